@@ -1,0 +1,162 @@
+#pragma once
+
+#include <complex>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <type_traits>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "twinkern/context.hpp"
+
+namespace twinkern {
+
+enum class DType {
+  boolean,
+  int8,
+  uint8,
+  int16,
+  uint16,
+  int32,
+  uint32,
+  int64,
+  uint64,
+  float16,
+  bfloat16,
+  float32,
+  float64,
+  complex64,
+  complex128,
+};
+
+/// Storage for the two 16-bit floating-point formats.
+struct Float16 {
+  std::uint16_t bits;
+};
+struct BFloat16 {
+  std::uint16_t bits;
+};
+
+template <class T>
+constexpr DType dtype_of() {
+  using U = std::remove_cv_t<T>;
+  if constexpr (std::is_same_v<U, bool>) {
+    return DType::boolean;
+  } else if constexpr (std::is_integral_v<U>) {
+    constexpr DType by_size[] = {DType::int8, DType::int16, DType::int32, DType::int32, DType::int64};
+    return static_cast<DType>(static_cast<int>(by_size[sizeof(U) / 2]) + (std::is_unsigned_v<U> ? 1 : 0));
+  } else if constexpr (std::is_same_v<U, Float16>) {
+    return DType::float16;
+  } else if constexpr (std::is_same_v<U, BFloat16>) {
+    return DType::bfloat16;
+  } else if constexpr (std::is_same_v<U, float>) {
+    return DType::float32;
+  } else if constexpr (std::is_same_v<U, double>) {
+    return DType::float64;
+  } else if constexpr (std::is_same_v<U, std::complex<float>>) {
+    return DType::complex64;
+  } else {
+    static_assert(std::is_same_v<U, std::complex<double>>, "not an element type of twinkern");
+    return DType::complex128;
+  }
+}
+
+TWINKERN_API int size_of(DType dtype);
+TWINKERN_API const char* name(DType dtype);
+
+enum class Memory { host, gpu };
+
+using Shape = std::vector<std::int64_t>;
+
+/// Strides of a C-ordered array.
+TWINKERN_API Shape row_major_strides(const Shape& shape);
+
+/// An N-dimensional array that someone else owns. Strides count elements and may be zero or negative.
+template <class Void>
+struct BasicView {
+  Void* data = nullptr;
+  DType dtype = DType::float32;
+  Shape shape;
+  Shape strides;
+  Memory memory = Memory::host;
+
+  BasicView() = default;
+
+  BasicView(Void* first, DType type, Shape extents, Shape steps, Memory where)
+      : data(first), dtype(type), shape(std::move(extents)), strides(std::move(steps)), memory(where) {}
+
+  /// C order.
+  template <class T>
+  BasicView(T* first, const Shape& extents, Memory where = Memory::host)
+      : BasicView(first, dtype_of<T>(), extents, row_major_strides(extents), where) {}
+
+  template <class T>
+  BasicView(T* first, Shape extents, Shape steps, Memory where = Memory::host)
+      : BasicView(first, dtype_of<T>(), std::move(extents), std::move(steps), where) {}
+
+  /// A writable view is also a readable one.
+  template <class Other, class = std::enable_if_t<std::is_const_v<Void> && !std::is_const_v<Other>>>
+  BasicView(const BasicView<Other>& other)
+      : BasicView(other.data, other.dtype, other.shape, other.strides, other.memory) {}
+
+  int rank() const { return static_cast<int>(shape.size()); }
+
+  std::int64_t size() const {
+    std::int64_t count = 1;
+    for (const std::int64_t extent : shape) count *= extent;
+    return count;
+  }
+
+  /// The same elements with the axes reversed.
+  BasicView transposed() const {
+    return {data, dtype, {shape.rbegin(), shape.rend()}, {strides.rbegin(), strides.rend()}, memory};
+  }
+};
+
+using ArrayView = BasicView<void>;
+using ConstArrayView = BasicView<const void>;
+
+/// An array that owns its elements. Copies share them.
+class TWINKERN_API Array {
+ public:
+  Array() = default;
+  /// Uninitialised and dense; C order unless `strides` gives another order of the axes.
+  Array(const Shape& shape, DType dtype, Memory memory = Memory::host, const Context& context = {},
+        const Shape& strides = {});
+
+  const ArrayView& view() const { return view_; }
+  operator ConstArrayView() const { return view_; }
+
+  /// The first element. Fails if `T` is not the array's type.
+  template <class T>
+  T* data() const {
+    return static_cast<T*>(checked_data(dtype_of<T>()));
+  }
+
+ private:
+  void* checked_data(DType expected) const;
+
+  std::shared_ptr<void> storage_;
+  ArrayView view_;
+};
+
+/// Where a result goes: into a view of the right shape and type, into an Array that the call allocates beside
+/// its input, or into what an allocator returns. Allocation happens after the arguments have been checked.
+struct Output {
+  /// Gets the shape, the type and the strides of a dense array.
+  using Allocator = std::function<ArrayView(const Shape&, DType, const Shape&)>;
+
+  Output(ArrayView view) : target(std::move(view)) {}
+  Output(Array& array) : target(&array) {}
+  explicit Output(Allocator allocator) : target(std::move(allocator)) {}
+
+  std::variant<ArrayView, Array*, Allocator> target;
+};
+
+/// Copies between any layouts and memories, converting to `to`'s type, which must be `from`'s or a
+/// floating-point one.
+TWINKERN_API void copy(const ConstArrayView& from, const ArrayView& to, const Context& context = {});
+
+}  // namespace twinkern

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "twinkern/error.hpp"
+
+namespace twinkern {
+
+enum class Device {
+  automatic,  ///< GPU data stays on the GPU; host data goes there when that is faster, transfer included.
+  cpu,
+  gpu,  ///< Fails where there is none.
+};
+
+enum class InstructionSet { portable, avx2, avx512 };
+
+/// Makes a large card take the paths of a small one.
+struct GpuLimits {
+  std::optional<int> shared_bytes;  ///< Shared memory per block, 48 KiB or more.
+  bool clusters = true;             ///< Use thread-block clusters where the card has them.
+  double launch_seconds = 0.02;     ///< Work is cut into launches no longer than about this.
+};
+
+/// Where and how a call runs. Nothing in here changes a result.
+///
+/// A call whose outputs are all on the GPU may return before they are written: it is ordered on `stream`.
+struct Context {
+  Device device = Device::automatic;
+  int threads = 0;         ///< CPU threads; 0 takes every core that the process may use.
+  std::optional<int> gpu;  ///< CUDA device number; the calling thread's current one if empty.
+  void* stream = nullptr;  ///< A cudaStream_t.
+  /// Called on the calling thread with the fraction done, about twenty times a second. Throw from it to stop
+  /// the call; the exception reaches the caller.
+  std::function<void(double)> progress;
+  std::optional<InstructionSet> instruction_set;  ///< The best that the CPU has if empty.
+  GpuLimits limits;
+};
+
+struct Hardware {
+  int threads = 0;
+  std::vector<InstructionSet> instruction_sets;  ///< Those this CPU runs, the best last.
+  std::string gpu;                               ///< The GPU's name; empty if there is none to use.
+  std::int64_t gpu_bytes = 0;
+  std::string why_no_gpu;
+};
+
+TWINKERN_API Hardware hardware();
+
+/// Waits for the work on the context's GPU stream.
+TWINKERN_API void synchronize(const Context& context = {});
+
+/// The device that this thread's latest call ran on.
+TWINKERN_API Device last_device();
+
+TWINKERN_API const char* name(InstructionSet set);
+TWINKERN_API const char* version();
+
+}  // namespace twinkern

@@ -1,0 +1,170 @@
+#include "core/executor.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/errors.hpp"
+#include "core/parallel.hpp"
+#include "core/views.hpp"
+
+namespace twinkern {
+namespace {
+
+constexpr int most_threads = 1024;
+thread_local Device latest_device = Device::cpu;
+const Context plain_context;
+
+InstructionSet best_instruction_set() {
+#ifdef __x86_64__
+  // Beside the vector extensions, what Highway compiles each target with.
+  const bool avx2 =
+      __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2");
+  const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+                      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
+  if (avx512) return InstructionSet::avx512;
+  if (avx2) return InstructionSet::avx2;
+#endif
+  return InstructionSet::portable;
+}
+
+/// Does not touch CUDA unless the GPU would win, so that small calls leave a process free to fork.
+bool gpu_is_faster(const char* operation, const Context& context, const Workload& workload, int threads) {
+  constexpr double start_seconds = 0.4;
+  constexpr double wait_seconds = 1e-4;
+  constexpr double pageable_bytes_per_second = 6e9;
+  constexpr double threads_per_gpu = 200;
+  constexpr double memory_per_byte_moved = 8;
+  const double gpu_seconds = (gpu::started() ? 0 : start_seconds) + workload.waits * wait_seconds +
+                             workload.bytes / pageable_bytes_per_second +
+                             workload.cpu_seconds / threads_per_gpu;
+  return gpu_seconds < workload.cpu_seconds / threads && gpu::why_unavailable().empty() &&
+         gpu::Session(operation, context).free_bytes() > memory_per_byte_moved * workload.bytes;
+}
+
+}  // namespace
+
+Executor::Executor(const char* operation, const Context& context, const Workload& workload)
+    : operation_(operation),
+      context_(context),
+      threads_(context.threads == 0 ? default_threads() : context.threads),
+      instruction_set_(context.instruction_set.value_or(best_instruction_set())) {
+  if (context.threads < 0 || context.threads > most_threads) {
+    bad_value(operation, "threads is ", context.threads, "; use 1 to ", most_threads, ", or 0 for all cores");
+  }
+  if (instruction_set_ > best_instruction_set()) {
+    bad_value(operation, "this CPU has no ", name(instruction_set_), "; its best instruction set is ",
+              name(best_instruction_set()));
+  }
+  on_gpu_ = context.device == Device::automatic
+                ? workload.memory == Memory::gpu || gpu_is_faster(operation, context, workload, threads_)
+                : context.device == Device::gpu;
+  if (on_gpu_) gpu();
+  latest_device = on_gpu_ ? Device::gpu : Device::cpu;
+  if (context.progress) last_report_ = std::chrono::steady_clock::now();
+}
+
+Executor::Executor(const char* operation, InstructionSet instruction_set)
+    : operation_(operation), context_(plain_context), instruction_set_(instruction_set) {}
+
+gpu::Session& Executor::gpu() {
+  if (!session_) session_.emplace(operation_, context_);
+  return *session_;
+}
+
+std::shared_ptr<void> Executor::allocate(Memory where, Index bytes) {
+  return where == Memory::gpu ? gpu().allocate(bytes) : allocate_host(operation_, bytes);
+}
+
+ArrayView Executor::temporary(const Shape& shape, DType dtype, const Shape& like) {
+  temporaries_.push_back(allocate(memory(), dense_bytes(operation_, shape, dtype)));
+  return {temporaries_.back().get(), dtype, shape, dense_strides(shape, like), memory()};
+}
+
+ConstArrayView Executor::input(const ConstArrayView& view) {
+  if (view.memory == memory()) return view;
+  // A broadcast axis stays one.
+  ConstArrayView distinct = view;
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    if (view.strides[axis] == 0) distinct.shape[axis] = std::min<Index>(view.shape[axis], 1);
+  }
+  ArrayView staged = temporary(distinct.shape, view.dtype, view.strides);
+  copy(distinct, staged);
+  staged.shape = view.shape;
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    if (view.strides[axis] == 0) staged.strides[axis] = 0;
+  }
+  return staged;
+}
+
+ArrayView Executor::output(const ArrayView& view) {
+  if (view.memory == memory()) return view;
+  staged_outputs_.emplace_back(temporary(view.shape, view.dtype, view.strides), view);
+  return staged_outputs_.back().first;
+}
+
+void Executor::finish() {
+  for (const auto& [staged, view] : staged_outputs_) copy(staged, view);
+  staged_outputs_.clear();
+}
+
+void Executor::fill(void* data, Index bytes, int byte) {
+  if (on_gpu_) return gpu().fill(data, bytes, byte);
+  parallel_for(*this, bytes, 4 << 20, [&](Index begin, Index end) {
+    std::memset(static_cast<std::byte*>(data) + begin, byte, end - begin);
+  });
+}
+
+void Executor::move_bytes(const void* from, void* to, Index bytes) {
+  if (bytes == 0) return;
+  if (on_gpu_) return gpu().transfer(from, to, bytes);
+  std::memcpy(to, from, bytes);
+}
+
+void Executor::report(double fraction) {
+  if (!context_.progress || silenced_ > 0) return;
+  const auto now = std::chrono::steady_clock::now();
+  if (now - last_report_ < std::chrono::milliseconds(50)) return;
+  last_report_ = now;
+  reported_ = std::clamp(stage_start_ + fraction * stage_length_, reported_, 1.0);
+  const DefaultRounding whatever_the_callback_does;
+  context_.progress(reported_);
+}
+
+Executor::Stage::Stage(Executor& executor, double index, double count)
+    : executor_(executor), start_(executor.stage_start_), length_(executor.stage_length_) {
+  executor.stage_length_ = length_ / count;
+  executor.stage_start_ = start_ + index * executor.stage_length_;
+}
+
+Executor::Stage::~Stage() {
+  executor_.stage_start_ = start_;
+  executor_.stage_length_ = length_;
+}
+
+Hardware hardware() {
+  Hardware found;
+  found.threads = default_threads();
+  for (const auto set : {InstructionSet::portable, InstructionSet::avx2, InstructionSet::avx512}) {
+    if (set <= best_instruction_set()) found.instruction_sets.push_back(set);
+  }
+  found.why_no_gpu = gpu::why_unavailable();
+  if (found.why_no_gpu.empty()) {
+    const gpu::Session session("hardware", plain_context);
+    found.gpu = session.card().name;
+    found.gpu_bytes = session.card().memory_bytes;
+  }
+  return found;
+}
+
+void synchronize(const Context& context) { gpu::Session("synchronize", context).wait(); }
+
+Device last_device() { return latest_device; }
+
+const char* name(InstructionSet set) {
+  constexpr const char* names[] = {"portable", "avx2", "avx512"};
+  return names[static_cast<int>(set)];
+}
+
+const char* version() { return TWINKERN_VERSION; }
+
+}  // namespace twinkern

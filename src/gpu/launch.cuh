@@ -1,0 +1,137 @@
+/// Launching kernels in slices that no watchdog minds, and what kernels of every job share.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <algorithm>
+
+#include "core/executor.hpp"
+
+namespace twinkern::gpu {
+
+constexpr int warp_size = 32;
+constexpr unsigned whole_warp = 0xffffffffU;
+
+/// What one block costs, roughly and on the high side.
+struct BlockCost {
+  double bytes = 0;   ///< Moved to or from the card's memory.
+  double cycles = 0;  ///< Of a multiprocessor that has enough other blocks to hide its latencies.
+};
+
+struct Grid {
+  Index blocks;
+  int threads;
+  BlockCost cost;
+  int shared_bytes = 0;
+  int cluster = 1;
+};
+
+/// Cycles for so many arithmetic operations of type T, on a card that does 64 in float32 per cycle.
+template <class T>
+double arithmetic_cycles(const Card& card, double operations) {
+  return operations / 64 * (sizeof(T) == 8 ? card.double_slowdown : 1);
+}
+
+/// Runs `kernel(first_block, arguments...)` over the grid. A block's number is `first_block + blockIdx.x`.
+template <class... Parameters, class... Arguments>
+void launch(Executor& executor, void (*kernel)(Index, Parameters...), const Grid& grid,
+            const Arguments&... arguments) {
+  Session& session = executor.gpu();
+  const Card& card = session.card();
+  if (grid.shared_bytes > 48 * 1024) {
+    // Always the card's limit: the setting belongs to the kernel, which another thread may be launching.
+    session.check(
+        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, card.shared_bytes));
+  }
+  if (grid.cluster > 8) {
+    session.check(cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1));
+  }
+  cudaLaunchAttribute cluster{};
+  cluster.id = cudaLaunchAttributeClusterDimension;
+  cluster.val.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1};
+  cudaLaunchConfig_t config{};
+  config.blockDim = dim3(grid.threads);
+  config.dynamicSmemBytes = grid.shared_bytes;
+  config.stream = static_cast<cudaStream_t>(session.stream());
+  config.attrs = &cluster;
+  config.numAttrs = grid.cluster > 1 ? 1 : 0;
+
+  const double block_seconds =
+      std::max({grid.cost.bytes / card.bytes_per_second, grid.cost.cycles / card.cycles_per_second, 1e-10});
+  const auto most = static_cast<Index>(std::min(card.launch_seconds / block_seconds + 1, 1e9));
+  // Equal slices, in whole waves of blocks.
+  const Index wave = Index{card.multiprocessors} * grid.cluster;
+  const Index slice = round_up(ceil_div(grid.blocks, std::max<Index>(ceil_div(grid.blocks, most), 1)), wave);
+  for (Index first = 0; first < grid.blocks; first += slice) {
+    const Index blocks = std::min(slice, grid.blocks - first);
+    config.gridDim = dim3(static_cast<unsigned>(blocks));
+    session.check(cudaLaunchKernelEx(&config, kernel, first, arguments...));
+    if (session.pace(static_cast<double>(blocks) * block_seconds)) {
+      executor.report(static_cast<double>(first) / static_cast<double>(grid.blocks));
+    }
+  }
+}
+
+/// The block's dynamic shared memory.
+template <class T>
+__device__ __forceinline__ T* shared_memory() {
+  extern __shared__ uint4 dynamic_shared[];
+  return reinterpret_cast<T*>(dynamic_shared);
+}
+
+__device__ __forceinline__ int thread_index() { return static_cast<int>(threadIdx.x); }
+__device__ __forceinline__ int lane_index() { return thread_index() % warp_size; }
+__device__ __forceinline__ int warp_index() { return thread_index() / warp_size; }
+
+struct Division {
+  Index quotient, remainder;
+};
+
+/// Skips the division, which takes dozens of instructions, in the commonest cases.
+__device__ __forceinline__ Division divide(Index value, Index by) {
+  if (value < by) return {0, value};
+  if (by == 1) return {value, 0};
+  return {value / by, value % by};
+}
+
+/// Applies a shuffle to each word of a value. A `char` stands for no value.
+template <class T, class Shuffle>
+__device__ __forceinline__ T shuffle_words(const T& value, const Shuffle& move) {
+  if constexpr (sizeof(T) == 1) {
+    return value;
+  } else {
+    struct Words {
+      unsigned word[sizeof(T) / 4];
+    };
+    auto words = bit_cast<Words>(value);
+#pragma unroll
+    for (unsigned& word : words.word) word = move(word);
+    return bit_cast<T>(words);
+  }
+}
+
+/// The value that another lane holds.
+template <class T>
+__device__ __forceinline__ T shuffle(const T& value, int lane) {
+  return shuffle_words(value, [&](unsigned word) { return __shfl_sync(whole_warp, word, lane); });
+}
+
+template <class T>
+__device__ __forceinline__ T shuffle_xor(const T& value, int mask) {
+  return shuffle_words(value, [&](unsigned word) { return __shfl_xor_sync(whole_warp, word, mask); });
+}
+
+/// Starts moving the sector at an address into the L2 cache. Unlike a load this needs no register to wait in.
+__device__ __forceinline__ void prefetch([[maybe_unused]] const void* address) {
+#ifdef __CUDA_ARCH__
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+#endif
+}
+
+/// Four neighbours, aligned so that they move in one access, or in as few as there can be.
+template <class T>
+struct alignas(sizeof(T) < 4 ? 4 * sizeof(T) : 16) Quad {
+  T at[4];
+};
+
+}  // namespace twinkern::gpu

@@ -1,0 +1,195 @@
+#include "gpu/runtime.hpp"
+
+#include <cuda_runtime_api.h>
+#include <pthread.h>
+
+#include <algorithm>
+#include <atomic>
+#include <map>
+#include <mutex>
+
+#include "core/errors.hpp"
+
+namespace twinkern::gpu {
+namespace {
+
+constexpr int least_shared_bytes = 48 * 1024;
+
+std::atomic<bool> has_started = false;
+std::atomic<bool> forked_after_start = false;
+
+const char* likely_cause(cudaError_t status) {
+  switch (status) {
+    case cudaErrorInsufficientDriver:
+      return "there is no NVIDIA driver, or it is older than this build's CUDA";
+    case cudaErrorNoDevice: return "no card is present, or CUDA_VISIBLE_DEVICES hides it";
+    case cudaErrorInitializationError: return "the process may have forked after CUDA started; use spawn";
+    case cudaErrorInvalidDevice: return "there is no card with that number";
+    case cudaErrorMemoryAllocation: return "other programs may hold the GPU's memory";
+    case cudaErrorLaunchTimeout: return "the display watchdog ended a launch; lower launch_seconds";
+    case cudaErrorIllegalAddress:
+      return "a view may reach past its allocation, or call host memory GPU memory";
+    case cudaErrorInvalidResourceHandle: return "the stream may be destroyed or belong to another card";
+    case cudaErrorNoKernelImageForDevice:
+      return "this build has no code for the card; build again on this machine";
+    case cudaErrorUnsupportedPtxVersion: return "the driver is older than this build's CUDA; update it";
+    default: return "earlier work on this GPU may have failed";
+  }
+}
+
+std::string explain(cudaError_t status) {
+  cudaGetLastError();  // Or the next launch would report it again.
+  return std::string(cudaGetErrorName(status)) + " (" + likely_cause(status) + ")";
+}
+
+cudaStream_t as_stream(void* stream) { return static_cast<cudaStream_t>(stream); }
+
+struct KnownCard {
+  cudaDeviceProp properties{};
+  Card card;
+  cudaMemPool_t pool = nullptr;
+};
+
+const KnownCard& known_card(const Session& session, int device) {
+  static std::mutex mutex;
+  static std::map<int, KnownCard> cards;
+  const std::lock_guard lock(mutex);
+  KnownCard& known = cards[device];
+  if (known.pool != nullptr) return known;
+
+  const auto attribute = [&](cudaDeviceAttr which) {
+    int value = 0;
+    session.check(cudaDeviceGetAttribute(&value, which, device));
+    return value;
+  };
+  session.check(cudaGetDeviceProperties(&known.properties, device));
+  Card& card = known.card;
+  card.name = known.properties.name;
+  card.memory_bytes = static_cast<Index>(known.properties.totalGlobalMem);
+  card.multiprocessors = known.properties.multiProcessorCount;
+  card.shared_bytes = static_cast<int>(known.properties.sharedMemPerBlockOptin);
+  card.clusters = attribute(cudaDevAttrClusterLaunch) != 0;
+  card.bytes_per_second = 2e3 * attribute(cudaDevAttrMemoryClockRate) * known.properties.memoryBusWidth / 8;
+  card.cycles_per_second = 1e3 * attribute(cudaDevAttrClockRate) * card.multiprocessors;
+  card.double_slowdown = attribute(cudaDevAttrSingleToDoublePrecisionPerfRatio);
+
+  cudaMemPoolProps pool{};
+  pool.allocType = cudaMemAllocationTypePinned;
+  pool.location = {cudaMemLocationTypeDevice, device};
+  session.check(cudaMemPoolCreate(&known.pool, &pool));
+  // Mapping memory anew takes longer than most calls, so some is kept between them.
+  std::uint64_t kept = card.memory_bytes / 8;
+  session.check(cudaMemPoolSetAttribute(known.pool, cudaMemPoolAttrReleaseThreshold, &kept));
+  return known;
+}
+
+std::string start() {
+  int count = 0;
+  if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) return explain(status);
+  int device = 0;
+  int major = 0;
+  int minor = 0;
+  cudaGetDevice(&device);
+  cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device);
+  cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device);
+  if (10 * major + minor < 75) return "the card's compute capability is under 7.5";
+  pthread_atfork(nullptr, nullptr, [] { forked_after_start = true; });
+  has_started = true;
+  return {};
+}
+
+}  // namespace
+
+std::string why_unavailable() {
+  static const std::string reason = start();
+  return forked_after_start ? "this process forked after CUDA had started; start workers with spawn" : reason;
+}
+
+bool started() { return has_started; }
+
+Session::Session(const char* operation, const Context& context)
+    : operation_(operation), stream_(context.stream) {
+  if (const std::string reason = why_unavailable(); !reason.empty()) {
+    fail(Error::Kind::device, operation, "no GPU: ", reason, "; use the CPU");
+  }
+  const GpuLimits& limits = context.limits;
+  if (limits.shared_bytes.value_or(least_shared_bytes) < least_shared_bytes || !(limits.launch_seconds > 0)) {
+    bad_value(operation, "the GPU limits must allow 48 KiB of shared memory and a positive launch time");
+  }
+  check(cudaGetDevice(&previous_device_));
+  device_ = context.gpu.value_or(previous_device_);
+  const KnownCard& known = known_card(*this, device_);
+  if (device_ != previous_device_) check(cudaSetDevice(device_));
+  pool_ = known.pool;
+  card_ = known.card;
+  card_.shared_bytes = std::min(card_.shared_bytes, limits.shared_bytes.value_or(card_.shared_bytes));
+  card_.clusters = card_.clusters && limits.clusters;
+  card_.launch_seconds = limits.launch_seconds;
+}
+
+Session::~Session() {
+  if (device_ != previous_device_) cudaSetDevice(previous_device_);
+}
+
+void Session::check(int status) const {
+  if (status == cudaSuccess) return;
+  const auto kind = status == cudaErrorMemoryAllocation ? Error::Kind::memory : Error::Kind::device;
+  fail(kind, operation_, explain(static_cast<cudaError_t>(status)));
+}
+
+double Session::free_bytes() const {
+  std::size_t free = 0;
+  std::size_t total = 0;
+  check(cudaMemGetInfo(&free, &total));
+  return static_cast<double>(free);
+}
+
+void Session::check_allocation(int status, Index bytes) const {
+  if (status != cudaErrorMemoryAllocation) return check(status);
+  cudaGetLastError();
+  fail(Error::Kind::memory, operation_, "out of GPU memory (cudaErrorMemoryAllocation): needs ",
+       describe_bytes(static_cast<double>(bytes)), " more and ", describe_bytes(free_bytes()),
+       " are free; use a smaller input or the CPU");
+}
+
+std::shared_ptr<void> Session::allocate(Index bytes) const {
+  // The pool would map all that the card has before it gave up.
+  if (bytes > card_.memory_bytes) check_allocation(cudaErrorMemoryAllocation, bytes);
+  void* data = nullptr;
+  cudaStream_t stream = as_stream(stream_);
+  check_allocation(
+      cudaMallocFromPoolAsync(&data, std::max<Index>(bytes, 1), static_cast<cudaMemPool_t>(pool_), stream),
+      bytes);
+  return {data, [stream](void* block) { cudaFreeAsync(block, stream); }};
+}
+
+std::shared_ptr<void> Session::allocate_lasting(Index bytes) const {
+  void* data = nullptr;
+  check_allocation(cudaMalloc(&data, std::max<Index>(bytes, 1)), bytes);
+  return {data, cudaFree};
+}
+
+void Session::transfer(const void* from, void* to, Index bytes) const {
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, as_stream(stream_)));
+}
+
+void Session::fill(void* data, Index bytes, int byte) const {
+  check(cudaMemsetAsync(data, byte, bytes, as_stream(stream_)));
+}
+
+void Session::wait() const { check(cudaStreamSynchronize(as_stream(stream_))); }
+
+bool Session::pace(double seconds) {
+  queued_seconds_ += seconds;
+  if (queued_seconds_ < card_.launch_seconds / 2) return false;
+  queued_seconds_ = 0;
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+  std::shared_ptr<void> fence(event, cudaEventDestroy);
+  check(cudaEventRecord(event, as_stream(stream_)));
+  if (fence_) check(cudaEventSynchronize(static_cast<cudaEvent_t>(fence_.get())));
+  fence_ = std::move(fence);
+  return true;
+}
+
+}  // namespace twinkern::gpu
