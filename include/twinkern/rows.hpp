@@ -1,0 +1,61 @@
+/// Reductions and trend removal along one axis of a strided array. A "row" is a line along that axis.
+///
+/// Results are float32 for float32 and for inputs of 16 bits or fewer, else float64, and complex for complex
+/// input, except where a function says otherwise. See docs/rows.md.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "twinkern/array.hpp"
+
+namespace twinkern {
+
+struct RowOptions {
+  int axis = -1;
+  bool skipna = false;  ///< Leave NaN out. Otherwise it spoils its own row.
+  double ddof = 0;      ///< `var` and `stddev` divide by the count minus this.
+};
+
+/// Integers are summed exactly, into int64 (uint64 if unsigned); overflow is an error.
+TWINKERN_API void sum(const ConstArrayView& x, const Output& out, const RowOptions& options = {},
+                      const Context& context = {});
+TWINKERN_API void mean(const ConstArrayView& x, const Output& out, const RowOptions& options = {},
+                       const Context& context = {});
+
+/// Real, also for complex input. `stddev` is Python's `std`.
+TWINKERN_API void var(const ConstArrayView& x, const Output& out, const RowOptions& options = {},
+                      const Context& context = {});
+TWINKERN_API void stddev(const ConstArrayView& x, const Output& out, const RowOptions& options = {},
+                         const Context& context = {});
+
+/// In the input's type. Complex numbers are ordered by real part, then by imaginary part.
+TWINKERN_API void min(const ConstArrayView& x, const Output& out, const RowOptions& options = {},
+                      const Context& context = {});
+TWINKERN_API void max(const ConstArrayView& x, const Output& out, const RowOptions& options = {},
+                      const Context& context = {});
+
+struct RemoveDcOptions {
+  int axis = -1;
+  bool skipna = false;
+  std::optional<Output> means;  ///< Receives what `mean` would give.
+};
+
+/// Subtracts each row's mean. `out` may be `x`. Reads the input once where a row fits on chip.
+TWINKERN_API void remove_dc(const ConstArrayView& x, const Output& out, const RemoveDcOptions& options = {},
+                            const Context& context = {});
+
+enum class Trend { constant, linear };
+
+struct DetrendOptions {
+  int axis = -1;
+  Trend type = Trend::linear;
+  std::vector<std::int64_t> break_points;  ///< A linear trend is fitted anew from each of these samples on.
+  bool skipna = false;
+};
+
+/// Subtracts each row's least-squares trend, as scipy.signal.detrend does. `out` may be `x`.
+TWINKERN_API void detrend(const ConstArrayView& x, const Output& out, const DetrendOptions& options = {},
+                          const Context& context = {});
+
+}  // namespace twinkern

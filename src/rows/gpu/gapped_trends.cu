@@ -1,0 +1,15 @@
+#include "gpu/reduce.cuh"
+#include "rows/trends.hpp"
+
+namespace twinkern::gpu {
+
+using namespace jobs::rows;
+
+template struct Reduction<GappedRemoval<Float16>>;
+template struct Reduction<GappedRemoval<BFloat16>>;
+template struct Reduction<GappedRemoval<float>>;
+template struct Reduction<GappedRemoval<double>>;
+template struct Reduction<GappedRemoval<Complex<float>>>;
+template struct Reduction<GappedRemoval<Complex<double>>>;
+
+}  // namespace twinkern::gpu

@@ -1,0 +1,43 @@
+#include "rows/passes.hpp"
+
+namespace twinkern::jobs::rows {
+
+RowAxes::RowAxes(const Pass& pass) : rows{pass.x.shape[pass.axis]} {
+  const Shape shape = without_axis(pass.x.shape, pass.axis);
+  const Shape absent(shape.size(), 0);
+  const bool rewrites = !pass.out.shape.empty();
+  const Shape x = without_axis(pass.x.strides, pass.axis);
+  const Shape out = rewrites ? without_axis(pass.out.strides, pass.axis) : absent;
+  rest = merged_axes(shape, {&x, pass.origins.data == nullptr ? &absent : &pass.origins.strides,
+                             pass.results.data == nullptr ? &absent : &pass.results.strides, &out});
+  along.strides = {pass.x.strides[pass.axis], 0, 0, rewrites ? pass.out.strides[pass.axis] : 0};
+  rows.across = !rest.empty() && runs_across(rest.front(), along.strides[0], rows.length);
+  inner = rows.across ? take_axis(rest) : take_longest_axis(rest);
+  outer = take_longest_axis(rest);
+  rows.inner = inner.extent;
+  rows.outer = outer.extent;
+}
+
+void compute_extreme(Executor& executor, const Pass& pass, bool greatest) {
+  for_each_slab(pass, [&]<class T>(const Slab<T>& slab) {
+    reduce(executor, slab.rows, Extreme<T>{slab.samples, slab.results, greatest, pass.skip_nan});
+  });
+}
+
+bool compute_integer_sum(Executor& executor, const Pass& pass) {
+  const int bits = 8 * size_of(pass.x.dtype);
+  const bool may_overflow = bits == 64 || pass.x.shape[pass.axis] > Index{1} << (63 - bits);
+  Scratch<int> overflowed;
+  if (may_overflow) {
+    overflowed = executor.scratch<int>(1);
+    executor.fill_bytes(overflowed.get(), 1, 0);
+  }
+  for_each_slab(pass, [&]<class T>(const Slab<T>& slab) {
+    if constexpr (std::is_integral_v<T>) {
+      reduce(executor, slab.rows, IntegerTotal<T>{slab.samples, slab.results, overflowed.get()});
+    }
+  });
+  return !may_overflow || executor.download(overflowed.get()) == 0;
+}
+
+}  // namespace twinkern::jobs::rows

@@ -1,0 +1,77 @@
+/// One pass over the rows of an array. All views are on the executor's device.
+#pragma once
+
+#include "core/reduce.hpp"
+#include "rows/statistics.hpp"
+
+namespace twinkern::jobs::rows {
+
+struct Pass {
+  ConstArrayView x;
+  int axis = 0;
+  bool skip_nan = false;
+  ConstArrayView origins;  ///< A value of x's type per row; optional.
+  ArrayView results;       ///< A value per row; optional where there is `out`.
+  ArrayView out;           ///< A value per element, for the trends.
+};
+
+/// What Spread has of the same names.
+struct SpreadOptions {
+  double ddof = 0;
+  int* cancelled = nullptr;
+  bool only_cancelled = false;
+};
+
+void compute_statistic(Executor& executor, const Pass& pass, Statistic statistic,
+                       const SpreadOptions& options = {});
+void compute_extreme(Executor& executor, const Pass& pass, bool greatest);
+/// Returns false if a sum does not fit in 64 bits.
+bool compute_integer_sum(Executor& executor, const Pass& pass);
+void remove_trend(Executor& executor, const Pass& pass, bool sloped);
+
+/// The part of a pass that one call of `reduce` covers.
+template <class T>
+struct Slab {
+  RowSet rows;
+  CentredSamples<T> samples;
+  Operand<void> results, out;
+};
+
+/// The axes of a pass other than the reduced one. Strides are those of x, origins, results and out.
+struct RowAxes {
+  explicit RowAxes(const Pass& pass);
+
+  RowSet rows;
+  Axis along, inner, outer;
+  std::vector<Axis> rest;
+};
+
+/// Calls `f(Slab<T>)` until the pass is covered, which takes one call unless more than two axes of rows
+/// remain after merging.
+template <class F>
+void for_each_slab(const Pass& pass, F&& f) {
+  const RowAxes axes(pass);
+  const auto visit = [&]<class T>(T) {
+    for_each_position(axes.rest, [&](const Axis::Strides& offsets) {
+      const auto operand = [&]<class Void>(const BasicView<Void>& view, int array) {
+        return Operand<Void>{
+            view.data == nullptr ? nullptr : advance(view.data, view.dtype, offsets[array]),
+            {axes.along.strides[array], axes.inner.strides[array], axes.outer.strides[array]}};
+      };
+      const auto x = operand(pass.x, 0);
+      const Samples<T> samples{static_cast<const T*>(x.data), x.strides, axes.rows.length,
+                               is_signed_integer(pass.x.dtype)};
+      f(Slab<T>{
+          axes.rows, {samples, operand(pass.origins, 1)}, operand(pass.results, 2), operand(pass.out, 3)});
+    });
+  };
+  is_integer(pass.x.dtype) ? with_unsigned_type(size_of(pass.x.dtype), visit)
+                           : with_floating_type(pass.x.dtype, visit);
+}
+
+template <class T>
+Total<T> total_of(const Slab<T>& slab, Statistic statistic) {
+  return {slab.samples, slab.results, statistic, Divisor::of(static_cast<double>(slab.rows.length))};
+}
+
+}  // namespace twinkern::jobs::rows

@@ -1,0 +1,22 @@
+#include "rows/passes.hpp"
+
+namespace twinkern::jobs::rows {
+
+void compute_statistic(Executor& executor, const Pass& pass, Statistic statistic,
+                       const SpreadOptions& options) {
+  for_each_slab(pass, [&]<class T>(const Slab<T>& slab) {
+    const Total<T> total = total_of(slab, statistic);
+    const Divisor freedom = Divisor::of(total.count.value - options.ddof);
+    if constexpr (!std::is_integral_v<T>) {
+      if (pass.skip_nan)
+        return reduce(
+            executor, slab.rows,
+            Spread<T, true>{total, options.ddof, freedom, options.cancelled, options.only_cancelled});
+    }
+    if (statistic < Statistic::variance) return reduce(executor, slab.rows, total);
+    reduce(executor, slab.rows,
+           Spread<T, false>{total, options.ddof, freedom, options.cancelled, options.only_cancelled});
+  });
+}
+
+}  // namespace twinkern::jobs::rows

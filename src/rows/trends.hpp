@@ -1,0 +1,112 @@
+/// Operations, in the sense of core/ordered_sum.hpp, that subtract a fitted trend from each row.
+#pragma once
+
+#include "rows/statistics.hpp"
+
+namespace twinkern::jobs::rows {
+
+template <class T>
+struct LevelRemoval : Total<T> {
+  using Row = typename Total<T>::Row;
+  using Rewritten = Floating<T>;
+  /// The mean is left in two parts, whose sum would round away digits that the result can show.
+  struct Fit {
+    Row origin;
+    Wide<T> level;
+  };
+
+  Rewritten* out;
+  RowStrides out_strides;
+
+  TWINKERN_SHARED void finish(Index outer, Index inner, Row origin, Wide<T> total) const {
+    if (this->results.data != nullptr) Total<T>::finish(outer, inner, origin, total);
+  }
+  TWINKERN_SHARED Fit fit(Row origin, Wide<T> total) const {
+    return {origin, (total + Wide<T>{}) / this->count};
+  }
+  TWINKERN_SHARED Rewritten rewrite(T x, Fit fit, double /*position*/) const {
+    return convert<Rewritten>(this->deviation(x, fit.origin) - fit.level);
+  }
+};
+
+template <class T>
+struct LineRemoval : Total<T> {
+  using Row = typename Total<T>::Row;
+  using Rewritten = Floating<T>;
+  struct Sum {
+    Wide<T> deviations, moment;
+  };
+  struct Fit {
+    Row origin;
+    Wide<T> level, slope;
+  };
+
+  Rewritten* out;
+  RowStrides out_strides;
+  Divisor squared_positions;  ///< Their sum over a row.
+
+  static TWINKERN_SHARED Sum zero() { return {}; }
+  static TWINKERN_SHARED Sum merge(Sum a, Sum b) {
+    return {a.deviations + b.deviations, a.moment + b.moment};
+  }
+  TWINKERN_SHARED Sum add(Sum sum, T x, Row origin, double position) const {
+    const Wide<T> deviation = this->deviation(x, origin);
+    return {sum.deviations + deviation, fma(deviation, position, sum.moment)};
+  }
+
+  static TWINKERN_SHARED void finish(Index /*outer*/, Index /*inner*/, Row /*origin*/, Sum /*total*/) {}
+  TWINKERN_SHARED Fit fit(Row origin, Sum total) const {
+    total = merge(total, zero());
+    return {origin, total.deviations / this->count, total.moment / squared_positions};
+  }
+  TWINKERN_SHARED Rewritten rewrite(T x, Fit fit, double position) const {
+    return convert<Rewritten>(fma(fit.slope, -position, this->deviation(x, fit.origin) - fit.level));
+  }
+};
+
+/// Either trend, fitted to the samples that are not NaN.
+template <class T>
+struct GappedRemoval : LineRemoval<T> {
+  using Line = LineRemoval<T>;
+  using Row = typename Line::Row;
+  using Fit = typename Line::Fit;
+  struct Sum {
+    typename Line::Sum line;
+    double count, positions, squared_positions;
+  };
+
+  bool sloped;
+
+  static TWINKERN_SHARED Sum zero() { return {}; }
+  static TWINKERN_SHARED Sum merge(Sum a, Sum b) {
+    return {Line::merge(a.line, b.line), a.count + b.count, a.positions + b.positions,
+            a.squared_positions + b.squared_positions};
+  }
+  TWINKERN_SHARED Sum add(Sum sum, T x, Row origin, double position) const {
+    if (this->missing(x)) return sum;
+    return {Line::add(sum.line, x, origin, position), sum.count + 1, sum.positions + position,
+            fma(position, position, sum.squared_positions)};
+  }
+
+  TWINKERN_SHARED void finish(Index outer, Index inner, Row origin, Sum total) const {
+    if (this->results.data == nullptr) return;
+    this->store(outer, inner, origin, total.line.deviations + Wide<T>{}, Divisor::of(total.count));
+  }
+
+  TWINKERN_SHARED Fit fit(Row origin, Sum total) const {
+    total = merge(total, zero());
+    const Divisor count = Divisor::of(total.count);
+    const Wide<T> mean = total.line.deviations / count;
+    if (!sloped || total.count < 2) return {origin, mean, {}};
+    // The sums of positions are exact, and so, with the product's rounding error put back, is their
+    // difference.
+    const double product = total.positions * total.positions;
+    const double spread = (fma(total.count, total.squared_positions, -product) -
+                           fma(total.positions, total.positions, -product)) /
+                          count;
+    const Wide<T> slope = fma(mean, -total.positions, total.line.moment) / Divisor::of(spread);
+    return {origin, fma(slope, -(total.positions / count), mean), slope};
+  }
+};
+
+}  // namespace twinkern::jobs::rows
