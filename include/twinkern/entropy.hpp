@@ -1,0 +1,87 @@
+/// Maps of Shannon entropy over a sliding window. Results are float32. See docs/entropy.md.
+#pragma once
+
+#include <optional>
+#include <utility>
+#include <variant>
+
+#include "twinkern/array.hpp"
+
+namespace twinkern {
+
+/// The neighbourhood of a point, centred at size / 2 on each axis. At most three axes may be wider than 1.
+struct Window {
+  /// The same width on every axis.
+  Window(std::int64_t width) : form(width) {}
+  /// A width per axis.
+  Window(Shape widths) : form(std::move(widths)) {}
+  /// The non-zero points of a footprint, which has the image's rank.
+  Window(ConstArrayView footprint) : form(std::move(footprint)) {}
+
+  std::variant<std::int64_t, Shape, ConstArrayView> form;
+};
+
+enum class Border {
+  crop,       ///< Points outside the image are not counted.
+  symmetric,  ///< The image is mirrored, its edge points repeated.
+  wrap,       ///< The image is periodic.
+};
+
+/// How one input's values become bins.
+struct Bins {
+  enum class Rule {
+    automatic,
+    distinct,  ///< A bin for each value.
+    equal,     ///< `count` bins with numpy.histogram's edges.
+  };
+
+  Rule rule = Rule::automatic;
+  std::int64_t count = 0;
+  /// Values outside are not counted. If empty, the finite, unmasked values set it.
+  std::optional<std::pair<double, double>> range;
+
+  static Bins distinct() { return {Rule::distinct, 0, {}}; }
+  static Bins equal(std::int64_t count) { return {Rule::equal, count, {}}; }
+};
+
+struct EntropyOptions {
+  Bins bins;                           ///< Of the first input.
+  std::optional<Bins> second_bins;     ///< Of the second input, if they differ.
+  std::optional<ConstArrayView> mask;  ///< Points where it is zero are not counted, but get a result.
+  Border border = Border::crop;
+  double base = 2;
+  bool normalized = false;  ///< Mutual information only: 2 I(a; b) / (H(a) + H(b)), and 0 where both are 0.
+};
+
+/// The bins that a call settled on.
+struct BinsUsed {
+  Bins first;
+  std::optional<Bins> second;
+};
+
+TWINKERN_API BinsUsed local_entropy(const ConstArrayView& image, const Window& window, const Output& out,
+                                    const EntropyOptions& options = {}, const Context& context = {});
+
+/// H(a, b). In the two-input measures a point counts only if it counts in both inputs.
+TWINKERN_API BinsUsed local_joint_entropy(const ConstArrayView& a, const ConstArrayView& b,
+                                          const Window& window, const Output& out,
+                                          const EntropyOptions& options = {}, const Context& context = {});
+
+/// H(a | b) = H(a, b) - H(b).
+TWINKERN_API BinsUsed local_conditional_entropy(const ConstArrayView& a, const ConstArrayView& b,
+                                                const Window& window, const Output& out,
+                                                const EntropyOptions& options = {},
+                                                const Context& context = {});
+
+/// I(a; b) = H(a) + H(b) - H(a, b).
+TWINKERN_API BinsUsed local_mutual_information(const ConstArrayView& a, const ConstArrayView& b,
+                                               const Window& window, const Output& out,
+                                               const EntropyOptions& options = {},
+                                               const Context& context = {});
+
+/// Labels 2D vectors by equal angles and 3D vectors by equal-area patches of the sphere. Components lie on
+/// the last axis. Labels are float32, and NaN where a vector is zero or not finite.
+TWINKERN_API void direction_bins(const ConstArrayView& vectors, const Output& out, std::int64_t bins = 360,
+                                 const Context& context = {});
+
+}  // namespace twinkern

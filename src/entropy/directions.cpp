@@ -1,0 +1,66 @@
+#include "entropy/directions.hpp"
+
+#include "core/errors.hpp"
+#include "core/views.hpp"
+#include "twinkern/entropy.hpp"
+
+namespace twinkern {
+namespace {
+
+/// Leopardi's zonal partition: a patch at each pole, and between them collars about as high as a patch is
+/// wide. A collar ends where the area north of it is the nearest whole number of patches.
+std::vector<int> sphere_zones(int patches) {
+  if (patches <= 2) return patches == 1 ? std::vector{0, 1} : std::vector{0, 1, 2};
+  const double cap = 2 * turns_of(square_root(patches - 1), 1);
+  const double patch_width = square_root(4 * pi / patches) / (2 * pi);
+  const int collars = greater(static_cast<int>(round_down((0.5 - 2 * cap) / patch_width + 0.5)), 1);
+  std::vector<int> starts = {0, 1};
+  for (int collar = 1; collar < collars; ++collar) {
+    const double colatitude = cap + (0.5 - 2 * cap) * collar / collars;
+    // At the equator half an odd number is a tie, which rounding errors must not decide.
+    const double north = 2 * collar == collars ? 0.5 : 0.5 * (1 - cosine_of_turns(colatitude));
+    starts.push_back(static_cast<int>(round_down(north * patches + 0.5)));
+  }
+  starts.insert(starts.end(), {patches - 1, patches});
+  return starts;
+}
+
+}  // namespace
+
+void direction_bins(const ConstArrayView& vectors, const Output& out, std::int64_t bins,
+                    const Context& context) {
+  const char* operation = "direction_bins";
+  constexpr Index most_bins = 1 << 24;  // float32 holds no more whole numbers.
+  check_real(operation, "vectors", vectors);
+  if (vectors.rank() == 0 || (vectors.shape.back() != 2 && vectors.shape.back() != 3)) {
+    bad_value(operation, "vectors is ", describe(vectors.shape),
+              "; its last axis must hold 2 or 3 components");
+  }
+  if (bins < 1 || bins > most_bins) bad_value(operation, "bins is ", bins, "; use 1 to ", most_bins);
+  const int last = vectors.rank() - 1;
+  const Shape shape = without_axis(vectors.shape, last);
+  const Destination result(
+      operation, out, {"out", shape, DType::float32, vectors.memory, without_axis(vectors.strides, last)},
+      context);
+  check_apart(operation, "out", result.view(), "vectors", vectors);
+
+  const auto count = static_cast<double>(vectors.size());
+  Executor executor(operation, context, {vectors.memory, count * size_of(vectors.dtype), count * 2e-8});
+  const ConstArrayView input = executor.input(vectors);
+  const ArrayView labels = executor.output(result.view());
+  const int components = static_cast<int>(vectors.shape.back());
+  const std::vector<int> zones =
+      components == 3 ? sphere_zones(static_cast<int>(bins)) : std::vector{0, static_cast<int>(bins)};
+  const auto zone_starts = executor.upload(zones);
+  const Shape input_strides = without_axis(input.strides, last);
+  for_each_box(shape, {&input_strides, &labels.strides}, [&](const Box& box, const BoxLayouts& layouts) {
+    map(executor, box,
+        jobs::entropy::DirectionPass{
+            advance(input.data, input.dtype, layouts[0].offset), input.dtype, layouts[0].strides, components,
+            input.strides.back(), zone_starts.get(), static_cast<int>(zones.size()) - 1,
+            static_cast<float*>(labels.data) + layouts[1].offset, layouts[1].strides});
+  });
+  executor.finish();
+}
+
+}  // namespace twinkern

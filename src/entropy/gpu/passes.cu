@@ -1,0 +1,20 @@
+#include "entropy/directions.hpp"
+#include "entropy/information.hpp"
+#include "entropy/labels.hpp"
+#include "gpu/map.cuh"
+
+namespace twinkern::gpu {
+
+using namespace jobs::entropy;
+
+template void find_maxima(Executor&, const Box&, const Survey&, Maxima<4>*);
+template void map(Executor&, const Box&, const Census&);
+template void map(Executor&, const Box&, const ListPatterns&);
+template void map(Executor&, const Box&, const MarkPatterns&);
+template void map(Executor&, const Box&, const Tabulate&);
+template void map(Executor&, const Box&, const LabelPass&);
+template void map(Executor&, const Box&, const NumberPass&);
+template void map(Executor&, const Box&, const TablePass&);
+template void map(Executor&, const Box&, const DirectionPass&);
+
+}  // namespace twinkern::gpu

@@ -1,0 +1,80 @@
+/// The passes that turn a piece of the inputs, with its halo, into one array of 32-bit labels. Borders, masks
+/// and bins end here: the sliding kernels see only labels.
+#pragma once
+
+#include "entropy/coding.hpp"
+#include "twinkern/entropy.hpp"
+
+namespace twinkern::jobs::entropy {
+
+/// Which inputs a label stands for.
+enum class Marginal { first, second, both };
+
+struct LabelPass {
+  Source first, second, mask;  ///< `second` has no data if there is one input.
+  Coder first_coder, second_coder;
+  Marginal marginal;
+  Border border;
+  Box image;
+  Box corner;  ///< Of the halo, in the image's coordinates.
+  Box strides;
+  std::uint32_t* labels;
+  std::uint32_t missing;  ///< The label of a point that is not counted.
+  Numbering sparse;       ///< If it has slots, the labels are its slots, for NumberPass.
+  /// The commonest case, which takes a shorter way.
+  bool one_table =
+      first_coder.table != nullptr && second.data == nullptr && mask.data == nullptr && sparse.slots == 0;
+
+  /// Moves a coordinate into the image. False if the border is cropped and it lies outside.
+  TWINKERN_SHARED bool resolve(Index& at, Index extent) const {
+    if (static_cast<std::uint64_t>(at) < static_cast<std::uint64_t>(extent)) return true;
+    if (border == Border::crop) return false;
+    const Index period = border == Border::wrap ? extent : 2 * extent;
+    at %= period;
+    if (at < 0) at += period;
+    if (at >= extent) at = period - 1 - at;
+    return true;
+  }
+
+  TWINKERN_SHARED std::uint32_t label(Index z, Index y, Index x) const {
+    if (!resolve(z, image.z) || !resolve(y, image.y) || !resolve(x, image.x)) return missing;
+    if (one_table)
+      return lesser(first_coder.table[first.narrow_bits(first.strides.offset(z, y, x))], missing);
+    if (!mask.admits(z, y, x)) return missing;
+    const Code a = first_coder.code(first, first.strides.offset(z, y, x));
+    const Code b = second.data == nullptr ? a : second_coder.code(second, second.strides.offset(z, y, x));
+    if (!a.counted || !b.counted) return missing;
+    if (sparse.slots == 0) {
+      const std::uint64_t single = marginal == Marginal::first ? a.value : b.value;
+      return static_cast<std::uint32_t>(marginal == Marginal::both ? a.value * second_coder.codes + b.value
+                                                                   : single);
+    }
+    if (marginal != Marginal::both) return sparse.enter(marginal == Marginal::first ? a.value : b.value);
+    return sparse.enter(narrowed(first_coder, a.value) << 32 | narrowed(second_coder, b.value));
+  }
+
+  static TWINKERN_SHARED bool is_wide(const Coder& coder) { return (coder.codes - 1) >> 32 != 0; }
+  TWINKERN_SHARED std::uint64_t narrowed(const Coder& coder, std::uint64_t code) const {
+    return is_wide(coder) ? sparse.enter(code) : code;
+  }
+
+  TWINKERN_SHARED void operator()(Index z, Index y, Index x) const {
+    const auto narrow = [](Index value) { return static_cast<std::uint32_t>(value); };
+    labels[narrow(z) * narrow(strides.z) + narrow(y) * narrow(strides.y) + narrow(x)] =
+        label(corner.z + z, corner.y + y, corner.x + x);
+  }
+};
+
+/// Replaces slots by their numbers. The label after the last number is then the missing one.
+struct NumberPass {
+  static constexpr std::uint32_t no_slot = ~0U;
+
+  std::uint32_t* labels;
+  Numbering sparse;
+
+  TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index x) const {
+    labels[x] = labels[x] == no_slot ? *sparse.count : sparse.numbers[labels[x]];
+  }
+};
+
+}  // namespace twinkern::jobs::entropy

@@ -1,0 +1,308 @@
+#include "entropy/pieces.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "core/views.hpp"
+#include "entropy/cpu/kernels.hpp"
+#include "entropy/labels.hpp"
+
+namespace twinkern::jobs::entropy {
+namespace {
+
+/// The image as a batch of boxes whose z axis is the one to slide along. Strides are those of the first
+/// input, the second, the mask and the output.
+struct Geometry {
+  explicit Geometry(const Problem& problem);
+
+  Box along(int array) const {
+    return {axes[0].strides[array], axes[1].strides[array], axes[2].strides[array]};
+  }
+  Box extents() const { return {axes[0].extent, axes[1].extent, axes[2].extent}; }
+
+  Axis axes[3];
+  std::vector<Axis> batch;
+  Box before;
+  Stencil stencil;
+};
+
+/// The axis along which a point costs the fewest updates, counting those that fill the first window. Among
+/// near equals it is the slowest in memory, so that neighbouring windows are neighbours in memory.
+int sliding_axis(const Neighbourhood& window, const ConstArrayView& image) {
+  std::vector<double> costs;
+  costs.reserve(image.rank());
+  for (int axis = 0; axis < image.rank(); ++axis) {
+    costs.push_back(2.0 * static_cast<double>(window.count_runs(axis)) +
+                    static_cast<double>(window.points) / static_cast<double>(image.shape[axis]));
+  }
+  const auto wide_axes =
+      std::count_if(window.widths.begin(), window.widths.end(), [](Index width) { return width > 1; });
+  const auto allowed = [&](int axis) { return window.widths[axis] > 1 || wide_axes < 3; };
+  double least = infinity;
+  for (int axis = 0; axis < image.rank(); ++axis) {
+    if (allowed(axis)) least = std::min(least, costs[axis]);
+  }
+  int chosen = -1;
+  for (int axis = 0; axis < image.rank(); ++axis) {
+    if (!allowed(axis) || costs[axis] > 1.1 * least) continue;
+    if (chosen < 0 || std::abs(image.strides[axis]) > std::abs(image.strides[chosen])) chosen = axis;
+  }
+  return chosen;
+}
+
+Geometry::Geometry(const Problem& problem) {
+  const ConstArrayView& image = problem.first.view;
+  const Neighbourhood& window = problem.window;
+  const auto strides_or_first = [&](const ConstArrayView& view) {
+    return view.data != nullptr ? &view.strides : &image.strides;
+  };
+  const std::initializer_list<const Shape*> strides = {&image.strides, strides_or_first(problem.second.view),
+                                                       strides_or_first(problem.mask), &problem.out.strides};
+  struct Chosen {
+    Axis axis;
+    int index;  ///< In the image, or -1 for a batch axis.
+  };
+  std::vector<Chosen> chosen;
+  Shape batch_shape = image.shape;
+  const auto choose = [&](int index) {
+    Axis axis{std::exchange(batch_shape[index], 1)};
+    std::transform(strides.begin(), strides.end(), axis.strides.begin(),
+                   [&](const Shape* of) { return (*of)[index]; });
+    chosen.push_back({axis, index});
+  };
+  const int z = sliding_axis(window, image);
+  choose(z);
+  for (int index = 0; index < image.rank(); ++index) {
+    if (index != z && window.widths[index] > 1) choose(index);
+  }
+  batch = merged_axes(batch_shape, strides);
+  while (chosen.size() < 3) chosen.push_back({take_longest_axis(batch), -1});
+  const auto distance = [](const Axis& axis) {
+    return axis.extent == 1 ? INT64_MAX : std::abs(axis.strides[0]);
+  };
+  if (distance(chosen[1].axis) < distance(chosen[2].axis)) std::swap(chosen[1], chosen[2]);
+
+  const auto per_axis = [&](const Shape& values, Index otherwise) {
+    const auto value = [&](int i) { return chosen[i].index < 0 ? otherwise : values[chosen[i].index]; };
+    return Box{value(0), value(1), value(2)};
+  };
+  for (int i = 0; i < 3; ++i) axes[i] = chosen[i].axis;
+  before = per_axis(window.before, 0);
+  stencil = {per_axis(window.widths, 1), window.runs(z, chosen[1].index, chosen[2].index),
+             static_cast<int>(window.points), nullptr};
+}
+
+/// One labelling and sliding of a piece.
+struct Round {
+  Marginal marginal;
+  Sink::Action action;
+  std::uint64_t labels = 0;
+  int sparse_keys = 0;  ///< Per point, if the labels are too many to use as they are.
+};
+
+std::vector<Round> rounds_for(const Problem& problem, std::uint64_t most_labels) {
+  using Action = Sink::Action;
+  std::vector<Round> rounds;
+  switch (problem.measure) {
+    case Measure::entropy: rounds = {{Marginal::first, Action::entropy}}; break;
+    case Measure::joint: rounds = {{Marginal::both, Action::entropy}}; break;
+    case Measure::conditional:
+      rounds = {{Marginal::second, Action::keep}, {Marginal::both, Action::conditional}};
+      break;
+    default:
+      rounds = {{Marginal::first, Action::keep},
+                {Marginal::second, Action::keep_sum},
+                {Marginal::both, problem.measure == Measure::mutual ? Action::mutual : Action::normalized}};
+  }
+  const Coder& a = problem.first.coder;
+  const Coder& b = problem.second.coder;
+  for (Round& round : rounds) {
+    const bool both = round.marginal == Marginal::both;
+    round.labels = round.marginal == Marginal::first ? a.codes : b.codes;
+    if (both && __builtin_mul_overflow(a.codes, b.codes, &round.labels)) round.labels = 0;
+    if (round.labels != 0 && round.labels <= most_labels) continue;
+    round.sparse_keys = 1 + (both && LabelPass::is_wide(a) ? 1 : 0) + (both && LabelPass::is_wide(b) ? 1 : 0);
+  }
+  return rounds;
+}
+
+class Mapper {
+ public:
+  Mapper(Executor& executor, const Problem& problem) : problem_(problem), geometry_(problem) {
+    const Index counts = geometry_.stencil.most_count() + 1;
+    terms_ = executor.scratch<Term>(counts);
+    steps_ = executor.scratch<int>(counts);
+    map(executor, {1, 1, counts},
+        TablePass{terms_.get(), steps_.get(), power_of_two(-fraction_bits) / binary_logarithm(problem.base)});
+    geometry_.stencil.steps = steps_.get();
+
+    std::uint64_t most_labels = most_indexed_labels;
+    on_device(
+        executor, [](auto&) {}, [&](auto& e) { most_labels = most_labels_on_gpu(e, geometry_.stencil); });
+    rounds_ = rounds_for(problem, most_labels);
+    for (const Round& round : rounds_) sparse_keys_ = std::max(sparse_keys_, round.sparse_keys);
+    choose_piece(executor);
+  }
+
+  Index pieces() const { return grid_.size() * count_positions(geometry_.batch); }
+
+  /// Working memory for any piece.
+  struct Workspace {
+    Scratch<std::uint32_t> labels;
+    Scratch<Index> kept;
+    NumberingStore sparse;
+  };
+
+  Workspace workspace(Executor& executor) const {
+    const Index padded = geometry_.stencil.padded(piece_).size();
+    return {executor.scratch<std::uint32_t>(padded),
+            rounds_.size() > 1 ? executor.scratch<Index>(piece_.size()) : Scratch<Index>(),
+            sparse_keys_ > 0 ? NumberingStore(executor, padded * sparse_keys_) : NumberingStore()};
+  }
+
+  void compute_piece(Executor& executor, const Workspace& work, Index index) const {
+    const Axis::Strides offsets = offsets_at(geometry_.batch, index / grid_.size());
+    const Box image = geometry_.extents();
+    const Box start{index / (grid_.y * grid_.x) % grid_.z * piece_.z, index / grid_.x % grid_.y * piece_.y,
+                    index % grid_.x * piece_.x};
+    const Box outputs{std::min(piece_.z, image.z - start.z), std::min(piece_.y, image.y - start.y),
+                      std::min(piece_.x, image.x - start.x)};
+    const Box padded = geometry_.stencil.padded(outputs);
+    const auto source = [&](const ConstArrayView& view, int array) {
+      return source_of(view, {offsets[array], geometry_.along(array)});
+    };
+    const Box& before = geometry_.before;
+    float* out = static_cast<float*>(problem_.out.data) + offsets[3] +
+                 geometry_.along(3).offset(start.z, start.y, start.x);
+
+    for (std::size_t i = 0; i < rounds_.size(); ++i) {
+      const Executor::Stage stage(executor, static_cast<double>(i), static_cast<double>(rounds_.size()));
+      const Round& round = rounds_[i];
+      const bool sparse = round.sparse_keys > 0;
+      const Numbering numbering = sparse ? work.sparse.emptied(executor) : Numbering{};
+      std::uint32_t missing = sparse ? NumberPass::no_slot : static_cast<std::uint32_t>(round.labels);
+      {
+        const Executor::Stage preparing(executor);
+        map(executor, padded,
+            LabelPass{source(problem_.first.view, 0),
+                      source(problem_.second.view, 1),
+                      source(problem_.mask, 2),
+                      problem_.first.coder,
+                      problem_.second.coder,
+                      round.marginal,
+                      problem_.border,
+                      image,
+                      {start.z - before.z, start.y - before.y, start.x - before.x},
+                      strides_of(padded),
+                      work.labels.get(),
+                      missing,
+                      numbering});
+        if (sparse) {
+          map(executor, {1, 1, padded.size()}, NumberPass{work.labels.get(), numbering});
+          missing = executor.download(numbering.count);
+        }
+      }
+      const Slide slide{
+          outputs,
+          work.labels.get(),
+          strides_of(padded),
+          missing,
+          {round.action, terms_.get(), out, geometry_.along(3), work.kept.get(), strides_of(outputs)}};
+      on_device(
+          executor,
+          [&](auto&) {
+            if (!slide_by_bins(geometry_.stencil, slide)) slide_by_changes(geometry_.stencil, slide);
+          },
+          [&](auto& e) {
+            slide_on_gpu(e, geometry_.stencil, slide, std::max(budget_ - bytes_for(piece_), least_budget));
+          });
+    }
+  }
+
+ private:
+  static constexpr Index least_budget = 32 << 20;
+
+  Index bytes_for(const Box& piece) const {
+    return geometry_.stencil.padded(piece).size() * (4 + sparse_keys_ * Numbering::bytes_per_key) +
+           (rounds_.size() > 1 ? 8 * piece.size() : 0);
+  }
+
+  /// Halves the piece along the axis where that adds the least halo until `fits`, or until it cannot be
+  /// halved. `bias` says how much longer each axis should stay.
+  template <class Fits>
+  void shrink_piece(const Box& bias, const Box& least, const Fits& fits) {
+    while (!fits()) {
+      Index Box::*longest = nullptr;
+      double most = 0;
+      for (Index Box::*axis : {&Box::z, &Box::y, &Box::x}) {
+        const double windows = static_cast<double>(piece_.*axis) /
+                               static_cast<double>(geometry_.stencil.widths.*axis * bias.*axis);
+        if (piece_.*axis > least.*axis && windows > most) {
+          most = windows;
+          longest = axis;
+        }
+      }
+      if (longest == nullptr) return;
+      const Index half = ceil_div(piece_.*longest, 2);
+      piece_.*longest = half > 64 ? round_up(half, 16) : half > 4 ? round_up(half, 4) : half;
+    }
+  }
+
+  void choose_piece(const Executor& executor) {
+    const Stencil& stencil = geometry_.stencil;
+    const Box image = geometry_.extents();
+    const Index point_bytes =
+        size_of(problem_.first.view.dtype) +
+        (problem_.second.view.data != nullptr ? size_of(problem_.second.view.dtype) : 0);
+    budget_ = std::clamp<Index>(problem_.out.size() * (3 * point_bytes + 3), least_budget, Index{1} << 31);
+    piece_ = image;
+    if (executor.on_gpu()) {
+      // Renumbered labels index histograms in the widest kernel, and are only as few as a piece is small.
+      const Index most_points = sparse_keys_ > 0 ? Index{1} << 22 : Index{1} << 30;
+      shrink_piece({1, 1, 2}, stencil.widths, [&] {
+        return bytes_for(piece_) <= budget_ && stencil.padded(piece_).size() <= most_points;
+      });
+    } else {
+      // Small enough for the L2 cache, and for every thread to have several.
+      const Index most_points = std::clamp<Index>(problem_.out.size() / (8 * executor.threads()), 1 << 12,
+                                                  sparse_keys_ > 0 ? 1 << 15 : 1 << 16);
+      shrink_piece({16, 1, 2}, {8 * stencil.widths.z, 1, 31}, [&] { return piece_.size() <= most_points; });
+      // A thread looks for Ctrl-C between pieces.
+      const auto updates = [&] {
+        return piece_.y * piece_.x * (piece_.z * std::ssize(stencil.runs) + stencil.points);
+      };
+      shrink_piece({16, 1, 2}, {stencil.widths.z, 1, 4},
+                   [&] { return updates() * std::ssize(rounds_) <= 50'000'000; });
+    }
+    grid_ = {ceil_div(image.z, piece_.z), ceil_div(image.y, piece_.y), ceil_div(image.x, piece_.x)};
+  }
+
+  const Problem& problem_;
+  Geometry geometry_;
+  Scratch<Term> terms_;
+  Scratch<int> steps_;
+  std::vector<Round> rounds_;
+  int sparse_keys_ = 0;
+  Index budget_ = 0;
+  Box piece_, grid_;
+};
+
+}  // namespace
+
+void compute_map(Executor& executor, const Problem& problem) {
+  const Mapper mapper(executor, problem);
+  if (!executor.on_gpu()) {
+    return parallel_for(executor, mapper.pieces(), 1, [&](Index piece, Index /*end*/) {
+      Executor alone = executor.single_threaded();
+      mapper.compute_piece(alone, mapper.workspace(alone), piece);
+    });
+  }
+  const Mapper::Workspace workspace = mapper.workspace(executor);
+  for (Index piece = 0; piece < mapper.pieces(); ++piece) {
+    const Executor::Stage stage(executor, static_cast<double>(piece), static_cast<double>(mapper.pieces()));
+    mapper.compute_piece(executor, workspace, piece);
+    executor.report(1);
+  }
+}
+
+}  // namespace twinkern::jobs::entropy

@@ -1,0 +1,43 @@
+/// What each device implements: sliding a window along z through an array of labels.
+#pragma once
+
+#include <vector>
+
+#include "entropy/information.hpp"
+#include "entropy/window.hpp"
+
+namespace twinkern::jobs::entropy {
+
+struct Stencil {
+  Box widths;
+  std::vector<Run> runs;
+  int points;
+  /// On the device, for counts up to `most_count()`.
+  const int* steps;
+
+  /// A bin may briefly hold the points that enter as well as those about to leave.
+  int most_count() const { return points + static_cast<int>(runs.size()); }
+  Box padded(const Box& box) const {
+    return {box.z + widths.z - 1, box.y + widths.y - 1, box.x + widths.x - 1};
+  }
+};
+
+/// Strides of a dense box.
+inline Box strides_of(const Box& box) { return {box.y * box.x, box.x, 1}; }
+
+struct Slide {
+  Box outputs;
+  const std::uint32_t* labels;  ///< Dense, of stencil.padded(outputs), and fewer than 2^31.
+  Box strides;
+  std::uint32_t missing;  ///< The label of points that do not count. All others are below it.
+  Sink sink;
+};
+
+/// Labels beyond this many are renumbered in each piece before they index a histogram.
+constexpr std::uint64_t most_indexed_labels = 1 << 20;
+
+void slide_on_gpu(Executor& executor, const Stencil& stencil, const Slide& slide, Index spare_bytes);
+/// How many labels slide_on_gpu takes without being slowed.
+std::uint64_t most_labels_on_gpu(Executor& executor, const Stencil& stencil);
+
+}  // namespace twinkern::jobs::entropy
