@@ -1,0 +1,7 @@
+#pragma once
+
+#include "twinkern/entropy.hpp"
+#include "twinkern/gemv.hpp"
+#include "twinkern/nbody.hpp"
+#include "twinkern/poisson.hpp"
+#include "twinkern/rows.hpp"
