@@ -1,0 +1,62 @@
+#include "casters.hpp"
+
+namespace twinkern::python {
+namespace {
+
+/// The callback borrows `progress`, which the binding keeps alive as long as the context.
+void make_context(Context* context, int device, int threads, std::optional<int> gpu, std::uintptr_t stream,
+                  nb::handle progress, std::optional<int> instruction_set, std::optional<int> shared_bytes,
+                  bool clusters, double launch_seconds) {
+  new (context) Context{static_cast<Device>(device),
+                        threads,
+                        gpu,
+                        reinterpret_cast<void*>(stream),  // NOLINT(performance-no-int-to-ptr)
+                        {},
+                        {},
+                        {shared_bytes, clusters, launch_seconds}};
+  if (instruction_set) context->instruction_set = static_cast<InstructionSet>(*instruction_set);
+  context->progress = [progress](double fraction) {
+    const nb::gil_scoped_acquire gil;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    if (!progress.is_none()) progress(fraction);
+  };
+}
+
+void translate(const std::exception_ptr& thrown, void* device_error) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    auto* type = static_cast<PyObject*>(device_error);
+    if (error.kind() == Error::Kind::value) type = PyExc_ValueError;
+    if (error.kind() == Error::Kind::type) type = PyExc_TypeError;
+    if (error.kind() == Error::Kind::memory) type = PyExc_MemoryError;
+    PyErr_SetString(type, error.what());
+  }
+}
+
+void bind(nb::module_& module) {
+  PyObject* device_error = PyErr_NewExceptionWithDoc(
+      "twinkern.DeviceError", "There is no GPU, or CUDA failed.", PyExc_RuntimeError, nullptr);
+  module.attr("DeviceError") = nb::handle(device_error);
+  nb::register_exception_translator(translate, device_error);
+
+  nb::class_<Context>(module, "Context")
+      .def("__init__", make_context, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(),
+           nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg(), nb::keep_alive<1, 6>());
+
+  module.def("hardware", [] {
+    const Hardware found = hardware();
+    return std::tuple(found.threads, found.instruction_sets.size(), found.gpu, found.gpu_bytes,
+                      found.why_no_gpu);
+  });
+  module.def("ran_on_gpu", [] { return last_device() == Device::gpu; });
+  module.def("synchronize", synchronize, nb::call_guard<nb::gil_scoped_release>());
+  module.attr("version") = version();
+  bind_dlpack(module);
+  bind_jobs(module);
+}
+
+}  // namespace
+}  // namespace twinkern::python
+
+NB_MODULE(_core, module) { twinkern::python::bind(module); }

@@ -1,0 +1,50 @@
+"""Five numerical jobs, with the same bits on the CPU and the GPU.
+
+Every function takes NumPy, PyTorch, CuPy or JAX arrays and returns the kind it was given. `device` is "cpu",
+"gpu", or None to keep GPU data on the GPU and send host data there only when that is faster. `threads` limits
+the CPU threads. Neither changes a result.
+"""
+
+from ._core import DeviceError
+from ._core import version as __version__
+from ._devices import Hardware, hardware, last_device, settings
+from ._entropy import (
+    direction_bins,
+    local_conditional_entropy,
+    local_entropy,
+    local_joint_entropy,
+    local_mutual_information,
+)
+from ._gemv import gemv
+from ._nbody import Simulation, gravity
+from ._poisson import Dirichlet, NotConvergedError, PoissonResult, poisson
+from ._rows import detrend, max, mean, min, remove_dc, std, sum, var
+
+__all__ = [
+    "DeviceError",
+    "Dirichlet",
+    "Hardware",
+    "NotConvergedError",
+    "PoissonResult",
+    "Simulation",
+    "__version__",
+    "detrend",
+    "direction_bins",
+    "gemv",
+    "gravity",
+    "hardware",
+    "last_device",
+    "local_conditional_entropy",
+    "local_entropy",
+    "local_joint_entropy",
+    "local_mutual_information",
+    "max",
+    "mean",
+    "min",
+    "poisson",
+    "remove_dc",
+    "settings",
+    "std",
+    "sum",
+    "var",
+]

@@ -1,0 +1,194 @@
+"""The fixed cases of `twinkern verify`, whose digests are in digests.json.
+
+Inputs are made from integers by exact arithmetic, so they are the same on every machine. Sizes are chosen
+to reach every kernel. `python -m twinkern.cases` prints the digests anew.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import twinkern as tk
+
+from .sameness import Results, digest
+
+Case = Callable[..., Results]
+"""Takes `device` and `threads`."""
+
+
+def integers(shape: tuple[int, ...], limit: int, seed: int = 0) -> NDArray[np.int64]:
+    """Scrambled whole numbers from 0 up to `limit`."""
+    state = np.arange(1, math.prod(shape) + 1, dtype=np.uint64) + np.uint64(seed << 40)
+    for _ in range(2):
+        state *= np.uint64(0x9E3779B97F4A7C15)
+        state ^= state >> np.uint64(29)
+    return (state % np.uint64(limit)).astype(np.int64).reshape(shape)
+
+
+def fractions(shape: tuple[int, ...], dtype: Any = np.float32, seed: int = 0) -> NDArray[Any]:
+    """Scrambled numbers between -1 and 1."""
+    if np.dtype(dtype).kind == "c":
+        parts = fractions((*shape, 2), np.finfo(dtype).dtype, seed)
+        return np.asarray(parts.view(dtype)[..., 0])
+    return np.asarray(integers(shape, 2**53, seed) / 2**52 - 1, dtype)
+
+
+def angles(side: int) -> tuple[NDArray[np.int16], NDArray[np.int16]]:
+    """Two volumes of angles 0..359: smooth about their centres, and ever more disordered towards one side."""
+    z, y, x = np.indices((side,) * 3) - side // 2
+    noise = integers((2, side, side, side), 360) * np.maximum(x, 0) ** 2 // (4 * side**2)
+    first = (x * x + y * y + z * z) * 90 // side**2 + noise[0]
+    second = (x * y + z * side // 4) * 120 // side**2 + noise[1]
+    return (first % 360).astype(np.int16), (second % 360).astype(np.int16)
+
+
+def point_charge(dtype: Any = np.float64) -> NDArray[Any]:
+    source = np.zeros((66, 66), dtype)
+    source[33, 33] = 10 * 65**2
+    return source
+
+
+def cluster(count: int, dtype: Any = np.float32) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+    """Positions, velocities and masses of a slowly turning cloud."""
+    positions = fractions((count, 3), np.float64, 1) * np.abs(fractions((count, 1), np.float64, 2))
+    velocities = positions[:, [1, 0, 2]] * [-1, 1, 0] + fractions((count, 3), np.float64, 3) / 2
+    return (
+        positions.astype(dtype),
+        velocities.astype(dtype),
+        (integers((count,), 1024, 4) + 512) / (1024 * count),
+    )
+
+
+def _joint_entropy(**where: Any) -> Results:
+    return {"entropy": tk.local_joint_entropy(*angles(40), 13, **where)}
+
+
+def _entropy_measures(**where: Any) -> Results:
+    a, b = angles(24)
+    ball = (np.square(np.indices((7, 7, 7)) - 3).sum(axis=0) <= 9).astype(np.uint8)
+    mask = integers(a.shape, 5) > 0
+    wide = integers((2, 70, 90), 65536).astype(np.uint16)
+    return {
+        "image": tk.local_entropy(integers((200, 301), 256).astype(np.uint8), 9, **where),
+        "equal bins": tk.local_entropy(fractions((50, 60)), (4, 7), border="symmetric", base=10, **where),
+        "16 bits": tk.local_joint_entropy(wide[0], wide[1], 5, border="wrap", **where),
+        "large window": tk.local_entropy(a, 27, **where),
+        "conditional": tk.local_conditional_entropy(a, b, ball, mask=mask, **where),
+        "mutual": tk.local_mutual_information(a, b, 5, bins="distinct", **where),
+        "normalized": tk.local_mutual_information(a, b, 7, normalized=True, **where),
+        "directions": tk.direction_bins(fractions((5000, 3)), **where),
+        "angles": tk.direction_bins(fractions((5000, 2)), **where),
+    }
+
+
+_SHAPES = ((6, 128), (1001, 7), (130, 1000), (9, 4099), (3, 70000))
+
+
+def _rows(dtype: Any, **where: Any) -> Results:
+    results = {}
+    for shape in _SHAPES:
+        x = (
+            integers(shape, 30000).astype(dtype)
+            if np.dtype(dtype).kind == "i"
+            else fractions(shape, dtype) + 3
+        )
+        for axis in (0, 1):
+            for function in (tk.sum, tk.mean, tk.std, tk.max, tk.remove_dc, tk.detrend):
+                results[f"{function.__name__} {shape} {axis}"] = function(x, axis, **where)
+    return results
+
+
+def _rows_with_gaps(**where: Any) -> Results:
+    x = np.where(integers((40, 3000), 9) == 0, np.nan, fractions((40, 3000), np.float64))
+    functions: tuple[Callable[..., Any], ...] = (tk.sum, tk.var, tk.min, tk.detrend)
+    return {
+        f"{each.__name__} {axis}": each(x, axis, skipna=True, **where)
+        for each in functions
+        for axis in (0, 1)
+    }
+
+
+def _gemv(dtype: Any, **where: Any) -> Results:
+    results = {}
+    for shape in ((700, 800), *_SHAPES):
+        for a in (fractions(shape, dtype), fractions(shape, dtype).T):
+            x, y = fractions(a.shape[1:], dtype, 1), fractions(a.shape[:1], dtype, 2)
+            results[f"{a.shape}"] = tk.gemv(a, x, y, alpha=0.75, beta=-3, **where)
+    return results
+
+
+def _poisson(dtype: Any, **where: Any) -> Results:
+    converged = tk.poisson(point_charge(dtype), 1 / 65, method="jacobi", **where)
+    walls = [(1.0, tk.Dirichlet(fractions((701,)))), -0.5]
+    swept = tk.poisson(
+        fractions((300, 701), dtype),
+        (0.5, 0.25),
+        boundary=walls,
+        method="jacobi",
+        tol=0,
+        max_iterations=41,
+        **where,
+    )
+    return {
+        "converged": converged.potential,
+        "swept": swept.potential,
+        "reports": np.array([converged.iterations, converged.residual, swept.residual]),
+    }
+
+
+def _gravity(dtype: Any, **where: Any) -> Results:
+    positions, _, masses = cluster(1500, dtype)
+    accelerations, potentials = tk.gravity(positions, masses, potential=True, **where)
+    many, _, weights = cluster(70000, dtype)
+    return {
+        "accelerations": accelerations,
+        "potentials": potentials,
+        "few targets": tk.gravity(many, weights, softening=0.01, targets=positions[:40] * 2, **where),
+        "many targets": tk.gravity(positions[:40], masses[:40], softening=0.01, targets=many, **where),
+    }
+
+
+def _orbits(dtype: Any, damping: float, **where: Any) -> Results:
+    simulation = tk.Simulation(*cluster(48, dtype), softening=0.05, damping=damping, **where)
+    simulation.run(10000, 0.001)
+    return {
+        "positions": simulation.positions,
+        "velocities": simulation.velocities,
+        "energy": np.array(simulation.energy()),
+    }
+
+
+CASES: dict[str, Case] = {
+    "joint entropy": _joint_entropy,
+    "entropy measures": _entropy_measures,
+    **{
+        f"rows {name}": partial(_rows, name)
+        for name in ("int16", "int64", "float16", "float32", "float64", "complex64")
+    },
+    "rows with gaps": _rows_with_gaps,
+    **{
+        f"gemv {name}": partial(_gemv, name)
+        for name in ("float16", "float32", "float64", "complex64", "complex128")
+    },
+    **{f"poisson {name}": partial(_poisson, name) for name in ("float32", "float64")},
+    **{f"gravity {name}": partial(_gravity, name) for name in ("float32", "float64")},
+    "euler float32, 10000 steps": partial(_orbits, "float32", 0.9999),
+    "leapfrog float32, 10000 steps": partial(_orbits, "float32", 1),
+    "leapfrog float64, 10000 steps": partial(_orbits, "float64", 1),
+}
+
+
+def recorded_digests() -> dict[str, str]:
+    return dict(json.loads(Path(__file__).with_name("digests.json").read_text(encoding="utf-8")))
+
+
+if __name__ == "__main__":
+    print(json.dumps({name: digest(case(device="cpu")) for name, case in CASES.items()}, indent=2))

@@ -1,0 +1,67 @@
+"""The twinkern command."""
+
+import sys
+from typing import NoReturn
+
+import typer
+
+from .. import DeviceError, NotConvergedError
+from . import demo, entropy, gemv, machine, nbody, poisson, rows
+from .running import DifferenceError
+
+app = typer.Typer(
+    help="Five numerical jobs, with the same bits on CPU and GPU. Start with: twinkern demo",
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for _command in (
+    demo.demo,
+    machine.info,
+    machine.verify,
+    entropy.entropy,
+    rows.reduce,
+    rows.detrend,
+    gemv.gemv,
+    poisson.poisson,
+    nbody.nbody,
+):
+    app.command()(_command)
+
+_EXIT_CODES: dict[type[BaseException], int] = {
+    ValueError: 2,
+    TypeError: 2,
+    OSError: 2,
+    NotConvergedError: 3,
+    DifferenceError: 4,
+    DeviceError: 5,
+    MemoryError: 5,
+}
+
+
+def _stop(message: str, code: int) -> NoReturn:
+    print("twinkern:", " ".join(message.split()), file=sys.stderr)
+    sys.exit(code)
+
+
+def main(arguments: list[str] | None = None) -> NoReturn:
+    """Every failure that is not a fault of twinkern's own is one line on stderr and an exit code."""
+    try:
+        sys.exit(
+            app(
+                (sys.argv[1:] if arguments is None else arguments) or ["--help"],
+                "twinkern",
+                standalone_mode=False,
+            )
+        )
+    except tuple(_EXIT_CODES) as error:
+        _stop(
+            str(error) or "out of memory",
+            next(code for kind, code in _EXIT_CODES.items() if isinstance(error, kind)),
+        )
+    except Exception as error:
+        # Typer does not export the class of its usage errors.
+        if hasattr(error, "format_message"):
+            _stop(f"{error.format_message()} See --help.", 2)
+        raise

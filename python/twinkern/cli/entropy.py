@@ -1,0 +1,163 @@
+from dataclasses import replace
+from enum import Enum
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+import twinkern as tk
+
+from .. import plots
+from .._entropy import BinsUsed, entropy_map
+from ..files.arrays import Data
+from ..sameness import Results
+from .running import DeviceName, DeviceOption, Input, Job, Json, Output, Plot, Threads, Verify, numbers
+
+
+class Measure(str, Enum):
+    entropy = "entropy"
+    joint = "joint"
+    conditional = "conditional"
+    mi = "mi"
+    nmi = "nmi"
+
+
+class Border(str, Enum):
+    crop = "crop"
+    symmetric = "symmetric"
+    wrap = "wrap"
+
+
+_TITLES = {
+    "entropy": "entropy",
+    "joint": "joint entropy",
+    "conditional": "conditional entropy",
+    "mi": "mutual information",
+    "nmi": "normalised mutual information",
+}
+
+
+def _check_same_grid(first: Path, a: Data, second: Path, b: Data) -> None:
+    if a.nifti is None or b.nifti is None or a.values.shape[:3] != b.values.shape[:3]:
+        return
+    voxel = np.abs(a.nifti.affine[:3, :3]).max()
+    if not np.allclose(a.nifti.affine, b.nifti.affine, rtol=0, atol=1e-3 * voxel):
+        raise ValueError(f"{first} and {second} are on different grids; resample one onto the other")
+
+
+def _describe_bins(used: BinsUsed) -> str:
+    kind = "distinct" if used.bins == "distinct" else f"{used.bins} equal"
+    return kind if used.range is None else f"{kind} from {used.range[0]:.7g} to {used.range[1]:.7g}"
+
+
+def entropy(
+    first: Input,
+    output: Output,
+    window: Annotated[str, typer.Option(metavar="W[,W...]", help="A width, or one for each axis.")],
+    second: Annotated[Path | None, typer.Argument(metavar="[IN2]", show_default=False)] = None,
+    measure: Annotated[
+        Measure | None, typer.Option(help="By default entropy for one input, joint for two.")
+    ] = None,
+    bins: Annotated[
+        str | None,
+        typer.Option(metavar="N|distinct", help="Automatic by default. Two may be given, as 32,distinct."),
+    ] = None,
+    limits: Annotated[
+        str | None,
+        typer.Option(
+            "--range", metavar="LOW,HIGH", help="Values outside are not counted. Two ranges may be given."
+        ),
+    ] = None,
+    mask: Annotated[
+        Path | None, typer.Option(metavar="M", help="Points where it is zero are not counted.")
+    ] = None,
+    border: Border = Border.crop,
+    vectors: Annotated[
+        bool,
+        typer.Option(
+            "--vectors",
+            help="The last axis holds vectors: bin their directions, into 360 unless --bins says.",
+        ),
+    ] = False,
+    device: DeviceOption = DeviceName.auto,
+    threads: Threads = None,
+    verify: Verify = False,
+    plot: Plot = None,
+    as_json: Json = False,
+) -> None:
+    """Map entropy or mutual information over a sliding window.
+
+    Example: twinkern entropy t1.nii.gz t2.nii.gz -o mi.nii.gz --window 13 --measure mi
+    """
+    job = Job("entropy", [first, second, mask], output, device, threads, verify, plot, as_json)
+    chosen = measure.value if measure else "joint" if second else "entropy"
+    if (chosen == "entropy") != (second is None):
+        raise ValueError(f"--measure {chosen} takes {'one input' if second else 'two inputs'}")
+    count = 2 if second else 1
+    widths = numbers("--window", window, int)
+    each_bins = (
+        [part if part == "distinct" else numbers("--bins", part, int)[0] for part in bins.split(",")]
+        if bins
+        else [None]
+    )
+    ends = numbers("--range", limits, float) if limits else []
+    if len(each_bins) > count or len(ends) not in (0, 2, 2 * count):
+        raise ValueError("--bins takes one value and --range two, for all inputs or for each")
+    if vectors and (ends or "distinct" in each_bins):
+        raise ValueError("--vectors takes a number of --bins and no --range")
+
+    given = {"input": first, "second_input": second, "mask": mask}
+    loaded = {role: job.read(path, role) for role, path in given.items() if path is not None}
+    data = loaded["input"]
+    for role, other in loaded.items():
+        _check_same_grid(first, data, given[role] or first, other)
+    images = [other.values for role, other in loaded.items() if role != "mask"]
+    shape = data.values.shape[:-1] if vectors else data.values.shape
+    if len(widths) == 1:
+        # A series of volumes is taken frame by frame. Frames come last in NIfTI and first in other files.
+        frames = [1] * max(len(shape) - 3, 0)
+        space = widths * min(len(shape), 3)
+        widths = space + frames if data.nifti is not None else frames + space
+    if len(widths) != len(shape) or min(widths, default=1) < 1:
+        raise ValueError(
+            f"--window is {window}; give one width of 1 or more, or one for each of {len(shape)} axes"
+        )
+    admitted = loaded["mask"].values if mask else None
+    if admitted is not None and data.nifti is not None and len(shape) == 4 and admitted.shape == shape[:3]:
+        admitted = np.broadcast_to(admitted[..., None], shape)
+
+    def compute(**where: Any) -> Results:
+        inputs, rule = images, tuple(each_bins) if len(each_bins) == 2 else each_bins[0]
+        directions = [each if isinstance(each, int) else 360 for each in (each_bins * count)[:count]]
+        if vectors:
+            inputs, rule = (
+                [
+                    tk.direction_bins(image, each, **where)
+                    for image, each in zip(images, directions, strict=True)
+                ],
+                "distinct",
+            )
+        span = (ends[:2], ends[2:]) if len(ends) == 4 else ends or None
+        values, used = entropy_map(
+            chosen, inputs, widths, rule, span, admitted, border.value, 2, None, **where
+        )
+        job.summary["bins"] = "; ".join(
+            [f"{each} directions" for each in directions] if vectors else map(_describe_bins, used)
+        )
+        return {_TITLES[chosen]: values}
+
+    job.summary.update(measure=_TITLES[chosen], window="x".join(map(str, widths)))
+    (values,) = job.run(compute).values()
+    if values.size:
+        job.summary.update(
+            min=float(str(values.min())),
+            mean=round(float(values.mean(dtype=float)), 7),
+            max=float(str(values.max())),
+        )
+    title = f"Local {_TITLES[chosen]}, window {job.summary['window']}"
+    unit = "0 to 1" if chosen == "nmi" else "bits"
+    job.finish(
+        Data(values) if vectors and data.nifti is None else replace(data, values=values),
+        lambda axes: plots.entropy_map(axes, values, title, unit, data.nifti is not None),
+    )
