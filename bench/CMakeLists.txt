@@ -1,0 +1,5 @@
+if(twinkern_with_cuda)
+  add_library(twinkern_peers SHARED peers.cu)
+  target_compile_options(twinkern_peers PRIVATE -std=c++20)
+  target_link_libraries(twinkern_peers PRIVATE twinkern CUDA::cublas)
+endif()

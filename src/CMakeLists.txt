@@ -1,0 +1,46 @@
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+
+set(jobs entropy rows gemv poisson nbody)
+list(TRANSFORM jobs APPEND /*.cpp OUTPUT_VARIABLE patterns)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS core/*.cpp ${patterns})
+
+add_library(twinkern SHARED ${sources})
+add_library(twinkern::twinkern ALIAS twinkern)
+target_compile_features(twinkern PUBLIC cxx_std_20)
+target_include_directories(twinkern PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                           $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}> PRIVATE .)
+target_include_directories(twinkern SYSTEM PRIVATE ${TWINKERN_HIGHWAY_INCLUDE_DIR})
+target_link_libraries(twinkern PRIVATE OpenMP::OpenMP_CXX)
+target_link_options(twinkern PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
+set_target_properties(twinkern PROPERTIES CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
+target_compile_definitions(twinkern PRIVATE
+  TWINKERN_VERSION="${PROJECT_VERSION}"
+  TWINKERN_WITH_CUDA=$<BOOL:${twinkern_with_cuda}>
+  "HWY_DISABLED_TARGETS=~(HWY_AVX2|HWY_AVX3|HWY_EMU128|HWY_SCALAR)"
+  HWY_IS_DEBUG_BUILD=0)
+
+# The same bits need these: nothing is fused or reordered that the source does not say. They come after any flags
+# of a parent project, and so undo a -ffast-math there.
+target_compile_options(twinkern PRIVATE
+  $<$<COMPILE_LANGUAGE:CXX>:-fno-fast-math -ffp-contract=off -fno-tree-vectorize -fno-math-errno -fno-trapping-math>
+  $<$<COMPILE_LANGUAGE:CUDA>:--fmad=false --ftz=false --prec-div=true --prec-sqrt=true -Xcompiler=-ffp-contract=off>)
+# Copies move floats as integers. -O3 would take twice as long to build and run no faster.
+target_compile_options(twinkern PRIVATE
+  $<$<COMPILE_LANGUAGE:CXX>:-fno-strict-aliasing $<$<CONFIG:Release>:-O2>>)
+target_compile_options(twinkern PRIVATE
+  $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wno-missing-field-initializers -Wno-psabi>
+  $<$<COMPILE_LANG_AND_ID:CXX,Clang>:-Wno-pass-failed -Wno-missing-braces>
+  $<$<COMPILE_LANGUAGE:CUDA>:-std=c++20 --expt-relaxed-constexpr -Xfatbin=-compress-all>)
+
+if(twinkern_with_cuda)
+  file(GLOB_RECURSE kernels CONFIGURE_DEPENDS *.cu)
+  target_sources(twinkern PRIVATE gpu/runtime.cpp ${kernels})
+  target_link_libraries(twinkern PRIVATE CUDA::cudart_static)
+else()
+  target_sources(twinkern PRIVATE gpu/stub.cpp)
+endif()
+
+add_library(twinkern_blas SHARED blas/gemv.cpp)
+add_library(twinkern::blas ALIAS twinkern_blas)
+target_link_libraries(twinkern_blas PRIVATE twinkern)
+set_target_properties(twinkern_blas PROPERTIES EXPORT_NAME blas CXX_VISIBILITY_PRESET hidden INSTALL_RPATH $ORIGIN)

@@ -1,0 +1,59 @@
+/// The smallest calls that reach each kernel that uses shared memory, for compute-sanitizer's racecheck.
+#include "backends.hpp"
+
+namespace twinkern::test {
+namespace {
+
+class EveryKernel : public BackendTest {
+ protected:
+  template <class Call>
+  void check(const Call& call) {
+    Array expected;
+    Array found;
+    call(expected, baseline());
+    call(found, context());
+    EXPECT_TRUE(same_bits(found, expected));
+  }
+};
+
+TEST_P(EveryKernel, OfEntropy) {
+  const auto check_window = [&](const Shape& shape, const Shape& widths, double values) {
+    const Array image = random(shape, DType::int32, 0, values);
+    check([&](Array& out, const Context& where) {
+      local_entropy(image, widths, out, {.border = Border::wrap}, where);
+    });
+  };
+  check_window({9, 40}, {3, 3}, 9);
+  check_window({40, 40}, {3, 3}, 1500);
+  check_window({4, 4, 3}, {13, 13, 13}, 1e9);
+  check_window({3, 2}, {301, 301}, 5);
+  const Array a = random({8, 9, 9}, DType::int16, 0, 360);
+  check([&](Array& out, const Context& where) {
+    local_joint_entropy(a, a, Shape{13, 13, 3}, out, {}, where);
+  });
+  check([&](Array& out, const Context& where) { local_joint_entropy(a, a, 9, out, {}, where); });
+}
+
+TEST_P(EveryKernel, OfRowsAndGemv) {
+  for (const Shape& shape : {Shape{8, 16}, Shape{5, 3001}, Shape{4, 40000}, Shape{1, 300000}}) {
+    for (const Layout layout : {Layout::c_order, Layout::fortran_order}) {
+      const ArrayView x = place(random(shape, DType::float32), layout);
+      const Array weights = random({shape[1]}, DType::float32);
+      check([&](Array& out, const Context& where) { detrend(x, out, {}, where); });
+      check([&](Array& out, const Context& where) { gemv(x, weights, out, {}, where); });
+    }
+  }
+}
+
+TEST_P(EveryKernel, OfPoissonAndGravity) {
+  const Array f = random({40, 150}, DType::float32);
+  check([&](Array& out, const Context& where) { poisson(f, out, {.tol = 0, .max_iterations = 13}, where); });
+  const Array positions = random({1200, 3}, DType::float32);
+  const Array masses = random({1200}, DType::float32, 0, 1);
+  check([&](Array& out, const Context& where) { gravity(positions, masses, out, {}, where); });
+}
+
+TWINKERN_ON_EVERY_BACKEND(EveryKernel);
+
+}  // namespace
+}  // namespace twinkern::test
