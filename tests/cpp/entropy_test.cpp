@@ -119,6 +119,7 @@ TEST_P(Entropy, FewAndManyBins) {
 
 TEST_P(Entropy, LargeWindows) {
   check({{4, 5, 20}, {15, 15, 15}, DType::uint8, 9, Border::wrap});
+  check({{6, 5, 7}, {35, 35, 35}, DType::uint8, 200, Border::wrap});
   check({{1, 30, 40}, {1, 51, 51}, DType::uint16, 1000});
   check({{9, 10, 11}, {17, 19, 21}, DType::uint8, 50, Border::wrap});
   check({{5, 4, 6}, {27, 27, 27}, DType::uint8, 5, Border::symmetric});

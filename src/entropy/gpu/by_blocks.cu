@@ -109,7 +109,7 @@ void slide_by_blocks(Executor& executor, const Stencil& stencil, const Slide& sl
   const Index slots = shared ? resident : std::clamp<Index>(spare_bytes / histogram_bytes, 1, 2 * resident);
 
   const Index columns = slide.outputs.y * slide.outputs.x;
-  const double cycles_per_step = 4.0 * static_cast<double>(move_count) + 1000;
+  const double cycles_per_step = 4.0 * static_cast<double>(move_count) + 1400;
   const double start_steps = 4.0 * stencil.points / cycles_per_step + 1;
   const auto longest = static_cast<Index>(greater(4e6 / cycles_per_step, start_steps));
   const Index stretch = best_stretch(slide.outputs.z, columns, slots, start_steps, longest);

@@ -27,7 +27,8 @@ struct Plan {
   const int* steps;
   int move_count, points;
   Index stretch, tasks;
-  int middle;  ///< Where the window's middle run takes in its next label.
+  int middle;         ///< Where the window's middle run takes in its next label.
+  bool stages_steps;  ///< In shared memory, as they always are where the moves are listed.
   Move listed[most_listed];
 };
 
@@ -39,10 +40,12 @@ __global__ void __launch_bounds__(most_threads, 1)
   const int histogram_words = (static_cast<int>(slide.missing) + 1) * threads / 2;
   auto* histograms = shared_memory<unsigned>();
   auto* moves = reinterpret_cast<Move*>(histograms + histogram_words);
-  auto* steps = reinterpret_cast<int*>(moves + plan.move_count);
+  auto* staged = reinterpret_cast<int*>(moves + plan.move_count);
+  const bool stages = Listed || plan.stages_steps;
+  const int* steps = stages ? staged : plan.steps;
   for (int i = thread_index(); i < histogram_words / 4; i += threads) shared_memory<uint4>()[i] = {};
   for (int i = thread_index(); !Listed && i < plan.move_count; i += threads) moves[i] = plan.moves[i];
-  for (int i = thread_index(); i <= plan.points; i += threads) steps[i] = plan.steps[i];
+  for (int i = thread_index(); stages && i <= plan.points; i += threads) staged[i] = plan.steps[i];
   __syncthreads();
 
   const Index task = (first_block + blockIdx.x) * threads + thread_index();
@@ -125,8 +128,13 @@ bool slide_by_threads(Executor& executor, const Stencil& stencil, const Slide& s
   const Index runs = std::ssize(stencil.runs);
   const int batch = round_up(runs, 3) < round_up(runs, 5) && runs < 30 ? 3 : 5;
   const Index move_count = round_up(runs, batch);
-  const Index table_bytes = move_count * Index{sizeof(Move)} + (stencil.points + 1) * Index{sizeof(int)};
   const Index thread_bytes = 2 * (Index{slide.missing} + 1);
+  const Index move_bytes = move_count * Index{sizeof(Move)};
+  const Index step_bytes = (stencil.points + 1) * Index{sizeof(int)};
+  // A large window's table of steps would crowd out the histograms, and is then read through the cache.
+  const bool stages_steps = move_count <= most_listed ||
+                            move_bytes + step_bytes + least_threads * thread_bytes <= card.shared_bytes;
+  const Index table_bytes = move_bytes + (stages_steps ? step_bytes : 0);
   const Index threads =
       lesser<Index>((card.shared_bytes - table_bytes) / thread_bytes / 64 * 64, most_threads);
   if (threads < least_threads || stencil.points >= 0xffff) return false;
@@ -135,16 +143,21 @@ bool slide_by_threads(Executor& executor, const Stencil& stencil, const Slide& s
   const double updates_per_step = 2.0 * static_cast<double>(move_count) + 8;
   const double start_steps =
       (stencil.points + static_cast<double>(thread_bytes) / 16 + 64) / updates_per_step;
-  const auto longest = static_cast<Index>(6e4 / updates_per_step) + 1;
+  const auto longest = static_cast<Index>(1.3e5 / updates_per_step) + 1;
   const Index stretch =
       best_stretch(slide.outputs.z, columns, threads * card.multiprocessors, start_steps, longest);
   std::vector<Move> padded = moves_of(stencil, slide.strides);
   padded.resize(move_count);
   const bool listed = move_count <= most_listed;
   const auto moves = listed ? Scratch<Move>() : executor.upload(padded);
-  Plan plan{moves.get(),           stencil.steps, static_cast<int>(move_count),
-            stencil.points,        stretch,       columns * ceil_div(slide.outputs.z, stretch),
-            padded[runs / 2].enter};
+  Plan plan{moves.get(),
+            stencil.steps,
+            static_cast<int>(move_count),
+            stencil.points,
+            stretch,
+            columns * ceil_div(slide.outputs.z, stretch),
+            padded[runs / 2].enter,
+            stages_steps};
   if (listed) std::copy(padded.begin(), padded.end(), plan.listed);
   const double cycles =
       (static_cast<double>(stretch) + start_steps) * updates_per_step * static_cast<double>(threads) / 4;
