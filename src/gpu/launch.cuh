@@ -56,8 +56,9 @@ void launch(Executor& executor, void (*kernel)(Index, Parameters...), const Grid
   config.attrs = &cluster;
   config.numAttrs = grid.cluster > 1 ? 1 : 0;
 
-  const double block_seconds =
-      std::max({grid.cost.bytes / card.bytes_per_second, grid.cost.cycles / card.cycles_per_second, 1e-10});
+  constexpr double least_efficiency = 0.6;
+  const double block_seconds = std::max({grid.cost.bytes / (least_efficiency * card.bytes_per_second),
+                                         grid.cost.cycles / card.cycles_per_second, 1e-10});
   const auto most = static_cast<Index>(std::min(card.launch_seconds / block_seconds + 1, 1e9));
   // Equal slices, in whole waves of blocks.
   const Index wave = Index{card.multiprocessors} * grid.cluster;

@@ -165,7 +165,7 @@ struct WarpShare {
 /// Sums whole rows or segments of them.
 template <class Op, bool Packed>
 __global__ void __launch_bounds__(block_warps* warp_size,
-                                  resident_blocks<Op>(block_warps* warp_size, weighted<Op> ? 44 : 32))
+                                  resident_blocks<Op>(block_warps* warp_size, weighted<Op> ? 28 : 32))
     along_kernel(Index first_block, Op op, RowSet rows, AlongLayout layout, Segments<Op> segments) {
   using Sum = typename Op::Sum;
   __shared__ Sum exchange[block_warps];
