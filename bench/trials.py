@@ -115,7 +115,7 @@ def measure(trial: Trial, bandwidth: float | None) -> dict[str, Any]:
         raise AssertionError(f"the error is {error:.3g}, over {trial.tolerance:.3g}")
     clock = gpu_milliseconds if trial.on_gpu else cpu_milliseconds
     times = {name: clock(work) for name, work in {"ms": trial.ours, **trial.peers}.items()}
-    # Other tenants slow a CPU for seconds at a time, so short trials take a second turn and keep their best.
+    # Other programs slow a CPU for seconds at a time, so short trials take a second turn and keep their best.
     for _ in range(1 if not trial.on_gpu and max(times.values()) < 60 else 0):
         times = {
             name: min(times[name], clock(work)) for name, work in {"ms": trial.ours, **trial.peers}.items()

@@ -92,10 +92,11 @@ def bodies(axes: Axes, before: NDArray[Any], after: NDArray[Any], title: str) ->
     size = float(np.clip(4000 / max(len(after), 1), 0.2, 30))
     axes.scatter(before[:, 0], before[:, 1], size, "0.75", linewidths=0, label="start")
     axes.scatter(after[:, 0], after[:, 1], size, "C0", linewidths=0, label="end")
-    if len(after) > 100:
-        # A few escapers would shrink the rest to a dot.
-        centre = np.median(after[:, :2], axis=0)
-        reach = 1.2 * np.quantile(np.abs(after[:, :2] - centre).max(axis=1), 0.9) or 1
+    if len(after):
+        # In a cluster, a few escapers would shrink the rest to a dot.
+        points = np.concatenate([before, after])[:, :2]
+        centre = np.median(points, axis=0)
+        reach = 1.3 * np.quantile(np.abs(points - centre).max(axis=1), 0.9 if len(after) > 20 else 1) or 1
         axes.set(xlim=(centre[0] - reach, centre[0] + reach), ylim=(centre[1] - reach, centre[1] + reach))
     axes.legend(loc="upper right", markerscale=max(1, (20 / size) ** 0.5))
     axes.set(title=title, xlabel="x", ylabel="y", aspect="equal")
