@@ -19,7 +19,11 @@ endif()
 
 # Each architecture adds minutes to the build, so the default is the card that is present, or else Hopper. A package
 # also carries PTX that the driver can compile for any card.
-option(TWINKERN_ANY_GPU "Also carry compute_75 PTX" ${SKBUILD})
+set(is_package OFF)
+if(SKBUILD)
+  set(is_package ON)
+endif()
+option(TWINKERN_ANY_GPU "Also carry compute_75 PTX" ${is_package})
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
                   OUTPUT_VARIABLE present ERROR_QUIET)
