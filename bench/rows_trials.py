@@ -204,23 +204,15 @@ def _small_products(a: Any, row_major: int) -> Iterator[Trial]:
             tk.gemv(a, x)
         tk.gemv(a, x, out=y)
 
-    yield Trial(
-        f"{label}, C++, cold",
-        call("twinkern", 1),
-        error,
-        2e-6,
-        {"cuBLAS": call("cublas", 1)},
-        targets={"cuBLAS": 1},
-    )
-    if rows < 16384:
-        yield Trial(
-            f"{label}, C++, 100 calls",
-            call("twinkern", 100),
-            error,
-            2e-6,
-            {"cuBLAS": call("cublas", 100)},
-            targets={"cuBLAS": 1},
+    def beside_cublas(name: str, repeats: int) -> Trial:
+        peers = {"cuBLAS": call("cublas", repeats)}
+        return Trial(
+            f"{label}, C++, {name}", call("twinkern", repeats), error, 2e-6, peers, targets={"cuBLAS": 1}
         )
+
+    yield beside_cublas("cold", 1)
+    if rows < 16384:
+        yield beside_cublas("100 calls", 100)
     if rows == 700:
         yield Trial(
             f"{label}, Python, 100 calls",

@@ -114,12 +114,11 @@ def measure(trial: Trial, bandwidth: float | None) -> dict[str, Any]:
     if not error <= trial.tolerance:
         raise AssertionError(f"the error is {error:.3g}, over {trial.tolerance:.3g}")
     clock = gpu_milliseconds if trial.on_gpu else cpu_milliseconds
-    times = {name: clock(work) for name, work in {"ms": trial.ours, **trial.peers}.items()}
+    works = {"ms": trial.ours, **trial.peers}
+    times = {name: clock(work) for name, work in works.items()}
     # Other programs slow a CPU for seconds at a time, so short trials take a second turn and keep their best.
-    for _ in range(1 if not trial.on_gpu and max(times.values()) < 60 else 0):
-        times = {
-            name: min(times[name], clock(work)) for name, work in {"ms": trial.ours, **trial.peers}.items()
-        }
+    if not trial.on_gpu and max(times.values()) < 60:
+        times = {name: min(times[name], clock(work)) for name, work in works.items()}
     figures = {"ms": times.pop("ms")}
     if trial.moved_bytes and bandwidth:
         figures["% of copy"] = 1e-4 * trial.moved_bytes / figures["ms"] / bandwidth
