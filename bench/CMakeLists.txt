@@ -1,5 +1,6 @@
+add_library(twinkern_peers SHARED cpu_peers.cpp)
 if(twinkern_with_cuda)
-  add_library(twinkern_peers SHARED peers.cu)
+  target_sources(twinkern_peers PRIVATE peers.cu)
   target_compile_options(twinkern_peers PRIVATE -std=c++20)
   target_link_libraries(twinkern_peers PRIVATE twinkern CUDA::cublas)
 endif()

@@ -11,7 +11,7 @@ import numpy as np
 import twinkern as tk
 from skimage import data
 from skimage.filters import rank
-from trials import Trial
+from trials import added_memory, Trial
 
 
 def counting_error(footprint: Any, images: Sequence[Any], found: Any, mutual: bool = False) -> float:
@@ -145,22 +145,14 @@ def gpu(with_peers: bool) -> Iterator[Trial]:
 
 
 def _working_memory(measure: str, device: str, side: int) -> float:
-    """Over the bytes of inputs and output. In a new process, since freed memory is kept for reuse."""
+    """Over the bytes of inputs and output."""
     xp = importlib.import_module("cupy" if device == "gpu" else "numpy")
     a, b = xp.random.default_rng(0).integers(0, 360, (2, side, side, side), "int16")
     out = xp.ones(a.shape, "float32")
     function = partial(getattr(tk, f"local_{measure}"), window=13, bins="distinct", device=device)
 
-    def used() -> int:
-        if device == "cpu":
-            return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
-        xp.cuda.Device().synchronize()
-        return -int(xp.cuda.runtime.memGetInfo()[0])
-
     function(a[:1, :1], b[:1, :1])
-    before = used()
-    function(a, b, out=out)
-    return float((used() - before) / (a.nbytes + b.nbytes + out.nbytes))
+    return float(added_memory(device, partial(function, a, b, out=out)) / (a.nbytes + b.nbytes + out.nbytes))
 
 
 def cpu(with_peers: bool) -> Iterator[Trial]:

@@ -34,6 +34,27 @@ __global__ void sweep_once(const float* __restrict__ u, const float* __restrict_
       x + 4 == side ? 0 : (here.z + u[at + 4] + above.w + below.w + f.w) / 4};
 }
 
+/// The same in a cube.
+__global__ void sweep_cube_once(const float* __restrict__ u, const float* __restrict__ source,
+                                float* __restrict__ next, long side) {
+  const long x = 4 * (blockIdx.x * long{blockDim.x} + threadIdx.x);
+  const long y = 1 + blockIdx.y * long{blockDim.y} + threadIdx.y;
+  const long z = 1 + blockIdx.z * long{blockDim.z} + threadIdx.z;
+  if (x >= side || y >= side - 1 || z >= side - 1) return;
+  const long at = (z * side + y) * side + x;
+  const auto quad = [](const float* first) { return *reinterpret_cast<const float4*>(first); };
+  const float4 here = quad(u + at);
+  float4 sum = quad(source + at);
+  for (const long step : {-side, side, -side * side, side * side}) {
+    const float4 other = quad(u + at + step);
+    sum = {sum.x + other.x, sum.y + other.y, sum.z + other.z, sum.w + other.w};
+  }
+  constexpr float sixth = 1.0F / 6;
+  *reinterpret_cast<float4*>(next + at) = {
+      x == 0 ? 0 : (u[at - 1] + here.y + sum.x) * sixth, (here.x + here.z + sum.y) * sixth,
+      (here.y + here.w + sum.z) * sixth, x + 4 == side ? 0 : (here.z + u[at + 4] + sum.w) * sixth};
+}
+
 constexpr int tile_bodies = 256;
 
 /// The classic kernel: a body per thread, tiles in shared memory, the hardware's rsqrt. `count` is a multiple
@@ -71,9 +92,16 @@ int cub_row_sums(const float* x, float* sums, long rows, long length, void* scra
 }
 
 /// An even number of sweeps leaves the result in `u`.
-int plain_jacobi(float* u, float* other, const float* source, long side, long sweeps) {
+int plain_jacobi_2d(float* u, float* other, const float* source, long side, long sweeps) {
   for (long sweep = 0; sweep < sweeps; ++sweep, std::swap(u, other)) {
     sweep_once<<<dim3((side + 255) / 256, (side + 3) / 4), dim3(64, 4)>>>(u, source, other, side);
+  }
+  return cudaGetLastError();
+}
+
+int plain_jacobi_3d(float* u, float* other, const float* source, long side, long sweeps) {
+  for (long sweep = 0; sweep < sweeps; ++sweep, std::swap(u, other)) {
+    sweep_cube_once<<<dim3((side + 255) / 256, (side + 3) / 4, (side + 1) / 2), dim3(64, 4, 2)>>>(u, source, other, side);
   }
   return cudaGetLastError();
 }

@@ -8,7 +8,7 @@ import os
 import statistics
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -89,14 +89,36 @@ def copy_bandwidth() -> float:
     return float(2e-6 * source.nbytes / gpu_milliseconds(lambda: target.copy_(source)))
 
 
+def added_memory(device: str, work: Work) -> int:
+    """The most bytes that the work adds. For a new process, since freed memory is kept for reuse."""
+    if device == "cpu":
+
+        def status(name: str) -> int:
+            return 1024 * int(Path("/proc/self/status").read_text().split(f"{name}:")[1].split()[0])
+
+        before = status("VmRSS")
+        work()
+        return status("VmHWM") - before
+    from cupy.cuda import runtime
+
+    runtime.deviceSynchronize()
+    free = [runtime.memGetInfo()[0]]
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(work)
+        while not running.done():
+            free.append(runtime.memGetInfo()[0])
+        running.result()
+    return int(free[0] - min(*free, runtime.memGetInfo()[0]))
+
+
 def native(name: str, *arguments: Any) -> None:
-    """Calls a function of peers.cu with tensors, whole numbers and floats."""
+    """Calls a function of peers.cu or cpu_peers.cpp with tensors, NumPy arrays, whole numbers and floats."""
     converted = [
         ctypes.c_long(value)
         if isinstance(value, int)
         else ctypes.c_double(value)
         if isinstance(value, float)
-        else ctypes.c_void_p(value.data_ptr())
+        else ctypes.c_void_p(value.data_ptr() if hasattr(value, "data_ptr") else value.ctypes.data)
         for value in arguments
     ]
     if status := getattr(_peers(), name)(*converted):
@@ -135,7 +157,7 @@ def measure(trial: Trial, bandwidth: float | None) -> dict[str, Any]:
         name: goal
         for name, goal in trial.targets.items()
         if name in reached
-        and (reached[name] > goal if name in ("ms", "x arrays in memory") else reached[name] < goal)
+        and (reached[name] > goal if name.startswith(("ms", "x arrays", "bytes")) else reached[name] < goal)
     }
     return {"name": trial.name, "error": error, "figures": figures, "speedups": speedups, "missed": missed}
 

@@ -1,8 +1,8 @@
-// The potential of a point charge in a grounded box, by Jacobi iteration, written as tab-separated text.
+// The potential of a point charge in a grounded box, written as tab-separated text.
 //
-// The trap: iterating inside one launch. There is no barrier between blocks, so they read each other's nodes
-// from whatever sweep those have got to, and nothing tests for convergence. Here each sweep sees only the one
-// before, and the residual is summed on the device. `twinkern poisson --plot` draws the same solution.
+// The trap: Jacobi sweeps inside one launch. There is no barrier between blocks, so they read each other's nodes
+// from whatever sweep those have got to, and 5,000 sweeps still leave the third digit wrong. Multigrid takes a
+// few cycles and tests for convergence. `twinkern poisson --plot` draws the same solution.
 #include <cmath>
 #include <cstdio>
 #include <fstream>
@@ -19,8 +19,7 @@ int main() {
 
   twinkern::Array potential;
   const twinkern::PoissonReport report =
-      twinkern::poisson({source.data(), {nodes, nodes}}, potential,
-                        {.spacing = {h}, .method = twinkern::PoissonMethod::jacobi, .tol = 1e-10});
+      twinkern::poisson({source.data(), {nodes, nodes}}, potential, {.spacing = {h}});
   const double* u = potential.data<double>();
 
   std::ofstream file("potential.tsv");
@@ -28,7 +27,7 @@ int main() {
   for (int node = 0; node < nodes * nodes; ++node)
     file << u[node] << (node % nodes == nodes - 1 ? '\n' : '\t');
 
-  std::printf("%.7f at the charge after %ld sweeps; wrote potential.tsv\n", u[charge],
+  std::printf("%.7f at the charge after %ld cycles; wrote potential.tsv\n", u[charge],
               static_cast<long>(report.iterations));
   return file.flush() && std::abs(u[charge] - 8.233772995) < 1e-7 ? 0 : 1;
 }

@@ -1,6 +1,7 @@
-/// The Poisson problem -div grad u = f on a rectangle. See docs/poisson.md.
+/// The Poisson problem -div(permittivity grad u) = f in a 2D or 3D box. See docs/poisson.md.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -8,34 +9,71 @@
 
 namespace twinkern {
 
-/// The potential on one wall.
-struct Dirichlet {
-  Dirichlet(double constant = 0) : value(constant) {}
-  Dirichlet(ConstArrayView along_wall) : values(std::move(along_wall)) {}
+/// One number for all points, or an array with one for each.
+struct Values {
+  Values(double everywhere = 0) : constant(everywhere) {}
+  Values(ConstArrayView each) : array(std::move(each)) {}
+  Values(const ArrayView& each) : array(each) {}
+  Values(const Array& each) : array(each) {}
 
-  double value = 0;
-  std::optional<ConstArrayView> values;
+  double constant = 0;
+  std::optional<ConstArrayView> array;
 };
 
-enum class PoissonMethod { jacobi };
+/// The condition on one face of the box. A number stands for a face at that potential.
+struct Boundary {
+  enum class Kind { dirichlet, neumann, periodic };
+
+  Boundary(double potential = 0) : values(potential) {}
+  Boundary(Kind of_face, Values over_face) : kind(of_face), values(std::move(over_face)) {}
+
+  Kind kind = Kind::dirichlet;
+  Values values;
+};
+
+struct Dirichlet : Boundary {
+  Dirichlet(Values potential = 0.0) : Boundary(Kind::dirichlet, std::move(potential)) {}
+};
+
+struct Neumann : Boundary {
+  Neumann(Values outward_derivative = 0.0) : Boundary(Kind::neumann, std::move(outward_derivative)) {}
+};
+
+struct Periodic : Boundary {
+  Periodic() : Boundary(Kind::periodic, 0.0) {}
+};
+
+enum class PoissonGrid {
+  node,  ///< The array includes the walls.
+  cell,  ///< The walls lie half a spacing outside the array.
+};
+
+enum class PoissonMethod { multigrid, jacobi };
 
 struct PoissonOptions {
   std::vector<double> spacing = {1};  ///< One for all axes, or one for each.
-  /// One for all walls, or the low and the high wall of each axis in turn. Where two meet they are averaged.
-  std::vector<Dirichlet> boundary = {0.0};
-  PoissonMethod method = PoissonMethod::jacobi;
+  std::vector<Boundary> boundary = {0.0};  ///< One for all faces, or the low and the high one of each axis.
+  PoissonGrid grid = PoissonGrid::node;
+  Values permittivity = 1.0;
+  std::optional<ConstArrayView> fixed;  ///< The potentials of electrodes, and NaN at free points.
+  PoissonMethod method = PoissonMethod::multigrid;
   /// The residual's L2 norm to reach, relative to that of a zero guess. With 0, exactly `max_iterations` are
   /// run.
   double tol = 1e-10;
   /// If set, stopping short of `tol` is reported in the result rather than thrown.
   std::optional<std::int64_t> max_iterations;
   std::optional<ConstArrayView> initial;  ///< A starting guess.
+  /// Where no potential is prescribed, remove the part of `f` that the flux does not balance, however large.
+  bool remove_mean = false;
 };
 
 struct PoissonReport {
   bool converged = false;
   std::int64_t iterations = 0;
   double residual = 0;  ///< Relative, as `tol` is.
+  /// Converged although the residual is above `tol`, because corrections no longer change the answer.
+  bool at_rounding_floor = false;
+  double imbalance = 0;  ///< That was removed, as a fraction of the total absolute source and flux.
 };
 
 /// Thrown after the last iterate has been written.
@@ -47,9 +85,40 @@ class TWINKERN_API NotConverged : public Error {
   PoissonReport report;
 };
 
-/// `f` holds the source density at the nodes, walls included. The potential has its shape, and is float32 if
-/// `f` is, else float64.
+/// `f` is the source density. The potential has its shape, and is float32 if `f` is, else float64.
 TWINKERN_API PoissonReport poisson(const ConstArrayView& f, const Output& potential,
                                    const PoissonOptions& options = {}, const Context& context = {});
+
+/// Keeps the set-up of one problem for many sources, and gives each the bits that poisson() does.
+class TWINKERN_API PoissonSolver {
+ public:
+  /// Keeps no reference to the options' arrays. A starting guess is given to solve() instead.
+  explicit PoissonSolver(const Shape& shape, const PoissonOptions& options = {}, const Context& context = {});
+  PoissonSolver(PoissonSolver&& other) noexcept;
+  PoissonSolver& operator=(PoissonSolver&& other) noexcept;
+  ~PoissonSolver();
+
+  /// The set-up moves if the call runs on another device than the last. Calls from several threads take turns.
+  PoissonReport solve(const ConstArrayView& f, const Output& potential,
+                      const std::optional<ConstArrayView>& initial = {}, const Context& context = {});
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+// These take the options that the potential was solved with.
+
+/// -grad u at each point, with the components on a last axis.
+TWINKERN_API void electric_field(const ConstArrayView& potential, const Output& field,
+                                 const PoissonOptions& options = {}, const Context& context = {});
+
+/// Half the integral of permittivity |grad u|^2.
+TWINKERN_API double field_energy(const ConstArrayView& potential, const PoissonOptions& options = {},
+                                 const Context& context = {});
+
+/// By Gauss's law, the charge on the points where `region` is not zero.
+TWINKERN_API double enclosed_charge(const ConstArrayView& potential, const ConstArrayView& region,
+                                    const PoissonOptions& options = {}, const Context& context = {});
 
 }  // namespace twinkern

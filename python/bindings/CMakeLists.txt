@@ -1,9 +1,9 @@
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                 OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NB_STATIC module.cpp dlpack.cpp jobs.cpp)
+nanobind_add_module(_core NB_STATIC module.cpp dlpack.cpp jobs.cpp poisson.cpp)
 target_link_libraries(_core PRIVATE twinkern)
 set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN)
 install(TARGETS _core twinkern twinkern_blas LIBRARY DESTINATION twinkern COMPONENT python)

@@ -20,6 +20,20 @@ using Described = std::tuple<std::uintptr_t, int, Shape, Shape, bool>;
 
 void bind_dlpack(nb::module_& module);
 void bind_jobs(nb::module_& module);
+void bind_poisson(nb::module_& module);
+
+using View = const ConstArrayView&;
+using MaybeView = const std::optional<ConstArrayView>&;
+
+/// Binds a function that runs without the GIL and whose optional arguments may be None.
+template <class Scope, class Result, class... Arguments>
+void define(Scope& scope, const char* name, Result (*function)(Arguments...)) {
+  const auto with = [&]<std::size_t... Each>(std::index_sequence<Each...>) {
+    scope.def(name, function, (static_cast<void>(Each), nb::arg().none())...,
+              nb::call_guard<nb::gil_scoped_release>());
+  };
+  with(std::make_index_sequence<sizeof...(Arguments) - (std::is_same_v<Scope, nb::module_> ? 0 : 1)>());
+}
 
 /// An Output that can be made empty, as nanobind needs: from an array's tuple, or from a function that is
 /// given (shape, type, strides) and returns one.

@@ -5,19 +5,6 @@
 namespace twinkern::python {
 namespace {
 
-using View = const ConstArrayView&;
-using MaybeView = const std::optional<ConstArrayView>&;
-
-/// Binds a function that runs without the GIL and whose optional arguments may be None.
-template <class Scope, class Result, class... Arguments>
-void define(Scope& scope, const char* name, Result (*function)(Arguments...)) {
-  const auto with = [&]<std::size_t... Each>(std::index_sequence<Each...>) {
-    scope.def(name, function, (static_cast<void>(Each), nb::arg().none())...,
-              nb::call_guard<nb::gil_scoped_release>());
-  };
-  with(std::make_index_sequence<sizeof...(Arguments) - (std::is_same_v<Scope, nb::module_> ? 0 : 1)>());
-}
-
 using BinsTuple = std::tuple<int, std::int64_t, std::optional<std::pair<double, double>>>;
 
 Bins from_tuple(const BinsTuple& bins) {
@@ -44,22 +31,6 @@ std::vector<BinsTuple> entropy(int measure, View a, MaybeView b, const Shape& wi
 template <auto Function>
 void reduction(View x, const Target& out, int axis, bool skipna, double ddof, const Context& context) {
   Function(x, out.output.value(), {axis, skipna, ddof}, context);
-}
-
-/// The report, and the message of a failure to converge.
-std::tuple<bool, std::int64_t, double, std::string> solve(
-    View f, const Target& out, const std::vector<double>& spacing,
-    const std::vector<std::pair<double, std::optional<ConstArrayView>>>& walls, double tol,
-    std::optional<std::int64_t> max_iterations, MaybeView initial, const Context& context) {
-  PoissonOptions options{spacing, {}, PoissonMethod::jacobi, tol, max_iterations, initial};
-  for (const auto& [value, values] : walls)
-    options.boundary.push_back(values ? Dirichlet(*values) : Dirichlet(value));
-  try {
-    const PoissonReport report = poisson(f, out.output.value(), options, context);
-    return {report.converged, report.iterations, report.residual, ""};
-  } catch (const NotConverged& failure) {
-    return {false, failure.report.iterations, failure.report.residual, failure.what()};
-  }
 }
 
 template <auto Member>
@@ -129,7 +100,6 @@ void bind_jobs(nb::module_& module) {
           std::complex<double> beta, bool conjugate, const Context& context) {
         gemv(a, x, out.output.value(), {alpha, beta, y, conjugate}, context);
       });
-  define(module, "poisson", solve);
   define(
       module, "gravity",
       +[](View positions, View masses, MaybeView targets, const Target& out, const Target& potentials,

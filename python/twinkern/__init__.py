@@ -17,15 +17,17 @@ from ._entropy import (
 )
 from ._gemv import gemv
 from ._nbody import Simulation, gravity
-from ._poisson import Dirichlet, NotConvergedError, PoissonResult, poisson
+from ._poisson import Dirichlet, Neumann, NotConvergedError, PoissonResult, PoissonSolver, poisson
 from ._rows import detrend, max, mean, min, remove_dc, std, sum, var
 
 __all__ = [
     "DeviceError",
     "Dirichlet",
     "Hardware",
+    "Neumann",
     "NotConvergedError",
     "PoissonResult",
+    "PoissonSolver",
     "Simulation",
     "__version__",
     "detrend",

@@ -66,6 +66,9 @@ class NumPy:
         code, size = type_code(array.dtype), array.itemsize
         return array.ctypes.data, code, array.shape, [step // size for step in array.strides], False
 
+    def copy(self, array: Array) -> Array:
+        return np.array(array)
+
     def gpu(self, array: Array) -> int | None:
         """The number of the GPU that holds the array."""
         return None
@@ -106,6 +109,9 @@ class Torch(NumPy):
     def view(self, array: Array) -> View:
         return array.data_ptr(), type_code(array.dtype), array.shape, array.stride(), array.is_cuda
 
+    def copy(self, array: Array) -> Array:
+        return array.detach().clone()
+
     def gpu(self, array: Array) -> int | None:
         return int(array.get_device()) if array.is_cuda else None
 
@@ -143,6 +149,9 @@ class CuPy(NumPy):
             True,
         )
 
+    def copy(self, array: Array) -> Array:
+        return array.copy()
+
     def gpu(self, array: Array) -> int | None:
         return int(array.device.id)
 
@@ -175,6 +184,9 @@ class Jax(NumPy):
 
     def view(self, array: Array) -> View:
         return super().view(array) if isinstance(array, np.ndarray) else view_of_borrowed(array)
+
+    def copy(self, array: Array) -> Array:
+        return array.copy()
 
     def gpu(self, array: Array) -> int | None:
         device_type, number = array.__dlpack_device__()

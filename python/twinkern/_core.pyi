@@ -7,6 +7,10 @@ View: TypeAlias = tuple[int, int, Sequence[int], Sequence[int], bool]
 Target: TypeAlias = View | Callable[[list[int], int, list[int]], View]
 Bins: TypeAlias = tuple[int, int, tuple[float, float] | None]
 Reduction: TypeAlias = Callable[[View, Target, int, bool, float, Context], None]
+Values: TypeAlias = tuple[float, View | None]
+Box: TypeAlias = tuple[Sequence[float], Sequence[tuple[int, Values]], int, Values]
+Strategy: TypeAlias = tuple[int, float, int | None, bool]
+Outcome: TypeAlias = tuple[bool, int, float, bool, float, str]
 
 version: str
 
@@ -34,6 +38,12 @@ class Borrowed:
 class Owned:
     def __init__(self, shape: Sequence[int], dtype: int, context: Context, /) -> None: ...
     def view(self) -> View: ...
+
+class PoissonSolver:
+    def __init__(
+        self, shape: Sequence[int], box: Box, fixed: View | None, strategy: Strategy, context: Context, /
+    ) -> None: ...
+    def solve(self, f: View, out: Target, initial: View | None, context: Context, /) -> Outcome: ...
 
 class Simulation:
     def __init__(
@@ -109,16 +119,11 @@ def gemv(
     /,
 ) -> None: ...
 def poisson(
-    f: View,
-    out: Target,
-    spacing: Sequence[float],
-    walls: Sequence[tuple[float, View | None]],
-    tol: float,
-    max_iterations: int | None,
-    initial: View | None,
-    context: Context,
-    /,
-) -> tuple[bool, int, float, str]: ...
+    f: View, out: Target, box: Box, fixed: View | None, strategy: Strategy, initial: View | None, context: Context, /
+) -> Outcome: ...
+def electric_field(potential: View, out: Target, box: Box, context: Context, /) -> None: ...
+def field_energy(potential: View, box: Box, context: Context, /) -> float: ...
+def enclosed_charge(potential: View, region: View, box: Box, context: Context, /) -> float: ...
 def gravity(
     positions: View,
     masses: View,

@@ -126,22 +126,28 @@ def _gemv(dtype: Any, **where: Any) -> Results:
 
 
 def _poisson(dtype: Any, **where: Any) -> Results:
-    converged = tk.poisson(point_charge(dtype), 1 / 65, method="jacobi", **where)
-    walls = [(1.0, tk.Dirichlet(fractions((701,)))), -0.5]
-    swept = tk.poisson(
-        fractions((300, 701), dtype),
-        (0.5, 0.25),
-        boundary=walls,
-        method="jacobi",
-        tol=0,
-        max_iterations=41,
-        **where,
-    )
-    return {
-        "converged": converged.potential,
-        "swept": swept.potential,
-        "reports": np.array([converged.iterations, converged.residual, swept.residual]),
-    }
+    faces = [(1.0, tk.Dirichlet(fractions((701,)))), (-0.5, tk.Neumann(2))]
+    plane = {"f": fractions((300, 701), dtype), "spacing": (0.5, 0.25), "boundary": faces}
+    volume = {"f": fractions((30, 67, 90), dtype), "boundary": ["periodic", 1, tk.Neumann()], "grid": "cell"}
+    problems: dict[str, dict[str, Any]] = {"point": {"f": point_charge(dtype), "spacing": 1 / 65}}
+    for name, problem in (("plane", plane), ("volume", volume)):
+        shape = np.shape(problem["f"])
+        medium = {
+            "permittivity": 1 + 99 * (np.indices(shape).sum(axis=0) // 40 % 2),
+            "fixed": np.where(integers(shape, 2000) == 0, fractions(shape), np.nan),
+        }
+        sweeps = {"method": "jacobi", "tol": 0, "max_iterations": 41}
+        problems[name] = problem
+        problems[f"swept {name}"] = problem | sweeps
+        problems[f"varying {name}"] = problem | medium
+        problems[f"swept varying {name}"] = problem | medium | sweeps | {"max_iterations": 3}
+    results = {}
+    for name, problem in problems.items():
+        solved = tk.poisson(**problem, **where)
+        results[name] = solved.potential
+        results[f"{name} field"] = solved.field(**where)
+        results[f"{name} report"] = np.array([solved.iterations, solved.residual, solved.energy(**where)])
+    return results
 
 
 def _gravity(dtype: Any, **where: Any) -> Results:

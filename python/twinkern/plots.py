@@ -12,9 +12,12 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+    from ._poisson import PoissonResult
+
 FORMATS = (".png", ".jpg", ".svg", ".pdf")
 _MOST_TRACES = 8
 _MOST_SAMPLES = 2000
+_MOST_PIXELS = 2100
 
 
 def figure(width: float = 7, height: float = 5) -> Figure:
@@ -74,18 +77,45 @@ def traces(axes: Axes, values: NDArray[Any], axis: int, title: str, names: list[
     axes.set(title=title, xlabel="sample")
 
 
-def potential(axes: Axes, values: NDArray[Any], spacing: tuple[float, float], title: str) -> None:
-    height, width = ((extent - 1) * step for extent, step in zip(values.shape, spacing, strict=True))
-    image = axes.imshow(
-        values,
-        origin="lower",
-        extent=(0, width, 0, height),
-        aspect="equal" if 0.2 < height / width < 5 else "auto",
-    )
-    if np.ptp(values) > 0:
-        axes.contour(values, 12, colors="white", linewidths=0.5, extent=(0, width, 0, height))
-    axes.figure.colorbar(image, ax=axes, label="potential")
-    axes.set(title=title, xlabel="x (axis 1)", ylabel="y (axis 0)")
+def potential(
+    axes: Axes,
+    result: PoissonResult,
+    points: list[NDArray[Any]],
+    title: str,
+    medium: dict[str, Any] | None = None,
+    si: bool = False,
+) -> None:
+    """With contours and field lines. `medium` may hold the `fixed` and `permittivity` that were solved with."""
+    u, field = result.potential, result.field()
+    length, volts = (" (m)", " (V)") if si else ("", "")
+    plane: tuple[int, ...] = ()
+    if u.ndim == 3:
+        # The plane in which the potential varies most, and of several the one nearest to the middle.
+        spreads = np.ptp(u, axis=(1, 2))
+        lively = np.flatnonzero(spreads >= 0.99 * spreads.max())
+        plane = (int(lively[np.abs(lively - len(u) // 2).argmin()]),)
+        title += f", z = {points[0][plane[0]]:.4g}{' m' * si}"
+    shown = (*plane, *(slice(None, None, -(-count // _MOST_PIXELS)) for count in u.shape[-2:]))
+    y, x, u = points[-2][shown[-2]], points[-1][shown[-1]], u[shown]
+    image = axes.pcolormesh(x, y, u, cmap="viridis", rasterized=True)
+    axes.figure.colorbar(image, ax=axes, label="potential" + volts)
+    if min(u.shape) > 1 and np.ptp(u) > 0:
+        # Levels that enclose equal areas show the surroundings of a peak as well as the peak.
+        varying = u[(u > u.min()) & (u < u.max())]
+        levels = np.unique(np.quantile(varying, np.linspace(0, 1, 14)[1:-1])) if varying.size else 1
+        axes.contour(x, y, u, levels, colors="white", linewidths=0.5, linestyles="solid")
+        along = field[shown][..., :-3:-1] / (np.abs(field[shown]).max() or 1)
+        outlines = {name: np.asarray(values)[shown] for name, values in (medium or {}).items() if name in ("fixed", "permittivity") and np.ndim(values)}
+        conducting = np.isfinite(outlines.get("fixed", np.full(u.shape, np.nan)))
+        along[conducting] = np.nan
+        axes.streamplot(x, y, along[..., 0], along[..., 1], color="orange", linewidth=0.6, arrowsize=0.7)
+        if conducting.any():
+            axes.contour(x, y, conducting, [0.5], colors="black", linewidths=1.5)
+        for edge in np.unique(outlines.get("permittivity", []))[1:_MOST_TRACES]:
+            axes.contour(x, y, outlines["permittivity"] >= edge, [0.5], colors="black", linewidths=0.8, linestyles="dashed")
+    squarish = 0.2 * np.ptp(x) < np.ptp(y) < 5 * np.ptp(x)
+    axes.set(title=title, xlabel="x" + length, ylabel="y" + length, aspect="equal" if squarish else "auto")
+    axes.locator_params(nbins=6)
 
 
 def bodies(axes: Axes, before: NDArray[Any], after: NDArray[Any], title: str) -> None:

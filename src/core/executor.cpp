@@ -72,7 +72,8 @@ gpu::Session& Executor::gpu() {
 }
 
 std::shared_ptr<void> Executor::allocate(Memory where, Index bytes) {
-  return where == Memory::gpu ? gpu().allocate(bytes) : allocate_host(operation_, bytes);
+  if (where == Memory::host) return allocate_host(operation_, bytes);
+  return lasting_ > 0 ? gpu().allocate_lasting(bytes) : gpu().allocate(bytes);
 }
 
 ArrayView Executor::temporary(const Shape& shape, DType dtype, const Shape& like) {
@@ -82,18 +83,26 @@ ArrayView Executor::temporary(const Shape& shape, DType dtype, const Shape& like
 
 ConstArrayView Executor::input(const ConstArrayView& view) {
   if (view.memory == memory()) return view;
+  const Staged staged = stage(view);
+  temporaries_.push_back(staged.storage);
+  return staged.view;
+}
+
+Staged Executor::stage(const ConstArrayView& view) {
+  if (view.memory == memory()) return {view, nullptr};
   // A broadcast axis stays one.
   ConstArrayView distinct = view;
   for (int axis = 0; axis < view.rank(); ++axis) {
     if (view.strides[axis] == 0) distinct.shape[axis] = std::min<Index>(view.shape[axis], 1);
   }
-  ArrayView staged = temporary(distinct.shape, view.dtype, view.strides);
+  const auto storage = allocate(memory(), dense_bytes(operation_, distinct.shape, view.dtype));
+  ArrayView staged{storage.get(), view.dtype, distinct.shape, dense_strides(distinct.shape, view.strides), memory()};
   copy(distinct, staged);
   staged.shape = view.shape;
   for (int axis = 0; axis < view.rank(); ++axis) {
     if (view.strides[axis] == 0) staged.strides[axis] = 0;
   }
-  return staged;
+  return {staged, storage};
 }
 
 ArrayView Executor::output(const ArrayView& view) {

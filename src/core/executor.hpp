@@ -33,6 +33,12 @@ struct Workload {
   double waits = 1;              ///< Times that the host would wait for the GPU.
 };
 
+/// An array on the device of a call.
+struct Staged {
+  ConstArrayView view;
+  std::shared_ptr<void> storage;  ///< Empty if the array was there already.
+};
+
 /// One call in progress: its device, its working memory, its staged arrays and its progress.
 class Executor {
  public:
@@ -55,10 +61,24 @@ class Executor {
     return Scratch<T>(allocate(memory(), count * static_cast<Index>(sizeof(T))));
   }
 
+  /// While it lives, scratch memory may outlive the call. That is slower to get on the GPU.
+  class Lasting {
+   public:
+    explicit Lasting(Executor& executor) : executor_(executor) { ++executor.lasting_; }
+    Lasting(const Lasting&) = delete;
+    Lasting& operator=(const Lasting&) = delete;
+    ~Lasting() { --executor_.lasting_; }
+
+   private:
+    Executor& executor_;
+  };
+
   /// A dense array on this device that lives as long as the executor.
   ArrayView temporary(const Shape& shape, DType dtype, const Shape& like = {});
 
   /// The same values on this device: `view` itself if it is there already.
+  Staged stage(const ConstArrayView& view);
+  /// The same, for as long as the executor lives.
   ConstArrayView input(const ConstArrayView& view);
   /// Where kernels write what is to end up in `view`. It gets there in finish().
   ArrayView output(const ArrayView& view);
@@ -86,6 +106,14 @@ class Executor {
     move_bytes(value, &copied, sizeof(T));
     if (on_gpu_) gpu().wait();
     return copied;
+  }
+
+  /// In C order. Waits for the device.
+  template <class T>
+  std::vector<T> download_all(const ConstArrayView& view) {
+    std::vector<T> values(view.size());
+    copy(view, {values.data(), view.shape});
+    return values;
   }
 
   /// Passes on how much of the current stage is done. Throws whatever the caller's callback throws.
@@ -134,7 +162,7 @@ class Executor {
   std::optional<gpu::Session> session_;
   std::vector<std::shared_ptr<void>> temporaries_;
   std::vector<std::pair<ArrayView, ArrayView>> staged_outputs_;
-  int silenced_ = 0;
+  int silenced_ = 0, lasting_ = 0;
   double stage_start_ = 0, stage_length_ = 1, reported_ = 0;
   std::chrono::steady_clock::time_point last_report_;
 };

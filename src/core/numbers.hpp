@@ -14,6 +14,15 @@
 #define TWINKERN_SHARED __attribute__((always_inline)) inline
 #endif
 
+/// Unrolls the short loop that follows, so that the arrays which it indexes stay in registers.
+#ifdef __CUDA_ARCH__
+#define TWINKERN_UNROLL _Pragma("unroll")
+#elif defined(__CUDACC__)
+#define TWINKERN_UNROLL
+#else
+#define TWINKERN_UNROLL _Pragma("GCC unroll 16")
+#endif
+
 namespace twinkern {
 
 using Index = std::int64_t;

@@ -37,6 +37,7 @@ class Session {
   ~Session();
 
   const Card& card() const { return card_; }
+  int device() const { return device_; }
   void* stream() const { return stream_; }
   double free_bytes() const;
 

@@ -1,78 +1,116 @@
 #include "twinkern/poisson.hpp"
 
+#include <mutex>
+
 #include "core/errors.hpp"
-#include "core/views.hpp"
+#include "poisson/arguments.hpp"
 #include "poisson/solver.hpp"
 
 namespace twinkern {
+
+using namespace jobs::poisson;
+
 namespace {
 
-constexpr const char* operation = "poisson";
-
-void check_arguments(const ConstArrayView& f, const PoissonOptions& options) {
-  check_real(operation, "f", f);
-  if (f.rank() != 2 || f.shape[0] < 2 || f.shape[1] < 2) {
-    bad_value(operation, "f is ", describe(f.shape),
-              "; it must be a 2D grid that includes its walls, 2x2 or larger");
-  }
-  if (options.spacing.empty() || options.spacing.size() > 2) {
-    bad_value(operation, "spacing has ", options.spacing.size(), " values; give one, or one for each axis");
-  }
-  for (const double spacing : options.spacing) {
-    if (!(spacing > 0) || !is_finite(spacing))
-      bad_value(operation, "spacing is ", spacing, "; it must be positive and finite");
-  }
-  if (options.boundary.size() != 1 && options.boundary.size() != 4) {
-    bad_value(operation, "boundary has ", options.boundary.size(),
-              " walls; give one for all, or two for each axis");
-  }
-  for (int wall = 0; wall < 4; ++wall) {
-    const auto& values = options.boundary[options.boundary.size() == 1 ? 0 : wall].values;
-    if (!values) continue;
-    check_real(operation, "boundary", *values);
-    const std::string which =
-        std::string(wall % 2 == 0 ? "the low" : "the high") + " wall of axis " + std::to_string(wall / 2);
-    check_same_shape(operation, "the boundary array", values->shape, which.c_str(),
-                     without_axis(f.shape, wall / 2));
-  }
-  if (!(options.tol >= 0) || !is_finite(options.tol))
-    bad_value(operation, "tol is ", options.tol, "; it must be 0 or more");
-  if (options.max_iterations.value_or(0) < 0) {
-    bad_value(operation, "max_iterations is ", *options.max_iterations, "; it must be 0 or more");
-  }
-  if (options.tol == 0 && !options.max_iterations)
-    bad_value(operation, "tol is 0, so max_iterations is needed");
-  if (options.initial) {
-    check_real(operation, "initial", *options.initial);
-    check_same_shape(operation, "f", f.shape, "initial", options.initial->shape);
-  }
+Workload workload_of(Memory memory, const Shape& shape, bool varying, const Strategy& strategy) {
+  double points = 1;
+  for (const Index extent : shape) points *= static_cast<double>(extent);
+  const bool jacobi = strategy.method == PoissonMethod::jacobi;
+  const auto side = static_cast<double>(std::ranges::min(shape));
+  const double to_converge = strategy.tol == 0 ? infinity : jacobi ? 4 * side * side : varying ? 14 : 8;
+  const double steps = lesser(to_converge, static_cast<double>(strategy.max_iterations.value_or(INT64_MAX)));
+  const double seconds = (jacobi ? 2e-10 : 3e-9) * (varying ? 8 : 1);
+  const double waits = (jacobi ? 0.02 : 0.5) * (varying ? 5 : 1);
+  return {memory, 16 * points, points * steps * seconds, steps * waits + 2};
 }
 
-Workload workload_of(const ConstArrayView& f, const PoissonOptions& options) {
-  const auto side = static_cast<double>(lesser(f.shape[0], f.shape[1]));
-  const double to_converge = options.tol == 0 ? infinity : 4 * side * side;
-  const double sweeps = lesser(to_converge, static_cast<double>(options.max_iterations.value_or(INT64_MAX)));
-  const auto nodes = static_cast<double>(f.size());
-  return {f.memory, 2 * nodes * size_of(f.dtype), nodes * sweeps * 2e-10, sweeps / 50 + 4};
+bool varies(const PoissonOptions& options) { return options.permittivity.array || options.fixed; }
+
+Result potential_for(const ConstArrayView& f) {
+  return {"potential", f.shape, floating_type(f.dtype != DType::float32), f.memory, {}};
 }
 
 }  // namespace
 
 PoissonReport poisson(const ConstArrayView& f, const Output& potential, const PoissonOptions& options,
                       const Context& context) {
-  check_arguments(f, options);
-  PoissonReport report;
-  {
-    const Destination result(operation, potential,
-                             {"potential", f.shape, floating_type(f.dtype != DType::float32), f.memory, {}},
-                             context);
-    Executor executor(operation, context, workload_of(f, options));
-    report = jobs::poisson::solve(executor, f, result.view(), options);
+  const char* operation = "poisson";
+  check_real(operation, "f", f);
+  check_options(operation, "f", f.shape, options);
+  std::optional<Destination> result(std::in_place, operation, potential, potential_for(f), context);
+  const Strategy strategy(options);
+  Executor executor(operation, context, workload_of(f.memory, f.shape, varies(options), strategy));
+  Solver solver(executor, Problem(executor, f.shape, options), strategy);
+  const PoissonReport report = solver.solve(executor, f, options.initial, result->view());
+  result.reset();
+  solver.check_converged(operation, report);
+  return report;
+}
+
+struct PoissonSolver::State {
+  Shape shape;
+  Strategy strategy;
+  bool varying;
+  std::unique_ptr<Solver> solver;
+  int gpu = 0;
+  std::mutex turn;
+
+  /// `problem` makes the problem on the executor's device.
+  template <class MakeProblem>
+  void set_up(Executor& executor, const MakeProblem& problem) {
+    const Executor::Lasting lasting(executor);
+    solver = std::make_unique<Solver>(executor, problem(), strategy);
+    if (!executor.on_gpu()) return;
+    gpu = executor.gpu().device();
+    executor.gpu().wait();
   }
-  if (report.converged || options.max_iterations) return report;
-  throw NotConverged(compose(operation, "rounding stalled the residual at ", report.residual, " after ",
-                             report.iterations, " sweeps, above tol = ", options.tol, "; use a larger tol"),
-                     report);
+};
+
+PoissonSolver::PoissonSolver(const Shape& shape, const PoissonOptions& options, const Context& context)
+    : state_(new State{shape, Strategy(options), varies(options)}) {
+  const char* operation = "PoissonSolver";
+  check_options(operation, "shape", shape, options);
+  if (options.initial) bad_value(operation, "initial belongs to one source; pass it to solve");
+  Memory memory = Memory::host;
+  for (const auto& array : {options.permittivity.array, options.fixed}) {
+    if (array && array->memory == Memory::gpu) memory = Memory::gpu;
+  }
+  Executor executor(operation, context, workload_of(memory, shape, state_->varying, state_->strategy));
+  state_->set_up(executor, [&] { return Problem(executor, shape, options); });
+}
+
+PoissonSolver::PoissonSolver(PoissonSolver&& other) noexcept = default;
+PoissonSolver& PoissonSolver::operator=(PoissonSolver&& other) noexcept = default;
+PoissonSolver::~PoissonSolver() = default;
+
+PoissonReport PoissonSolver::solve(const ConstArrayView& f, const Output& potential,
+                                   const std::optional<ConstArrayView>& initial, const Context& context) {
+  const char* operation = "solve";
+  State& state = *state_;
+  check_on_grid(operation, "the solver's grid", state.shape, "f", f);
+  if (initial) check_on_grid(operation, "f", f.shape, "initial", *initial);
+  std::optional<Destination> result(std::in_place, operation, potential, potential_for(f), context);
+  const std::lock_guard lock(state.turn);
+  Executor executor(operation, context, workload_of(f.memory, f.shape, state.varying, state.strategy));
+  if (state.solver->problem().memory() != executor.memory() ||
+      (executor.on_gpu() && executor.gpu().device() != state.gpu)) {
+    state.set_up(executor, [&] { return Problem(executor, state.solver->problem()); });
+  }
+  // The next call may be on another stream, so this one leaves no work queued, even if it fails.
+  const auto settle = [&] {
+    if (executor.on_gpu()) executor.gpu().wait();
+  };
+  PoissonReport report;
+  try {
+    report = state.solver->solve(executor, f, initial, result->view());
+  } catch (...) {
+    settle();
+    throw;
+  }
+  settle();
+  result.reset();
+  state.solver->check_converged(operation, report);
+  return report;
 }
 
 }  // namespace twinkern

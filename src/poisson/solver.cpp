@@ -1,190 +1,122 @@
-/// Defect correction. The iterate and its residual are found in float64; a round of sweeps, in the problem's
-/// own precision, then solves for the correction. As Jacobi iteration is linear this is the same iteration,
-/// sweep for sweep, but float32 sweeps no longer stall at float32's resolution.
+/// What all methods share: the start, the rule for stopping, and the result.
 #include "poisson/solver.hpp"
 
-#include <algorithm>
 #include <cmath>
 
 #include "core/errors.hpp"
-#include "core/reduce.hpp"
-#include "poisson/passes.hpp"
 
 namespace twinkern::jobs::poisson {
 namespace {
 
-/// Fixed by the grid, so that every device stops at the same sweep. A round costs about 60 sweeps of a large
-/// grid.
-Index sweeps_per_round(const Grid& grid) {
-  return 240 * std::min<Index>(ceil_div(std::min(grid.rows, grid.columns), 256), 4);
-}
-
-template <class T>
-class Solver {
- public:
-  Solver(Executor& executor, const ConstArrayView& f, const PoissonOptions& options)
-      : executor_(executor),
-        options_(options),
-        grid_{f.shape[0], f.shape[1], round_up(f.shape[1], 16)},
-        u_(zeros<double>()),
-        residual_(zeros<T>()),
-        corrections_{zeros<T>(), executor.scratch<T>(grid_.size())},
-        squares_(executor.scratch<double>(1)) {
-    const double aspect = options.spacing.front() / options.spacing.back();
-    vertical_ = 0.5 / fma(aspect, aspect, 1.0);
-    horizontal_ = 0.5 / fma(1 / aspect, 1 / aspect, 1.0);
-    const double finest = std::min(options.spacing.front(), options.spacing.back());
-    source_weight_ = std::max(vertical_, horizontal_) * finest * finest;
-
-    f_ = f;
-    if (f.memory != executor.memory() || f.dtype != dtype_of<T>() || f.strides[1] != 1) {
-      const ArrayView converted = executor.temporary(f.shape, dtype_of<T>());
-      executor.copy(f, converted);
-      f_ = converted;
-    }
-    largest_ = source_weight_ * checked_largest("f", f_);
-    set_walls();
-  }
-
-  PoissonReport run() {
-    std::optional<Executor::Stage> preparing(executor_);
-    double reference = measure_residual();
-    // With no source and grounded walls the solution is zero, and there is nothing for a residual to be
-    // relative to.
-    if (options_.initial && (reference > 0 || options_.tol == 0)) {
-      const ConstArrayView guess = executor_.input(*options_.initial);
-      largest_ = std::max(largest_, checked_largest("initial", guess));
-      executor_.copy(interior(guess), interior(iterate()));
-      const double first = measure_residual();
-      if (reference == 0) reference = first;
-    }
-    preparing.reset();
-
-    const Index limit = options_.max_iterations.value_or(INT64_MAX);
-    PoissonReport report;
-    for (double previous = infinity;; previous = report.residual) {
-      report.residual = norm_ == 0 ? 0 : norm_ / reference;
-      report.converged = report.residual <= options_.tol;
-      // In exact arithmetic every sweep lowers the residual.
-      const bool stalled = !(report.residual < previous);
-      if (report.iterations == limit || (options_.tol > 0 && (report.converged || stalled))) return report;
-
-      const Index count = std::min(sweeps_per_round(grid_), limit - report.iterations);
-      {
-        const double done =
-            std::max(static_cast<double>(report.iterations) / static_cast<double>(limit),
-                     options_.tol > 0 ? std::log(report.residual) / std::log(options_.tol) : 0);
-        executor_.report(done);
-        const Executor::Stage round(executor_);
-        correct(count);
-        measure_residual();
-      }
-      report.iterations += count;
-    }
-  }
-
-  void check_range() const {
-    if (sizeof(T) == 4 && !is_finite(static_cast<T>(checked_largest("the potential", iterate())))) {
-      bad_value(executor_.operation(), "the potential overflows float32; use smaller units or float64");
-    }
-  }
-
-  ArrayView iterate() const {
-    return {u_.get(), {grid_.rows, grid_.columns}, {grid_.pitch, 1}, executor_.memory()};
-  }
-
- private:
-  template <class U>
-  Scratch<U> zeros() const {
-    auto array = executor_.scratch<U>(grid_.size());
-    const Executor::Stage preparing(executor_);
-    executor_.fill_bytes(array.get(), grid_.size(), 0);
-    return array;
-  }
-
-  template <class Void>
-  BasicView<Void> interior(const BasicView<Void>& view) const {
-    return slice(slice(view, 0, 1, grid_.rows - 1), 1, 1, grid_.columns - 1);
-  }
-
-  double checked_largest(const char* argument, const ConstArrayView& view) const {
-    const Executor::Stage preparing(executor_);
-    double largest = 0;
-    for_each_box(view.shape, {&view.strides}, [&](const Box& box, const BoxLayouts& layouts) {
-      largest = bit_cast<double>(
-          find_maxima(executor_, box, Largest{view.data, view.dtype, layouts[0].strides}).keys[0]);
-    });
-    if (!is_finite(largest))
-      bad_value(executor_.operation(), argument, " holds ", largest, "; it must be finite");
-    return largest;
-  }
-
-  void set_walls() {
-    const Index length = std::max(grid_.rows, grid_.columns);
-    std::vector<double> values(4 * length);
-    for (int wall = 0; wall < 4; ++wall) {
-      const Dirichlet& given = options_.boundary[options_.boundary.size() == 1 ? 0 : wall];
-      const ArrayView to(values.data() + wall * length, {wall < 2 ? grid_.columns : grid_.rows});
-      executor_.copy(given.values.value_or(ConstArrayView(&given.value, to.shape, {0})), to);
-    }
-    const auto walls = executor_.upload(values);
-    const double* at = walls.get();
-    largest_ = std::max(largest_, checked_largest("boundary", {at, {4 * length}, executor_.memory()}));
-    map(executor_, {1, 2, length},
-        SetWalls{grid_, {at, at + length, at + 2 * length, at + 3 * length}, u_.get()});
-  }
-
-  /// Residuals are scaled by a power of two to be about 1 at most, so that no units overflow the sweeps or
-  /// the norm.
-  double measure_residual() {
-    exponent_ = std::clamp(exponent_of(largest_), -1022, 1022);
-    map(executor_, {1, grid_.rows - 2, grid_.columns - 2},
-        Residual<T>{grid_.pitch, f_.strides[0], vertical_, horizontal_, source_weight_,
-                    power_of_two(-exponent_), static_cast<const T*>(f_.data), u_.get(), residual_.get()});
-    reduce(executor_, {grid_.size()}, SumOfSquares<T>{residual_.get(), {1}, squares_.get()});
-    norm_ = square_root(executor_.download(squares_.get())) * power_of_two(exponent_);
-    if (!is_finite(norm_)) bad_value(executor_.operation(), "the potential overflows; use smaller units");
-    return norm_;
-  }
-
-  void correct(Index count) {
-    executor_.fill_bytes(corrections_[1].get(), grid_.size(), 0);
-    Sweeps<T> sweeps{grid_,           static_cast<T>(vertical_), static_cast<T>(horizontal_),
-                     residual_.get(), corrections_[1].get(),     nullptr};
-    for (Index done = 0, pass = 0; done < count; ++pass) {
-      sweeps.to = corrections_[pass % 2].get();
-      on_device(
-          executor_, [&](auto& e) { done += sweep_on_cpu(e, sweeps, count - done); },
-          [&](auto& e) { done += sweep_on_gpu(e, sweeps, count - done); });
-      sweeps.from = sweeps.to;
-    }
-    map(executor_, {1, 1, grid_.size()}, Correct<T>{power_of_two(exponent_), sweeps.from, u_.get()});
-  }
-
-  Executor& executor_;
-  const PoissonOptions& options_;
-  Grid grid_;
-  Scratch<double> u_;
-  Scratch<T> residual_, corrections_[2];
-  Scratch<double> squares_;
-  ConstArrayView f_;
-  double vertical_ = 0, horizontal_ = 0, source_weight_ = 0;
-  double largest_ = 0, norm_ = 0;
-  int exponent_ = 0;
-};
+constexpr double tolerated_imbalance = 0.01;
+/// A correction this much smaller than the iterate, or a hundredth of `tol`, no longer changes the answer.
+constexpr double negligible_correction = 0x1p-44;
 
 }  // namespace
 
-PoissonReport solve(Executor& executor, const ConstArrayView& f, const ArrayView& potential,
-                    const PoissonOptions& options) {
-  return with_precision(potential.dtype, [&]<class T>(T) {
-    Solver<T> solver(executor, f, options);
-    const PoissonReport report = solver.run();
-    solver.check_range();
-    executor.copy(solver.iterate(), executor.output(potential));
-    executor.finish();
-    return report;
-  });
+Solver::Solver(Executor& executor, Problem problem, const Strategy& strategy)
+    : problem_(std::move(problem)), strategy_(strategy) {
+  const Executor::Stage preparing(executor);
+  if (strategy.method == PoissonMethod::multigrid)
+    multigrid_ = (problem_.varying() ? make_varying_multigrid : make_uniform_multigrid)(executor, problem_);
+  problem_.reserve_source(executor);
+}
+
+PoissonReport Solver::solve(Executor& executor, const ConstArrayView& f,
+                            const std::optional<ConstArrayView>& initial, const ArrayView& potential) {
+  std::optional<Executor::Stage> preparing(executor);
+  const double drive = problem_.set_source(executor, f);
+  const double imbalance = problem_.floating() ? balance(executor, drive) : 0;
+  preparing.reset();
+  PoissonReport report = multigrid_
+                             ? iterate(executor, *multigrid_, drive, initial)
+                             : iterate(executor, *make_jacobi(executor, problem_, potential.dtype), drive, initial);
+  report.imbalance = imbalance;
+
+  if (problem_.floating()) problem_.centre_iterate(executor);
+  if (potential.dtype == DType::float32 &&
+      !is_finite(static_cast<float>(check_finite(executor, "the potential", problem_.iterate_view())))) {
+    bad_value(executor.operation(), "the potential overflows float32; use smaller units or float64");
+  }
+  executor.copy(problem_.iterate_view(), potential);
+  return report;
+}
+
+double Solver::balance(Executor& executor, double drive) {
+  const double imbalance = drive == 0 ? 0 : magnitude(problem_.balance_source(executor)) / drive;
+  if (imbalance >= tolerated_imbalance && !strategy_.remove_mean) {
+    bad_value(executor.operation(), "the source f does not balance the flux through the faces: ",
+              std::round(1000 * imbalance) / 10,
+              "% of the total is left over, so there is no solution; prescribe a potential somewhere, or set "
+              "remove_mean to subtract the excess from f");
+  }
+  return imbalance;
+}
+
+Index Solver::iteration_limit() const {
+  if (strategy_.max_iterations) return *strategy_.max_iterations;
+  if (multigrid_) return 1000;
+  const Index side = lesser<Index>(std::ranges::max(problem_.lattice().n), 1 << 24);
+  return 1000 * side * side;
+}
+
+PoissonReport Solver::iterate(Executor& executor, Method& method, double drive,
+                              const std::optional<ConstArrayView>& initial) {
+  Scale scale(drive);
+  Norms norms{};
+  const auto measure = [&](double size) {
+    scale = Scale(size);
+    norms = method.measure(executor, scale);
+    if (!is_finite(norms.residual)) bad_value(executor.operation(), "the potential overflows; use smaller units");
+  };
+  const double tol = strategy_.tol;
+  std::optional<Executor::Stage> preparing(executor);
+  method.restart(executor);
+  measure(drive);
+  double reference = norms.residual;
+  // Where a zero guess is the solution, there is nothing for a residual to be relative to.
+  if (initial && reference == 0 && tol > 0) {
+    check_finite(executor, "initial", executor.stage(*initial).view);
+  } else if (initial) {
+    const double largest = problem_.set_guess(executor, *initial);
+    if (problem_.floating()) problem_.centre_iterate(executor);
+    measure(greater(drive, largest));
+    if (reference == 0) reference = norms.residual;
+  }
+  preparing.reset();
+
+  const Index limit = iteration_limit();
+  PoissonReport report;
+  double correction = infinity;
+  for (double previous = infinity;; previous = report.residual) {
+    report.residual = norms.residual == 0 ? 0 : norms.residual / reference;
+    const bool at_floor = norms.residual <= norms.floor;
+    report.at_rounding_floor = tol > 0 && report.residual > tol && at_floor &&
+                               correction <= greater(tol / 100, negligible_correction);
+    report.converged = report.residual <= tol || report.at_rounding_floor;
+    // Jacobi's corrections are far smaller than the error, so theirs being negligible proves nothing.
+    const bool stalled = !multigrid_ && norms.residual <= 16 * norms.floor && !(report.residual < previous);
+    if (report.iterations == limit || (tol > 0 && (report.converged || stalled))) return report;
+
+    const int bits = at_floor ? 0 : exponent_of(norms.residual) - exponent_of(greater(tol * reference, norms.floor));
+    const Index count = lesser(method.stride(bits), limit - report.iterations);
+    executor.report(greater(static_cast<double>(report.iterations) / static_cast<double>(limit),
+                            tol > 0 ? std::log(report.residual) / std::log(tol) : 0));
+    const Executor::Stage round(executor);
+    correction = method.iterate(executor, count, scale, at_floor);
+    measure(greater(norms.residual, norms.floor));
+    report.iterations += count;
+  }
+}
+
+void Solver::check_converged(const char* operation, const PoissonReport& report) const {
+  if (report.converged || strategy_.max_iterations) return;
+  const bool stalled = report.iterations < iteration_limit();
+  throw NotConverged(
+      compose(operation, stalled ? "rounding stalled the residual at " : "the residual is still ",
+              report.residual, " after ", report.iterations, " iterations, above tol = ", strategy_.tol,
+              "; use a larger tol", multigrid_ ? " or set max_iterations" : " or the multigrid method"),
+      report);
 }
 
 }  // namespace twinkern::jobs::poisson

@@ -1,12 +1,48 @@
 #pragma once
 
-#include "core/executor.hpp"
-#include "twinkern/poisson.hpp"
+#include "poisson/method.hpp"
 
 namespace twinkern::jobs::poisson {
 
-/// The arguments' shapes are checked. `potential` may be in any memory.
-PoissonReport solve(Executor& executor, const ConstArrayView& f, const ArrayView& potential,
-                    const PoissonOptions& options);
+/// The options that are left once a problem is set up.
+struct Strategy {
+  explicit Strategy(const PoissonOptions& options)
+      : method(options.method),
+        tol(options.tol),
+        max_iterations(options.max_iterations),
+        remove_mean(options.remove_mean) {}
+
+  PoissonMethod method;
+  double tol;
+  std::optional<Index> max_iterations;
+  bool remove_mean;
+};
+
+/// A problem and its set-up, on one device.
+class Solver {
+ public:
+  Solver(Executor& executor, Problem problem, const Strategy& strategy);
+  Solver(const Solver&) = delete;
+  Solver& operator=(const Solver&) = delete;
+
+  const Problem& problem() const { return problem_; }
+
+  /// The shapes are checked already. The arrays may be in any memory.
+  PoissonReport solve(Executor& executor, const ConstArrayView& f, const std::optional<ConstArrayView>& initial,
+                      const ArrayView& potential);
+
+  /// Throws unless the solve converged or the caller chose when to stop.
+  void check_converged(const char* operation, const PoissonReport& report) const;
+
+ private:
+  double balance(Executor& executor, double drive);
+  PoissonReport iterate(Executor& executor, Method& method, double drive,
+                        const std::optional<ConstArrayView>& initial);
+  Index iteration_limit() const;
+
+  Problem problem_;
+  Strategy strategy_;
+  std::unique_ptr<Method> multigrid_;
+};
 
 }  // namespace twinkern::jobs::poisson

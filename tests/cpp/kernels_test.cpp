@@ -45,9 +45,21 @@ TEST_P(EveryKernel, OfRowsAndGemv) {
   }
 }
 
-TEST_P(EveryKernel, OfPoissonAndGravity) {
-  const Array f = random({40, 150}, DType::float32);
-  check([&](Array& out, const Context& where) { poisson(f, out, {.tol = 0, .max_iterations = 13}, where); });
+TEST_P(EveryKernel, OfPoisson) {
+  for (const Shape& shape : {Shape{40, 150}, Shape{5, 20, 30}}) {
+    for (const DType dtype : {DType::float32, DType::float64}) {
+      const Array f = random(shape, dtype);
+      for (const PoissonMethod method : {PoissonMethod::multigrid, PoissonMethod::jacobi}) {
+        const int steps = method == PoissonMethod::jacobi ? 5 : 1;
+        check([&](Array& out, const Context& where) {
+          poisson(f, out, {.method = method, .tol = 0, .max_iterations = steps}, where);
+        });
+      }
+    }
+  }
+}
+
+TEST_P(EveryKernel, OfGravity) {
   const Array positions = random({1200, 3}, DType::float32);
   const Array masses = random({1200}, DType::float32, 0, 1);
   check([&](Array& out, const Context& where) { gravity(positions, masses, out, {}, where); });

@@ -51,6 +51,66 @@ TEST_P(Poisson, SweepsMatchPlainOnesOnAnyGrid) {
   }
 }
 
+TEST_P(Poisson, HasTheSameBitsForEveryKindOfProblem) {
+  const std::vector<Shape> shapes = {{2, 2},     {5, 300},  {66, 66},    {301, 4},    {131, 290},
+                                     {2, 3, 70}, {9, 9, 9}, {21, 50, 70}, {70, 5, 33}};
+  for (const Shape& shape : shapes) {
+    for (int kind = 0; kind < 8; ++kind) {
+      const bool varying = kind % 2 == 1;
+      const DType dtype = kind < 4 ? DType::float32 : DType::float64;
+      const Array f = random(shape, dtype);
+      const Array permittivity = random(shape, dtype, 1, 50);
+      std::vector<double> fixed(f.view().size(), std::nan(""));
+      fixed[engine() % fixed.size()] = 3;
+      PoissonOptions options{.spacing = {},
+                             .boundary = {},
+                             .grid = engine() % 2 == 0 ? PoissonGrid::node : PoissonGrid::cell,
+                             .remove_mean = true};
+      for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+        options.spacing.push_back(engine() % 4 == 0 ? 7 : 1);
+        const bool periodic = engine() % 3 == 0;
+        for (int side = 0; side < 2; ++side) {
+          const Boundary wall = engine() % 2 == 0 ? Boundary(0.5) : Neumann(0.25);
+          options.boundary.push_back(periodic ? Periodic() : wall);
+        }
+      }
+      if (varying) {
+        options.permittivity = permittivity;
+        options.fixed = ConstArrayView(fixed.data(), shape);
+      }
+      if (kind % 4 >= 2) {
+        options.method = PoissonMethod::jacobi;
+        options.max_iterations = varying ? 3 : 17;
+      }
+      SCOPED_TRACE(testing::PrintToString(shape) + " of kind " + std::to_string(kind));
+      Array expected;
+      Array found;
+      const PoissonReport reference = poisson(f, expected, options, baseline());
+      const PoissonReport report = poisson(place(f, layouts[engine() % 4]), found, options, context());
+      EXPECT_EQ(report.iterations, reference.iterations);
+      EXPECT_EQ(report.residual, reference.residual);
+      ASSERT_TRUE(same_bits(found, expected));
+      EXPECT_EQ(field_energy(found, options, context()), field_energy(expected, options, baseline()));
+    }
+  }
+}
+
+TEST_P(Poisson, ASolverMovesBetweenDevices) {
+  const Shape shape{30, 41};
+  const Array permittivity = random(shape, DType::float64, 1, 9);
+  const Array face = random({41}, DType::float64);
+  const PoissonOptions options{.boundary = {Dirichlet(face), 0, Neumann(), 1}, .permittivity = permittivity};
+  PoissonSolver solver(shape, options, context());
+  for (const Context& where : {context(), baseline(), context()}) {
+    const Array f = random(shape, DType::float64);
+    Array expected;
+    Array found;
+    poisson(f, expected, options, baseline());
+    solver.solve(f, found, {}, where);
+    EXPECT_TRUE(same_bits(found, expected));
+  }
+}
+
 TEST_P(Poisson, ConvergesToAQuadraticInEitherPrecision) {
   // u = x^2 + y^2 solves the discrete equations for f = -4 exactly.
   constexpr Index n = 12;
@@ -74,7 +134,7 @@ TEST_P(Poisson, ConvergesToAQuadraticInEitherPrecision) {
 TEST_P(Poisson, AStalledIterationThrowsAndKeepsItsIterate) {
   Array found;
   EXPECT_TRUE(fails(Error::Kind::not_converged, "use a larger tol", [&] {
-    poisson(random({9, 9}, DType::float64), found, {.tol = 1e-30}, context());
+    poisson(random({9, 9}, DType::float64), found, {.method = PoissonMethod::jacobi, .tol = 1e-30}, context());
   }));
   EXPECT_EQ(found.view().shape, (Shape{9, 9}));
 }

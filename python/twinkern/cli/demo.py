@@ -71,7 +71,7 @@ def _dc_removal(stage: Stage) -> tuple[bool, str]:
 
 
 def _poisson(stage: Stage) -> tuple[bool, str]:
-    result = stage.timed(lambda: tk.poisson(cases.point_charge(), 1 / 65, method="jacobi", **stage.where))
+    result = stage.timed(lambda: tk.poisson(cases.point_charge(), 1 / 65, **stage.where))
     # The exact solution of the same equations, as a sine series.
     modes = np.pi * np.arange(1, 65) / 65
     weights, rates = np.sin(33 * modes) ** 2, 2 - 2 * np.cos(modes)
@@ -79,8 +79,8 @@ def _poisson(stage: Stage) -> tuple[bool, str]:
     peak = result.potential[33, 33]
     with replacing(stage.folder / "potential.tsv") as draft:
         tables.write(draft, tables.Table(result.potential), "\t")
-    plots.potential(stage.axes, result.potential, (1 / 65, 1 / 65), "Potential of a point charge")
-    return abs(peak - exact) < 1e-7, f"peak {peak:.7f} after {result.iterations} sweeps; exactly {exact:.7f}"
+    plots.potential(stage.axes, result, [np.linspace(0, 1, 66)] * 2, "Potential of a point charge")
+    return abs(peak - exact) < 1e-7, f"peak {peak:.7f} after {result.iterations} cycles; exactly {exact:.7f}"
 
 
 def _gemv(stage: Stage) -> tuple[bool, str]:

@@ -8,28 +8,75 @@ import typer
 import twinkern as tk
 
 from .. import plots
-from ..files.arrays import Data
+from ..files import arrays, problems
 from ..sameness import Results
-from .running import DeviceName, DeviceOption, Job, Json, Output, Plot, Threads, Verify, numbers
+from .running import DeviceName, DeviceOption, Job, Json, Output, Plot, Threads, Verify, describe, numbers
 
 
 class Method(str, Enum):
+    multigrid = "multigrid"
     jacobi = "jacobi"
+
+
+class Grid(str, Enum):
+    node = "node"
+    cell = "cell"
+
+
+def _bare_problem(f: Any, spacing: str | None, boundary: str | None, grid: Grid | None) -> problems.Problem:
+    named = {None: 0.0, "periodic": "periodic", "insulating": tk.Neumann()}
+    try:
+        condition = named[boundary] if boundary in named else float(str(boundary))
+    except ValueError:
+        raise ValueError(f"--boundary is {boundary!r}; give a potential, periodic or insulating") from None
+    steps = numbers("--spacing", spacing or "1", float)
+    if len(steps) not in (1, f.ndim):
+        raise ValueError(f"--spacing has {len(steps)} values; give one, or one for each of {f.ndim} axes")
+    axes = [
+        problems.make_axis(0, step, count, grid is Grid.cell, boundary == "periodic")
+        for step, count in zip(np.broadcast_to(steps, f.ndim).tolist(), f.shape, strict=True)
+    ]
+    return problems.Problem(f, axes, {"boundary": condition, "grid": (grid or Grid.node).value})
+
+
+def _sum_up(problem: problems.Problem, result: tk.PoissonResult) -> dict[str, Any]:
+    u = result.potential
+    summary: dict[str, Any] = {"iterations": result.iterations, "residual": result.residual}
+    if result.at_rounding_floor:
+        summary["at_rounding_floor"] = True
+    if result.imbalance:
+        summary["imbalance_removed"] = result.imbalance
+    summary.update(min=float(str(u.min())), max=float(str(u.max())), energy=result.energy())
+    if problem.electrodes:
+        summary["charges"] = {name: result.charge(region) for name, region in problem.electrodes.items()}
+    if problem.voltage:
+        summary["capacitance"] = 2 * summary["energy"] / problem.voltage**2
+    if problem.si:
+        summary["units"] = "V, J, C and F" if u.ndim == 3 else "V, J/m, C/m and F/m"
+    return summary
 
 
 def poisson(
     source: Annotated[
         Path,
         typer.Argument(
-            metavar="F", help="The source density at each node, walls included.", show_default=False
+            metavar="F|PROBLEM.toml",
+            help="The source density at each point, or a description of the problem.",
+            show_default=False,
         ),
     ],
     output: Output,
     spacing: Annotated[
-        str, typer.Option(metavar="H[,H]", help="Between nodes; one, or one for each axis.")
-    ] = "1",
-    boundary: Annotated[float, typer.Option(metavar="V", help="The potential of the walls.")] = 0,
-    method: Method = Method.jacobi,
+        str | None, typer.Option(metavar="H[,H..]", help="Of F: one, or one for each axis; 1 by default.")
+    ] = None,
+    boundary: Annotated[
+        str | None,
+        typer.Option(metavar="V", help="Of F: the faces' potential, periodic or insulating; 0 by default."),
+    ] = None,
+    grid: Annotated[
+        Grid | None, typer.Option(help="Of F: nodes, the default, include the walls and cells do not.")
+    ] = None,
+    method: Method = Method.multigrid,
     tol: Annotated[
         float,
         typer.Option(metavar="T", help="The relative residual to reach; 0 runs exactly --max-iterations."),
@@ -37,45 +84,57 @@ def poisson(
     max_iterations: Annotated[
         int | None, typer.Option(metavar="N", help="Fail if --tol is not reached by then.")
     ] = None,
+    remove_mean: Annotated[
+        bool, typer.Option("--remove-mean", help="Where no potential is given, neutralise any net charge.")
+    ] = False,
     device: DeviceOption = DeviceName.auto,
     threads: Threads = None,
     verify: Verify = False,
     plot: Plot = None,
     as_json: Json = False,
 ) -> None:
-    """Solve -div grad u = f on a grid.
+    """Solve -div(permittivity grad u) = f in a 2D or 3D box.
 
-    Example: twinkern poisson charge.npy -o potential.tsv --spacing 0.01 --plot potential.png
+    Example: twinkern poisson examples/coaxial_line.toml -o potential.npy --plot potential.png
     """
     job = Job("poisson", [source], output, device, threads, verify, plot, as_json)
-    steps = numbers("--spacing", spacing, float)
-    f = job.read(source).values
+    nifti = None
+    if described := source.suffix.lower() == ".toml":
+        if spacing or boundary or grid:
+            raise ValueError(f"--spacing, --boundary and --grid are for arrays; set them in {source}")
+        problem = problems.read(source)
+        job.protect(problem.mask_files)
+        job.summary["input"] = f"{source}, {describe(problem.source)}"
+    else:
+        data = job.read(source)
+        problem, nifti = _bare_problem(data.values, spacing, boundary, grid), data.nifti
+    steps = [axis.spacing for axis in problem.axes]
+    solved: list[tk.PoissonResult] = []
 
     def compute(stop: int | None = None, **where: Any) -> Results:
-        stopping: dict[str, Any] = (
-            {"tol": tol, "max_iterations": max_iterations}
-            if stop is None
-            else {"tol": 0, "max_iterations": stop}
-        )
-        result = tk.poisson(f, steps, boundary=boundary, method=method.value, **stopping, **where)
-        if stopping["tol"] > 0 and not result.converged:
+        options = {"method": method.value, "tol": tol, "max_iterations": max_iterations, **problem.options}
+        if stop is not None:
+            options.update(tol=0, max_iterations=stop)
+        result = tk.poisson(problem.source, steps, remove_mean=remove_mean, **options, **where)
+        if options["tol"] > 0 and not result.converged:
             raise tk.NotConvergedError(
                 f"poisson: the residual is {result.residual:.3g} after {result.iterations} iterations, "
                 f"above --tol {tol:g}; raise --max-iterations or --tol"
             )
-        return {
-            "potential": result.potential,
-            "iterations": np.array(result.iterations),
-            "residual": np.array(result.residual),
-        }
+        solved[:] = solved or [result]
+        return {"potential": result.potential, "report": np.array([result.iterations, result.residual])}
 
-    results = job.run(compute, lambda results: int(results["iterations"]))
-    u = results["potential"]
-    job.summary.update(
-        method=method.value,
-        iterations=int(results["iterations"]),
-        residual=float(results["residual"]),
-        min=float(str(u.min())),
-        max=float(str(u.max())),
+    u = job.run(compute, lambda _: solved[0].iterations)["potential"]
+    job.summary.update(method=method.value, **_sum_up(problem, solved[0]))
+    x_first = described and output.name.lower().endswith(arrays.NIFTI)
+    job.finish(
+        arrays.Data(u.T if x_first else u, nifti=nifti),
+        lambda axes: plots.potential(
+            axes,
+            solved[0],
+            [axis.points for axis in problem.axes],
+            "Potential and field lines",
+            problem.options,
+            problem.si,
+        ),
     )
-    job.finish(Data(u), lambda axes: plots.potential(axes, u, (steps[0], steps[-1]), "Potential"))

@@ -122,17 +122,21 @@ class Job:
 
     def __post_init__(self) -> None:
         """Refuses, before any work, what would fail after it."""
-        taken = [path for path in self.inputs if path is not None and path.exists()]
+        self.protect(self.inputs)
         for path, formats in ((self.output, self.writers), (self.plot, dict.fromkeys(plots.FORMATS))):
             if path is None:
                 continue
             arrays.by_extension(path, formats, "write")
-            if path.exists() and any(path.samefile(other) for other in taken):
-                raise ValueError(f"cannot write {path}: it is an input; choose another name")
             if path.is_dir():
                 raise ValueError(f"cannot write {path}: it is a folder")
             if not os.access(path.resolve().parent, os.W_OK):
                 raise ValueError(f"cannot write {path}: its folder does not exist or is read-only")
+
+    def protect(self, inputs: Sequence[Path | None]) -> None:
+        taken = [path for path in inputs if path is not None and path.exists()]
+        for path in (self.output, self.plot):
+            if path is not None and path.exists() and any(path.samefile(other) for other in taken):
+                raise ValueError(f"cannot write {path}: it is an input; choose another name")
 
     def read(self, path: Path, role: str = "input") -> arrays.Data:
         data = arrays.read(path)
@@ -216,7 +220,8 @@ class Job:
             )
         # With the result on stdout, the summary is a message.
         for key, value in self.summary.items():
-            print(f"{key.replace('_', ' ')}: {value}", file=sys.stdout if printed is None else sys.stderr)
+            shown = ", ".join(f"{name} {part}" for name, part in value.items()) if isinstance(value, dict) else value
+            print(f"{key.replace('_', ' ')}: {shown}", file=sys.stdout if printed is None else sys.stderr)
         if printed is not None:
             for row in printed.reshape(len(printed) if printed.ndim else 1, -1 if printed.size else 0):
                 print(*row.astype(str), sep="\t")

@@ -176,12 +176,14 @@ def _write_table(path: Path, data: Data) -> None:
 
 
 TEXT = (".csv", ".tsv", ".txt", ".dat")
+PICTURES = (".png", ".jpg", ".jpeg")
+NIFTI = (".nii", ".nii.gz")
 
 _READERS: dict[str, Callable[[Path], Data]] = {
     **dict.fromkeys((".npy", ".npy.gz"), _read_npy),
-    **dict.fromkeys((".nii", ".nii.gz", ".hdr", ".img"), _read_nifti),
+    **dict.fromkeys((*NIFTI, ".hdr", ".img"), _read_nifti),
     **dict.fromkeys((".tif", ".tiff"), _read_tiff),
-    **dict.fromkeys((".png", ".jpg", ".jpeg"), _read_picture),
+    **dict.fromkeys(PICTURES, _read_picture),
     ".wav": _read_wav,
     ".mtx": _read_matrix_market,
     **dict.fromkeys(TEXT, _read_table),
@@ -189,7 +191,7 @@ _READERS: dict[str, Callable[[Path], Data]] = {
 
 WRITERS: dict[str, Callable[[Path, Data], None]] = {
     **dict.fromkeys((".npy", ".npy.gz"), _write_npy),
-    **dict.fromkeys((".nii", ".nii.gz"), _write_nifti),
+    **dict.fromkeys(NIFTI, _write_nifti),
     **dict.fromkeys((".tif", ".tiff"), _write_tiff),
     ".wav": _write_wav,
     ".mtx": _write_matrix_market,

@@ -1,18 +1,40 @@
 #include "gpu/map.cuh"
 #include "gpu/reduce.cuh"
-#include "poisson/passes.hpp"
+#include "poisson/coarsest.hpp"
+#include "poisson/gpu/visit.cuh"
+#include "poisson/measures.hpp"
+#include "poisson/uniform/transfers.hpp"
 
 namespace twinkern::gpu {
 
-namespace poisson = jobs::poisson;
-
-template void find_maxima(Executor&, const Box&, const poisson::Largest&, Maxima<1>*);
-template void map(Executor&, const Box&, const poisson::SetWalls&);
-template void map(Executor&, const Box&, const poisson::Residual<float>&);
-template void map(Executor&, const Box&, const poisson::Residual<double>&);
-template void map(Executor&, const Box&, const poisson::Correct<float>&);
-template void map(Executor&, const Box&, const poisson::Correct<double>&);
-template struct Reduction<poisson::SumOfSquares<float>>;
-template struct Reduction<poisson::SumOfSquares<double>>;
+template void find_maxima(Executor&, const Box&, const jobs::poisson::Extremes&, Maxima<3>*);
+template void map(Executor&, const Box&, const jobs::poisson::FieldAlong&);
+template struct Reduction<jobs::poisson::SumOfRuns>;
 
 }  // namespace twinkern::gpu
+
+namespace twinkern::jobs::poisson {
+
+TWINKERN_VISIT(PlaceElectrodes);
+TWINKERN_VISIT(Assemble<float>);
+TWINKERN_VISIT(Assemble<double>);
+TWINKERN_VISIT(TakeGuess);
+TWINKERN_VISIT(Shift);
+TWINKERN_VISIT(EnergyAndCharge);
+TWINKERN_VISIT(SolveCoarsest);
+TWINKERN_VISIT(Correct<float>);
+TWINKERN_VISIT(Correct<double>);
+TWINKERN_VISIT(Residual<float, 2, false>);
+TWINKERN_VISIT(Residual<float, 3, false>);
+TWINKERN_VISIT(Residual<double, 2, false>);
+TWINKERN_VISIT(Residual<double, 3, false>);
+TWINKERN_VISIT(Restrict<2, false>);
+TWINKERN_VISIT(Restrict<2, true>);
+TWINKERN_VISIT(Restrict<3, false>);
+TWINKERN_VISIT(Restrict<3, true>);
+TWINKERN_VISIT(Prolong<2, false>);
+TWINKERN_VISIT(Prolong<2, true>);
+TWINKERN_VISIT(Prolong<3, false>);
+TWINKERN_VISIT(Prolong<3, true>);
+
+}  // namespace twinkern::jobs::poisson

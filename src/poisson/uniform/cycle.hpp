@@ -1,0 +1,43 @@
+/// What the GPU does of a V-cycle in one launch.
+#pragma once
+
+#include "poisson/coarsest.hpp"
+#include "poisson/uniform/sweeps.hpp"
+#include "poisson/uniform/transfers.hpp"
+
+namespace twinkern::jobs::poisson {
+
+constexpr int smoothing_sweeps = 8;
+
+/// Sweeps in 2D that start from an interpolated correction. If there is an iterate they end by adding to it.
+struct Ascent {
+  Transfer transfer;
+  const float* coarse;
+  double* iterate;
+  double unscale;
+};
+
+void ascend_plane_on_gpu(Executor& executor, const Sweeps<float>& sweeps, const Ascent& ascent);
+
+struct CycleLevel {
+  UniformLevel<float> equations;
+  Transfer down;
+  float* source;
+  Buffers<float> correction;
+};
+
+/// The end of a cycle, from the source of the first level to its current correction.
+struct SmallLevels {
+  static constexpr Index most_size = 2048;
+  /// Each is at most two thirds of the last, and the last has up to 32 points.
+  static constexpr int most_levels = 12;
+
+  CycleLevel levels[most_levels];
+  int count;  ///< Of the levels before the coarsest, which follows them.
+  SolveCoarsest coarsest;
+  float weights[smoothing_sweeps];
+};
+
+void cycle_small_levels_on_gpu(Executor& executor, const SmallLevels& small);
+
+}  // namespace twinkern::jobs::poisson

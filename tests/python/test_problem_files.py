@@ -1,0 +1,124 @@
+from pathlib import Path
+
+import imageio.v3
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+EPSILON0 = 8.8541878188e-12
+BOX = "[box]\nsize = [2, 1]\npoints = [21, 11]\n"
+
+
+@pytest.fixture
+def solve(command):
+    def run(text, *options, code=0, encoding="utf-8"):
+        Path("problem.toml").write_bytes(text.encode(encoding))
+        return command("poisson", "problem.toml", "-o", "u.npy", "--json", *options, code=code)
+
+    return run
+
+
+def shipped(name):
+    return (EXAMPLES / f"{name}.toml").read_text(encoding="utf-8")
+
+
+def test_the_coaxial_line(solve):
+    summary = solve(shipped("coaxial_line"), "--plot", "u.png").json
+    assert summary["capacitance"] == pytest.approx(2 * np.pi * 2.25 * EPSILON0 / np.log(1.5 / 0.45), rel=4e-3, abs=0)
+    assert_allclose(list(summary["charges"].values()), np.array([1, -1]) * summary["capacitance"], rtol=1e-7)
+    assert imageio.v3.imread("u.png").std() > 10
+
+
+def test_the_plate_capacitor_has_fringes(solve):
+    ideal = EPSILON0 * (1 + 5) * 0.01 / 0.004
+    assert ideal < solve(shipped("plate_capacitor")).json["capacitance"] < 1.3 * ideal
+
+
+def test_the_point_charge_follows_coulomb_nearby(solve):
+    solve(shipped("point_charge"), "--plot", "u.png")
+    near, far = np.load("u.npy")[40, [46, 52], 32]
+    assert near - far == pytest.approx(1e-12 / (4 * np.pi * EPSILON0) * (1 / 0.0075 - 1 / 0.015), rel=0.03)
+
+
+def test_faces_and_layers_in_plain_units(solve):
+    summary = solve(
+        """
+        epsilon0 = 1
+        box = { size = [2, 3, 1], points = [4, 5, 10], grid = "cell" }
+        faces = { all = "insulating", x = "periodic", z_low = 0, z_high = { potential = 2 } }
+        [[dielectric]]
+        permittivity = 4
+        box = { from = [0, 0, 0.6], to = [2, 3, 1] }
+        """
+    ).json
+    assert summary["capacitance"] == pytest.approx(6 / (0.6 + 0.4 / 4))
+    assert np.load("u.npy").shape == (10, 5, 4)
+
+
+@pytest.mark.parametrize("at", ["[0.73, 0.52]", "[0, 0]", "[0.01, 1]"])
+@pytest.mark.parametrize("grid", ["node", "cell"])
+def test_a_charge_anywhere_is_whole(solve, at, grid):
+    text = f"""{BOX}grid = "{grid}"
+        [faces]
+        x = "insulating"
+        y = "periodic"
+        [[charge]]
+        at = {at}
+        charge = 3
+        [[electrode]]
+        potential = 0
+        disc = {{ center = [1.52, 0.53], radius = 1e-5 }}
+        """
+    assert solve(text).json["charges"] == {"electrode 1": pytest.approx(-3)}
+
+
+def test_a_plate_between_the_points_takes_the_nearest(solve):
+    solve(BOX + "[[electrode]]\npotential = 1\nrectangle = { from = [0.5, 0.33], to = [1.5, 0.33] }")
+    assert np.argwhere(np.load("u.npy") == 1).tolist() == [[3, x] for x in range(5, 16)]
+
+
+def test_a_picture_as_a_mask_stands_as_it_was_drawn(solve, command):
+    picture = np.zeros((11, 21), np.uint8)
+    picture[2, 4:9] = 255
+    imageio.v3.imwrite("mask.png", picture)
+    solve(BOX + "[[electrode]]\npotential = 1\nmask = 'mask.png'")
+    assert_array_equal(np.load("u.npy")[::-1] == 1, picture > 0)
+    assert "it is an input" in command("poisson", "problem.toml", "-o", "u.npy", "--plot", "mask.png", code=2).err
+
+
+def test_a_file_from_windows(solve):
+    text = BOX + "[faces]\nx_low = 1\n"
+    assert solve(text.replace("\n", "\r\n"), encoding="utf-8-sig").json["energy"] == solve(text).json["energy"]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (BOX + "permitivity = 2", "[box] has the unknown key 'permitivity'; did you mean 'permittivity'?"),
+        (BOX + "[[electrodes]]", "unknown key 'electrodes'"),
+        (BOX + "[electrode]", "with double brackets"),
+        (BOX + "[faces]\nz = 0", "unknown key 'z'"),
+        (BOX + "[faces]\nx_low = 'periodic'", "only one of x_low and x_high is periodic"),
+        (BOX + "[faces]\nall = 'open'", "all in [faces] is 'open'"),
+        (BOX + "[[charge]]\nat = [3, 0]\ncharge = 1", "at in [[charge]] 1 is [3, 0]; it must be inside"),
+        (BOX + "[[charge]]\nat = [1, 0]\ncharge = nan", "charge in [[charge]] 1 is nan"),
+        (BOX + "[[electrode]]\npotential = 1", "[[electrode]] 1 needs exactly one of rectangle, disc, mask"),
+        (BOX + "[[electrode]]\npotential = 1\ndisc = { centre = [9, 9], radius = 1 }", "outside the box"),
+        (BOX + "[[electrode]]\npotential = 1\nmask = 'absent.npy'", "absent.npy"),
+        (BOX + "[[dielectric]]\npermittivity = 0\ndisc = { centre = [1, 1], radius = 1 }", "a positive number"),
+        (BOX + "[[dielectric]]\ndisc = { centre = [1.05, 0.55], radius = 0.01 }", "covers no point"),
+        (BOX.replace("[2, 1]", "[2, 0]"), "size in [box] is [2, 0]"),
+        (BOX.replace("11]", "11.5]"), "whole numbers"),
+        ("format = 2\n" + BOX, "its format is 2"),
+        ("", "lacks 'box'"),
+        ("[box", "cannot read problem.toml"),
+    ],
+)
+def test_mistakes_are_named(solve, text, words):
+    assert words in solve(text, code=2).err
+    assert not Path("u.npy").exists()
+
+
+def test_a_grid_beyond_memory_is_refused_at_once(solve):
+    assert "needs 100,000.0 GB" in solve(BOX.replace("[21, 11]", "[1000000, 1000000]"), code=5).err
