@@ -7,7 +7,8 @@
 #else
 #define FOR_THIS_CPU
 #endif
-extern "C" FOR_THIS_CPU int vectorised_jacobi(float* u, float* other, const float* source, long side, long sweeps) {
+extern "C" FOR_THIS_CPU int vectorised_jacobi(float* u, float* other, const float* source, long side,
+                                              long sweeps) {
   for (long sweep = 0; sweep < sweeps; ++sweep, std::swap(u, other)) {
     for (long row = side; row < side * (side - 1); row += side) {
 #pragma GCC ivdep

@@ -4,14 +4,13 @@ import importlib
 from collections.abc import Iterator, Sequence
 from functools import partial
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import twinkern as tk
 from skimage import data
 from skimage.filters import rank
-from trials import added_memory, Trial
+from trials import Trial, added_memory
 
 
 def counting_error(footprint: Any, images: Sequence[Any], found: Any, mutual: bool = False) -> float:

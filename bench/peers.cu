@@ -101,7 +101,8 @@ int plain_jacobi_2d(float* u, float* other, const float* source, long side, long
 
 int plain_jacobi_3d(float* u, float* other, const float* source, long side, long sweeps) {
   for (long sweep = 0; sweep < sweeps; ++sweep, std::swap(u, other)) {
-    sweep_cube_once<<<dim3((side + 255) / 256, (side + 3) / 4, (side + 1) / 2), dim3(64, 4, 2)>>>(u, source, other, side);
+    sweep_cube_once<<<dim3((side + 255) / 256, (side + 3) / 4, (side + 1) / 2), dim3(64, 4, 2)>>>(
+        u, source, other, side);
   }
   return cudaGetLastError();
 }

@@ -172,7 +172,9 @@ def _algebraic_multigrid(f: Any) -> Work:
 
     inner = f[1:-1, 1:-1]
     matrix = pyamg.gallery.poisson(inner.shape, format="csr")
-    return lambda: pyamg.ruge_stuben_solver(matrix).solve(inner.ravel(), tol=1e-8, accel="cg").reshape(inner.shape)
+    return lambda: (
+        pyamg.ruge_stuben_solver(matrix).solve(inner.ravel(), tol=1e-8, accel="cg").reshape(inner.shape)
+    )
 
 
 def cpu(with_peers: bool) -> Iterator[Trial]:

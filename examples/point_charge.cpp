@@ -1,8 +1,8 @@
 // The potential of a point charge in a grounded box, written as tab-separated text.
 //
-// The trap: Jacobi sweeps inside one launch. There is no barrier between blocks, so they read each other's nodes
-// from whatever sweep those have got to, and 5,000 sweeps still leave the third digit wrong. Multigrid takes a
-// few cycles and tests for convergence. `twinkern poisson --plot` draws the same solution.
+// The trap: Jacobi sweeps inside one launch. There is no barrier between blocks, so they read each other's
+// nodes from whatever sweep those have got to, and 5,000 sweeps still leave the third digit wrong. Multigrid
+// takes a few cycles and tests for convergence. `twinkern poisson --plot` draws the same solution.
 #include <cmath>
 #include <cstdio>
 #include <fstream>

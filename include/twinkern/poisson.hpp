@@ -51,7 +51,7 @@ enum class PoissonGrid {
 enum class PoissonMethod { multigrid, jacobi };
 
 struct PoissonOptions {
-  std::vector<double> spacing = {1};  ///< One for all axes, or one for each.
+  std::vector<double> spacing = {1};       ///< One for all axes, or one for each.
   std::vector<Boundary> boundary = {0.0};  ///< One for all faces, or the low and the high one of each axis.
   PoissonGrid grid = PoissonGrid::node;
   Values permittivity = 1.0;
@@ -98,7 +98,8 @@ class TWINKERN_API PoissonSolver {
   PoissonSolver& operator=(PoissonSolver&& other) noexcept;
   ~PoissonSolver();
 
-  /// The set-up moves if the call runs on another device than the last. Calls from several threads take turns.
+  /// The set-up moves if the call runs on another device than the last. Calls from several threads take
+  /// turns.
   PoissonReport solve(const ConstArrayView& f, const Output& potential,
                       const std::optional<ConstArrayView>& initial = {}, const Context& context = {});
 

@@ -15,20 +15,30 @@ using Outcome = std::tuple<bool, std::int64_t, double, bool, double, std::string
 
 Values from_tuple(const ValuesTuple& values) { return values.second ? Values(*values.second) : values.first; }
 
-PoissonOptions options_of(const BoxTuple& box, MaybeView fixed = {}, const StrategyTuple& strategy = {0, 1, {}, false},
-                          MaybeView initial = {}) {
+PoissonOptions options_of(const BoxTuple& box, MaybeView fixed = {},
+                          const StrategyTuple& strategy = {0, 1, {}, false}, MaybeView initial = {}) {
   const auto& [spacing, faces, grid, permittivity] = box;
   const auto& [method, tol, max_iterations, remove_mean] = strategy;
   std::vector<Boundary> boundary;
-  for (const auto& [kind, values] : faces) boundary.emplace_back(static_cast<Boundary::Kind>(kind), from_tuple(values));
-  return {spacing, boundary, static_cast<PoissonGrid>(grid), from_tuple(permittivity), fixed,
-          static_cast<PoissonMethod>(method), tol, max_iterations, initial, remove_mean};
+  for (const auto& [kind, values] : faces)
+    boundary.emplace_back(static_cast<Boundary::Kind>(kind), from_tuple(values));
+  return {spacing,
+          boundary,
+          static_cast<PoissonGrid>(grid),
+          from_tuple(permittivity),
+          fixed,
+          static_cast<PoissonMethod>(method),
+          tol,
+          max_iterations,
+          initial,
+          remove_mean};
 }
 
 template <class Solve>
 Outcome outcome_of(const Solve& solve) {
   const auto outcome = [](const PoissonReport& report, const char* failure) {
-    return Outcome{report.converged, report.iterations, report.residual, report.at_rounding_floor, report.imbalance, failure};
+    return Outcome{report.converged,         report.iterations, report.residual,
+                   report.at_rounding_floor, report.imbalance,  failure};
   };
   try {
     return outcome(solve(), "");
@@ -44,10 +54,13 @@ void bind_poisson(nb::module_& module) {
       module, "poisson",
       +[](View f, const Target& out, const BoxTuple& box, MaybeView fixed, const StrategyTuple& strategy,
           MaybeView initial, const Context& context) {
-        return outcome_of([&] { return poisson(f, out.output.value(), options_of(box, fixed, strategy, initial), context); });
+        return outcome_of([&] {
+          return poisson(f, out.output.value(), options_of(box, fixed, strategy, initial), context);
+        });
       });
   define(
-      module, "electric_field", +[](View potential, const Target& out, const BoxTuple& box, const Context& context) {
+      module, "electric_field",
+      +[](View potential, const Target& out, const BoxTuple& box, const Context& context) {
         electric_field(potential, out.output.value(), options_of(box), context);
       });
   define(
@@ -55,7 +68,8 @@ void bind_poisson(nb::module_& module) {
         return field_energy(potential, options_of(box), context);
       });
   define(
-      module, "enclosed_charge", +[](View potential, View region, const BoxTuple& box, const Context& context) {
+      module, "enclosed_charge",
+      +[](View potential, View region, const BoxTuple& box, const Context& context) {
         return enclosed_charge(potential, region, options_of(box), context);
       });
   nb::class_<PoissonSolver> solver(module, "PoissonSolver");

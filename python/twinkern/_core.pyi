@@ -119,7 +119,14 @@ def gemv(
     /,
 ) -> None: ...
 def poisson(
-    f: View, out: Target, box: Box, fixed: View | None, strategy: Strategy, initial: View | None, context: Context, /
+    f: View,
+    out: Target,
+    box: Box,
+    fixed: View | None,
+    strategy: Strategy,
+    initial: View | None,
+    context: Context,
+    /,
 ) -> Outcome: ...
 def electric_field(potential: View, out: Target, box: Box, context: Context, /) -> None: ...
 def field_energy(potential: View, box: Box, context: Context, /) -> float: ...

@@ -74,7 +74,9 @@ class _Box(NamedTuple):
 
     def described(self, call: Call) -> _core.Box:
         def values(argument: str, given: Array) -> _core.Values:
-            return (0.0, call.view(argument, given)) if _is_array(given) else (call.real(argument, given), None)
+            return (
+                (0.0, call.view(argument, given)) if _is_array(given) else (call.real(argument, given), None)
+            )
 
         faces = [(kind, values("boundary", given)) for kind, given in self.faces]
         return self.spacing, faces, self.grid, values("permittivity", self.permittivity)

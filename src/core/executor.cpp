@@ -96,7 +96,8 @@ Staged Executor::stage(const ConstArrayView& view) {
     if (view.strides[axis] == 0) distinct.shape[axis] = std::min<Index>(view.shape[axis], 1);
   }
   const auto storage = allocate(memory(), dense_bytes(operation_, distinct.shape, view.dtype));
-  ArrayView staged{storage.get(), view.dtype, distinct.shape, dense_strides(distinct.shape, view.strides), memory()};
+  ArrayView staged{storage.get(), view.dtype, distinct.shape, dense_strides(distinct.shape, view.strides),
+                   memory()};
   copy(distinct, staged);
   staged.shape = view.shape;
   for (int axis = 0; axis < view.rank(); ++axis) {

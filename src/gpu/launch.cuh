@@ -129,6 +129,13 @@ __device__ __forceinline__ void prefetch([[maybe_unused]] const void* address) {
 #endif
 }
 
+/// Has the block copy a value from global memory to shared memory. A barrier must follow.
+template <class T>
+__device__ __forceinline__ void share(const T& from, T& to) {
+  for (unsigned i = threadIdx.x; i < sizeof(T) / 4; i += blockDim.x)
+    reinterpret_cast<unsigned*>(&to)[i] = reinterpret_cast<const unsigned*>(&from)[i];
+}
+
 /// Four neighbours, aligned so that they move in one access, or in as few as there can be.
 template <class T>
 struct alignas(sizeof(T) < 4 ? 4 * sizeof(T) : 16) Quad {

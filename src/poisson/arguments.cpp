@@ -10,6 +10,9 @@ namespace {
 
 /// Beyond this the couplings leave the range of float32.
 constexpr double greatest_aspect = 1e9;
+/// The GPU counts planes, and the points in one, in 32 bits.
+constexpr Index most_along = 1'000'000'000;
+constexpr Index most_across = 2'000'000'000;
 
 void check_positive(const char* operation, const char* argument, double value) {
   if (!(value > 0) || !is_finite(value))
@@ -42,13 +45,14 @@ void check_faces(const char* operation, const char* name, const Shape& shape, co
                   name_of_face(axis, 1 - side), "; make both periodic or neither");
       }
       if (options.grid == PoissonGrid::node && shape[axis] < 2) {
-        bad_value(operation, name, " is ", describe(shape), ", but a grid of nodes includes both walls of axis ",
-                  axis, "; give it 2 points or more, or use a grid of cells");
+        bad_value(operation, name, " is ", describe(shape),
+                  ", but a grid of nodes includes both walls of axis ", axis,
+                  "; give it 2 points or more, or use a grid of cells");
       }
       if (values.array) {
         check_real(operation, "boundary", *values.array);
-        check_same_shape(operation, "the boundary array", values.array->shape, name_of_face(axis, side).c_str(),
-                         without_axis(shape, axis));
+        check_same_shape(operation, "the boundary array", values.array->shape,
+                         name_of_face(axis, side).c_str(), without_axis(shape, axis));
       } else if (!is_finite(values.constant)) {
         bad_value(operation, "boundary holds ", values.constant, " on ", name_of_face(axis, side),
                   "; it must be finite");
@@ -69,10 +73,15 @@ void check_on_grid(const char* operation, const char* name, const Shape& shape, 
   check_same_shape(operation, name, shape, argument, view.shape);
 }
 
-void check_options(const char* operation, const char* name, const Shape& shape, const PoissonOptions& options) {
+void check_options(const char* operation, const char* name, const Shape& shape,
+                   const PoissonOptions& options) {
   if (shape.size() < 2 || shape.size() > 3 || std::ranges::min(shape) < 1)
     bad_value(operation, name, " is ", describe(shape), "; it must be a 2D or 3D grid that is not empty");
   dense_bytes(operation, shape, DType::complex128);
+  if (shape[0] > most_along || (shape.size() == 3 ? shape[1] : 1) * round_up(shape.back(), 8) > most_across) {
+    bad_value(operation, name, " is ", describe(shape),
+              "; the limit is 1e9 points along axis 0 and 2e9 across it");
+  }
   check_spacing(operation, shape, options.spacing);
   check_faces(operation, name, shape, options);
   if (options.permittivity.array) {

@@ -8,7 +8,8 @@
 namespace twinkern::jobs::poisson {
 
 /// Checks all but the values in arrays. `name` is the argument that has the grid's shape.
-void check_options(const char* operation, const char* name, const Shape& shape, const PoissonOptions& options);
+void check_options(const char* operation, const char* name, const Shape& shape,
+                   const PoissonOptions& options);
 void check_on_grid(const char* operation, const char* name, const Shape& shape, const char* argument,
                    const ConstArrayView& view);
 

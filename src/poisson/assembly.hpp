@@ -14,11 +14,13 @@ struct Given {
   TWINKERN_SHARED double operator()(Index z, Index y, Index x) const {
     return read_as<double>(data, dtype, strides.offset(z, y, x));
   }
-  TWINKERN_SHARED double operator()(const Site& site) const { return (*this)(site.i[0], site.i[1], site.i[2]); }
+  TWINKERN_SHARED double operator()(const Site& site) const {
+    return (*this)(site.i[0], site.i[1], site.i[2]);
+  }
 };
 
-/// The greatest magnitude, with infinity and NaN on top; the greatest that is not NaN; and a key that falls as
-/// the least value rises.
+/// The greatest magnitude, with infinity and NaN on top; the greatest that is not NaN; and a key that falls
+/// as the least value rises.
 struct Extremes {
   Given values;
 
@@ -28,7 +30,8 @@ struct Extremes {
   TWINKERN_SHARED Maxima<3> operator()(Index z, Index y, Index x) const {
     const double value = values(z, y, x);
     const auto bits = bit_cast<std::uint64_t>(value);
-    return {{magnitude_key(value), is_nan(value) ? 0 : magnitude_key(value), bits >= sign ? bits : ~bits - sign}};
+    return {
+        {magnitude_key(value), is_nan(value) ? 0 : magnitude_key(value), bits >= sign ? bits : ~bits - sign}};
   }
 };
 
@@ -44,10 +47,10 @@ struct Faces {
   bool on_nodes;
 
   /// Calls `f(axis, kind, value)` for each face that a site touches.
-  template <class F>
+  template <int Rank = 3, class F>
   TWINKERN_SHARED void for_each(const Lattice& lattice, const Site& site, const F& f) const {
     TWINKERN_UNROLL
-    for (int axis = 0; axis < 3; ++axis) {
+    for (int axis = 0; axis < 3; axis += axis_step(Rank)) {
       if (site.slot[axis] == rim) continue;
       const int inner = axis == 2 ? 1 : 2;
       const Index place = site.i[axis == 0 ? 1 : 0] * lattice.n[inner] + site.i[inner];
@@ -61,10 +64,11 @@ struct Faces {
   }
 
   /// The mean of the Dirichlet faces that a node lies on, or NaN.
+  template <int Rank = 3>
   TWINKERN_SHARED double potential(const Lattice& lattice, const Site& site) const {
     double sum = 0;
     double count = 0;
-    for_each(lattice, site, [&](int /*axis*/, Boundary::Kind kind, double value) {
+    for_each<Rank>(lattice, site, [&](int /*axis*/, Boundary::Kind kind, double value) {
       if (!on_nodes || kind != Boundary::Kind::dirichlet) return;
       sum += value;
       ++count;
@@ -77,10 +81,13 @@ struct Faces {
   };
 
   /// What the faces add to a point's source.
+  template <int Rank = 3>
   TWINKERN_SHARED Inflow inflow(const Equations& equations, const Site& site) const {
     Inflow inflow{0, 0};
-    for_each(equations.lattice, site, [&](int axis, Boundary::Kind kind, double value) {
-      const double weight = kind == Boundary::Kind::neumann ? (on_nodes ? 2 : 1) * spacing[axis] : on_nodes ? 0 : 2;
+    for_each<Rank>(equations.lattice, site, [&](int axis, Boundary::Kind kind, double value) {
+      const double weight = kind == Boundary::Kind::neumann ? (on_nodes ? 2 : 1) * spacing[axis]
+                            : on_nodes                      ? 0
+                                                            : 2;
       double term = equations.coupling[axis] * weight * value;
       if (equations.resistivity != nullptr) term /= magnitude(equations.resistivity[site.at]);
       inflow = {inflow.net + term, inflow.absolute + magnitude(term)};
@@ -121,8 +128,9 @@ struct PlaceElectrodes {
 };
 
 /// Writes the right side and the zero guess. Sums the magnitudes of all that drives the potential.
-template <class F>
+template <class F, int Rank, bool Varying>
 struct Assemble {
+  static constexpr int rank = Rank;
   static constexpr int sums = 1;
   struct Point {
     double source, potential;
@@ -137,16 +145,14 @@ struct Assemble {
 
   TWINKERN_SHARED Summed<Point, sums> operator()(const Site& site) const {
     const double density = source_weight * f[f_strides.offset(site.i[0], site.i[1], site.i[2])];
-    const Faces::Inflow inflow = faces.inflow(equations, site);
-    double potential = not_a_number;
-    if (equations.resistivity == nullptr) {
-      potential = faces.potential(equations.lattice, site);
-    } else if (equations.resistivity[site.at] < 0) {
-      potential = u[site.at];
-    }
+    const Faces::Inflow inflow = faces.inflow<Rank>(equations, site);
+    const double potential = Varying ? u[site.at] : faces.potential<Rank>(equations.lattice, site);
+    const bool fixed = Varying ? equations.resistivity[site.at] < 0 : !is_nan(potential);
+    const double volume = equations.row<double, Rank, false>(site).volume;
     // Zero times a source that is not finite still spoils the sum.
-    if (!is_nan(potential)) return {{0, potential}, {magnitude(potential) + 0 * density}};
-    return {{density + inflow.net, 0}, {volume_of(equations, site) * (magnitude(density) + inflow.absolute)}};
+    const double held = magnitude(potential) + 0 * density;
+    const double driven = volume * (magnitude(density) + inflow.absolute);
+    return {{fixed ? 0 : density + inflow.net, fixed ? potential : 0}, {fixed ? held : driven}};
   }
   TWINKERN_SHARED void store(const Site& site, const Point& point) const {
     source[site.at] = point.source;

@@ -7,6 +7,22 @@
 
 namespace twinkern::jobs::poisson {
 
+/// Of a positive normal number, to the last bit or so. A division on the GPU has a branch, which holds back
+/// the loads that follow it.
+TWINKERN_SHARED float reciprocal(float x) {
+  float inverse = bit_cast<float>(0x7ef311c7U - bit_cast<std::uint32_t>(x));
+  TWINKERN_UNROLL
+  for (int step = 0; step < 3; ++step) inverse = fma(fma(-x, inverse, 1.0F), inverse, inverse);
+  return inverse;
+}
+
+TWINKERN_SHARED double reciprocal(double x) {
+  double inverse = bit_cast<double>(0x7fde6238da3c2118U - bit_cast<std::uint64_t>(x));
+  TWINKERN_UNROLL
+  for (int step = 0; step < 4; ++step) inverse = fma(fma(-x, inverse, 1.0), inverse, inverse);
+  return inverse;
+}
+
 /// One point's equation.
 template <class T>
 struct Row {
@@ -23,8 +39,11 @@ struct Equations {
   /// permittivity is uniform and there are no electrodes.
   const double* resistivity;
 
-  TWINKERN_SHARED const AxisPoint& point(const Site& site, int axis) const {
-    return points[axis * slots + site.slot[axis]];
+  TWINKERN_SHARED AxisPoint point(const Site& site, int axis) const {
+    if (site.inner(axis)) return {};
+    const AxisPoint& found = points[axis * slots + site.slot[axis]];
+    return {found.low, found.high, found.sink, found.volume,
+            found.free};  // g++ vectorises no copy of a whole.
   }
 
   /// A face's permittivity is the harmonic mean of those of its two points.
@@ -37,20 +56,20 @@ struct Equations {
     double free = 1;
     TWINKERN_UNROLL
     for (int axis = 0; axis < 3; axis += axis_step(Rank)) {
-      const AxisPoint& along = point(site, axis);
+      const AxisPoint along = point(site, axis);
       row.coupling[axis] = static_cast<T>(coupling[axis]);
       row.low[axis] = static_cast<T>(along.low);
       row.high[axis] = static_cast<T>(along.high);
-      row.sink += static_cast<T>(coupling[axis] * along.sink);
+      if (!site.inner(axis)) row.sink += static_cast<T>(coupling[axis] * along.sink);
       row.volume *= static_cast<T>(along.volume);
       free *= along.free;
       if constexpr (Varying) {
-        row.low[axis] = 2 * row.low[axis] / (resistivity_at(0) + resistivity_at(site.low[axis]));
-        row.high[axis] = 2 * row.high[axis] / (resistivity_at(0) + resistivity_at(site.high[axis]));
+        row.low[axis] = 2 * row.low[axis] * reciprocal(resistivity_at(0) + resistivity_at(site.low[axis]));
+        row.high[axis] = 2 * row.high[axis] * reciprocal(resistivity_at(0) + resistivity_at(site.high[axis]));
       }
     }
     if constexpr (Varying) {
-      row.sink /= resistivity_at(0);
+      if (site.inner_axes != (Rank == 2 ? 0b101 : 0b111)) row.sink *= reciprocal(resistivity_at(0));
       free = resistivity[site.at];
     }
     row.free = free > 0;
@@ -88,6 +107,7 @@ TWINKERN_SHARED T diagonal(const Row<T>& row) {
 /// Stores the residual times `scale`. Sums its squares, and those of the terms that cancel in it.
 template <class T, int Rank, bool Varying>
 struct Residual {
+  static constexpr int rank = Rank;
   static constexpr int sums = 2;
 
   Equations equations;

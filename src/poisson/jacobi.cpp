@@ -37,8 +37,8 @@ class Jacobi : public Method {
         relax(executor, FinestLevel<T, rank>{problem_.equations()}, residual_.get(), weights, buffers);
       });
     } else {
-      sweep(executor, uniform_level(problem_.axes(), problem_.rank(), tables_.get()), residual_.get(), weights,
-            buffers);
+      sweep(executor, uniform_level(problem_.axes(), problem_.rank(), tables_.get()), residual_.get(),
+            weights, buffers);
     }
     return problem_.correct(executor, buffers.current, scale, false);
   }

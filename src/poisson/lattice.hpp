@@ -1,7 +1,7 @@
 /// How the points of a level are stored, and who their neighbours are.
 ///
-/// The axes are z, y and x, and a 2D grid has one row in y. Every axis wraps round: a wall is a weight of zero
-/// between its two ends. So periodic axes need no code of their own, and nothing reads out of bounds.
+/// The axes are z, y and x, and a 2D grid has one row in y. Every axis wraps round: a wall is a weight of
+/// zero between its two ends. So periodic axes need no code of their own, and nothing reads out of bounds.
 #pragma once
 
 #include "core/views.hpp"
@@ -13,13 +13,27 @@ namespace twinkern::jobs::poisson {
 constexpr int rim = 4;
 constexpr int slots = 2 * rim + 1;
 
-TWINKERN_SHARED int slot_of(Index i, Index n) {
+template <class I>
+TWINKERN_SHARED int slot_of(I i, I n) {
   return i < rim ? static_cast<int>(i) : n - i <= rim ? slots - static_cast<int>(n - i) : rim;
 }
 
-TWINKERN_SHARED Index before(Index i, Index n) { return i == 0 ? n - 1 : i - 1; }
-TWINKERN_SHARED Index after(Index i, Index n) { return i + 1 == n ? 0 : i + 1; }
-TWINKERN_SHARED Index wrapped(Index i, Index n) { return i >= 0 && i < n ? i : (i % n + n) % n; }
+template <class I>
+TWINKERN_SHARED I before(I i, I n) {
+  return i == 0 ? n - 1 : i - 1;
+}
+
+template <class I>
+TWINKERN_SHARED I after(I i, I n) {
+  return i + 1 == n ? 0 : i + 1;
+}
+
+template <class I>
+TWINKERN_SHARED I wrapped(I i, I n) {
+  if (i >= 0 && i < n) return i;
+  const I rest = i % n;
+  return rest < 0 ? rest + n : rest;
+}
 
 /// The step from one of the axes of a grid of so many dimensions to the next.
 TWINKERN_SHARED constexpr int axis_step(int rank) { return rank == 2 ? 2 : 1; }
@@ -29,11 +43,21 @@ struct Site {
   Index at;
   Index low[3], high[3];  ///< From `at` to the neighbours.
   int slot[3];
-  bool inner;  ///< Known to be outside the rims of x. On the CPU such points are vectorised.
+  int inner_axes;  ///< A bit for each.
 
-  /// The site at `x` on the line of this one, which is at x = 0.
-  TWINKERN_SHARED Site inner_at(Index x) const {
-    return {{i[0], i[1], x}, at + x, {low[0], low[1], -1}, {high[0], high[1], 1}, {slot[0], slot[1], rim}, true};
+  /// Known to be outside the rims when the code was compiled, so that tables and tests fold away.
+  TWINKERN_SHARED bool inner(int axis) const { return (inner_axes >> axis & 1) != 0; }
+
+  /// The inner site so many points further along an axis.
+  TWINKERN_SHARED Site inwards(int axis, Index by, Index stride) const {
+    Site site = *this;
+    site.i[axis] += by;
+    site.at += by * stride;
+    site.low[axis] = -stride;
+    site.high[axis] = stride;
+    site.slot[axis] = rim;
+    site.inner_axes |= 1 << axis;
+    return site;
   }
 
   TWINKERN_SHARED Index step(int axis, int by) const { return by == 0 ? 0 : by < 0 ? low[axis] : high[axis]; }
@@ -53,7 +77,7 @@ struct Lattice {
   TWINKERN_SHARED Index offset(Index z, Index y, Index x) const { return (z * n[1] + y) * pitch + x; }
 
   TWINKERN_SHARED Site site(Index z, Index y, Index x) const {
-    Site site{{z, y, x}, offset(z, y, x), {}, {}, {}, false};
+    Site site{{z, y, x}, offset(z, y, x), {}, {}, {}, 0};
     TWINKERN_UNROLL
     for (int axis = 0; axis < 3; ++axis) {
       const Index i = site.i[axis];
@@ -66,9 +90,9 @@ struct Lattice {
   }
 };
 
-/// Halving an axis keeps every other point, counted from `shift`, and puts a dropped point after each kept one
-/// but perhaps the last. A periodic axis counts from 1: where its length is odd one interval stays unmerged,
-/// and the shift makes that a different one on each level.
+/// Halving an axis keeps every other point, counted from `shift`, and puts a dropped point after each kept
+/// one but perhaps the last. A periodic axis counts from 1: where its length is odd one interval stays
+/// unmerged, and the shift makes that a different one on each level.
 struct Halving {
   Index fine, coarse;
   int shift;
@@ -79,7 +103,7 @@ struct Halving {
   TWINKERN_SHARED Index kept(Index j) const { return 2 * j + shift == fine ? 0 : 2 * j + shift; }
   TWINKERN_SHARED bool drops_after(Index j) const { return 2 * j + 1 < fine; }
   /// Twice the coarse point at or before fine point `i`, plus one if `i` is dropped.
-  TWINKERN_SHARED Index place(Index i) const { return i < shift ? fine - 1 : i - shift; }
+  TWINKERN_SHARED int place(int i) const { return i < shift ? static_cast<int>(fine) - 1 : i - shift; }
 };
 
 /// Calls `f` with the number of dimensions as a constant.

@@ -54,8 +54,9 @@ void electric_field(const ConstArrayView& potential, const Output& field, const 
   for (int i = 0; i < rank; ++i) {
     const Executor::Stage component(executor, i, rank);
     map(executor, as_box(u.shape, 1),
-        FieldAlong{given(u), u.shape[i], u.strides[i], face_of(options, i, 0).kind == Boundary::Kind::periodic,
-                   i * axis_step(rank), spacing_of(options, i), slice(out, rank, i, i + 1).data, is_double,
+        FieldAlong{given(u), u.shape[i], u.strides[i],
+                   face_of(options, i, 0).kind == Boundary::Kind::periodic, i * axis_step(rank),
+                   spacing_of(options, i), slice(out, rank, i, i + 1).data, is_double,
                    as_box(without_axis(out.strides, rank), 0)});
   }
   executor.finish();

@@ -1,4 +1,5 @@
-/// A way of improving a problem's iterate. Each solves for a correction from the residual, scaled to be about 1.
+/// A way of improving a problem's iterate. Each solves for a correction from the residual, scaled to be
+/// about 1.
 #pragma once
 
 #include "poisson/problem.hpp"

@@ -6,8 +6,8 @@
 namespace twinkern::jobs::poisson {
 namespace {
 
-/// Beyond this the corrections leave the range of float32.
-constexpr double greatest_contrast = 1e15;
+/// Beyond this, rounding in the float32 cycles can keep an island of high permittivity from settling.
+constexpr double greatest_contrast = 1e11;
 
 Maxima<3> extremes_of(Executor& executor, const ConstArrayView& view) {
   return find_maxima(executor, as_box(view.shape, 1), Extremes{given(view)});
@@ -164,8 +164,12 @@ double Problem::set_source(Executor& executor, const ConstArrayView& f) {
     read = view_of(source_.get());
   }
   const double drive = with_precision(read.dtype, [&]<class F>(F) {
-    return totals_.of(executor, Assemble<F>{equations_, faces_, source_weight_, static_cast<const F*>(read.data),
-                                            given(read).strides, source_.get(), iterate()})[0];
+    return with_kind([&](auto dimensions, auto varies) {
+      const Assemble<F, dimensions, varies> pass{
+          equations_,          faces_,        source_weight_, static_cast<const F*>(read.data),
+          given(read).strides, source_.get(), iterate()};
+      return totals_.of(executor, pass)[0];
+    });
   });
   if (is_finite(drive)) return drive;
   check_finite(executor, "f", executor.stage(f).view);
@@ -192,12 +196,10 @@ double Problem::remove_mean(Executor& executor, double* values) const {
 template <class T>
 Norms Problem::find_residual(Executor& executor, T* residual, Scale scale, bool measured) const {
   Totals::Sums sums{};
-  with_rank(rank(), [&](auto dimensions) {
-    with_flag(varying(), [&](auto varies) {
-      const Residual<T, dimensions, varies> pass{equations_, scale.down, source_.get(), iterate(), residual};
-      if (!measured) return totals_.ignoring(executor, pass);
-      sums = totals_.of(executor, pass);
-    });
+  with_kind([&](auto dimensions, auto varies) {
+    const Residual<T, dimensions, varies> pass{equations_, scale.down, source_.get(), iterate(), residual};
+    if (!measured) return totals_.ignoring(executor, pass);
+    sums = totals_.of(executor, pass);
   });
   return {square_root(sums[0]) * scale.up, square_root(sums[1]) * 0x1p-52 * scale.up};
 }

@@ -70,6 +70,14 @@ class Problem {
   double correct(Executor& executor, const T* correction, Scale scale, bool measured) const;
 
  private:
+  /// Calls `f(rank, varying)` with constants.
+  template <class F>
+  auto with_kind(const F& f) const {
+    return with_rank(rank(), [&](auto dimensions) {
+      return with_flag(varying(), [&](auto varies) { return f(dimensions, varies); });
+    });
+  }
+
   void take_faces(Executor& executor, const PoissonOptions& options);
   void take_medium(Executor& executor, const PoissonOptions& options);
   void upload_axes(Executor& executor);

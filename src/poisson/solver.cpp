@@ -28,13 +28,15 @@ PoissonReport Solver::solve(Executor& executor, const ConstArrayView& f,
   const double drive = problem_.set_source(executor, f);
   const double imbalance = problem_.floating() ? balance(executor, drive) : 0;
   preparing.reset();
-  PoissonReport report = multigrid_
-                             ? iterate(executor, *multigrid_, drive, initial)
-                             : iterate(executor, *make_jacobi(executor, problem_, potential.dtype), drive, initial);
+  PoissonReport report =
+      multigrid_ ? iterate(executor, *multigrid_, drive, initial)
+                 : iterate(executor, *make_jacobi(executor, problem_, potential.dtype), drive, initial);
   report.imbalance = imbalance;
 
   if (problem_.floating()) problem_.centre_iterate(executor);
-  if (potential.dtype == DType::float32 &&
+  // No fixed potential exceeds the drive and, where the diagonal is 1, no free one exceeds the norm.
+  const bool may_overflow = problem_.varying() || drive + 0x1p52 * norms_.floor > 1e37;
+  if (potential.dtype == DType::float32 && may_overflow &&
       !is_finite(static_cast<float>(check_finite(executor, "the potential", problem_.iterate_view())))) {
     bad_value(executor.operation(), "the potential overflows float32; use smaller units or float64");
   }
@@ -45,8 +47,8 @@ PoissonReport Solver::solve(Executor& executor, const ConstArrayView& f,
 double Solver::balance(Executor& executor, double drive) {
   const double imbalance = drive == 0 ? 0 : magnitude(problem_.balance_source(executor)) / drive;
   if (imbalance >= tolerated_imbalance && !strategy_.remove_mean) {
-    bad_value(executor.operation(), "the source f does not balance the flux through the faces: ",
-              std::round(1000 * imbalance) / 10,
+    bad_value(executor.operation(),
+              "the source f does not balance the flux through the faces: ", std::round(1000 * imbalance) / 10,
               "% of the total is left over, so there is no solution; prescribe a potential somewhere, or set "
               "remove_mean to subtract the excess from f");
   }
@@ -63,17 +65,17 @@ Index Solver::iteration_limit() const {
 PoissonReport Solver::iterate(Executor& executor, Method& method, double drive,
                               const std::optional<ConstArrayView>& initial) {
   Scale scale(drive);
-  Norms norms{};
   const auto measure = [&](double size) {
     scale = Scale(size);
-    norms = method.measure(executor, scale);
-    if (!is_finite(norms.residual)) bad_value(executor.operation(), "the potential overflows; use smaller units");
+    norms_ = method.measure(executor, scale);
+    if (!is_finite(norms_.residual))
+      bad_value(executor.operation(), "the potential overflows; use smaller units");
   };
   const double tol = strategy_.tol;
   std::optional<Executor::Stage> preparing(executor);
   method.restart(executor);
   measure(drive);
-  double reference = norms.residual;
+  double reference = norms_.residual;
   // Where a zero guess is the solution, there is nothing for a residual to be relative to.
   if (initial && reference == 0 && tol > 0) {
     check_finite(executor, "initial", executor.stage(*initial).view);
@@ -81,7 +83,7 @@ PoissonReport Solver::iterate(Executor& executor, Method& method, double drive,
     const double largest = problem_.set_guess(executor, *initial);
     if (problem_.floating()) problem_.centre_iterate(executor);
     measure(greater(drive, largest));
-    if (reference == 0) reference = norms.residual;
+    if (reference == 0) reference = norms_.residual;
   }
   preparing.reset();
 
@@ -89,22 +91,23 @@ PoissonReport Solver::iterate(Executor& executor, Method& method, double drive,
   PoissonReport report;
   double correction = infinity;
   for (double previous = infinity;; previous = report.residual) {
-    report.residual = norms.residual == 0 ? 0 : norms.residual / reference;
-    const bool at_floor = norms.residual <= norms.floor;
+    report.residual = norms_.residual == 0 ? 0 : norms_.residual / reference;
+    const bool at_floor = norms_.residual <= norms_.floor;
     report.at_rounding_floor = tol > 0 && report.residual > tol && at_floor &&
                                correction <= greater(tol / 100, negligible_correction);
     report.converged = report.residual <= tol || report.at_rounding_floor;
     // Jacobi's corrections are far smaller than the error, so theirs being negligible proves nothing.
-    const bool stalled = !multigrid_ && norms.residual <= 16 * norms.floor && !(report.residual < previous);
+    const bool stalled = !multigrid_ && norms_.residual <= 16 * norms_.floor && !(report.residual < previous);
     if (report.iterations == limit || (tol > 0 && (report.converged || stalled))) return report;
 
-    const int bits = at_floor ? 0 : exponent_of(norms.residual) - exponent_of(greater(tol * reference, norms.floor));
+    const int bits =
+        at_floor ? 0 : exponent_of(norms_.residual) - exponent_of(greater(tol * reference, norms_.floor));
     const Index count = lesser(method.stride(bits), limit - report.iterations);
     executor.report(greater(static_cast<double>(report.iterations) / static_cast<double>(limit),
                             tol > 0 ? std::log(report.residual) / std::log(tol) : 0));
     const Executor::Stage round(executor);
     correction = method.iterate(executor, count, scale, at_floor);
-    measure(greater(norms.residual, norms.floor));
+    measure(greater(norms_.residual, norms_.floor));
     report.iterations += count;
   }
 }

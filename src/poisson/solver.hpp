@@ -28,8 +28,8 @@ class Solver {
   const Problem& problem() const { return problem_; }
 
   /// The shapes are checked already. The arrays may be in any memory.
-  PoissonReport solve(Executor& executor, const ConstArrayView& f, const std::optional<ConstArrayView>& initial,
-                      const ArrayView& potential);
+  PoissonReport solve(Executor& executor, const ConstArrayView& f,
+                      const std::optional<ConstArrayView>& initial, const ArrayView& potential);
 
   /// Throws unless the solve converged or the caller chose when to stop.
   void check_converged(const char* operation, const PoissonReport& report) const;
@@ -42,6 +42,7 @@ class Solver {
 
   Problem problem_;
   Strategy strategy_;
+  Norms norms_{};  ///< Of the iterate.
   std::unique_ptr<Method> multigrid_;
 };
 

@@ -3,12 +3,15 @@
 ///   value operator()(const Site&) const      reads, and writes nothing
 ///   void store(const Site&, value) const     writes what no other site reads
 ///
-/// so the GPU can have the loads of several sites in flight. gpu/ instantiates gpu::visit for it. It may declare
+/// so the GPU can have the loads of several sites in flight. gpu/ instantiates gpu::visit for it. It may
+/// declare
 ///
 ///   static constexpr int sums = K            it returns a Summed<.., K>, whose terms Totals adds up
+///   static constexpr int rank = R            of the grids that it is for
 ///   static constexpr bool heavy = true       it is too long to vectorise or to interleave
 ///
-/// Terms are added along z in runs of 16, in sequence, and the runs then in the order of core/ordered_sum.hpp.
+/// Terms are added along z in runs of 16, in sequence, and the runs then in the order of
+/// core/ordered_sum.hpp.
 #pragma once
 
 #include <algorithm>
@@ -67,17 +70,20 @@ TWINKERN_SHARED void visit_line(const Pass& pass, const Lattice& lattice, Index 
   const Index inner_last = Heavy<Pass> ? inner_first : greater(lesser(last, lattice.n[2] - rim), inner_first);
   if constexpr (!Heavy<Pass>) {
     const Site line = lattice.site(z, y, 0);
-    const auto inner = [&](Index x) TWINKERN_INLINED { visit_site(pass, line.inner_at(x), partial(x), runs); };
+    const auto inner = [&](Index x)
+                           TWINKERN_INLINED { visit_site(pass, line.inwards(2, x, 1), partial(x), runs); };
     TWINKERN_SIMD
     for (Index x = inner_first; x < inner_last; ++x) inner(x);
   }
-  for (Index x = first == inner_first ? inner_last : first; x < last; x = x + 1 == inner_first ? inner_last : x + 1)
+  for (Index x = first == inner_first ? inner_last : first; x < last;
+       x = x + 1 == inner_first ? inner_last : x + 1)
     visit_site(pass, lattice.site(z, y, x), partial(x), runs);
 }
 
 /// A task takes some columns through one run.
 template <class Pass>
-void visit_on_cpu(Executor& executor, const Lattice& shared_lattice, const Pass& shared_pass, double* partials) {
+void visit_on_cpu(Executor& executor, const Lattice& shared_lattice, const Pass& shared_pass,
+                  double* partials) {
   const Box plane{1, shared_lattice.n[1], shared_lattice.n[2]};
   const Index runs = count_runs(shared_lattice);
   const Index pieces = ceil_div(plane.size(), std::clamp<Index>(runs / (4 * executor.threads()), 1024, 8192));
@@ -96,9 +102,10 @@ void visit_on_cpu(Executor& executor, const Lattice& shared_lattice, const Pass&
             std::fill_n(partials + k * runs + run * plane.size() + begin, end - begin, 0.0);
         }
         for (Index z = run * run_length; z < lesser((run + 1) * run_length, lattice.n[0]); ++z) {
-          cpu::for_each_line(plane, begin, end, [&](Index, Index y, Index first, Index last) TWINKERN_INLINED {
-            visit_line(pass, lattice, z, y, first, last, partials);
-          });
+          cpu::for_each_line(plane, begin, end,
+                             [&](Index, Index y, Index first, Index last) TWINKERN_INLINED {
+                               visit_line(pass, lattice, z, y, first, last, partials);
+                             });
         }
       }
     });

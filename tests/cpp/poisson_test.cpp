@@ -52,11 +52,11 @@ TEST_P(Poisson, SweepsMatchPlainOnesOnAnyGrid) {
 }
 
 TEST_P(Poisson, HasTheSameBitsForEveryKindOfProblem) {
-  const std::vector<Shape> shapes = {{2, 2},     {5, 300},  {66, 66},    {301, 4},    {131, 290},
-                                     {2, 3, 70}, {9, 9, 9}, {21, 50, 70}, {70, 5, 33}};
+  const std::vector<Shape> shapes = {{2, 2},     {5, 300},   {66, 66},  {301, 4},     {131, 290},
+                                     {610, 900}, {2, 3, 70}, {9, 9, 9}, {21, 50, 70}, {70, 5, 33}};
   for (const Shape& shape : shapes) {
     for (int kind = 0; kind < 8; ++kind) {
-      const bool varying = kind % 2 == 1;
+      const bool varying = kind % 2 == 1 && shape[0] < 600;
       const DType dtype = kind < 4 ? DType::float32 : DType::float64;
       const Array f = random(shape, dtype);
       const Array permittivity = random(shape, dtype, 1, 50);
@@ -70,8 +70,8 @@ TEST_P(Poisson, HasTheSameBitsForEveryKindOfProblem) {
         options.spacing.push_back(engine() % 4 == 0 ? 7 : 1);
         const bool periodic = engine() % 3 == 0;
         for (int side = 0; side < 2; ++side) {
-          const Boundary wall = engine() % 2 == 0 ? Boundary(0.5) : Neumann(0.25);
-          options.boundary.push_back(periodic ? Periodic() : wall);
+          options.boundary.emplace_back(
+              periodic ? Boundary::Kind::periodic : static_cast<Boundary::Kind>(engine() % 2), 0.5);
         }
       }
       if (varying) {
@@ -134,7 +134,8 @@ TEST_P(Poisson, ConvergesToAQuadraticInEitherPrecision) {
 TEST_P(Poisson, AStalledIterationThrowsAndKeepsItsIterate) {
   Array found;
   EXPECT_TRUE(fails(Error::Kind::not_converged, "use a larger tol", [&] {
-    poisson(random({9, 9}, DType::float64), found, {.method = PoissonMethod::jacobi, .tol = 1e-30}, context());
+    poisson(random({9, 9}, DType::float64), found, {.method = PoissonMethod::jacobi, .tol = 1e-30},
+            context());
   }));
   EXPECT_EQ(found.view().shape, (Shape{9, 9}));
 }

@@ -25,7 +25,9 @@ def shipped(name):
 
 def test_the_coaxial_line(solve):
     summary = solve(shipped("coaxial_line"), "--plot", "u.png").json
-    assert summary["capacitance"] == pytest.approx(2 * np.pi * 2.25 * EPSILON0 / np.log(1.5 / 0.45), rel=4e-3, abs=0)
+    assert summary["capacitance"] == pytest.approx(
+        2 * np.pi * 2.25 * EPSILON0 / np.log(1.5 / 0.45), rel=4e-3, abs=0
+    )
     assert_allclose(list(summary["charges"].values()), np.array([1, -1]) * summary["capacitance"], rtol=1e-7)
     assert imageio.v3.imread("u.png").std() > 10
 
@@ -84,12 +86,17 @@ def test_a_picture_as_a_mask_stands_as_it_was_drawn(solve, command):
     imageio.v3.imwrite("mask.png", picture)
     solve(BOX + "[[electrode]]\npotential = 1\nmask = 'mask.png'")
     assert_array_equal(np.load("u.npy")[::-1] == 1, picture > 0)
-    assert "it is an input" in command("poisson", "problem.toml", "-o", "u.npy", "--plot", "mask.png", code=2).err
+    assert (
+        "it is an input"
+        in command("poisson", "problem.toml", "-o", "u.npy", "--plot", "mask.png", code=2).err
+    )
 
 
 def test_a_file_from_windows(solve):
     text = BOX + "[faces]\nx_low = 1\n"
-    assert solve(text.replace("\n", "\r\n"), encoding="utf-8-sig").json["energy"] == solve(text).json["energy"]
+    assert (
+        solve(text.replace("\n", "\r\n"), encoding="utf-8-sig").json["energy"] == solve(text).json["energy"]
+    )
 
 
 @pytest.mark.parametrize(
@@ -106,7 +113,10 @@ def test_a_file_from_windows(solve):
         (BOX + "[[electrode]]\npotential = 1", "[[electrode]] 1 needs exactly one of rectangle, disc, mask"),
         (BOX + "[[electrode]]\npotential = 1\ndisc = { centre = [9, 9], radius = 1 }", "outside the box"),
         (BOX + "[[electrode]]\npotential = 1\nmask = 'absent.npy'", "absent.npy"),
-        (BOX + "[[dielectric]]\npermittivity = 0\ndisc = { centre = [1, 1], radius = 1 }", "a positive number"),
+        (
+            BOX + "[[dielectric]]\npermittivity = 0\ndisc = { centre = [1, 1], radius = 1 }",
+            "a positive number",
+        ),
         (BOX + "[[dielectric]]\ndisc = { centre = [1.05, 0.55], radius = 0.01 }", "covers no point"),
         (BOX.replace("[2, 1]", "[2, 0]"), "size in [box] is [2, 0]"),
         (BOX.replace("11]", "11.5]"), "whole numbers"),

@@ -220,7 +220,11 @@ class Job:
             )
         # With the result on stdout, the summary is a message.
         for key, value in self.summary.items():
-            shown = ", ".join(f"{name} {part}" for name, part in value.items()) if isinstance(value, dict) else value
+            shown = (
+                ", ".join(f"{name} {part}" for name, part in value.items())
+                if isinstance(value, dict)
+                else value
+            )
             print(f"{key.replace('_', ' ')}: {shown}", file=sys.stdout if printed is None else sys.stderr)
         if printed is not None:
             for row in printed.reshape(len(printed) if printed.ndim else 1, -1 if printed.size else 0):

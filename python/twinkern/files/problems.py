@@ -82,7 +82,9 @@ def _boundary(file: Section, rank: int) -> list[list[Dirichlet | Neumann | str]]
         _face(faces, key)
     boundary = []
     for name in names:
-        keys = [next((key for key in (name + side, name) if key in faces), "all") for side in ("_low", "_high")]
+        keys = [
+            next((key for key in (name + side, name) if key in faces), "all") for side in ("_low", "_high")
+        ]
         boundary.append([_face(faces, key) for key in keys])
         if boundary[-1].count("periodic") == 1:
             raise ValueError(f"only one of {name}_low and {name}_high is periodic; make both so or neither")
@@ -166,7 +168,10 @@ def _empty_box(file: Section) -> Problem:
     if grid not in ("node", "cell"):
         raise box.refusal("grid", "'node' or 'cell'")
     boundary = _boundary(file, rank)
-    sizes, origin = box.numbers("size", rank, positive=True)[::-1], box.numbers("origin", rank, [0] * rank)[::-1]
+    sizes, origin = (
+        box.numbers("size", rank, positive=True)[::-1],
+        box.numbers("origin", rank, [0] * rank)[::-1],
+    )
     axes = []
     for start, size, count, (low, _) in zip(origin, sizes, shape, boundary, strict=True):
         intervals = count if grid == "cell" or low == "periodic" else count - 1

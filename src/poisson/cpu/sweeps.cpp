@@ -1,6 +1,7 @@
-/// A task takes a tile of the grid through several sweeps at once. It walks along z, each sweep one plane behind
-/// the last, and keeps three planes of each in the cache. Tiles overlap by a point per sweep, so they need
-/// nothing from each other. Lines are swept with the usual weights in x, and the few other points then again.
+/// A task takes a tile of the grid through several sweeps at once. It walks along z, each sweep one plane
+/// behind the last, and keeps three planes of each in the cache. Tiles overlap by a point per sweep, so they
+/// need nothing from each other. Lines are swept with the usual weights in x, and the few other points then
+/// again.
 #include "poisson/uniform/sweeps.hpp"
 
 #include <algorithm>
@@ -39,8 +40,12 @@ class Tile {
     planes_ = storage.data() + vector + (-reinterpret_cast<std::uintptr_t>(storage.data()) % 64) / sizeof(T);
     const Range columns = reach(2, depth - 1);
     for (Index x = columns.first; x < columns.last; ++x) {
-      const Weights<T>& weights = level_.weights(2, wrapped(x, level_.lattice.n[2]));
-      if (!weights.usual()) unusual_[unusual_count_++] = {x, &weights};
+      const int slot = slot_at(2, x);
+      // Most slots of the rims are like the middle one.
+      const auto& [low, high] = level_.tables->weights[2][slot];
+      const auto& [inner_low, inner_high] = level_.tables->weights[2][rim];
+      if (slot != rim && (low != inner_low || high != inner_high || !same_diagonals(slot)))
+        unusual_[unusual_count_++] = {x, slot};
     }
   }
 
@@ -60,10 +65,22 @@ class Tile {
  private:
   struct Column {
     Index x;
-    const Weights<T>* weights;
+    int slot;
   };
 
-  static TWINKERN_SHARED bool within(const Range& range, Index i) { return i >= range.first && i < range.last; }
+  TWINKERN_SHARED int slot_at(int axis, Index i) const {
+    return slot_of(wrapped(i, level_.lattice.n[axis]), level_.lattice.n[axis]);
+  }
+
+  bool same_diagonals(int slot) const {
+    return std::ranges::all_of(level_.tables->inverses, [&](const auto& plane) {
+      return std::ranges::all_of(plane, [&](const auto& line) { return line[slot] == line[rim]; });
+    });
+  }
+
+  static TWINKERN_SHARED bool within(const Range& range, Index i) {
+    return i >= range.first && i < range.last;
+  }
 
   /// The tile and so many points round it, as far as there are any.
   TWINKERN_SHARED Range reach(int axis, Index margin) const {
@@ -73,7 +90,8 @@ class Tile {
   }
 
   TWINKERN_SHARED T* values(int sweep, Index z) const {
-    return planes_ + (3 * sweep + static_cast<Index>(static_cast<std::uint64_t>(z + vector) % 3)) * plane_size_;
+    return planes_ +
+           (3 * sweep + static_cast<Index>(static_cast<std::uint64_t>(z + vector) % 3)) * plane_size_;
   }
   TWINKERN_SHARED T* sources(Index z) const {
     const auto place = static_cast<unsigned>(z - ranges_[0].first + vector) % static_cast<unsigned>(depth_);
@@ -97,10 +115,12 @@ class Tile {
   }
 
   TWINKERN_SHARED void sweep_line(int sweep, Index z, Index y) const {
-    const UniformLevel<T> level = level_;
-    const Lattice& lattice = level.lattice;
-    const Weights<T> in_z = level.weights(0, wrapped(z, lattice.n[0]));
-    const Weights<T> in_y = level.weights(1, wrapped(y, lattice.n[1]));
+    const Lattice& lattice = level_.lattice;
+    const SweepTables<T>& tables = *level_.tables;
+    const int z_slot = slot_at(0, z);
+    const int y_slot = Rank == 2 ? 0 : slot_at(1, y);
+    const Weights<T> in_z = tables.weights[0][z_slot];
+    const Weights<T> in_y = tables.weights[1][y_slot];
     const T weight = sweeps_.weights[sweep - 1];
     // Beyond a wall nothing was loaded, and the line itself stands in.
     const T* here = values(sweep - 1, z) + start_of(y);
@@ -111,25 +131,29 @@ class Tile {
     const T* source = sources(z) + start_of(y);
     const Index left = ranges_[2].first;
     T* next = sweep == depth_ ? sweeps_.to + lattice.offset(z, y, left) : values(sweep, z) + start_of(y);
-    const auto swept = [&](Index x, T pull_x, T inverse) TWINKERN_INLINED {
-      const T pull_y = Rank == 2 ? 0 : in_y.pull(south[x], north[x]);
-      const T gathered = level.template gather<Rank>(in_z.pull(below[x], above[x]), pull_y, pull_x, source[x]);
-      return blend(weight, inverse * gathered, here[x]);
+    const auto target = [&](const Star<T>& star, Index x, T before, T after) TWINKERN_INLINED {
+      return star.template target<Rank>(below[x], above[x], south[x], north[x], before, after, source[x]);
     };
 
     const Range columns = reach(2, depth_ - sweep);
     const Index whole = round_up(columns.last - left, vector);
     const Index end = sweep == depth_ ? lesser(whole, lattice.pitch - left) : whole;
-    const T inverse = inverse_diagonal<T>(in_z.excess, in_y.excess, 0);
-    TWINKERN_SIMD
-    for (Index x = columns.first < left ? -vector : 0; x < end; ++x)
-      next[x] = swept(x, here[x - 1] + here[x + 1], inverse);
+    const Index begin = columns.first < left ? -vector : 0;
+    const Star<T> inner = tables.template star<Rank>(z_slot, y_slot, rim);
+    if (weight == 1) {
+      TWINKERN_SIMD
+      for (Index x = begin; x < end; ++x) next[x] = target(inner, x, here[x - 1], here[x + 1]);
+    } else {
+      TWINKERN_SIMD
+      for (Index x = begin; x < end; ++x)
+        next[x] = blend(weight, target(inner, x, here[x - 1], here[x + 1]), here[x]);
+    }
     for (int i = 0; i < unusual_count_; ++i) {
       if (!within(columns, unusual_[i].x)) continue;
-      const Weights<T>& in_x = *unusual_[i].weights;
+      const Star<T> star = tables.template star<Rank>(z_slot, y_slot, unusual_[i].slot);
       const Index x = unusual_[i].x - left;
-      next[x] = swept(x, in_x.pull(in_x.low == 0 ? 0 : here[x - 1], in_x.high == 0 ? 0 : here[x + 1]),
-                      inverse_diagonal(in_z.excess, in_y.excess, in_x.excess));
+      const T before = star.cross.x.low == 0 ? 0 : here[x - 1];
+      next[x] = blend(weight, target(star, x, before, star.cross.x.high == 0 ? 0 : here[x + 1]), here[x]);
     }
   }
 
@@ -160,13 +184,15 @@ int sweep_on_cpu(Executor& executor, const Sweeps<T>& sweeps) {
     const Index tiles = counts[0] * counts[1] * counts[2];
     parallel_for(executor, tiles, ceil_div(8192 * tiles, lattice.points()), [&](Index begin, Index end) {
       for (Index number = begin; number < end; ++number) {
-        const Index place[3] = {number / counts[2] / counts[1], number / counts[2] % counts[1], number % counts[2]};
+        const Index place[3] = {number / counts[2] / counts[1], number / counts[2] % counts[1],
+                                number % counts[2]};
         std::array<Range, 3> ranges{};
         for (int axis = 0; axis < 3; ++axis) {
           const Index extent = round_up(ceil_div(lattice.n[axis], counts[axis]), axis == 2 ? vector : 1);
           ranges[axis] = {place[axis] * extent, lesser((place[axis] + 1) * extent, lattice.n[axis])};
         }
-        if (std::ranges::any_of(ranges, [](const Range& range) { return range.first >= range.last; })) continue;
+        if (std::ranges::any_of(ranges, [](const Range& range) { return range.first >= range.last; }))
+          continue;
         const Part tile(sweeps, depth, ranges);
         cpu::with_instruction_set(executor.instruction_set(), [&]() TWINKERN_INLINED { tile.run(); });
       }

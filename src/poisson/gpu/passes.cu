@@ -16,8 +16,10 @@ template struct Reduction<jobs::poisson::SumOfRuns>;
 namespace twinkern::jobs::poisson {
 
 TWINKERN_VISIT(PlaceElectrodes);
-TWINKERN_VISIT(Assemble<float>);
-TWINKERN_VISIT(Assemble<double>);
+TWINKERN_VISIT(Assemble<float, 2, false>);
+TWINKERN_VISIT(Assemble<float, 3, false>);
+TWINKERN_VISIT(Assemble<double, 2, false>);
+TWINKERN_VISIT(Assemble<double, 3, false>);
 TWINKERN_VISIT(TakeGuess);
 TWINKERN_VISIT(Shift);
 TWINKERN_VISIT(EnergyAndCharge);

@@ -1,4 +1,5 @@
 #include "gpu/map.cuh"
+#include "poisson/assembly.hpp"
 #include "poisson/gpu/visit.cuh"
 #include "poisson/varying/galerkin.hpp"
 
@@ -13,6 +14,10 @@ template void map(Executor&, const Box&, const jobs::poisson::MultiplyOut&);
 
 namespace twinkern::jobs::poisson {
 
+TWINKERN_VISIT(Assemble<float, 2, true>);
+TWINKERN_VISIT(Assemble<float, 3, true>);
+TWINKERN_VISIT(Assemble<double, 2, true>);
+TWINKERN_VISIT(Assemble<double, 3, true>);
 TWINKERN_VISIT(Residual<float, 2, true>);
 TWINKERN_VISIT(Residual<float, 3, true>);
 TWINKERN_VISIT(Residual<double, 2, true>);

@@ -18,35 +18,62 @@ template <class Pass>
 constexpr int sites_at_once = Heavy<Pass> ? 1 : 4;
 
 template <class Pass>
-__global__ void __launch_bounds__(visit_threads)
-    visit_kernel(Index first_block, Lattice lattice, Tiling tiling, const __grid_constant__ Pass pass,
-                 double* partials) {
-  constexpr int batch = sites_at_once<Pass>;
-  const auto block = static_cast<unsigned>(first_block) + blockIdx.x;
-  const unsigned row = block / tiling.across;
-  const Index run = row / tiling.down;
-  const Index x = (Index{block % tiling.across} << tiling.width_log2) + (threadIdx.x & ((1 << tiling.width_log2) - 1));
-  const Index y = (Index{row % tiling.down} * visit_threads + threadIdx.x) >> tiling.width_log2;
-  if (x >= lattice.n[2] || y >= lattice.n[1]) return;
+concept OverVolumes = Pass::rank == 3;
 
-  const Index last = lesser((run + 1) * tiling.length, lattice.n[0]) - 1;
-  [[maybe_unused]] double sums[most_sums] = {};
+/// Visits `site(0)` up to `site(count - 1)`, which is a multiple of `Batch` unless `Ragged`.
+template <int Batch, bool Ragged, class Pass, class SiteAt>
+__device__ __forceinline__ void walk(const Pass& pass, int count, const SiteAt& site,
+                                     double (&sums)[most_sums]) {
 #pragma unroll 1
-  for (Index z = run * tiling.length; z <= last; z += batch) {
-    decltype(pass(Site{})) found[batch];
+  for (int first = 0; first < count; first += Batch) {
+    decltype(pass(Site{})) found[Batch];
 #pragma unroll
-    for (int i = 0; i < batch; ++i) found[i] = pass(lattice.site(lesser(z + i, last), y, x));
+    for (int i = 0; i < Batch; ++i) found[i] = pass(site(first, Ragged ? lesser(i, count - 1 - first) : i));
 #pragma unroll
-    for (int i = 0; i < batch; ++i) {
-      if (z + i > last) break;
+    for (int i = 0; i < Batch; ++i) {
+      if (Ragged && first + i >= count) break;
       if constexpr (Summing<Pass>) {
-        pass.store(lattice.site(z + i, y, x), found[i].value);
+        pass.store(site(first, i), found[i].value);
 #pragma unroll
         for (int k = 0; k < Pass::sums; ++k) sums[k] += found[i].terms[k];
       } else {
-        pass.store(lattice.site(z + i, y, x), found[i]);
+        pass.store(site(first, i), found[i]);
       }
     }
+  }
+}
+
+template <class Pass>
+__global__ void __launch_bounds__(visit_threads, Heavy<Pass> ? 1 : 2)
+    visit_kernel(Index first_block, Lattice lattice, Tiling tiling, const __grid_constant__ Pass pass,
+                 double* partials) {
+  const auto block = static_cast<unsigned>(first_block) + blockIdx.x;
+  const unsigned row = block / tiling.across;
+  const Index run = row / tiling.down;
+  const Index x =
+      (Index{block % tiling.across} << tiling.width_log2) + (threadIdx.x & ((1 << tiling.width_log2) - 1));
+  const Index y = (Index{row % tiling.down} * visit_threads + threadIdx.x) >> tiling.width_log2;
+  const Index z = run * tiling.length;
+  const auto inner = [&](int axis, Index first, Index last) {
+    return first >= rim && last + rim < lattice.n[axis];
+  };
+  const bool all_inner =
+      __all_sync(gpu::whole_warp, !Heavy<Pass> && inner(0, z, z + tiling.length - 1) && inner(2, x, x) &&
+                                      (!OverVolumes<Pass> || inner(1, y, y)));
+  if (x >= lattice.n[2] || y >= lattice.n[1]) return;
+
+  double sums[most_sums] = {};
+  if (!Heavy<Pass> && all_inner) {
+    Site start = lattice.site(z, y, x).inwards(2, 0, 1);
+    if constexpr (OverVolumes<Pass>) start = start.inwards(1, 0, lattice.pitch);
+    const Index stride = lattice.stride(0);
+    walk<sites_at_once<Pass>, false>(
+        pass, tiling.length,
+        [&](int first, int i) { return start.inwards(0, first, stride).inwards(0, i, stride); }, sums);
+  } else {
+    walk<Heavy<Pass> ? 1 : 2, true>(
+        pass, static_cast<int>(lesser<Index>(tiling.length, lattice.n[0] - z)),
+        [&](int first, int i) { return lattice.site(z + first + i, y, x); }, sums);
   }
   if constexpr (Summing<Pass>) {
 #pragma unroll

@@ -9,7 +9,16 @@ namespace twinkern::jobs::poisson {
 
 constexpr int smoothing_sweeps = 8;
 
-/// Sweeps in 2D that start from an interpolated correction. If there is an iterate they end by adding to it.
+/// The points from `top` and `left` up to `bottom` and `right`.
+struct Rectangle {
+  int top, bottom, left, right;
+
+  int height() const { return bottom - top; }
+  int width() const { return right - left; }
+};
+
+/// Sweeps in 2D that start from a correction, interpolated from a level that is halved in x. If there is an
+/// iterate they end by adding to it.
 struct Ascent {
   Transfer transfer;
   const float* coarse;
@@ -28,7 +37,7 @@ struct CycleLevel {
 
 /// The end of a cycle, from the source of the first level to its current correction.
 struct SmallLevels {
-  static constexpr Index most_size = 2048;
+  static constexpr Index most_size = 512;
   /// Each is at most two thirds of the last, and the last has up to 32 points.
   static constexpr int most_levels = 12;
 

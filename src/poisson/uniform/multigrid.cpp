@@ -1,8 +1,8 @@
-/// Multigrid where the permittivity is uniform and there are no electrodes. The equations on every level are a
-/// sum over the axes, so a level needs a small table and no array of coefficients.
+/// Multigrid where the permittivity is uniform and there are no electrodes. The equations on every level are
+/// a sum over the axes, so a level needs a small table and no array of coefficients.
 ///
-/// A cycle restricts the residual all the way down, and does all its smoothing on the way up. That converges as
-/// fast as smoothing both ways, and needs one pass over each level for the sweeps rather than two.
+/// A cycle restricts the residual all the way down, and does all its smoothing on the way up. That converges
+/// as fast as smoothing both ways, and needs one pass over each level for the sweeps rather than two.
 #include "poisson/method.hpp"
 #include "poisson/uniform/cycle.hpp"
 
@@ -27,6 +27,7 @@ Transfer coarsen_strong_axes(GridAxes& axes, TransferTables& tables) {
     GridAxis& axis = axes[i];
     const bool halved = axis.n > 1 && 2.1 * axis.coupling >= strongest;
     transfer.axes[i] = halved ? Halving::of(axis.n, axis.periodic) : Halving{axis.n, axis.n, 0};
+    std::ranges::fill(tables.at[i], halved ? Shares{} : Shares::unhalved());
     if (halved) coarsen(axis, tables.at[i]);
   }
   transfer.coarse = lattice_of(axes);
@@ -60,7 +61,8 @@ class UniformMultigrid : public Method {
     Index floats = 0;
     for (bool coarsest = false; !coarsest;) {
       tables.push_back({sweep_tables<float>(axes), {}});
-      CycleLevel& level = levels_.emplace_back(CycleLevel{uniform_level<float>(axes, problem.rank(), nullptr)});
+      CycleLevel& level =
+          levels_.emplace_back(CycleLevel{uniform_level<float>(axes, problem.rank(), nullptr)});
       floats += 3 * room_for(level);
       coarsest = level.equations.lattice.points() <= coarsest_points;
       if (!coarsest) level.down = coarsen_strong_axes(axes, tables.back().down);
@@ -83,8 +85,8 @@ class UniformMultigrid : public Method {
     return problem_.find_residual(executor, levels_[0].source, scale, true);
   }
 
-  /// A cycle seldom gains more than 6 bits, so these are all needed.
-  Index stride(int bits) const override { return std::clamp(bits / 6, 1, 5); }
+  /// A cycle gains nearly 5 bits, so these are all needed.
+  Index stride(int bits) const override { return std::clamp((bits + 2) / 5, 1, 7); }
 
   double iterate(Executor& executor, Index count, Scale scale, bool sized) override {
     double size = infinity;
@@ -106,7 +108,8 @@ class UniformMultigrid : public Method {
 
   template <class F>
   void with_shape_of(const Transfer& transfer, const F& f) const {
-    with_rank(problem_.rank(), [&](auto rank) { with_flag(transfer.halves(2), [&](auto x) { f(rank, x); }); });
+    with_rank(problem_.rank(),
+              [&](auto rank) { with_flag(transfer.halves(2), [&](auto x) { f(rank, x); }); });
   }
 
   SmallLevels small_levels(std::size_t first) const {
@@ -136,16 +139,17 @@ class UniformMultigrid : public Method {
     });
     cycle(executor, index + 1);
     if constexpr (gpu::built) {
-      if (executor.on_gpu() && problem_.rank() == 2) {
-        ascend_plane_on_gpu(executor, first_sweeps<float>(level.equations, level.source, weights_, level.correction),
+      if (executor.on_gpu() && problem_.rank() == 2 && level.down.halves(2)) {
+        ascend_plane_on_gpu(executor,
+                            first_sweeps<float>(level.equations, level.source, weights_, level.correction),
                             {level.down, next.correction.current, iterate, unscale});
         level.correction.swap();
         return iterate != nullptr;
       }
     }
     with_shape_of(level.down, [&](auto rank, auto x) {
-      const Prolong<rank, x> pass{level.down, next.correction.current, level.correction.current};
-      visit(executor, pass.lattice(), pass);
+      visit(executor, level.down.coarse,
+            Prolong<rank, x>{level.down, next.correction.current, level.correction.current});
     });
     sweep(executor, level.equations, level.source, weights_, level.correction);
     return false;

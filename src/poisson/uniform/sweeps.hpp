@@ -1,8 +1,9 @@
-/// Weighted Jacobi sweeps for a correction, where the permittivity is uniform. They are both the Jacobi method
-/// and multigrid's smoother. A point's next value depends on the last sweep alone, so doing several sweeps in
-/// one pass over memory changes no bit.
+/// Weighted Jacobi sweeps for a correction, where the permittivity is uniform. They are both the Jacobi
+/// method and multigrid's smoother. A point's next value depends on the last sweep alone, so doing several
+/// sweeps in one pass over memory changes no bit.
 #pragma once
 
+#include <algorithm>
 #include <span>
 
 #include "core/executor.hpp"
@@ -11,31 +12,60 @@
 
 namespace twinkern::jobs::poisson {
 
-/// Of one point of an axis. In the middle they are 1, 1 and 0, with which the arithmetic below is exactly that
-/// of plain sums, so kernels may use those there.
+/// Of a point's two neighbours along an axis.
 template <class T>
-struct alignas(4 * sizeof(T)) Weights {
+struct alignas(2 * sizeof(T)) Weights {
   T low, high;
-  T excess;  ///< What it adds to the usual diagonal of 1; infinite on a wall, which so stays zero.
 
-  TWINKERN_SHARED bool usual() const { return low == 1 && high == 1 && excess == 0; }
-  TWINKERN_SHARED T pull(T from_low, T from_high) const { return fma(low, from_low, high * from_high); }
+  TWINKERN_SHARED T add(T from_low, T from_high, T sum) const {
+    return fma(high, from_high, fma(low, from_low, sum));
+  }
+  TWINKERN_SHARED Weights times(T factor) const { return {low * factor, high * factor}; }
 };
 
 template <class T>
-TWINKERN_SHARED T inverse_diagonal(T excess_z, T excess_y, T excess_x) {
-  return 1 / (1 + ((excess_x + excess_y) + excess_z));
-}
+struct alignas(4 * sizeof(T)) Cross {
+  Weights<T> z, x;
 
-/// With a weight of 1 this is `target`, but for the sign of a zero.
+  /// `ahead` is the last to be ready when sweeps follow each other along z.
+  TWINKERN_SHARED T gather(T behind, T ahead, T left, T right, T sum) const {
+    return fma(z.high, ahead, x.add(left, right, fma(z.low, behind, sum)));
+  }
+};
+
+/// One point's equation. In 2D the weights are divided by the diagonal already.
+template <class T>
+struct Star {
+  Cross<T> cross;
+  Weights<T> y;
+  T inverse;  ///< Of the diagonal; zero on a wall, which so stays zero.
+
+  /// The value that would satisfy the equation.
+  template <int Rank>
+  TWINKERN_SHARED T target(T behind, T ahead, T south, T north, T left, T right, T source) const {
+    if constexpr (Rank == 2) return cross.gather(behind, ahead, left, right, inverse * source);
+    return inverse * cross.gather(behind, ahead, left, right, y.add(south, north, source));
+  }
+};
+
+/// With a weight of 1 this is `target` and with 0 it is `here`, but for the sign of a zero.
 template <class T>
 TWINKERN_SHARED T blend(T weight, T target, T here) {
   return fma(weight, target, (1 - weight) * here);
 }
 
+/// By slots.
 template <class T>
 struct SweepTables {
-  Weights<T> at[3][slots];
+  Weights<T> weights[3][slots];
+  Cross<T> crosses[slots][slots];   ///< In 2D, by z and x.
+  T inverses[slots][slots][slots];  ///< By y, z and x.
+
+  template <int Rank>
+  TWINKERN_SHARED Star<T> star(int z, int y, int x) const {
+    if constexpr (Rank == 2) return {crosses[z][x], {}, inverses[0][z][x]};
+    return {{weights[0][z], weights[2][x]}, weights[1][y], inverses[y][z][x]};
+  }
 };
 
 template <class T>
@@ -43,30 +73,30 @@ struct UniformLevel {
   Lattice lattice;
   int rank;
   bool periodic[3];
-  T coupling[3];
+  T inner_weights[3];
   const SweepTables<T>* tables;
-
-  TWINKERN_SHARED const Weights<T>& weights(int axis, Index i) const {
-    return tables->at[axis][slot_of(i, lattice.n[axis])];
-  }
-
-  /// A point's diagonal times the value that would satisfy its equation.
-  template <int Rank>
-  TWINKERN_SHARED T gather(T pull_z, T pull_y, T pull_x, T source) const {
-    const T in_row = fma(coupling[2], pull_x, source);
-    return fma(coupling[0], pull_z, Rank == 2 ? in_row : fma(coupling[1], pull_y, in_row));
-  }
 };
 
 template <class T>
 SweepTables<T> sweep_tables(const GridAxes& axes) {
   SweepTables<T> tables{};
+  double excess[3][slots];  // Over the usual diagonal of 1.
   for (int axis = 0; axis < 3; ++axis) {
+    const double coupling = axes[axis].coupling;
     for (int slot = 0; slot < slots; ++slot) {
       const AxisPoint& point = axes[axis].points[slot];
-      const double excess = (point.low + point.high + point.sink) - axes[axis].usual_diagonal();
-      tables.at[axis][slot] = {static_cast<T>(point.low), static_cast<T>(point.high),
-                               static_cast<T>(point.free > 0 ? axes[axis].coupling * excess : infinity)};
+      tables.weights[axis][slot] = {static_cast<T>(coupling * point.low),
+                                    static_cast<T>(coupling * point.high)};
+      const double diagonal = point.low + point.high + point.sink;
+      excess[axis][slot] = point.free > 0 ? coupling * (diagonal - axes[axis].usual_diagonal()) : infinity;
+    }
+  }
+  for (int z = 0; z < slots; ++z) {
+    for (int x = 0; x < slots; ++x) {
+      for (int y = 0; y < (axes[1].n > 1 ? slots : 1); ++y)
+        tables.inverses[y][z][x] = static_cast<T>(1 / (1 + (excess[0][z] + excess[1][y] + excess[2][x])));
+      const T inverse = tables.inverses[0][z][x];
+      tables.crosses[z][x] = {tables.weights[0][z].times(inverse), tables.weights[2][x].times(inverse)};
     }
   }
   return tables;
@@ -74,12 +104,12 @@ SweepTables<T> sweep_tables(const GridAxes& axes) {
 
 template <class T>
 UniformLevel<T> uniform_level(const GridAxes& axes, int rank, const SweepTables<T>* tables) {
-  UniformLevel<T> level{lattice_of(axes), rank, {}, {}, tables};
-  for (int axis = 0; axis < 3; ++axis) {
-    level.periodic[axis] = axes[axis].periodic;
-    level.coupling[axis] = static_cast<T>(axes[axis].n > 1 ? axes[axis].coupling : 0);
-  }
-  return level;
+  return {
+      lattice_of(axes),
+      rank,
+      {axes[0].periodic, axes[1].periodic, axes[2].periodic},
+      {static_cast<T>(axes[0].coupling), static_cast<T>(axes[1].coupling), static_cast<T>(axes[2].coupling)},
+      tables};
 }
 
 constexpr int most_sweeps = 12;
@@ -91,7 +121,11 @@ struct Sweeps {
   const T *source, *from;
   T* to;
   int count;
-  T weights[most_sweeps];
+  T weights[most_sweeps];  ///< Zero after `count`, so a kernel may do more.
+
+  bool unweighted(int first) const {
+    return std::all_of(weights, weights + first, [](T weight) { return weight == 1; });
+  }
 };
 
 /// Do the first of the sweeps, at least one, and return how many.
@@ -106,7 +140,8 @@ int sweep_volume_on_gpu(Executor& executor, const Sweeps<T>& sweeps);
 template <class T>
 Sweeps<T> first_sweeps(const UniformLevel<T>& level, const T* source, std::span<const T> weights,
                        const Buffers<T>& buffers) {
-  Sweeps<T> sweeps{level, source, buffers.current, buffers.spare, lesser<int>(weights.size(), most_sweeps), {}};
+  Sweeps<T> sweeps{level, source, buffers.current, buffers.spare, lesser<int>(weights.size(), most_sweeps),
+                   {}};
   std::copy_n(weights.begin(), sweeps.count, sweeps.weights);
   return sweeps;
 }
@@ -119,7 +154,9 @@ void sweep(Executor& executor, const UniformLevel<T>& level, const T* source, co
     const Sweeps<T> sweeps = first_sweeps(level, source, std::span(weights).subspan(done), buffers);
     on_device(
         executor, [&](auto& e) { done += sweep_on_cpu(e, sweeps); },
-        [&](auto& e) { done += level.rank == 2 ? sweep_plane_on_gpu(e, sweeps) : sweep_volume_on_gpu(e, sweeps); });
+        [&](auto& e) {
+          done += level.rank == 2 ? sweep_plane_on_gpu(e, sweeps) : sweep_volume_on_gpu(e, sweeps);
+        });
   }
 }
 

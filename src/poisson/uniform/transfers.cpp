@@ -35,10 +35,11 @@ void coarsen(GridAxis& axis, Shares (&shares)[slots]) {
                                        links * kept.high * (halving.drops_after(j) ? right.next : 1),
                                        factor * (kept.low * left.lost + kept.sink + kept.high * right.lost),
                                        volume / 2, kept.free};
-    shares[slot_of(j, axis.n)] = {static_cast<float>(left.next * left.volume / volume),
-                                  static_cast<float>(kept.volume / volume),
-                                  static_cast<float>(right.own * right.volume / volume),
-                                  static_cast<float>(right.own), static_cast<float>(right.next)};
+    shares[slot_of(j, axis.n)] = {
+        static_cast<float>(left.next * left.volume / volume),
+        static_cast<float>(kept.volume / volume),
+        static_cast<float>(right.own * right.volume / volume),
+        {halving.drops_after(j) ? static_cast<float>(right.own) : 1, static_cast<float>(right.next)}};
   }
 }
 

@@ -6,10 +6,19 @@
 
 namespace twinkern::jobs::poisson {
 
+/// The shares of two neighbouring coarse points in a fine one.
+struct Shared {
+  float own = 0.5F, next = 0.5F;
+
+  TWINKERN_SHARED float mix(float at_own, float at_next) const { return fma(own, at_own, next * at_next); }
+};
+
 /// Of one coarse point of an axis.
 struct Shares {
   float before = 0.25F, kept = 0.5F, after = 0.25F;  ///< Of three fine residuals in its source.
-  float own = 0.5F, next = 0.5F;  ///< Of it and the next coarse point in the fine point between them.
+  Shared dropped;  ///< In the fine point after it, or in itself if there is none.
+
+  static TWINKERN_SHARED Shares unhalved() { return {0, 1, 0, {1, 0}}; }
 };
 
 struct TransferTables {
@@ -19,18 +28,12 @@ struct TransferTables {
 /// Halves an axis in place. Its coupling is left in the fine level's scale.
 void coarsen(GridAxis& axis, Shares (&shares)[slots]);
 
-struct Parents {
-  Index first, second;
-  float of_first, of_second;
-
-  TWINKERN_SHARED float mix(float at_first, float at_second) const {
-    return fma(of_first, at_first, of_second * at_second);
-  }
-};
-
+/// The fine points before, at and after a coarse one. Where none is dropped after it, the third is the
+/// second.
 struct Children {
   Index at[3];
   float share[3];
+  Shared third;
 
   template <class Read>
   TWINKERN_SHARED float gather(const Read& read) const {
@@ -46,43 +49,40 @@ struct Transfer {
 
   TWINKERN_SHARED bool halves(int axis) const { return axes[axis].coarse < axes[axis].fine; }
 
-  TWINKERN_SHARED Parents parents(int axis, Index i) const {
-    if (!halves(axis)) return {i, i, 1, 0};
-    const Index place = axes[axis].place(i);
-    const Index j = place >> 1;
-    if (place % 2 == 0) return {j, j, 1, 0};
-    const Shares& shares = tables->at[axis][slot_of(j, coarse.n[axis])];
-    return {j, after(j, coarse.n[axis]), shares.own, shares.next};
+  /// The coarse point at or before a fine one.
+  TWINKERN_SHARED int parent(int axis, int i) const { return halves(axis) ? axes[axis].place(i) >> 1 : i; }
+
+  /// Of a fine point, whose parent may be known to be `inner`.
+  TWINKERN_SHARED Shared shared(int axis, int i, bool inner) const {
+    if (!halves(axis) || axes[axis].place(i) % 2 == 0) return {1, 0};
+    return inner ? Shared{} : tables->at[axis][slot_of<Index>(parent(axis, i), coarse.n[axis])].dropped;
   }
 
   /// Of a coarse site.
   TWINKERN_SHARED Children children(int axis, const Site& site, bool halved) const {
     const Index j = site.i[axis];
-    if (!halved) return {{j, j, j}, {0, 1, 0}};
+    const Halving& halving = axes[axis];
+    if (site.inner(axis)) {
+      const Index i = halved ? 2 * j + halving.shift : j;
+      const Shares shares = halved ? Shares{} : Shares::unhalved();
+      return {{i - halved, i, i + halved}, {shares.before, shares.kept, shares.after}, shares.dropped};
+    }
     const Shares& shares = tables->at[axis][site.slot[axis]];
-    const bool inner = axis == 2 && site.inner;
-    const Index i = inner ? 2 * j + axes[axis].shift : axes[axis].kept(j);
-    return {{inner ? i - 1 : before(i, fine.n[axis]), i, inner ? i + 1 : after(i, fine.n[axis])},
-            {shares.before, shares.kept, shares.after}};
-  }
-
-  /// At coarse column `x`, on the fine line that has these parents.
-  template <int Rank>
-  TWINKERN_SHARED float interpolate(const float* values, const Parents& z, const Parents& y, Index x) const {
-    const auto in_plane = [&](Index plane) TWINKERN_INLINED {
-      if constexpr (Rank == 2) {
-        return values[plane * coarse.pitch + x];
-      } else {
-        return y.mix(values[coarse.offset(plane, y.first, x)], values[coarse.offset(plane, y.second, x)]);
-      }
-    };
-    return z.mix(in_plane(z.first), in_plane(z.second));
+    // Without branches, which would keep g++ from moving this out of a loop along x.
+    const auto wrap = [&](Index i)
+                          TWINKERN_INLINED { return i + ((i < 0) - (i == halving.fine)) * halving.fine; };
+    const Index i = wrap((j << halved) + halving.shift);
+    return {{wrap(i - halved), i, wrap(i + (halved & halving.drops_after(j)))},
+            {shares.before, shares.kept, shares.after},
+            {shares.dropped.own, shares.dropped.next}};
   }
 };
 
 /// Over the coarse lattice.
 template <int Rank, bool HalvesX>
 struct Restrict {
+  static constexpr int rank = Rank;
+
   Transfer transfer;
   const float* fine;
   float* coarse;
@@ -102,43 +102,55 @@ struct Restrict {
   TWINKERN_SHARED void store(const Site& site, float value) const { coarse[site.at] = value; }
 };
 
-/// Over the fine lines and the coarse columns: a site writes a kept point and the dropped one after it.
+/// Over the coarse lattice: a site writes its kept point and the dropped ones after it.
 template <int Rank, bool HalvesX>
 struct Prolong {
-  struct Pair {
-    float kept, dropped;
+  static constexpr int rank = Rank;
+  static constexpr int rows = Rank - 1;
+  static constexpr int columns = HalvesX ? 2 : 1;
+  struct Block {
+    float at[2][rows][columns];
   };
 
   Transfer transfer;
   const float* coarse;
   float* fine;
 
-  TWINKERN_SHARED Lattice lattice() const {
-    return {{transfer.fine.n[0], transfer.fine.n[1], transfer.coarse.n[2]}, transfer.coarse.pitch};
+  TWINKERN_SHARED Block operator()(const Site& site) const {
+    const Shared z = transfer.children(0, site, transfer.halves(0)).third;
+    const Shared y = transfer.children(1, site, Rank == 3 && transfer.halves(1)).third;
+    const Shared x = transfer.children(2, site, HalvesX).third;
+    Block block;
+    TWINKERN_UNROLL
+    for (int k = 0; k < columns; ++k) {
+      TWINKERN_UNROLL
+      for (int i = 0; i < 2; ++i) {
+        const Index at = site.at + site.step(0, i) + site.step(2, k);
+        block.at[i][0][k] = coarse[at];
+        if constexpr (Rank == 3) block.at[i][1][k] = y.mix(coarse[at], coarse[at + site.high[1]]);
+      }
+      TWINKERN_UNROLL
+      for (int j = 0; j < rows; ++j) block.at[1][j][k] = z.mix(block.at[0][j][k], block.at[1][j][k]);
+    }
+    if constexpr (HalvesX) {
+      TWINKERN_UNROLL
+      for (int line = 0; line < 2 * rows; ++line) {
+        float(&pair)[2] = block.at[line / rows][line % rows];
+        pair[1] = x.mix(pair[0], pair[1]);
+      }
+    }
+    return block;
   }
 
-  TWINKERN_SHARED Pair operator()(const Site& site) const {
-    const Parents z = transfer.parents(0, site.i[0]);
-    const Parents y = Rank == 2 ? Parents{} : transfer.parents(1, site.i[1]);
-    const float kept = transfer.interpolate<Rank>(coarse, z, y, site.i[2]);
-    if constexpr (!HalvesX) return {kept, 0};
-    const Shares& shares = transfer.tables->at[2][site.slot[2]];
-    const float next = transfer.interpolate<Rank>(coarse, z, y, site.i[2] + site.high[2]);
-    return {kept, Parents{0, 0, shares.own, shares.next}.mix(kept, next)};
-  }
-
-  TWINKERN_SHARED void store(const Site& site, const Pair& pair) const {
-    float* line = fine + transfer.fine.offset(site.i[0], site.i[1], 0);
-    const Halving& axis = transfer.axes[2];
-    const Index j = site.i[2];
-    if constexpr (!HalvesX) {
-      line[j] = pair.kept;
-    } else if (site.inner) {
-      line[2 * j + axis.shift] = pair.kept;
-      line[2 * j + axis.shift + 1] = pair.dropped;
-    } else {
-      line[axis.kept(j)] = pair.kept;
-      if (axis.drops_after(j)) line[after(axis.kept(j), axis.fine)] = pair.dropped;
+  TWINKERN_SHARED void store(const Site& site, const Block& block) const {
+    const Children z = transfer.children(0, site, transfer.halves(0));
+    const Children y = transfer.children(1, site, Rank == 3 && transfer.halves(1));
+    const Children x = transfer.children(2, site, HalvesX);
+    TWINKERN_UNROLL
+    for (int line = 0; line < 2 * rows; ++line) {
+      float* to = fine + transfer.fine.offset(z.at[1 + line / rows], y.at[1 + line % rows], 0);
+      TWINKERN_UNROLL
+      for (int k = 0; k < columns; ++k) to[x.at[1 + k]] = block.at[line / rows][line % rows][k];
     }
   }
 };

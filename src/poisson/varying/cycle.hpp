@@ -18,6 +18,7 @@ struct Balance {
 /// Finds its coefficients from the resistivity each time. That moves fewer bytes than storing them.
 template <class T, int Rank>
 struct FinestLevel {
+  static constexpr int rank = Rank;
   using Real = T;
 
   Equations equations;
@@ -27,8 +28,9 @@ struct FinestLevel {
   TWINKERN_SHARED Balance<T> balance(const Site& site, const T* e, T source) const {
     const Row<T> row = equations.row<T, Rank, true>(site);
     const T sum = diagonal<Rank>(row);
-    const T inverse = 1 / sum;
-    return {remainder<Rank>(row, site, e, source), row.free & (sum > 0) ? inverse : 0, row.free ? row.volume : 0};
+    const T inverse = reciprocal(sum);
+    return {remainder<Rank>(row, site, e, source), row.free & (sum > 0) ? inverse : 0,
+            row.free ? row.volume : 0};
   }
 };
 
@@ -44,6 +46,7 @@ struct Offset {
   }
   /// For a neighbour behind, -2 less the number of its opposite.
   TWINKERN_SHARED constexpr int number() const { return 9 * by[0] + 3 * by[1] + by[2] - 1; }
+  TWINKERN_SHARED int along(int axis) const { return axis == 0 ? by[0] : axis == 1 ? by[1] : by[2]; }
 
   TWINKERN_SHARED Index from(const Site& site, int sign = 1) const {
     return site.step(0, sign * by[0]) + site.step(1, sign * by[1]) + site.step(2, sign * by[2]);
@@ -60,6 +63,7 @@ struct Stencil {
 
 template <int Rank>
 struct CoarseLevel {
+  static constexpr int rank = Rank;
   using Real = float;
 
   Stencil stencil;
@@ -84,6 +88,7 @@ struct CoarseLevel {
 /// A weighted Jacobi sweep or, with a weight of zero, the residual of the symmetric equations.
 template <class Level>
 struct Relax {
+  static constexpr int rank = Level::rank;
   using T = typename Level::Real;
 
   Level level;
@@ -133,7 +138,7 @@ struct Interpolation {
     const Index j = pick(site.i);
     const Index stride = AlongX ? 1 : along == 0 ? fine.stride(0) : fine.stride(1);
     const Index start = fine.offset(site.i[0], site.i[1], site.i[2]) - j * stride;
-    const bool inner = AlongX && site.inner;
+    const bool inner = AlongX ? site.inner(2) : site.inner(0) && along == 0;
     const Index i = inner ? 2 * j + halving.shift : halving.kept(j);
     return {start + (inner ? i - 1 : before(i, halving.fine)) * stride,
             start + i * stride,
@@ -193,6 +198,7 @@ struct Spread {
 /// What is needed to find the best step in the plane of a new direction z and the last step p.
 template <int Rank>
 struct Products {
+  static constexpr int rank = Rank;
   static constexpr int sums = 5;
   enum Sum { z_z, z_p, p_p, z_residual, p_residual };
 

@@ -1,5 +1,5 @@
-/// The passes that halve one axis of a stencil. A dropped point is interpolated from its two neighbours on that
-/// axis by the strength of its links to their planes, so it follows jumps in permittivity and ends at
+/// The passes that halve one axis of a stencil. A dropped point is interpolated from its two neighbours on
+/// that axis by the strength of its links to their planes, so it follows jumps in permittivity and ends at
 /// electrodes, however thin. The coarse equations are then the fine ones for interpolated values: P^T A P.
 #pragma once
 
@@ -10,9 +10,11 @@ namespace twinkern::jobs::poisson {
 /// Calls `f(offset, link)` for each of a site's links that is not zero.
 template <class F>
 TWINKERN_SHARED void for_each_link(const Stencil& stencil, const Site& site, const F& f) {
+  TWINKERN_UNROLL
   for (int number = 0; number < Offset::count; ++number) {
     const float* links = stencil.links[number];
     if (links == nullptr) continue;
+    TWINKERN_UNROLL
     for (int sign = -1; sign <= 1; sign += 2) {
       const Offset ahead = Offset::of(number);
       const double link = links[sign > 0 ? site.at : site.at + ahead.from(site, -1)];
@@ -44,8 +46,8 @@ struct StoreFinest {
   }
 };
 
-/// Zero where a point has no equation. The diagonal is raised where links are negative, so that the eigenvalues
-/// which sweeps must damp stay below 2.
+/// Zero where a point has no equation. The diagonal is raised where links are negative, so that the
+/// eigenvalues which sweeps must damp stay below 2.
 struct InvertDiagonal {
   Stencil stencil;
 
@@ -53,7 +55,7 @@ struct InvertDiagonal {
     const Site site = stencil.lattice.site(z, y, x);
     double diagonal = stencil.sink[site.at];
     double absolute = 0;
-    for_each_link(stencil, site, [&](const Offset& /*offset*/, double link) {
+    for_each_link(stencil, site, [&](const Offset& /*offset*/, double link) TWINKERN_INLINED {
       diagonal += link;
       absolute += magnitude(link);
     });
@@ -82,8 +84,9 @@ struct FindShares {
     const Site site = fine_site(step, z, y, x, 1);
     double low = 0;
     double high = 0;
-    for_each_link(fine, site, [&](const Offset& offset, double link) {
-      if (offset.by[step.axis] != 0) (offset.by[step.axis] < 0 ? low : high) += link;
+    for_each_link(fine, site, [&](const Offset& offset, double link) TWINKERN_INLINED {
+      low += offset.along(step.axis) < 0 ? link : 0;
+      high += offset.along(step.axis) > 0 ? link : 0;
     });
     const double total = greater(low, 0.0) + greater(high, 0.0) + greater<double>(fine.sink[site.at], 0);
     // A neighbour without an equation is an electrode.
@@ -111,19 +114,14 @@ struct MultiplyOut {
   TWINKERN_SHARED Makeup makeup(Index line, Index j, int by) const {
     const Index n = step.halving.coarse;
     const Index between = by < 0 ? before(j, n) : j;
-    const int side = by < 0 ? 0 : 2;
-    Makeup found{};
-    if (by == 0) {
-      found.of[1] = 1;
-    } else if (by == 2 || by == -2 || !step.halving.drops_after(between)) {
-      found.of[side] = 1;
-    } else {
-      const Index at = line + between * step.coarse.stride(step.axis);
-      found.lost = step.lost[at];
-      found.of[side / 2] = (1 - found.lost) * step.own[at];
-      found.of[side / 2 + 1] = (1 - found.lost) * (1.0 - step.own[at]);
-    }
-    return found;
+    if (by == 0) return {{0, 1, 0}, 0};
+    if (by == 2 || by == -2 || !step.halving.drops_after(between))
+      return by < 0 ? Makeup{{1, 0, 0}, 0} : Makeup{{0, 0, 1}, 0};
+    const Index at = line + between * step.coarse.stride(step.axis);
+    const double lost = step.lost[at];
+    const double own = (1 - lost) * step.own[at];
+    const double next = (1 - lost) * (1.0 - step.own[at]);
+    return by < 0 ? Makeup{{own, next, 0}, lost} : Makeup{{0, own, next}, lost};
   }
 
   TWINKERN_SHARED void operator()(Index z, Index y, Index x) const {
@@ -133,10 +131,12 @@ struct MultiplyOut {
     const Index line = site.at - j * step.coarse.stride(axis);
     double links[Offset::count] = {};
     double sink = 0;
-    const auto add = [&](Offset offset, const Makeup& makeup, double link) {
+    const int places = axis == 0 ? 9 : axis == 1 ? 3 : 1;  // Between the numbers of offsets along the axis.
+    const auto add = [&](int number, const Makeup& makeup, double link) TWINKERN_INLINED {
+      TWINKERN_UNROLL
       for (int side = 0; side < 3; ++side) {
-        offset.by[axis] = step.halving.coarse == 1 ? 0 : side - 1;
-        if (offset.number() >= 0) links[offset.number()] += link * makeup.of[side];
+        const int to = number + (step.halving.coarse == 1 ? 0 : (side - 1) * places);
+        if (to >= 0) links[to] += link * makeup.of[side];
       }
     };
     for (int by = -1; by <= 1; ++by) {
@@ -147,15 +147,15 @@ struct MultiplyOut {
       double diagonal = fine.sink[from.at];
       // The coarse sink is what the fine equations make of an interpolated constant.
       sink += share * diagonal * (1 - child.lost);
-      for_each_link(fine, from, [&](Offset offset, double link) {
-        const int reach = by + offset.by[axis];
-        offset.by[axis] = 0;
+      for_each_link(fine, from, [&](Offset offset, double link) TWINKERN_INLINED {
+        const int reach = by + offset.along(axis);
+        offset = {{axis == 0 ? 0 : offset.by[0], axis == 1 ? 0 : offset.by[1], axis == 2 ? 0 : offset.by[2]}};
         const Makeup neighbour = makeup(line + offset.from(site), j, reach);
-        add(offset, neighbour, share * link);
+        add(offset.number(), neighbour, share * link);
         sink += share * link * (neighbour.lost - child.lost);
         diagonal += link;
       });
-      add(Offset{}, child, -share * diagonal);
+      add(Offset{}.number(), child, -share * diagonal);
     }
     for (int number = 0; number < Offset::count; ++number) {
       if (coarse.links[number] != nullptr) coarse.links[number][site.at] = static_cast<float>(links[number]);

@@ -1,5 +1,6 @@
-/// Each level is 2^rank times smaller than the last, which bounds the memory. The halvings go to whichever axis
-/// is then the most strongly coupled, so long cells are halved across more than once, and get more sweeps.
+/// Each level is 2^rank times smaller than the last, which bounds the memory. The halvings go to whichever
+/// axis is then the most strongly coupled, so long cells are halved across more than once, and get more
+/// sweeps.
 #include "poisson/varying/hierarchy.hpp"
 
 #include <cmath>
@@ -19,7 +20,8 @@ struct OwnedStencil {
 
   /// With the links for which `wanted(offset)` is true.
   template <class Wanted>
-  OwnedStencil(Executor& executor, const Lattice& lattice, const Wanted& wanted) : stencil{lattice, {}, {}, {}} {
+  OwnedStencil(Executor& executor, const Lattice& lattice, const Wanted& wanted)
+      : stencil{lattice, {}, {}, {}} {
     const auto array = [&] { return arrays.emplace_back(executor.scratch<float>(lattice.size())).get(); };
     for (int number = 0; number < Offset::count; ++number)
       stencil.links[number] = wanted(Offset::of(number)) ? array() : nullptr;
@@ -42,7 +44,8 @@ Plan plan_level(GridAxes& axes, int rank) {
   double turns[3] = {0.5, 0.5, 0.5};
   while (std::ssize(plan.axes) < rank && lattice_of(axes).points() > coarsest_points) {
     int axis = 2;
-    for (int other = 1; other >= 0; --other) axis = strength(axes[other]) > strength(axes[axis]) ? other : axis;
+    for (int other = 1; other >= 0; --other)
+      axis = strength(axes[other]) > strength(axes[axis]) ? other : axis;
     turns[axis] /= 2;
     const double eigenvalue = strength(start[axis]) / total * (1 - cosine_of_turns(turns[axis]));
     if (eigenvalue < 0.05) break;
@@ -61,17 +64,20 @@ std::vector<double> invert(Executor& executor, const Stencil& on_device, const G
   std::vector<std::vector<float>> arrays;
   const auto download = [&](float*& array) {
     if (array == nullptr) return;
-    array = arrays.emplace_back(executor.download_all<float>({array, {lattice.size()}, executor.memory()})).data();
+    array = arrays.emplace_back(executor.download_all<float>({array, {lattice.size()}, executor.memory()}))
+                .data();
   };
   for (float*& links : stencil.links) download(links);
   download(stencil.sink);
   Network network(lattice);
   for_each_site(lattice, [&](const Site& site) {
     double volume = 1;
-    for (int axis = 0; volumes != nullptr && axis < 3; ++axis) volume *= (*volumes)[axis].at(site.i[axis]).volume;
+    for (int axis = 0; volumes != nullptr && axis < 3; ++axis)
+      volume *= (*volumes)[axis].at(site.i[axis]).volume;
     network.sink(site, stencil.sink[site.at] / volume);
-    for_each_link(stencil, site,
-                  [&](const Offset& offset, double link) { network.link(site, offset.from(site), link / volume); });
+    for_each_link(stencil, site, [&](const Offset& offset, double link) {
+      network.link(site, offset.from(site), link / volume);
+    });
   });
   return std::move(network).inverse();
 }
@@ -94,15 +100,15 @@ Hierarchy::Hierarchy(Executor& executor, const Problem& problem) {
 
   for (GridAxes axes = problem.axes(); lattice_of(axes).points() > coarsest_points;) {
     const Plan plan = plan_level(axes, problem.rank());
-    levels.back().weights = chebyshev_weights(static_cast<int>(std::ceil(2.1 / square_root(plan.least_eigenvalue))),
-                                              0.4 * plan.least_eigenvalue);
+    levels.back().weights = chebyshev_weights(
+        static_cast<int>(std::ceil(2.1 / square_root(plan.least_eigenvalue))), 0.4 * plan.least_eigenvalue);
     for (const int axis : plan.axes) {
       const Lattice& from = fine.stencil.lattice;
       const Halving halving = Halving::of(from.n[axis], axes[axis].periodic);
       const auto extent = [&](int i) { return i == axis ? halving.coarse : from.n[i]; };
       const Lattice to = Lattice::of(extent(0), extent(1), extent(2));
-      const Interpolation& step =
-          levels.back().down.emplace_back(Interpolation{from, to, axis, halving, keep(executor, to), keep(executor, to)});
+      const Interpolation& step = levels.back().down.emplace_back(
+          Interpolation{from, to, axis, halving, keep(executor, to), keep(executor, to)});
       map(executor, to.box(), FindShares{fine.stencil, step});
       halved[axis] = true;
       whole = whole || levels.back().down.size() == plan.axes.size();

@@ -7,7 +7,7 @@
 namespace twinkern::jobs::poisson {
 
 struct VaryingLevel {
-  Stencil stencil;  ///< On the finest level only its lattice.
+  Stencil stencil;                  ///< On the finest level only its lattice.
   std::vector<Interpolation> down;  ///< To the next level, an axis at a time.
   std::vector<float> weights;       ///< Of the sweeps before and after a coarse correction.
   float* source;

@@ -1,17 +1,17 @@
-/// Conjugate gradients, with a symmetric multigrid cycle for a preconditioner. They take care of the few errors
-/// that no coarse level can show, such as one of a small floating region alone.
+/// Conjugate gradients, with a symmetric multigrid cycle for a preconditioner. They take care of the few
+/// errors that no coarse level can show, such as one of a small floating region alone.
 ///
-/// Each step is the best one in the plane of the cycle's correction and the last step, and the residual is then
-/// found anew in float64. In exact arithmetic that is the usual recurrence, and with float32 cycles it cannot
-/// drift.
+/// Each step is the best one in the plane of the cycle's correction and the last step, and the residual is
+/// then found anew in float64. In exact arithmetic that is the usual recurrence, and with float32 cycles it
+/// cannot drift.
 #include "poisson/method.hpp"
 #include "poisson/varying/hierarchy.hpp"
 
 namespace twinkern::jobs::poisson {
 namespace {
 
-/// After so many steps that each leave more than `slow_gain` of the last one's gain in energy, V-cycles give way
-/// to W-cycles. Those branch on the coarsest levels alone, which bounds the launches.
+/// After so many steps that each leave more than `slow_gain` of the last one's gain in energy, V-cycles give
+/// way to W-cycles. Those branch on the coarsest levels alone, which bounds the launches.
 constexpr int patience = 2;
 constexpr double slow_gain = 0.06;
 constexpr std::size_t branching_levels = 4;
@@ -19,8 +19,11 @@ constexpr std::size_t branching_levels = 4;
 class VaryingMultigrid : public Method {
  public:
   VaryingMultigrid(Executor& executor, Problem& problem)
-      : problem_(problem), hierarchy_(executor, problem), step_(executor.scratch<float>(problem.lattice().size())) {
-    for (const VaryingLevel& level : hierarchy_.levels) problem.totals().reserve(executor, between(level).back());
+      : problem_(problem),
+        hierarchy_(executor, problem),
+        step_(executor.scratch<float>(problem.lattice().size())) {
+    for (const VaryingLevel& level : hierarchy_.levels)
+      problem.totals().reserve(executor, between(level).back());
   }
 
   void restart(Executor& executor) override {
@@ -40,7 +43,8 @@ class VaryingMultigrid : public Method {
     cycle(executor, 0);
     const float* z = finest().correction.current;
     const auto [z_z, z_p, p_p, z_residual, p_residual] = with_rank(problem_.rank(), [&](auto rank) {
-      return problem_.totals().of(executor, Products<rank>{problem_.equations(), z, step_.get(), finest().source});
+      return problem_.totals().of(executor,
+                                  Products<rank>{problem_.equations(), z, step_.get(), finest().source});
     });
     // The part of z that is conjugate to p, and the best multiples of the two.
     const double along_p = p_p > 0 ? z_p / p_p : 0;
@@ -66,7 +70,8 @@ class VaryingMultigrid : public Method {
   /// Where the values between the halvings of a level start in borrowed memory, and where they end.
   static std::vector<Index> between(const VaryingLevel& level) {
     std::vector<Index> starts{0};
-    for (std::size_t i = 1; i < level.down.size(); ++i) starts.push_back(starts.back() + level.down[i].fine.size());
+    for (std::size_t i = 1; i < level.down.size(); ++i)
+      starts.push_back(starts.back() + level.down[i].fine.size());
     return starts;
   }
 
@@ -77,7 +82,8 @@ class VaryingMultigrid : public Method {
       return visit(executor, lattice,
                    SolveCoarsest{lattice, hierarchy_.inverse.get(), level.source, level.correction.current});
     }
-    const bool branches = slow_steps_ >= patience && index > 0 && index + branching_levels + 1 >= hierarchy_.levels.size();
+    const bool branches =
+        slow_steps_ >= patience && index > 0 && index + branching_levels + 1 >= hierarchy_.levels.size();
     const auto run = [&]<class Level>(const Level& equations) {
       executor.fill_bytes(level.correction.current, lattice.size(), 0);
       relax(executor, equations, level.source, level.weights, level.correction);
@@ -89,7 +95,8 @@ class VaryingMultigrid : public Method {
       }
     };
     with_rank(problem_.rank(), [&](auto rank) {
-      index == 0 ? run(FinestLevel<float, rank>{problem_.equations()}) : run(CoarseLevel<rank>{level.stencil});
+      index == 0 ? run(FinestLevel<float, rank>{problem_.equations()})
+                 : run(CoarseLevel<rank>{level.stencil});
     });
   }
 
@@ -105,8 +112,9 @@ class VaryingMultigrid : public Method {
     for (std::size_t i = 0; i < steps; ++i) {
       const Interpolation& step = level.down[i];
       with_flag(step.axis == 2, [&](auto x) {
-        visit(executor, step.coarse,
-              Gather<x>{step, values(i, level.correction.spare, nullptr), values(i + 1, nullptr, next.source)});
+        visit(
+            executor, step.coarse,
+            Gather<x>{step, values(i, level.correction.spare, nullptr), values(i + 1, nullptr, next.source)});
       });
     }
     cycle(executor, index + 1);

@@ -1,0 +1,185 @@
+/// A warp takes a strip of 128 inner columns of a 2D level, four in each lane, through several sweeps at
+/// once. It walks down a band of rows, each sweep one row behind the last, with two rows of each in
+/// registers, so one pass over memory does them all. Strips and bands overlap by a point per sweep and need
+/// no barrier.
+#pragma once
+
+#include <cuda_pipeline_primitives.h>
+
+#include "gpu/launch.cuh"
+#include "poisson/equations.hpp"
+#include "poisson/uniform/cycle.hpp"
+
+namespace twinkern::jobs::poisson {
+
+using gpu::Quad;
+
+constexpr int strip_columns = 4 * gpu::warp_size;
+
+enum class PlanePass { unweighted, weighted, ascending };
+
+template <class Value>
+__device__ __forceinline__ void copy_later(Value& to, const void* from) {
+  constexpr int piece = lesser<int>(sizeof(Value), 16);
+#pragma unroll
+  for (unsigned done = 0; done < sizeof(Value); done += piece)
+    __pipeline_memcpy_async(reinterpret_cast<char*>(&to) + done, static_cast<const char*>(from) + done,
+                            piece);
+}
+
+/// Four fine points, from three points of each of two coarse rows.
+__device__ __forceinline__ Quad<float> interpolate_inner(const Quad<float>& own, const Quad<float>& next,
+                                                         const Shared& in_z, int x_shift) {
+  const float line[3] = {in_z.mix(own.at[0], next.at[0]), in_z.mix(own.at[1], next.at[1]),
+                         in_z.mix(own.at[2], next.at[2])};
+  const float between[2] = {Shared{}.mix(line[0], line[1]), Shared{}.mix(line[1], line[2])};
+  return x_shift == 0 ? Quad<float>{{line[0], between[0], line[1], between[1]}}
+                      : Quad<float>{{between[0], line[1], between[1], line[2]}};
+}
+
+template <class T, int Depth, PlanePass pass, int Unrolled, int Resident, int Stages>
+__global__ void __launch_bounds__(gpu::warp_size, Resident)
+    strip_kernel(Index first_block, const __grid_constant__ Sweeps<T> sweeps,
+                 const __grid_constant__ Ascent ascent, Rectangle inside, int strips, int band_rows) {
+  static_assert(Depth % 4 == 0);
+  constexpr bool ascending = pass == PlanePass::ascending;
+  constexpr int written_columns = strip_columns - 2 * Depth;
+  const Index pitch = static_cast<int>(sweeps.level.lattice.pitch);
+  const int last_row = static_cast<int>(sweeps.level.lattice.n[0]) - 1;
+  const auto block = static_cast<int>(first_block + blockIdx.x);
+  const int left = inside.left + block % strips * written_columns;
+  const int right = lesser(left + written_columns, inside.right);
+  const int x = right + Depth - strip_columns + 4 * gpu::lane_index();
+  const int top = inside.top + block / strips * band_rows;
+  const int rows = lesser(band_rows, inside.bottom - top);
+  const bool writes = x >= left && x < right;
+  const bool updates = ascending && ascent.iterate != nullptr;
+  const Cross<T> cross{{sweeps.level.inner_weights[0], sweeps.level.inner_weights[0]},
+                       {sweeps.level.inner_weights[2], sweeps.level.inner_weights[2]}};
+
+  const float* coarse = ascending ? ascent.coarse + ascent.transfer.parent(2, x) : nullptr;
+  const auto coarse_row = [&](int z) {
+    return coarse + ascent.transfer.parent(0, lesser(z, last_row)) *
+                        static_cast<Index>(static_cast<int>(ascent.transfer.coarse.pitch));
+  };
+  // Rows are copied to shared memory some steps before they are used, so that no register waits for one. A
+  // lane reads only what it copied. `done` counts the rows of the band that are finished.
+  __shared__ struct {
+    Quad<T> start[gpu::warp_size], source[gpu::warp_size];
+    double2 u[ascending ? 2 : 1][ascending ? gpu::warp_size : 1];
+  } stages[Stages];
+  const int lane = gpu::lane_index();
+  const auto stage_of = [&](int done) -> auto& { return stages[static_cast<unsigned>(done) % Stages]; };
+  const auto is_written = [&](int done) {
+    return writes && static_cast<unsigned>(done) < static_cast<unsigned>(rows);
+  };
+  const auto load = [&](int done) {
+    auto& stage = stage_of(done);
+    const int z = top + done + Depth;
+    const Index at = lesser(z, last_row) * pitch + x;
+    copy_later(stage.source[lane], sweeps.source + at);
+    if constexpr (ascending) {
+      const float* next_parent = coarse_row(z + 1);
+#pragma unroll
+      for (int k = 0; k < 3; ++k) copy_later(stage.start[lane].at[k], next_parent + k);
+      if (updates && is_written(done)) {
+        copy_later(stage.u[0][lane], ascent.iterate + at - Depth * pitch);
+        copy_later(stage.u[1][lane], ascent.iterate + at - Depth * pitch + 2);
+      }
+    } else {
+      copy_later(stage.start[lane], sweeps.from + at);
+    }
+    __pipeline_commit();
+  };
+  Quad<float> parent{};
+  if constexpr (ascending)
+    parent = {{coarse_row(top - Depth)[0], coarse_row(top - Depth)[1], coarse_row(top - Depth)[2]}};
+#pragma unroll 1
+  for (int i = 0; i < Stages - 1; ++i) load(i - 2 * Depth);
+
+  Quad<T> lines[Depth][2] = {};
+  Quad<T> sources[Depth + Unrolled] = {};
+#pragma unroll 1
+  for (int done = -2 * Depth; done < rows;) {
+#pragma unroll
+    for (int step = 0; step < Unrolled; ++step, ++done) {
+      __pipeline_wait_prior(Stages - 2);
+      const auto& stage = stage_of(done);
+      Quad<T> ahead = stage.start[lane];
+      sources[step + Depth] = stage.source[lane];
+      load(done + Stages - 1);
+      if constexpr (ascending) {
+        const Quad<float> next_parent = ahead;
+        const Shared in_z = ascent.transfer.shared(0, top + done + Depth, true);
+        ahead = interpolate_inner(parent, next_parent, in_z, ascent.transfer.axes[2].shift);
+        parent = next_parent;
+      }
+#pragma unroll
+      for (int sweep = 0; sweep < Depth; ++sweep) {
+        const Quad<T> behind = lines[sweep][step % 2];
+        const Quad<T>& here = lines[sweep][(step + 1) % 2];
+        lines[sweep][step % 2] = ahead;
+        const T line[6] = {
+            __shfl_up_sync(gpu::whole_warp, here.at[3], 1),  here.at[0], here.at[1], here.at[2], here.at[3],
+            __shfl_down_sync(gpu::whole_warp, here.at[0], 1)};
+#pragma unroll
+        for (int k = 0; k < 4; ++k) {
+          const T target = cross.gather(behind.at[k], ahead.at[k], line[k], line[k + 2],
+                                        sources[step + Depth - 1 - sweep].at[k]);
+          ahead.at[k] =
+              pass == PlanePass::unweighted ? target : blend(sweeps.weights[sweep], target, here.at[k]);
+        }
+      }
+      const Index to = (top + done) * pitch + x;
+      if (!is_written(done)) continue;
+      if (updates) {
+#pragma unroll
+        for (int k = 0; k < 2; ++k) {
+          const double2 u = stage.u[ascending ? k : 0][lane];
+          reinterpret_cast<double2*>(ascent.iterate + to)[k] = {
+              corrected(u.x, ahead.at[2 * k], ascent.unscale),
+              corrected(u.y, ahead.at[2 * k + 1], ascent.unscale)};
+        }
+      } else {
+        *reinterpret_cast<Quad<T>*>(sweeps.to + to) = ahead;
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < Depth; ++i) sources[i] = sources[i + Unrolled];
+  }
+  __pipeline_wait_prior(0);
+}
+
+template <class T, int Depth, PlanePass pass, int Unrolled, int Resident, int Stages = 4>
+void launch_variant(Executor& executor, const Sweeps<T>& sweeps, const Ascent& ascent,
+                    const Rectangle& inside) {
+  const gpu::Card& card = executor.gpu().card();
+  // Whole waves of warps, in bands as long as that allows, since each repeats 2 Depth rows.
+  const Index strips = ceil_div(inside.width(), strip_columns - 2 * Depth);
+  const Index wave = Index{card.multiprocessors} * Resident;
+  const Index waves = ceil_div(strips * ceil_div(inside.height(), 1024), wave);
+  const Index rows = round_up(ceil_div(inside.height(), waves * wave / strips), Unrolled);
+  const auto points = static_cast<double>((rows + 2 * Depth) * strip_columns);
+  gpu::launch(executor, strip_kernel<T, Depth, pass, Unrolled, Resident, Stages>,
+              {strips * ceil_div(inside.height(), rows),
+               gpu::warp_size,
+               {24 * points, gpu::arithmetic_cycles<T>(card, 6.0 * Depth * points)}},
+              sweeps, ascent, inside, static_cast<int>(strips), static_cast<int>(rows));
+}
+
+template <class T, int Depth, PlanePass pass>
+void launch_strips(Executor& executor, const Sweeps<T>& sweeps, const Ascent& ascent,
+                   const Rectangle& inside) {
+  const int v = atoi(getenv("PLANE") ?: "0");
+  if constexpr (pass == PlanePass::weighted)
+    launch_variant<T, Depth, pass, 4, 8>(executor, sweeps, ascent, inside);
+  else {
+    if (v == 0) launch_variant<T, Depth, pass, 4, 8>(executor, sweeps, ascent, inside);
+    if (v == 1) launch_variant<T, Depth, pass, 4, 8, 8>(executor, sweeps, ascent, inside);
+    if (v == 2)
+      launch_variant<T, Depth, pass, Depth == 8 ? 4 : 8, Depth == 8 ? 12 : 8, Depth == 8 ? 4 : 8>(
+          executor, sweeps, ascent, inside);
+  }
+}
+
+}  // namespace twinkern::jobs::poisson
