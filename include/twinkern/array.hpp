@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <type_traits>
 #include <utility>
 #include <variant>
@@ -140,6 +141,17 @@ class TWINKERN_API Array {
 
   std::shared_ptr<void> storage_;
   ArrayView view_;
+};
+
+/// One number for all points or bodies, or an array with one for each.
+struct Values {
+  Values(double everywhere = 0) : constant(everywhere) {}
+  Values(ConstArrayView each) : array(std::move(each)) {}
+  Values(const ArrayView& each) : array(each) {}
+  Values(const Array& each) : array(each) {}
+
+  double constant = 0;
+  std::optional<ConstArrayView> array;
 };
 
 /// Where a result goes: into a view of the right shape and type, into an Array that the call allocates beside

@@ -9,17 +9,6 @@
 
 namespace twinkern {
 
-/// One number for all points, or an array with one for each.
-struct Values {
-  Values(double everywhere = 0) : constant(everywhere) {}
-  Values(ConstArrayView each) : array(std::move(each)) {}
-  Values(const ArrayView& each) : array(each) {}
-  Values(const Array& each) : array(each) {}
-
-  double constant = 0;
-  std::optional<ConstArrayView> array;
-};
-
 /// The condition on one face of the box. A number stands for a face at that potential.
 struct Boundary {
   enum class Kind { dirichlet, neumann, periodic };

@@ -88,6 +88,15 @@ TWINKERN_SHARED void raise_flag(int* flag) {
 #endif
 }
 
+/// Adds to a count that other threads may be adding to, and returns what it was.
+TWINKERN_SHARED std::uint64_t add_atomically(std::uint64_t* count, std::uint64_t value) {
+#ifdef __CUDA_ARCH__
+  return atomicAdd(reinterpret_cast<unsigned long long*>(count), static_cast<unsigned long long>(value));
+#else
+  return __atomic_fetch_add(count, value, __ATOMIC_RELAXED);
+#endif
+}
+
 /// 2^exponent, with the exponent held to the normal range.
 TWINKERN_SHARED double power_of_two(int exponent) {
   return bit_cast<double>(static_cast<std::uint64_t>(lesser(greater(exponent, -1022), 1023) + 1023) << 52);

@@ -80,6 +80,11 @@ Lanes<T> fma(const Lanes<T>& a, const Lanes<T>& b, const Lanes<T>& c) {
 #endif
 }
 
+template <class T>
+Lanes<T> greater(const Lanes<T>& a, const Lanes<T>& b) {
+  return hn::Max(a.raw, b.raw);
+}
+
 /// The number whose bits are `minuend` less half those of `x`.
 template <class T, class Unsigned>
 Lanes<T> less_half_bits(Unsigned minuend, const Lanes<T>& x) {
