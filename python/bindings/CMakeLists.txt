@@ -3,7 +3,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARI
                 OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NB_STATIC module.cpp dlpack.cpp jobs.cpp poisson.cpp)
+nanobind_add_module(_core NB_STATIC module.cpp dlpack.cpp jobs.cpp nbody.cpp poisson.cpp)
 target_link_libraries(_core PRIVATE twinkern)
 set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN)
 install(TARGETS _core twinkern twinkern_blas LIBRARY DESTINATION twinkern COMPONENT python)

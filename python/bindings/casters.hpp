@@ -3,6 +3,7 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/complex.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -20,10 +21,14 @@ using Described = std::tuple<std::uintptr_t, int, Shape, Shape, bool>;
 
 void bind_dlpack(nb::module_& module);
 void bind_jobs(nb::module_& module);
+void bind_nbody(nb::module_& module);
 void bind_poisson(nb::module_& module);
 
 using View = const ConstArrayView&;
 using MaybeView = const std::optional<ConstArrayView>&;
+using ValuesTuple = std::pair<double, std::optional<ConstArrayView>>;
+
+inline Values from_tuple(const ValuesTuple& values) { return values.second ? Values(*values.second) : values.first; }
 
 /// Binds a function that runs without the GIL and whose optional arguments may be None.
 template <class Scope, class Result, class... Arguments>

@@ -1,4 +1,4 @@
-/// The five jobs. Enumerations cross as their positions in the C++ headers.
+/// Entropy, rows and GEMV. Enumerations cross as their positions in the C++ headers.
 #include "casters.hpp"
 #include "twinkern/twinkern.hpp"
 
@@ -33,41 +33,6 @@ void reduction(View x, const Target& out, int axis, bool skipna, double ddof, co
   Function(x, out.output.value(), {axis, skipna, ddof}, context);
 }
 
-template <auto Member>
-void export_array(const Simulation& self, const Target& out, const Context& context) {
-  (self.*Member)(out.output.value(), context);
-}
-
-void bind_simulation(nb::module_& module) {
-  nb::class_<Simulation> simulation(module, "Simulation");
-  define(
-      simulation, "__init__",
-      +[](Simulation* self, View positions, View velocities, View masses, double softening, double G,
-          int integrator, double damping, double time, const Context& context) {
-        new (self) Simulation(positions, velocities, masses,
-                              {softening, G, static_cast<Integrator>(integrator), damping, time}, context);
-      });
-  define(
-      simulation, "run", +[](Simulation& self, std::int64_t steps, double dt, const Context& context) {
-        self.run(steps, dt, context);
-      });
-  define(
-      simulation, "run_until", +[](Simulation& self, double time, double dt, const Context& context) {
-        self.run_until(time, dt, context);
-      });
-  define(simulation, "positions", export_array<&Simulation::positions>);
-  define(simulation, "velocities", export_array<&Simulation::velocities>);
-  define(simulation, "masses", export_array<&Simulation::masses>);
-  define(
-      simulation, "energy",
-      +[](const Simulation& self, const Context& context) { return self.energy(context).total(); });
-  simulation.def("options", [](const Simulation& self) {
-    const SimulationOptions& options = self.options();
-    return std::tuple(options.softening, options.G, static_cast<int>(options.integrator), options.damping,
-                      options.time);
-  });
-}
-
 }  // namespace
 
 void bind_jobs(nb::module_& module) {
@@ -100,13 +65,6 @@ void bind_jobs(nb::module_& module) {
           std::complex<double> beta, bool conjugate, const Context& context) {
         gemv(a, x, out.output.value(), {alpha, beta, y, conjugate}, context);
       });
-  define(
-      module, "gravity",
-      +[](View positions, View masses, MaybeView targets, const Target& out, const Target& potentials,
-          double softening, double G, const Context& context) {
-        gravity(positions, masses, out.output.value(), {softening, G, targets, potentials.output}, context);
-      });
-  bind_simulation(module);
 }
 
 }  // namespace twinkern::python

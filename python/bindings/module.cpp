@@ -54,6 +54,7 @@ void bind(nb::module_& module) {
   module.attr("version") = version();
   bind_dlpack(module);
   bind_jobs(module);
+  bind_nbody(module);
   bind_poisson(module);
 }
 

@@ -5,15 +5,12 @@
 namespace twinkern::python {
 namespace {
 
-using ValuesTuple = std::pair<double, std::optional<ConstArrayView>>;
 /// Spacing, faces with their kinds, grid and permittivity.
 using BoxTuple = std::tuple<std::vector<double>, std::vector<std::pair<int, ValuesTuple>>, int, ValuesTuple>;
 /// Method, tol, max_iterations and remove_mean.
 using StrategyTuple = std::tuple<int, double, std::optional<std::int64_t>, bool>;
 /// The report, and the message of a failure to converge.
 using Outcome = std::tuple<bool, std::int64_t, double, bool, double, std::string>;
-
-Values from_tuple(const ValuesTuple& values) { return values.second ? Values(*values.second) : values.first; }
 
 PoissonOptions options_of(const BoxTuple& box, MaybeView fixed = {},
                           const StrategyTuple& strategy = {0, 1, {}, false}, MaybeView initial = {}) {

@@ -16,7 +16,8 @@ from ._entropy import (
     local_mutual_information,
 )
 from ._gemv import gemv
-from ._nbody import Simulation, gravity
+from ._gravity import Model, colliding_discs, gravity, plummer_sphere
+from ._simulation import Simulation
 from ._poisson import Dirichlet, Neumann, NotConvergedError, PoissonResult, PoissonSolver, poisson
 from ._rows import detrend, max, mean, min, remove_dc, std, sum, var
 
@@ -24,7 +25,10 @@ __all__ = [
     "DeviceError",
     "Dirichlet",
     "Hardware",
+    "Model",
     "Neumann",
+    "colliding_discs",
+    "plummer_sphere",
     "NotConvergedError",
     "PoissonResult",
     "PoissonSolver",

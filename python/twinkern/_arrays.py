@@ -28,6 +28,11 @@ class UnsuitableError(TypeError):
     """Completes a sentence that starts with the argument's name."""
 
 
+def is_array(values: Array) -> bool:
+    """Rather than one number."""
+    return isinstance(values, list | tuple) or getattr(values, "ndim", 0) > 0
+
+
 @cache
 def type_code(dtype: Any) -> int:
     name = str(dtype).removeprefix("torch.")
@@ -68,6 +73,10 @@ class NumPy:
 
     def copy(self, array: Array) -> Array:
         return np.array(array)
+
+    def on_host(self, array: Array) -> Array:
+        """A NumPy copy in float64."""
+        return np.array(array, np.float64)
 
     def gpu(self, array: Array) -> int | None:
         """The number of the GPU that holds the array."""
@@ -112,6 +121,9 @@ class Torch(NumPy):
     def copy(self, array: Array) -> Array:
         return array.detach().clone()
 
+    def on_host(self, array: Array) -> Array:
+        return array.detach().double().cpu().numpy().copy()
+
     def gpu(self, array: Array) -> int | None:
         return int(array.get_device()) if array.is_cuda else None
 
@@ -151,6 +163,9 @@ class CuPy(NumPy):
 
     def copy(self, array: Array) -> Array:
         return array.copy()
+
+    def on_host(self, array: Array) -> Array:
+        return super().on_host(array.get())
 
     def gpu(self, array: Array) -> int | None:
         return int(array.device.id)

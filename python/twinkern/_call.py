@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from . import _core
-from ._arrays import Array, UnsuitableError, borrowed, library_of, view_of_borrowed
+from ._arrays import Array, UnsuitableError, borrowed, is_array, library_of, view_of_borrowed
 from ._devices import Device, current_settings
 
 if TYPE_CHECKING:
@@ -51,6 +51,10 @@ class Call:
 
     def optional_view(self, argument: str, array: Array | None) -> View | None:
         return None if array is None else self.view(argument, array)
+
+    def values(self, argument: str, given: Array) -> _core.Values:
+        """One number, or an array."""
+        return (0.0, self.view(argument, given)) if is_array(given) else (self.real(argument, given), None)
 
     def target(self, out: Array | None = None) -> Target:
         """Where a result is to go. Without `out` it is allocated once its shape is known."""

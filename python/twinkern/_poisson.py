@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from . import _core
-from ._arrays import Array, library_of
+from ._arrays import Array, is_array, library_of
 from ._call import Call
 from ._devices import Device
 
@@ -32,17 +32,13 @@ class Neumann:
     value: Array = 0.0
 
 
-def _is_array(values: Array) -> bool:
-    return isinstance(values, list | tuple) or getattr(values, "ndim", 0) > 0
-
-
 def _face(call: Call, condition: Any) -> tuple[int, Array]:
     """Its kind, in the order of twinkern::Boundary::Kind, and its values."""
     if isinstance(condition, Dirichlet | Neumann):
         return int(isinstance(condition, Neumann)), condition.value
     if isinstance(condition, str):
         return 2 + call.choice("boundary", condition, ("periodic",)), 0.0
-    if _is_array(condition):
+    if is_array(condition):
         raise TypeError(f"{call.name}: boundary holds a bare array; wrap it in tk.Dirichlet or tk.Neumann")
     return 0, condition
 
@@ -66,26 +62,21 @@ class _Box(NamedTuple):
                 )
             faces = [face for pair in pairs for face in pair]
         return _Box(
-            [call.real("spacing", step) for step in (spacing if _is_array(spacing) else [spacing])],
+            [call.real("spacing", step) for step in (spacing if is_array(spacing) else [spacing])],
             [_face(call, face) for face in faces],
             call.choice("grid", grid, ("node", "cell")),
             1.0 if permittivity is None else permittivity,
         )
 
     def described(self, call: Call) -> _core.Box:
-        def values(argument: str, given: Array) -> _core.Values:
-            return (
-                (0.0, call.view(argument, given)) if _is_array(given) else (call.real(argument, given), None)
-            )
-
-        faces = [(kind, values("boundary", given)) for kind, given in self.faces]
-        return self.spacing, faces, self.grid, values("permittivity", self.permittivity)
+        faces = [(kind, call.values("boundary", given)) for kind, given in self.faces]
+        return self.spacing, faces, self.grid, call.values("permittivity", self.permittivity)
 
     def copied(self) -> _Box:
         """So that the caller may go on to change the arrays."""
 
         def copy(given: Array) -> Array:
-            return library_of(given).copy(given) if _is_array(given) else float(given)
+            return library_of(given).copy(given) if is_array(given) else float(given)
 
         faces = [(kind, copy(given)) for kind, given in self.faces]
         return self._replace(faces=faces, permittivity=copy(self.permittivity))

@@ -154,7 +154,13 @@ def _gravity(dtype: Any, **where: Any) -> Results:
     positions, _, masses = cluster(1500, dtype)
     accelerations, potentials = tk.gravity(positions, masses, potential=True, **where)
     many, _, weights = cluster(70000, dtype)
+    ring = tk.gravity(many[:2600], weights[:2600], softening=weights[:2600], potential=True, **where)
+    tracers = weights[:9000] * (integers((9000,), 9) > 0)
+    tree = tk.gravity(many[:9000], tracers, softening=0.01, method="tree", potential=True, **where)
     return {
+        "pairs once": tk.gravity(many[:2300], weights[:2300], **where),
+        "pairs with potentials": np.column_stack(ring),
+        "tree": np.column_stack(tree),
         "accelerations": accelerations,
         "potentials": potentials,
         "few targets": tk.gravity(many, weights, softening=0.01, targets=positions[:40] * 2, **where),
@@ -172,6 +178,15 @@ def _orbits(dtype: Any, damping: float, **where: Any) -> Results:
     }
 
 
+def _chosen_steps(**where: Any) -> Results:
+    results = {}
+    for name, model, until in (("radau", tk.colliding_discs(6), 2), ("hermite", tk.plummer_sphere(150), 0.2)):
+        simulation = tk.Simulation(*model, integrator=name, **where)
+        simulation.run(until=until)
+        results[name] = np.append(simulation.positions, [simulation.steps, *simulation.angular_momentum()])
+    return results
+
+
 CASES: dict[str, Case] = {
     "joint entropy": _joint_entropy,
     "entropy measures": _entropy_measures,
@@ -186,6 +201,7 @@ CASES: dict[str, Case] = {
     },
     **{f"poisson {name}": partial(_poisson, name) for name in ("float32", "float64")},
     **{f"gravity {name}": partial(_gravity, name) for name in ("float32", "float64")},
+    "hermite and radau": _chosen_steps,
     "euler float32, 10000 steps": partial(_orbits, "float32", 0.9999),
     "leapfrog float32, 10000 steps": partial(_orbits, "float32", 1),
     "leapfrog float64, 10000 steps": partial(_orbits, "float64", 1),

@@ -52,6 +52,15 @@ TWINKERN_SHARED constexpr T greater(T a, T b) {
 TWINKERN_SHARED constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
 TWINKERN_SHARED constexpr Index round_up(Index a, Index multiple) { return ceil_div(a, multiple) * multiple; }
 
+/// floor(log2 a), for a positive number.
+TWINKERN_SHARED int highest_bit(int a) {
+#ifdef __CUDA_ARCH__
+  return 31 - __clz(a);
+#else
+  return 31 - __builtin_clz(a);
+#endif
+}
+
 /// The least power of two that is at least `a`.
 constexpr Index power_of_two_above(Index a) {
   Index power = 1;
@@ -260,6 +269,12 @@ void with_unsigned_type(int bytes, F&& f) {
     case 4: return f(std::uint32_t{});
     default: return f(std::uint64_t{});
   }
+}
+
+/// Calls `f` with the flag as a constant.
+template <class F>
+auto with_flag(bool flag, F&& f) {
+  return flag ? f(std::true_type{}) : f(std::false_type{});
 }
 
 /// Calls `f` with a float or a double.

@@ -7,7 +7,8 @@ void gravity(const ConstArrayView& positions, const ConstArrayView& masses, cons
              const GravityOptions& options, const Context& context) {
   using namespace jobs::nbody;
   const char* operation = "gravity";
-  check_bodies(operation, positions, masses, options.softening, options.G);
+  const auto approach = Approach::of(options);
+  check_bodies(operation, positions, masses, options.softening, options.G, approach);
   if (options.targets) check_vectors(operation, "targets", *options.targets);
   const DType dtype = precision_of(positions);
   const Index count = options.targets.value_or(positions).shape[0];
@@ -20,13 +21,12 @@ void gravity(const ConstArrayView& positions, const ConstArrayView& masses, cons
     check_apart(operation, "potentials", potentials_out->view(), "out", forces_out.view());
   }
 
-  Executor executor(operation, context, workload_of(positions.memory, positions.shape[0], count, 1));
+  Executor executor(operation, context, approach.workload(positions.memory, positions.shape[0], count, 1));
   const ConstArrayView at = dense_input(executor, positions, dtype);
-  const ConstArrayView weights = dense_input(executor, masses, DType::float64);
   const ConstArrayView targets =
       options.targets ? dense_input(executor, *options.targets, dtype) : ConstArrayView();
   check_values(executor, "positions", at);
-  const double largest_mass = check_values(executor, "masses", weights);
+  const Roster roster = enrol(executor, masses, options.softening, options.G);
   if (options.targets) check_values(executor, "targets", targets);
   if (count == 0) return;
 
@@ -34,13 +34,7 @@ void gravity(const ConstArrayView& positions, const ConstArrayView& masses, cons
   const ArrayView found_forces = executor.temporary({count, 3}, dtype);
   const ArrayView found_potentials = potentials_out ? executor.temporary({count}, dtype) : ArrayView();
   with_precision(dtype, [&]<class T>(T) {
-    const Bodies<T> bodies{at.shape[0],
-                           static_cast<const T*>(at.data),
-                           static_cast<const double*>(weights.data),
-                           largest_mass,
-                           options.softening,
-                           options.G};
-    Forces<T>(executor, bodies, static_cast<const T*>(targets.data), options.targets ? count : 0)
+    Forces<T>(executor, roster, approach, static_cast<const T*>(at.data), static_cast<const T*>(targets.data), options.targets ? count : 0)
         .evaluate_checked(static_cast<T*>(found_forces.data), static_cast<T*>(found_potentials.data));
   });
   executor.copy(found_forces, forces_out.view());

@@ -18,32 +18,61 @@ TWINKERN_SHARED std::enable_if_t<std::is_floating_point_v<T>, T> less_half_bits(
   return bit_cast<T>(minuend - (bit_cast<Unsigned>(x) >> 1));
 }
 
-/// x^(-3/2), to 2.9e-7 in float32 and 5e-16 in float64. The GPU's own rsqrt cannot be repeated on a CPU, and
-/// a square root and a division take twice as long. The polynomials are minimax fits over the range of the
-/// guess.
-template <class T, class V>
-TWINKERN_SHARED V inverse_cube(const V& x) {
+/// x^(-1/2) to 3e-6. The polynomials here are minimax fits over the range of the guess.
+template <class T, bool Exact = true, class V>
+TWINKERN_SHARED V rough_inverse_root(const V& x) {
+#ifdef __CUDA_ARCH__
+  if constexpr (!Exact) {
+    V root;
+    if constexpr (sizeof(T) == 4) asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(root) : "f"(x));
+    if constexpr (sizeof(T) == 8) asm("rsqrt.approx.ftz.f64 %0, %1;" : "=d"(root) : "d"(x));
+    return root;
+  }
+#endif
   const V guess = less_half_bits(guess_bits<T>, x);
-  const V square = guess * guess;
-  const V off = fma(-x, square, V(static_cast<T>(guess_middle)));
-  if constexpr (sizeof(T) == 4) {
+  const V off = fma(-x, guess * guess, V(T(guess_middle)));
+  const V upper = fma(V(T(0.6941170180635211)), off, V(T(0.663213037437992)));
+  return guess * fma(fma(upper, off, V(T(0.7028844762539456))), off, V(T(1.120223607176683)));
+}
+
+/// In float64, to the last bit or so.
+template <class V>
+TWINKERN_SHARED V inverse_root(const V& x) {
+  const V root = rough_inverse_root<double>(x);
+  const V error = fma(-x, root * root, V(1.0));
+  return fma(root, error * fma(error, V(0.375), V(0.5)), root);
+}
+
+/// x^(-3/2), to 2.9e-7 in float32 and 5e-16 in float64. The GPU's own rsqrt cannot be repeated on a CPU, and
+/// a square root and a division take twice as long.
+template <class T, bool Exact = true, class V>
+TWINKERN_SHARED V inverse_cube(const V& x) {
+  if constexpr (sizeof(T) == 4 && Exact) {
+    const V guess = less_half_bits(guess_bits<T>, x);
+    const V square = guess * guess;
+    const V off = fma(-x, square, V(T(guess_middle)));
     const V upper = fma(fma(V(8.616897F), off, V(6.10969F)), off, V(4.1508265F));
     return square * guess * fma(fma(upper, off, V(2.6461399F)), off, V(1.4057714F));
   } else {
-    const V upper = fma(V(0.6941170180635211), off, V(0.663213037437992));
-    const V root = guess * fma(fma(upper, off, V(0.7028844762539456)), off, V(1.120223607176683));
-    const V root_square = root * root;
-    const V error = fma(-x, root_square, V(1.0));
-    const V cube = root_square * root;
-    return fma(cube, error * fma(error, V(1.875), V(1.5)), cube);
+    const V root = rough_inverse_root<T, Exact>(x);
+    const V square = root * root;
+    const V cube = square * root;
+    if constexpr (sizeof(T) == 4) return cube;
+    const V error = fma(-x, square, V(T(1)));
+    return fma(cube, error * fma(error, V(T(1.875)), V(T(1.5))), cube);
   }
 }
 
 /// In units that keep every power of a distance within range; see Units.
-template <class T>
-struct alignas(16) Body {
-  T x, y, z, mass;
+template <class V>
+struct alignas(greater<std::size_t>(16, alignof(V))) Body {
+  V x, y, z, mass;
 };
+
+template <class V, class T>
+TWINKERN_SHARED Body<V> broadcast(const Body<T>& body) {
+  return {V(body.x), V(body.y), V(body.z), V(body.mass)};
+}
 
 /// Sums of m d / r^3 and of m / r.
 template <class V>
@@ -56,19 +85,26 @@ TWINKERN_SHARED void add_field(Field<double>& total, const Field<T>& part) {
   total = {total.x + part.x, total.y + part.y, total.z + part.z, total.potential + part.potential};
 }
 
-/// Adds one source's field at a point. `keep` passes a value through, or makes it zero for a body and itself.
-template <bool Potential, class T, class V, class Keep>
-TWINKERN_SHARED void add_source(Field<V>& field, const V& x, const V& y, const V& z, const Body<T>& source,
-                                const V& softening_squared, const Keep& keep) {
-  const V dx = V(source.x) - x;
-  const V dy = V(source.y) - y;
-  const V dz = V(source.z) - z;
-  const V distance_squared = fma(dx, dx, fma(dy, dy, fma(dz, dz, softening_squared)));
-  const V weight = keep(V(source.mass) * inverse_cube<T>(distance_squared));
-  field.x = fma(weight, dx, field.x);
-  field.y = fma(weight, dy, field.y);
-  field.z = fma(weight, dz, field.z);
-  if constexpr (Potential) field.potential = fma(weight, distance_squared, field.potential);
-}
+/// From one body to another.
+template <class V>
+struct Separation {
+  TWINKERN_SHARED Separation(const Body<V>& from, const Body<V>& to, const V& softening_squared)
+      : x(to.x - from.x), y(to.y - from.y), z(to.z - from.z), squared(fma(x, x, fma(y, y, fma(z, z, softening_squared)))) {}
+
+  /// `weight` is the other body's mass over the distance cubed.
+  template <bool Potential>
+  TWINKERN_SHARED void pull_first(Field<V>& field, const V& weight) const {
+    field = {fma(weight, x, field.x), fma(weight, y, field.y), fma(weight, z, field.z),
+             Potential ? fma(weight, squared, field.potential) : field.potential};
+  }
+
+  template <bool Potential>
+  TWINKERN_SHARED void pull_second(Field<V>& field, const V& weight) const {
+    field = {fma(-weight, x, field.x), fma(-weight, y, field.y), fma(-weight, z, field.z),
+             Potential ? fma(weight, squared, field.potential) : field.potential};
+  }
+
+  V x, y, z, squared;
+};
 
 }  // namespace twinkern::jobs::nbody

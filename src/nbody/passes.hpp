@@ -1,27 +1,10 @@
 /// The steps that take one body at a time. Positions, velocities and accelerations are dense N x 3 arrays.
 #pragma once
 
-#include "nbody/direct.hpp"
+#include "nbody/roster.hpp"
+#include "nbody/summation.hpp"
 
 namespace twinkern::jobs::nbody {
-
-/// A key for `find_maxima` that picks out the first of the marked indices.
-TWINKERN_SHARED std::uint64_t first_key(bool marked, Index index) {
-  return marked ? ~static_cast<std::uint64_t>(index) : 0;
-}
-inline Index index_of(std::uint64_t key) { return static_cast<Index>(~key); }
-
-/// Finds the first value that is not finite, the first negative one, and the greatest magnitude.
-template <class T>
-struct Inspect {
-  enum Key { not_finite, negative, largest };
-
-  const T* values;
-
-  TWINKERN_SHARED Maxima<3> operator()(Index /*z*/, Index /*y*/, Index i) const {
-    return {{first_key(!is_finite(values[i]), i), first_key(values[i] < 0, i), magnitude_key(values[i])}};
-  }
-};
 
 template <class T>
 struct Extent {
@@ -32,19 +15,24 @@ struct Extent {
   }
 };
 
+/// Over the places of the bodies, and then the targets.
 template <class T>
 struct Pack {
-  const T* positions;
-  const double* masses;  ///< Null for targets.
+  Roster roster;
+  const T *positions, *targets;
   double per_mass;
   Units units;
   Body<T>* bodies;
+  T* spreads;  ///< Optional.
 
-  TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index i) const {
+  TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index place) const {
     const double scale = units.per_length();
-    const T* at = positions + 3 * i;
-    bodies[i] = {static_cast<T>(at[0] * scale), static_cast<T>(at[1] * scale), static_cast<T>(at[2] * scale),
-                 static_cast<T>(masses == nullptr ? 0 : masses[i] * per_mass)};
+    const bool target = place >= roster.count;
+    const Index i = target ? place - roster.count : roster.body_at(place);
+    const T* at = (target ? targets : positions) + 3 * i;
+    bodies[place] = {static_cast<T>(at[0] * scale), static_cast<T>(at[1] * scale), static_cast<T>(at[2] * scale),
+                     static_cast<T>(target ? 0 : roster.masses[i] * per_mass)};
+    if (spreads != nullptr) spreads[place] = target ? 0 : units.squared<T>(roster.softening(i)) / 2;
   }
 };
 
@@ -52,15 +40,17 @@ struct Pack {
 template <class T>
 struct Unpack {
   const Field<double>* totals;
+  const Index* bodies;  ///< In each place; null if they are in order.
   double G, mass_unit;
   Units units;
   T* accelerations;
   T* potentials;  ///< Optional.
 
-  TWINKERN_SHARED Maxima<1> operator()(Index /*z*/, Index /*y*/, Index i) const {
+  TWINKERN_SHARED Maxima<1> operator()(Index /*z*/, Index /*y*/, Index place) const {
+    const Index i = bodies != nullptr ? bodies[place] : place;
     const double per_length = units.per_length();
     const double potential_unit = G * (mass_unit * per_length);
-    const Field<double> total = totals[i];
+    const Field<double> total = totals[place];
     const T x = static_cast<T>(total.x * potential_unit * per_length);
     const T y = static_cast<T>(total.y * potential_unit * per_length);
     const T z = static_cast<T>(total.z * potential_unit * per_length);

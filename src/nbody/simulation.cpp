@@ -1,10 +1,7 @@
-#include <algorithm>
-#include <cmath>
-
 #include "core/errors.hpp"
 #include "core/ordered_sum.hpp"
 #include "nbody/forces.hpp"
-#include "twinkern/nbody.hpp"
+#include "nbody/steps/state.hpp"
 
 namespace twinkern {
 
@@ -12,58 +9,9 @@ using namespace jobs::nbody;
 
 namespace {
 
-/// The arrays of a run on its device.
-struct Phase {
-  ArrayView positions, velocities, accelerations;
-};
-
-template <class T>
-class Stepper {
- public:
-  Stepper(Executor& executor, const Phase& phase, const Bodies<T>& bodies, const SimulationOptions& options)
-      : executor_(executor), phase_(phase), options_(options), forces_(executor, bodies) {}
-
-  /// If `checked`, waits for each stage and throws at one that fails. Otherwise failed() tells afterwards.
-  void accelerate(bool checked) const {
-    auto* accelerations = static_cast<T*>(phase_.accelerations.data);
-    checked ? forces_.evaluate_checked(accelerations) : forces_.evaluate(accelerations);
-  }
-
-  /// Needs the accelerations at the present positions, and leaves those at the new ones.
-  void step(double dt, bool checked) const {
-    const bool leapfrog = options_.integrator == Integrator::leapfrog;
-    advance(leapfrog ? dt / 2 : dt, dt, checked);
-    accelerate(checked);
-    if (leapfrog) advance(dt / 2, 0, checked);
-  }
-
-  bool failed() const {
-    if (executor_.download(forces_.failure()).keys[0] == 0) return false;
-    forces_.clear_failure();
-    return true;
-  }
-
- private:
-  void advance(double kick, double drift, bool checked) const {
-    const Advance<T> pass{kick,
-                          options_.damping,
-                          drift,
-                          static_cast<const T*>(phase_.accelerations.data),
-                          static_cast<T*>(phase_.velocities.data),
-                          static_cast<T*>(phase_.positions.data)};
-    find_maxima(executor_, {1, 1, phase_.positions.size()}, pass, forces_.failure());
-    if (!checked) return;
-    if (const std::uint64_t key = executor_.download(forces_.failure()).keys[0]; key != 0) {
-      bad_value(executor_.operation(), "body ", index_of(key), " leaves the range of ", name(dtype_of<T>()),
-                " after time ", options_.time, "; use a smaller dt or a softening");
-    }
-  }
-
-  Executor& executor_;
-  const Phase& phase_;
-  const SimulationOptions& options_;
-  Forces<T> forces_;
-};
+constexpr Index most_for_radau = 48;
+/// Above this, a simulation by the tree finds its energy by the tree.
+constexpr Index most_for_direct_energy = 65536;
 
 /// The tree of core/ordered_sum.hpp for plain numbers.
 struct Addition {
@@ -72,204 +20,211 @@ struct Addition {
   static Sum merge(Sum a, Sum b) { return a + b; }
 };
 
-void check_step(const char* operation, double dt) {
-  if (dt == 0 || !is_finite(dt)) bad_value(operation, "dt is ", dt, "; it must be finite and not 0");
+template <class Term>
+double sum_over(Index count, const Term& term) {
+  const Addition addition;
+  SumTree sum(addition);
+  for (Index i = 0; i < count; ++i) sum.add(term(i));
+  return sum.take_total();
+}
+
+void check_options(const char* operation, const SimulationOptions& options) {
+  if (!(options.damping >= 0 && options.damping <= 1))
+    bad_value(operation, "damping is ", options.damping, "; use 0 to 1, where 1 is none");
+  if (options.damping != 1 && options.integrator != Integrator::automatic && options.integrator != Integrator::euler)
+    bad_value(operation, "damping is ", options.damping, ", which this integrator cannot apply; use euler");
+  if (keeps_history(options.integrator) && options.method == GravityMethod::tree)
+    bad_value(operation, "the tree is too rough for hermite and radau; use leapfrog with dt, or the direct method");
+  if (keeps_history(options.integrator) && options.ranks.count > 1)
+    bad_value(operation, "hermite and radau are not shared among ranks; use leapfrog with dt, or one rank");
+  if (!is_finite(options.time)) bad_value(operation, "time is ", options.time, "; it must be finite");
+  if (!(options.step_factor > 0 && options.step_factor <= 4))
+    bad_value(operation, "step_factor is ", options.step_factor, "; it must be above 0 and at most 4");
+}
+
+void check_leg(const char* operation, const SimulationOptions& options, const Leg& leg) {
+  if (!leg.steps && !leg.until) bad_value(operation, "give steps or until");
+  if (leg.steps.value_or(0) < 0) bad_value(operation, "steps is ", leg.steps.value_or(0), "; it must be 0 or more");
+  if (!is_finite(leg.until.value_or(0))) bad_value(operation, "until is ", leg.until.value_or(0), "; it must be finite");
+  if (leg.dt) {
+    if (*leg.dt == 0 || !is_finite(*leg.dt)) bad_value(operation, "dt is ", *leg.dt, "; it must be finite and not 0");
+    return;
+  }
+  const char* needy = options.method == GravityMethod::tree         ? "the tree"
+                      : options.damping != 1                        ? "damping"
+                      : options.integrator == Integrator::euler     ? "euler"
+                      : options.integrator == Integrator::leapfrog  ? "leapfrog"
+                      : options.ranks.count > 1                     ? "a run on several ranks"
+                                                                    : nullptr;
+  if (needy != nullptr) bad_value(operation, needy, " needs a time step; give dt");
 }
 
 }  // namespace
 
-struct Simulation::State {
-  SimulationOptions options;
-  Array positions, velocities, accelerations, masses;
-  double largest_mass = 0;
-  bool accelerated = false;
-
-  Index count() const { return masses.view().size(); }
-  Memory memory() const { return masses.view().memory; }
-  DType dtype() const { return positions.view().dtype; }
-
-  void move_to(Executor& executor, const Context& context) {
-    if (memory() == executor.memory()) return;
-    State moved = *this;
-    for (Array* array : {&moved.positions, &moved.velocities, &moved.accelerations, &moved.masses}) {
-      const Array old = *array;
-      *array = Array(old.view().shape, old.view().dtype, executor.memory(), context);
-      executor.copy(old, array->view());
-    }
-    *this = moved;
+struct Simulation::State : Bodies {
+  /// The present clock, or that of a new epoch if the leg needs one.
+  Clock clock_for(const Leg& leg) const {
+    Integrator integrator = options.integrator;
+    if (integrator == Integrator::automatic && leg.dt) integrator = options.damping == 1 ? Integrator::leapfrog : Integrator::euler;
+    if (integrator == Integrator::automatic) integrator = count() <= most_for_radau ? Integrator::radau : Integrator::hermite;
+    const double dt = leg.dt.value_or(0);
+    const double until = leg.until.value_or(clock.time);
+    const bool backwards = leg.dt ? dt < 0 : until == clock.time ? clock.backwards : until < clock.time;
+    if (integrator == clock.integrator && dt == clock.dt && backwards == clock.backwards) return clock;
+    return {.integrator = integrator, .steps = clock.steps, .time = clock.time, .epoch = clock.time, .dt = dt, .backwards = backwards};
   }
 
-  /// `steps` of `dt`, except that the last one is `last_dt` and ends at `end`.
-  void run(const char* operation, Index steps, double dt, double last_dt, double end,
-           const Context& context) {
-    Executor executor(operation, context,
-                      workload_of(memory(), count(), count(), static_cast<double>(steps)));
-    if (steps > 0 && count() > 0) {
-      move_to(executor, context);
-      with_precision(dtype(), [&]<class T>(T) { run<T>(executor, steps, dt, last_dt); });
+  void start_epoch(Executor& executor, const Context& context, const Clock& next) {
+    show(executor, context, *this);
+    Bodies started = *this;
+    started.clock = next;
+    started.history = keeps_history(next.integrator) ? start_history(executor, context, *this, next) : Array();
+    if (keeps_history(next.integrator)) {
+      started.accelerations = {};
+    } else if (positions.view().dtype != precision) {
+      started.positions = copy_of(executor, context, positions, precision);
+      started.velocities = copy_of(executor, context, velocities, precision);
     }
-    options.time = end;
+    static_cast<Bodies&>(*this) = started;
   }
 
-  /// Steps are taken in batches on a copy, without waiting for the device, and a batch counts once it is
-  /// known to be sound. One that is not is taken again a step at a time, to find what went wrong.
-  template <class T>
-  void run(Executor& executor, Index steps, double dt, double last_dt) {
-    const Phase kept{positions.view(), velocities.view(), accelerations.view()};
-    const auto like_positions = [&] { return executor.temporary(kept.positions.shape, dtype()); };
-    const Phase work{like_positions(), like_positions(), like_positions()};
-    const auto assign = [&](const Phase& from, const Phase& to) {
-      const Executor::Uninterrupted whole(executor);
-      for (const auto array : {&Phase::positions, &Phase::velocities, &Phase::accelerations})
-        executor.copy(from.*array, to.*array);
-      if (executor.on_gpu()) executor.gpu().wait();
-    };
-    const Stepper<T> stepper(executor, work,
-                             {count(), static_cast<const T*>(work.positions.data), masses.data<double>(),
-                              largest_mass, options.softening, options.G},
-                             options);
-    assign(kept, work);
-    if (!accelerated) {
-      const Executor::Stage preparing(executor);
-      stepper.accelerate(true);
-      assign(work, kept);
-      accelerated = true;
+  void run(const Leg& leg, const Context& context) {
+    const char* operation = "run";
+    const DefaultRounding rounding;
+    check_leg(operation, options, leg);
+    const Clock next = clock_for(leg);
+    const Index steps = leg.dt ? FixedSteps(operation, next, leg).count : leg.steps.value_or(10'000);
+    Executor executor(operation, context, workload(next, static_cast<double>(steps)));
+    if (count() == 0) {
+      clock = next;
+      if (leg.dt) FixedSteps(operation, next, leg).note(clock, steps);
+      if (!leg.dt) clock.time = leg.until.value_or(clock.time);
+      return;
     }
-
-    const double start = options.time;
-    Index batch =
-        std::clamp<Index>((executor.on_gpu() ? 10'000'000'000 : 100'000'000) / count() / count(), 1, 256);
-    bool checked = false;
-    for (Index done = 0; done < steps;) {
-      const Index end = std::min(done + batch, steps);
-      for (Index step = done; step < end; ++step) {
-        const Executor::Stage stage(executor, static_cast<double>(step), static_cast<double>(steps));
-        stepper.step(step + 1 == steps ? last_dt : dt, checked);
-      }
-      if (stepper.failed()) {
-        assign(kept, work);
-        batch = 1;
-        checked = true;
-        continue;
-      }
-      assign(work, kept);
-      done = end;
-      options.time = fma(static_cast<double>(done), dt, start);
-      if (done < steps) executor.report(static_cast<double>(done) / static_cast<double>(steps));
-    }
+    move_to(executor, context);
+    if (next.integrator != clock.integrator || next.dt != clock.dt || next.backwards != clock.backwards) start_epoch(executor, context, next);
+    if (!keeps_history(clock.integrator)) return kick_and_drift(executor, context, *this, FixedSteps(operation, clock, leg));
+    follow_history(executor, *this, leg);
+    if (executor.on_gpu()) executor.gpu().wait();
   }
 
-  static void export_array(const char* operation, const Array& array, const Output& out,
-                           const Context& context) {
-    const ArrayView& view = array.view();
-    const Destination result(operation, out, {"out", view.shape, view.dtype, Memory::host, {}}, context);
-    Executor(operation, context, {view.memory}).copy(view, result.view());
+  void export_array(const char* operation, Array Bodies::*array, DType dtype, const Output& out, const Context& context) {
+    Executor executor(operation, context, {memory()});
+    if (array == &Bodies::positions || array == &Bodies::velocities) show(executor, context, *this);
+    const ArrayView& view = (this->*array).view();
+    const bool absent = view.data == nullptr;
+    const Destination result(operation, out, {"out", absent ? Shape{0, count()} : view.shape, dtype, Memory::host, {}}, context);
+    if (!absent) executor.copy(view, result.view());
+  }
+
+  /// For each axis, the sum of `term(position, velocity, axis)` times the mass.
+  template <class Term>
+  std::array<double, 3> moment(Executor& executor, const Context& context, const Term& term) {
+    show(executor, context, *this);
+    const auto m = executor.download_all<double>(masses);
+    const auto x = executor.download_all<double>(positions);
+    const auto v = executor.download_all<double>(velocities);
+    const auto along = [&](int k) { return sum_over(count(), [&](Index i) { return m[i] * term(&x[3 * i], &v[3 * i], k); }); };
+    return {along(0), along(1), along(2)};
   }
 };
 
-Simulation::Simulation(const ConstArrayView& positions, const ConstArrayView& velocities,
-                       const ConstArrayView& masses, const SimulationOptions& options, const Context& context)
+Simulation::Simulation(const ConstArrayView& positions, const ConstArrayView& velocities, const ConstArrayView& masses,
+                       const SimulationOptions& options, const Context& context)
     : state_(std::make_unique<State>()) {
   const char* operation = "Simulation";
-  check_bodies(operation, positions, masses, options.softening, options.G);
+  check_bodies(operation, positions, masses, options.softening, options.G, Approach::of(options));
   check_real(operation, "velocities", velocities);
   check_same_shape(operation, "positions", positions.shape, "velocities", velocities.shape);
-  if (!(options.damping >= 0 && options.damping <= 1))
-    bad_value(operation, "damping is ", options.damping, "; use 0 to 1, where 1 is none");
-  if (options.damping != 1 && options.integrator == Integrator::leapfrog) {
-    bad_value(operation, "damping is ", options.damping, ", which leapfrog cannot apply; use euler");
-  }
-  if (!is_finite(options.time)) bad_value(operation, "time is ", options.time, "; it must be finite");
-  state_->options = options;
-  if (options.integrator == Integrator::automatic) {
-    state_->options.integrator = options.damping == 1 ? Integrator::leapfrog : Integrator::euler;
-  }
+  check_options(operation, options);
+  State& state = *state_;
+  state.options = options;
+  state.options.softening.array.reset();
+  state.precision = precision_of(positions);
+  state.clock.time = options.time;
 
   Executor executor(operation, context, {positions.memory});
   const Executor::Stage preparing(executor);
-  const DType dtype = precision_of(positions);
-  const auto take = [&](Array& array, const char* argument, const ConstArrayView& view, DType type) {
-    array = Array(view.shape, type, executor.memory(), context);
-    executor.copy(view, array.view());
-    return check_values(executor, argument, array);
+  const auto take = [&](const char* argument, const ConstArrayView& view, DType dtype) {
+    Array array = copy_of(executor, context, view, dtype);
+    check_values(executor, argument, array);
+    return array;
   };
-  take(state_->positions, "positions", positions, dtype);
-  take(state_->velocities, "velocities", velocities, dtype);
-  state_->largest_mass = take(state_->masses, "masses", masses, DType::float64);
-  state_->accelerations = Array(positions.shape, dtype, executor.memory(), context);
+  state.positions = take("positions", positions, state.precision);
+  state.velocities = take("velocities", velocities, state.precision);
+  state.masses = take("masses", masses, DType::float64);
+  if (options.softening.array) state.softenings = take("softening", *options.softening.array, DType::float64);
 }
 
 Simulation::Simulation(Simulation&& other) noexcept = default;
 Simulation& Simulation::operator=(Simulation&& other) noexcept = default;
 Simulation::~Simulation() = default;
 
-void Simulation::run(std::int64_t steps, double dt, const Context& context) {
-  const char* operation = "run";
-  const DefaultRounding rounding;
-  if (steps < 0) bad_value(operation, "steps is ", steps, "; it must be 0 or more");
-  check_step(operation, dt);
-  state_->run(operation, steps, dt, dt, fma(static_cast<double>(steps), dt, time()), context);
-}
-
-void Simulation::run_until(double end, double dt, const Context& context) {
-  const char* operation = "run";
-  const DefaultRounding rounding;
-  check_step(operation, dt);
-  const double span = (end - time()) / dt;
-  if (!(span >= 0 && span < 0x1p53)) {
-    bad_value(operation, "until is ", end, ", which steps of ", dt, " do not reach from time ", time());
-  }
-  // A span that is a whole number of steps but for rounding is run as that.
-  const double slack = 0x1p-50 * (magnitude(end) + magnitude(time())) / magnitude(dt);
-  const double steps = greater(std::ceil(span - slack), 0.0);
-  const double last_dt = steps - span <= slack ? dt : end - fma(steps - 1, dt, time());
-  state_->run(operation, static_cast<Index>(steps), dt, last_dt, end, context);
-}
+void Simulation::run(const Leg& leg, const Context& context) { state_->run(leg, context); }
 
 void Simulation::positions(const Output& out, const Context& context) const {
-  State::export_array("positions", state_->positions, out, context);
+  state_->export_array("positions", &Bodies::positions, state_->precision, out, context);
 }
 
 void Simulation::velocities(const Output& out, const Context& context) const {
-  State::export_array("velocities", state_->velocities, out, context);
+  state_->export_array("velocities", &Bodies::velocities, state_->precision, out, context);
 }
 
 void Simulation::masses(const Output& out, const Context& context) const {
-  State::export_array("masses", state_->masses, out, context);
+  state_->export_array("masses", &Bodies::masses, DType::float64, out, context);
+}
+
+void Simulation::history(const Output& out, const Context& context) const {
+  state_->export_array("history", &Bodies::history, DType::float64, out, context);
+}
+
+const Clock& Simulation::clock() const { return state_->clock; }
+
+void Simulation::resume(const Clock& clock, const ConstArrayView& history, const Context& context) {
+  const char* operation = "resume";
+  State& state = *state_;
+  const Index rows = state.count() == 0 ? 0 : history_rows(clock.integrator);
+  check_real(operation, "history", history);
+  check_same_shape(operation, "history", history.shape, "that of this integrator", {rows, state.count()});
+  if (!is_finite(clock.time + clock.epoch + clock.dt + clock.elapsed + clock.elapsed_low + clock.shown + clock.last_step) ||
+      clock.steps_in_epoch < 0 || clock.steps < clock.steps_in_epoch) {
+    bad_value(operation, "the clock is not one that a simulation had");
+  }
+  Executor executor(operation, context, {state.memory()});
+  state.move_to(executor, context);
+  const Array copy = rows == 0 ? Array() : copy_of(executor, context, history, DType::float64);
+  if (rows > 0) check_values(executor, "history", copy);
+  state.history = copy;
+  state.clock = clock;
+  state.shown = rows == 0;
 }
 
 Energy Simulation::energy(const Context& context) const {
-  const State& state = *state_;
+  State& state = *state_;
   const Index count = state.count();
-  Executor executor("energy", context, workload_of(state.memory(), count, count, 1));
-  const auto doubles = [&](const Array& array) {
-    return static_cast<const double*>(dense_input(executor, array, DType::float64).data);
-  };
+  Approach approach{.theta = state.options.theta * 0.75, .ranks = state.options.ranks};
+  if (count > most_for_direct_energy) approach.method = state.options.method;
+  Executor executor("energy", context, approach.workload(state.memory(), count, count, 1));
+  const auto [xx, yy, zz] = state.moment(executor, context, [](const double* /*x*/, const double* v, int k) { return v[k] * v[k]; });
   const ArrayView potentials = executor.temporary({count}, DType::float64);
-  Forces<double>(executor, {count, doubles(state.positions), doubles(state.masses), state.largest_mass,
-                            state.options.softening, state.options.G})
+  Forces<double>(executor, state.roster(executor), approach,
+                 static_cast<const double*>(dense_input(executor, state.positions, DType::float64).data))
       .evaluate_checked(executor.scratch<double>(3 * count).get(), static_cast<double*>(potentials.data));
-
-  const auto on_host = [&](const ConstArrayView& view) {
-    std::vector<double> values(view.size());
-    executor.copy(view, {values.data(), view.shape});
-    return values;
-  };
-  const std::vector<double> masses = on_host(state.masses);
-  const std::vector<double> velocities = on_host(state.velocities);
-  const std::vector<double> depths = on_host(potentials);
-  const Addition addition;
-  SumTree kinetic(addition);
-  SumTree potential(addition);
-  for (Index i = 0; i < count; ++i) {
-    const double* v = &velocities[3 * i];
-    kinetic.add(masses[i] * fma(v[0], v[0], fma(v[1], v[1], v[2] * v[2])));
-    potential.add(masses[i] * depths[i]);
-  }
-  return {kinetic.take_total() / 2, potential.take_total() / 2};
+  const auto masses = executor.download_all<double>(state.masses);
+  const auto depths = executor.download_all<double>(potentials);
+  return {(xx + yy + zz) / 2, sum_over(count, [&](Index i) { return masses[i] * depths[i]; }) / 2};
 }
 
-double Simulation::time() const { return state_->options.time; }
-const SimulationOptions& Simulation::options() const { return state_->options; }
+std::array<double, 3> Simulation::momentum(const Context& context) const {
+  Executor executor("momentum", context, {state_->memory()});
+  return state_->moment(executor, context, [](const double* /*x*/, const double* v, int k) { return v[k]; });
+}
+
+std::array<double, 3> Simulation::angular_momentum(const Context& context) const {
+  Executor executor("angular_momentum", context, {state_->memory()});
+  return state_->moment(executor, context, [](const double* x, const double* v, int k) {
+    return x[(k + 1) % 3] * v[(k + 2) % 3] - x[(k + 2) % 3] * v[(k + 1) % 3];
+  });
+}
 
 }  // namespace twinkern

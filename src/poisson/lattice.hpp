@@ -112,9 +112,4 @@ auto with_rank(int rank, F&& f) {
   return rank == 2 ? f(std::integral_constant<int, 2>{}) : f(std::integral_constant<int, 3>{});
 }
 
-template <class F>
-auto with_flag(bool flag, F&& f) {
-  return flag ? f(std::true_type{}) : f(std::false_type{});
-}
-
 }  // namespace twinkern::jobs::poisson

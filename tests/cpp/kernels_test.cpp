@@ -60,9 +60,19 @@ TEST_P(EveryKernel, OfPoisson) {
 }
 
 TEST_P(EveryKernel, OfGravity) {
-  const Array positions = random({1200, 3}, DType::float32);
-  const Array masses = random({1200}, DType::float32, 0, 1);
-  check([&](Array& out, const Context& where) { gravity(positions, masses, out, {}, where); });
+  for (const Index count : {300, 2048}) {
+    const Array positions = random({count, 3}, DType::float32);
+    const Array masses = random({count}, DType::float32, 0, 1);
+    const auto method = count == 300 ? GravityMethod::tree : GravityMethod::direct;
+    check([&](Array& out, const Context& where) { gravity(positions, masses, out, {.softening = masses, .method = method}, where); });
+  }
+  const Model model = plummer_sphere(140);
+  check([&](Array& out, const Context& where) { gravity(model.positions, model.masses, out, {}, where); });
+  check([&](Array& out, const Context& where) {
+    Simulation simulation(model.positions, model.velocities, model.masses, {}, where);
+    simulation.run({.steps = 1}, where);
+    simulation.positions(out, where);
+  });
 }
 
 TWINKERN_ON_EVERY_BACKEND(EveryKernel);

@@ -53,9 +53,45 @@ class Nbody : public BackendTest {
 
 TEST_P(Nbody, ForcesMatchPlainSums) {
   for (const DType dtype : {DType::float32, DType::float64}) {
-    for (const Index count : {0, 1, 2, 33, 129, 1100}) check(dtype, count, 0, count % 2 == 0 ? 0 : 0.125);
+    for (const Index count : {0, 1, 2, 33, 129, 1100, 2049, 2500}) check(dtype, count, 0, count % 2 == 0 ? 0 : 0.125);
     check(dtype, 33000, 5, 0.125);
     check(dtype, 20, 70000, 0);
+  }
+}
+
+TEST_P(Nbody, TheTreeHasTheSameBits) {
+  for (const DType dtype : {DType::float32, DType::float64}) {
+    for (const Index count : {1, 31, 33, 65, 700, 5001}) {
+      // Whole numbers, so that many coordinates tie.
+      const Array lattice = random({count, 3}, DType::int8, -20, 20);
+      const Array positions({count, 3}, dtype);
+      copy(lattice, positions.view());
+      const Array masses = random({count}, DType::int8, 0, 9);
+      const Array softenings = random({count}, dtype, 0.1, 0.5);
+      for (const bool each : {false, true}) {
+        const GravityOptions options{.softening = each ? Values(softenings) : 0.1, .method = GravityMethod::tree};
+        Array expected;
+        Array found;
+        gravity(positions, masses, expected, options, baseline());
+        gravity(place(positions), masses, found, options, context());
+        ASSERT_TRUE(same_bits(found, expected)) << count << " bodies";
+      }
+    }
+  }
+}
+
+TEST_P(Nbody, ChosenStepsHaveTheSameBits) {
+  for (const auto& [integrator, count] : {std::pair{Integrator::radau, 5}, {Integrator::radau, 150},
+                                          {Integrator::hermite, 7}, {Integrator::hermite, 2200}}) {
+    const Model model = plummer_sphere(count);
+    const auto velocities_after = [&, chosen = integrator](const Context& where) {
+      Simulation simulation(model.positions, model.velocities, model.masses, {.integrator = chosen}, where);
+      simulation.run({.steps = 4}, where);
+      Array velocities;
+      simulation.velocities(velocities, where);
+      return velocities;
+    };
+    EXPECT_TRUE(same_bits(velocities_after(context()), velocities_after(baseline())));
   }
 }
 
@@ -71,7 +107,7 @@ TEST_P(Nbody, RunsHaveTheSameBitsHoweverTheyAreSplit) {
       Simulation split(place(positions), place(velocities), place(masses), options, context());
       split.run(7, 0.01, context());
       split.run(3, 0.01, baseline());
-      split.run_until(0.3, 0.01, context());
+      split.run({.dt = 0.01, .until = 0.3}, context());
       Array expected;
       Array found;
       whole.velocities(expected);

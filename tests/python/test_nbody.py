@@ -1,6 +1,7 @@
 import h5py
 import numpy as np
 import pytest
+import scipy.optimize
 import twinkern as tk
 from numpy.testing import assert_allclose, assert_array_equal
 from twinkern.cases import cluster
@@ -9,19 +10,6 @@ from twinkern.cases import cluster
 def bodies(path):
     table = np.loadtxt(path)[:, -7:]
     return table[:, 1:4], table[:, 4:], table[:, 0]
-
-
-def test_known_potentials(on):
-    positions = [[0, 0, 0], [1, 0, 0], [10, 0, 0]]
-    accelerations, potentials = tk.gravity(positions, [1, 1, 1], potential=True, **on)
-    assert_allclose(potentials, [-1.1, -10 / 9, -19 / 90], rtol=1e-15)
-    assert_allclose(accelerations[:, 0], [1.01, 1 / 81 - 1, -0.01 - 1 / 81], rtol=1e-15)
-    assert tk.Simulation(
-        positions[:2], np.zeros((2, 3)), [1, 1], softening=1, **on
-    ).energy() == pytest.approx(-(0.5**0.5))
-    assert_allclose(
-        tk.gravity(positions[:1], [2], G=3, targets=[[0, 2, 0]], **on), [[0, -1.5, 0]], rtol=1e-15
-    )
 
 
 def test_euler_kicks_then_damps_then_drifts(on):
@@ -37,23 +25,94 @@ def test_euler_kicks_then_damps_then_drifts(on):
     assert_allclose(simulation.positions, positions, rtol=0, atol=1e-14)
 
 
-@pytest.mark.parametrize(("integrator", "order"), [("euler", 1), ("leapfrog", 2)])
-def test_order_of_accuracy(integrator, order):
-    def error(dt):
-        simulation = tk.Simulation(
-            [[0, 0, 0], [1, 0, 0]], [[0, 0, 0], [0, 1, 0]], [1, 0], integrator=integrator
-        )
-        simulation.run(until=1.2345, dt=dt)
+def kepler_orbit(**options):
+    """At the pericentre, with a = 1, e = 0.5 and a period of 2 pi."""
+    return tk.Simulation([[0, 0, 0], [0.5, 0, 0]], [[0, 0, 0], [0, 3**0.5, 0]], [1, 0], **options)
+
+
+def kepler_error(simulation):
+    anomaly = scipy.optimize.newton(lambda angle: angle - np.sin(angle) / 2 - simulation.time, simulation.time, tol=1e-14)
+    return np.linalg.norm(simulation.positions[1] - [np.cos(anomaly) - 0.5, 0.75**0.5 * np.sin(anomaly), 0])
+
+
+@pytest.mark.parametrize(("integrator", "order", "dt"), [("euler", 1, 0.001), ("leapfrog", 2, 0.001), ("hermite", 4, 0.002)])
+def test_order_of_accuracy(integrator, order, dt):
+    def error(step):
+        simulation = kepler_orbit(integrator=integrator)
+        simulation.run(until=1.2345, dt=step)
         assert simulation.time == 1.2345
-        return np.linalg.norm(simulation.positions[1] - [np.cos(1.2345), np.sin(1.2345), 0])
+        return kepler_error(simulation)
 
-    assert np.log2(error(0.002) / error(0.001)) == pytest.approx(order, abs=0.02)
+    assert np.log2(error(2 * dt) / error(dt)) == pytest.approx(order, abs=0.05)
 
 
-def test_the_pericentre_stays_put():
-    simulation = tk.Simulation([[0, 0, 0], [0.5, 0, 0]], [[0, 0, 0], [0, 3**0.5, 0]], [1, 0])
-    simulation.run(until=6 * np.pi, dt=2e-4)
-    assert_allclose(simulation.positions[1], [0.5, 0, 0], atol=1e-4)
+def test_radau_is_of_fifteenth_order():
+    def error(dt):
+        simulation = tk.Simulation([[0, 0, 0], [1, 0, 0]], [[0, 0, 0], [0, 1, 0]], [1, 0], integrator="radau")
+        simulation.run(until=12, dt=dt)
+        return np.linalg.norm(simulation.positions[1] - [np.cos(12), np.sin(12), 0])
+
+    assert np.log(error(2) / error(1.5)) / np.log(2 / 1.5) == pytest.approx(15, abs=1.5)
+
+
+@pytest.mark.parametrize(("integrator", "tolerance"), [("radau", 1e-13), ("hermite", 1e-4)])
+def test_the_pericentre_stays_put_forwards_and_backwards(device, integrator, tolerance):
+    simulation = kepler_orbit(integrator=integrator, device=device)
+    for until in (4 * np.pi, 1.0, -2 * np.pi):
+        simulation.run(until=until)
+        assert simulation.time == until
+        assert kepler_error(simulation) < tolerance
+
+
+def test_auto_chooses_by_dt_damping_and_number():
+    def chosen(count, dt=None, **options):
+        simulation = tk.Simulation(*cluster(count), **options)
+        simulation.run(1, dt)
+        return simulation.integrator
+
+    choices = chosen(5), chosen(100), chosen(5, 0.1), chosen(5, 0.1, damping=0.9)
+    assert choices == ("radau", "hermite", "leapfrog", "euler")
+    for options in ({"method": "tree"}, {"damping": 0.9}, {"integrator": "leapfrog"}):
+        with pytest.raises(ValueError, match="give dt"):
+            chosen(5, **options)
+
+
+@pytest.mark.parametrize("integrator", ["radau", "hermite"])
+def test_a_collision_is_an_error_that_names_the_bodies(device, integrator):
+    simulation = tk.Simulation([[1, 1, 1], [-1, -1, -1]], np.zeros((2, 3)), [1, 1], integrator=integrator, device=device)
+    with pytest.raises(ValueError, match=r"step of body 0 collapses at time 5\.06.*body 1 is"):
+        simulation.run(until=10)
+    assert np.abs(simulation.positions).max() < 1e-6
+
+
+@pytest.mark.parametrize("integrator", ["radau", "hermite"])
+def test_a_body_on_which_the_forces_cancel_stalls_nothing(integrator):
+    angles = np.arange(7) * 2 * np.pi / 7
+    ring = np.column_stack([np.cos(angles), np.sin(angles), np.zeros(7)])
+    positions = np.vstack([[0, 0, 0], ring])
+    simulation = tk.Simulation(positions + 0.1, np.cross([0, 0, 1], positions), [1, *[1e-3] * 7], integrator=integrator)
+    simulation.run(steps=20000, until=6)
+    assert simulation.time == 6
+
+
+@pytest.mark.parametrize("integrator", ["leapfrog", "radau", "hermite"])
+@pytest.mark.parametrize("count", [0, 1])
+def test_free_bodies(device, integrator, count):
+    simulation = tk.Simulation(np.zeros((count, 3)), np.ones((count, 3)), np.ones(count), integrator=integrator, device=device)
+    simulation.run(until=3, dt=0.5 if integrator == "leapfrog" else None)
+    assert (simulation.time, simulation.positions.tolist(), simulation.energy()) == (3, [[3, 3, 3]] * count, 1.5 * count)
+
+
+@pytest.mark.parametrize(("integrator", "tolerance"), [("radau", 1e-14), ("hermite", 1e-5)])
+def test_what_is_conserved_with_tracers_and_a_softening_each(device, integrator, tolerance):
+    positions, velocities, masses = cluster(12, np.float64)
+    masses[::4] = 0
+    simulation = tk.Simulation(positions, velocities, masses, softening=np.linspace(0.02, 0.2, 12), G=2, integrator=integrator, device=device)
+    energy = simulation.energy()
+    simulation.run(until=0.5)
+    assert simulation.energy() == pytest.approx(energy, abs=tolerance)
+    assert_allclose(simulation.momentum(), masses @ velocities, rtol=0, atol=tolerance)
+    assert_allclose(simulation.angular_momentum(), masses @ np.cross(positions, velocities), rtol=0, atol=tolerance)
 
 
 def test_si_units_in_float32(on):
@@ -83,12 +142,42 @@ def test_benchmarks_game(on, data):
     assert simulation.energy() == pytest.approx(-0.169087605, abs=1e-9)
 
 
-def test_the_figure_eight_closes(data):
+def test_the_figure_eight_closes(device, data):
     start = bodies(data / "particles/published_figure8.txt")
-    simulation = tk.Simulation(*start)
+    simulation = tk.Simulation(*start, device=device)
     assert simulation.energy() == pytest.approx(-1.28714199563, abs=1e-11)
-    simulation.run(until=6.32591398292621, dt=1e-4)
-    assert_allclose(simulation.positions, start[0], atol=1e-7)
+    simulation.run(until=6.32591398292621)
+    assert_allclose(simulation.positions, start[0], rtol=0, atol=1e-11)
+
+
+def test_the_pleiades(device, data):
+    simulation = tk.Simulation(*bodies(data / "particles/published_pleiades_t0.txt"), device=device)
+    simulation.run(until=3)
+    expected = bodies(data / "particles/published_pleiades_t3.txt")[:2]
+    assert_allclose([simulation.positions, simulation.velocities], expected, rtol=0, atol=1e-10)
+
+
+def test_the_outer_solar_system(data):
+    simulation = tk.Simulation(*bodies(data / "particles/published_outer_solar_system.txt"), G=2.95912208286e-4)
+    energy = simulation.energy()
+    simulation.run(until=200_000)
+    assert abs(simulation.energy() / energy - 1) < 1e-13
+    assert_allclose(simulation.positions[1], [2.61107957, -5.07952550, -2.24472068], rtol=0, atol=1e-8)
+
+
+def test_the_pythagorean_problem():
+    simulation = tk.Simulation([[1, 3, 0], [-2, -1, 0], [1, -1, 0]], np.zeros((3, 3)), [3, 4, 5])
+    simulation.run(until=10)
+    assert_allclose(simulation.positions[0, :2], [0.77848041, 0.14139230], rtol=0, atol=1e-8)
+    simulation.run(until=80)
+    three, four, five = simulation.positions
+    assert np.linalg.norm(four - five) < 1.2 < 25 < np.linalg.norm(three)
+
+
+def test_a_cluster_of_1024(device, data):
+    simulation = tk.Simulation(*bodies(data / "particles/nbabel_input1k.txt"), device=device)
+    simulation.run(until=1)
+    assert simulation.energy() == pytest.approx(-0.25, rel=1e-6)
 
 
 def test_energies_of_real_clusters(device, data):
@@ -101,19 +190,45 @@ def test_energies_of_real_clusters(device, data):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_a_checkpoint_continues_with_the_same_bits(on, tmp_path, dtype):
-    options = {"softening": 0.05, "G": 2, "damping": 0.999}
-    unbroken, broken = (
-        tk.Simulation(*cluster(30, dtype), **options),
-        tk.Simulation(*cluster(30, dtype), **options),
-    )
-    unbroken.run(50, 2**-7)
-    broken.run(20, 2**-7)
+@pytest.mark.parametrize(
+    ("options", "dt"),
+    [
+        ({"damping": 0.999}, 0.007),
+        ({"method": "tree"}, -0.007),
+        ({"integrator": "hermite"}, None),
+        ({"integrator": "hermite"}, 0.007),
+        ({"integrator": "radau"}, None),
+    ],
+    ids=str,
+)
+def test_checkpoints_and_looks_change_no_bit(on, tmp_path, dtype, options, dt):
+    start = {"softening": np.linspace(0.05, 0.1, 40), "G": 2, "time": 0.1, **options}
+    unbroken, broken = (tk.Simulation(*cluster(40, dtype), **start) for _ in range(2))
+    until = -0.1 if dt and dt < 0 else 0.3
+    unbroken.run(until=until, dt=dt)
+    broken.run(7, dt, until=until)
+    broken.energy()
+    if dt is None:
+        broken.run(until=0.25)
     broken.save(tmp_path / "state.h5")
     resumed = tk.Simulation.load(tmp_path / "state.h5", **on)
-    resumed.run(30, 2**-7)
-    assert resumed.time == unbroken.time
+    assert_array_equal(resumed.positions, broken.positions)
+    resumed.run(until=until, dt=dt)
+    assert (resumed.time, resumed.steps, resumed.energy()) == (until, unbroken.steps, unbroken.energy())
     assert_array_equal([resumed.positions, resumed.velocities], [unbroken.positions, unbroken.velocities])
+
+
+@pytest.mark.parametrize(("integrator", "dt"), [("leapfrog", 1e-3), ("hermite", None), ("radau", None)])
+def test_an_interrupted_run_goes_on_with_the_same_bits(device, integrator, dt):
+    def interrupt(fraction):
+        raise KeyboardInterrupt
+
+    unbroken, broken = (tk.Simulation(*cluster(200), softening=0.02, integrator=integrator, device=device) for _ in range(2))
+    with tk.settings(progress=interrupt), pytest.raises(KeyboardInterrupt):
+        broken.run(until=1e6, dt=dt)
+    unbroken.run(broken.steps + 5, dt)
+    broken.run(5, dt)
+    assert_array_equal(broken.velocities, unbroken.velocities)
 
 
 def test_damaged_and_newer_checkpoints_are_refused(tmp_path):
@@ -142,6 +257,11 @@ def test_damaged_and_newer_checkpoints_are_refused(tmp_path):
         ({"masses": [1, -2]}, r"masses\[1\] holds -2"),
         ({"masses": [1]}, "one mass for each body"),
         ({"softening": -1}, "softening is -1"),
+        ({"softening": [1, -1]}, r"softening\[1\] holds -1"),
+        ({"softening": [1, 1, 1]}, "softening is of length 3"),
+        ({"velocities": np.zeros((3, 3))}, "velocities is 3x3"),
+        ({"method": "tree", "theta": 0}, "theta is 0"),
+        ({"method": "tree", "integrator": "radau"}, "use leapfrog"),
         ({"damping": 0.5, "integrator": "leapfrog"}, "use euler"),
     ],
 )

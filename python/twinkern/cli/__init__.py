@@ -1,5 +1,6 @@
 """The twinkern command."""
 
+import signal
 import sys
 from typing import NoReturn
 
@@ -26,6 +27,7 @@ for _command in (
     gemv.gemv,
     poisson.poisson,
     nbody.nbody,
+    nbody.model,
 ):
     app.command()(_command)
 
@@ -47,6 +49,8 @@ def _stop(message: str, code: int) -> NoReturn:
 
 def main(arguments: list[str] | None = None) -> NoReturn:
     """Every failure that is not a fault of twinkern's own is one line on stderr and an exit code."""
+    # What a batch system sends before it kills: this way checkpoints are written and drafts removed.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         sys.exit(
             app(

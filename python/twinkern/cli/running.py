@@ -116,6 +116,7 @@ class Job:
     plot: Path | None
     as_json: bool
     writers: dict[str, Any] = field(default_factory=lambda: arrays.WRITERS)
+    plot_formats: Sequence[str] = plots.FORMATS
     summary: dict[str, Any] = field(default_factory=dict)
     ran_on: Device = None
     """For a job of several calls to set, if the last is not the one that counts."""
@@ -123,7 +124,7 @@ class Job:
     def __post_init__(self) -> None:
         """Refuses, before any work, what would fail after it."""
         self.protect(self.inputs)
-        for path, formats in ((self.output, self.writers), (self.plot, dict.fromkeys(plots.FORMATS))):
+        for path, formats in ((self.output, self.writers), (self.plot, dict.fromkeys(self.plot_formats))):
             if path is None:
                 continue
             arrays.by_extension(path, formats, "write")
@@ -191,7 +192,7 @@ class Job:
             else f"there is no GPU, so instruction sets and thread counts were compared: {verdict}"
         )
 
-    def finish(self, result: Any, draw: Callable[[Axes], None]) -> None:
+    def finish(self, result: Any, draw: Callable[[Axes], None] | None = None, animate: Callable[[Path], None] | None = None) -> None:
         """Writes the output and the picture, both or neither, and prints the summary."""
         try:
             with ExitStack() as stack:
@@ -200,10 +201,14 @@ class Job:
                         stack.enter_context(replacing(self.output)), result
                     )
                     self.summary["output"] = str(self.output)
-                if self.plot is not None:
-                    picture = plots.figure()
-                    draw(picture.subplots())
-                    plots.save(picture, stack.enter_context(replacing(self.plot)))
+                if self.plot is not None and draw is not None:
+                    draft = stack.enter_context(replacing(self.plot))
+                    if animate is not None and self.plot.suffix.lower() == ".gif":
+                        animate(draft)
+                    else:
+                        picture = plots.figure()
+                        draw(picture.subplots())
+                        plots.save(picture, draft)
                     self.summary["plot"] = str(self.plot)
         except (OSError, ValueError) as error:
             failed = self.output if self.output and "output" not in self.summary else self.plot or self.output

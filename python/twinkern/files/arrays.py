@@ -177,6 +177,7 @@ def _write_table(path: Path, data: Data) -> None:
 
 TEXT = (".csv", ".tsv", ".txt", ".dat")
 PICTURES = (".png", ".jpg", ".jpeg")
+HDF5 = (".h5", ".hdf5")
 NIFTI = (".nii", ".nii.gz")
 
 _READERS: dict[str, Callable[[Path], Data]] = {

@@ -32,6 +32,8 @@ class Table:
     """The other columns, by position."""
     commented: bool = False
     """Whether the names come from a comment, which may only happen to have a word for each column."""
+    preamble: str = ""
+    """All that stands above the numbers."""
 
     @property
     def numeric_names(self) -> list[str] | None:
@@ -154,11 +156,18 @@ def _first_data_row(rows: list[Row], width: int, columns: list[int]) -> int:
     return first
 
 
-def read(path: Path) -> Table:
+def read_text(path: Path) -> str:
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise ValueError("it is not UTF-8 text; save it as UTF-8") from None
+
+
+def read(path: Path) -> Table:
+    return parse(read_text(path))
+
+
+def parse(text: str) -> Table:
     numbered = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     lines = [line for line in numbered if not _COMMENT.match(line[1])]
     delimiter = _delimiter(lines)
@@ -166,15 +175,17 @@ def read(path: Path) -> Table:
     width, columns = _layout(rows)
     first = _first_data_row(rows, width, columns)
     above, rows = rows[:first], rows[first:]
+    heading = [(number, line) for number, line in numbered[:_SAMPLED_ROWS] if rows and number < rows[0][0]]
     if delimiter == "," and width <= 2 and _has_decimal_commas(above, rows):
-        return _assemble(above, [(number, [",".join(cells)]) for number, cells in rows], 1, [0], ";")
-    comments = [(number, line) for number, line in numbered[:_SAMPLED_ROWS] if rows and number < rows[0][0]]
-    if above or not comments:
-        return _assemble(above, rows, width, columns, delimiter)
-    # A header may be written as the last comment, where units stay with the name before them.
-    number, comment = comments[-1]
-    header = _split([(number, re.sub(r"\s+(?=[(\[])", "", comment.strip().lstrip("#%")))], delimiter)
-    return replace(_assemble(header, rows, width, columns, delimiter), commented=True)
+        table = _assemble(above, [(number, [",".join(cells)]) for number, cells in rows], 1, [0], ";")
+    elif above or not heading:
+        table = _assemble(above, rows, width, columns, delimiter)
+    else:
+        # A header may be written as the last comment, where units stay with the name before them.
+        number, comment = heading[-1]
+        header = _split([(number, re.sub(r"\s+(?=[(\[])", "", comment.strip().lstrip("#%")))], delimiter)
+        table = replace(_assemble(header, rows, width, columns, delimiter), commented=True)
+    return replace(table, preamble="\n".join(line for _, line in heading))
 
 
 def _has_decimal_commas(above: list[Row], rows: list[Row]) -> bool:

@@ -1,20 +1,34 @@
 #include "gpu/map.cuh"
+#include "nbody/direct/pairs.hpp"
 #include "nbody/passes.hpp"
+#include "nbody/steps/hermite.hpp"
+#include "nbody/steps/radau.hpp"
+#include "nbody/tree/cells.hpp"
 
 namespace twinkern::gpu {
 
 using namespace jobs::nbody;
 
-template void map(Executor&, const Box&, const Pack<float>&);
-template void find_maxima(Executor&, const Box&, const Inspect<float>&, Maxima<3>*);
-template void find_maxima(Executor&, const Box&, const Extent<float>&, Maxima<1>*);
-template void find_maxima(Executor&, const Box&, const Unpack<float>&, Maxima<1>*);
-template void find_maxima(Executor&, const Box&, const Advance<float>&, Maxima<1>*);
+#define TWINKERN_PASSES_IN(T)                                                       \
+  template void map(Executor&, const Box&, const Pack<T>&);                         \
+  template void map(Executor&, const Box&, const Narrow<T>&);                       \
+  template void map(Executor&, const Box&, const Reorder<T>&);                      \
+  template void map(Executor&, const Box&, const SumUp<T>&);                        \
+  template void find_maxima(Executor&, const Box&, const Inspect<T>&, Maxima<4>*);  \
+  template void find_maxima(Executor&, const Box&, const Extent<T>&, Maxima<1>*);   \
+  template void find_maxima(Executor&, const Box&, const Unpack<T>&, Maxima<1>*);   \
+  template void find_maxima(Executor&, const Box&, const Advance<T>&, Maxima<1>*)
 
-template void map(Executor&, const Box&, const Pack<double>&);
-template void find_maxima(Executor&, const Box&, const Inspect<double>&, Maxima<3>*);
-template void find_maxima(Executor&, const Box&, const Extent<double>&, Maxima<1>*);
-template void find_maxima(Executor&, const Box&, const Unpack<double>&, Maxima<1>*);
-template void find_maxima(Executor&, const Box&, const Advance<double>&, Maxima<1>*);
+TWINKERN_PASSES_IN(float);
+TWINKERN_PASSES_IN(double);
+
+template void find_maxima(Executor&, const Box&, const hermite::Earliest&, Maxima<1>*);
+template void map(Executor&, const Box&, const hermite::Predict&);
+template void find_maxima(Executor&, const Box&, const hermite::Correct&, Maxima<1>*);
+
+template void find_maxima(Executor&, const Box&, const radau::From<radau::Begin>&, Maxima<2>*);
+template void find_maxima(Executor&, const Box&, const radau::From<radau::Guess>&, Maxima<2>*);
+template void find_maxima(Executor&, const Box&, const radau::From<radau::Refine>&, Maxima<2>*);
+template void find_maxima(Executor&, const Box&, const radau::From<radau::Finish>&, Maxima<2>*);
 
 }  // namespace twinkern::gpu

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from ._poisson import PoissonResult
+    from .._poisson import PoissonResult
 
 FORMATS = (".png", ".jpg", ".svg", ".pdf")
 _MOST_TRACES = 8

@@ -1,0 +1,144 @@
+"""A run of the nbody command, in legs that end where something is to be written or drawn.
+
+No leg shortens a step, so the trajectory is the same with any output, and after any interruption.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+import twinkern as tk
+
+from .._devices import current_settings
+from ..files import arrays, snapshots
+from ..files.atomic import replacing
+from ..files.snapshots import Snapshot
+from ..sameness import digest
+
+
+@dataclass(frozen=True)
+class Course:
+    start: Snapshot
+    dt: float | None
+    steps: int | None
+    until: float | None
+
+    @property
+    def first_step(self) -> int:
+        return int(self.start.clock["steps"]) if self.start.clock else 0
+
+    def fingerprint(self) -> str:
+        """Of all that decides the trajectory, but not how far it is followed."""
+        start = self.start
+        given = {"x": start.positions, "v": start.velocities, "m": start.masses, "dt": self.dt or 0.0}
+        given |= {"time": start.time, **dict(sorted(start.options.items()))}
+        numeric = {name: np.asarray(value) for name, value in given.items() if not isinstance(value, str)}
+        words = [value for value in given.values() if isinstance(value, str)]
+        return hashlib.sha256(f"{digest(numeric)} {words}".encode()).hexdigest()[:16]
+
+    def marks(self, count: int) -> Iterator[tuple[int | None, float | None]]:
+        """Evenly spread, as the steps and the time to stop at."""
+        span = 0.0 if self.until is None else self.until - self.start.time
+        steps = self.steps if self.until is None else span / self.dt if self.dt else None
+        for number in range(1, count) if math.isfinite(steps or span) else ():
+            if steps is None:
+                yield None, self.start.time + span * number / count
+            else:
+                yield self.first_step + int(steps * number / count), self.until
+        yield None if self.steps is None else self.first_step + self.steps, self.until
+
+    def has_reached(self, simulation: tk.Simulation, steps: int | None, until: float | None) -> bool:
+        if steps is not None and simulation.steps >= steps:
+            return True
+        return until is not None and (simulation.time - until) * (until - self.start.time) >= 0
+
+    def follow(
+        self, simulation: tk.Simulation, marks: int, every: int | None, save: Callable[[int], None]
+    ) -> Iterator[None]:
+        """Yields at each mark, and saves after each `every` steps."""
+        show = current_settings.get().progress
+        # No steps, but the integrator is chosen and what it cannot do is refused.
+        simulation.run(0, self.dt, until=self.until)
+        for steps, until in self.marks(marks):
+            while not self.has_reached(simulation, steps, until):
+                before = simulation.steps
+                budgets = [steps - before] if steps is not None else []
+                budgets += [every - (before - self.first_step) % every] if every else []
+                with tk.settings(progress=show and self._within_leg(show, simulation, min(budgets, default=None), until)):
+                    simulation.run(min(budgets, default=None), self.dt, until=until)
+                done = simulation.steps - self.first_step
+                if every and simulation.steps > before and done % every == 0:
+                    save(done // every)
+                if show:
+                    show(self._fraction(simulation.steps, simulation.time))
+                if simulation.steps == before:
+                    break
+            yield
+
+    def _fraction(self, steps: float, time: float) -> float:
+        if self.until is None:
+            return (steps - self.first_step) / (self.steps or 1)
+        return (time - self.start.time) / (self.until - self.start.time or 1)
+
+    def _within_leg(
+        self, show: Callable[[float], object], simulation: tk.Simulation, steps: int | None, until: float | None
+    ) -> Callable[[float], object]:
+        first = last = self._fraction(simulation.steps, simulation.time)
+        if steps is not None and (self.dt or until is None):
+            last = self._fraction(simulation.steps + steps, simulation.time + steps * (self.dt or 0))
+        elif steps is None and until is not None:
+            last = self._fraction(0, until)
+        return lambda part: show(first + part * (min(last, 1) - first))
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    """Where a run keeps its state: in its output if that can hold it, and else beside it."""
+
+    output: Path
+    course: Course
+
+    @property
+    def path(self) -> Path:
+        holds_state = self.output.suffix.lower() in arrays.HDF5
+        return self.output if holds_state else self.output.with_suffix(".checkpoint.h5")
+
+    def numbered(self, number: int) -> Path:
+        return self.output.with_name(f"{self.output.stem}_{number:05}{self.path.suffix}")
+
+    def is_numbered(self, path: Path) -> bool:
+        number = path.stem.rpartition("_")[2]
+        return number.isdigit() and self.numbered(int(number)).resolve() == path.resolve()
+
+    def labelled(self, simulation: tk.Simulation) -> Snapshot:
+        labels = replace(self.course.start.labels, run=self.course.fingerprint())
+        return replace(simulation.snapshot(), labels=labels)
+
+    def save(self, state: Snapshot, number: int | None = None) -> None:
+        """A numbered snapshot comes first, so that a run which is killed in between writes it again."""
+        for path in [self.path] if number is None else [self.numbered(number), self.path]:
+            with replacing(path) as draft:
+                snapshots.write(draft, state)
+
+    def latest(self) -> Snapshot:
+        """The start, if the run got no further."""
+        if not self.path.exists():
+            return self.course.start
+        state = snapshots.read(self.path)
+        if state.labels.run != self.course.fingerprint():
+            raise ValueError(
+                f"{self.path} is from a run with other input or options; give the same, or leave out --resume"
+            )
+        steps = self.course.steps
+        if steps is not None and state.clock and state.clock["steps"] > self.course.first_step + steps:
+            raise ValueError(f"{self.path} is past --steps {steps} already")
+        until = self.course.until
+        if until is not None and (state.time - until) * (state.time - self.course.start.time) > 0:
+            raise ValueError(f"{self.path} is at time {state.time:g}, which is not on the way to --until {until:g}")
+        return state

@@ -1,0 +1,109 @@
+"""Pictures of a simulation: the orbits of a few bodies or the density of many, and the error in the energy."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import figure
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from .._simulation import Simulation
+
+_MOST_ORBITS = 20
+_MOST_DOTS = 3000
+_MOST_KEPT = 300_000
+_PICTURES = 60
+
+
+class Film:
+    """Frames of a run, seen from above."""
+
+    def __init__(self, masses: NDArray[Any]) -> None:
+        self.count = len(masses)
+        self.frames = 3000 if self.count <= _MOST_ORBITS else _PICTURES
+        self.kept = slice(None, None, self.count // _MOST_KEPT + 1)
+        self.times: list[float] = []
+        self.points: list[NDArray[Any]] = []
+        self.energies: dict[float, float] = {}
+        self.initial_energy = 0.0
+
+    def take(self, simulation: Simulation) -> None:
+        if self.times[-1:] == [simulation.time]:
+            return
+        # The energy of many bodies costs as much as several steps.
+        if len(self.times) % (self.frames // (_PICTURES if self.count <= _MOST_DOTS else 10)) == 0:
+            self.energies[simulation.time] = simulation.energy()
+        self.times.append(simulation.time)
+        self.points.append(simulation.positions[self.kept, :2].copy())
+
+    def end(self, initial_energy: float, energy: float) -> None:
+        self.initial_energy = initial_energy
+        self.energies.update(dict.fromkeys(self.times[-1:], energy))
+
+    def _window(self, points: NDArray[Any]) -> tuple[tuple[float, float], ...]:
+        """In a cluster, a few escapers would shrink the rest to a dot."""
+        spared = 0 if self.count <= _MOST_ORBITS else 0.02
+        low, high = np.quantile(points, [spared, 1 - spared], axis=0) if len(points) else np.zeros((2, 2))
+        reach = float(0.55 * (high - low).max() * (1 + 10 * spared)) or 1
+        return tuple((middle - reach, middle + reach) for middle in ((low + high) / 2).tolist())
+
+    def _draw_bodies(self, axes: Axes, frame: int, window: Any, bar: bool) -> None:
+        points = self.points[frame]
+        if self.count <= _MOST_ORBITS:
+            for body, path in enumerate(np.stack(self.points[: frame + 1], axis=1)):
+                axes.plot(*path.T, linewidth=0.8, marker="o", markevery=[-1], label=f"body {body}")
+            if 0 < self.count <= 10:
+                axes.legend(fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
+        elif self.count <= _MOST_DOTS:
+            axes.scatter(points[:, 0], points[:, 1], min(4000 / self.count, 20), linewidths=0)
+        else:
+            side = int(np.clip(1.5 * len(points) ** 0.5, 120, 400))
+            counts = np.histogram2d(points[:, 0], points[:, 1], side, window)[0].T * self.count / len(points)
+            image = axes.imshow(np.maximum(counts, 0.5), "magma", "log", vmin=0.5, origin="lower", extent=(*window[0], *window[1]))
+            if bar:
+                axes.figure.colorbar(image, ax=axes, label="bodies per pixel")
+        title = f"{self.count:,} bodies at t = {self.times[frame]:.6g}"
+        axes.set(title=title, xlabel="x", ylabel="y", aspect="equal", xlim=window[0], ylim=window[1])
+
+    def _draw_errors(self, axes: Axes) -> None:
+        errors = (np.array(list(self.energies.values())) - self.initial_energy) / (abs(self.initial_energy) or 1)
+        axes.plot(list(self.energies), errors, ".-", linewidth=0.8, markersize=3)
+        axes.set(xlabel="time", ylabel="relative error", title=f"Energy error {abs(errors[-1]):.1e}")
+
+    def _panels(self, axes: Axes) -> Any:
+        picture: Any = axes.figure
+        axes.remove()
+        picture.set_size_inches(6.5, 7.5)
+        return picture.subplots(2, height_ratios=(4, 1))
+
+    def draw(self, axes: Axes) -> None:
+        top, bottom = self._panels(axes)
+        shown = self.points if self.count <= _MOST_ORBITS else self.points[-1:]
+        self._draw_bodies(top, len(self.points) - 1, self._window(np.concatenate(shown)), bar=True)
+        self._draw_errors(bottom)
+
+    def animate(self, path: Path) -> None:
+        import imageio.v3
+        from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+        picture = figure()
+        picture.set_dpi(80)
+        canvas: Any = FigureCanvasAgg(picture)
+        top, bottom = self._panels(picture.subplots())
+        self._draw_errors(bottom)
+        cursor = bottom.axvline(self.times[0], color="0.5")
+        window, images = self._window(np.concatenate(self.points)), []
+        for frame in np.unique(np.linspace(0, len(self.points) - 1, _PICTURES + 1).astype(int)).tolist():
+            top.clear()
+            self._draw_bodies(top, frame, window, bar=False)
+            cursor.set_xdata([self.times[frame]])
+            canvas.draw()
+            picture.set_layout_engine("none")
+            images.append(np.array(canvas.buffer_rgba())[..., :3])
+        imageio.v3.imwrite(path, images, extension=".gif", duration=80, loop=0)

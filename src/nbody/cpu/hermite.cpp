@@ -1,0 +1,67 @@
+/// Few bodies are due at a time, so the SIMD lanes are the strands of the sources.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "nbody/cpu/hermite.cpp"
+#include "nbody/steps/hermite.hpp"
+
+#include "core/simd.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace twinkern::jobs::nbody::hermite::HWY_NAMESPACE {
+
+using V = cpu::HWY_NAMESPACE::Lanes<double>;
+namespace hn = hwy::HWY_NAMESPACE;
+
+HWY_FLATTEN Pull<double> pull_on(const Block& block, Index place) {
+  constexpr int registers = strands / V::count;
+  const History predicted = block.predicted;
+  const Index sources = block.roster.massive;
+  V own[predicted_rows];
+  for (int row = 0; row < predicted_rows; ++row) own[row] = V(predicted(row, place));
+  Pull<V> pulls[registers];
+  for (Index first = 0; first < sources; first += V::count) {
+    V source[predicted_rows];
+    TWINKERN_UNROLL
+    for (int row = 0; row < predicted_rows; ++row) source[row] = V::load(&predicted(row, first));
+    add_pull(pulls[first / V::count % registers], own, source, [&](const V& value) -> V {
+      if (first + V::count <= sources && (place < first || place >= first + V::count)) return value;
+      const auto places = hn::Iota(V::Tag{}, static_cast<double>(first));
+      const auto kept = hn::IfThenElseZero(hn::Lt(places, V(static_cast<double>(sources)).raw), value.raw);
+      return hn::IfThenZeroElse(hn::Eq(places, V(static_cast<double>(place)).raw), kept);
+    });
+  }
+  for (int half = registers / 2; half > 0; half /= 2) {
+    for (int i = 0; i < half; ++i) {
+      TWINKERN_UNROLL
+      for (int k = 0; k < 6; ++k) pulls[i].sums[k] = pulls[i].sums[k] + pulls[i + half].sums[k];
+      pulls[i].rate = greater(pulls[i].rate, pulls[i + half].rate);
+    }
+  }
+  Pull<double> total{};
+  double lanes[V::count];
+  for (int k = 0; k < 6; ++k) {
+    pulls[0].sums[k].store(lanes);
+    for (int half = V::count / 2; half > 0; half /= 2) {
+      for (int i = 0; i < half; ++i) lanes[i] += lanes[i + half];
+    }
+    total.sums[k] = lanes[0] + 0.0;
+  }
+  pulls[0].rate.store(lanes);
+  for (const double rate : lanes) total.rate = twinkern::greater(total.rate, rate);
+  return total;
+}
+
+}  // namespace twinkern::jobs::nbody::hermite::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace twinkern::jobs::nbody::hermite {
+
+void pull_on_cpu(Executor& executor, const Block& block, Index active) {
+  auto* kernel = TWINKERN_FOR_INSTRUCTION_SET(executor.instruction_set(), pull_on);
+  parallel_for(executor, active, ceil_div(8192, block.roster.massive + strands), [&](Index begin, Index end) {
+    for (Index slot = begin; slot < end; ++slot) block.pulls[slot] = kernel(block, block.active[slot]);
+  });
+}
+
+}  // namespace twinkern::jobs::nbody::hermite
+#endif

@@ -1,0 +1,68 @@
+/// Chooses between the two kinds of direct summation, and shares them among ranks.
+#include "nbody/direct/one_sided.hpp"
+#include "nbody/direct/pairs.hpp"
+
+namespace twinkern::jobs::nbody {
+namespace {
+
+/// Fewer bodies do not fill a ring of tiles.
+constexpr Index least_for_pairs = 2048;
+/// Fewer pairs take less time than ranks do to talk.
+constexpr double least_to_share = 1e6;
+
+template <class T>
+void sum_one_sided(Executor& executor, const Summation<T>& sum, const std::uint64_t* only_if = nullptr) {
+  on_device(
+      executor, [&](auto& e) { sum_one_sided_on_cpu(e, sum, only_if); },
+      [&](auto& e) { sum_one_sided_on_gpu(e, sum, only_if); });
+}
+
+void add_over_ranks(Executor& executor, const Ranks& ranks, std::uint64_t* values, Index length) {
+  if (!executor.on_gpu()) return ranks.add_up(values, length);
+  const ArrayView on_device(values, {length}, Memory::gpu);
+  auto on_host = executor.download_all<std::uint64_t>(on_device);
+  ranks.add_up(on_host.data(), length);
+  executor.copy({on_host.data(), {length}}, on_device);
+}
+
+template <class T>
+void sum_pairs(Executor& executor, const Summation<T>& sum, const Ranks& ranks) {
+  const Index count = sum.sources.count;
+  // Longer tasks convert less, but there must be enough of them to fill a card.
+  Ring<T> ring{sum, ceil_div(count, ring_tile), count < 49152 ? 1 : 4, sum.full() ? 4 : 3, ranks.rank, ranks.count, nullptr};
+  const Index length = ring.limb_at(ring.tiles, 0, 0) + 1;
+  const auto limbs = executor.scratch<std::uint64_t>(length);
+  ring.limbs = limbs.get();
+  executor.fill_bytes(ring.limbs, length, 0);
+  on_device(
+      executor, [&](auto& e) { sum_pairs_on_cpu(e, ring); }, [&](auto& e) { sum_pairs_on_gpu(e, ring); });
+  if (ranks.count > 1) add_over_ranks(executor, ranks, ring.limbs, length);
+  const Executor::Stage finishing(executor);
+  map(executor, {1, 1, count}, Narrow<T>{ring});
+  sum_one_sided(executor, sum, ring.unfit());
+}
+
+}  // namespace
+
+template <class T>
+void sum_directly(Executor& executor, const Summation<T>& sum, const Ranks& ranks) {
+  const Index count = sum.targets.count;
+  if (sum.own_source == 0 && count >= least_for_pairs) return sum_pairs(executor, sum, ranks);
+  if (ranks.count == 1 || static_cast<double>(count) * static_cast<double>(sum.sources.count) < least_to_share)
+    return sum_one_sided(executor, sum);
+
+  // Each rank's bits are added to the others' zeros.
+  const Index first = count * ranks.rank / ranks.count;
+  Summation<T> part = sum;
+  part.targets = sum.targets.part(first, count * (ranks.rank + 1) / ranks.count);
+  part.own_source += first;
+  part.totals += first;
+  executor.fill_bytes(sum.totals, count, 0);
+  sum_one_sided(executor, part);
+  add_over_ranks(executor, ranks, reinterpret_cast<std::uint64_t*>(sum.totals), 4 * count);
+}
+
+template void sum_directly(Executor&, const Summation<float>&, const Ranks&);
+template void sum_directly(Executor&, const Summation<double>&, const Ranks&);
+
+}  // namespace twinkern::jobs::nbody

@@ -1,0 +1,22 @@
+/// Direct summation a target at a time, and the order that both devices do it in.
+///
+/// Sources come in tiles of 128, each summed in sequence in the bodies' precision. The tiles of a slab of
+/// 32,768 sources are dealt to eight lanes, each summed in sequence in float64. The lanes of each slab are
+/// then added to the total in turn.
+#pragma once
+
+#include "nbody/summation.hpp"
+
+namespace twinkern::jobs::nbody {
+
+constexpr int tile_sources = 128;
+constexpr int tile_lanes = 8;
+constexpr Index slab_sources = 32768;
+
+/// They do nothing if `only_if`, which is on the device, points to zero.
+template <class T>
+void sum_one_sided_on_cpu(Executor& executor, const Summation<T>& sum, const std::uint64_t* only_if);
+template <class T>
+void sum_one_sided_on_gpu(Executor& executor, const Summation<T>& sum, const std::uint64_t* only_if);
+
+}  // namespace twinkern::jobs::nbody

@@ -1,0 +1,112 @@
+/// Direct summation that visits each pair once.
+///
+/// The bodies form a ring of tiles of 256. A task takes one tile, eight bodies in each of 32 lanes, past a few of
+/// the tiles that follow it. Those visit in groups of 32, which turn through the lanes: at turn k, lane l meets
+/// visitor l + k with each of its bodies in sequence. The sums of a visitor over one tile, and of the tile's own
+/// bodies over one task, are in the bodies' precision. They then join totals that are wide integers, which come
+/// out the same in any order, on any number of threads, blocks or ranks.
+#pragma once
+
+#include "nbody/summation.hpp"
+
+namespace twinkern::jobs::nbody {
+
+constexpr int ring_lanes = 32;
+constexpr int bodies_per_lane = 8;
+constexpr int ring_tile = ring_lanes * bodies_per_lane;
+
+/// A fixed-point number as limbs 40 bits apart, which leaves each room for 2^24 terms without a carry.
+template <class T>
+struct Wide {
+  static constexpr int limbs = sizeof(T) == 4 ? 3 : 4;
+  static constexpr int limb_bits = 40;
+  /// Below the pull of the greatest mass from the greatest distance. That leaves 55 bits or more above it.
+  static constexpr int fraction_bits = sizeof(T) == 4 ? 64 : 96;
+
+  /// Of the components x, y and z, and then the potential.
+  static TWINKERN_SHARED double per_quantum(int component) {
+    return power_of_two(fraction_bits + (component < 3 ? 2 : 1) * Units::length_bits);
+  }
+
+  static TWINKERN_SHARED bool holds(double quanta) { return magnitude(quanta) < power_of_two(limbs * limb_bits - 1); }
+
+  /// Takes the nearest multiple of a limb's unit out of `quanta`. Limbs are taken from the top down.
+  static TWINKERN_SHARED std::uint64_t take(double& quanta, int limb) {
+    const double rounder = 1.5 * power_of_two(52 + limb * limb_bits);
+    const double rounded = quanta + rounder;
+    quanta -= rounded - rounder;
+    return bit_cast<std::uint64_t>(rounded) - bit_cast<std::uint64_t>(rounder);
+  }
+};
+
+struct RingTask {
+  Index tile;
+  Index first, last;  ///< The visiting tiles, before wrapping. The tile itself, if it is its own visitor.
+};
+
+template <class T>
+struct Ring {
+  Summation<T> sum;
+  Index tiles;
+  int span;  ///< Visiting tiles in a task.
+  int components;
+  int rank, ranks;
+  /// By tile, component, limb and body. One more word follows, which is not zero if they cannot hold the sums.
+  std::uint64_t* limbs;
+
+  TWINKERN_SHARED Index limb_at(Index tile, int component, int limb) const {
+    return ((tile * components + component) * Wide<T>::limbs + limb) * ring_tile;
+  }
+  TWINKERN_SHARED std::uint64_t* unfit() const { return limbs + limb_at(tiles, 0, 0); }
+
+  TWINKERN_SHARED Index spans() const { return ceil_div(tiles / 2, span); }
+  /// Of this rank.
+  Index tasks() const { return ceil_div(tiles * (spans() + 1) - rank, ranks); }
+
+  TWINKERN_SHARED RingTask task(Index number) const {
+    const Index tile = (number * ranks + rank) % tiles;
+    const Index stage = (number * ranks + rank) / tiles;
+    if (stage == spans()) return {tile, tile, tile + 1};
+    // Of two tiles that are opposite each other, the first takes the pair.
+    const Index reach = (tiles - 1) / 2 + (tiles % 2 == 0 && tile < tiles / 2 ? 1 : 0);
+    return {tile, tile + 1 + stage * span, tile + 1 + lesser((stage + 1) * span, reach)};
+  }
+
+  /// The last tile is filled up with massless bodies, apart from each other and from the rest.
+  TWINKERN_SHARED Body<T> body(Index i) const {
+    if (i < sum.sources.count) return sum.sources.bodies[i];
+    return {static_cast<T>((8 << Units::length_bits) + static_cast<int>(i % ring_tile)), 0, 0, 0};
+  }
+  TWINKERN_SHARED T spread(Index i) const { return i < sum.sources.count ? sum.sources.spreads[i] : 0; }
+};
+
+/// Turns the integers into totals.
+template <class T>
+struct Narrow {
+  Ring<T> ring;
+
+  TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index i) const {
+    double totals[4] = {};
+    double largest = 0;
+    TWINKERN_UNROLL
+    for (int component = 0; component < 4; ++component) {
+      double quanta = 0;
+      for (int limb = Wide<T>::limbs - 1; limb >= 0 && component < ring.components; --limb) {
+        const std::uint64_t bits = ring.limbs[ring.limb_at(i / ring_tile, component, limb) + i % ring_tile];
+        quanta = fma(quanta, power_of_two(Wide<T>::limb_bits), static_cast<double>(static_cast<std::int64_t>(bits)));
+      }
+      if (component < 3) largest = greater(largest, magnitude(quanta));
+      totals[component] = quanta / Wide<T>::per_quantum(component);
+    }
+    ring.sum.totals[i] = {totals[0], totals[1], totals[2], totals[3]};
+    // Every body feels the heaviest, but that one may feel too little to resolve.
+    if (ring.sum.sources.bodies[i].mass >= 1 && largest < power_of_two(Wide<T>::fraction_bits - 30)) add_atomically(ring.unfit(), 1);
+  }
+};
+
+template <class T>
+void sum_pairs_on_cpu(Executor& executor, const Ring<T>& ring);
+template <class T>
+void sum_pairs_on_gpu(Executor& executor, const Ring<T>& ring);
+
+}  // namespace twinkern::jobs::nbody

@@ -1,0 +1,58 @@
+/// What Hermite and Radau have in common. They work in float64, and only forwards: a run backwards in time is one
+/// with the velocities reversed.
+#pragma once
+
+#include "nbody/roster.hpp"
+
+namespace twinkern::jobs::nbody {
+
+/// An integrator's whole state: rows with a column for each body. The first six are positions and velocities.
+struct History {
+  static constexpr int position = 0, velocity = 3;
+
+  double* values;
+  Index count;
+
+  TWINKERN_SHARED double& operator()(int row, Index body) const { return values[row * count + body]; }
+};
+
+/// Everything is on the executor's device, and the clock is kept up to date with each step.
+struct Course {
+  Executor& executor;
+  Roster roster;
+  double step_factor;
+  History history;
+  Clock& clock;
+
+  /// N x 3.
+  ArrayView rows_from(int row) const {
+    return {history.values + row * roster.count, {roster.count, 3}, {1, roster.count}, executor.memory()};
+  }
+
+  [[noreturn]] void collapse(Index body) const;
+};
+
+class Adaptive {
+ public:
+  Adaptive() = default;
+  Adaptive(const Adaptive&) = delete;
+  Adaptive& operator=(const Adaptive&) = delete;
+  virtual ~Adaptive() = default;
+
+  /// Fills the history, which is zero but for positions and velocities.
+  virtual void start() = 0;
+  /// Takes the step that the integrator chooses, unless that would end after `limit` has elapsed.
+  virtual bool step_within(double limit) = 0;
+  /// One step for all bodies, which leaves no time elapsed.
+  virtual void step_by(double dt) = 0;
+  /// Brings all bodies to a time before the end of the next step. This is for a copy of the history.
+  virtual void synchronise(double elapsed) = 0;
+};
+
+constexpr int hermite_rows = 14;
+constexpr int radau_rows = 36;
+
+std::unique_ptr<Adaptive> make_hermite(const Course& course);
+std::unique_ptr<Adaptive> make_radau(const Course& course);
+
+}  // namespace twinkern::jobs::nbody

@@ -1,0 +1,154 @@
+/// The passes of a block step of the fourth-order Hermite scheme. Each body's step is a power of two and its time a
+/// multiple of that, so times are exact and bodies fall due together.
+#pragma once
+
+#include "nbody/pair.hpp"
+#include "nbody/steps/adaptive.hpp"
+
+namespace twinkern::jobs::nbody::hermite {
+
+// The rows of the history after positions and velocities.
+constexpr int acceleration = 6, jerk = 9, time = 12, step = 13;
+
+/// Sources are dealt to so many strands, each summed in sequence. The upper half of the strands is then added to
+/// the lower, until one is left.
+constexpr int strands = 128;
+
+/// Of a body at the time of the block, by place.
+enum Predicted { x, y, z, vx, vy, vz, gm, spread, predicted_rows };
+
+template <class V>
+struct Pull {
+  V sums[6];  ///< Acceleration and jerk.
+  V rate;     ///< The greatest inverse square of the time in which a pair passes or falls together.
+};
+
+/// `keep` passes a value through, or makes it zero for a body and itself.
+template <class V, class Keep>
+TWINKERN_SHARED void add_pull(Pull<V>& pull, const V (&own)[predicted_rows], const V (&source)[predicted_rows], const Keep& keep) {
+  const V d[3] = {source[x] - own[x], source[y] - own[y], source[z] - own[z]};
+  const V w[3] = {source[vx] - own[vx], source[vy] - own[vy], source[vz] - own[vz]};
+  const V root = keep(inverse_root(fma(d[0], d[0], fma(d[1], d[1], fma(d[2], d[2], own[spread] + source[spread])))));
+  const V square = root * root;
+  const V weight = source[gm] * root * square;
+  const V closing = V(-3.0) * square * fma(d[0], w[0], fma(d[1], w[1], d[2] * w[2]));
+  TWINKERN_UNROLL
+  for (int k = 0; k < 3; ++k) {
+    pull.sums[k] = fma(weight, d[k], pull.sums[k]);
+    pull.sums[3 + k] = fma(weight, fma(closing, d[k], w[k]), pull.sums[3 + k]);
+  }
+  const V fall = (own[gm] + source[gm]) * root;
+  pull.rate = greater(pull.rate, square * fma(w[0], w[0], fma(w[1], w[1], fma(w[2], w[2], greater(fall, -fall)))));
+}
+
+struct Due {
+  Maxima<1> earliest;  ///< The time's bits, inverted.
+  std::uint64_t count;
+
+  TWINKERN_SHARED double time() const { return bit_cast<double>(~earliest.keys[0]); }
+};
+
+struct Block {
+  Roster roster;
+  History history;
+  History predicted;  ///< Its rows are padded with zeros to a multiple of `strands`.
+  Due* due;
+  Index* active;  ///< The places of the bodies that are due, in any order.
+  Pull<double>* pulls;  ///< On each of those.
+};
+
+struct Earliest {
+  History history;
+
+  TWINKERN_SHARED Maxima<1> operator()(Index /*z*/, Index /*y*/, Index body) const {
+    return {{~magnitude_key(history(time, body) + history(step, body))}};
+  }
+};
+
+/// Over the places. With `all`, every body is due at `at`.
+struct Predict {
+  Block block;
+  bool all;
+  double at;
+
+  TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index place) const {
+    const Index body = block.roster.body_at(place);
+    const auto old = [&](int row) { return block.history(row, body); };
+    const double now = all ? at : block.due->time();
+    const double h = now - old(time);
+    TWINKERN_UNROLL
+    for (int k = 0; k < 3; ++k) {
+      const double speed = old(History::velocity + k);
+      const double bend = fma(h * (1.0 / 3), old(jerk + k), old(acceleration + k));
+      block.predicted(x + k, place) = fma(h, fma(h / 2, bend, speed), old(History::position + k));
+      block.predicted(vx + k, place) = fma(h, fma(h / 2, old(jerk + k), old(acceleration + k)), speed);
+    }
+    block.predicted(gm, place) = block.roster.G * block.roster.masses[body];
+    block.predicted(spread, place) = block.roster.spread(body);
+    if (all) {
+      block.active[place] = place;
+    } else if (old(time) + old(step) == now) {
+      block.active[add_atomically(&block.due->count, 1)] = place;
+    }
+  }
+};
+
+/// Over the active bodies. Returns the first whose step collapses.
+struct Correct {
+  Block block;
+  double now, step_factor;
+  bool all;    ///< A step that was not the bodies' choice, which leaves them at time zero.
+  bool trial;  ///< Changes nothing.
+
+  /// Aarseth's criterion, from the derivatives of the acceleration. It is held within bounds of the pairs' time
+  /// scale, since it can miss a fast body's approach, and is only noise where forces cancel.
+  TWINKERN_SHARED double wanted_step(const Pull<double>& pull, Index body, double h) const {
+    constexpr double eta = 0.1;  // The square root of the usual one.
+    const double of_pairs = step_factor / square_root(greater(pull.rate, 0x1p-1000));
+    if (h == 0) return of_pairs / 64;
+    double squares[4] = {};  // Of the acceleration and its derivatives, in units of the step.
+    for (int k = 0; k < 3; ++k) {
+      const double rise = pull.sums[k] - block.history(acceleration + k, body);
+      const double first = h * block.history(jerk + k, body);
+      const double last = h * pull.sums[3 + k];
+      const double derivatives[4] = {pull.sums[k], last, 2 * first + 4 * last - 6 * rise, 6 * (first + last) - 12 * rise};
+      for (int n = 0; n < 4; ++n) squares[n] += derivatives[n] * derivatives[n];
+    }
+    const auto product = [&](int n) { return square_root(squares[n]) * square_root(squares[n + 2]) + squares[n + 1]; };
+    const double smooth = product(1) > 0 ? step_factor * eta * h * square_root(product(0) / product(1)) : infinity;
+    return greater(lesser(of_pairs / 4, smooth), of_pairs / 256);
+  }
+
+  TWINKERN_SHARED Maxima<1> operator()(Index /*z*/, Index /*y*/, Index slot) const {
+    const Index body = block.roster.body_at(block.active[slot]);
+    const auto row = [&](int number) -> double& { return block.history(number, body); };
+    const Pull<double> pull = block.pulls[slot];
+    const double h = now - row(time);
+    double next = power_of_two(exponent_of(wanted_step(pull, body, h)));
+    if (h > 0 && next > h) next = now / (2 * h) == round_down(now / (2 * h)) ? 2 * h : h;
+    bool sound = all || next > now * 0x1p-50;
+    for (int k = 0; k < 3; ++k) {
+      const double speed = row(History::velocity + k);
+      const double kick = fma(h / 6, row(jerk + k) - pull.sums[3 + k], row(acceleration + k) + pull.sums[k]);
+      const double new_speed = fma(h / 2, kick, speed);
+      const double drift = fma(h / 6, row(acceleration + k) - pull.sums[k], speed + new_speed);
+      const double position = fma(h / 2, drift, row(History::position + k));
+      sound = sound && is_finite(position);
+      if (trial) continue;
+      row(History::position + k) = position;
+      row(History::velocity + k) = new_speed;
+      row(acceleration + k) = pull.sums[k];
+      row(jerk + k) = pull.sums[3 + k];
+    }
+    if (!trial) {
+      row(time) = all ? 0 : now;
+      row(step) = next;
+    }
+    return {{first_key(!sound, body)}};
+  }
+};
+
+void pull_on_cpu(Executor& executor, const Block& block, Index active);
+void pull_on_gpu(Executor& executor, const Block& block, Index active);
+
+}  // namespace twinkern::jobs::nbody::hermite

@@ -1,0 +1,97 @@
+/// Runs Hermite and Radau. They never shorten a step that they chose: the bodies are shown at a time in between by
+/// a step on a copy. So when a run stops, and how often, changes nothing that follows.
+#include "core/errors.hpp"
+#include "nbody/steps/state.hpp"
+
+namespace twinkern::jobs::nbody {
+namespace {
+
+Course course_of(Executor& executor, const Bodies& bodies, const ArrayView& history, Clock& clock) {
+  return {executor, bodies.roster(executor), bodies.options.step_factor, {static_cast<double*>(history.data), bodies.count()}, clock};
+}
+
+std::unique_ptr<Adaptive> integrator_for(const Course& course) {
+  return course.clock.integrator == Integrator::hermite ? make_hermite(course) : make_radau(course);
+}
+
+void copy_velocities(Executor& executor, const ConstArrayView& from, const ArrayView& to, bool reversed) {
+  if (!reversed) return executor.copy(from, to);
+  std::vector<double> values = executor.download_all<double>(from);
+  for (double& value : values) value = 0 - value;
+  executor.copy({values.data(), from.shape}, to);
+}
+
+}  // namespace
+
+void Course::collapse(Index body) const {
+  const ArrayView positions = rows_from(History::position);
+  const std::string who = "body " + std::to_string(body);
+  std::ostringstream trouble;
+  trouble << "the step of " << who << " collapses at time " << clock.time;
+  blame_nearest(executor, roster, positions, who, slice(positions, 0, body, body + 1), body, trouble.str(),
+                "give a softening if the bodies collide");
+}
+
+Array start_history(Executor& executor, const Context& context, const Bodies& bodies, Clock clock) {
+  const Executor::Stage preparing(executor);
+  Array history({history_rows(clock.integrator), bodies.count()}, DType::float64, executor.memory(), context);
+  executor.fill_bytes(history.data<double>(), history.view().size(), 0);
+  const Course course = course_of(executor, bodies, history.view(), clock);
+  executor.copy(bodies.positions, course.rows_from(History::position));
+  copy_velocities(executor, bodies.velocities, course.rows_from(History::velocity), clock.backwards);
+  integrator_for(course)->start();
+  return history;
+}
+
+void follow_history(Executor& executor, Bodies& bodies, const Leg& leg) {
+  Clock& clock = bodies.clock;
+  const auto integrator = integrator_for(course_of(executor, bodies, bodies.history.view(), clock));
+  if (leg.dt) {
+    const FixedSteps steps(executor.operation(), clock, leg);
+    for (Index i = 0; i < steps.count; steps.note(clock, ++i)) {
+      const Executor::Stage stage(executor, static_cast<double>(i), static_cast<double>(steps.count));
+      executor.report(0);
+      integrator->step_by(magnitude(steps.dt_of(i)));
+      bodies.shown = false;
+    }
+    return steps.note(clock, steps.count);
+  }
+
+  const double limit = leg.until ? magnitude(*leg.until - clock.epoch) : infinity;
+  const double from = clock.elapsed;
+  const Index most = leg.steps.value_or(INT64_MAX);
+  for (Index done = 0; done < most; ++done) {
+    executor.report(greater(static_cast<double>(done) / static_cast<double>(most), (clock.elapsed - from) / (limit - from)));
+    const Executor::Stage within(executor);
+    const bool taken = integrator->step_within(limit);
+    clock.shown = taken ? clock.elapsed : limit;
+    // Rounding must not carry the time past `until`, or the next leg would seem to turn back.
+    const double time = clock.backwards ? greater(clock.epoch - clock.elapsed, leg.until.value_or(-infinity))
+                                        : lesser(clock.epoch + clock.elapsed, leg.until.value_or(infinity));
+    clock.time = taken ? time : leg.until.value_or(time);
+    bodies.shown = false;
+    if (!taken) return;
+    ++clock.steps;
+    ++clock.steps_in_epoch;
+  }
+}
+
+void show(Executor& executor, const Context& context, Bodies& bodies) {
+  if (bodies.shown) return;
+  const Executor::Stage preparing(executor);
+  bodies.move_to(executor, context);
+  Clock clock = bodies.clock;
+  const ArrayView history = executor.temporary(bodies.history.view().shape, DType::float64);
+  executor.copy(bodies.history, history);
+  const Course course = course_of(executor, bodies, history, clock);
+  if (clock.dt == 0) integrator_for(course)->synchronise(clock.shown);
+  const Array positions = copy_of(executor, context, course.rows_from(History::position), DType::float64);
+  const Array velocities(positions.view().shape, DType::float64, executor.memory(), context);
+  copy_velocities(executor, course.rows_from(History::velocity), velocities.view(), clock.backwards);
+  check_values(executor, "positions", positions);
+  bodies.positions = positions;
+  bodies.velocities = velocities;
+  bodies.shown = true;
+}
+
+}  // namespace twinkern::jobs::nbody

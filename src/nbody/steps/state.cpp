@@ -1,0 +1,67 @@
+#include "nbody/steps/state.hpp"
+
+#include <cmath>
+
+#include "core/errors.hpp"
+
+namespace twinkern::jobs::nbody {
+
+/// Steps are counted from the epoch, so that where a run is split changes nothing.
+FixedSteps::FixedSteps(const char* operation, const Clock& clock, const Leg& leg)
+    : start(clock), count(leg.steps.value_or(INT64_MAX)), last_dt(clock.dt) {
+  if (!leg.until) return;
+  const double until = *leg.until;
+  const double span = (until - clock.epoch) / clock.dt;
+  // A span that is a whole number of steps but for rounding is run as that.
+  const double slack = 0x1p-50 * (magnitude(until) + magnitude(clock.epoch)) / magnitude(clock.dt);
+  const auto done = static_cast<double>(clock.steps_in_epoch);
+  if (!(span >= done - slack && span < 0x1p53))
+    bad_value(operation, "until is ", until, ", which steps of ", clock.dt, " do not reach from time ", clock.time);
+  const double steps = greater(std::ceil(span - slack), done);
+  if (steps - done > static_cast<double>(count)) return;
+  count = static_cast<Index>(steps - done);
+  landing = until;
+  if (steps - span > slack) last_dt = until - fma(steps - 1, clock.dt, clock.epoch);
+}
+
+void FixedSteps::note(Clock& clock, Index done) const {
+  clock.steps = start.steps + done;
+  clock.steps_in_epoch = start.steps_in_epoch + done;
+  if (done > 0) clock.time = fma(static_cast<double>(clock.steps_in_epoch), start.dt, start.epoch);
+  if (done < count || !landing) return;
+  clock.time = *landing;
+  if (last_dt == start.dt) return;
+  clock.epoch = clock.time;
+  clock.steps_in_epoch = 0;
+}
+
+Array copy_of(Executor& executor, const Context& context, const ConstArrayView& view, DType dtype) {
+  Array copy(view.shape, dtype, executor.memory(), context);
+  executor.copy(view, copy.view());
+  return copy;
+}
+
+void Bodies::move_to(Executor& executor, const Context& context) {
+  if (memory() == executor.memory()) return;
+  const Executor::Stage preparing(executor);
+  Bodies moved = *this;
+  for (Array* array : {&moved.masses, &moved.softenings, &moved.positions, &moved.velocities, &moved.accelerations, &moved.history}) {
+    if (array->view().data != nullptr) *array = copy_of(executor, context, *array, array->view().dtype);
+  }
+  *this = moved;
+}
+
+Roster Bodies::roster(Executor& executor) const {
+  return enrol(executor, masses, softenings.view().data != nullptr ? Values(softenings) : options.softening, options.G);
+}
+
+Workload Bodies::workload(const Clock& running, double steps) const {
+  const auto approach = Approach::of(options);
+  if (running.integrator == Integrator::radau) return approach.workload(memory(), 8 * count(), count(), 20 * steps);
+  if (running.integrator != Integrator::hermite) return approach.workload(memory(), count(), count(), steps);
+  Workload work = approach.workload(memory(), 3 * count(), running.dt == 0 ? count() / 30 : count(), steps);
+  work.waits += steps;
+  return work;
+}
+
+}  // namespace twinkern::jobs::nbody

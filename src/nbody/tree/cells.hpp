@@ -1,0 +1,116 @@
+/// The passes that put bodies in the tree's order and sum up its nodes.
+#pragma once
+
+#include "nbody/tree/shape.hpp"
+
+namespace twinkern::jobs::nbody {
+
+template <class T>
+struct Reorder {
+  Points<T> from;
+  const int* order;
+  Body<T>* bodies;
+  T* spreads;
+
+  TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index i) const {
+    bodies[i] = from.bodies[order[i]];
+    if (spreads != nullptr) spreads[i] = from.spreads[order[i]];
+  }
+};
+
+/// A node as the walk sees it.
+template <class T>
+struct alignas(16) Cell {
+  Body<T> centre;  ///< Of mass.
+  T reach_squared;  ///< Targets as near as this must open it. Negative if it has no mass.
+  T spread;         ///< The mean of its bodies', by mass.
+  T xx, yy, zz, xy, xz, yz;  ///< Three times the second moments, over the mass.
+};
+
+/// A node, or a single body, while the tree is built.
+struct Moments {
+  double mass = 0, centre[3] = {}, spread = 0;
+  double second[6] = {};  ///< In the order of Cell.
+  double radius = 0;      ///< About the centre; no body is further.
+  /// Of x, y, z and the spread.
+  double least[4] = {infinity, infinity, infinity, infinity}, greatest[4] = {-infinity, -infinity, -infinity, -infinity};
+
+  /// `part(i)` gives each of the parts.
+  template <class Part>
+  static TWINKERN_SHARED Moments of(int count, const Part& part) {
+    Moments whole;
+    for (int i = 0; i < count; ++i) whole.add_first(part(i));
+    if (!(whole.mass > 0)) return whole;
+    double corner = 0;
+    TWINKERN_UNROLL
+    for (int axis = 0; axis < 3; ++axis) {
+      double& centre = whole.centre[axis];
+      centre = lesser(greater(centre / whole.mass, whole.least[axis]), whole.greatest[axis]);
+      const double furthest = greater(centre - whole.least[axis], whole.greatest[axis] - centre);
+      corner += furthest * furthest;
+    }
+    whole.spread /= whole.mass;
+    for (int i = 0; i < count; ++i) whole.add_second(part(i));
+    whole.radius = lesser(whole.radius, square_root(corner));
+    return whole;
+  }
+
+  TWINKERN_SHARED void add_first(const Moments& part) {
+    mass += part.mass;
+    spread += part.mass * part.spread;
+    TWINKERN_UNROLL
+    for (int k = 0; k < 4; ++k) {
+      if (k < 3) centre[k] += part.mass * part.centre[k];
+      least[k] = lesser(least[k], part.least[k]);
+      greatest[k] = greater(greatest[k], part.greatest[k]);
+    }
+  }
+
+  TWINKERN_SHARED void add_second(const Moments& part) {
+    if (!(part.mass > 0)) return;
+    const double x = part.centre[0] - centre[0];
+    const double y = part.centre[1] - centre[1];
+    const double z = part.centre[2] - centre[2];
+    const double products[6] = {x * x, y * y, z * z, x * y, x * z, y * z};
+    TWINKERN_UNROLL
+    for (int k = 0; k < 6; ++k) second[k] += part.second[k] + part.mass * products[k];
+    radius = greater(radius, part.radius + square_root(products[0] + products[1] + products[2]));
+  }
+};
+
+/// Over the nodes of one level, from the last up.
+template <class T>
+struct SumUp {
+  TreeShape shape;
+  int level;
+  Points<T> sorted;
+  double theta;
+  Moments* moments;
+  Cell<T>* cells;
+
+  TWINKERN_SHARED Moments of_leaf(int j) const {
+    const int first = shape.first_body(level, j);
+    return Moments::of(shape.first_body(level, j + 1) - first, [&](int i) TWINKERN_INLINED {
+      const auto [x, y, z, mass] = sorted.bodies[first + i];
+      const double spread = sorted.spreads != nullptr ? sorted.spreads[first + i] : 0;
+      return Moments{mass, {x, y, z}, spread, {}, 0, {x, y, z, spread}, {x, y, z, spread}};
+    });
+  }
+
+  TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index j) const {
+    const Index node = (Index{1} << level) + j;
+    const Moments whole = level == shape.depth ? of_leaf(static_cast<int>(j))
+                                               : Moments::of(2, [&](int i) TWINKERN_INLINED { return moments[2 * node + i]; });
+    moments[node] = whole;
+    // Unequal softenings blur a cell as its size does.
+    const double size_squared = whole.radius * whole.radius + 2 * (whole.greatest[3] - whole.least[3]);
+    const auto second = [&](int k) { return static_cast<T>(3 * whole.second[k] / whole.mass); };
+    const bool uniform = whole.least[3] == whole.greatest[3];
+    cells[node] = {{T(whole.centre[0]), T(whole.centre[1]), T(whole.centre[2]), T(whole.mass)},
+                   whole.mass > 0 ? T(size_squared / (theta * theta)) : -1,
+                   T(uniform ? whole.least[3] : whole.spread),
+                   second(0), second(1), second(2), second(3), second(4), second(5)};
+  }
+};
+
+}  // namespace twinkern::jobs::nbody

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "nbody/tree/cells.hpp"
+
+namespace twinkern::jobs::nbody {
+
+/// Points in the order of their own tree.
+template <class T>
+struct SortedPoints {
+  SortedPoints(Executor& executor, const Points<T>& unsorted);
+
+  Scratch<int> order;
+  Scratch<Body<T>> bodies;
+  Scratch<T> spreads;
+  Points<T> points;
+};
+
+template <class T>
+class Tree {
+ public:
+  /// There is at least one source.
+  Tree(Executor& executor, const Points<T>& sources, double theta);
+
+  /// Of the sources that the tree was made from.
+  void sum(Executor& executor, const Summation<T>& sum) const;
+
+ private:
+  TreeShape shape_;
+  double theta_;
+  SortedPoints<T> sources_;
+  Scratch<Cell<T>> cells_;
+};
+
+}  // namespace twinkern::jobs::nbody

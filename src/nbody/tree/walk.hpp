@@ -1,0 +1,82 @@
+/// The targets of one leaf walk the tree together, and both devices do so in this order.
+///
+/// Up to 32 nodes are taken off the top of a stack, the lowest first. Those that are far enough pull as cells, in
+/// sequence. Then the bodies of the leaves among the rest pull, in sequence. The others' children go on the stack.
+#pragma once
+
+#include "nbody/tree/cells.hpp"
+
+namespace twinkern::jobs::nbody {
+
+constexpr int nodes_at_once = 32;
+/// Each of at most 26 levels leaves up to 32 more on it.
+constexpr int most_on_stack = 27 * nodes_at_once;
+
+enum class Verdict { empty, cell, leaf, opened };
+
+template <class T>
+struct Group {
+  T least[3], greatest[3];
+  int own_node;  ///< Of the last level, or 0 if the targets are no sources.
+};
+
+template <class T>
+struct Walk {
+  Summation<T> sum;  ///< With its points in the order of their trees.
+  TreeShape shape;
+  const Cell<T>* cells;
+  const int* target_order;
+  double theta;
+
+  TWINKERN_SHARED int own_node(int leaf) const {
+    return sum.own_source == 0 ? (1 << shape.depth) + shape.holder(shape.depth, leaf) : 0;
+  }
+  TWINKERN_SHARED int first_body(int node) const { return shape.first_body(shape.depth, node - (1 << shape.depth)); }
+
+  /// `softening_squared` is the cell's own.
+  TWINKERN_SHARED Verdict judge(const Group<T>& group, int node, const Cell<T>& cell, T softening_squared) const {
+    if (cell.reach_squared < 0) return Verdict::empty;
+    // Some of the softening counts as distance, so that a clump far smaller than it stays one cell.
+    T distance_squared = softening_squared * T(0x1p-8);
+    TWINKERN_UNROLL
+    for (int axis = 0; axis < 3; ++axis) {
+      const T centre = coordinate(cell.centre, axis);
+      const T gap = greater(greater(group.least[axis] - centre, centre - group.greatest[axis]), T(0));
+      distance_squared = fma(gap, gap, distance_squared);
+    }
+    const int below = shape.depth - highest_bit(node);
+    if (!(distance_squared <= cell.reach_squared) && group.own_node >> below != node) return Verdict::cell;
+    return below == 0 ? Verdict::leaf : Verdict::opened;
+  }
+};
+
+/// The softened field of a cell, to second order in its size. Nothing is raised to a higher power than r^-3.
+template <bool Potential, class T, class V>
+TWINKERN_SHARED void add_cell(Field<V>& field, const Body<V>& target, const Cell<T>& cell, const V& softening_squared) {
+  const Separation<V> apart(target, broadcast<V>(cell.centre), softening_squared);
+  const V root = rough_inverse_root<T>(apart.squared);
+  const V square = root * root;
+  const V x = apart.x * square;
+  const V y = apart.y * square;
+  const V z = apart.z * square;
+  const V bent_x = fma(V(cell.xx), x, fma(V(cell.xy), y, V(cell.xz) * z));
+  const V bent_y = fma(V(cell.xy), x, fma(V(cell.yy), y, V(cell.yz) * z));
+  const V bent_z = fma(V(cell.xz), x, fma(V(cell.yz), y, V(cell.zz) * z));
+  const V along = fma(bent_x, x, fma(bent_y, y, bent_z * z));
+  const V trace = V(cell.xx + cell.yy + cell.zz) * square;
+  const V radial = fma(V(T(2.5)), along, fma(V(T(-0.5)), trace, V(T(1))));
+  const V depth = V(cell.centre.mass) * root;
+  const V weight = depth * square;
+  field.x = fma(weight, fma(radial, apart.x, -bent_x), field.x);
+  field.y = fma(weight, fma(radial, apart.y, -bent_y), field.y);
+  field.z = fma(weight, fma(radial, apart.z, -bent_z), field.z);
+  if constexpr (Potential)
+    field.potential = fma(depth, fma(V(T(0.5)), along, fma(V(T(-1.0 / 6)), trace, V(T(1)))), field.potential);
+}
+
+template <class T>
+void walk_on_cpu(Executor& executor, const Walk<T>& walk);
+template <class T>
+void walk_on_gpu(Executor& executor, const Walk<T>& walk);
+
+}  // namespace twinkern::jobs::nbody

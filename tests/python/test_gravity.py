@@ -1,0 +1,158 @@
+import numpy as np
+import pytest
+import twinkern as tk
+from numpy.testing import assert_allclose, assert_array_equal
+from twinkern.cases import cluster
+
+
+def plain_field(positions, masses, softening, bodies):
+    """Accelerations and potentials of some of the bodies."""
+    offsets = positions[None].astype(float) - positions[bodies, None]
+    spreads = np.broadcast_to(np.square(softening) / 2, len(masses))
+    squares = (offsets**2).sum(axis=-1) + spreads + spreads[bodies, None]
+    squares[np.arange(len(bodies)), bodies] = np.inf
+    return ((masses / squares**1.5)[..., None] * offsets).sum(axis=1), -(masses / squares**0.5).sum(axis=1)
+
+
+def relative_errors(found, expected):
+    return np.linalg.norm(found - expected, axis=1) / np.linalg.norm(expected, axis=1)
+
+
+def test_known_potentials(on):
+    positions = [[0, 0, 0], [1, 0, 0], [10, 0, 0]]
+    accelerations, potentials = tk.gravity(positions, [1, 1, 1], potential=True, **on)
+    assert_allclose(potentials, [-1.1, -10 / 9, -19 / 90], rtol=1e-15)
+    assert_allclose(accelerations[:, 0], [1.01, 1 / 81 - 1, -0.01 - 1 / 81], rtol=1e-15)
+    assert tk.Simulation(
+        positions[:2], np.zeros((2, 3)), [1, 1], softening=1, **on
+    ).energy() == pytest.approx(-(0.5**0.5))
+    assert_allclose(
+        tk.gravity(positions[:1], [2], G=3, targets=[[0, 2, 0]], **on), [[0, -1.5, 0]], rtol=1e-15
+    )
+
+
+@pytest.mark.parametrize("method", ["direct", "tree"])
+@pytest.mark.parametrize("count", [0, 1])
+def test_no_pairs(device, method, count):
+    found = tk.gravity(np.ones((count, 3)), np.ones(count), potential=True, method=method, device=device)
+    assert [each.tolist() for each in found] == [[[0, 0, 0]] * count, [0] * count]
+    assert not tk.gravity(np.eye(3), np.zeros(3), targets=np.eye(3), method=method, device=device).any()
+
+
+@pytest.mark.parametrize("count", [50, 2500])
+def test_a_softening_for_each_body_conserves_momentum(on, count):
+    positions, _, masses = cluster(count, np.float64)
+    softening = np.random.default_rng(0).uniform(0, 0.3, count)
+    accelerations, potentials = tk.gravity(positions, masses, softening=softening, potential=True, **on)
+    expected = plain_field(positions, masses, softening, np.arange(50))
+    assert_allclose(accelerations[:50], expected[0], atol=1e-13)
+    assert_allclose(potentials[:50], expected[1], rtol=1e-14)
+    assert_allclose(masses @ accelerations, 0, atol=1e-15)
+
+
+@pytest.mark.parametrize("method", ["direct", "tree"])
+@pytest.mark.parametrize("targets", [None, np.eye(3)], ids=["bodies", "targets"])
+def test_equal_softenings_are_one_softening(device, method, targets):
+    positions, _, masses = cluster(2100)
+    options = {"method": method, "targets": targets, "device": device}
+    assert_array_equal(*(tk.gravity(positions, masses, softening=each, **options) for each in (0.1, np.full(2100, 0.1))))
+
+
+@pytest.mark.parametrize("method", ["direct", "tree"])
+def test_tracers_are_targets(device, method):
+    positions, _, masses = cluster(5000)
+    tracers = np.arange(5000) % 7 < 3
+    positions[1] = positions[0]
+    options = {"method": method, "device": device}
+    found = tk.gravity(positions, np.where(tracers, 0, masses), **options)
+    sources = positions[~tracers], masses[~tracers]
+    assert_array_equal(found[~tracers], tk.gravity(*sources, **options))
+    assert_array_equal(found[tracers], tk.gravity(*sources, targets=positions[tracers], **options))
+
+
+@pytest.mark.parametrize("extreme", ["close pair", "far outlier", "one heavy body"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_forces_beyond_the_range_of_the_integer_sums(device, extreme, dtype):
+    positions, _, masses = cluster(2100, dtype)
+    if extreme == "one heavy body":
+        masses[0] = 1e15
+    else:
+        positions[:2] = [[0, 0, 0], [1e-14 if extreme == "close pair" else 1e12, 0, 0]]
+    errors = relative_errors(tk.gravity(positions, masses, device=device)[:9], plain_field(positions, masses, 0, np.arange(9))[0])
+    assert errors.max() < 50 * np.finfo(dtype).eps
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_inexact_sums_are_close_and_repeat(device, dtype):
+    positions, _, masses = cluster(3000, dtype)
+    first, second, exact = (tk.gravity(positions, masses, exact=each, device=device) for each in (False, False, True))
+    assert_array_equal(first, second)
+    assert np.median(relative_errors(first, exact)) < 5 * np.finfo(dtype).eps
+
+
+def awkward_bodies(kind, count=20000):
+    random = np.random.default_rng(0)
+    positions, masses, softening = tk.plummer_sphere(count).positions, random.uniform(1, 3, count), 0
+    if kind == "uniform":
+        positions = random.random((count, 3))
+    elif kind == "clustered":
+        for scale in (1e-2, 1e-4):
+            members = random.integers(0, count, count // 2)
+            positions[members] = positions[members % 20] + scale * random.standard_normal((len(members), 3))
+    elif kind == "flat":
+        positions[:, 2] = 0
+    elif kind == "flat, softened":
+        positions, softening = random.random((count, 3)) * [1, 1, 0], 0.01
+    elif kind == "coincident":
+        positions[: count // 2], softening = positions[np.arange(count // 2) % 3], 0.01
+    elif kind == "massless":
+        masses[::2] = 0
+    elif kind == "outlier":
+        positions[0] = 1e12
+    elif kind == "unequal":
+        masses, softening = 10 ** random.uniform(-6, 0, count), 10 ** random.uniform(-3, 0, count)
+    return positions, masses, softening
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    "kind", ["plummer", "uniform", "clustered", "flat", "flat, softened", "coincident", "massless", "outlier", "unequal"]
+)
+def test_the_tree_errs_by_under_a_thousandth(device, kind, dtype):
+    positions, masses, softening = awkward_bodies(kind)
+    options = {"softening": softening, "potential": True, "device": device}
+    found, expected = (tk.gravity(positions.astype(dtype), masses, method=each, **options) for each in ("tree", "direct"))
+    assert np.sqrt(np.mean(relative_errors(found[0], expected[0]) ** 2)) < 1e-3
+    assert_allclose(found[1], expected[1], rtol=1e-3)
+
+
+def test_the_tree_converges_as_quadrupoles_do():
+    positions, masses, _ = awkward_bodies("plummer")
+    exact = tk.gravity(positions, masses)
+    wide, narrow = (np.median(relative_errors(tk.gravity(positions, masses, method="tree", theta=each), exact)) for each in (0.6, 0.3))
+    assert wide / narrow > 8
+
+
+@pytest.mark.parametrize("method", ["direct", "tree"])
+def test_bodies_at_one_point_are_named(device, method):
+    positions, _, masses = cluster(3000)
+    positions[2900] = positions[17]
+    with pytest.raises(ValueError, match="body 17 and body 2900 are at the same point"):
+        tk.gravity(positions, masses, method=method, device=device)
+
+
+def test_a_plummer_sphere_is_in_equilibrium():
+    positions, velocities, masses = tk.plummer_sphere(20000, seed=3)
+    simulation = tk.Simulation(positions, velocities, masses)
+    assert masses @ (velocities**2).sum(axis=1) / 2 == pytest.approx(0.25, rel=0.02)
+    assert simulation.energy() == pytest.approx(-0.25, rel=0.03)
+    assert np.median(np.linalg.norm(positions, axis=1)) == pytest.approx(0.7686, rel=0.03)
+    assert_allclose([simulation.momentum(), masses @ positions], 0, atol=1e-13)
+    assert not np.array_equal(positions, tk.plummer_sphere(20000, seed=4).positions)
+
+
+def test_the_discs_meet():
+    simulation = tk.Simulation(*tk.colliding_discs(600), softening=0.05)
+    assert simulation.masses.sum() == pytest.approx(1)
+    simulation.run(until=9, dt=0.02)
+    assert np.linalg.norm(np.subtract(*simulation.positions[[0, 300]])) == pytest.approx(1.2, abs=0.2)
