@@ -1,22 +1,34 @@
-"""Direct summation beside the classic GPU kernel and REBOUND. An evaluation counts as N^2 interactions."""
+"""Gravity beside the classic GPU kernel, pytreegrav and REBOUND. An evaluation counts as N^2 interactions."""
 
+import importlib
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, cached_property, partial
 from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 import twinkern as tk
-from trials import Trial, native
+from trials import Trial, Work, added_memory, native
 
 SOFTENING = 0.01
+# Hairer, Lubich and Wanner's outer solar system, in solar masses, AU and days.
+SOLAR_G = 2.95912208286e-4
+SOLAR_SYSTEM = np.array(
+    [
+        [1.00000597682, 0, 0, 0, 0, 0, 0],
+        [9.54786104043e-4, -3.5023653, -3.8169847, -1.5507963, 0.00565429, -0.00412490, -0.00190589],
+        [2.85583733151e-4, 9.0755314, -3.0458353, -1.6483708, 0.00168318, 0.00483525, 0.00192462],
+        [4.37273164546e-5, 8.3101420, -16.2901086, -7.2521278, 0.00354178, 0.00137102, 0.00055029],
+        [5.17759138449e-5, 11.4707666, -25.7294829, -10.8169456, 0.00288930, 0.00114527, 0.00039677],
+        [1 / 1.3e8, -15.5387357, -25.2225594, -3.1902382, 0.00276725, -0.00170702, -0.00136504],
+    ]
+)
 
 
-def cloud(count: int, dtype: Any) -> tuple[Any, Any]:
-    random = np.random.default_rng(0)
-    return random.standard_normal((count, 3)).astype(dtype), (random.uniform(1, 3, count) / count).astype(
-        dtype
-    )
+def cluster(count: int, dtype: Any) -> tuple[Any, Any]:
+    """A Plummer sphere of unequal masses."""
+    masses = np.random.default_rng(0).uniform(0.5, 1.5, count) / count
+    return tk.plummer_sphere(count).positions.astype(dtype), masses.astype(dtype)
 
 
 def force_error(found: Any, positions: Any, masses: Any) -> float:
@@ -29,50 +41,146 @@ def force_error(found: Any, positions: Any, masses: Any) -> float:
     return float(np.max(errors))
 
 
+class TreeCheck:
+    """RMS relative errors over a sample of the bodies, without softening, which pytreegrav does another way."""
+
+    def __init__(self, positions: Any, masses: Any, on_gpu: bool) -> None:
+        self.positions, self.masses = positions, masses
+        self.sample = slice(None, None, len(masses) // 500)
+        self.xp = importlib.import_module("cupy" if on_gpu else "numpy")
+
+    @cached_property
+    def exact(self) -> Any:
+        positions, masses = self.xp.asarray(self.positions, float), self.xp.asarray(self.masses, float)
+
+        def pull(point: Any) -> Any:
+            offsets = positions - point
+            squares = offsets[:, 0] ** 2 + offsets[:, 1] ** 2 + offsets[:, 2] ** 2
+            return (masses / self.xp.where(squares > 0, squares, np.inf) ** 1.5) @ offsets
+
+        return np.array([pull(point).tolist() for point in positions[self.sample]])
+
+    def error(self, found: Any) -> float:
+        misses = np.array(found[self.sample].tolist()) - self.exact
+        return float(np.sqrt(np.mean((misses**2).sum(axis=1) / (self.exact ** 2).sum(axis=1))))
+
+    def pytreegrav(self, ours: Work, **options: Any) -> Work:
+        """Its fastest setting of those tried that is as accurate as ours, with the build of its tree."""
+        import pytreegrav
+
+        arrays = self.positions.astype(float), self.masses.astype(float)
+
+        @cache
+        def chosen() -> Work:
+            allowed = 1.05 * self.error(ours())
+            for theta in np.arange(1, 0.25, -0.05):
+                work = partial(pytreegrav.Accel, *arrays, theta=theta, method="tree", **options)
+                if (error := self.error(work())) <= allowed:
+                    break
+            print(f"  pytreegrav {options} at theta {theta:.2f} errs by {error:.1e}, and twinkern by {allowed / 1.05:.1e}")
+            return work
+
+        return lambda: chosen()()
+
+
+def _tree_memory(device: str, count: int, dtype: str) -> float:
+    xp = importlib.import_module("cupy" if device == "gpu" else "numpy")
+    positions, masses = map(xp.asarray, cluster(count, dtype))
+    out, by_tree = xp.ones_like(positions), partial(tk.gravity, method="tree")
+    by_tree(positions[:99], masses[:99])
+    return added_memory(device, partial(by_tree, positions, masses, out=out)) / count
+
+
 def gpu(with_peers: bool) -> Iterator[Trial]:
     import torch
 
-    for count, dtype in ((524288, "float32"), (65536, "float32"), (131072, "float64")):
-        positions, masses = cloud(count, dtype)
+    for count, dtype, exact, goal in (
+        (524288, "float32", True, 2200),
+        (65536, "float32", True, 2000),
+        (524288, "float32", False, 3000),
+        (65536, "float32", False, 0),
+        (524288, "float64", True, 1000),
+    ):
+        positions, masses = cluster(count, dtype)
         at, weights = torch.from_numpy(positions).cuda(), torch.from_numpy(masses).cuda()
-        classic = partial(
-            native,
-            "classic_gravity",
-            torch.column_stack([at, weights]),
-            torch.empty_like(at),
-            count,
-            SOFTENING,
-        )
+        classic = partial(native, "classic_gravity", torch.column_stack([at, weights]), torch.empty_like(at), count, SOFTENING)
         yield Trial(
-            f"gravity {count} {dtype}",
-            partial(tk.gravity, at, weights, softening=SOFTENING),
+            f"gravity {count} {dtype}{'' if exact else ', exact=False'}",
+            partial(tk.gravity, at, weights, softening=SOFTENING, exact=exact),
             partial(force_error, positions=positions, masses=masses),
             2e-6 if dtype == "float32" else 1e-14,
             {"classic kernel": classic} if dtype == "float32" else {},
             interactions=count**2,
-            with_transfers=partial(tk.gravity, positions, masses, softening=SOFTENING, device="gpu"),
-            targets={"G/s": 1300} if count == 524288 else {},
+            targets={"G/s": goal},
         )
+    for count, dtype, goal in ((10**6, "float32", 15), (10**7, "float32", 170), (10**6, "float64", np.inf)):
+        positions, masses = cluster(count, dtype)
+        check = TreeCheck(positions, masses, on_gpu=True)
+        ours = partial(tk.gravity, torch.from_numpy(positions).cuda(), torch.from_numpy(masses).cuda(), method="tree")
+        trial = Trial(f"tree {count} {dtype}", ours, check.error, 1e-3, targets={"ms": goal, "best peer": 3, "bytes a body": 400})
+        if count == 10**7:
+            trial.working_memory, trial.memory_unit = partial(_tree_memory, "gpu", count, "float64"), "bytes a body"
+        if with_peers and goal == 15 and find_spec("pytreegrav"):
+            trial.peers["pytreegrav, all cores"] = check.pytreegrav(ours, parallel=True, quadrupole=True)
+        yield trial
+
+
+def _rebound(rows: Any, **settings: Any) -> Any:
+    import rebound
+
+    simulation = rebound.Simulation()
+    for name, value in settings.items():
+        setattr(simulation, name, value)
+    for row in rows:
+        simulation.add(**dict(zip(("m", "x", "y", "z", "vx", "vy", "vz"), row, strict=False)))
+    return simulation
+
+
+def _solar_system(days: float) -> Trial:
+    def ours() -> float:
+        bodies = SOLAR_SYSTEM[:, 1:4], SOLAR_SYSTEM[:, 4:], SOLAR_SYSTEM[:, 0]
+        simulation = tk.Simulation(*bodies, G=SOLAR_G, device="cpu", threads=1)
+        before = simulation.energy()
+        simulation.run(until=days)
+        return abs(simulation.energy() / before - 1)
+
+    def ias15() -> float:
+        simulation = _rebound(SOLAR_SYSTEM, G=SOLAR_G)
+        before = simulation.energy()
+        simulation.integrate(days)
+        return float(abs(simulation.energy() / before - 1))
+
+    peers: dict[str, Work] = {"IAS15": ias15} if find_spec("rebound") else {}
+    print(f"  energy errors: twinkern {ours():.1e}", *(f"{name} {work():.1e}" for name, work in peers.items()), sep=", ")
+    return Trial(f"outer solar system, {days:g} days", ours, float, 1e-14, peers, on_gpu=False, targets={"IAS15": 1})
 
 
 def cpu(with_peers: bool) -> Iterator[Trial]:
+    alone = partial(tk.gravity, device="cpu", threads=1)
     count = 4096
-    positions, masses = cloud(count, "float64")
-    ours = partial(tk.gravity, positions, masses, softening=SOFTENING, device="cpu", threads=1)
+    positions, masses = cluster(count, "float64")
     trial = Trial(
         f"gravity {count} float64, 1 thread",
-        ours,
-        lambda found: force_error(found, positions, masses),
+        partial(alone, positions, masses, softening=SOFTENING),
+        partial(force_error, positions=positions, masses=masses),
         1e-14,
         on_gpu=False,
         interactions=count**2,
+        targets={"REBOUND": 6},
     )
     if find_spec("rebound"):
-        import rebound
-
-        simulation = rebound.Simulation()
-        simulation.integrator, simulation.softening, simulation.dt = "leapfrog", SOFTENING, 1e-6
-        for mass, (x, y, z) in zip(masses, positions, strict=True):
-            simulation.add(m=mass, x=x, y=y, z=z)
+        simulation = _rebound(np.column_stack([masses, positions]), integrator="leapfrog", softening=SOFTENING, dt=1e-6)
         trial.peers = {"REBOUND": lambda: simulation.steps(1)}
     yield trial
+    yield _solar_system(2e6)
+
+    for dtype in ("float64", "float32"):
+        check = TreeCheck(*cluster(100_000, dtype), on_gpu=False)
+        ours = partial(alone, check.positions, check.masses, method="tree")
+        trial = Trial(f"tree 100000 {dtype}, 1 thread", ours, check.error, 1e-3, on_gpu=False, targets={"best peer": 3})
+        if with_peers and find_spec("pytreegrav"):
+            trial.peers = {
+                f"pytreegrav {name}": check.pytreegrav(ours, parallel=False, quadrupole=name == "quadrupoles")
+                for name in ("quadrupoles", "monopoles")
+            }
+        yield trial

@@ -32,6 +32,7 @@ class Trial:
     with_transfers: Work | None = None
     working_memory: Callable[[], float] | None = None
     """Run in a new process."""
+    memory_unit: str = "x arrays in memory"
     targets: dict[str, float] = field(default_factory=dict)
     """By the name of a figure or a peer, or "best peer". Time and memory are mosts; the others are leasts."""
 
@@ -150,7 +151,7 @@ def measure(trial: Trial, bandwidth: float | None) -> dict[str, Any]:
         figures["ms with transfers"] = cpu_milliseconds(trial.with_transfers)
     if trial.working_memory:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            figures["x arrays in memory"] = pool.submit(trial.working_memory).result()
+            figures[trial.memory_unit] = pool.submit(trial.working_memory).result()
     speedups = {name: taken / figures["ms"] for name, taken in times.items()}
     reached = {**figures, **speedups, **({"best peer": min(speedups.values())} if speedups else {})}
     missed = {

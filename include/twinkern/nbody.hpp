@@ -17,7 +17,7 @@ enum class GravityMethod {
   tree,    ///< Barnes-Hut with quadrupoles.
 };
 
-constexpr double default_opening_angle = 0.6;
+constexpr double default_opening_angle = 0.7;
 
 /// Processes that share direct summation. Each makes the same calls with the same arguments, and gets the bits
 /// that one process alone would.
@@ -33,7 +33,7 @@ struct GravityOptions {
   std::optional<ConstArrayView> targets;  ///< Points at which to evaluate, rather than at the bodies.
   std::optional<Output> potentials;       ///< Receives the potential per unit mass.
   GravityMethod method = GravityMethod::direct;
-  double theta = default_opening_angle;  ///< A cell of the tree is opened if its radius over its distance is more.
+  double theta = default_opening_angle;  ///< The tree's opening angle. Less is slower and more accurate.
   bool exact = true;  ///< If false, direct summation may use the GPU's rsqrt, whose bits a CPU cannot repeat.
   Ranks ranks;
 };

@@ -52,15 +52,6 @@ TWINKERN_SHARED constexpr T greater(T a, T b) {
 TWINKERN_SHARED constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
 TWINKERN_SHARED constexpr Index round_up(Index a, Index multiple) { return ceil_div(a, multiple) * multiple; }
 
-/// floor(log2 a), for a positive number.
-TWINKERN_SHARED int highest_bit(int a) {
-#ifdef __CUDA_ARCH__
-  return 31 - __clz(a);
-#else
-  return 31 - __builtin_clz(a);
-#endif
-}
-
 /// The least power of two that is at least `a`.
 constexpr Index power_of_two_above(Index a) {
   Index power = 1;

@@ -31,13 +31,13 @@ class Walker {
       for (int axis = 0; axis < 3; ++axis) at_[axis][i] = coordinate(targets.bodies[first + lesser(i, count - 1)], axis);
       at_[3][i] = Full ? targets.spreads[first + lesser(i, count - 1)] : 0;
     }
-    Group<T> group{{}, {}, walk_.own_node(leaf)};
+    Group<T> group{{}, {}, walk_.own_leaf(leaf)};
     for (int axis = 0; axis < 3; ++axis) {
       group.least[axis] = std::ranges::min(at_[axis]);
       group.greatest[axis] = std::ranges::max(at_[axis]);
     }
     list_nodes(group);
-    for (int i = 0; i < count; i += registers * V::count) sum_from(i, group.own_node);
+    for (int i = 0; i < count; i += registers * V::count) sum_from(i, group.own_leaf);
     for (int i = 0; i < count; ++i)
       walk_.sum.totals[walk_.target_order[first + i]] = {sums_[0][i], sums_[1][i], sums_[2][i], sums_[3][i]};
   }
@@ -47,7 +47,7 @@ class Walker {
     nodes_.clear();
     int stack[most_on_stack] = {1};
     for (int height = 1; height > 0;) {
-      const int taken = lesser(height, nodes_at_once);
+      const int taken = nodes_to_take(height);
       height -= taken;
       // Sorted by verdict without branches, which would be mispredicted.
       int sorted[4][nodes_at_once];
@@ -55,20 +55,20 @@ class Walker {
       for (int i = 0; i < taken; ++i) {
         const int node = stack[height + i];
         const Cell<T>& cell = walk_.cells[node];
-        const auto verdict = static_cast<int>(walk_.judge(group, node, cell, Full ? 2 * cell.spread : common_softening_));
+        const auto verdict = static_cast<int>(walk_.judge(group, walk_.nodes[node], cell, Full ? 2 * cell.spread : common_softening_));
         sorted[verdict][counts[verdict]++] = node;
       }
       const auto each = [&](Verdict verdict) { return std::span(sorted[static_cast<int>(verdict)], counts[static_cast<int>(verdict)]); };
       for (const int node : each(Verdict::cell)) nodes_.push_back(node);
-      for (const int node : each(Verdict::leaf)) nodes_.push_back(-node);
+      for (const int node : each(Verdict::leaf)) nodes_.push_back(~walk_.nodes[node].first);
       for (const int node : each(Verdict::opened)) {
-        stack[height++] = 2 * node;
-        stack[height++] = 2 * node + 1;
+        stack[height++] = 2 * walk_.nodes[node].cut;
+        stack[height++] = 2 * walk_.nodes[node].cut + 1;
       }
     }
   }
 
-  HWY_FLATTEN void sum_from(int first_target, int own_node) {
+  HWY_FLATTEN void sum_from(int first_target, int own_leaf) {
     const Points<T>& sources = walk_.sum.sources;
     Field<V> fields[registers];
     const auto for_each_register = [&](T spread, const auto& f) {
@@ -79,9 +79,9 @@ class Walker {
           Full ? V::load(at_[3] + i) + V(walk_.sum.share * spread) : V(common_softening_), i);
       }
     };
-    const auto add_leaf = [&](int node, auto own) {
-      const int first = walk_.first_body(node);
-      for (int j = first; j < lesser(first + leaf_bodies, walk_.shape.count); ++j) {
+    const auto add_leaf = [&](int leaf, auto own) {
+      const int first = leaf * leaf_bodies;
+      for (int j = first; j < lesser<Index>(first + leaf_bodies, sources.count); ++j) {
         const auto source = broadcast<V>(sources.bodies[j]);
         for_each_register(Full ? sources.spreads[j] : 0, [&](Field<V>& field, const Body<V>& target, const V& softening, int i) {
           const Separation<V> apart(target, source, softening);
@@ -93,7 +93,7 @@ class Walker {
     };
     for (const int node : nodes_) {
       if (node < 0) {
-        -node == own_node ? add_leaf(-node, std::true_type{}) : add_leaf(-node, std::false_type{});
+        ~node == own_leaf ? add_leaf(~node, std::true_type{}) : add_leaf(~node, std::false_type{});
         continue;
       }
       const Cell<T>& cell = walk_.cells[node];
@@ -111,7 +111,7 @@ class Walker {
 
   const Walk<T>& walk_;
   T common_softening_;
-  std::vector<int> nodes_;  ///< Cells, and leaves negated.
+  std::vector<int> nodes_;  ///< Nodes that pull as cells, and leaves with their bits inverted.
   alignas(64) T at_[4][leaf_bodies];
   T sums_[4][leaf_bodies];
 };

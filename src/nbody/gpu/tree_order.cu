@@ -1,6 +1,6 @@
 /// The bodies are sorted once along each axis, which gives three lists of their ranks. A node's extents are then
-/// at the ends of its part of the lists, and its median in the middle of one. Each level partitions all three,
-/// stably, a warp to a leaf's worth: one kernel counts, a scan adds up, and another kernel moves.
+/// at the ends of its part of the lists. Each level partitions all three, stably, a warp to a leaf's worth: one
+/// kernel counts, a scan adds up, and another kernel moves.
 #include <cub/device/device_radix_sort.cuh>
 #include <cub/device/device_scan.cuh>
 
@@ -63,38 +63,66 @@ struct FillLists {
   }
 };
 
+/// Over the leaves, each of which looks whether its node is to be cut before it. If so, returns the level of the children.
 template <class T>
-struct ChooseSplits {
-  TreeShape shape;
-  int level;
+struct FindCuts {
   Lists lists;
   const SortKey<T>* sorted_keys;
-  Split* splits;
+  const int* holders;
+  Node* nodes;
+  Split* splits;  ///< By cut.
 
-  TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index j) const {
-    const int first = shape.first_body(level, j);
-    const int last = shape.first_body(level, j + 1);
+  TWINKERN_SHARED SortKey<T> key_at(int axis, Index place) const {
+    return sorted_keys[axis * lists.count + lists.at(axis, axis, lesser(place, lists.count - 1))];
+  }
+
+  TWINKERN_SHARED Maxima<1> operator()(Index /*z*/, Index /*y*/, Index leaf) const {
+    Node& held = nodes[holders[leaf]];
+    const Node node{held.first, held.last, static_cast<int>(leaf), held.level};
+    if (leaf == node.first) return {};
     SortKey<T> least[3];
     SortKey<T> greatest[3];
     for (int axis = 0; axis < 3; ++axis) {
-      least[axis] = sorted_keys[axis * lists.count + lists.at(axis, axis, first)];
-      greatest[axis] = sorted_keys[axis * lists.count + lists.at(axis, axis, last - 1)];
+      least[axis] = key_at(axis, node.first * leaf_bodies);
+      greatest[axis] = key_at(axis, node.last * leaf_bodies - 1);
     }
-    const int axis = longest_axis<T>(least, greatest);
-    splits[j] = {axis, lists.at(axis, axis, shape.first_body(level + 1, 2 * j + 1))};
+    const Cutting<T> cutting(node, least, greatest);
+    const auto below = [&](Index which) { return key_at(cutting.axis, which * leaf_bodies + leaf_bodies / 2) < cutting.middle; };
+    if (leaf < cutting.earliest || leaf > cutting.latest) return {};
+    if ((leaf > cutting.earliest && !below(leaf - 1)) || (leaf < cutting.latest && below(leaf))) return {};
+    held.cut = node.cut;
+    nodes[2 * leaf] = node.child(0);
+    nodes[2 * leaf + 1] = node.child(1);
+    splits[leaf] = {cutting.axis, lists.at(cutting.axis, cutting.axis, leaf * leaf_bodies)};
+    return {{static_cast<std::uint64_t>(node.level + 1)}};
+  }
+};
+
+struct Plant {
+  int leaves;
+  Node* nodes;
+  int* holders;
+
+  TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index leaf) const {
+    holders[leaf] = 1;
+    if (leaf == 0) nodes[1] = {0, leaves, 0, 0};
   }
 };
 
 /// `lefts` has an entry for each list and leaf: how many go left, and after the scan how many before it do.
 template <bool Moving>
-__global__ void __launch_bounds__(threads) partition_kernel(Index first_block, TreeShape shape, int level, Lists from,
-                                                            Lists to, const Split* splits, int* lefts) {
+__global__ void __launch_bounds__(threads) partition_kernel(Index first_block, int level, Lists from, Lists to, const Node* nodes,
+                                                            int* holders, const Split* splits, int* lefts) {
+  const auto count = static_cast<int>(from.count);
+  const int leaves = (count + leaf_bodies - 1) / leaf_bodies;
   const auto place = static_cast<int>((first_block + blockIdx.x) * threads + threadIdx.x);
   const int leaf = place / leaf_bodies;
-  if (leaf >= shape.leaves) return;
-  const int j = shape.holder(level, leaf);
-  const Split split = splits[j];
-  const int read = lesser(place, shape.count - 1);
+  if (leaf >= leaves) return;
+  const Node node = nodes[holders[leaf]];
+  // A leaf is moved once more, as it is, so that both sets of lists have it.
+  if (node.level < level || (!Moving && node.cut == 0)) return;
+  const Split split = node.cut != 0 ? splits[node.cut] : Split{0, count};
+  const int read = lesser(place, count - 1);
   int ranks[3][3];
 #pragma unroll
   for (int i = 0; i < 9; ++i) {
@@ -105,15 +133,16 @@ __global__ void __launch_bounds__(threads) partition_kernel(Index first_block, T
     const int(&own)[3] = ranks[list];
     const bool left = place == read && (!Moving || split.axis == 0 ? own[0] : split.axis == 1 ? own[1] : own[2]) < split.rank;
     const unsigned going_left = __ballot_sync(whole_warp, left);
-    int* of_list = lefts + list * shape.leaves;
+    int* of_list = lefts + list * leaves;
     if (!Moving && lane_index() == 0) of_list[leaf] = __popc(going_left);
     if (!Moving || place != read) continue;
-    const int first = shape.first_body(level, j);
-    const int before = of_list[leaf] - of_list[first / leaf_bodies] + __popc(going_left & ((1U << lane_index()) - 1));
-    const int moved = left ? first + before : shape.first_body(level + 1, 2 * j + 1) + (place - first - before);
+    const int first = node.first * leaf_bodies;
+    const int before = of_list[leaf] - of_list[node.first] + __popc(going_left & ((1U << lane_index()) - 1));
+    const int moved = left ? first + before : node.cut * leaf_bodies + (place - first - before);
 #pragma unroll
     for (int axis = 0; axis < 3; ++axis) to.at(list, axis, moved) = own[axis];
   }
+  if (Moving && lane_index() == 0 && node.cut != 0) holders[leaf] = 2 * node.cut + (leaf >= node.cut ? 1 : 0);
 }
 
 struct NumberBodies {
@@ -135,8 +164,9 @@ void call_cub(Executor& executor, const Call& call) {
 }  // namespace
 
 template <class T>
-void order_on_gpu(Executor& executor, const Body<T>* bodies, const TreeShape& shape, int* order) {
-  const Index count = shape.count;
+int order_on_gpu(Executor& executor, const Points<T>& points, Node* nodes, int* order) {
+  const Index count = points.count;
+  const int leaves = count_leaves(count);
   const auto sorted = executor.scratch<int>(3 * count);
   const auto sorted_keys = executor.scratch<SortKey<T>>(3 * count);
   const auto ranks = executor.scratch<int>(18 * count);
@@ -144,31 +174,43 @@ void order_on_gpu(Executor& executor, const Body<T>* bodies, const TreeShape& sh
   Lists lists{ranks.get() + 9 * count, count};
   for (int axis = 0; axis < 3; ++axis) {
     auto* keys = reinterpret_cast<SortKey<T>*>(spare.ranks);
-    gpu::map(executor, {1, 1, count}, MakeKeys<T>{bodies, axis, keys, order});
+    gpu::map(executor, {1, 1, count}, MakeKeys<T>{points.bodies, axis, keys, order});
     call_cub(executor, [&](void* memory, std::size_t& bytes, cudaStream_t stream) {
       return cub::DeviceRadixSort::SortPairs(memory, bytes, keys, sorted_keys.get() + axis * count, order,
-                                             sorted.get() + axis * count, shape.count, 0, 8 * sizeof(T), stream);
+                                             sorted.get() + axis * count, static_cast<int>(count), 0, 8 * sizeof(T), stream);
     });
   }
   auto* of_bodies = reinterpret_cast<int4*>(spare.ranks);
   gpu::map(executor, {1, 3, count}, NoteRanks{sorted.get(), count, of_bodies});
   gpu::map(executor, {1, 3, count}, FillLists{sorted.get(), of_bodies, lists});
 
-  const auto splits = executor.scratch<Split>(Index{1} << shape.depth);
-  const auto lefts = executor.scratch<int>(Index{3} * shape.leaves);
+  const auto splits = executor.scratch<Split>(leaves);
+  const auto holders = executor.scratch<int>(leaves);
+  const auto lefts = executor.scratch<int>(Index{6} * leaves);
+  int* scanned = lefts.get() + 3 * leaves;
+  const auto deepest = executor.scratch<Maxima<1>>(1);
+  executor.fill_bytes(deepest.get(), 1, 0);
+  executor.fill_bytes(lefts.get(), Index{3} * leaves, 0);
+  gpu::map(executor, {1, 1, leaves}, Plant{leaves, nodes, holders.get()});
   const Grid grid{ceil_div(count, threads), threads, {72.0 * threads, 0}};
-  for (int level = 0; level < shape.depth; ++level, std::swap(lists, spare)) {
-    gpu::map(executor, {1, 1, Index{1} << level}, ChooseSplits<T>{shape, level, lists, sorted_keys.get(), splits.get()});
-    launch(executor, partition_kernel<false>, grid, shape, level, lists, spare, splits.get(), lefts.get());
+  for (int level = 0;; ++level, std::swap(lists, spare)) {
+    gpu::find_maxima(executor, {1, 1, leaves}, FindCuts<T>{lists, sorted_keys.get(), holders.get(), nodes, splits.get()}, deepest.get());
+    // Waiting costs about as much as a level that has nothing left to do.
+    if (1 << lesser(level, 30) >= leaves && level % 3 == 0) {
+      if (const auto depth = static_cast<int>(executor.download(deepest.get()).keys[0]); depth <= level) {
+        gpu::map(executor, {1, 1, count}, NumberBodies{sorted.get(), lists.ranks, order});
+        return depth;
+      }
+    }
+    launch(executor, partition_kernel<false>, grid, level, lists, spare, nodes, holders.get(), splits.get(), lefts.get());
     call_cub(executor, [&](void* memory, std::size_t& bytes, cudaStream_t stream) {
-      return cub::DeviceScan::ExclusiveSum(memory, bytes, lefts.get(), 3 * shape.leaves, stream);
+      return cub::DeviceScan::ExclusiveSum(memory, bytes, lefts.get(), scanned, 3 * leaves, stream);
     });
-    launch(executor, partition_kernel<true>, grid, shape, level, lists, spare, splits.get(), lefts.get());
+    launch(executor, partition_kernel<true>, grid, level, lists, spare, nodes, holders.get(), splits.get(), scanned);
   }
-  gpu::map(executor, {1, 1, count}, NumberBodies{sorted.get(), lists.ranks, order});
 }
 
-template void order_on_gpu(Executor&, const Body<float>*, const TreeShape&, int*);
-template void order_on_gpu(Executor&, const Body<double>*, const TreeShape&, int*);
+template int order_on_gpu(Executor&, const Points<float>&, Node*, int*);
+template int order_on_gpu(Executor&, const Points<double>&, Node*, int*);
 
 }  // namespace twinkern::jobs::nbody

@@ -26,7 +26,7 @@ __global__ void __launch_bounds__(warp_size, sizeof(T) == 4 ? 28 : 16)
   const T common_softening = sum.common_softening();
   const auto softening_with = [&](T spread) { return Full ? fma(sum.share, spread, own_spread) : common_softening; };
 
-  Group<T> group{{target.x, target.y, target.z}, {target.x, target.y, target.z}, walk.own_node(leaf)};
+  Group<T> group{{target.x, target.y, target.z}, {target.x, target.y, target.z}, walk.own_leaf(leaf)};
 #pragma unroll
   for (int axis = 0; axis < 3; ++axis) {
     for (int mask = 1; mask < warp_size; mask *= 2) {
@@ -39,17 +39,18 @@ __global__ void __launch_bounds__(warp_size, sizeof(T) == 4 ? 28 : 16)
   if (lane == 0) stack[0] = 1;
   for (int height = 1; height > 0;) {
     __syncwarp();
-    const int taken = lesser(height, nodes_at_once);
+    const int taken = nodes_to_take(height);
     height -= taken;
-    const int node = lane < taken ? stack[height + lane] : 1;
-    const Cell<T> cell = walk.cells[node];
+    const int number = lane < taken ? stack[height + lane] : 1;
+    const Node node = walk.nodes[number];
+    const Cell<T> cell = walk.cells[number];
     const Verdict verdict = lane < taken ? walk.judge(group, node, cell, Full ? 2 * cell.spread : common_softening) : Verdict::empty;
     const unsigned opened = __ballot_sync(whole_warp, verdict == Verdict::opened);
     const unsigned accepted = __ballot_sync(whole_warp, verdict == Verdict::cell);
     __syncwarp();
     if (verdict == Verdict::opened) {
-      stack[height + 2 * __popc(opened & lanes_before)] = 2 * node;
-      stack[height + 2 * __popc(opened & lanes_before) + 1] = 2 * node + 1;
+      stack[height + 2 * __popc(opened & lanes_before)] = 2 * node.cut;
+      stack[height + 2 * __popc(opened & lanes_before) + 1] = 2 * node.cut + 1;
     }
     height += 2 * __popc(opened);
     if (verdict == Verdict::cell) cells[__popc(accepted & lanes_before)] = cell;
@@ -58,9 +59,9 @@ __global__ void __launch_bounds__(warp_size, sizeof(T) == 4 ? 28 : 16)
     for (int i = 0; i < __popc(accepted); ++i) add_cell<Full>(field, target, cells[i], softening_with(cells[i].spread));
 
     for (unsigned leaves = __ballot_sync(whole_warp, verdict == Verdict::leaf); leaves != 0; leaves &= leaves - 1) {
-      const int leaf_node = shuffle(node, __ffs(leaves) - 1);
-      const int first = walk.first_body(leaf_node);
-      const int count = lesser(walk.shape.count - first, leaf_bodies);
+      const int source_leaf = shuffle(node.first, __ffs(leaves) - 1);
+      const int first = source_leaf * leaf_bodies;
+      const int count = lesser(static_cast<int>(sum.sources.count) - first, leaf_bodies);
       __syncwarp();
       if (lane < count) bodies[lane] = sum.sources.bodies[first + lane];
       if (Full && lane < count) spreads[lane] = sum.sources.spreads[first + lane];
@@ -70,9 +71,9 @@ __global__ void __launch_bounds__(warp_size, sizeof(T) == 4 ? 28 : 16)
         const T weight = bodies[i].mass * inverse_cube<T>(apart.squared);
         apart.template pull_first<Full>(field, itself ? 0 : weight);
       };
-      if (leaf_node == group.own_node || count < leaf_bodies) {
+      if (source_leaf == group.own_leaf || count < leaf_bodies) {
 #pragma unroll 1
-        for (int i = 0; i < count; ++i) add(i, leaf_node == group.own_node && i == lane);
+        for (int i = 0; i < count; ++i) add(i, source_leaf == group.own_leaf && i == lane);
       } else {
 #pragma unroll 8
         for (int i = 0; i < leaf_bodies; ++i) add(i, false);
@@ -86,7 +87,7 @@ __global__ void __launch_bounds__(warp_size, sizeof(T) == 4 ? 28 : 16)
 
 template <class T>
 void walk_on_gpu(Executor& executor, const Walk<T>& walk) {
-  const double pairs = lesser(1500 / (walk.theta * walk.theta * walk.theta) + 3000, 2.0 * walk.shape.count);
+  const double pairs = lesser(2000 / (walk.theta * walk.theta * walk.theta) + 4000, 2.0 * walk.sum.sources.count);
   const double cycles = arithmetic_cycles<T>(executor.gpu().card(), 14 * pairs * leaf_bodies);
   launch(executor, walk.sum.full() ? walk_kernel<T, true> : walk_kernel<T, false>,
          {ceil_div(walk.sum.targets.count, leaf_bodies), warp_size, {0, cycles}}, walk);

@@ -5,8 +5,10 @@ namespace {
 
 using namespace radau;
 
-// Of the pairs' shortest time scale. Errors stay at the level of rounding up to about 0.3.
+// Of the pairs' shortest time scale. Errors stay at the level of rounding up to here, and are 20 times that at 0.25.
 constexpr double step_fraction = 0.2;
+/// What another sweep would change is then lost in rounding. Errors were the same from 1e-15 to 1e-12.
+constexpr double settled_change = 1e-13;
 constexpr int most_sweeps = 12;
 
 /// Runs passes in a plain loop, since a few bodies take less time than handing them out would.
@@ -104,16 +106,13 @@ class Radau : public Adaptive {
     }
 
     run(Guess{step, magnitude(step.dt) <= 4 * clock.last_step ? step.dt / clock.last_step : 0}, false);
-    double last_change = 0;
     for (int turn = 0; turn < most_sweeps * (nodes - 1);) {
       const bool ends_sweep = (turn + 1) % (nodes - 1) == 0;
       const Maxima<2> found = run(Refine{step, turn++}, ends_sweep);
       if (!ends_sweep) continue;
       const double change = found.keys[0] == 0 ? 0 : bit_cast<double>(found.keys[0]) / bit_cast<double>(found.keys[1]);
       if (is_nan(change)) course_.collapse(culprit);
-      // Each sweep shrinks the change by about the same factor, so the next one would be lost in rounding.
-      if (change < 0x1p-50 || change * change < 0x1p-56 * last_change) break;
-      last_change = change;
+      if (change < settled_change) break;
     }
     const Executor::Uninterrupted whole(course_.executor);
     run(Finish{step}, false);

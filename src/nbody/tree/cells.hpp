@@ -55,6 +55,15 @@ struct Moments {
     return whole;
   }
 
+  /// 1 for a ball or a cube, and 0 for a plane or a line.
+  TWINKERN_SHARED double roundness() const {
+    const double mean = (second[0] + second[1] + second[2]) / 3;
+    if (!(mean > 0)) return 1;
+    const double xx = second[0] / mean, yy = second[1] / mean, zz = second[2] / mean;
+    const double xy = second[3] / mean, xz = second[4] / mean, yz = second[5] / mean;
+    return xx * (yy * zz - yz * yz) - xy * (xy * zz - yz * xz) + xz * (xy * yz - yy * xz);
+  }
+
   TWINKERN_SHARED void add_first(const Moments& part) {
     mass += part.mass;
     spread += part.mass * part.spread;
@@ -78,19 +87,19 @@ struct Moments {
   }
 };
 
-/// Over the nodes of one level, from the last up.
+/// Over the nodes, for one level at a time from the deepest up.
 template <class T>
 struct SumUp {
-  TreeShape shape;
+  const Node* nodes;
   int level;
   Points<T> sorted;
   double theta;
   Moments* moments;
   Cell<T>* cells;
 
-  TWINKERN_SHARED Moments of_leaf(int j) const {
-    const int first = shape.first_body(level, j);
-    return Moments::of(shape.first_body(level, j + 1) - first, [&](int i) TWINKERN_INLINED {
+  TWINKERN_SHARED Moments of_leaf(int leaf) const {
+    const int first = leaf * leaf_bodies;
+    return Moments::of(lesser(static_cast<int>(sorted.count) - first, leaf_bodies), [&](int i) TWINKERN_INLINED {
       const auto [x, y, z, mass] = sorted.bodies[first + i];
       const double spread = sorted.spreads != nullptr ? sorted.spreads[first + i] : 0;
       return Moments{mass, {x, y, z}, spread, {}, 0, {x, y, z, spread}, {x, y, z, spread}};
@@ -98,16 +107,22 @@ struct SumUp {
   }
 
   TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index j) const {
-    const Index node = (Index{1} << level) + j;
-    const Moments whole = level == shape.depth ? of_leaf(static_cast<int>(j))
-                                               : Moments::of(2, [&](int i) TWINKERN_INLINED { return moments[2 * node + i]; });
+    const Index node = j + 1;
+    if (nodes[node].level != level) return;
+    const int cut = nodes[node].cut;
+    const Moments whole = cut == 0 ? of_leaf(nodes[node].first)
+                                   : Moments::of(2, [&](int i) TWINKERN_INLINED { return moments[2 * cut + i]; });
     moments[node] = whole;
     // Unequal softenings blur a cell as its size does.
     const double size_squared = whole.radius * whole.radius + 2 * (whole.greatest[3] - whole.least[3]);
+    // What the quadrupole leaves out adds up over the cells of a plane, where in a volume it mostly cancels, and
+    // the few largest cells make most of the error. So those two kinds are opened from further away.
+    const double share = static_cast<double>(nodes[node].last - nodes[node].first) / nodes[1].last;
+    const double caution = (1 + 1.5 * greater(1 - 4 * whole.roundness(), 0.0)) * (1 + 1.25 * square_root(square_root(square_root(share))));
     const auto second = [&](int k) { return static_cast<T>(3 * whole.second[k] / whole.mass); };
     const bool uniform = whole.least[3] == whole.greatest[3];
     cells[node] = {{T(whole.centre[0]), T(whole.centre[1]), T(whole.centre[2]), T(whole.mass)},
-                   whole.mass > 0 ? T(size_squared / (theta * theta)) : -1,
+                   whole.mass > 0 ? T(size_squared / (theta * theta) * caution * caution) : -1,
                    T(uniform ? whole.least[3] : whole.spread),
                    second(0), second(1), second(2), second(3), second(4), second(5)};
   }

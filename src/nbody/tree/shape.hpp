@@ -1,5 +1,6 @@
-/// The tree is a balanced k-d tree: each node is halved by count across its longest axis. Its depth therefore
-/// depends on the number of bodies alone, however they cluster, coincide or stray.
+/// The tree is a k-d tree whose leaves are full. A node is cut near the middle of its longest side, at a whole
+/// number of leaves. It is built from the order of the bodies along each axis, so it has no finest grid, and a far
+/// outlier or a dense clump costs only a few levels.
 #pragma once
 
 #include "nbody/summation.hpp"
@@ -7,21 +8,24 @@
 namespace twinkern::jobs::nbody {
 
 constexpr int leaf_bodies = 32;
+/// The most that a node outnumbers its smaller child by. From 8 to 1,000 the walk's time changed by a tenth.
+constexpr int most_lopsided = 32;
 constexpr Index most_tree_bodies = 700'000'000;
 
-/// Node j of level l has the number 2^l + j. A node of the last level holds one leaf, or none.
-struct TreeShape {
-  explicit TreeShape(Index bodies) : count(static_cast<int>(bodies)), leaves(static_cast<int>(ceil_div(bodies, leaf_bodies))) {
-    while ((1 << depth) < leaves) ++depth;
-  }
+/// From this level on nodes are halved by count, which bounds the depth.
+constexpr int balanced_level = 48;
+constexpr int most_levels = balanced_level + 26;
 
-  TWINKERN_SHARED int first_leaf(int level, int j) const { return static_cast<int>(Index{j} * leaves >> level); }
-  TWINKERN_SHARED int first_body(int level, int j) const { return lesser(first_leaf(level, j) * leaf_bodies, count); }
-  /// The j of the node that holds a leaf.
-  TWINKERN_SHARED int holder(int level, int leaf) const { return static_cast<int>(((Index{leaf + 1} << level) - 1) / leaves); }
+/// The root is node 1. The children of a node that is cut before leaf k are 2 k and 2 k + 1.
+struct alignas(16) Node {
+  int first, last;  ///< Leaves.
+  int cut;          ///< Zero in a leaf.
+  int level;
 
-  int count, leaves, depth = 0;
+  TWINKERN_SHARED Node child(int side) const { return {side == 0 ? first : cut, side == 0 ? cut : last, 0, level + 1}; }
 };
+
+inline int count_leaves(Index bodies) { return static_cast<int>(ceil_div(bodies, leaf_bodies)); }
 
 template <class T>
 using SortKey = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
@@ -39,18 +43,36 @@ TWINKERN_SHARED SortKey<T> sort_key(T x) {
   return bits >= sign ? ~bits : bits | sign;
 }
 
+/// How to cut a node of two leaves or more: after the leaves whose middle body along `axis` is below `middle`, but
+/// from leaf `earliest` to leaf `latest`.
 template <class T>
-TWINKERN_SHARED int longest_axis(const SortKey<T> (&least)[3], const SortKey<T> (&greatest)[3]) {
-  constexpr auto sign = SortKey<T>{1} << (8 * sizeof(T) - 1);
-  const auto value = [](SortKey<T> key) { return bit_cast<T>(key >= sign ? key - sign : ~key); };
-  const auto extent = [&](int axis) { return value(greatest[axis]) - value(least[axis]); };
-  return extent(2) > greater(extent(0), extent(1)) ? 2 : extent(1) > extent(0) ? 1 : 0;
-}
+struct Cutting {
+  TWINKERN_SHARED Cutting(const Node& node, const SortKey<T> (&least)[3], const SortKey<T> (&greatest)[3]) {
+    constexpr auto sign = SortKey<T>{1} << (8 * sizeof(T) - 1);
+    const auto value = [](SortKey<T> key) { return bit_cast<T>(key >= sign ? key - sign : ~key); };
+    T longest = 0;
+    TWINKERN_UNROLL
+    for (int each = 0; each < 3; ++each) {
+      const T extent = value(greatest[each]) - value(least[each]);
+      if (!(extent > longest)) continue;
+      longest = extent;
+      axis = each;
+      middle = sort_key(value(least[each]) + extent / 2);
+    }
+    const int leaves = node.last - node.first;
+    const int fewest = node.level >= balanced_level || longest == 0 ? leaves / 2 : greater(leaves / most_lopsided, 1);
+    earliest = node.first + fewest;
+    latest = node.last - fewest;
+  }
 
-/// Write the numbers of the bodies leaf by leaf, and along x within a leaf.
+  int axis = 0, earliest, latest;
+  SortKey<T> middle = 0;
+};
+
+/// Write the nodes, and the numbers of the bodies leaf by leaf and along x within a leaf. Return the deepest level.
 template <class T>
-void order_on_cpu(Executor& executor, const Body<T>* bodies, const TreeShape& shape, int* order);
+int order_on_cpu(Executor& executor, const Points<T>& points, Node* nodes, int* order);
 template <class T>
-void order_on_gpu(Executor& executor, const Body<T>* bodies, const TreeShape& shape, int* order);
+int order_on_gpu(Executor& executor, const Points<T>& points, Node* nodes, int* order);
 
 }  // namespace twinkern::jobs::nbody

@@ -7,33 +7,34 @@ namespace twinkern::jobs::nbody {
 
 template <class T>
 SortedPoints<T>::SortedPoints(Executor& executor, const Points<T>& unsorted)
-    : order(executor.scratch<int>(unsorted.count)),
+    : nodes(executor.scratch<Node>(Index{2} * count_leaves(unsorted.count))), order(executor.scratch<int>(unsorted.count)),
       bodies(executor.scratch<Body<T>>(unsorted.count)),
       spreads(unsorted.spreads != nullptr ? executor.scratch<T>(unsorted.count) : Scratch<T>()),
       points{bodies.get(), spreads.get(), unsorted.count} {
   if (unsorted.count > most_tree_bodies)
     bad_value(executor.operation(), "the tree takes at most ", most_tree_bodies, " bodies or targets, not ", unsorted.count);
   const Executor::Stage preparing(executor);
-  const TreeShape shape(unsorted.count);
   on_device(
-      executor, [&](auto& e) { order_on_cpu(e, unsorted.bodies, shape, order.get()); },
-      [&](auto& e) { order_on_gpu(e, unsorted.bodies, shape, order.get()); });
+      executor, [&](auto& e) { depth = order_on_cpu(e, unsorted, nodes.get(), order.get()); },
+      [&](auto& e) { depth = order_on_gpu(e, unsorted, nodes.get(), order.get()); });
   map(executor, {1, 1, unsorted.count}, Reorder<T>{unsorted, order.get(), bodies.get(), spreads.get()});
 }
 
 template <class T>
 Tree<T>::Tree(Executor& executor, const Points<T>& sources, double theta)
-    : shape_(sources.count), theta_(theta), sources_(executor, sources), cells_(executor.scratch<Cell<T>>(Index{2} << shape_.depth)) {
+    : theta_(theta), sources_(executor, sources) {
   const Executor::Stage preparing(executor);
-  const auto moments = executor.scratch<Moments>(Index{2} << shape_.depth);
-  for (int level = shape_.depth; level >= 0; --level)
-    map(executor, {1, 1, Index{1} << level}, SumUp<T>{shape_, level, sources_.points, theta, moments.get(), cells_.get()});
+  const Index nodes = Index{2} * count_leaves(sources.count);
+  const auto moments = executor.scratch<Moments>(nodes);
+  cells_ = executor.scratch<Cell<T>>(nodes);
+  for (int level = sources_.depth; level >= 0; --level)
+    map(executor, {1, 1, nodes - 1}, SumUp<T>{sources_.nodes.get(), level, sources_.points, theta, moments.get(), cells_.get()});
 }
 
 template <class T>
 void Tree<T>::sum(Executor& executor, const Summation<T>& sum) const {
   const SortedPoints<T> targets = sum.own_source == 0 ? sources_ : SortedPoints<T>(executor, sum.targets);
-  Walk<T> walk{sum, shape_, cells_.get(), targets.order.get(), theta_};
+  Walk<T> walk{sum, sources_.nodes.get(), cells_.get(), targets.order.get(), theta_};
   walk.sum.sources = sources_.points;
   walk.sum.targets = targets.points;
   on_device(

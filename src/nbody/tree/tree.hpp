@@ -9,6 +9,8 @@ template <class T>
 struct SortedPoints {
   SortedPoints(Executor& executor, const Points<T>& unsorted);
 
+  Scratch<Node> nodes;
+  int depth = 0;
   Scratch<int> order;
   Scratch<Body<T>> bodies;
   Scratch<T> spreads;
@@ -25,7 +27,6 @@ class Tree {
   void sum(Executor& executor, const Summation<T>& sum) const;
 
  private:
-  TreeShape shape_;
   double theta_;
   SortedPoints<T> sources_;
   Scratch<Cell<T>> cells_;

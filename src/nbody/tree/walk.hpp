@@ -9,32 +9,33 @@
 namespace twinkern::jobs::nbody {
 
 constexpr int nodes_at_once = 32;
-/// Each of at most 26 levels leaves up to 32 more on it.
-constexpr int most_on_stack = 27 * nodes_at_once;
+constexpr int most_on_stack = 640;
+
+/// Near the top of the stack the walk goes depth first, which adds at most a node for each level.
+TWINKERN_SHARED int nodes_to_take(int height) {
+  return lesser(lesser(height, nodes_at_once), greater(most_on_stack - most_levels - height, 1));
+}
 
 enum class Verdict { empty, cell, leaf, opened };
 
 template <class T>
 struct Group {
   T least[3], greatest[3];
-  int own_node;  ///< Of the last level, or 0 if the targets are no sources.
+  int own_leaf;  ///< Negative if the targets are no sources.
 };
 
 template <class T>
 struct Walk {
   Summation<T> sum;  ///< With its points in the order of their trees.
-  TreeShape shape;
+  const Node* nodes;
   const Cell<T>* cells;
   const int* target_order;
   double theta;
 
-  TWINKERN_SHARED int own_node(int leaf) const {
-    return sum.own_source == 0 ? (1 << shape.depth) + shape.holder(shape.depth, leaf) : 0;
-  }
-  TWINKERN_SHARED int first_body(int node) const { return shape.first_body(shape.depth, node - (1 << shape.depth)); }
+  TWINKERN_SHARED int own_leaf(int leaf) const { return sum.own_source == 0 ? leaf : -1; }
 
   /// `softening_squared` is the cell's own.
-  TWINKERN_SHARED Verdict judge(const Group<T>& group, int node, const Cell<T>& cell, T softening_squared) const {
+  static TWINKERN_SHARED Verdict judge(const Group<T>& group, const Node& node, const Cell<T>& cell, T softening_squared) {
     if (cell.reach_squared < 0) return Verdict::empty;
     // Some of the softening counts as distance, so that a clump far smaller than it stays one cell.
     T distance_squared = softening_squared * T(0x1p-8);
@@ -44,9 +45,9 @@ struct Walk {
       const T gap = greater(greater(group.least[axis] - centre, centre - group.greatest[axis]), T(0));
       distance_squared = fma(gap, gap, distance_squared);
     }
-    const int below = shape.depth - highest_bit(node);
-    if (!(distance_squared <= cell.reach_squared) && group.own_node >> below != node) return Verdict::cell;
-    return below == 0 ? Verdict::leaf : Verdict::opened;
+    const bool holds_targets = (group.own_leaf >= node.first) & (group.own_leaf < node.last);
+    const bool near = (distance_squared <= cell.reach_squared) | holds_targets;
+    return static_cast<Verdict>(1 + near + (near & (node.cut != 0)));
   }
 };
 
