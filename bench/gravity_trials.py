@@ -62,7 +62,7 @@ class TreeCheck:
 
     def error(self, found: Any) -> float:
         misses = np.array(found[self.sample].tolist()) - self.exact
-        return float(np.sqrt(np.mean((misses**2).sum(axis=1) / (self.exact ** 2).sum(axis=1))))
+        return float(np.sqrt(np.mean((misses**2).sum(axis=1) / (self.exact**2).sum(axis=1))))
 
     def pytreegrav(self, ours: Work, **options: Any) -> Work:
         """Its fastest setting of those tried that is as accurate as ours, with the build of its tree."""
@@ -77,7 +77,9 @@ class TreeCheck:
                 work = partial(pytreegrav.Accel, *arrays, theta=theta, method="tree", **options)
                 if (error := self.error(work())) <= allowed:
                     break
-            print(f"  pytreegrav {options} at theta {theta:.2f} errs by {error:.1e}, and twinkern by {allowed / 1.05:.1e}")
+            print(
+                f"  pytreegrav {options} at theta {theta:.2f} errs by {error:.1e}, and twinkern by {allowed / 1.05:.1e}"
+            )
             return work
 
         return lambda: chosen()()
@@ -103,7 +105,14 @@ def gpu(with_peers: bool) -> Iterator[Trial]:
     ):
         positions, masses = cluster(count, dtype)
         at, weights = torch.from_numpy(positions).cuda(), torch.from_numpy(masses).cuda()
-        classic = partial(native, "classic_gravity", torch.column_stack([at, weights]), torch.empty_like(at), count, SOFTENING)
+        classic = partial(
+            native,
+            "classic_gravity",
+            torch.column_stack([at, weights]),
+            torch.empty_like(at),
+            count,
+            SOFTENING,
+        )
         yield Trial(
             f"gravity {count} {dtype}{'' if exact else ', exact=False'}",
             partial(tk.gravity, at, weights, softening=SOFTENING, exact=exact),
@@ -116,10 +125,21 @@ def gpu(with_peers: bool) -> Iterator[Trial]:
     for count, dtype, goal in ((10**6, "float32", 15), (10**7, "float32", 170), (10**6, "float64", np.inf)):
         positions, masses = cluster(count, dtype)
         check = TreeCheck(positions, masses, on_gpu=True)
-        ours = partial(tk.gravity, torch.from_numpy(positions).cuda(), torch.from_numpy(masses).cuda(), method="tree")
-        trial = Trial(f"tree {count} {dtype}", ours, check.error, 1e-3, targets={"ms": goal, "best peer": 3, "bytes a body": 400})
+        ours = partial(
+            tk.gravity, torch.from_numpy(positions).cuda(), torch.from_numpy(masses).cuda(), method="tree"
+        )
+        trial = Trial(
+            f"tree {count} {dtype}",
+            ours,
+            check.error,
+            1e-3,
+            targets={"ms": goal, "best peer": 3, "bytes a body": 400},
+        )
         if count == 10**7:
-            trial.working_memory, trial.memory_unit = partial(_tree_memory, "gpu", count, "float64"), "bytes a body"
+            trial.working_memory, trial.memory_unit = (
+                partial(_tree_memory, "gpu", count, "float64"),
+                "bytes a body",
+            )
         if with_peers and goal == 15 and find_spec("pytreegrav"):
             trial.peers["pytreegrav, all cores"] = check.pytreegrav(ours, parallel=True, quadrupole=True)
         yield trial
@@ -151,8 +171,14 @@ def _solar_system(days: float) -> Trial:
         return float(abs(simulation.energy() / before - 1))
 
     peers: dict[str, Work] = {"IAS15": ias15} if find_spec("rebound") else {}
-    print(f"  energy errors: twinkern {ours():.1e}", *(f"{name} {work():.1e}" for name, work in peers.items()), sep=", ")
-    return Trial(f"outer solar system, {days:g} days", ours, float, 1e-14, peers, on_gpu=False, targets={"IAS15": 1})
+    print(
+        f"  energy errors: twinkern {ours():.1e}",
+        *(f"{name} {work():.1e}" for name, work in peers.items()),
+        sep=", ",
+    )
+    return Trial(
+        f"outer solar system, {days:g} days", ours, float, 1e-14, peers, on_gpu=False, targets={"IAS15": 1}
+    )
 
 
 def cpu(with_peers: bool) -> Iterator[Trial]:
@@ -169,7 +195,9 @@ def cpu(with_peers: bool) -> Iterator[Trial]:
         targets={"REBOUND": 6},
     )
     if find_spec("rebound"):
-        simulation = _rebound(np.column_stack([masses, positions]), integrator="leapfrog", softening=SOFTENING, dt=1e-6)
+        simulation = _rebound(
+            np.column_stack([masses, positions]), integrator="leapfrog", softening=SOFTENING, dt=1e-6
+        )
         trial.peers = {"REBOUND": lambda: simulation.steps(1)}
     yield trial
     yield _solar_system(2e6)
@@ -177,7 +205,9 @@ def cpu(with_peers: bool) -> Iterator[Trial]:
     for dtype in ("float64", "float32"):
         check = TreeCheck(*cluster(100_000, dtype), on_gpu=False)
         ours = partial(alone, check.positions, check.masses, method="tree")
-        trial = Trial(f"tree 100000 {dtype}, 1 thread", ours, check.error, 1e-3, on_gpu=False, targets={"best peer": 3})
+        trial = Trial(
+            f"tree 100000 {dtype}, 1 thread", ours, check.error, 1e-3, on_gpu=False, targets={"best peer": 3}
+        )
         if with_peers and find_spec("pytreegrav"):
             trial.peers = {
                 f"pytreegrav {name}": check.pytreegrav(ours, parallel=False, quadrupole=name == "quadrupoles")

@@ -18,12 +18,13 @@ from typing import Any
 
 import entropy_trials
 import gravity_trials
+import large_trials
 import poisson_trials
 import rows_trials
 import twinkern as tk
 from trials import Trial, copy_bandwidth, describe, measure
 
-SUITES: dict[str, Callable[[bool], Iterator[Trial]]] = {
+SUITES: dict[str, Callable[[bool], Iterator[Trial] | None]] = {
     "gpu-entropy": entropy_trials.gpu,
     "gpu-calls": rows_trials.gpu_calls,
     "gpu-poisson": poisson_trials.gpu,
@@ -31,10 +32,13 @@ SUITES: dict[str, Callable[[bool], Iterator[Trial]]] = {
     "gpu-rows": lambda with_peers: (
         trial for matrix in rows_trials.MATRICES for trial in rows_trials.gpu_matrix(with_peers, *matrix)
     ),
+    "gpu-streaming": large_trials.gpu,
     "cpu-entropy": entropy_trials.cpu,
     "cpu-rows": rows_trials.cpu,
     "cpu-poisson": poisson_trials.cpu,
     "cpu-gravity": gravity_trials.cpu,
+    "cpu-files": large_trials.files,
+    "cpu-ranks": large_trials.ranks,
 }
 
 
@@ -88,7 +92,7 @@ def main() -> None:
         if suite == "gpu-rows" and not arguments.quick and not arguments.match:
             compile_peers()
         ratios = []
-        for trial in SUITES[suite](not arguments.quick):
+        for trial in SUITES[suite](not arguments.quick) or ():
             if not re.search(arguments.match, trial.name):
                 continue
             try:

@@ -34,7 +34,7 @@ class Trial:
     """Run in a new process."""
     memory_unit: str = "x arrays in memory"
     targets: dict[str, float] = field(default_factory=dict)
-    """By the name of a figure or a peer, or "best peer". Time and memory are mosts; the others are leasts."""
+    """By the name of a figure or a peer, "best peer" or "slowest peer". Time and memory are mosts; the others are leasts."""
 
 
 def _median(sample: Callable[[], float]) -> float:
@@ -153,7 +153,12 @@ def measure(trial: Trial, bandwidth: float | None) -> dict[str, Any]:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             figures[trial.memory_unit] = pool.submit(trial.working_memory).result()
     speedups = {name: taken / figures["ms"] for name, taken in times.items()}
-    reached = {**figures, **speedups, **({"best peer": min(speedups.values())} if speedups else {})}
+    reached = {
+        **figures,
+        **speedups,
+    }
+    if speedups:
+        reached |= {"best peer": min(speedups.values()), "slowest peer": max(speedups.values())}
     missed = {
         name: goal
         for name, goal in trial.targets.items()

@@ -34,7 +34,7 @@ target_compile_options(twinkern PRIVATE
 
 if(twinkern_with_cuda)
   file(GLOB_RECURSE kernels CONFIGURE_DEPENDS *.cu)
-  target_sources(twinkern PRIVATE gpu/runtime.cpp ${kernels})
+  target_sources(twinkern PRIVATE gpu/conveyor.cpp gpu/runtime.cpp ${kernels})
   target_link_libraries(twinkern PRIVATE CUDA::cudart_static)
 else()
   target_sources(twinkern PRIVATE gpu/stub.cpp)

@@ -67,7 +67,11 @@ constexpr DType dtype_of() {
 TWINKERN_API int size_of(DType dtype);
 TWINKERN_API const char* name(DType dtype);
 
-enum class Memory { host, gpu };
+enum class Memory {
+  host,
+  gpu,
+  stored,  ///< The view's data is a Store.
+};
 
 using Shape = std::vector<std::int64_t>;
 
@@ -118,6 +122,20 @@ struct BasicView {
 
 using ArrayView = BasicView<void>;
 using ConstArrayView = BasicView<const void>;
+
+/// An array that is in no memory, such as one in a file. Entropy, rows and GEMV go through it piece by piece,
+/// within Context::piece_bytes; the other jobs read it whole. Its functions are called on the calling thread.
+struct Store {
+  /// Each gets where a piece starts, and the piece on the host.
+  std::function<void(const Shape&, const ArrayView&)> read;
+  std::function<void(const Shape&, const ConstArrayView&)> write;
+  Shape chunks;  ///< The blocks that it is kept in, if any.
+
+  /// It must outlive the view.
+  ArrayView view(DType dtype, const Shape& shape) {
+    return {this, dtype, shape, row_major_strides(shape), Memory::stored};
+  }
+};
 
 /// An array that owns its elements. Copies share them.
 class TWINKERN_API Array {

@@ -23,6 +23,9 @@ struct GpuLimits {
   std::optional<int> shared_bytes;  ///< Shared memory per block, 48 KiB or more.
   bool clusters = true;             ///< Use thread-block clusters where the card has them.
   double launch_seconds = 0.02;     ///< Work is cut into launches no longer than about this.
+  /// The card's memory that a call may use beside its arguments. Host arrays that need more go through in
+  /// pieces.
+  std::optional<std::int64_t> memory_bytes;
 };
 
 /// Where and how a call runs. Nothing in here changes a result.
@@ -38,6 +41,7 @@ struct Context {
   std::function<void(double)> progress;
   std::optional<InstructionSet> instruction_set;  ///< The best that the CPU has if empty.
   GpuLimits limits;
+  std::int64_t piece_bytes = std::int64_t{1} << 30;  ///< Host memory for the pieces of a Store.
 };
 
 struct Hardware {
@@ -46,9 +50,13 @@ struct Hardware {
   std::string gpu;                               ///< The GPU's name; empty if there is none to use.
   std::int64_t gpu_bytes = 0;
   std::string why_no_gpu;
+  int gpus = 0;  ///< How many there are to choose from.
 };
 
 TWINKERN_API Hardware hardware();
+
+/// In bytes: of the machine, or of the container if that has less.
+TWINKERN_API std::int64_t host_memory();
 
 /// Waits for the work on the context's GPU stream.
 TWINKERN_API void synchronize(const Context& context = {});

@@ -27,6 +27,15 @@ enum class Border {
   wrap,       ///< The image is periodic.
 };
 
+/// What automatic bins depend on. Values are held as keys, which have their order.
+struct TWINKERN_API ValueSummary {
+  std::uint64_t least = UINT64_MAX, greatest = 0;
+  bool fractional = false;
+  std::vector<std::uint64_t> distinct;  ///< Sorted. Beyond a few hundred, only some of them.
+
+  void merge(const ValueSummary& other);
+};
+
 /// How one input's values become bins.
 struct Bins {
   enum class Rule {
@@ -39,9 +48,12 @@ struct Bins {
   std::int64_t count = 0;
   /// Values outside are not counted. If empty, the finite, unmasked values set it.
   std::optional<std::pair<double, double>> range;
+  /// If the input is a part of a larger array, the merged summaries of all its parts. Bins are settled over
+  /// that.
+  std::optional<ValueSummary> whole;
 
-  static Bins distinct() { return {Rule::distinct, 0, {}}; }
-  static Bins equal(std::int64_t count) { return {Rule::equal, count, {}}; }
+  static Bins distinct() { return {Rule::distinct, 0, {}, {}}; }
+  static Bins equal(std::int64_t count) { return {Rule::equal, count, {}, {}}; }
 };
 
 struct EntropyOptions {
@@ -51,7 +63,13 @@ struct EntropyOptions {
   Border border = Border::crop;
   double base = 2;
   bool normalized = false;  ///< Mutual information only: 2 I(a; b) / (H(a) + H(b)), and 0 where both are 0.
+  Shape whole_shape;        ///< Of the larger array, if the inputs are parts of one.
 };
+
+/// For an array that is mapped in parts, each with a halo.
+TWINKERN_API ValueSummary summarise_values(const ConstArrayView& image,
+                                           const std::optional<ConstArrayView>& mask = {},
+                                           const Bins& bins = {}, const Context& context = {});
 
 /// The bins that a call settled on.
 struct BinsUsed {

@@ -19,8 +19,8 @@ enum class GravityMethod {
 
 constexpr double default_opening_angle = 0.7;
 
-/// Processes that share direct summation. Each makes the same calls with the same arguments, and gets the bits
-/// that one process alone would.
+/// Processes that share direct summation. Each makes the same calls with the same arguments, and gets the
+/// bits that one process alone would.
 struct Ranks {
   int rank = 0, count = 1;
   /// Replaces values on the host by their sums over all ranks, as MPI_Allreduce does with MPI_UINT64_T.
@@ -43,7 +43,8 @@ TWINKERN_API void gravity(const ConstArrayView& positions, const ConstArrayView&
                           const Context& context = {});
 
 enum class Integrator {
-  automatic,  ///< With dt, leapfrog, or Euler if there is damping. Without, Radau up to 48 bodies, else Hermite.
+  automatic,  ///< With dt, leapfrog, or Euler if there is damping. Without, Radau up to 48 bodies, else
+              ///< Hermite.
   euler,      ///< Kick, damp, drift.
   leapfrog,   ///< Kick, drift, kick.
   hermite,    ///< Fourth order, with a step for each body.
@@ -100,7 +101,8 @@ class TWINKERN_API Simulation {
   Simulation& operator=(Simulation&& other) noexcept;
   ~Simulation();
 
-  /// Lands on `until` exactly. With dt that may shorten the last step. Without, it changes nothing that follows.
+  /// Lands on `until` exactly. With dt that may shorten the last step. Without, it changes nothing that
+  /// follows.
   void run(const Leg& leg, const Context& context = {});
   void run(std::int64_t steps, double dt, const Context& context = {}) { run({steps, dt, {}}, context); }
 
@@ -127,7 +129,8 @@ class TWINKERN_API Simulation {
   std::unique_ptr<State> state_;
 };
 
-/// Initial conditions for G = 1, on the host and in float64, at rest about the origin and with a total mass of 1.
+/// Initial conditions for G = 1, on the host and in float64, at rest about the origin and with a total mass
+/// of 1.
 struct Model {
   Array positions, velocities, masses;
 };

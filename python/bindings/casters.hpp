@@ -1,4 +1,4 @@
-/// Arrays cross from Python as tuples (address, type, shape, strides, on_gpu), which twinkern/_arrays.py
+/// Arrays cross from Python as tuples (address, type, shape, strides, memory), which twinkern/_arrays.py
 /// makes and keeps valid. That takes a microsecond, where asking a tensor for DLPack takes over ten.
 #pragma once
 
@@ -17,7 +17,7 @@ namespace twinkern::python {
 
 namespace nb = nanobind;
 
-using Described = std::tuple<std::uintptr_t, int, Shape, Shape, bool>;
+using Described = std::tuple<std::uintptr_t, int, Shape, Shape, int>;
 
 void bind_dlpack(nb::module_& module);
 void bind_jobs(nb::module_& module);
@@ -28,7 +28,9 @@ using View = const ConstArrayView&;
 using MaybeView = const std::optional<ConstArrayView>&;
 using ValuesTuple = std::pair<double, std::optional<ConstArrayView>>;
 
-inline Values from_tuple(const ValuesTuple& values) { return values.second ? Values(*values.second) : values.first; }
+inline Values from_tuple(const ValuesTuple& values) {
+  return values.second ? Values(*values.second) : values.first;
+}
 
 /// Binds a function that runs without the GIL and whose optional arguments may be None.
 template <class Scope, class Result, class... Arguments>
@@ -57,10 +59,10 @@ struct type_caster<twinkern::BasicView<Void>> {
   bool from_python(handle source, std::uint8_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
     twinkern::python::Described described;
     if (!try_cast(source, described)) return false;
-    auto& [address, dtype, shape, strides, on_gpu] = described;
+    auto& [address, dtype, shape, strides, memory] = described;
     value = {reinterpret_cast<Void*>(address),  // NOLINT(performance-no-int-to-ptr)
              static_cast<twinkern::DType>(dtype), std::move(shape), std::move(strides),
-             on_gpu ? twinkern::Memory::gpu : twinkern::Memory::host};
+             static_cast<twinkern::Memory>(memory)};
     return true;
   }
 };

@@ -5,21 +5,37 @@
 namespace twinkern::python {
 namespace {
 
-using BinsTuple = std::tuple<int, std::int64_t, std::optional<std::pair<double, double>>>;
+using SummaryTuple = std::tuple<std::uint64_t, std::uint64_t, bool, std::vector<std::uint64_t>>;
+/// The rule, the count, the range, and the summaries of the parts of a whole array.
+using BinsTuple =
+    std::tuple<int, std::int64_t, std::optional<std::pair<double, double>>, std::vector<SummaryTuple>>;
+
+ValueSummary merged(const std::vector<SummaryTuple>& parts) {
+  ValueSummary whole;
+  for (const auto& [least, greatest, fractional, distinct] : parts)
+    whole.merge({least, greatest, fractional, distinct});
+  return whole;
+}
+
+SummaryTuple to_tuple(const ValueSummary& summary) {
+  return {summary.least, summary.greatest, summary.fractional, summary.distinct};
+}
 
 Bins from_tuple(const BinsTuple& bins) {
-  return {static_cast<Bins::Rule>(std::get<0>(bins)), std::get<1>(bins), std::get<2>(bins)};
+  const auto& [rule, count, range, parts] = bins;
+  return {static_cast<Bins::Rule>(rule), count, range,
+          parts.empty() ? std::nullopt : std::optional(merged(parts))};
 }
-BinsTuple to_tuple(const Bins& bins) { return {static_cast<int>(bins.rule), bins.count, bins.range}; }
+BinsTuple to_tuple(const Bins& bins) { return {static_cast<int>(bins.rule), bins.count, bins.range, {}}; }
 
 /// `measure` counts: joint, conditional, mutual, normalized. The window is a width, widths or a footprint.
 std::vector<BinsTuple> entropy(int measure, View a, MaybeView b, const Shape& widths, bool same_width,
                                MaybeView footprint, const Target& out, const BinsTuple& first,
                                const BinsTuple& second, MaybeView mask, int border, double base,
-                               const Context& context) {
+                               const Shape& whole_shape, const Context& context) {
   const Window window = footprint ? Window(*footprint) : same_width ? Window(widths.at(0)) : Window(widths);
   const EntropyOptions options{from_tuple(first), from_tuple(second), mask, static_cast<Border>(border), base,
-                               measure == 3};
+                               measure == 3,      whole_shape};
   if (!b) return {to_tuple(local_entropy(a, window, out.output.value(), options, context).first)};
   auto* function = measure == 0   ? local_joint_entropy
                    : measure == 1 ? local_conditional_entropy
@@ -37,6 +53,14 @@ void reduction(View x, const Target& out, int axis, bool skipna, double ddof, co
 
 void bind_jobs(nb::module_& module) {
   define(module, "entropy", entropy);
+  define(
+      module, "summarise_values",
+      +[](View image, MaybeView mask, const BinsTuple& bins, const Context& context) {
+        return to_tuple(summarise_values(image, mask, from_tuple(bins), context));
+      });
+  define(
+      module, "merge_summaries",
+      +[](const std::vector<SummaryTuple>& parts) { return to_tuple(merged(parts)); });
   define(
       module, "direction_bins",
       +[](View vectors, const Target& out, std::int64_t bins, const Context& context) {

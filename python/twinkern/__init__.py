@@ -17,9 +17,9 @@ from ._entropy import (
 )
 from ._gemv import gemv
 from ._gravity import Model, colliding_discs, gravity, plummer_sphere
-from ._simulation import Simulation
 from ._poisson import Dirichlet, Neumann, NotConvergedError, PoissonResult, PoissonSolver, poisson
 from ._rows import detrend, max, mean, min, remove_dc, std, sum, var
+from ._simulation import Simulation
 
 __all__ = [
     "DeviceError",
@@ -27,13 +27,12 @@ __all__ = [
     "Hardware",
     "Model",
     "Neumann",
-    "colliding_discs",
-    "plummer_sphere",
     "NotConvergedError",
     "PoissonResult",
     "PoissonSolver",
     "Simulation",
     "__version__",
+    "colliding_discs",
     "detrend",
     "direction_bins",
     "gemv",
@@ -47,6 +46,7 @@ __all__ = [
     "max",
     "mean",
     "min",
+    "plummer_sphere",
     "poisson",
     "remove_dc",
     "settings",

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from . import _core
+from ._stored import Stored
 
 if TYPE_CHECKING:
     from ._core import View
@@ -31,6 +32,10 @@ class UnsuitableError(TypeError):
 def is_array(values: Array) -> bool:
     """Rather than one number."""
     return isinstance(values, list | tuple) or getattr(values, "ndim", 0) > 0
+
+
+def is_lazy(array: Array) -> bool:
+    return type(array).__module__.startswith("dask.array")
 
 
 @cache
@@ -223,6 +228,23 @@ class Jax(NumPy):
             return self.jax.dlpack.from_dlpack(array)
 
 
+class Files(NumPy):
+    def readable(self, array: Array) -> Array:
+        return array, array.store()
+
+    def is_writable(self, array: Array) -> bool:
+        return True
+
+    def view(self, array: Array) -> View:
+        stored, store = array
+        return store.address(), type_code(stored.dtype), stored.shape, stored.steps, 2
+
+    def empty(
+        self, like: Array, shape: list[int], code: int, strides: list[int], context: _core.Context
+    ) -> Array:
+        return like.allocate(shape, np.dtype(TYPE_NAMES[code]))
+
+
 def borrowed(array: Array, stream: int) -> _core.Borrowed:
     """A GPU array through DLPack, which makes `stream` wait for the work that is queued on it."""
     return _core.Borrowed(array.__dlpack__(stream=stream or 1))  # DLPack calls the default stream 1.
@@ -251,4 +273,4 @@ def _library_of_type(array_type: type) -> NumPy:
     for module, name, kind in (("torch", "Tensor", Torch), ("cupy", "ndarray", CuPy), ("jax", "Array", Jax)):
         if module in sys.modules and issubclass(array_type, getattr(sys.modules[module], name)):
             return _library(kind)
-    return _library(NumPy)
+    return _library(Files if array_type is Stored else NumPy)

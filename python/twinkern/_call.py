@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from . import _core
 from ._arrays import Array, UnsuitableError, borrowed, is_array, library_of, view_of_borrowed
 from ._devices import Device, current_settings
+from ._stored import Stored
 
 if TYPE_CHECKING:
     from ._core import Target, View
@@ -33,12 +34,14 @@ class Call:
         if device not in _DEVICES:
             raise ValueError(f"{name}: device is {device!r}; use 'cpu', 'gpu' or None")
         count = 0 if threads is None else self.integer("threads", threads, 31)
-        self.context = _core.Context(_DEVICES[device], count, self.gpu, self.stream, *current_settings.get())
+        settings = current_settings.get()
+        gpu = settings.gpu if self.gpu is None else self.gpu
+        self.context = _core.Context(_DEVICES[device], count, gpu, self.stream, *settings[1:])
 
     def view(self, argument: str, array: Array) -> View:
         library = self.library if type(array) is type(self.like) else library_of(array)
         gpu = self.gpu if array is self.like else library.gpu(array)
-        if gpu is not None and gpu != (self.gpu or 0):
+        if gpu is not None and gpu != ((current_settings.get().gpu or 0) if self.gpu is None else self.gpu):
             raise ValueError(f"{self.name}: {argument} is on GPU {gpu}; put it where the first array is")
         try:
             if gpu is not None and (library is not self.library or self.gpu is None):
@@ -73,6 +76,8 @@ class Call:
 
     def _allocate(self, shape: list[int], code: int, strides: list[int]) -> View:
         self.made.append(self.library.empty(self.like, shape, code, strides, self.context))
+        if type(self.like) is Stored:
+            return self.view("out", self.made[-1])
         return self.library.view(self.made[-1])
 
     def result(self, out: Array | None = None) -> Array:

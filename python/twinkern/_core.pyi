@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-View: TypeAlias = tuple[int, int, Sequence[int], Sequence[int], bool]
+View: TypeAlias = tuple[int, int, Sequence[int], Sequence[int], int]
 Target: TypeAlias = View | Callable[[list[int], int, list[int]], View]
-Bins: TypeAlias = tuple[int, int, tuple[float, float] | None]
+Summary: TypeAlias = tuple[int, int, bool, Sequence[int]]
+Bins: TypeAlias = tuple[int, int, tuple[float, float] | None, Sequence[Summary]]
 Reduction: TypeAlias = Callable[[View, Target, int, bool, float, Context], None]
 Values: TypeAlias = tuple[float, View | None]
 Box: TypeAlias = tuple[Sequence[float], Sequence[tuple[int, Values]], int, Values]
@@ -32,8 +33,16 @@ class Context:
         shared_bytes: int | None,
         clusters: bool,
         launch_seconds: float,
+        gpu_memory: int | None,
+        piece_memory: int,
         /,
     ) -> None: ...
+
+class Store:
+    def __init__(
+        self, move: Callable[[list[int], int, list[int], list[int], bool], None], chunks: Sequence[int], /
+    ) -> None: ...
+    def address(self) -> int: ...
 
 class Borrowed:
     def __init__(self, capsule: Any, /) -> None: ...
@@ -50,7 +59,19 @@ class PoissonSolver:
     def solve(self, f: View, out: Target, initial: View | None, context: Context, /) -> Outcome: ...
 
 class Simulation:
-    def __init__(self, positions: View, velocities: View, masses: View, law: Law, integrator: int, damping: float, step_factor: float, time: float, context: Context, /) -> None: ...
+    def __init__(
+        self,
+        positions: View,
+        velocities: View,
+        masses: View,
+        law: Law,
+        integrator: int,
+        damping: float,
+        step_factor: float,
+        time: float,
+        context: Context,
+        /,
+    ) -> None: ...
     def run(self, steps: int | None, dt: float | None, until: float | None, context: Context, /) -> None: ...
     def positions(self, out: Target, context: Context, /) -> None: ...
     def velocities(self, out: Target, context: Context, /) -> None: ...
@@ -69,7 +90,8 @@ std: Reduction
 min: Reduction
 max: Reduction
 
-def hardware() -> tuple[int, int, str, int, str]: ...
+def hardware() -> tuple[int, int, str, int, str, int]: ...
+def host_bytes() -> int: ...
 def ran_on_gpu() -> bool: ...
 def synchronize(context: Context, /) -> None: ...
 def entropy(
@@ -85,9 +107,12 @@ def entropy(
     mask: View | None,
     border: int,
     base: float,
+    whole_shape: Sequence[int],
     context: Context,
     /,
 ) -> list[Bins]: ...
+def summarise_values(image: View, mask: View | None, bins: Bins, context: Context, /) -> Summary: ...
+def merge_summaries(parts: Sequence[Summary], /) -> Summary: ...
 def direction_bins(vectors: View, out: Target, bins: int, context: Context, /) -> None: ...
 def remove_dc(
     x: View, out: Target, means: Target | None, axis: int, skipna: bool, context: Context, /
@@ -126,6 +151,15 @@ def poisson(
 def electric_field(potential: View, out: Target, box: Box, context: Context, /) -> None: ...
 def field_energy(potential: View, box: Box, context: Context, /) -> float: ...
 def enclosed_charge(potential: View, region: View, box: Box, context: Context, /) -> float: ...
-def gravity(positions: View, masses: View, targets: View | None, out: Target, potentials: Target | None, law: Law, context: Context, /) -> None: ...
+def gravity(
+    positions: View,
+    masses: View,
+    targets: View | None,
+    out: Target,
+    potentials: Target | None,
+    law: Law,
+    context: Context,
+    /,
+) -> None: ...
 def plummer_sphere(count: int, seed: int, positions: View, velocities: View, masses: View, /) -> None: ...
 def colliding_discs(count: int, seed: int, positions: View, velocities: View, masses: View, /) -> None: ...

@@ -21,12 +21,13 @@ class Hardware:
     gpu: str | None
     gpu_bytes: int
     why_no_gpu: str | None
+    gpus: int
 
 
 def hardware() -> Hardware:
     """The CPU threads, instruction sets and GPU that twinkern can use. Starts CUDA if there is a GPU."""
-    threads, sets, gpu, gpu_bytes, why_no_gpu = _core.hardware()
-    return Hardware(threads, INSTRUCTION_SETS[:sets], gpu or None, gpu_bytes, why_no_gpu or None)
+    threads, sets, gpu, gpu_bytes, why_no_gpu, gpus = _core.hardware()
+    return Hardware(threads, INSTRUCTION_SETS[:sets], gpu or None, gpu_bytes, why_no_gpu or None, gpus)
 
 
 def last_device() -> Literal["cpu", "gpu"]:
@@ -35,13 +36,16 @@ def last_device() -> Literal["cpu", "gpu"]:
 
 
 class Settings(NamedTuple):
-    """The last arguments of a Context."""
+    """The GPU for host data, and the last arguments of a Context."""
 
+    gpu: int | None = None
     progress: Callable[[float], object] | None = None
     instruction_set: int | None = None
     shared_bytes: int | None = None
     clusters: bool = True
     launch_seconds: float = 0.02
+    gpu_memory: int | None = None
+    piece_memory: int = 1 << 30
 
 
 _DEFAULTS = Settings()
@@ -56,19 +60,24 @@ def settings(
     shared_bytes: int | None = None,
     clusters: bool | None = None,
     launch_seconds: float | None = None,
+    gpu: int | None = None,
+    gpu_memory: int | None = None,
+    piece_memory: int | None = None,
 ) -> Iterator[None]:
     """Changes how the calls inside a `with` block run. What is left at None stays as it was.
 
     `progress` gets the fraction of a call that is done, about twenty times a second, and may raise to stop
     it. `instruction_set` is one of `hardware().instruction_sets`. `shared_bytes` (per block, 48 KiB or more)
     and `clusters=False` make a large GPU take the paths of a small one. `launch_seconds` bounds a GPU launch.
+    `gpu` is the number of the card that host data goes to, and `gpu_memory` the bytes of it that a call may use.
+    `piece_memory` is the bytes for the pieces of a file that the command goes through.
     """
     if instruction_set not in (None, *INSTRUCTION_SETS):
         raise ValueError(
             f"settings: instruction_set is {instruction_set!r}; use {', '.join(INSTRUCTION_SETS)}"
         )
     number = None if instruction_set is None else INSTRUCTION_SETS.index(instruction_set)
-    given = (progress, number, shared_bytes, clusters, launch_seconds)
+    given = (gpu, progress, number, shared_bytes, clusters, launch_seconds, gpu_memory, piece_memory)
     merged = Settings._make(
         old if new is None else new for old, new in zip(current_settings.get(), given, strict=True)
     )

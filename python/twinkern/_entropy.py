@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from . import _core
-from ._arrays import Array
+from ._arrays import Array, is_lazy
 from ._call import Call
 from ._devices import Device
 
@@ -44,10 +45,80 @@ def _bins(call: Call, bins: Any, limits: Any) -> _core.Bins:
             raise ValueError(f"{call.name}: range is {limits!r}; give (low, high)")
         limits = call.real("range", limits[0]), call.real("range", limits[1])
     if bins is None:
-        return 0, 0, limits
+        return 0, 0, limits, ()
     if isinstance(bins, str):
-        return 1 + call.choice("bins", bins, ("distinct",)), 0, limits
-    return 2, call.integer("bins", bins), limits
+        return 1 + call.choice("bins", bins, ("distinct",)), 0, limits, ()
+    return 2, call.integer("bins", bins), limits, ()
+
+
+@dataclass(frozen=True)
+class _Task:
+    """All of a call but its arrays, so that it can be sent to each chunk of a Dask array."""
+
+    measure: str
+    widths: list[int]
+    same_width: bool
+    footprint: Array | None
+    bins: list[_core.Bins]
+    border: int
+    base: float
+    device: Device
+    threads: int | None
+    whole_shape: Sequence[int] = ()
+
+    def run(
+        self,
+        inputs: Sequence[Array],
+        mask: Array | None,
+        summaries: Sequence[Any] = (),
+        out: Array | None = None,
+    ) -> tuple[Array, list[BinsUsed]]:
+        name, number = _MEASURES[self.measure]
+        call = Call(name, inputs[0], self.device, self.threads)
+        two = len(inputs) == 2
+        wholes = [[] if each is None else [each] for each in (*summaries, None, None)]
+        used = _core.entropy(
+            number,
+            call.view("a" if two else "image", inputs[0]),
+            call.view("b", inputs[1]) if two else None,
+            self.widths,
+            self.same_width,
+            call.optional_view("window", self.footprint),
+            call.target(out),
+            (*self.bins[0][:3], wholes[0]),
+            (*self.bins[1][:3], wholes[1]),
+            call.optional_view("mask", mask),
+            self.border,
+            self.base,
+            self.whole_shape,
+            call.context,
+        )
+        return call.result(out), [BinsUsed(count or "distinct", span) for _, count, span, _ in used]
+
+    def __call__(self, inputs: Sequence[Array], mask: Array | None, summaries: Sequence[Any]) -> Array:
+        return self.run(inputs, mask, summaries)[0]
+
+    def lazily(self, inputs: Sequence[Array], mask: Array | None, out: Array | None) -> Array:
+        from . import _dask
+
+        name, shape = _MEASURES[self.measure][0], np.shape(inputs[0])
+        if other := {np.shape(each) for each in (*inputs, mask) if each is not None} - {shape}:
+            raise ValueError(
+                f"{name}: the arrays are {shape} and {other.pop()}; they must have the same shape"
+            )
+        task = replace(self, whole_shape=shape, **_dask.for_tasks(name, out, {"threads": self.threads}))
+        # With no points this costs nothing, and refuses what the whole would.
+        replace(task, device="cpu").run(
+            [np.empty((0,) * len(shape), getattr(each, "dtype", float)) for each in inputs], None
+        )
+        widths = (
+            np.shape(self.footprint)
+            if self.footprint is not None
+            else self.widths * (len(shape) if self.same_width else 1)
+        )
+        return _dask.entropy(
+            task, inputs, mask, self.bins, widths, self.border == 2, self.measure not in ("entropy", "joint")
+        )
 
 
 def entropy_map(
@@ -63,9 +134,8 @@ def entropy_map(
     device: Device,
     threads: int | None,
 ) -> tuple[Array, list[BinsUsed]]:
-    """Any of the measures, and the bins that it settled on."""
-    name, number = _MEASURES[measure]
-    call = Call(name, inputs[0], device, threads)
+    """Any of the measures, and the bins that it settled on, unless it is lazy."""
+    call = Call(_MEASURES[measure][0], None, device, threads)
     two = len(inputs) == 2
     each_bins = bins if two and _is_pair(bins) else (bins, bins)
     each_range = (
@@ -75,29 +145,23 @@ def entropy_map(
     )
 
     # A flat sequence holds widths, except that for a 1D image one of only zeros and ones is a footprint.
-    rank = window.ndim if hasattr(window, "ndim") else np.ndim(window)
-    first = call.view("a" if two else "image", inputs[0])
-    listed = rank == 1 and (len(first[2]) > 1 or any(point != 0 and point != 1 for point in window))
+    rank = np.ndim(window)
+    listed = rank == 1 and (np.ndim(inputs[0]) > 1 or any(point != 0 and point != 1 for point in window))
     footprint = rank > 0 and not listed
-    widths = (
-        [] if footprint else [call.integer("window", width) for width in (window if listed else [window])]
-    )
-    used = _core.entropy(
-        number,
-        first,
-        call.view("b", inputs[1]) if two else None,
-        widths,
+    task = _Task(
+        measure,
+        [] if footprint else [call.integer("window", width) for width in (window if listed else [window])],
         rank == 0,
-        call.view("window", window) if footprint else None,
-        call.target(out),
-        _bins(call, each_bins[0], each_range[0]),
-        _bins(call, each_bins[1], each_range[1]),
-        call.optional_view("mask", mask),
+        window if footprint else None,
+        [_bins(call, each_bins[0], each_range[0]), _bins(call, each_bins[1], each_range[1])],
         call.choice("border", border, ("crop", "symmetric", "wrap")),
         call.real("base", base),
-        call.context,
+        device,
+        threads,
     )
-    return call.result(out), [BinsUsed(count or "distinct", span) for _, count, span in used]
+    if any(map(is_lazy, (*inputs, mask))):
+        return task.lazily(inputs, mask, out), []
+    return task.run(inputs, mask, out=out)
 
 
 def local_entropy(
@@ -214,6 +278,10 @@ def direction_bins(
     >>> tk.direction_bins([[1, 0], [0, 2], [0, 0]])
     array([ 0., 90., nan], dtype=float32)
     """
+    if is_lazy(vectors):
+        from . import _dask
+
+        return _dask.direction_bins(direction_bins, vectors, out, bins=bins, device=device, threads=threads)
     call = Call("direction_bins", vectors, device, threads)
     _core.direction_bins(
         call.view("vectors", vectors), call.target(out), call.integer("bins", bins), call.context

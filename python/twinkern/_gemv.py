@@ -1,7 +1,7 @@
 """Matrix-vector products. docs/gemv.md gives the result types and the error bound."""
 
 from . import _core
-from ._arrays import Array
+from ._arrays import Array, is_lazy
 from ._call import Call
 from ._devices import Device
 
@@ -26,6 +26,12 @@ def gemv(
     >>> tk.gemv([[1, 2], [3, 4]], [10, 1])
     array([12., 34.])
     """
+    if is_lazy(a) or is_lazy(x) or is_lazy(y):
+        from . import _dask
+
+        return _dask.gemv(
+            gemv, a, x, y, out, alpha=alpha, beta=beta, conjugate=conjugate, device=device, threads=threads
+        )
     call = Call("gemv", a, device, threads)
     try:
         factors = complex(alpha), complex(beta)

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
 
 import numpy as np
 
 from . import _core
-from ._arrays import Array
+from ._arrays import Array, is_lazy
 from ._call import Call
 from ._devices import Device
+
+
+def _lazily(function: Callable[..., Array], x: Array, axis: int, out: Array | None, **options: Any) -> Array:
+    from . import _dask
+
+    return _dask.along_rows(function, x, axis, out, **options)
 
 
 def _reduce(
@@ -23,6 +29,9 @@ def _reduce(
     device: Device,
     threads: int | None,
 ) -> Array:
+    if is_lazy(x):
+        spread = {"ddof": ddof} if name in ("var", "std") else {}
+        return _lazily(globals()[name], x, axis, out, skipna=skipna, device=device, threads=threads, **spread)
     call = Call(name, x, device, threads)
     function: _core.Reduction = getattr(_core, name)
     function(
@@ -155,6 +164,10 @@ def remove_dc(
     >>> tk.remove_dc([[1.0, 2.0, 6.0]], return_mean=True)
     (array([[-2., -1.,  3.]]), array([3.]))
     """
+    if is_lazy(x):
+        options: dict[str, Any] = {"skipna": skipna, "device": device, "threads": threads}
+        centred = _lazily(remove_dc, x, axis, out, **options)
+        return (centred, mean(x, axis, **options)) if return_mean else centred
     call = Call("remove_dc", x, device, threads)
     means = call.target() if return_mean else None
     _core.remove_dc(
@@ -183,6 +196,8 @@ def detrend(
     >>> tk.detrend([1.0, 2.0, 3.0, 9.0, 7.0], bp=3)
     array([0., 0., 0., 0., 0.])
     """
+    if is_lazy(x):
+        return _lazily(detrend, x, axis, out, type=type, bp=bp, skipna=skipna, device=device, threads=threads)
     call = Call("detrend", x, device, threads)
     trend = call.choice("type", {"c": "constant", "l": "linear"}.get(type, type), ("constant", "linear"))
     points = [call.integer("bp", point) for point in np.ravel(bp).tolist()]

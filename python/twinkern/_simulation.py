@@ -76,7 +76,9 @@ class Simulation:
             call.context,
         )
         self._options: dict[str, Any] = {
-            "softening": library_of(softening).on_host(softening) if is_array(softening) else float(softening),
+            "softening": library_of(softening).on_host(softening)
+            if is_array(softening)
+            else float(softening),
             "G": float(G),
             "integrator": integrator,
             "method": method,
@@ -163,7 +165,9 @@ class Simulation:
                 self._copy(export, on_host=True)
                 for export in (state.positions, state.velocities, state.masses, state.history)
             )
-            clock = dict(zip(_CLOCK, state.clock(), strict=True)) | {"integrator": _INTEGRATORS[state.clock()[0]]}
+            clock = dict(zip(_CLOCK, state.clock(), strict=True)) | {
+                "integrator": _INTEGRATORS[state.clock()[0]]
+            }
             return Snapshot(positions, velocities, masses, self.time, dict(self._options), clock, history)
 
     @classmethod
@@ -188,9 +192,16 @@ class Simulation:
 
     @classmethod
     def load(
-        cls, path: str | os.PathLike[str], *, comm: Any = None, device: Device = None, threads: int | None = None
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        comm: Any = None,
+        device: Device = None,
+        threads: int | None = None,
     ) -> Simulation:
         """Continues from a checkpoint that `save` or the command wrote. Its arrays are NumPy's."""
         from .files import snapshots
 
-        return cls.from_snapshot(snapshots.read_checkpoint(Path(path)), comm=comm, device=device, threads=threads)
+        return cls.from_snapshot(
+            snapshots.read_checkpoint(Path(path)), comm=comm, device=device, threads=threads
+        )

@@ -128,7 +128,11 @@ def _gemv(dtype: Any, **where: Any) -> Results:
 def _poisson(dtype: Any, **where: Any) -> Results:
     faces = [(1.0, tk.Dirichlet(fractions((701,)))), (-0.5, tk.Neumann(2))]
     plane: dict[str, Any] = {"f": fractions((300, 701), dtype), "spacing": (0.5, 0.25), "boundary": faces}
-    volume: dict[str, Any] = {"f": fractions((30, 67, 90), dtype), "boundary": ["periodic", 1, tk.Neumann()], "grid": "cell"}
+    volume: dict[str, Any] = {
+        "f": fractions((30, 67, 90), dtype),
+        "boundary": ["periodic", 1, tk.Neumann()],
+        "grid": "cell",
+    }
     problems: dict[str, dict[str, Any]] = {"point": {"f": point_charge(dtype), "spacing": 1 / 65}}
     for name, problem in (("plane", plane), ("volume", volume)):
         shape = np.shape(problem["f"])

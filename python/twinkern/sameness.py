@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._devices import Device, hardware, settings
+from ._stored import pieces_of
 
 Results: TypeAlias = Mapping[str, NDArray[Any]]
 
@@ -72,13 +73,15 @@ def digest(results: Results) -> str:
 def first_difference(ours: Results, theirs: Results) -> str | None:
     """Names the first element whose bits differ."""
     for name, array in ours.items():
-        mine, other = np.atleast_1d(array, theirs[name])
+        mine, other = (each if each.ndim else np.atleast_1d(each) for each in (array, theirs[name]))
         if (mine.shape, mine.dtype) != (other.shape, other.dtype):
             return f"{name} is {mine.dtype} {mine.shape} against {other.dtype} {other.shape}"
-        differs = (_bits(mine) != _bits(other)).any(axis=-1)
-        if differs.any():
-            index = tuple(map(int, np.unravel_index(differs.argmax(), differs.shape)))
-            return f"{name}{list(index)} is {mine[index]!s} against {other[index]!s}"
+        for piece in pieces_of(mine):
+            left, right = mine[piece], other[piece]
+            if (differs := (_bits(left) != _bits(right)).any(axis=-1)).any():
+                within = np.unravel_index(differs.argmax(), differs.shape)
+                index = [part.start + int(place) for part, place in zip(piece, within, strict=True)]
+                return f"{name}{index} is {left[within]!s} against {right[within]!s}"
     return None
 
 

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <fstream>
 
 #include "core/errors.hpp"
 #include "core/executor.hpp"
@@ -27,12 +28,21 @@ constexpr TypeFacts type_facts[] = {{"bool", 1},    {"int8", 1},      {"uint8", 
 int size_of(DType dtype) { return type_facts[static_cast<int>(dtype)].size; }
 const char* name(DType dtype) { return type_facts[static_cast<int>(dtype)].name; }
 
+Index host_memory() {
+  static const Index bytes = [] {
+    const Index installed = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    Index limit = 0;
+    return std::ifstream("/sys/fs/cgroup/memory.max") >> limit ? lesser(limit, installed) : installed;
+  }();
+  return bytes;
+}
+
 std::shared_ptr<void> allocate_host(const char* operation, Index bytes) {
   constexpr Index huge_page = 2 << 20;
-  static const Index installed = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
   const Index alignment = bytes >= 2 * huge_page ? huge_page : 64;
   // Linux may promise more than it has, and kill the process on first use.
-  void* data = bytes < installed ? std::aligned_alloc(alignment, round_up(bytes + 1, alignment)) : nullptr;
+  void* data =
+      bytes < host_memory() ? std::aligned_alloc(alignment, round_up(bytes + 1, alignment)) : nullptr;
   if (data == nullptr) {
     fail(Error::Kind::memory, operation, "out of memory: needs ", describe_bytes(static_cast<double>(bytes)),
          " more on the host; use a smaller input");
@@ -47,6 +57,7 @@ Array::Array(const Shape& shape, DType dtype, Memory memory, const Context& cont
   if (!strides.empty() && strides.size() != shape.size()) {
     bad_value(operation, "there are ", shape.size(), " extents but ", strides.size(), " strides");
   }
+  if (memory == Memory::stored) memory = Memory::host;
   storage_ = memory == Memory::host ? allocate_host(operation, bytes)
                                     : gpu::Session(operation, context).allocate_lasting(bytes);
   view_ = {storage_.get(), dtype, shape, dense_strides(shape, strides), memory};

@@ -1,10 +1,24 @@
 #include "core/copy.hpp"
 
+#include <cstring>
+
 #include "core/errors.hpp"
+#include "core/pipeline.hpp"
 #include "core/views.hpp"
 
 namespace twinkern {
 namespace {
+
+template <class To>
+void copy_lines(Executor& executor, const Box& box, const CopyPass<To>& pass) {
+  parallel_for(executor, box.size(), (256 << 10) / sizeof(To), [&](Index begin, Index end) {
+    cpu::for_each_line(box, begin, end, [&](Index z, Index y, Index first, Index last) {
+      std::memcpy(pass.to + pass.to_strides.offset(z, y, first),
+                  static_cast<const To*>(pass.from) + pass.from_strides.offset(z, y, first),
+                  (last - first) * sizeof(To));
+    });
+  });
+}
 
 /// Both views are in the same memory, which need not be that of the executor's device.
 void copy_within(Executor& executor, const ConstArrayView& from, const ArrayView& to) {
@@ -13,7 +27,10 @@ void copy_within(Executor& executor, const ConstArrayView& from, const ArrayView
       const CopyPass<To> pass{advance(from.data, from.dtype, layouts[1].offset), from.dtype,
                               layouts[1].strides, static_cast<To*>(to.data) + layouts[0].offset,
                               layouts[0].strides};
-      if (to.memory == Memory::host) {
+      if (to.memory == Memory::host && from.dtype == to.dtype && box.x >= 64 && pass.from_strides.x == 1 &&
+          pass.to_strides.x == 1) {
+        copy_lines(executor, box, pass);
+      } else if (to.memory == Memory::host) {
         cpu::map(executor, box, pass);
       } else if constexpr (gpu::built) {
         gpu::map(executor, box, pass);
@@ -36,6 +53,8 @@ bool same_dense_layout(const ConstArrayView& a, ConstArrayView b) {
 
 void Executor::copy(const ConstArrayView& from, const ArrayView& to) {
   if (to.size() == 0) return;
+  if (from.memory == Memory::stored) return read_region(*this, from, {Shape(from.rank(), 0), from.shape}, to);
+  if (to.memory == Memory::stored) return write_region(*this, from, to, {Shape(to.rank(), 0), to.shape});
   const bool on_host = from.memory == Memory::host && to.memory == Memory::host;
   if (!on_host && same_dense_layout(from, to)) {
     constexpr Index piece = 256 << 20;

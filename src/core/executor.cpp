@@ -38,12 +38,13 @@ bool gpu_is_faster(const char* operation, const Context& context, const Workload
                              workload.bytes / pageable_bytes_per_second +
                              workload.cpu_seconds / threads_per_gpu;
   return gpu_seconds < workload.cpu_seconds / threads && gpu::why_unavailable().empty() &&
-         gpu::Session(operation, context).free_bytes() > memory_per_byte_moved * workload.bytes;
+         gpu::Session(operation, context).free_bytes() >
+             memory_per_byte_moved * lesser(workload.bytes, workload.streams ? 1e8 : infinity);
 }
 
 }  // namespace
 
-Executor::Executor(const char* operation, const Context& context, const Workload& workload)
+Executor::Executor(const char* operation, const Context& context, const Workload& workload, Role role)
     : operation_(operation),
       context_(context),
       threads_(context.threads == 0 ? default_threads() : context.threads),
@@ -51,6 +52,8 @@ Executor::Executor(const char* operation, const Context& context, const Workload
   if (context.threads < 0 || context.threads > most_threads) {
     bad_value(operation, "threads is ", context.threads, "; use 1 to ", most_threads, ", or 0 for all cores");
   }
+  if (context.piece_bytes < 1 << 20)
+    bad_value(operation, "piece_bytes is ", context.piece_bytes, "; it must be 1 MiB or more");
   if (instruction_set_ > best_instruction_set()) {
     bad_value(operation, "this CPU has no ", name(instruction_set_), "; its best instruction set is ",
               name(best_instruction_set()));
@@ -59,7 +62,7 @@ Executor::Executor(const char* operation, const Context& context, const Workload
                 ? workload.memory == Memory::gpu || gpu_is_faster(operation, context, workload, threads_)
                 : context.device == Device::gpu;
   if (on_gpu_) gpu();
-  latest_device = on_gpu_ ? Device::gpu : Device::cpu;
+  if (role == Role::main) latest_device = on_gpu_ ? Device::gpu : Device::cpu;
   if (context.progress) last_report_ = std::chrono::steady_clock::now();
 }
 
@@ -74,6 +77,16 @@ gpu::Session& Executor::gpu() {
 std::shared_ptr<void> Executor::allocate(Memory where, Index bytes) {
   if (where == Memory::host) return allocate_host(operation_, bytes);
   return lasting_ > 0 ? gpu().allocate_lasting(bytes) : gpu().allocate(bytes);
+}
+
+void Executor::require(double bytes) {
+  // Asking a card takes longer than a small call.
+  if (bytes < 1e8 && !context_.limits.memory_bytes) return;
+  const double there = on_gpu_ ? gpu().free_bytes() : static_cast<double>(host_memory());
+  if (bytes <= there) return;
+  fail(Error::Kind::memory, operation_, "needs about ", describe_bytes(bytes),
+       on_gpu_ ? " of GPU memory, and " : " of memory, and this machine has ", describe_bytes(there),
+       on_gpu_ ? " are free; use a smaller problem or the CPU" : "; use a smaller problem");
 }
 
 ArrayView Executor::temporary(const Shape& shape, DType dtype, const Shape& like) {
@@ -161,6 +174,7 @@ Hardware hardware() {
   if (found.why_no_gpu.empty()) {
     const gpu::Session session("hardware", plain_context);
     found.gpu = session.card().name;
+    found.gpus = session.card().siblings;
     found.gpu_bytes = session.card().memory_bytes;
   }
   return found;

@@ -31,6 +31,7 @@ struct Workload {
   double bytes = 0;              ///< To be moved if host data goes to the GPU.
   double cpu_seconds = 0;        ///< On one thread, roughly.
   double waits = 1;              ///< Times that the host would wait for the GPU.
+  bool streams = false;          ///< Whether it can go through the GPU in pieces.
 };
 
 /// An array on the device of a call.
@@ -42,11 +43,15 @@ struct Staged {
 /// One call in progress: its device, its working memory, its staged arrays and its progress.
 class Executor {
  public:
-  Executor(const char* operation, const Context& context, const Workload& workload);
+  /// A helper does not count as where the call ran.
+  enum class Role { main, helper };
+
+  Executor(const char* operation, const Context& context, const Workload& workload, Role role = Role::main);
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
 
   const char* operation() const { return operation_; }
+  const Context& context() const { return context_; }
   bool on_gpu() const { return on_gpu_; }
   Memory memory() const { return on_gpu_ ? Memory::gpu : Memory::host; }
   int threads() const { return threads_; }
@@ -71,6 +76,22 @@ class Executor {
 
    private:
     Executor& executor_;
+  };
+
+  /// Fails, saying how much is needed, unless the device has so much memory.
+  void require(double bytes);
+
+  /// Frees the temporaries that were made while it lived.
+  class Scope {
+   public:
+    explicit Scope(Executor& executor) : executor_(executor), kept_(executor.temporaries_.size()) {}
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope() { executor_.temporaries_.resize(kept_); }
+
+   private:
+    Executor& executor_;
+    std::size_t kept_;
   };
 
   /// A dense array on this device that lives as long as the executor.
@@ -104,6 +125,14 @@ class Executor {
   T download(const T* value) {
     T copied;
     move_bytes(value, &copied, sizeof(T));
+    if (on_gpu_) gpu().wait();
+    return copied;
+  }
+
+  template <class T>
+  std::vector<T> download(const T* values, Index count) {
+    std::vector<T> copied(count);
+    move_bytes(values, copied.data(), count * static_cast<Index>(sizeof(T)));
     if (on_gpu_) gpu().wait();
     return copied;
   }

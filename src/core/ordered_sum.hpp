@@ -33,11 +33,17 @@ constexpr int strands_per_chunk = 128;
 constexpr int strand_length = 8;
 constexpr int chunk_length = strands_per_chunk * strand_length;
 
+/// For rows that are segments of longer ones: whether their sums are only kept, or those of the whole rows
+/// given.
+enum class Relay : char { none, keep, give };
+
 /// outer x inner rows of one length.
 struct RowSet {
   Index length, inner = 1, outer = 1;
   /// Neighbours in memory belong to neighbouring rows (inner stride 1), not to the same one.
   bool across = false;
+  Relay relay = Relay::none;
+  void* relayed = nullptr;  ///< A Sum for each row, on the device.
 
   TWINKERN_SHARED Index count() const { return inner * outer; }
 };

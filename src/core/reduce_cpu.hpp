@@ -283,7 +283,7 @@ void reduce(Executor& executor, RowSet rows, const Op& op) {
     });
   };
 
-  if (grid.segments == 1) {
+  if (grid.segments == 1 && rows.relay == Relay::none) {
     return for_each_task(grid.groups(), 1, [&](Reducer& reducer, const RowGroup& group, Index) {
       sum(reducer, group);
       finish(reducer, group, reducer.fits);
@@ -294,25 +294,33 @@ void reduce(Executor& executor, RowSet rows, const Op& op) {
   const Index tasks = grid.groups() * grid.segments;
   const auto partials = executor.scratch<typename Op::Sum>(tasks * grid.group_size);
   const auto fits = executor.scratch<Fit>(grid.groups() * grid.group_size);
-  for_each_task(tasks, 1, [&](Reducer& reducer, const RowGroup& group, Index task) {
-    sum(reducer, group);
-    std::copy_n(reducer.totals, group.count, partials.get() + task * grid.group_size);
-  });
+  for_each_task(rows.relay == Relay::give ? 0 : tasks, 1,
+                [&](Reducer& reducer, const RowGroup& group, Index task) {
+                  sum(reducer, group);
+                  std::copy_n(reducer.totals, group.count, partials.get() + task * grid.group_size);
+                });
   for_each_task(grid.groups(), grid.segments, [&](Reducer& reducer, const RowGroup& group, Index index) {
     reducer.load_contexts(group);
     SumTree<Op> tree(op);
-    for (Index r = 0; r < group.count; ++r) {
+    for (Index r = 0; r < group.count && rows.relay != Relay::give; ++r) {
       for (Index segment = 0; segment < grid.segments; ++segment) {
         tree.add(partials.get()[(index * grid.segments + segment) * grid.group_size + r]);
       }
       reducer.totals[r] = tree.take_total();
     }
+    if (rows.relay != Relay::none) {
+      auto* relayed = static_cast<typename Op::Sum*>(rows.relayed) + group.outer * rows.inner + group.inner;
+      if (rows.relay == Relay::keep)
+        return static_cast<void>(std::copy_n(reducer.totals, group.count, relayed));
+      std::copy_n(relayed, group.count, reducer.totals);
+    }
     finish(reducer, group, fits.get() + index * grid.group_size);
   });
   if constexpr (Rewriting<Op>) {
-    for_each_task(tasks, 1, [&](Reducer& reducer, const RowGroup& group, Index task) {
-      rewrite(reducer, group, fits.get() + task / grid.segments * grid.group_size);
-    });
+    for_each_task(rows.relay == Relay::keep ? 0 : tasks, 1,
+                  [&](Reducer& reducer, const RowGroup& group, Index task) {
+                    rewrite(reducer, group, fits.get() + task / grid.segments * grid.group_size);
+                  });
   }
 }
 

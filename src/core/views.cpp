@@ -32,6 +32,7 @@ bool reaches(const std::vector<Step>& steps, std::size_t next, Index low, Index 
 
 bool overlap(const ConstArrayView& a, const ConstArrayView& b) {
   if (a.memory != b.memory || a.size() == 0 || b.size() == 0) return false;
+  if (a.memory == Memory::stored) return a.data == b.data;
   const Span a_span = span_of(a);
   const Span b_span = span_of(b);
   const Index a_first = reinterpret_cast<std::intptr_t>(a.data) + a_span.first;
@@ -54,16 +55,6 @@ bool overlap(const ConstArrayView& a, const ConstArrayView& b) {
   return reaches(steps, 0, gap - size_of(a.dtype) - size_of(b.dtype) + 1, gap - 1, budget);
 }
 
-/// Axes from the least stride to the greatest; the last axis first among equals.
-std::vector<int> axes_by_stride(const Shape& strides) {
-  std::vector<int> order(strides.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::sort(order.begin(), order.end(), [&](int a, int b) {
-    return std::pair(std::abs(strides[a]), b) < std::pair(std::abs(strides[b]), a);
-  });
-  return order;
-}
-
 bool overlaps_itself(const ConstArrayView& view) {
   if (view.size() == 0) return false;
   Index covered = 1;
@@ -76,6 +67,15 @@ bool overlaps_itself(const ConstArrayView& view) {
 }
 
 }  // namespace
+
+std::vector<int> axes_by_stride(const Shape& strides) {
+  std::vector<int> order(strides.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::sort(order.begin(), order.end(), [&](int a, int b) {
+    return std::pair(std::abs(strides[a]), b) < std::pair(std::abs(strides[b]), a);
+  });
+  return order;
+}
 
 Index dense_bytes(const char* operation, const Shape& shape, DType dtype) {
   Index bytes = size_of(dtype);

@@ -25,6 +25,9 @@ bool same_elements(const ConstArrayView& a, const ConstArrayView& b);
 /// The bytes that a dense array takes. Fails if they cannot be counted in 63 bits.
 Index dense_bytes(const char* operation, const Shape& shape, DType dtype);
 
+/// Axes from the least stride to the greatest; the last axis first among equals.
+std::vector<int> axes_by_stride(const Shape& strides);
+
 /// Strides of a dense array whose axes are ordered as those of an array with strides `like`.
 Shape dense_strides(const Shape& shape, const Shape& like);
 

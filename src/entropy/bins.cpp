@@ -14,20 +14,23 @@ constexpr Index bins_for_fractions = 256;
 constexpr std::uint64_t compact_codes = 512;
 constexpr Index most_renumbered = 8192;
 
-/// Calls `f(box, input, mask)` for boxes that cover the input.
-template <class F>
-void for_each_source(const ConstArrayView& input, const ConstArrayView& mask, const F& f) {
-  const Shape& mask_strides = mask.data != nullptr ? mask.strides : input.strides;
-  for_each_box(input.shape, {&input.strides, &mask_strides}, [&](const Box& box, const BoxLayouts& layouts) {
-    f(box, source_of(input, layouts[0]), source_of(mask, layouts[1]));
-  });
-}
-
 struct Findings {
   std::uint64_t least_key = 0, greatest_key = 0;
   double least = 0, greatest = 0;
   bool fractional = false, infinite = false;
 };
+
+Findings findings_from(Findings found, DType dtype) {
+  if (found.least_key > found.greatest_key) return {0, 0, 0, 0, false, found.infinite};
+  const auto value = [&](std::uint64_t key) {
+    if (!is_integer(dtype)) return from_ordered_key(key);
+    if (!is_signed_integer(dtype)) return static_cast<double>(key);
+    return static_cast<double>(static_cast<std::int64_t>(key ^ std::uint64_t{1} << 63));
+  };
+  found.least = value(found.least_key);
+  found.greatest = value(found.greatest_key);
+  return found;
+}
 
 Findings survey(Executor& executor, const ConstArrayView& input, const ConstArrayView& mask,
                 const Coder& coder) {
@@ -38,17 +41,9 @@ Findings survey(Executor& executor, const ConstArrayView& input, const ConstArra
     find_maxima(executor, box, pass, maxima.get());
   });
   const auto [keys] = executor.download(maxima.get());
-  Findings found{~keys[Survey::not_least],      keys[Survey::greatest],     0, 0,
-                 keys[Survey::fractional] != 0, keys[Survey::infinite] != 0};
-  if (found.least_key > found.greatest_key) return {0, 0, 0, 0, false, found.infinite};
-  const auto value = [&](std::uint64_t key) {
-    if (!is_integer(input.dtype)) return from_ordered_key(key);
-    if (!is_signed_integer(input.dtype)) return static_cast<double>(key);
-    return static_cast<double>(static_cast<std::int64_t>(key ^ std::uint64_t{1} << 63));
-  };
-  found.least = value(found.least_key);
-  found.greatest = value(found.greatest_key);
-  return found;
+  return findings_from({~keys[Survey::not_least], keys[Survey::greatest], 0, 0, keys[Survey::fractional] != 0,
+                        keys[Survey::infinite] != 0},
+                       input.dtype);
 }
 
 bool is_single(DType dtype) { return !is_integer(dtype) && dtype != DType::float64; }
@@ -136,15 +131,15 @@ BinnedInput settle(Executor& executor, const ConstArrayView& input, const ConstA
       bad_value(executor.operation(), "range is too narrow for float64 to place among integers near ", low,
                 "; subtract an offset from the data");
     }
-    coder.bounded = true;
-    coder.low = as_bound(asked.range->first, input.dtype);
-    coder.high = as_bound(asked.range->second, input.dtype);
   }
+  coder = bounded_coder(asked, input.dtype);
   const bool automatic = asked.rule == Bins::Rule::automatic;
   Findings found;
   if (extent == Extent::any_byte) {
     found.least_key = input.dtype == DType::int8 ? (std::uint64_t{1} << 63) - 128 : 0;
     found.greatest_key = found.least_key + 255;
+  } else if (asked.rule == Bins::Rule::equal && asked.whole) {
+    found = findings_from({asked.whole->least, asked.whole->greatest}, input.dtype);
   } else if (asked.rule != Bins::Rule::equal || !asked.range) {
     found = survey(executor, binned.view, mask, coder);
   }
@@ -165,7 +160,7 @@ BinnedInput settle(Executor& executor, const ConstArrayView& input, const ConstA
       renumber(executor, binned, mask, lesser(input.size(), most_renumbered));
     }
   }
-  binned.used = {count == 0 ? Bins::Rule::distinct : Bins::Rule::equal, count, asked.range};
+  binned.used = {count == 0 ? Bins::Rule::distinct : Bins::Rule::equal, count, asked.range, {}};
   if (count > 0) {
     const auto range = asked.range.value_or(std::pair(found.least, found.greatest));
     binned.used.range = code_equal(coder, input.dtype, count, range, asked.range.has_value());
@@ -179,7 +174,28 @@ BinnedInput settle(Executor& executor, const ConstArrayView& input, const ConstA
   return binned;
 }
 
+/// With automatic bins replaced by those that the whole array would get.
+Bins for_the_whole(Bins asked, Index few) {
+  if (asked.rule != Bins::Rule::automatic || !asked.whole) return asked;
+  const bool equal = few > 0 ? std::ssize(asked.whole->distinct) > few : asked.whole->fractional;
+  asked.rule = equal ? Bins::Rule::equal : Bins::Rule::distinct;
+  asked.count = !equal ? 0 : few > 0 ? few : bins_for_fractions;
+  return asked;
+}
+
 }  // namespace
+
+Coder bounded_coder(const Bins& asked, DType dtype) {
+  if (!asked.range) return {};
+  return {.bounded = true,
+          .low = as_bound(asked.range->first, dtype),
+          .high = as_bound(asked.range->second, dtype)};
+}
+
+bool depends_on_values(const Bins& asked, DType dtype, Index few) {
+  if (asked.rule == Bins::Rule::automatic) return few > 0 || !is_integer(dtype);
+  return asked.rule == Bins::Rule::equal && !asked.range;
+}
 
 void check_bins(const char* operation, const Bins& bins) {
   if (bins.rule == Bins::Rule::equal && (bins.count < 1 || bins.count > most_bins)) {
@@ -199,7 +215,8 @@ Index few_bins(Index points) {
 }
 
 BinnedInput settle_bins(Executor& executor, const ConstArrayView& input, const ConstArrayView& mask,
-                        const Bins& asked, Index few, Index face) {
+                        const Bins& given, Index few, Index face) {
+  const Bins asked = for_the_whole(given, few);
   const ConstArrayView values = executor.input(input);
   const int bytes = size_of(input.dtype);
   if (bytes > 2 || input.size() < Index{1} << 8 * bytes)

@@ -1,7 +1,7 @@
 #include "entropy/directions.hpp"
 
 #include "core/errors.hpp"
-#include "core/views.hpp"
+#include "core/pipeline.hpp"
 #include "twinkern/entropy.hpp"
 
 namespace twinkern {
@@ -45,22 +45,41 @@ void direction_bins(const ConstArrayView& vectors, const Output& out, std::int64
   check_apart(operation, "out", result.view(), "vectors", vectors);
 
   const auto count = static_cast<double>(vectors.size());
-  Executor executor(operation, context, {vectors.memory, count * size_of(vectors.dtype), count * 2e-8});
-  const ConstArrayView input = executor.input(vectors);
-  const ArrayView labels = executor.output(result.view());
+  Executor executor(operation, context,
+                    {vectors.memory, count * size_of(vectors.dtype), count * 2e-8, 1, true});
   const int components = static_cast<int>(vectors.shape.back());
   const std::vector<int> zones =
       components == 3 ? sphere_zones(static_cast<int>(bins)) : std::vector{0, static_cast<int>(bins)};
   const auto zone_starts = executor.upload(zones);
-  const Shape input_strides = without_axis(input.strides, last);
-  for_each_box(shape, {&input_strides, &labels.strides}, [&](const Box& box, const BoxLayouts& layouts) {
-    map(executor, box,
-        jobs::entropy::DirectionPass{
-            advance(input.data, input.dtype, layouts[0].offset), input.dtype, layouts[0].strides, components,
-            input.strides.back(), zone_starts.get(), static_cast<int>(zones.size()) - 1,
-            static_cast<float*>(labels.data) + layouts[1].offset, layouts[1].strides});
-  });
-  executor.finish();
+  const auto label = [&](const ConstArrayView& input, const ArrayView& labels) {
+    const Shape input_strides = without_axis(input.strides, last);
+    for_each_box(
+        labels.shape, {&input_strides, &labels.strides}, [&](const Box& box, const BoxLayouts& layouts) {
+          map(executor, box,
+              jobs::entropy::DirectionPass{
+                  advance(input.data, input.dtype, layouts[0].offset), input.dtype, layouts[0].strides,
+                  components, input.strides.back(), zone_starts.get(), static_cast<int>(zones.size()) - 1,
+                  static_cast<float*>(labels.data) + layouts[1].offset, layouts[1].strides});
+        });
+  };
+  const ConstArrayView written = result.view();
+  if (!wants_pieces(executor, {&vectors, &written})) {
+    label(executor.input(vectors), executor.output(result.view()));
+    return executor.finish();
+  }
+  PieceGrid grid{vectors.shape, vectors.shape};
+  Shape least(vectors.rank(), 1);
+  least.back() = components;
+  const Index budget = piece_budget(executor, {&vectors, &written}, 64 << 20);
+  grid.shrink(vectors.strides, least, -1,
+              [&](const Shape& piece) { return 3 * dense_bytes(operation, piece, vectors.dtype) <= budget; });
+  const auto regions = [&](Index number) {
+    const Region region = grid.region(number);
+    return std::vector<Region>{region, {without_axis(region.start, last), without_axis(region.shape, last)}};
+  };
+  Pipeline(executor, {{vectors, grid.piece, false}, {written, without_axis(grid.piece, last), true}})
+      .run(grid.count(), regions,
+           [&](Index /*number*/, const std::vector<ArrayView>& views) { label(views[0], views[1]); });
 }
 
 }  // namespace twinkern

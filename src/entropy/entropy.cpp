@@ -2,6 +2,7 @@
 
 #include "core/errors.hpp"
 #include "core/views.hpp"
+#include "entropy/halos.hpp"
 #include "entropy/pieces.hpp"
 
 namespace twinkern {
@@ -39,20 +40,48 @@ BinsUsed measure_map(const char* operation, Measure measure, const ConstArrayVie
   for (int axis = 0; axis < a.rank(); ++axis) face = lesser(face, neighbourhood.count_runs(axis));
   const double seconds =
       static_cast<double>(a.size()) * static_cast<double>(face + 10) * (compares ? 3e-9 : 1e-9);
-  Executor executor(operation, context, {a.memory, bytes, seconds, 4});
+  Executor executor(operation, context, {a.memory, bytes, seconds, 4, true});
   if (a.size() == 0) return {options.bins, b == nullptr ? std::nullopt : std::optional(b_bins)};
 
-  std::optional<Executor::Stage> preparing(executor);
-  const ConstArrayView mask = options.mask ? executor.input(*options.mask) : ConstArrayView();
-  const Index few = compares ? few_bins(neighbourhood.points_in_image) : 0;
-  const BinnedInput first = settle_bins(executor, a, mask, options.bins, few, face);
-  const BinnedInput second =
-      b == nullptr ? BinnedInput() : settle_bins(executor, *b, mask, b_bins, few, face);
-  preparing.reset();
-  compute_map(executor, {measure, first, second, mask, neighbourhood, options.border, options.base,
-                         executor.output(result.view())});
-  executor.finish();
-  return {first.used, b == nullptr ? std::nullopt : std::optional(second.used)};
+  const Index points =
+      options.whole_shape.empty()
+          ? neighbourhood.points_in_image
+          : Neighbourhood(operation, window, options.whole_shape, options.border, context).points_in_image;
+  const Index few = compares ? few_bins(points) : 0;
+  Bins bins[] = {options.bins, b_bins};
+  BinsUsed used;
+  const auto map = [&](const ConstArrayView& first_input, const ConstArrayView& second_input,
+                       const ConstArrayView& mask, const Neighbourhood& fitted, const ArrayView& to) {
+    std::optional<Executor::Stage> preparing(executor);
+    const BinnedInput first = settle_bins(executor, first_input, mask, bins[0], few, face);
+    const BinnedInput second =
+        b == nullptr ? BinnedInput() : settle_bins(executor, second_input, mask, bins[1], few, face);
+    preparing.reset();
+    compute_map(executor, {measure, first, second, mask, fitted, options.border, options.base, to});
+    used = {first.used, b == nullptr ? std::nullopt : std::optional(second.used)};
+  };
+
+  const ConstArrayView mask = options.mask.value_or(ConstArrayView());
+  const ConstArrayView second = b != nullptr ? *b : a;
+  if (const ConstArrayView written = result.view(); !wants_pieces(executor, {&a, &second, &mask, &written})) {
+    map(a, second, options.mask ? executor.input(mask) : mask, neighbourhood, executor.output(result.view()));
+    executor.finish();
+    return used;
+  }
+  std::vector<ConstArrayView> arrays;
+  for (const auto& [name, view] : inputs) {
+    const std::size_t i = arrays.size();
+    arrays.push_back(*view);
+    if (i < (b == nullptr ? 1U : 2U) && !bins[i].whole && depends_on_values(bins[i], view->dtype, few))
+      bins[i].whole = summarise(operation, *view, mask, bins[i], few, context);
+  }
+  map_with_halos(executor, arrays, result.view(), neighbourhood, options.border,
+                 [&](const std::vector<ArrayView>& pieces, const ArrayView& to) {
+                   map(pieces[0], pieces[b == nullptr ? 0 : 1],
+                       options.mask ? pieces[arrays.size() - 1] : ArrayView(),
+                       Neighbourhood(operation, window, to.shape, options.border, context), to);
+                 });
+  return used;
 }
 
 }  // namespace

@@ -214,14 +214,12 @@ class Mapper {
             if (!slide_by_bins(geometry_.stencil, slide)) slide_by_changes(geometry_.stencil, slide);
           },
           [&](auto& e) {
-            slide_on_gpu(e, geometry_.stencil, slide, std::max(budget_ - bytes_for(piece_), least_budget));
+            slide_on_gpu(e, geometry_.stencil, slide, std::max(budget_ - bytes_for(piece_), least_budget_));
           });
     }
   }
 
  private:
-  static constexpr Index least_budget = 32 << 20;
-
   Index bytes_for(const Box& piece) const {
     return geometry_.stencil.padded(piece).size() * (4 + sparse_keys_ * Numbering::bytes_per_key) +
            (rounds_.size() > 1 ? 8 * piece.size() : 0);
@@ -248,15 +246,17 @@ class Mapper {
     }
   }
 
-  void choose_piece(const Executor& executor) {
+  void choose_piece(Executor& executor) {
     const Stencil& stencil = geometry_.stencil;
     const Box image = geometry_.extents();
     const Index point_bytes =
         size_of(problem_.first.view.dtype) +
         (problem_.second.view.data != nullptr ? size_of(problem_.second.view.dtype) : 0);
-    budget_ = std::clamp<Index>(problem_.out.size() * (3 * point_bytes + 3), least_budget, Index{1} << 31);
+    budget_ = std::clamp<Index>(problem_.out.size() * (3 * point_bytes + 3), least_budget_, Index{1} << 31);
     piece_ = image;
     if (executor.on_gpu()) {
+      least_budget_ = lesser(least_budget_, executor.gpu().card().memory_bytes / 8);
+      budget_ = lesser(budget_, executor.gpu().card().memory_bytes / 4);
       // Renumbered labels index histograms in the widest kernel, and are only as few as a piece is small.
       const Index most_points = sparse_keys_ > 0 ? Index{1} << 22 : Index{1} << 30;
       shrink_piece({1, 1, 2}, stencil.widths, [&] {
@@ -283,7 +283,7 @@ class Mapper {
   Scratch<int> steps_;
   std::vector<Round> rounds_;
   int sparse_keys_ = 0;
-  Index budget_ = 0;
+  Index budget_ = 0, least_budget_ = 32 << 20;
   Box piece_, grid_;
 };
 

@@ -1,7 +1,7 @@
 #include "twinkern/gemv.hpp"
 
 #include "core/errors.hpp"
-#include "core/reduce.hpp"
+#include "core/row_blocks.hpp"
 #include "gemv/cpu/products.hpp"
 
 namespace twinkern {
@@ -89,7 +89,7 @@ ConstArrayView as_weights(Executor& executor, const ConstArrayView& x, DType dty
 /// All views are on the executor's device and hold T.
 template <class T>
 void multiply(Executor& executor, const ConstArrayView& a, const ConstArrayView& x, const ConstArrayView& y,
-              const ArrayView& out, const GemvOptions& options) {
+              const ArrayView& out, const GemvOptions& options, Carry* carry) {
   const Shape batch(out.shape.begin(), out.shape.end() - 1);
   std::vector<Axis> axes;
   if (!batch.empty()) {
@@ -117,7 +117,44 @@ void multiply(Executor& executor, const ConstArrayView& a, const ConstArrayView&
                                   {0, out.strides.back(), outer.strides[3]},
                                   length == 0 ? Unpacked<T>{} : scalar(options.alpha),
                                   scalar(options.beta),
-                                  options.conjugate});
+                                  options.conjugate},
+           carry);
+  });
+}
+
+/// `y` has no data if it is not to be read.
+void multiply(Executor& executor, const ConstArrayView& a, const ConstArrayView& x, const ConstArrayView& y,
+              const ArrayView& out, const GemvOptions& options, Carry* carry = nullptr) {
+  const ConstArrayView matrix = promoted(executor, a, out.dtype);
+  const ConstArrayView weights = as_weights(executor, x, out.dtype);
+  const ConstArrayView added = y.data != nullptr ? promoted(executor, y, out.dtype) : ConstArrayView(out);
+  with_floating_type(out.dtype,
+                     [&]<class T>(T) { multiply<T>(executor, matrix, weights, added, out, options, carry); });
+}
+
+/// The problem's axes are those of the result and then the columns.
+void multiply_in_blocks(Executor& executor, const ConstArrayView& a, ConstArrayView x,
+                        const ConstArrayView& y, const ArrayView& out, const GemvOptions& options) {
+  const int rows = out.rank() - 1;
+  const auto array = [&](const ConstArrayView& view, std::initializer_list<int> own, bool written = false) {
+    std::vector<int> axes;
+    for (int axis = rows - (view.rank() - static_cast<int>(own.size())); axis < rows; ++axis)
+      axes.push_back(axis);
+    axes.insert(axes.end(), own);
+    return RowArray{view, axes, written, view.dtype == out.dtype ? 0 : size_of(out.dtype)};
+  };
+  // It would otherwise be moved again for each block of rows.
+  if (x.size() * size_of(out.dtype) <= piece_budget(executor, {&x}, INT64_MAX) / 2) x = executor.input(x);
+  std::vector<RowArray> arrays{array(a, {rows, rows + 1}), array(x, {rows + 1}), array(out, {rows}, true)};
+  if (y.data != nullptr) arrays.push_back(array(y, {rows}));
+  Shape shape = out.shape;
+  shape.push_back(a.shape.back());
+  RowBlocks blocks(executor, shape, rows + 1, 0, arrays);
+  blocks.for_each([&](const RowBlocks::Views& /*views*/) {
+    blocks.pass(false, [&](const RowBlocks::Views& views, Index /*first*/, Carry* carry) {
+      multiply(executor, views[0], views[1], y.data != nullptr ? views[3] : ArrayView(), views[2], options,
+               carry);
+    });
   });
 }
 
@@ -140,15 +177,14 @@ void gemv(const ConstArrayView& a, const ConstArrayView& x, const Output& out, c
   }
 
   const double bytes = static_cast<double>(a.size()) * size_of(dtype);
-  Executor executor(operation, context, {a.memory, bytes, bytes / 1e10});
+  Executor executor(operation, context, {a.memory, bytes, bytes / 1e10, 1, true});
   if (result.view().size() == 0) return;
   const Index length = options.alpha == 0.0 ? 0 : a.shape.back();
-  const ConstArrayView matrix = promoted(executor, slice(a, a.rank() - 1, 0, length), dtype);
-  const ConstArrayView weights = as_weights(executor, slice(x, x.rank() - 1, 0, length), dtype);
-  const ArrayView target = executor.output(result.view());
-  const ConstArrayView y =
-      options.y && options.beta != 0.0 ? promoted(executor, *options.y, dtype) : ConstArrayView(target);
-  with_floating_type(dtype, [&]<class T>(T) { multiply<T>(executor, matrix, weights, y, target, options); });
+  const ConstArrayView matrix = slice(a, a.rank() - 1, 0, length);
+  const ConstArrayView y = options.y && options.beta != 0.0 ? *options.y : ConstArrayView();
+  if (const ConstArrayView written = result.view(); wants_pieces(executor, {&matrix, &x, &written}))
+    return multiply_in_blocks(executor, a, x, y, result.view(), options);
+  multiply(executor, matrix, slice(x, x.rank() - 1, 0, length), y, executor.output(result.view()), options);
   executor.finish();
 }
 

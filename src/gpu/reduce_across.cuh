@@ -332,7 +332,7 @@ void reduce_across(Executor& executor, const RowSet& rows, const Op& op) {
   const auto sum = [&](const Segments<Op>& segments) {
     launch(executor, across_kernel<Op, Packed, false>, grid_for(layout, true), op, rows, layout, segments);
   };
-  if (!Rewriting<Op> && layout.segments == 1) return sum({});
+  if (!Rewriting<Op> && layout.segments == 1 && rows.relay == Relay::none) return sum({});
   sum_in_segments(executor, rows, op, layout.segments, sum, [&](auto segments) {
     const AcrossLayout wide = lay_out_across(rows, threads, 32, 1);
     const Grid grid = grid_for(wide, false);

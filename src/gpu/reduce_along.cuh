@@ -280,7 +280,7 @@ void reduce_along(Executor& executor, const RowSet& rows, const Op& op) {
     auto* kernel = rewrite_along_kernel<Op, Packed, true>;
     const Index cluster =
         chunks > most_row_warps && chunks <= 16 * most_row_warps ? largest_cluster(executor, kernel) : 1;
-    if (chunks <= cluster * most_row_warps) {
+    if (chunks <= cluster * most_row_warps && rows.relay == Relay::none) {
       const int warps = static_cast<int>(
           lesser<Index>(chunks, chunks > cluster * block_warps ? most_row_warps : block_warps));
       return run(kernel, {greater(2 / warps, 1), warps, 1, rows_to_prefetch(rows, op)}, {}, true);
@@ -303,7 +303,7 @@ void reduce_along(Executor& executor, const RowSet& rows, const Op& op) {
     layout.warps_per_row = static_cast<int>(power_of_two_below(block_warps / layout.rows_per_block));
   }
   const auto sum = [&](const Segments<Op>& segments) { run(along_kernel<Op, Packed>, layout, segments); };
-  if (!Rewriting<Op> && segments_of(layout) == 1) return sum({});
+  if (!Rewriting<Op> && segments_of(layout) == 1 && rows.relay == Relay::none) return sum({});
   sum_in_segments(executor, rows, op, segments_of(layout), sum, [&](auto segments) {
     run(rewrite_along_kernel<typename decltype(segments)::Operation, Packed, false>, {1, block_warps},
         segments);

@@ -191,7 +191,7 @@ __global__ void __launch_bounds__(merge_threads)
   if (width > warp_size)
     sum = sum_warps(op, sum, (thread_index() - member) / warp_size, width / warp_size, exchange);
   if (!live || member != 0) return;
-  if (merged_count > 1) {
+  if (merged != nullptr) {
     merged[group] = sum;
     return;
   }
@@ -209,7 +209,8 @@ void merge_segments(Executor& executor, const RowSet& rows, const Op& op, const 
   Segments<Op> rest = segments;
   rest.count = ceil_div(segments.count, width * merge_run);
   const auto merged = rest.count > 1 ? executor.scratch<Sum>(rows.count() * rest.count) : Scratch<Sum>();
-  rest.partials = merged.get();
+  rest.partials =
+      rest.count == 1 && rows.relay == Relay::keep ? static_cast<Sum*>(rows.relayed) : merged.get();
   const Grid grid{ceil_div(rows.count() * rest.count * width, merge_threads),
                   merge_threads,
                   {4.0 * merge_threads * merge_run * sizeof(Sum)}};
@@ -228,9 +229,16 @@ void sum_in_segments(Executor& executor, const RowSet& rows, const Op& op, Index
   Segments<Op> segments{Phase::partial, count, 0, partials.get(), fits.get()};
   {
     const Executor::Stage stage(executor, 0, Rewriting<Op> ? 2 : 1);
-    sum(segments);
-    merge_segments(executor, rows, op, segments);
+    Segments<Op> summed = segments;
+    if (rows.relay == Relay::give) {
+      summed.count = 1;
+      summed.partials = static_cast<typename Op::Sum*>(rows.relayed);
+    } else {
+      sum(segments);
+    }
+    merge_segments(executor, rows, op, summed);
   }
+  if (rows.relay == Relay::keep) return;
   const Executor::Stage stage(executor, 1, 2);
   segments.phase = Phase::rewrite;
   if constexpr (Rewriting<Op>) rewrite(segments);

@@ -64,6 +64,7 @@ const KnownCard& known_card(const Session& session, int device) {
   };
   session.check(cudaGetDeviceProperties(&known.properties, device));
   Card& card = known.card;
+  session.check(cudaGetDeviceCount(&card.siblings));
   card.name = known.properties.name;
   card.memory_bytes = static_cast<Index>(known.properties.totalGlobalMem);
   card.multiprocessors = known.properties.multiProcessorCount;
@@ -123,6 +124,11 @@ Session::Session(const char* operation, const Context& context)
   pool_ = known.pool;
   card_ = known.card;
   card_.shared_bytes = std::min(card_.shared_bytes, limits.shared_bytes.value_or(card_.shared_bytes));
+  if (limits.memory_bytes) {
+    if (*limits.memory_bytes < 1 << 20) bad_value(operation, "the GPU limits must allow 1 MiB of memory");
+    card_.memory_bytes = std::min(card_.memory_bytes, *limits.memory_bytes);
+    allocated_ = std::make_shared<Index>(0);
+  }
   card_.clusters = card_.clusters && limits.clusters;
   card_.launch_seconds = limits.launch_seconds;
 }
@@ -141,7 +147,13 @@ double Session::free_bytes() const {
   std::size_t free = 0;
   std::size_t total = 0;
   check(cudaMemGetInfo(&free, &total));
-  return static_cast<double>(free);
+  std::uint64_t reserved = 0;
+  std::uint64_t used = 0;
+  check(cudaMemPoolGetAttribute(static_cast<cudaMemPool_t>(pool_), cudaMemPoolAttrReservedMemCurrent,
+                                &reserved));
+  check(cudaMemPoolGetAttribute(static_cast<cudaMemPool_t>(pool_), cudaMemPoolAttrUsedMemCurrent, &used));
+  return static_cast<double>(std::min<Index>(static_cast<Index>(free + reserved - used),
+                                             card_.memory_bytes - (allocated_ ? *allocated_ : 0)));
 }
 
 void Session::check_allocation(int status, Index bytes) const {
@@ -154,13 +166,18 @@ void Session::check_allocation(int status, Index bytes) const {
 
 std::shared_ptr<void> Session::allocate(Index bytes) const {
   // The pool would map all that the card has before it gave up.
-  if (bytes > card_.memory_bytes) check_allocation(cudaErrorMemoryAllocation, bytes);
+  if (bytes > card_.memory_bytes - (allocated_ ? *allocated_ : 0))
+    check_allocation(cudaErrorMemoryAllocation, bytes);
   void* data = nullptr;
   cudaStream_t stream = as_stream(stream_);
   check_allocation(
       cudaMallocFromPoolAsync(&data, std::max<Index>(bytes, 1), static_cast<cudaMemPool_t>(pool_), stream),
       bytes);
-  return {data, [stream](void* block) { cudaFreeAsync(block, stream); }};
+  if (allocated_) *allocated_ += bytes;
+  return {data, [stream, bytes, allocated = allocated_](void* block) {
+            cudaFreeAsync(block, stream);
+            if (allocated) *allocated -= bytes;
+          }};
 }
 
 std::shared_ptr<void> Session::allocate_lasting(Index bytes) const {

@@ -19,6 +19,7 @@ bool started();
 struct Card {
   const char* name = "";
   Index memory_bytes = 0;
+  int siblings = 0;  ///< The cards of this machine.
   int multiprocessors = 0;
   int shared_bytes = 0;  ///< Per block.
   bool clusters = false;
@@ -65,6 +66,7 @@ class Session {
   int device_ = 0, previous_device_ = 0;
   Card card_;
   void* pool_ = nullptr;
+  std::shared_ptr<Index> allocated_;  ///< Counted only under a limit.
   double queued_seconds_ = 0;
   std::shared_ptr<void> fence_;
 };

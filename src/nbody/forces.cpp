@@ -5,7 +5,9 @@
 namespace twinkern::jobs::nbody {
 namespace {
 
-double mass_unit_of(const Roster& roster) { return power_of_two(greater(exponent_of(roster.largest_mass), -1000)); }
+double mass_unit_of(const Roster& roster) {
+  return power_of_two(greater(exponent_of(roster.largest_mass), -1000));
+}
 
 }  // namespace
 
@@ -33,9 +35,11 @@ Points<T> Forces<T>::pack(const Units& units, bool full) const {
   executor_.fill_bytes(extent, 1, 0);
   find_maxima(executor_, {1, 1, 3 * count}, Extent<T>{positions_}, extent);
   if (targets_ != nullptr) find_maxima(executor_, {1, 1, 3 * target_count_}, Extent<T>{targets_}, extent);
-  const Points<T> packed{packed_.get(), full ? spreads_.get() : nullptr, targets_ == nullptr ? count : count + target_count_};
+  const Points<T> packed{packed_.get(), full ? spreads_.get() : nullptr,
+                         targets_ == nullptr ? count : count + target_count_};
   map(executor_, {1, 1, packed.count},
-      Pack<T>{roster_, positions_, targets_, 1 / mass_unit_of(roster_), units, packed_.get(), full ? spreads_.get() : nullptr});
+      Pack<T>{roster_, positions_, targets_, 1 / mass_unit_of(roster_), units, packed_.get(),
+              full ? spreads_.get() : nullptr});
   return packed;
 }
 
@@ -48,9 +52,11 @@ void Forces<T>::sum(const Points<T>& packed, const Units& units) const {
   const auto sum_at = [&](Index first, Index last, Index own_source, Index done) {
     if (first == last) return;
     const auto count = static_cast<double>(last - first);
-    const Executor::Stage part(executor_, static_cast<double>(done) / count, static_cast<double>(target_count_) / count);
-    const Summation<T> sum{sources, packed.part(first, last), own_source, T(targets_ == nullptr ? 1 : 2), units, approach_.exact,
-                           totals_.get() + done};
+    const Executor::Stage part(executor_, static_cast<double>(done) / count,
+                               static_cast<double>(target_count_) / count);
+    const Summation<T> sum{
+        sources, packed.part(first, last), own_source,          T(targets_ == nullptr ? 1 : 2),
+        units,   approach_.exact,          totals_.get() + done};
     tree ? tree->sum(executor_, sum) : sum_directly(executor_, sum, approach_.ranks);
   };
   if (targets_ != nullptr) return sum_at(roster_.count, packed.count, Summation<T>::strangers, 0);
@@ -63,8 +69,8 @@ void Forces<T>::evaluate(T* accelerations, T* potentials) const {
   const Units units{maxima_.get() + 1, roster_.largest_softening};
   sum(pack(units, potentials != nullptr || roster_.softenings != nullptr), units);
   find_maxima(executor_, {1, 1, target_count_},
-              Unpack<T>{totals_.get(), targets_ == nullptr ? roster_.bodies : nullptr, roster_.G, mass_unit_of(roster_), units,
-                        accelerations, potentials},
+              Unpack<T>{totals_.get(), targets_ == nullptr ? roster_.bodies : nullptr, roster_.G,
+                        mass_unit_of(roster_), units, accelerations, potentials},
               failure());
 }
 

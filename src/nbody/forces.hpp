@@ -8,8 +8,8 @@ namespace twinkern::jobs::nbody {
 template <class T>
 class Forces {
  public:
-  /// The arrays are dense and on the executor's device, and may change between evaluations. `targets` is null to
-  /// evaluate at the bodies.
+  /// The arrays are dense and on the executor's device, and may change between evaluations. `targets` is null
+  /// to evaluate at the bodies.
   Forces(Executor& executor, const Roster& roster, const Approach& approach, const T* positions,
          const T* targets = nullptr, Index target_count = 0);
 

@@ -22,6 +22,8 @@ void gravity(const ConstArrayView& positions, const ConstArrayView& masses, cons
   }
 
   Executor executor(operation, context, approach.workload(positions.memory, positions.shape[0], count, 1));
+  executor.require(approach.bytes_each() *
+                   static_cast<double>(positions.shape[0] + (options.targets ? count : 0)));
   const ConstArrayView at = dense_input(executor, positions, dtype);
   const ConstArrayView targets =
       options.targets ? dense_input(executor, *options.targets, dtype) : ConstArrayView();
@@ -34,7 +36,8 @@ void gravity(const ConstArrayView& positions, const ConstArrayView& masses, cons
   const ArrayView found_forces = executor.temporary({count, 3}, dtype);
   const ArrayView found_potentials = potentials_out ? executor.temporary({count}, dtype) : ArrayView();
   with_precision(dtype, [&]<class T>(T) {
-    Forces<T>(executor, roster, approach, static_cast<const T*>(at.data), static_cast<const T*>(targets.data), options.targets ? count : 0)
+    Forces<T>(executor, roster, approach, static_cast<const T*>(at.data), static_cast<const T*>(targets.data),
+              options.targets ? count : 0)
         .evaluate_checked(static_cast<T*>(found_forces.data), static_cast<T*>(found_potentials.data));
   });
   executor.copy(found_forces, forces_out.view());

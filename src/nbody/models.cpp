@@ -1,4 +1,5 @@
-/// Initial conditions. They are drawn by rejection, with no angles or logarithms, so they are the same everywhere.
+/// Initial conditions. They are drawn by rejection, with no angles or logarithms, so they are the same
+/// everywhere.
 #include <random>
 
 #include "core/errors.hpp"
@@ -18,7 +19,8 @@ class Builder {
  public:
   Builder(const char* operation, Index count, std::uint64_t seed) : engine_(seed) {
     if (count < 0) bad_value(operation, "count is ", count, "; it must be 0 or more");
-    model_ = {Array({count, 3}, DType::float64), Array({count, 3}, DType::float64), Array({count}, DType::float64)};
+    model_ = {Array({count, 3}, DType::float64), Array({count, 3}, DType::float64),
+              Array({count}, DType::float64)};
   }
 
   /// The standard fixes the engine's bits, but not those of its distributions.
@@ -56,25 +58,31 @@ class Builder {
   Index count_ = 0;
 };
 
-/// A core with four fifths of the mass, and a disc of radius 1 whose density falls as 1 / r, on circular orbits.
+/// A core with four fifths of the mass, and a disc of radius 1 whose density falls as 1 / r, on circular
+/// orbits.
 void add_disc(Builder& builder, Index count, const Vector& centre, const Vector& drift, double tilt_sine) {
   constexpr double hole = 0.1;
   if (count == 0) return;
   const double core = count == 1 ? 0.5 : 0.4;
   builder.add(centre, drift, core);
   const double cosine = square_root(1 - tilt_sine * tilt_sine);
-  const auto tilted = [&](const Vector& v) { return Vector{v[0], cosine * v[1] - tilt_sine * v[2], tilt_sine * v[1] + cosine * v[2]}; };
+  const auto tilted = [&](const Vector& v) {
+    return Vector{v[0], cosine * v[1] - tilt_sine * v[2], tilt_sine * v[1] + cosine * v[2]};
+  };
   for (Index i = 1; i < count; ++i) {
     const double within = builder.uniform();
     const double radius = hole + (1 - hole) * within;
     const Vector point = builder.inside(2);
     const Vector out = scaled(point, 1 / square_root(squared(point)));
     const double softened = radius * radius + disc_softening * disc_softening;
-    const double speed = radius * square_root((core + (0.5 - core) * within) / (softened * square_root(softened)));
+    const double speed =
+        radius * square_root((core + (0.5 - core) * within) / (softened * square_root(softened)));
     const Vector position = added(scaled(out, radius), {0, 0, 0.04 * (builder.uniform() - 0.5)});
     // Some random motion keeps the disc from breaking into clumps.
-    const Vector velocity = added({-speed * out[1], speed * out[0], 0}, scaled(builder.inside(3), 0.15 * speed));
-    builder.add(added(centre, tilted(position)), added(drift, tilted(velocity)), (0.5 - core) / static_cast<double>(count - 1));
+    const Vector velocity =
+        added({-speed * out[1], speed * out[0], 0}, scaled(builder.inside(3), 0.15 * speed));
+    builder.add(added(centre, tilted(position)), added(drift, tilted(velocity)),
+                (0.5 - core) / static_cast<double>(count - 1));
   }
 }
 
@@ -88,9 +96,11 @@ Model plummer_sphere(std::int64_t count, std::uint64_t seed) {
     const Vector point = scaled(builder.inside(3), 0.99966);
     const double depth = square_root(1 - squared(point));
     Vector of_escape{};  // The velocity, as a fraction of that of escape.
-    for (double bound = 0; bound * bound * bound * square_root(bound) <= builder.uniform(); bound = 1 - squared(of_escape))
+    for (double bound = 0; bound * bound * bound * square_root(bound) <= builder.uniform();
+         bound = 1 - squared(of_escape))
       of_escape = builder.inside(3);
-    builder.add(scaled(point, scale_length / depth), scaled(of_escape, square_root(2 * depth / scale_length)), 1 / static_cast<double>(count));
+    builder.add(scaled(point, scale_length / depth), scaled(of_escape, square_root(2 * depth / scale_length)),
+                1 / static_cast<double>(count));
   }
   return builder.centred();
 }

@@ -89,7 +89,10 @@ TWINKERN_SHARED void add_field(Field<double>& total, const Field<T>& part) {
 template <class V>
 struct Separation {
   TWINKERN_SHARED Separation(const Body<V>& from, const Body<V>& to, const V& softening_squared)
-      : x(to.x - from.x), y(to.y - from.y), z(to.z - from.z), squared(fma(x, x, fma(y, y, fma(z, z, softening_squared)))) {}
+      : x(to.x - from.x),
+        y(to.y - from.y),
+        z(to.z - from.z),
+        squared(fma(x, x, fma(y, y, fma(z, z, softening_squared)))) {}
 
   /// `weight` is the other body's mass over the distance cubed.
   template <bool Potential>

@@ -30,8 +30,8 @@ struct Pack {
     const bool target = place >= roster.count;
     const Index i = target ? place - roster.count : roster.body_at(place);
     const T* at = (target ? targets : positions) + 3 * i;
-    bodies[place] = {static_cast<T>(at[0] * scale), static_cast<T>(at[1] * scale), static_cast<T>(at[2] * scale),
-                     static_cast<T>(target ? 0 : roster.masses[i] * per_mass)};
+    bodies[place] = {static_cast<T>(at[0] * scale), static_cast<T>(at[1] * scale),
+                     static_cast<T>(at[2] * scale), static_cast<T>(target ? 0 : roster.masses[i] * per_mass)};
     if (spreads != nullptr) spreads[place] = target ? 0 : units.squared<T>(roster.softening(i)) / 2;
   }
 };

@@ -10,8 +10,10 @@ namespace twinkern::jobs::nbody {
 
 Workload Approach::workload(Memory memory, Index sources, Index targets, double evaluations) const {
   const bool tree = method == GravityMethod::tree;
-  const double pairs = static_cast<double>(tree ? lesser<Index>(sources, 6000) : sources) * static_cast<double>(targets);
-  return {memory, 64.0 * static_cast<double>(sources + targets), evaluations * pairs * 5e-10, 4 + evaluations * (tree ? 4 : 0.3)};
+  const double pairs =
+      static_cast<double>(tree ? lesser<Index>(sources, 6000) : sources) * static_cast<double>(targets);
+  return {memory, 64.0 * static_cast<double>(sources + targets), evaluations * pairs * 5e-10,
+          4 + evaluations * (tree ? 4 : 0.3)};
 }
 
 void check_vectors(const char* operation, const char* argument, const ConstArrayView& view) {
@@ -26,7 +28,8 @@ void check_bodies(const char* operation, const ConstArrayView& positions, const 
   const auto check_each = [&](const char* argument, const ConstArrayView& view, const char* remedy) {
     check_real(operation, argument, view);
     if (view.shape == Shape{positions.shape[0]}) return;
-    bad_value(operation, "positions is ", describe(positions.shape), " but ", argument, " is ", describe(view.shape), remedy);
+    bad_value(operation, "positions is ", describe(positions.shape), " but ", argument, " is ",
+              describe(view.shape), remedy);
   };
   check_each("masses", masses, "; give one mass for each body");
   if (softening.array) check_each("softening", *softening.array, "; give one number, or one for each body");
@@ -43,7 +46,9 @@ void check_bodies(const char* operation, const ConstArrayView& positions, const 
 }
 
 ConstArrayView dense_input(Executor& executor, const ConstArrayView& view, DType dtype) {
-  if (view.memory == executor.memory() && view.dtype == dtype && view.strides == row_major_strides(view.shape)) return view;
+  if (view.memory == executor.memory() && view.dtype == dtype &&
+      view.strides == row_major_strides(view.shape))
+    return view;
   const ArrayView dense = executor.temporary(view.shape, dtype);
   executor.copy(view, dense);
   return dense;
@@ -54,10 +59,12 @@ Maxima<4> check_values(Executor& executor, const char* argument, const ConstArra
     const auto* values = static_cast<const T*>(dense.data);
     const Maxima<4> found = find_maxima(executor, {1, 1, dense.size()}, Inspect<T>{values});
     const bool scalars = dense.rank() == 1;
-    const std::uint64_t bad = greater(found.keys[Inspect<T>::not_finite], scalars ? found.keys[Inspect<T>::negative] : 0);
+    const std::uint64_t bad =
+        greater(found.keys[Inspect<T>::not_finite], scalars ? found.keys[Inspect<T>::negative] : 0);
     if (bad != 0) {
-      bad_value(executor.operation(), argument, "[", index_of(bad) / (scalars ? 1 : dense.shape[1]), "] holds ",
-                executor.download(values + index_of(bad)), scalars ? "; it must be finite and 0 or more" : "; it must be finite");
+      bad_value(executor.operation(), argument, "[", index_of(bad) / (scalars ? 1 : dense.shape[1]),
+                "] holds ", executor.download(values + index_of(bad)),
+                scalars ? "; it must be finite and 0 or more" : "; it must be finite");
     }
     return found;
   });
@@ -68,18 +75,27 @@ Roster enrol(Executor& executor, const ConstArrayView& masses, const Values& sof
   const Index count = masses.size();
   const ConstArrayView dense = dense_input(executor, masses, DType::float64);
   const auto [keys] = check_values(executor, "masses", dense);
-  Roster roster{count, count, static_cast<const double*>(dense.data), nullptr, nullptr,
-                bit_cast<double>(keys[Inspect<double>::largest]), softening.constant, G};
+  Roster roster{count,
+                count,
+                static_cast<const double*>(dense.data),
+                nullptr,
+                nullptr,
+                bit_cast<double>(keys[Inspect<double>::largest]),
+                softening.constant,
+                G};
   if (softening.array) {
     const ConstArrayView each = dense_input(executor, *softening.array, DType::float64);
     roster.softenings = static_cast<const double*>(each.data);
-    roster.largest_softening = bit_cast<double>(check_values(executor, "softening", each).keys[Inspect<double>::largest]);
+    roster.largest_softening =
+        bit_cast<double>(check_values(executor, "softening", each).keys[Inspect<double>::largest]);
   }
   if (keys[Inspect<double>::zero] != 0) {
     const std::vector<double> on_host = executor.download_all<double>(dense);
     std::vector<Index> bodies(count);
     std::iota(bodies.begin(), bodies.end(), 0);
-    roster.massive = std::stable_partition(bodies.begin(), bodies.end(), [&](Index body) { return on_host[body] > 0; }) - bodies.begin();
+    roster.massive =
+        std::stable_partition(bodies.begin(), bodies.end(), [&](Index body) { return on_host[body] > 0; }) -
+        bodies.begin();
     const ArrayView places = executor.temporary({count}, DType::int64);
     executor.copy({bodies.data(), {count}}, places);
     roster.bodies = static_cast<const Index*>(places.data);
@@ -87,15 +103,18 @@ Roster enrol(Executor& executor, const ConstArrayView& masses, const Values& sof
   return roster;
 }
 
-void blame_nearest(Executor& executor, const Roster& roster, const ConstArrayView& positions, const std::string& who,
-                   const ConstArrayView& point, Index itself, const std::string& trouble, const char* remedy) {
+void blame_nearest(Executor& executor, const Roster& roster, const ConstArrayView& positions,
+                   const std::string& who, const ConstArrayView& point, Index itself,
+                   const std::string& trouble, const char* remedy) {
   const std::vector<double> bodies = executor.download_all<double>(positions);
-  const std::vector<double> masses = executor.download_all<double>({roster.masses, {roster.count}, executor.memory()});
+  const std::vector<double> masses =
+      executor.download_all<double>({roster.masses, {roster.count}, executor.memory()});
   const std::vector<double> at = executor.download_all<double>(point);
   Index nearest = 0;
   double least = infinity;
   for (Index i = 0; i < roster.count; ++i) {
-    const double distance = std::hypot(bodies[3 * i] - at[0], bodies[3 * i + 1] - at[1], bodies[3 * i + 2] - at[2]);
+    const double distance =
+        std::hypot(bodies[3 * i] - at[0], bodies[3 * i + 1] - at[1], bodies[3 * i + 2] - at[2]);
     if (distance < least && i != itself && masses[i] > 0) {
       least = distance;
       nearest = i;

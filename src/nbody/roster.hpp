@@ -14,7 +14,8 @@ TWINKERN_SHARED std::uint64_t first_key(bool marked, Index index) {
 }
 inline Index index_of(std::uint64_t key) { return static_cast<Index>(~key); }
 
-/// Finds the first value that is not finite, the first negative one, the first zero, and the greatest magnitude.
+/// Finds the first value that is not finite, the first negative one, the first zero, and the greatest
+/// magnitude.
 template <class T>
 struct Inspect {
   enum Key { not_finite, negative, zero, largest };
@@ -22,11 +23,13 @@ struct Inspect {
   const T* values;
 
   TWINKERN_SHARED Maxima<4> operator()(Index /*z*/, Index /*y*/, Index i) const {
-    return {{first_key(!is_finite(values[i]), i), first_key(values[i] < 0, i), first_key(values[i] == 0, i), magnitude_key(values[i])}};
+    return {{first_key(!is_finite(values[i]), i), first_key(values[i] < 0, i), first_key(values[i] == 0, i),
+             magnitude_key(values[i])}};
   }
 };
 
-/// On the device of a call. Places list the bodies that have mass first, so that tracers cost nothing as sources.
+/// On the device of a call. Places list the bodies that have mass first, so that tracers cost nothing as
+/// sources.
 struct Roster {
   Index count, massive;
   const double* masses;
@@ -35,7 +38,9 @@ struct Roster {
   double largest_mass, largest_softening, G;
 
   TWINKERN_SHARED Index body_at(Index place) const { return bodies != nullptr ? bodies[place] : place; }
-  TWINKERN_SHARED double softening(Index body) const { return softenings != nullptr ? softenings[body] : largest_softening; }
+  TWINKERN_SHARED double softening(Index body) const {
+    return softenings != nullptr ? softenings[body] : largest_softening;
+  }
   TWINKERN_SHARED double spread(Index body) const { return softening(body) * softening(body) / 2; }
 };
 
@@ -52,6 +57,8 @@ struct Approach {
   }
 
   Workload workload(Memory memory, Index sources, Index targets, double evaluations) const;
+  /// Of one evaluation, for each body or target.
+  double bytes_each() const { return method == GravityMethod::tree ? 300 : 260; }
 };
 
 void check_vectors(const char* operation, const char* argument, const ConstArrayView& view);
@@ -59,18 +66,21 @@ void check_vectors(const char* operation, const char* argument, const ConstArray
 void check_bodies(const char* operation, const ConstArrayView& positions, const ConstArrayView& masses,
                   const Values& softening, double G, const Approach& approach);
 
-inline DType precision_of(const ConstArrayView& positions) { return floating_type(positions.dtype != DType::float32); }
+inline DType precision_of(const ConstArrayView& positions) {
+  return floating_type(positions.dtype != DType::float32);
+}
 
 /// `view` as a dense array of `dtype` on the executor's device.
 ConstArrayView dense_input(Executor& executor, const ConstArrayView& view, DType dtype);
-/// Refuses values of a dense array that are not finite or, if it has one axis, negative. Returns what Inspect found.
+/// Refuses values of a dense array that are not finite or, if it has one axis, negative. Returns what Inspect
+/// found.
 Maxima<4> check_values(Executor& executor, const char* argument, const ConstArrayView& dense);
 
 /// Checks the values. It is valid as long as the executor and the arrays.
 Roster enrol(Executor& executor, const ConstArrayView& masses, const Values& softening, double G);
 
-/// Throws an error about a point, or about body `itself` if that is not negative, and the body with mass that is
-/// nearest to it. If they are not at one point, the error has the `trouble` and the `remedy`.
+/// Throws an error about a point, or about body `itself` if that is not negative, and the body with mass that
+/// is nearest to it. If they are not at one point, the error has the `trouble` and the `remedy`.
 [[noreturn]] void blame_nearest(Executor& executor, const Roster& roster, const ConstArrayView& positions,
                                 const std::string& who, const ConstArrayView& point, Index itself,
                                 const std::string& trouble, const char* remedy);

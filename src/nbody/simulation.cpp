@@ -31,10 +31,12 @@ double sum_over(Index count, const Term& term) {
 void check_options(const char* operation, const SimulationOptions& options) {
   if (!(options.damping >= 0 && options.damping <= 1))
     bad_value(operation, "damping is ", options.damping, "; use 0 to 1, where 1 is none");
-  if (options.damping != 1 && options.integrator != Integrator::automatic && options.integrator != Integrator::euler)
+  if (options.damping != 1 && options.integrator != Integrator::automatic &&
+      options.integrator != Integrator::euler)
     bad_value(operation, "damping is ", options.damping, ", which this integrator cannot apply; use euler");
   if (keeps_history(options.integrator) && options.method == GravityMethod::tree)
-    bad_value(operation, "the tree is too rough for hermite and radau; use leapfrog with dt, or the direct method");
+    bad_value(operation,
+              "the tree is too rough for hermite and radau; use leapfrog with dt, or the direct method");
   if (keeps_history(options.integrator) && options.ranks.count > 1)
     bad_value(operation, "hermite and radau are not shared among ranks; use leapfrog with dt, or one rank");
   if (!is_finite(options.time)) bad_value(operation, "time is ", options.time, "; it must be finite");
@@ -44,18 +46,21 @@ void check_options(const char* operation, const SimulationOptions& options) {
 
 void check_leg(const char* operation, const SimulationOptions& options, const Leg& leg) {
   if (!leg.steps && !leg.until) bad_value(operation, "give steps or until");
-  if (leg.steps.value_or(0) < 0) bad_value(operation, "steps is ", leg.steps.value_or(0), "; it must be 0 or more");
-  if (!is_finite(leg.until.value_or(0))) bad_value(operation, "until is ", leg.until.value_or(0), "; it must be finite");
+  if (leg.steps.value_or(0) < 0)
+    bad_value(operation, "steps is ", leg.steps.value_or(0), "; it must be 0 or more");
+  if (!is_finite(leg.until.value_or(0)))
+    bad_value(operation, "until is ", leg.until.value_or(0), "; it must be finite");
   if (leg.dt) {
-    if (*leg.dt == 0 || !is_finite(*leg.dt)) bad_value(operation, "dt is ", *leg.dt, "; it must be finite and not 0");
+    if (*leg.dt == 0 || !is_finite(*leg.dt))
+      bad_value(operation, "dt is ", *leg.dt, "; it must be finite and not 0");
     return;
   }
-  const char* needy = options.method == GravityMethod::tree         ? "the tree"
-                      : options.damping != 1                        ? "damping"
-                      : options.integrator == Integrator::euler     ? "euler"
-                      : options.integrator == Integrator::leapfrog  ? "leapfrog"
-                      : options.ranks.count > 1                     ? "a run on several ranks"
-                                                                    : nullptr;
+  const char* needy = options.method == GravityMethod::tree        ? "the tree"
+                      : options.damping != 1                       ? "damping"
+                      : options.integrator == Integrator::euler    ? "euler"
+                      : options.integrator == Integrator::leapfrog ? "leapfrog"
+                      : options.ranks.count > 1                    ? "a run on several ranks"
+                                                                   : nullptr;
   if (needy != nullptr) bad_value(operation, needy, " needs a time step; give dt");
 }
 
@@ -65,20 +70,28 @@ struct Simulation::State : Bodies {
   /// The present clock, or that of a new epoch if the leg needs one.
   Clock clock_for(const Leg& leg) const {
     Integrator integrator = options.integrator;
-    if (integrator == Integrator::automatic && leg.dt) integrator = options.damping == 1 ? Integrator::leapfrog : Integrator::euler;
-    if (integrator == Integrator::automatic) integrator = count() <= most_for_radau ? Integrator::radau : Integrator::hermite;
+    if (integrator == Integrator::automatic && leg.dt)
+      integrator = options.damping == 1 ? Integrator::leapfrog : Integrator::euler;
+    if (integrator == Integrator::automatic)
+      integrator = count() <= most_for_radau ? Integrator::radau : Integrator::hermite;
     const double dt = leg.dt.value_or(0);
     const double until = leg.until.value_or(clock.time);
     const bool backwards = leg.dt ? dt < 0 : until == clock.time ? clock.backwards : until < clock.time;
     if (integrator == clock.integrator && dt == clock.dt && backwards == clock.backwards) return clock;
-    return {.integrator = integrator, .steps = clock.steps, .time = clock.time, .epoch = clock.time, .dt = dt, .backwards = backwards};
+    return {.integrator = integrator,
+            .steps = clock.steps,
+            .time = clock.time,
+            .epoch = clock.time,
+            .dt = dt,
+            .backwards = backwards};
   }
 
   void start_epoch(Executor& executor, const Context& context, const Clock& next) {
     show(executor, context, *this);
     Bodies started = *this;
     started.clock = next;
-    started.history = keeps_history(next.integrator) ? start_history(executor, context, *this, next) : Array();
+    started.history =
+        keeps_history(next.integrator) ? start_history(executor, context, *this, next) : Array();
     if (keeps_history(next.integrator)) {
       started.accelerations = {};
     } else if (positions.view().dtype != precision) {
@@ -101,19 +114,27 @@ struct Simulation::State : Bodies {
       if (!leg.dt) clock.time = leg.until.value_or(clock.time);
       return;
     }
+    const double each = keeps_history(next.integrator)
+                            ? 28.0 * static_cast<double>(history_rows(next.integrator))
+                            : 100 + Approach::of(options).bytes_each();
+    executor.require((each + (memory() == executor.memory() ? 0 : 100)) * static_cast<double>(count()));
     move_to(executor, context);
-    if (next.integrator != clock.integrator || next.dt != clock.dt || next.backwards != clock.backwards) start_epoch(executor, context, next);
-    if (!keeps_history(clock.integrator)) return kick_and_drift(executor, context, *this, FixedSteps(operation, clock, leg));
+    if (next.integrator != clock.integrator || next.dt != clock.dt || next.backwards != clock.backwards)
+      start_epoch(executor, context, next);
+    if (!keeps_history(clock.integrator))
+      return kick_and_drift(executor, context, *this, FixedSteps(operation, clock, leg));
     follow_history(executor, *this, leg);
     if (executor.on_gpu()) executor.gpu().wait();
   }
 
-  void export_array(const char* operation, Array Bodies::*array, DType dtype, const Output& out, const Context& context) {
+  void export_array(const char* operation, Array Bodies::*array, DType dtype, const Output& out,
+                    const Context& context) {
     Executor executor(operation, context, {memory()});
     if (array == &Bodies::positions || array == &Bodies::velocities) show(executor, context, *this);
     const ArrayView& view = (this->*array).view();
     const bool absent = view.data == nullptr;
-    const Destination result(operation, out, {"out", absent ? Shape{0, count()} : view.shape, dtype, Memory::host, {}}, context);
+    const Destination result(
+        operation, out, {"out", absent ? Shape{0, count()} : view.shape, dtype, Memory::host, {}}, context);
     if (!absent) executor.copy(view, result.view());
   }
 
@@ -124,13 +145,15 @@ struct Simulation::State : Bodies {
     const auto m = executor.download_all<double>(masses);
     const auto x = executor.download_all<double>(positions);
     const auto v = executor.download_all<double>(velocities);
-    const auto along = [&](int k) { return sum_over(count(), [&](Index i) { return m[i] * term(&x[3 * i], &v[3 * i], k); }); };
+    const auto along = [&](int k) {
+      return sum_over(count(), [&](Index i) { return m[i] * term(&x[3 * i], &v[3 * i], k); });
+    };
     return {along(0), along(1), along(2)};
   }
 };
 
-Simulation::Simulation(const ConstArrayView& positions, const ConstArrayView& velocities, const ConstArrayView& masses,
-                       const SimulationOptions& options, const Context& context)
+Simulation::Simulation(const ConstArrayView& positions, const ConstArrayView& velocities,
+                       const ConstArrayView& masses, const SimulationOptions& options, const Context& context)
     : state_(std::make_unique<State>()) {
   const char* operation = "Simulation";
   check_bodies(operation, positions, masses, options.softening, options.G, Approach::of(options));
@@ -186,7 +209,8 @@ void Simulation::resume(const Clock& clock, const ConstArrayView& history, const
   const Index rows = state.count() == 0 ? 0 : history_rows(clock.integrator);
   check_real(operation, "history", history);
   check_same_shape(operation, "history", history.shape, "that of this integrator", {rows, state.count()});
-  if (!is_finite(clock.time + clock.epoch + clock.dt + clock.elapsed + clock.elapsed_low + clock.shown + clock.last_step) ||
+  if (!is_finite(clock.time + clock.epoch + clock.dt + clock.elapsed + clock.elapsed_low + clock.shown +
+                 clock.last_step) ||
       clock.steps_in_epoch < 0 || clock.steps < clock.steps_in_epoch) {
     bad_value(operation, "the clock is not one that a simulation had");
   }
@@ -205,7 +229,8 @@ Energy Simulation::energy(const Context& context) const {
   Approach approach{.theta = state.options.theta * 0.75, .ranks = state.options.ranks};
   if (count > most_for_direct_energy) approach.method = state.options.method;
   Executor executor("energy", context, approach.workload(state.memory(), count, count, 1));
-  const auto [xx, yy, zz] = state.moment(executor, context, [](const double* /*x*/, const double* v, int k) { return v[k] * v[k]; });
+  const auto [xx, yy, zz] = state.moment(
+      executor, context, [](const double* /*x*/, const double* v, int k) { return v[k] * v[k]; });
   const ArrayView potentials = executor.temporary({count}, DType::float64);
   Forces<double>(executor, state.roster(executor), approach,
                  static_cast<const double*>(dense_input(executor, state.positions, DType::float64).data))

@@ -7,9 +7,9 @@
 
 namespace twinkern::jobs::nbody {
 
-/// Lengths are scaled by a power of two, which changes no digit, so that the largest is about 2^16, and masses
-/// so that the largest is about 1. Float32 then holds r^-3 down to 2^-58 of that length, and the pull of masses
-/// down to 2^-70 of that mass.
+/// Lengths are scaled by a power of two, which changes no digit, so that the largest is about 2^16, and
+/// masses so that the largest is about 1. Float32 then holds r^-3 down to 2^-58 of that length, and the pull
+/// of masses down to 2^-70 of that mass.
 struct Units {
   static constexpr int length_bits = 16;
 
@@ -41,8 +41,8 @@ template <class T>
 struct Summation {
   Points<T> sources, targets;
   Index own_source;  ///< The source that the first target is, or `strangers`. A body skips itself.
-  /// A pair's softening squared is the target's spread and this times the source's. Targets that are no bodies
-  /// have no spread, and take the source's twice.
+  /// A pair's softening squared is the target's spread and this times the source's. Targets that are no
+  /// bodies have no spread, and take the source's twice.
   T share;
   Units units;
   bool exact;

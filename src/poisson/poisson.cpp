@@ -24,6 +24,13 @@ Workload workload_of(Memory memory, const Shape& shape, bool varying, const Stra
   return {memory, 16 * points, points * steps * seconds, steps * waits + 2};
 }
 
+void require_memory(Executor& executor, const Shape& shape, bool varying, const Strategy& strategy) {
+  const double arrays = strategy.method == PoissonMethod::jacobi ? (varying ? 6.3 : 5.2)
+                        : varying                                ? 7.8
+                                                                 : 4.2;
+  executor.require(arrays * static_cast<double>(dense_bytes(executor.operation(), shape, DType::float64)));
+}
+
 bool varies(const PoissonOptions& options) { return options.permittivity.array || options.fixed; }
 
 Result potential_for(const ConstArrayView& f) {
@@ -40,6 +47,7 @@ PoissonReport poisson(const ConstArrayView& f, const Output& potential, const Po
   std::optional<Destination> result(std::in_place, operation, potential, potential_for(f), context);
   const Strategy strategy(options);
   Executor executor(operation, context, workload_of(f.memory, f.shape, varies(options), strategy));
+  require_memory(executor, f.shape, varies(options), strategy);
   Solver solver(executor, Problem(executor, f.shape, options), strategy);
   const PoissonReport report = solver.solve(executor, f, options.initial, result->view());
   result.reset();
@@ -58,6 +66,7 @@ struct PoissonSolver::State {
   /// `problem` makes the problem on the executor's device.
   template <class MakeProblem>
   void set_up(Executor& executor, const MakeProblem& problem) {
+    require_memory(executor, shape, varying, strategy);
     const Executor::Lasting lasting(executor);
     solver = std::make_unique<Solver>(executor, problem(), strategy);
     if (!executor.on_gpu()) return;

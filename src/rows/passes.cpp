@@ -18,9 +18,20 @@ RowAxes::RowAxes(const Pass& pass) : rows{pass.x.shape[pass.axis]} {
   rows.outer = outer.extent;
 }
 
+void for_each_segment(const Pass& pass, const std::function<void(const Pass&, Index, Carry*)>& f) {
+  if (pass.blocks == nullptr) return f(pass, 0, nullptr);
+  const bool rewrites = !pass.out.shape.empty();
+  pass.blocks->pass(rewrites, [&](const RowBlocks::Views& views, Index first, Carry* carry) {
+    Pass segment = pass;
+    segment.x = views[0];
+    if (rewrites) segment.out = views[1];
+    f(segment, first, carry);
+  });
+}
+
 void compute_extreme(Executor& executor, const Pass& pass, bool greatest) {
   for_each_slab(pass, [&]<class T>(const Slab<T>& slab) {
-    reduce(executor, slab.rows, Extreme<T>{slab.samples, slab.results, greatest, pass.skip_nan});
+    reduce(executor, slab, Extreme<T>{slab.samples, slab.results, greatest, pass.skip_nan});
   });
 }
 
@@ -34,7 +45,7 @@ bool compute_integer_sum(Executor& executor, const Pass& pass) {
   }
   for_each_slab(pass, [&]<class T>(const Slab<T>& slab) {
     if constexpr (std::is_integral_v<T>) {
-      reduce(executor, slab.rows, IntegerTotal<T>{slab.samples, slab.results, overflowed.get()});
+      reduce(executor, slab, IntegerTotal<T>{slab.samples, slab.results, overflowed.get()});
     }
   });
   return !may_overflow || executor.download(overflowed.get()) == 0;

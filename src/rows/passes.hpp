@@ -1,7 +1,7 @@
 /// One pass over the rows of an array. All views are on the executor's device.
 #pragma once
 
-#include "core/reduce.hpp"
+#include "core/row_blocks.hpp"
 #include "rows/statistics.hpp"
 
 namespace twinkern::jobs::rows {
@@ -13,6 +13,8 @@ struct Pass {
   ConstArrayView origins;  ///< A value of x's type per row; optional.
   ArrayView results;       ///< A value per row; optional where there is `out`.
   ArrayView out;           ///< A value per element, for the trends.
+  /// If not null, x and out are the first and the second of its arrays, and come a segment at a time.
+  RowBlocks* blocks = nullptr;
 };
 
 /// What Spread has of the same names.
@@ -35,7 +37,14 @@ struct Slab {
   RowSet rows;
   CentredSamples<T> samples;
   Operand<void> results, out;
+  Index first;  ///< Where its segment starts in the rows, whose whole length the samples have.
+  Carry* carry;
 };
+
+template <class T, class Op>
+void reduce(Executor& executor, const Slab<T>& slab, const Op& op) {
+  reduce(executor, slab.rows, op, slab.carry);
+}
 
 /// The axes of a pass other than the reduced one. Strides are those of x, origins, results and out.
 struct RowAxes {
@@ -49,7 +58,7 @@ struct RowAxes {
 /// Calls `f(Slab<T>)` until the pass is covered, which takes one call unless more than two axes of rows
 /// remain after merging.
 template <class F>
-void for_each_slab(const Pass& pass, F&& f) {
+void for_each_slab(const Pass& pass, Index length, Index first, Carry* carry, F&& f) {
   const RowAxes axes(pass);
   const auto visit = [&]<class T>(T) {
     for_each_position(axes.rest, [&](const Axis::Strides& offsets) {
@@ -59,19 +68,33 @@ void for_each_slab(const Pass& pass, F&& f) {
             {axes.along.strides[array], axes.inner.strides[array], axes.outer.strides[array]}};
       };
       const auto x = operand(pass.x, 0);
-      const Samples<T> samples{static_cast<const T*>(x.data), x.strides, axes.rows.length,
+      const Samples<T> samples{static_cast<const T*>(x.data), x.strides, length,
                                is_signed_integer(pass.x.dtype)};
-      f(Slab<T>{
-          axes.rows, {samples, operand(pass.origins, 1)}, operand(pass.results, 2), operand(pass.out, 3)});
+      f(Slab<T>{axes.rows,
+                {samples, operand(pass.origins, 1)},
+                operand(pass.results, 2),
+                operand(pass.out, 3),
+                first,
+                carry});
     });
   };
   is_integer(pass.x.dtype) ? with_unsigned_type(size_of(pass.x.dtype), visit)
                            : with_floating_type(pass.x.dtype, visit);
 }
 
+/// Calls `f(segment, first, carry)` for each segment of each reading.
+void for_each_segment(const Pass& pass, const std::function<void(const Pass&, Index, Carry*)>& f);
+
+template <class F>
+void for_each_slab(const Pass& pass, F&& f) {
+  for_each_segment(pass, [&](const Pass& segment, Index first, Carry* carry) {
+    for_each_slab(segment, pass.x.shape[pass.axis], first, carry, f);
+  });
+}
+
 template <class T>
 Total<T> total_of(const Slab<T>& slab, Statistic statistic) {
-  return {slab.samples, slab.results, statistic, Divisor::of(static_cast<double>(slab.rows.length))};
+  return {slab.samples, slab.results, statistic, Divisor::of(static_cast<double>(slab.samples.length))};
 }
 
 }  // namespace twinkern::jobs::rows

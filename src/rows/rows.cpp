@@ -1,6 +1,7 @@
 #include "twinkern/rows.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/errors.hpp"
 #include "rows/passes.hpp"
@@ -34,7 +35,33 @@ struct Input {
 
   Workload workload() const {
     const double bytes = static_cast<double>(x.size()) * size_of(x.dtype);
-    return {x.memory, bytes, bytes / 1e10};
+    return {x.memory, bytes, bytes / 1e10, 1, true};
+  }
+
+  /// Calls `compute(Pass&)` on all rows from `first` up to `last`, at once or in blocks. Either result may be
+  /// absent.
+  template <class Compute>
+  void in_blocks(Executor& executor, Index first, Index last, const ArrayView* out, const ArrayView* results,
+                 const Compute& compute) const {
+    std::vector<int> axes(x.rank());
+    std::iota(axes.begin(), axes.end(), 0);
+    std::vector<RowArray> arrays{{x, axes}};
+    if (out != nullptr) arrays.push_back({*out, axes, true});
+    axes.erase(axes.begin() + axis);
+    if (results != nullptr) arrays.push_back({*results, axes, true});
+    Shape shape = x.shape;
+    shape[axis] = last - first;
+    RowBlocks blocks(executor, shape, axis, first, arrays);
+    blocks.for_each([&](const RowBlocks::Views& views) {
+      Pass pass{views[0],
+                axis,
+                skip_nan,
+                {},
+                results != nullptr ? views.back() : ArrayView(),
+                out != nullptr ? views[1] : ArrayView(),
+                blocks.rows_are_whole() ? nullptr : &blocks};
+      compute(pass);
+    });
   }
 
   Pass pass(Executor& executor) const { return {executor.input(x), axis, skip_nan, {}, {}, {}}; }
@@ -56,12 +83,14 @@ void choose_origins(Executor& executor, Pass& pass) {
   if (pass.x.size() == 0) return;
   if (pass.skip_nan) {
     Pass least = pass;
+    least.out = {};
     least.results = sample_per_row(executor, pass);
     compute_extreme(executor, least, false);
     pass.origins = least.results;
   } else {
-    pass.origins = {pass.x.data, pass.x.dtype, without_axis(pass.x.shape, pass.axis),
-                    without_axis(pass.x.strides, pass.axis), pass.x.memory};
+    const ConstArrayView x = pass.blocks != nullptr ? pass.blocks->first_samples() : pass.x;
+    pass.origins = {x.data, x.dtype, without_axis(x.shape, pass.axis), without_axis(x.strides, pass.axis),
+                    x.memory};
   }
 }
 
@@ -72,6 +101,10 @@ void reduce_rows(const Input& input, const Output& out, DType dtype, const Conte
   check_apart(input.operation, "out", results.view(), "x", input.x);
   Executor executor(input.operation, context, input.workload());
   if (results.view().size() == 0) return;
+  if (const ConstArrayView written = results.view(); wants_pieces(executor, {&input.x, &written})) {
+    return input.in_blocks(executor, 0, input.x.shape[input.axis], nullptr, &results.view(),
+                           [&](Pass& pass) { compute(executor, pass); });
+  }
   Pass pass = input.pass(executor);
   pass.results = executor.output(results.view());
   compute(executor, pass);
@@ -132,17 +165,30 @@ void remove_trends(const Input& input, const Output& out, const std::optional<Ou
   }
 
   Executor executor(operation, context, input.workload());
-  Pass whole = input.pass(executor);
   if (x.size() == 0 && (!means || means->view().size() == 0)) return;
-  whole.out = executor.output(rewritten.view());
-  if (means) whole.results = executor.output(means->view());
+  const ConstArrayView written = rewritten.view();
+  const bool in_blocks = wants_pieces(executor, {&x, &written});
+  Pass whole;
+  if (!in_blocks) {
+    whole = input.pass(executor);
+    whole.out = executor.output(rewritten.view());
+    if (means) whole.results = executor.output(means->view());
+  }
+  const auto remove = [&](Pass& pass) {
+    choose_origins(executor, pass);
+    remove_trend(executor, pass, sloped);
+  };
   for (std::size_t piece = 0; piece + 1 < bounds.size(); ++piece) {
     const Executor::Stage stage(executor, static_cast<double>(piece), static_cast<double>(bounds.size() - 1));
+    if (in_blocks) {
+      input.in_blocks(executor, bounds[piece], bounds[piece + 1], &rewritten.view(),
+                      means ? &means->view() : nullptr, remove);
+      continue;
+    }
     Pass pass = whole;
     pass.x = slice(whole.x, whole.axis, bounds[piece], bounds[piece + 1]);
     pass.out = slice(whole.out, whole.axis, bounds[piece], bounds[piece + 1]);
-    choose_origins(executor, pass);
-    remove_trend(executor, pass, sloped);
+    remove(pass);
   }
   executor.finish();
 }

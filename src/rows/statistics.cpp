@@ -10,11 +10,11 @@ void compute_statistic(Executor& executor, const Pass& pass, Statistic statistic
     if constexpr (!std::is_integral_v<T>) {
       if (pass.skip_nan)
         return reduce(
-            executor, slab.rows,
+            executor, slab,
             Spread<T, true>{total, options.ddof, freedom, options.cancelled, options.only_cancelled});
     }
-    if (statistic < Statistic::variance) return reduce(executor, slab.rows, total);
-    reduce(executor, slab.rows,
+    if (statistic < Statistic::variance) return reduce(executor, slab, total);
+    reduce(executor, slab,
            Spread<T, false>{total, options.ddof, freedom, options.cancelled, options.only_cancelled});
   });
 }

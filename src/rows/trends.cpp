@@ -6,17 +6,18 @@ namespace twinkern::jobs::rows {
 
 void remove_trend(Executor& executor, const Pass& pass, bool sloped) {
   for_each_slab(pass, [&]<class T>(const Slab<T>& slab) {
-    const Total<T> total = total_of(slab, Statistic::mean);
+    Total<T> total = total_of(slab, Statistic::mean);
+    total.length -= 2 * slab.first;  // Positions still count from the middle of the whole row.
     auto* out = static_cast<Floating<T>*>(slab.out.data);
     const double n = total.count.value;
     // A single sample has no slope, and any divisor gives it 0.
     const LineRemoval<T> line{total, out, slab.out.strides,
                               Divisor::of(n > 1 ? fma(n, n, -1.0) * n / 12 : 1)};
     if constexpr (!std::is_integral_v<T>) {
-      if (pass.skip_nan) return reduce(executor, slab.rows, GappedRemoval<T>{line, sloped});
+      if (pass.skip_nan) return reduce(executor, slab, GappedRemoval<T>{line, sloped});
     }
-    if (sloped) return reduce(executor, slab.rows, line);
-    reduce(executor, slab.rows, LevelRemoval<T>{total, out, slab.out.strides});
+    if (sloped) return reduce(executor, slab, line);
+    reduce(executor, slab, LevelRemoval<T>{total, out, slab.out.strides});
   });
 }
 

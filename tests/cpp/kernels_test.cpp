@@ -64,7 +64,9 @@ TEST_P(EveryKernel, OfGravity) {
     const Array positions = random({count, 3}, DType::float32);
     const Array masses = random({count}, DType::float32, 0, 1);
     const auto method = count == 300 ? GravityMethod::tree : GravityMethod::direct;
-    check([&](Array& out, const Context& where) { gravity(positions, masses, out, {.softening = masses, .method = method}, where); });
+    check([&](Array& out, const Context& where) {
+      gravity(positions, masses, out, {.softening = masses, .method = method}, where);
+    });
   }
   const Model model = plummer_sphere(140);
   check([&](Array& out, const Context& where) { gravity(model.positions, model.masses, out, {}, where); });

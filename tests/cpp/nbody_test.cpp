@@ -53,7 +53,8 @@ class Nbody : public BackendTest {
 
 TEST_P(Nbody, ForcesMatchPlainSums) {
   for (const DType dtype : {DType::float32, DType::float64}) {
-    for (const Index count : {0, 1, 2, 33, 129, 1100, 2049, 2500}) check(dtype, count, 0, count % 2 == 0 ? 0 : 0.125);
+    for (const Index count : {0, 1, 2, 33, 129, 1100, 2049, 2500})
+      check(dtype, count, 0, count % 2 == 0 ? 0 : 0.125);
     check(dtype, 33000, 5, 0.125);
     check(dtype, 20, 70000, 0);
   }
@@ -69,7 +70,8 @@ TEST_P(Nbody, TheTreeHasTheSameBits) {
       const Array masses = random({count}, DType::int8, 0, 9);
       const Array softenings = random({count}, dtype, 0.1, 0.5);
       for (const bool each : {false, true}) {
-        const GravityOptions options{.softening = each ? Values(softenings) : 0.1, .method = GravityMethod::tree};
+        const GravityOptions options{.softening = each ? Values(softenings) : 0.1,
+                                     .method = GravityMethod::tree};
         Array expected;
         Array found;
         gravity(positions, masses, expected, options, baseline());
@@ -81,8 +83,10 @@ TEST_P(Nbody, TheTreeHasTheSameBits) {
 }
 
 TEST_P(Nbody, ChosenStepsHaveTheSameBits) {
-  for (const auto& [integrator, count] : {std::pair{Integrator::radau, 5}, {Integrator::radau, 150},
-                                          {Integrator::hermite, 7}, {Integrator::hermite, 2200}}) {
+  for (const auto& [integrator, count] : {std::pair{Integrator::radau, 5},
+                                          {Integrator::radau, 150},
+                                          {Integrator::hermite, 7},
+                                          {Integrator::hermite, 2200}}) {
     const Model model = plummer_sphere(count);
     const auto velocities_after = [&, chosen = integrator](const Context& where) {
       Simulation simulation(model.positions, model.velocities, model.masses, {.integrator = chosen}, where);

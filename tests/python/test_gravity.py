@@ -55,7 +55,9 @@ def test_a_softening_for_each_body_conserves_momentum(on, count):
 def test_equal_softenings_are_one_softening(device, method, targets):
     positions, _, masses = cluster(2100)
     options = {"method": method, "targets": targets, "device": device}
-    assert_array_equal(*(tk.gravity(positions, masses, softening=each, **options) for each in (0.1, np.full(2100, 0.1))))
+    assert_array_equal(
+        *(tk.gravity(positions, masses, softening=each, **options) for each in (0.1, np.full(2100, 0.1)))
+    )
 
 
 @pytest.mark.parametrize("method", ["direct", "tree"])
@@ -78,14 +80,18 @@ def test_forces_beyond_the_range_of_the_integer_sums(device, extreme, dtype):
         masses[0] = 1e15
     else:
         positions[:2] = [[0, 0, 0], [1e-14 if extreme == "close pair" else 1e12, 0, 0]]
-    errors = relative_errors(tk.gravity(positions, masses, device=device)[:9], plain_field(positions, masses, 0, np.arange(9))[0])
+    errors = relative_errors(
+        tk.gravity(positions, masses, device=device)[:9], plain_field(positions, masses, 0, np.arange(9))[0]
+    )
     assert errors.max() < 50 * np.finfo(dtype).eps
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_inexact_sums_are_close_and_repeat(device, dtype):
     positions, _, masses = cluster(3000, dtype)
-    first, second, exact = (tk.gravity(positions, masses, exact=each, device=device) for each in (False, False, True))
+    first, second, exact = (
+        tk.gravity(positions, masses, exact=each, device=device) for each in (False, False, True)
+    )
     assert_array_equal(first, second)
     assert np.median(relative_errors(first, exact)) < 5 * np.finfo(dtype).eps
 
@@ -116,12 +122,25 @@ def awkward_bodies(kind, count=20000):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(
-    "kind", ["plummer", "uniform", "clustered", "flat", "flat, softened", "coincident", "massless", "outlier", "unequal"]
+    "kind",
+    [
+        "plummer",
+        "uniform",
+        "clustered",
+        "flat",
+        "flat, softened",
+        "coincident",
+        "massless",
+        "outlier",
+        "unequal",
+    ],
 )
 def test_the_tree_errs_by_under_a_thousandth(device, kind, dtype):
     positions, masses, softening = awkward_bodies(kind)
     options = {"softening": softening, "potential": True, "device": device}
-    found, expected = (tk.gravity(positions.astype(dtype), masses, method=each, **options) for each in ("tree", "direct"))
+    found, expected = (
+        tk.gravity(positions.astype(dtype), masses, method=each, **options) for each in ("tree", "direct")
+    )
     assert np.sqrt(np.mean(relative_errors(found[0], expected[0]) ** 2)) < 1e-3
     assert np.sqrt(np.mean((found[1] / expected[1] - 1) ** 2)) < 2e-4
 
@@ -129,7 +148,10 @@ def test_the_tree_errs_by_under_a_thousandth(device, kind, dtype):
 def test_the_tree_converges_as_quadrupoles_do():
     positions, masses, _ = awkward_bodies("plummer")
     exact = tk.gravity(positions, masses)
-    wide, narrow = (np.median(relative_errors(tk.gravity(positions, masses, method="tree", theta=each), exact)) for each in (0.6, 0.3))
+    wide, narrow = (
+        np.median(relative_errors(tk.gravity(positions, masses, method="tree", theta=each), exact))
+        for each in (0.6, 0.3)
+    )
     assert wide / narrow > 7
 
 

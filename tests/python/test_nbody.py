@@ -31,11 +31,15 @@ def kepler_orbit(**options):
 
 
 def kepler_error(simulation):
-    anomaly = scipy.optimize.newton(lambda angle: angle - np.sin(angle) / 2 - simulation.time, simulation.time, tol=1e-14)
+    anomaly = scipy.optimize.newton(
+        lambda angle: angle - np.sin(angle) / 2 - simulation.time, simulation.time, tol=1e-14
+    )
     return np.linalg.norm(simulation.positions[1] - [np.cos(anomaly) - 0.5, 0.75**0.5 * np.sin(anomaly), 0])
 
 
-@pytest.mark.parametrize(("integrator", "order", "dt"), [("euler", 1, 0.001), ("leapfrog", 2, 0.001), ("hermite", 4, 0.002)])
+@pytest.mark.parametrize(
+    ("integrator", "order", "dt"), [("euler", 1, 0.001), ("leapfrog", 2, 0.001), ("hermite", 4, 0.002)]
+)
 def test_order_of_accuracy(integrator, order, dt):
     def error(step):
         simulation = kepler_orbit(integrator=integrator)
@@ -79,7 +83,9 @@ def test_auto_chooses_by_dt_damping_and_number():
 
 @pytest.mark.parametrize("integrator", ["radau", "hermite"])
 def test_a_collision_is_an_error_that_names_the_bodies(device, integrator):
-    simulation = tk.Simulation([[1, 1, 1], [-1, -1, -1]], np.zeros((2, 3)), [1, 1], integrator=integrator, device=device)
+    simulation = tk.Simulation(
+        [[1, 1, 1], [-1, -1, -1]], np.zeros((2, 3)), [1, 1], integrator=integrator, device=device
+    )
     with pytest.raises(ValueError, match=r"step of body 0 collapses at time 5\.06.*body 1 is"):
         simulation.run(until=10)
     assert np.abs(simulation.positions).max() < 1e-6
@@ -90,7 +96,9 @@ def test_a_body_on_which_the_forces_cancel_stalls_nothing(integrator):
     angles = np.arange(7) * 2 * np.pi / 7
     ring = np.column_stack([np.cos(angles), np.sin(angles), np.zeros(7)])
     positions = np.vstack([[0, 0, 0], ring])
-    simulation = tk.Simulation(positions + 0.1, np.cross([0, 0, 1], positions), [1, *[1e-3] * 7], integrator=integrator)
+    simulation = tk.Simulation(
+        positions + 0.1, np.cross([0, 0, 1], positions), [1, *[1e-3] * 7], integrator=integrator
+    )
     simulation.run(steps=20000, until=6)
     assert simulation.time == 6
 
@@ -98,21 +106,37 @@ def test_a_body_on_which_the_forces_cancel_stalls_nothing(integrator):
 @pytest.mark.parametrize("integrator", ["leapfrog", "radau", "hermite"])
 @pytest.mark.parametrize("count", [0, 1])
 def test_free_bodies(device, integrator, count):
-    simulation = tk.Simulation(np.zeros((count, 3)), np.ones((count, 3)), np.ones(count), integrator=integrator, device=device)
+    simulation = tk.Simulation(
+        np.zeros((count, 3)), np.ones((count, 3)), np.ones(count), integrator=integrator, device=device
+    )
     simulation.run(until=3, dt=0.5 if integrator == "leapfrog" else None)
-    assert (simulation.time, simulation.positions.tolist(), simulation.energy()) == (3, [[3, 3, 3]] * count, 1.5 * count)
+    assert (simulation.time, simulation.positions.tolist(), simulation.energy()) == (
+        3,
+        [[3, 3, 3]] * count,
+        1.5 * count,
+    )
 
 
 @pytest.mark.parametrize(("integrator", "tolerance"), [("radau", 1e-14), ("hermite", 1e-5)])
 def test_what_is_conserved_with_tracers_and_a_softening_each(device, integrator, tolerance):
     positions, velocities, masses = cluster(12, np.float64)
     masses[::4] = 0
-    simulation = tk.Simulation(positions, velocities, masses, softening=np.linspace(0.02, 0.2, 12), G=2, integrator=integrator, device=device)
+    simulation = tk.Simulation(
+        positions,
+        velocities,
+        masses,
+        softening=np.linspace(0.02, 0.2, 12),
+        G=2,
+        integrator=integrator,
+        device=device,
+    )
     energy = simulation.energy()
     simulation.run(until=0.5)
     assert simulation.energy() == pytest.approx(energy, abs=tolerance)
     assert_allclose(simulation.momentum(), masses @ velocities, rtol=0, atol=tolerance)
-    assert_allclose(simulation.angular_momentum(), masses @ np.cross(positions, velocities), rtol=0, atol=tolerance)
+    assert_allclose(
+        simulation.angular_momentum(), masses @ np.cross(positions, velocities), rtol=0, atol=tolerance
+    )
 
 
 def test_si_units_in_float32(on):
@@ -158,7 +182,9 @@ def test_the_pleiades(device, data):
 
 
 def test_the_outer_solar_system(data):
-    simulation = tk.Simulation(*bodies(data / "particles/published_outer_solar_system.txt"), G=2.95912208286e-4)
+    simulation = tk.Simulation(
+        *bodies(data / "particles/published_outer_solar_system.txt"), G=2.95912208286e-4
+    )
     energy = simulation.energy()
     simulation.run(until=200_000)
     assert abs(simulation.energy() / energy - 1) < 1e-13
@@ -223,7 +249,9 @@ def test_an_interrupted_run_goes_on_with_the_same_bits(device, integrator, dt):
     def interrupt(fraction):
         raise KeyboardInterrupt
 
-    unbroken, broken = (tk.Simulation(*cluster(200), softening=0.02, integrator=integrator, device=device) for _ in range(2))
+    unbroken, broken = (
+        tk.Simulation(*cluster(200), softening=0.02, integrator=integrator, device=device) for _ in range(2)
+    )
     with tk.settings(progress=interrupt), pytest.raises(KeyboardInterrupt):
         broken.run(until=1e6, dt=dt)
     unbroken.run(broken.steps + 5, dt)

@@ -12,7 +12,12 @@ import twinkern as tk
 from numpy.testing import assert_allclose, assert_array_equal
 from twinkern.files import particles
 
-RUNS = [["--dt", 0.0107], ["--dt", 0.0107, "--method", "tree"], ["--integrator", "hermite"], ["--integrator", "radau"]]
+RUNS = [
+    ["--dt", 0.0107],
+    ["--dt", 0.0107, "--method", "tree"],
+    ["--integrator", "hermite"],
+    ["--integrator", "radau"],
+]
 
 
 def assert_same_state(first, second):
@@ -46,7 +51,9 @@ def test_a_run_that_is_stopped_resumes(command, blow):
             time.sleep(0.01)
         process.send_signal(blow)
         message = process.communicate()[1]
-    assert (process.returncode, "--resume" in message) == ((-9, False) if blow is signal.SIGKILL else (130, True))
+    assert (process.returncode, "--resume" in message) == (
+        (-9, False) if blow is signal.SIGKILL else (130, True)
+    )
     assert not Path("out.txt").exists()
     until = tk.Simulation.load("out.checkpoint.h5").time + 0.1
     assert command(*line, "out.txt", "--until", until, "--resume", "--json").json["resumed_at"] > 0
@@ -55,7 +62,16 @@ def test_a_run_that_is_stopped_resumes(command, blow):
 
 
 def test_the_galaxy_collision_takes_g_from_its_units(command, data, device):
-    line = ["nbody", data / "particles/galaxy_collision_IC.hdf5", "-o", "end.h5", "--method", "tree", "--dt", 1e-3]
+    line = [
+        "nbody",
+        data / "particles/galaxy_collision_IC.hdf5",
+        "-o",
+        "end.h5",
+        "--method",
+        "tree",
+        "--dt",
+        1e-3,
+    ]
     assert "give --softening" in command(*line, "--steps", 5, code=2).err
     summary = command(*line, "--steps", 5, "--softening", 0.4, "--device", device, "--json").json
     assert summary["G"] == pytest.approx(43022, rel=1e-4)
@@ -69,14 +85,25 @@ def test_the_galaxy_collision_takes_g_from_its_units(command, data, device):
 def test_tipsy_files_of_either_byte_order(data):
     king = particles.read(data / "particles/king_soft.tipsy")
     assert king.options["softening"] == pytest.approx(0.20421657)
-    assert king.masses.astype(float) @ (king.velocities**2).sum(axis=1) / 2 == pytest.approx(32.65580, abs=1e-4)
-    assert particles.read(data / "particles/model3_child_compact.tipsy").labels.counts == [0, 20000, 0, 0, 2000, 0]
+    assert king.masses.astype(float) @ (king.velocities**2).sum(axis=1) / 2 == pytest.approx(
+        32.65580, abs=1e-4
+    )
+    assert particles.read(data / "particles/model3_child_compact.tipsy").labels.counts == [
+        0,
+        20000,
+        0,
+        0,
+        2000,
+        0,
+    ]
 
 
 def test_a_tipsy_file_that_is_cut_short(command):
     header = np.array([(0.0, [10**9, 3, 0, 10**9, 0, 0])], ">f8,(6,)>u4")
     Path("in.tipsy").write_bytes(header.tobytes() + bytes(36))
-    assert "counts 1000000000 bodies" in command("nbody", "in.tipsy", "-o", "out.txt", "--until", 1, code=2).err
+    assert (
+        "counts 1000000000 bodies" in command("nbody", "in.tipsy", "-o", "out.txt", "--until", 1, code=2).err
+    )
 
 
 def test_masses_from_the_table_and_absent_types(tmp_path):
@@ -91,7 +118,14 @@ def test_masses_from_the_table_and_absent_types(tmp_path):
 
 @pytest.mark.parametrize(
     ("comment", "G"),
-    [("G = 2.5e-4", 2.5e-4), ("AU and days; G = 3, t = 0", 3), ("G = M = 1", 1), ("G = 4 pi^2", None), ("G = 2,5", None), ("in kpc", None)],
+    [
+        ("G = 2.5e-4", 2.5e-4),
+        ("AU and days; G = 3, t = 0", 3),
+        ("G = M = 1", 1),
+        ("G = 4 pi^2", None),
+        ("G = 2,5", None),
+        ("in kpc", None),
+    ],
 )
 def test_g_in_a_comment(tmp_path, comment, G):
     (tmp_path / "in.txt").write_text(f"# {comment}\n1 0 0 0 0 0 0\n1 1 0 0 0 0 0\n")
@@ -114,6 +148,8 @@ def test_the_pythagorean_file(command, data):
 
 def test_an_animation(command):
     command("model", "discs", "-n", 3100, "-o", "in.h5")
-    summary = command("nbody", "in.h5", "-o", "out.h5", "--dt", 0.05, "--steps", 4, "--plot", "out.gif", "--json").json
+    summary = command(
+        "nbody", "in.h5", "-o", "out.h5", "--dt", 0.05, "--steps", 4, "--plot", "out.gif", "--json"
+    ).json
     assert summary["softening"] == 0.05
     assert len(imageio.v3.imread("out.gif", index=None)) == 5

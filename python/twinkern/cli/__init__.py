@@ -8,7 +8,8 @@ import typer
 
 from .. import DeviceError, NotConvergedError
 from . import demo, entropy, gemv, machine, nbody, poisson, rows
-from .running import DifferenceError
+from .cluster import abort_ranks_at_exit
+from .running import DifferenceError, command
 
 app = typer.Typer(
     help="Five numerical jobs, with the same bits on CPU and GPU. Start with: twinkern demo",
@@ -29,12 +30,13 @@ for _command in (
     nbody.nbody,
     nbody.model,
 ):
-    app.command()(_command)
+    app.command()(command(_command))
 
 _EXIT_CODES: dict[type[BaseException], int] = {
     ValueError: 2,
     TypeError: 2,
     OSError: 2,
+    ModuleNotFoundError: 2,
     NotConvergedError: 3,
     DifferenceError: 4,
     DeviceError: 5,
@@ -44,6 +46,7 @@ _EXIT_CODES: dict[type[BaseException], int] = {
 
 def _stop(message: str, code: int) -> NoReturn:
     print("twinkern:", " ".join(message.split()), file=sys.stderr)
+    abort_ranks_at_exit(code)
     sys.exit(code)
 
 

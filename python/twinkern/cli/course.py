@@ -70,7 +70,9 @@ class Course:
                 before = simulation.steps
                 budgets = [steps - before] if steps is not None else []
                 budgets += [every - (before - self.first_step) % every] if every else []
-                with tk.settings(progress=show and self._within_leg(show, simulation, min(budgets, default=None), until)):
+                with tk.settings(
+                    progress=show and self._within_leg(show, simulation, min(budgets, default=None), until)
+                ):
                     simulation.run(min(budgets, default=None), self.dt, until=until)
                 done = simulation.steps - self.first_step
                 if every and simulation.steps > before and done % every == 0:
@@ -87,7 +89,11 @@ class Course:
         return (time - self.start.time) / (self.until - self.start.time or 1)
 
     def _within_leg(
-        self, show: Callable[[float], object], simulation: tk.Simulation, steps: int | None, until: float | None
+        self,
+        show: Callable[[float], object],
+        simulation: tk.Simulation,
+        steps: int | None,
+        until: float | None,
     ) -> Callable[[float], object]:
         first = last = self._fraction(simulation.steps, simulation.time)
         if steps is not None and (self.dt or until is None):
@@ -140,5 +146,7 @@ class Checkpoints:
             raise ValueError(f"{self.path} is past --steps {steps} already")
         until = self.course.until
         if until is not None and (state.time - until) * (state.time - self.course.start.time) > 0:
-            raise ValueError(f"{self.path} is at time {state.time:g}, which is not on the way to --until {until:g}")
+            raise ValueError(
+                f"{self.path} is at time {state.time:g}, which is not on the way to --until {until:g}"
+            )
         return state

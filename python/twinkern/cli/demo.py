@@ -17,7 +17,8 @@ from .. import cases, plots
 from ..files import tables
 from ..files.atomic import replacing
 from ..sameness import digest
-from .running import DeviceName, DifferenceError, Threads
+from .options import DeviceName, Threads
+from .running import DifferenceError
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

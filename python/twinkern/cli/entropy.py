@@ -1,3 +1,4 @@
+import math
 from dataclasses import replace
 from enum import Enum
 from pathlib import Path
@@ -10,9 +11,27 @@ import twinkern as tk
 
 from .. import plots
 from .._entropy import BinsUsed, entropy_map
-from ..files.arrays import Data
+from .._stored import pieces_of
+from ..files.data import Data
 from ..sameness import Results
-from .running import DeviceName, DeviceOption, Input, Job, Json, Output, Plot, Threads, Verify, numbers
+from .options import (
+    DeviceName,
+    DeviceOption,
+    Input,
+    Json,
+    MaxMemory,
+    Output,
+    Plot,
+    RawOffset,
+    RawShape,
+    RawType,
+    Scheduler,
+    Threads,
+    Verify,
+    numbers,
+    raw_layout,
+)
+from .running import Job
 
 
 class Measure(str, Enum):
@@ -51,6 +70,18 @@ def _describe_bins(used: BinsUsed) -> str:
     return kind if used.range is None else f"{kind} from {used.range[0]:.7g} to {used.range[1]:.7g}"
 
 
+def _statistics(values: Any) -> dict[str, float]:
+    pieces = (values[index] for index in pieces_of(values))
+    least, total, greatest = zip(
+        *((piece.min(), piece.sum(dtype=float), piece.max()) for piece in pieces), strict=True
+    )
+    return {
+        "min": float(str(min(least))),
+        "mean": round(math.fsum(total) / values.size, 7),
+        "max": float(str(max(greatest))),
+    }
+
+
 def entropy(
     first: Input,
     output: Output,
@@ -80,6 +111,11 @@ def entropy(
             help="The last axis holds vectors: bin their directions, into 360 unless --bins says.",
         ),
     ] = False,
+    dtype: RawType = None,
+    shape: RawShape = None,
+    offset: RawOffset = 0,
+    max_memory: MaxMemory = None,
+    scheduler: Scheduler = None,
     device: DeviceOption = DeviceName.auto,
     threads: Threads = None,
     verify: Verify = False,
@@ -91,6 +127,7 @@ def entropy(
     Example: twinkern entropy t1.nii.gz t2.nii.gz -o mi.nii.gz --window 13 --measure mi
     """
     job = Job("entropy", [first, second, mask], output, device, threads, verify, plot, as_json)
+    job.allow_pieces(max_memory, scheduler)
     chosen = measure.value if measure else "joint" if second else "entropy"
     if (chosen == "entropy") != (second is None):
         raise ValueError(f"--measure {chosen} takes {'one input' if second else 'two inputs'}")
@@ -108,24 +145,34 @@ def entropy(
         raise ValueError("--vectors takes a number of --bins and no --range")
 
     given = {"input": first, "second_input": second, "mask": mask}
-    loaded = {role: job.read(path, role) for role, path in given.items() if path is not None}
+    loaded = {
+        role: job.read(path, role, raw_layout(dtype, shape, offset))
+        for role, path in given.items()
+        if path is not None
+    }
     data = loaded["input"]
     for role, other in loaded.items():
         _check_same_grid(first, data, given[role] or first, other)
-    images = [other.values for role, other in loaded.items() if role != "mask"]
-    shape = data.values.shape[:-1] if vectors else data.values.shape
+    images = [job.spread(other.values) for role, other in loaded.items() if role != "mask"]
+    extents = data.values.shape[:-1] if vectors else data.values.shape
     if len(widths) == 1:
         # A series of volumes is taken frame by frame. Frames come last in NIfTI and first in other files.
-        frames = [1] * max(len(shape) - 3, 0)
-        space = widths * min(len(shape), 3)
+        frames = [1] * max(len(extents) - 3, 0)
+        space = widths * min(len(extents), 3)
         widths = space + frames if data.nifti is not None else frames + space
-    if len(widths) != len(shape) or min(widths, default=1) < 1:
+    if len(widths) != len(extents) or min(widths, default=1) < 1:
         raise ValueError(
-            f"--window is {window}; give one width of 1 or more, or one for each of {len(shape)} axes"
+            f"--window is {window}; give one width of 1 or more, or one for each of {len(extents)} axes"
         )
     admitted = loaded["mask"].values if mask else None
-    if admitted is not None and data.nifti is not None and len(shape) == 4 and admitted.shape == shape[:3]:
-        admitted = np.broadcast_to(admitted[..., None], shape)
+    if (
+        admitted is not None
+        and data.nifti is not None
+        and len(extents) == 4
+        and admitted.shape == extents[:3]
+    ):
+        admitted = np.broadcast_to(admitted[:][..., None], extents)
+    admitted = job.spread(admitted)
 
     def compute(**where: Any) -> Results:
         inputs, rule = images, tuple(each_bins) if len(each_bins) == 2 else each_bins[0]
@@ -142,19 +189,16 @@ def entropy(
         values, used = entropy_map(
             chosen, inputs, widths, rule, span, admitted, border.value, 2, None, **where
         )
-        job.summary["bins"] = "; ".join(
-            [f"{each} directions" for each in directions] if vectors else map(_describe_bins, used)
+        job.summary["bins"] = (
+            "; ".join([f"{each} directions" for each in directions] if vectors else map(_describe_bins, used))
+            or "settled over the whole array by the cluster"
         )
         return {_TITLES[chosen]: values}
 
     job.summary.update(measure=_TITLES[chosen], window="x".join(map(str, widths)))
     (values,) = job.run(compute).values()
     if values.size:
-        job.summary.update(
-            min=float(str(values.min())),
-            mean=round(float(values.mean(dtype=float)), 7),
-            max=float(str(values.max())),
-        )
+        job.summary.update(_statistics(values))
     title = f"Local {_TITLES[chosen]}, window {job.summary['window']}"
     unit = "0 to 1" if chosen == "nmi" else "bits"
     job.finish(

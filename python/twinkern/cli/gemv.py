@@ -6,8 +6,24 @@ import typer
 import twinkern as tk
 
 from .. import plots
-from ..files.arrays import Data
-from .running import DeviceName, DeviceOption, Job, Json, OptionalOutput, Plot, Threads, Verify
+from ..files.arrays import RAW
+from ..files.data import Data, Raw
+from .options import (
+    DeviceName,
+    DeviceOption,
+    Json,
+    MaxMemory,
+    OptionalOutput,
+    Plot,
+    RawOffset,
+    RawShape,
+    RawType,
+    Scheduler,
+    Threads,
+    Verify,
+    raw_layout,
+)
+from .running import Job
 
 
 def gemv(
@@ -15,6 +31,11 @@ def gemv(
     vector: Annotated[Path, typer.Argument(metavar="X", show_default=False)],
     output: OptionalOutput = None,
     transpose: Annotated[bool, typer.Option("--transpose", help="Multiply by the transpose of A.")] = False,
+    dtype: RawType = None,
+    shape: RawShape = None,
+    offset: RawOffset = 0,
+    max_memory: MaxMemory = None,
+    scheduler: Scheduler = None,
     device: DeviceOption = DeviceName.auto,
     threads: Threads = None,
     verify: Verify = False,
@@ -26,12 +47,14 @@ def gemv(
     Example: twinkern gemv matrix.mtx x.txt -o y.txt
     """
     job = Job("gemv", [matrix, vector], output, device, threads, verify, plot, as_json)
-    a = job.read(matrix, "a").values
-    x = job.read(vector, "x").values
+    job.allow_pieces(max_memory, scheduler)
+    raw = raw_layout(dtype, shape, offset)
+    a = job.read(matrix, "a", raw).values
+    x = job.read(vector, "x", Raw(raw.dtype, (-1,)) if raw and vector.suffix.lower() in RAW else None).values
     if transpose and a.ndim >= 2:
         a = a.swapaxes(-1, -2)
     # Files hold a vector as one row or one column.
     if a.ndim == x.ndim == 2 and 1 in x.shape:
-        x = x.ravel()
-    y = job.run(lambda **where: {"y": tk.gemv(a, x, **where)})["y"]
+        x = x[:].ravel()
+    y = job.run(lambda **where: {"y": tk.gemv(job.spread(a), job.spread(x), **where)})["y"]
     job.finish(Data(y), lambda axes: plots.series(axes, y, "y = A x", "row", "y"))

@@ -5,7 +5,8 @@ from dataclasses import asdict
 import twinkern as tk
 
 from ..sameness import all_backends, digest
-from .running import DeviceName, DeviceOption, DifferenceError, Json, print_json
+from .options import DeviceName, DeviceOption, Json
+from .running import DifferenceError, print_json
 
 
 def info(as_json: Json = False) -> None:

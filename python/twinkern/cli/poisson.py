@@ -9,8 +9,23 @@ import twinkern as tk
 
 from .. import plots
 from ..files import arrays, problems
+from ..files.data import Data
 from ..sameness import Results
-from .running import DeviceName, DeviceOption, Job, Json, Output, Plot, Threads, Verify, describe, numbers
+from .options import (
+    DeviceName,
+    DeviceOption,
+    Json,
+    Output,
+    Plot,
+    RawOffset,
+    RawShape,
+    RawType,
+    Threads,
+    Verify,
+    numbers,
+    raw_layout,
+)
+from .running import Job, describe
 
 
 class Method(str, Enum):
@@ -87,6 +102,9 @@ def poisson(
     remove_mean: Annotated[
         bool, typer.Option("--remove-mean", help="Where no potential is given, neutralise any net charge.")
     ] = False,
+    dtype: RawType = None,
+    shape: RawShape = None,
+    offset: RawOffset = 0,
     device: DeviceOption = DeviceName.auto,
     threads: Threads = None,
     verify: Verify = False,
@@ -106,7 +124,7 @@ def poisson(
         job.protect(problem.mask_files)
         job.summary["input"] = f"{source}, {describe(problem.source)}"
     else:
-        data = job.read(source)
+        data = job.read(source, raw=raw_layout(dtype, shape, offset))
         problem, nifti = _bare_problem(data.values, spacing, boundary, grid), data.nifti
     steps = [axis.spacing for axis in problem.axes]
     solved: list[tk.PoissonResult] = []
@@ -128,7 +146,7 @@ def poisson(
     job.summary.update(method=method.value, **_sum_up(problem, solved[0]))
     x_first = described and output.name.lower().endswith(arrays.NIFTI)
     job.finish(
-        arrays.Data(u.T if x_first else u, nifti=nifti),
+        Data(u.T if x_first else u, nifti=nifti),
         lambda axes: plots.potential(
             axes,
             solved[0],

@@ -4,54 +4,29 @@ from __future__ import annotations
 
 import json
 import math
-import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
-from enum import Enum
+from dataclasses import dataclass, field, replace
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
-
-import typer
+from typing import TYPE_CHECKING, Any
 
 import twinkern as tk
 
-from .. import plots
+from .. import _core, plots
 from .._devices import Device
-from ..files import arrays
+from .._stored import Stored
+from ..files import arrays, outputs
 from ..files.atomic import replacing
+from ..files.data import Data, Raw, Request, locate
 from ..sameness import Backend, Results, all_backends, first_difference, first_differing_step
+from .cluster import Cluster
+from .options import DeviceName, memory_size
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-
-class DeviceName(str, Enum):
-    auto = "auto"
-    cpu = "cpu"
-    gpu = "gpu"
-
-
-Input = Annotated[Path, typer.Argument(metavar="IN", show_default=False)]
-Output = Annotated[
-    Path,
-    typer.Option("-o", "--output", metavar="OUT", help="The file to write; its extension sets the format."),
-]
-OptionalOutput = Annotated[
-    Path | None,
-    typer.Option(
-        "-o", "--output", metavar="OUT", help="The file to write; without it the result is printed."
-    ),
-]
-DeviceOption = Annotated[DeviceName, typer.Option(help="auto takes whichever is faster.")]
-Threads = Annotated[int | None, typer.Option(min=1, metavar="N", help="CPU threads; all cores by default.")]
-Verify = Annotated[bool, typer.Option("--verify", help="Run on the other device too, and compare every bit.")]
-Plot = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Draw the result (.png, .jpg, .svg or .pdf).")
-]
-Json = Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")]
 
 
 class DifferenceError(Exception):
@@ -60,16 +35,6 @@ class DifferenceError(Exception):
 
 def describe(values: Any) -> str:
     return f"{'x'.join(map(str, values.shape)) or 'scalar'} {values.dtype.name}"
-
-
-def numbers(option: str, text: str, kind: type) -> list[Any]:
-    """From "13" or "1,5,5"."""
-    try:
-        return [kind(part) for part in text.split(",")]
-    except ValueError:
-        raise ValueError(
-            f"{option} is {text!r}; give {'whole ' * (kind is int)}numbers separated by commas"
-        ) from None
 
 
 def _jsonable(value: Any) -> Any:
@@ -105,6 +70,30 @@ def progress_bar(label: str) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def _naming_failures(path: Path | None, kinds: Any = OSError) -> Iterator[None]:
+    try:
+        yield
+    except kinds as error:
+        raise ValueError(
+            f"cannot write {path or 'the result'}: {getattr(error, 'strerror', None) or error}"
+        ) from error
+
+
+_OPEN = ExitStack()
+
+
+def command(function: Callable[..., None]) -> Callable[..., None]:
+    """Closes what a job has opened, which removes its drafts if it fails."""
+
+    @wraps(function)
+    def run(**arguments: Any) -> None:
+        with _OPEN:
+            function(**arguments)
+
+    return run
+
+
 @dataclass
 class Job:
     name: str
@@ -124,34 +113,69 @@ class Job:
     def __post_init__(self) -> None:
         """Refuses, before any work, what would fail after it."""
         self.protect(self.inputs)
-        for path, formats in ((self.output, self.writers), (self.plot, dict.fromkeys(self.plot_formats))):
-            if path is None:
-                continue
-            arrays.by_extension(path, formats, "write")
-            if path.is_dir():
-                raise ValueError(f"cannot write {path}: it is a folder")
-            if not os.access(path.resolve().parent, os.W_OK):
-                raise ValueError(f"cannot write {path}: its folder does not exist or is read-only")
+        self._drafts = _OPEN.enter_context(ExitStack())
+        self._output = outputs.Output(self.output, self.writers, self._drafts) if self.output else None
+        if self.plot is not None:
+            outputs.check_writable(self.plot, dict.fromkeys(self.plot_formats))
+        self._request = Request()
+        self._cluster: Cluster | None = None
 
     def protect(self, inputs: Sequence[Path | None]) -> None:
-        taken = [path for path in inputs if path is not None and path.exists()]
-        for path in (self.output, self.plot):
-            if path is not None and path.exists() and any(path.samefile(other) for other in taken):
-                raise ValueError(f"cannot write {path}: it is an input; choose another name")
+        taken = [file for path in inputs if path is not None and (file := locate(path)[0]).exists()]
+        for path in (locate(each)[0] for each in (self.output, self.plot) if each is not None):
+            for other in taken:
+                within = (
+                    other.resolve() in path.resolve().parents or path.resolve() in other.resolve().parents
+                )
+                if within or (path.exists() and path.samefile(other)):
+                    raise ValueError(f"cannot write {path}: it is an input; choose another name")
 
-    def read(self, path: Path, role: str = "input") -> arrays.Data:
-        data = arrays.read(path)
-        self.summary[role] = f"{path}, {describe(data.values)}" + (f", {data.note}" if data.note else "")
+    def allow_pieces(self, max_memory: str | None, scheduler: str | None) -> None:
+        """Lets large inputs stay in their files."""
+        most = _core.host_bytes() // 2 if max_memory is None else memory_size(max_memory)
+        self._request = Request(most_bytes=most, stored_above=0 if scheduler else most / 16)
+        _OPEN.enter_context(tk.settings(piece_memory=min(most // 2, 1 << 30)))
+        if scheduler and self.verify:
+            raise ValueError("--verify compares the devices of this machine; leave out --scheduler")
+        if scheduler:
+            self._cluster = Cluster(scheduler, most, _OPEN)
+            self.summary["scheduler"] = scheduler
+
+    def _allocate(self, shape: Sequence[int], dtype: Any) -> Any:
+        allocate = self._output.allocate if self._output else outputs.in_memory
+        made = allocate(shape, dtype, self._request.most_bytes or 0)
+        if isinstance(made, Stored):
+            made.allocate = self._allocate
+        return made
+
+    def read(
+        self, path: Path, role: str = "input", raw: Raw | None = None, columns: list[str] | None = None
+    ) -> Data:
+        data = arrays.read(path, replace(self._request, raw=raw, columns=columns))
+        notes = [describe(data.values), data.sample_rate and f"{data.sample_rate:g} Hz", data.note]
+        if isinstance(data.values, Stored):
+            data.values.allocate = self._allocate
+            notes.append("in pieces")
+        self.summary[role] = ", ".join([str(path), *(note for note in notes if note)])
         return data
+
+    def spread(self, values: Any) -> Any:
+        """Over the cluster, if there is one."""
+        return values if self._cluster is None or values is None else self._cluster.lazy(values)
 
     def run(self, compute: Callable[..., Results], steps: Callable[[Results], int] | None = None) -> Results:
         """`compute` takes `device` and `threads` and, if it iterates, `stop`: the steps to take."""
         device = None if self.device is DeviceName.auto else self.device.value
         start = time.perf_counter()
-        with progress_bar(self.name):
+        with progress_bar(self.name), _naming_failures(self.output):
             results = compute(device=device, threads=self.threads)
+            if self._cluster is not None:
+                results = {name: self._cluster.gather(lazy, self._output) for name, lazy in results.items()}
         ours = Backend(self.ran_on or tk.last_device(), self.threads)
-        self.summary.update(device=ours.device, seconds=round(time.perf_counter() - start, 6))
+        self.summary.update(
+            device=self.device.value if self._cluster else ours.device,
+            seconds=round(time.perf_counter() - start, 6),
+        )
         if self.verify:
             self.summary["verified"] = self._verify(compute, steps, ours, results)
         return results
@@ -192,27 +216,31 @@ class Job:
             else f"there is no GPU, so instruction sets and thread counts were compared: {verdict}"
         )
 
-    def finish(self, result: Any, draw: Callable[[Axes], None] | None = None, animate: Callable[[Path], None] | None = None) -> None:
+    def finish(
+        self,
+        result: Any,
+        draw: Callable[[Axes], None] | None = None,
+        animate: Callable[[Path], None] | None = None,
+    ) -> None:
         """Writes the output and the picture, both or neither, and prints the summary."""
-        try:
-            with ExitStack() as stack:
-                if self.output is not None:
-                    arrays.by_extension(self.output, self.writers, "write")(
-                        stack.enter_context(replacing(self.output)), result
-                    )
-                    self.summary["output"] = str(self.output)
-                if self.plot is not None and draw is not None:
-                    draft = stack.enter_context(replacing(self.plot))
-                    if animate is not None and self.plot.suffix.lower() == ".gif":
-                        animate(draft)
-                    else:
-                        picture = plots.figure()
-                        draw(picture.subplots())
-                        plots.save(picture, draft)
-                    self.summary["plot"] = str(self.plot)
-        except (OSError, ValueError) as error:
-            failed = self.output if self.output and "output" not in self.summary else self.plot or self.output
-            raise ValueError(f"cannot write {failed}: {getattr(error, 'strerror', None) or error}") from error
+        # The picture first, since a result that is in its file cannot be read once that is closed.
+        if self.plot is not None and draw is not None:
+            with _naming_failures(self.plot, (OSError, ValueError)):
+                draft = self._drafts.enter_context(replacing(self.plot))
+                if animate is not None and self.plot.suffix.lower() == ".gif":
+                    animate(draft)
+                else:
+                    picture = plots.figure()
+                    draw(picture.subplots())
+                    plots.save(picture, draft)
+        with _naming_failures(self.output or self.plot, (OSError, ValueError, RuntimeError)):
+            if self._output is not None:
+                self._output.write(result)
+                layout = f", {describe(result.values)}" if self._output.suffix in arrays.RAW else ""
+                self.summary["output"] = f"{self.output}{layout}"
+            self._drafts.close()
+        if self.plot is not None:
+            self.summary["plot"] = str(self.plot)
 
         printed = result.values if self.output is None else None
         if self.as_json:

@@ -9,11 +9,18 @@ from pathlib import Path
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A path of the same name to write to, which replaces `path` if the block ends without an error."""
-    path = path.resolve()
-    with tempfile.TemporaryDirectory(prefix=".twinkern-", dir=path.parent) as folder:
+    """A path of the same name to write to, in a hidden folder. It replaces `path` unless the block fails."""
+    path = path.resolve() if path.is_symlink() else path.absolute()
+    with tempfile.TemporaryDirectory(prefix=".twinkern-", suffix=".partial", dir=path.parent) as folder:
         draft = Path(folder, path.name)
         yield draft
-        with draft.open("rb") as written:
-            os.fsync(written.fileno())
+        for each in draft.rglob("*") if draft.is_dir() else [draft]:
+            descriptor = os.open(each, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+        # A folder cannot be renamed onto another.
+        if draft.is_dir() and path.is_dir():
+            path.rename(Path(folder, "replaced"))
         draft.replace(path)

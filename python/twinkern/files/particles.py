@@ -9,12 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import arrays, snapshots, tables
+from .data import Data, by_extension, reading
 from .snapshots import Labels, Snapshot
 
 COLUMNS = ["m", "x", "y", "z", "vx", "vy", "vz"]
 _ALIASES = {"mass": "m", "softening": "eps"}
-_PHYSICAL_UNITS = re.compile(r"\b(kg|km/s|m/s|k?pc|AU|M_?sun|solar mass(es)?|SI)\b|(?-i:\bG *=)", re.IGNORECASE)
-_STATED_G = re.compile(r"\bG *= *(?:\w+ *= *)*(\d+\.?\d*(?:[eE][+-]?\d+)?)(?: *$|[;)]|[.,](?!\d))", re.MULTILINE)
+_PHYSICAL_UNITS = re.compile(
+    r"\b(kg|km/s|m/s|k?pc|AU|M_?sun|solar mass(es)?|SI)\b|(?-i:\bG *=)", re.IGNORECASE
+)
+_STATED_G = re.compile(
+    r"\bG *= *(?:\w+ *= *)*(\d+\.?\d*(?:[eE][+-]?\d+)?)(?: *$|[;)]|[.,](?!\d))", re.MULTILINE
+)
 # Of gas, dark and star particles: the words of each, which of those is the softening, and Gadget's type.
 _TIPSY_KINDS = ((12, 9, 0), (9, 7, 1), (11, 9, 4))
 
@@ -37,10 +42,14 @@ def _from_columns(values: NDArray[Any], table: tables.Table | None, chosen: list
     if not set(COLUMNS) <= set(names):
         if chosen or set(COLUMNS) & set(names) or (names and table and not table.commented):
             absent = " ".join(name for name in COLUMNS if name not in names)
-            raise ValueError(f"it has no column named {absent}; name them {' '.join(COLUMNS)}, or use --columns")
+            raise ValueError(
+                f"it has no column named {absent}; name them {' '.join(COLUMNS)}, or use --columns"
+            )
         numbered = values.shape[1] == 8 and np.all(values[:, 0] == np.round(values[:, 0]))
         if values.shape[1] != 7 and not numbered:
-            raise ValueError(f"a row must be {' '.join(COLUMNS)}, or a whole-numbered id and then those; or use --columns")
+            raise ValueError(
+                f"a row must be {' '.join(COLUMNS)}, or a whole-numbered id and then those; or use --columns"
+            )
         names = ["id"] * int(numbered) + COLUMNS
     if repeated := [name for name in COLUMNS if names.count(name) > 1]:
         raise ValueError(f"it has two columns named {repeated[0]}; choose with --columns")
@@ -56,13 +65,13 @@ def _from_columns(values: NDArray[Any], table: tables.Table | None, chosen: list
 
 def _read_table(path: Path, columns: list[str] | None) -> Snapshot:
     data = arrays.read(path)
-    with arrays.reading(path):
+    with reading(path):
         return _from_columns(data.values, data.table, columns)
 
 
 def _read_counted_table(path: Path, columns: list[str] | None) -> Snapshot:
     """NEMO's: a line with the number of bodies and the time comes first."""
-    with arrays.reading(path):
+    with reading(path):
         first, _, rest = tables.read_text(path).strip().partition("\n")
         count, time = first.split()
         table = tables.parse(f"\n{rest}")
@@ -73,7 +82,7 @@ def _read_counted_table(path: Path, columns: list[str] | None) -> Snapshot:
 
 
 def _read_tipsy(path: Path) -> Snapshot:
-    with arrays.reading(path):
+    with reading(path):
         size = path.stat().st_size
         for order in "><":
             header = np.fromfile(path, f"{order}f8,{order}u4,{order}u4,(3,){order}u4", 1)
@@ -82,9 +91,13 @@ def _read_tipsy(path: Path) -> Snapshot:
         else:
             raise ValueError("it lacks the header of a tipsy file in three dimensions")
         time, total, _, counts = header[0]
-        needed = 4 * sum(int(count) * words for count, (words, _, _) in zip(counts, _TIPSY_KINDS, strict=True))
+        needed = 4 * sum(
+            int(count) * words for count, (words, _, _) in zip(counts, _TIPSY_KINDS, strict=True)
+        )
         if total != counts.sum() or size - needed not in (28, 32):
-            raise ValueError(f"its header counts {total} bodies, which take {needed + 32} bytes, but it has {size}")
+            raise ValueError(
+                f"its header counts {total} bodies, which take {needed + 32} bytes, but it has {size}"
+            )
         parts, start, types = [], size - needed, [0] * 6
         for count, (words, softening, kind) in zip(counts.tolist(), _TIPSY_KINDS, strict=True):
             rows = np.fromfile(path, f"{order}f4", count * words, offset=start).reshape(count, words)
@@ -101,7 +114,7 @@ def _write_table(path: Path, bodies: Snapshot) -> None:
     if each and path.suffix.lower() == ".npy":
         values = values[:, :7]
     table = tables.Table(values, COLUMNS + ["eps"] * len(each))
-    arrays.by_extension(path, arrays.WRITERS, "write")(path, arrays.Data(values, table=table))
+    arrays.WRITERS[path.suffix.lower()](path, Data(values, table=table))
 
 
 _TABLES = (*arrays.TEXT, ".npy")
@@ -116,7 +129,7 @@ def read(path: Path, columns: list[str] | None = None) -> Snapshot:
     """`columns` names those of a table."""
     of_tables = {**dict.fromkeys(_TABLES, _read_table), ".mpv": _read_counted_table}
     binary = {**dict.fromkeys((".tipsy", ".std"), _read_tipsy), **dict.fromkeys(arrays.HDF5, snapshots.read)}
-    arrays.by_extension(path, of_tables | binary, "read")
+    by_extension(path, of_tables | binary, "read")
     if path.suffix.lower() in of_tables:
         return of_tables[path.suffix.lower()](path, columns)
     if columns:

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from .._poisson import Dirichlet, Neumann
 from . import arrays
-from .limits import check_fits
+from .data import check_fits, reading
 from .sections import Section
 
 FORMAT = 1
@@ -203,7 +203,7 @@ def _voltage(problem: Problem) -> float | None:
 
 
 def read(path: Path) -> Problem:
-    with arrays.reading(path):
+    with reading(path):
         entries = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         if entries.get("format", FORMAT) != FORMAT:
             raise ValueError(f"its format is {entries['format']!r} and this twinkern reads {FORMAT}; upgrade")

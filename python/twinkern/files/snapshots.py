@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .arrays import reading
-from .limits import check_fits
+from .data import check_fits, reading
 
 FORMAT_VERSION = 1
 _TYPES = 6
@@ -72,7 +71,9 @@ def write(path: Path, state: Snapshot) -> None:
         )
         for kind, (count, end) in enumerate(zip(counts.tolist(), np.cumsum(counts).tolist(), strict=True)):
             for name, values in bodies.items() if count or (kind, total) == (1, 0) else ():
-                file.create_dataset(f"PartType{kind}/{name}", data=values[end - count : end], fletcher32=count > 0)
+                file.create_dataset(
+                    f"PartType{kind}/{name}", data=values[end - count : end], fletcher32=count > 0
+                )
         own = file.create_group("twinkern")
         own.attrs["format_version"] = FORMAT_VERSION
         own.attrs["run"] = labels.run
@@ -83,7 +84,10 @@ def write(path: Path, state: Snapshot) -> None:
 
 
 def _plain(attributes: Any) -> dict[str, Any]:
-    return {name: value.item() if np.size(value) == 1 and hasattr(value, "item") else value for name, value in attributes.items()}
+    return {
+        name: value.item() if np.size(value) == 1 and hasattr(value, "item") else value
+        for name, value in attributes.items()
+    }
 
 
 def _units(file: Any) -> tuple[dict[str, float], dict[str, Any]]:
@@ -98,12 +102,18 @@ def _units(file: Any) -> tuple[dict[str, float], dict[str, Any]]:
         length, mass, speed = (float(stated[name]) for name in _UNITS)
         G = stated.get("GravityConstantInternal") or _G_IN_CGS * mass / length / speed**2
         return dict(zip(_UNITS, (length, mass, speed), strict=True)), {"G": float(G)}
-    names = [*file, *stated, *(name for group in _body_groups(file).values() for name in group["Coordinates"].attrs)]
+    names = [
+        *file,
+        *stated,
+        *(name for group in _body_groups(file).values() for name in group["Coordinates"].attrs),
+    ]
     return {}, {"G": None} if any(word in name.lower() for name in names for word in ("unit", "cgs")) else {}
 
 
 def _body_groups(file: Any) -> dict[int, Any]:
-    kinds = sorted(int(name[8:]) for name in file if name.startswith("PartType") and "Coordinates" in file[name])
+    kinds = sorted(
+        int(name[8:]) for name in file if name.startswith("PartType") and "Coordinates" in file[name]
+    )
     return {kind: file[f"PartType{kind}"] for kind in kinds}
 
 
@@ -114,7 +124,10 @@ def _read_bodies(file: Any) -> Snapshot:
     header = _plain(file["Header"].attrs)
     if header.get("NumFilesPerSnapshot", 1) > 1:
         raise ValueError(f"it is one of {header['NumFilesPerSnapshot']} files of a snapshot; join them first")
-    counts = [len(groups[kind]["Coordinates"]) if kind in groups else 0 for kind in range(max(_TYPES, max(groups) + 1))]
+    counts = [
+        len(groups[kind]["Coordinates"]) if kind in groups else 0
+        for kind in range(max(_TYPES, max(groups) + 1))
+    ]
     claimed = np.ravel(header.get("NumPart_ThisFile", counts)).tolist()
     if sum(claimed) != sum(counts):
         raise ValueError(f"its header counts {sum(claimed)} bodies, but it holds {sum(counts)}")
@@ -125,7 +138,11 @@ def _read_bodies(file: Any) -> Snapshot:
             if len(values := groups[kind][name][()]) != counts[kind]:
                 raise ValueError(f"PartType{kind} has {counts[kind]} Coordinates but {len(values)} {name}")
             return np.asarray(values)
-        if name == "Masses" and kind < len(table := np.ravel(header.get("MassTable", []))) and table[kind] > 0:
+        if (
+            name == "Masses"
+            and kind < len(table := np.ravel(header.get("MassTable", [])))
+            and table[kind] > 0
+        ):
             return np.full(counts[kind], table[kind])
         raise ValueError(f"PartType{kind} has no {name}")
 
@@ -139,7 +156,9 @@ def _read_bodies(file: Any) -> Snapshot:
     if (softenings := optional("Softenings")) is not None:
         options["softening"] = softenings
     arrays = joined("Coordinates"), joined("Velocities"), joined("Masses")
-    return Snapshot(*arrays, float(header.get("Time", 0)), options, labels=Labels(counts, optional("ParticleIDs"), units))
+    return Snapshot(
+        *arrays, float(header.get("Time", 0)), options, labels=Labels(counts, optional("ParticleIDs"), units)
+    )
 
 
 def read(path: Path) -> Snapshot:
@@ -150,15 +169,23 @@ def read(path: Path) -> Snapshot:
             return _read_bodies(file)
         own = file["twinkern"]
         if (version := own.attrs["format_version"]) > FORMAT_VERSION:
-            raise ValueError(f"its format is version {version} and this twinkern reads {FORMAT_VERSION}; upgrade twinkern")
+            raise ValueError(
+                f"its format is version {version} and this twinkern reads {FORMAT_VERSION}; upgrade twinkern"
+            )
         state = _read_bodies(file)
         options = {**state.options, **_plain(own["options"].attrs)}
         state = replace(state, options=options, labels=replace(state.labels, run=own.attrs["run"]))
-        return replace(state, clock=_plain(own["clock"].attrs), history=own["history"][()]) if "clock" in own else state
+        return (
+            replace(state, clock=_plain(own["clock"].attrs), history=own["history"][()])
+            if "clock" in own
+            else state
+        )
 
 
 def read_checkpoint(path: Path) -> Snapshot:
     state = read(path)
     if state.options.get("G", 1) is None:
-        raise ValueError(f"cannot read {path}: it has units that do not tell G; make a Simulation of its arrays")
+        raise ValueError(
+            f"cannot read {path}: it has units that do not tell G; make a Simulation of its arrays"
+        )
     return state

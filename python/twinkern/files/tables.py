@@ -167,7 +167,8 @@ def read(path: Path) -> Table:
     return parse(read_text(path))
 
 
-def parse(text: str) -> Table:
+def parse(text: str, chosen: list[str] | None = None) -> Table:
+    """`chosen` names the columns that are to be numbers; the others are kept as text."""
     numbered = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     lines = [line for line in numbered if not _COMMENT.match(line[1])]
     delimiter = _delimiter(lines)
@@ -177,14 +178,14 @@ def parse(text: str) -> Table:
     above, rows = rows[:first], rows[first:]
     heading = [(number, line) for number, line in numbered[:_SAMPLED_ROWS] if rows and number < rows[0][0]]
     if delimiter == "," and width <= 2 and _has_decimal_commas(above, rows):
-        table = _assemble(above, [(number, [",".join(cells)]) for number, cells in rows], 1, [0], ";")
+        table = _assemble(above, [(number, [",".join(cells)]) for number, cells in rows], 1, [0], ";", chosen)
     elif above or not heading:
-        table = _assemble(above, rows, width, columns, delimiter)
+        table = _assemble(above, rows, width, columns, delimiter, chosen)
     else:
         # A header may be written as the last comment, where units stay with the name before them.
         number, comment = heading[-1]
         header = _split([(number, re.sub(r"\s+(?=[(\[])", "", comment.strip().lstrip("#%")))], delimiter)
-        table = replace(_assemble(header, rows, width, columns, delimiter), commented=True)
+        table = replace(_assemble(header, rows, width, columns, delimiter, chosen), commented=True)
     return replace(table, preamble="\n".join(line for _, line in heading))
 
 
@@ -207,7 +208,34 @@ def _has_decimal_commas(above: list[Row], rows: list[Row]) -> bool:
     return False
 
 
-def _assemble(above: list[Row], rows: list[Row], width: int, columns: list[int], delimiter: str) -> Table:
+def _with_point(cell: str) -> str:
+    return cell.replace(",", ".") if _NUMBER.fullmatch(cell) else cell
+
+
+def choose_columns(chosen: list[str], names: list[str] | None, count: int) -> list[int]:
+    """By name, by number from 1, or by a range such as 2-9."""
+    places: set[int] = set()
+    for choice in chosen:
+        if names and choice in names:
+            places.update(place for place, name in enumerate(names) if name == choice)
+        elif (span := re.fullmatch(r"(\d+)(?:-(\d+))?", choice)) and 1 <= int(span[1]) <= int(
+            span[2] or span[1]
+        ) <= count:
+            places.update(range(int(span[1]) - 1, int(span[2] or span[1])))
+        else:
+            named = f", or any of {', '.join(names)}" if names else ""
+            raise ValueError(f"--columns has {choice!r}; give numbers from 1 to {count}{named}")
+    return sorted(places)
+
+
+def _assemble(
+    above: list[Row],
+    rows: list[Row],
+    width: int,
+    columns: list[int],
+    delimiter: str,
+    chosen: list[str] | None,
+) -> Table:
     for number, cells in rows:
         if len(cells) != width:
             raise ValueError(f"line {number} has {len(cells)} cells where the others have {width}")
@@ -223,12 +251,17 @@ def _assemble(above: list[Row], rows: list[Row], width: int, columns: list[int],
         for column in range(width)
         if (names and names[column]) or any(cells[column] for _, cells in rows)
     ]
-    columns = [column for column in columns if column in kept]
+    numeric = columns = [column for column in columns if column in kept]
+    if chosen:
+        columns = [
+            kept[place]
+            for place in choose_columns(chosen, names and [names[column] for column in kept], len(kept))
+        ]
     if not rows or not columns:
         raise ValueError("it holds no column of numbers")
     _check_marks(rows, columns, delimiter)
     text = {
-        place: [cells[column] for _, cells in rows]
+        place: [_with_point(cells[column]) if column in numeric else cells[column] for _, cells in rows]
         for place, column in enumerate(kept)
         if column not in columns
     }
@@ -244,13 +277,15 @@ def _as_text(cell: str) -> str:
     )
 
 
-def write(path: Path, table: Table, delimiter: str) -> None:
+def write(path: Path, table: Table, delimiter: str, comment: str | None = None) -> None:
     """Numbers get the fewest digits that read back to the same bits."""
     columns = [column.astype(str).tolist() for column in table.values.T]
     for position, cells in sorted(table.text.items()):
         columns.insert(position, [_as_text(cell) for cell in cells])
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, delimiter=delimiter, lineterminator="\n")
+        if comment:
+            file.write(f"{comment}\n")
         if table.names:
             writer.writerow(map(_as_text, table.names))
         writer.writerows(zip(*columns, strict=True))

@@ -65,14 +65,23 @@ class Film:
         else:
             side = int(np.clip(1.5 * len(points) ** 0.5, 120, 400))
             counts = np.histogram2d(points[:, 0], points[:, 1], side, window)[0].T * self.count / len(points)
-            image = axes.imshow(np.maximum(counts, 0.5), "magma", "log", vmin=0.5, origin="lower", extent=(*window[0], *window[1]))
+            image = axes.imshow(
+                np.maximum(counts, 0.5),
+                "magma",
+                "log",
+                vmin=0.5,
+                origin="lower",
+                extent=(*window[0], *window[1]),
+            )
             if bar:
                 axes.figure.colorbar(image, ax=axes, label="bodies per pixel")
         title = f"{self.count:,} bodies at t = {self.times[frame]:.6g}"
         axes.set(title=title, xlabel="x", ylabel="y", aspect="equal", xlim=window[0], ylim=window[1])
 
     def _draw_errors(self, axes: Axes) -> None:
-        errors = (np.array(list(self.energies.values())) - self.initial_energy) / (abs(self.initial_energy) or 1)
+        errors = (np.array(list(self.energies.values())) - self.initial_energy) / (
+            abs(self.initial_energy) or 1
+        )
         axes.plot(list(self.energies), errors, ".-", linewidth=0.8, markersize=3)
         axes.set(xlabel="time", ylabel="relative error", title=f"Energy error {abs(errors[-1]):.1e}")
 

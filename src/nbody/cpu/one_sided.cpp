@@ -75,8 +75,9 @@ class TargetGroup {
       for (int r = 0; r < registers; ++r) {
         const int i = r * V::count;
         const auto source = broadcast<V>(sum_.sources.bodies[tile + j]);
-        const Separation<V> apart({V::load(at_[0] + i), V::load(at_[1] + i), V::load(at_[2] + i), {}}, source,
-                                  Full ? V::load(at_[3] + i) + V(sum_.share * sum_.sources.spreads[tile + j]) : softening_squared);
+        const Separation<V> apart(
+            {V::load(at_[0] + i), V::load(at_[1] + i), V::load(at_[2] + i), {}}, source,
+            Full ? V::load(at_[3] + i) + V(sum_.share * sum_.sources.spreads[tile + j]) : softening_squared);
         V weight = source.mass * inverse_cube<T>(apart.squared);
         if constexpr (Own) {
           const V itself(static_cast<T>(tile + j - sum_.own_source - first_));
@@ -105,7 +106,7 @@ template <class T>
 void sum_targets(const Summation<T>& sum, Index begin, Index end) {
   for (Index first = begin; first < end; first += TargetGroup<T, true>::size) {
     sum.full() ? TargetGroup<T, true>(sum, first).sum_sources()
-                  : TargetGroup<T, false>(sum, first).sum_sources();
+               : TargetGroup<T, false>(sum, first).sum_sources();
   }
 }
 

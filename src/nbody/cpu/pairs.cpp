@@ -29,7 +29,8 @@ class PairTask {
     for (Index unwrapped = task.first; unwrapped < task.last; ++unwrapped) {
       const Index tile = unwrapped % ring_.tiles;
       for (int group = 0; group < bodies_per_lane; ++group) {
-        for (int i = 0; i < 2 * ring_lanes; ++i) place(visitors_, i, tile * ring_tile + group * ring_lanes + i % ring_lanes);
+        for (int i = 0; i < 2 * ring_lanes; ++i)
+          place(visitors_, i, tile * ring_tile + group * ring_lanes + i % ring_lanes);
         tile == task.tile ? turn_through<true>(group) : turn_through<false>(group);
       }
       if (tile != task.tile) merge(tile, visitor_sums_);
@@ -69,16 +70,19 @@ class PairTask {
     alignas(64) T turning[4][2 * ring_lanes] = {};
     for (int turn = 0; turn < ring_lanes; ++turn) {
       const auto separation = [&](int at, const Body<V>& visitor, int lane) {
-        const V softening = Full ? V::load(own_[4] + at) + V::load(visitors_[4] + lane + turn) : common_softening;
+        const V softening =
+            Full ? V::load(own_[4] + at) + V::load(visitors_[4] + lane + turn) : common_softening;
         return Separation<V>(load<Body<V>>(own_, at), visitor, softening);
       };
       for (int lane = 0; lane < ring_lanes; lane += V::count) {
         const auto visitor = load<Body<V>>(visitors_, lane + turn);
 #pragma GCC unroll 8
-        for (int at = lane; at < lane + ring_tile; at += ring_lanes) separation(at, visitor, lane).squared.store(cubes_ + at);
+        for (int at = lane; at < lane + ring_tile; at += ring_lanes)
+          separation(at, visitor, lane).squared.store(cubes_ + at);
       }
 #pragma GCC unroll 4
-      for (int at = 0; at < ring_tile; at += V::count) inverse_cube<T>(V::load(cubes_ + at)).store(cubes_ + at);
+      for (int at = 0; at < ring_tile; at += V::count)
+        inverse_cube<T>(V::load(cubes_ + at)).store(cubes_ + at);
       if (AtHome && turn == 0) std::fill_n(cubes_ + group * ring_lanes, ring_lanes, 0);
       for (int lane = 0; lane < ring_lanes; lane += V::count) {
         const auto visitor = load<Body<V>>(visitors_, lane + turn);
@@ -96,7 +100,8 @@ class PairTask {
       }
       for (int c = 0; c < components; ++c) turning[c][turn + ring_lanes] = turning[c][turn];
     }
-    for (int c = 0; c < components; ++c) std::copy_n(turning[c] + ring_lanes, ring_lanes, visitor_sums_[c] + group * ring_lanes);
+    for (int c = 0; c < components; ++c)
+      std::copy_n(turning[c] + ring_lanes, ring_lanes, visitor_sums_[c] + group * ring_lanes);
   }
 
   void merge(Index tile, const T (&sums)[4][ring_tile]) const {
@@ -109,7 +114,8 @@ class PairTask {
         double quanta = sums[component][i] * per_quantum;
         const bool fits = Wide<T>::holds(quanta);
         TWINKERN_UNROLL
-        for (int limb = Wide<T>::limbs - 1; limb >= 0; --limb) limbs[limb * ring_tile + i] += Wide<T>::take(quanta, limb);
+        for (int limb = Wide<T>::limbs - 1; limb >= 0; --limb)
+          limbs[limb * ring_tile + i] += Wide<T>::take(quanta, limb);
         return fits ? std::uint64_t{0} : 1;
       };
 #pragma omp simd reduction(| : unfit)

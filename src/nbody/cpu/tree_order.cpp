@@ -51,7 +51,8 @@ int cut(const Node& node, Entry<T>* first, Entry<T>* last) {
   Entry<T>* wanted = first + (leaf - node.first) * leaf_bodies;
   // Usually only a few must cross, and a heap finds those with few surprises.
   const auto select = [](auto from, auto nth, auto to, const auto& order) {
-    (nth - from) * 64 < to - from ? std::partial_sort(from, nth, to, order) : std::nth_element(from, nth, to, order);
+    (nth - from) * 64 < to - from ? std::partial_sort(from, nth, to, order)
+                                  : std::nth_element(from, nth, to, order);
   };
   const auto order = along<T>(cutting.axis);
   if (wanted > above) select(above, wanted, last, order);
@@ -75,19 +76,21 @@ int order_on_cpu(Executor& executor, const Points<T>& points, Node* nodes, int* 
   nodes[1] = {0, count_leaves(points.count), 0, 0};
   for (std::vector<int> level{1};;) {
     executor.report(0);
-    parallel_for(executor, std::ssize(level), ceil_div(4096 * std::ssize(level), points.count), [&](Index begin, Index end) {
-      for (Index i = begin; i < end; ++i) {
-        Node& node = nodes[level[i]];
-        Entry<T>* first = entries + Index{node.first} * leaf_bodies;
-        Entry<T>* last = entries + lesser(Index{node.last} * leaf_bodies, points.count);
-        if (node.last - node.first > 1) {
-          node.cut = cut(node, first, last);
-        } else {
-          std::sort(first, last, along<T>(0));
-          std::transform(first, last, order + (first - entries), [](const Entry<T>& entry) { return entry.number; });
-        }
-      }
-    });
+    parallel_for(executor, std::ssize(level), ceil_div(4096 * std::ssize(level), points.count),
+                 [&](Index begin, Index end) {
+                   for (Index i = begin; i < end; ++i) {
+                     Node& node = nodes[level[i]];
+                     Entry<T>* first = entries + Index{node.first} * leaf_bodies;
+                     Entry<T>* last = entries + lesser(Index{node.last} * leaf_bodies, points.count);
+                     if (node.last - node.first > 1) {
+                       node.cut = cut(node, first, last);
+                     } else {
+                       std::sort(first, last, along<T>(0));
+                       std::transform(first, last, order + (first - entries),
+                                      [](const Entry<T>& entry) { return entry.number; });
+                     }
+                   }
+                 });
     std::vector<int> next;
     for (const int number : level) {
       for (int side = 0; side < 2 && nodes[number].cut != 0; ++side)

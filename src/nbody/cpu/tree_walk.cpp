@@ -1,5 +1,5 @@
-/// A leaf of targets first lists what pulls it, and then takes two SIMD registers of targets at a time through
-/// the list.
+/// A leaf of targets first lists what pulls it, and then takes two SIMD registers of targets at a time
+/// through the list.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "nbody/cpu/tree_walk.cpp"
 #include <algorithm>
@@ -28,7 +28,8 @@ class Walker {
     const int first = leaf * leaf_bodies;
     const int count = static_cast<int>(lesser<Index>(targets.count - first, leaf_bodies));
     for (int i = 0; i < leaf_bodies; ++i) {
-      for (int axis = 0; axis < 3; ++axis) at_[axis][i] = coordinate(targets.bodies[first + lesser(i, count - 1)], axis);
+      for (int axis = 0; axis < 3; ++axis)
+        at_[axis][i] = coordinate(targets.bodies[first + lesser(i, count - 1)], axis);
       at_[3][i] = Full ? targets.spreads[first + lesser(i, count - 1)] : 0;
     }
     Group<T> group{{}, {}, walk_.own_leaf(leaf)};
@@ -55,10 +56,13 @@ class Walker {
       for (int i = 0; i < taken; ++i) {
         const int node = stack[height + i];
         const Cell<T>& cell = walk_.cells[node];
-        const auto verdict = static_cast<int>(walk_.judge(group, walk_.nodes[node], cell, Full ? 2 * cell.spread : common_softening_));
+        const auto verdict = static_cast<int>(
+            walk_.judge(group, walk_.nodes[node], cell, Full ? 2 * cell.spread : common_softening_));
         sorted[verdict][counts[verdict]++] = node;
       }
-      const auto each = [&](Verdict verdict) { return std::span(sorted[static_cast<int>(verdict)], counts[static_cast<int>(verdict)]); };
+      const auto each = [&](Verdict verdict) {
+        return std::span(sorted[static_cast<int>(verdict)], counts[static_cast<int>(verdict)]);
+      };
       for (const int node : each(Verdict::cell)) nodes_.push_back(node);
       for (const int node : each(Verdict::leaf)) nodes_.push_back(~walk_.nodes[node].first);
       for (const int node : each(Verdict::opened)) {
@@ -83,12 +87,15 @@ class Walker {
       const int first = leaf * leaf_bodies;
       for (int j = first; j < lesser<Index>(first + leaf_bodies, sources.count); ++j) {
         const auto source = broadcast<V>(sources.bodies[j]);
-        for_each_register(Full ? sources.spreads[j] : 0, [&](Field<V>& field, const Body<V>& target, const V& softening, int i) {
-          const Separation<V> apart(target, source, softening);
-          V weight = source.mass * inverse_cube<T>(apart.squared);
-          if constexpr (own) weight = hn::IfThenZeroElse(hn::Eq(hn::Iota(typename V::Tag{}, i), V(T(j - first)).raw), weight.raw);
-          apart.template pull_first<Full>(field, weight);
-        });
+        for_each_register(Full ? sources.spreads[j] : 0,
+                          [&](Field<V>& field, const Body<V>& target, const V& softening, int i) {
+                            const Separation<V> apart(target, source, softening);
+                            V weight = source.mass * inverse_cube<T>(apart.squared);
+                            if constexpr (own)
+                              weight = hn::IfThenZeroElse(
+                                  hn::Eq(hn::Iota(typename V::Tag{}, i), V(T(j - first)).raw), weight.raw);
+                            apart.template pull_first<Full>(field, weight);
+                          });
       }
     };
     for (const int node : nodes_) {
@@ -97,16 +104,16 @@ class Walker {
         continue;
       }
       const Cell<T>& cell = walk_.cells[node];
-      for_each_register(cell.spread, [&](Field<V>& field, const Body<V>& target, const V& softening, int /*i*/) {
-        add_cell<Full>(field, target, cell, softening);
-      });
+      for_each_register(cell.spread, [&](Field<V>& field, const Body<V>& target, const V& softening,
+                                         int /*i*/) { add_cell<Full>(field, target, cell, softening); });
     }
-    for_each_register(0, [&](const Field<V>& field, const Body<V>& /*target*/, const V& /*softening*/, int i) {
-      field.x.store(sums_[0] + i);
-      field.y.store(sums_[1] + i);
-      field.z.store(sums_[2] + i);
-      field.potential.store(sums_[3] + i);
-    });
+    for_each_register(0,
+                      [&](const Field<V>& field, const Body<V>& /*target*/, const V& /*softening*/, int i) {
+                        field.x.store(sums_[0] + i);
+                        field.y.store(sums_[1] + i);
+                        field.z.store(sums_[2] + i);
+                        field.potential.store(sums_[3] + i);
+                      });
   }
 
   const Walk<T>& walk_;
@@ -133,7 +140,8 @@ namespace twinkern::jobs::nbody {
 template <class T>
 void walk_on_cpu(Executor& executor, const Walk<T>& walk) {
   auto* kernel = TWINKERN_FOR_INSTRUCTION_SET(executor.instruction_set(), walk_leaves<T>);
-  parallel_for(executor, ceil_div(walk.sum.targets.count, leaf_bodies), 4, [&](Index begin, Index end) { kernel(walk, begin, end); });
+  parallel_for(executor, ceil_div(walk.sum.targets.count, leaf_bodies), 4,
+               [&](Index begin, Index end) { kernel(walk, begin, end); });
 }
 
 template void walk_on_cpu(Executor&, const Walk<float>&);

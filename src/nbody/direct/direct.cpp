@@ -29,7 +29,9 @@ template <class T>
 void sum_pairs(Executor& executor, const Summation<T>& sum, const Ranks& ranks) {
   const Index count = sum.sources.count;
   // Longer tasks convert less, but there must be enough of them to fill a card.
-  Ring<T> ring{sum, ceil_div(count, ring_tile), count < 49152 ? 1 : 4, sum.full() ? 4 : 3, ranks.rank, ranks.count, nullptr};
+  Ring<T> ring{
+      sum,    ceil_div(count, ring_tile), count < 49152 ? 1 : 4, sum.full() ? 4 : 3, ranks.rank, ranks.count,
+      nullptr};
   const Index length = ring.limb_at(ring.tiles, 0, 0) + 1;
   const auto limbs = executor.scratch<std::uint64_t>(length);
   ring.limbs = limbs.get();
@@ -48,7 +50,8 @@ template <class T>
 void sum_directly(Executor& executor, const Summation<T>& sum, const Ranks& ranks) {
   const Index count = sum.targets.count;
   if (sum.own_source == 0 && count >= least_for_pairs) return sum_pairs(executor, sum, ranks);
-  if (ranks.count == 1 || static_cast<double>(count) * static_cast<double>(sum.sources.count) < least_to_share)
+  if (ranks.count == 1 ||
+      static_cast<double>(count) * static_cast<double>(sum.sources.count) < least_to_share)
     return sum_one_sided(executor, sum);
 
   // Each rank's bits are added to the others' zeros.

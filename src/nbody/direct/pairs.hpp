@@ -1,10 +1,10 @@
 /// Direct summation that visits each pair once.
 ///
-/// The bodies form a ring of tiles of 256. A task takes one tile, eight bodies in each of 32 lanes, past a few of
-/// the tiles that follow it. Those visit in groups of 32, which turn through the lanes: at turn k, lane l meets
-/// visitor l + k with each of its bodies in sequence. The sums of a visitor over one tile, and of the tile's own
-/// bodies over one task, are in the bodies' precision. They then join totals that are wide integers, which come
-/// out the same in any order, on any number of threads, blocks or ranks.
+/// The bodies form a ring of tiles of 256. A task takes one tile, eight bodies in each of 32 lanes, past a
+/// few of the tiles that follow it. Those visit in groups of 32, which turn through the lanes: at turn k,
+/// lane l meets visitor l + k with each of its bodies in sequence. The sums of a visitor over one tile, and
+/// of the tile's own bodies over one task, are in the bodies' precision. They then join totals that are wide
+/// integers, which come out the same in any order, on any number of threads, blocks or ranks.
 #pragma once
 
 #include "nbody/summation.hpp"
@@ -28,7 +28,9 @@ struct Wide {
     return power_of_two(fraction_bits + (component < 3 ? 2 : 1) * Units::length_bits);
   }
 
-  static TWINKERN_SHARED bool holds(double quanta) { return magnitude(quanta) < power_of_two(limbs * limb_bits - 1); }
+  static TWINKERN_SHARED bool holds(double quanta) {
+    return magnitude(quanta) < power_of_two(limbs * limb_bits - 1);
+  }
 
   /// Takes the nearest multiple of a limb's unit out of `quanta`. Limbs are taken from the top down.
   static TWINKERN_SHARED std::uint64_t take(double& quanta, int limb) {
@@ -51,7 +53,8 @@ struct Ring {
   int span;  ///< Visiting tiles in a task.
   int components;
   int rank, ranks;
-  /// By tile, component, limb and body. One more word follows, which is not zero if they cannot hold the sums.
+  /// By tile, component, limb and body. One more word follows, which is not zero if they cannot hold the
+  /// sums.
   std::uint64_t* limbs;
 
   TWINKERN_SHARED Index limb_at(Index tile, int component, int limb) const {
@@ -93,14 +96,16 @@ struct Narrow {
       double quanta = 0;
       for (int limb = Wide<T>::limbs - 1; limb >= 0 && component < ring.components; --limb) {
         const std::uint64_t bits = ring.limbs[ring.limb_at(i / ring_tile, component, limb) + i % ring_tile];
-        quanta = fma(quanta, power_of_two(Wide<T>::limb_bits), static_cast<double>(static_cast<std::int64_t>(bits)));
+        quanta = fma(quanta, power_of_two(Wide<T>::limb_bits),
+                     static_cast<double>(static_cast<std::int64_t>(bits)));
       }
       if (component < 3) largest = greater(largest, magnitude(quanta));
       totals[component] = quanta / Wide<T>::per_quantum(component);
     }
     ring.sum.totals[i] = {totals[0], totals[1], totals[2], totals[3]};
     // Every body feels the heaviest, but that one may feel too little to resolve.
-    if (ring.sum.sources.bodies[i].mass >= 1 && largest < power_of_two(Wide<T>::fraction_bits - 30)) add_atomically(ring.unfit(), 1);
+    if (ring.sum.sources.bodies[i].mass >= 1 && largest < power_of_two(Wide<T>::fraction_bits - 30))
+      add_atomically(ring.unfit(), 1);
   }
 };
 

@@ -1,5 +1,5 @@
-/// Few bodies are due at a time, so a block's threads are the strands of the sources. It takes several bodies,
-/// which share the loads, once there are enough to fill the card.
+/// Few bodies are due at a time, so a block's threads are the strands of the sources. It takes several
+/// bodies, which share the loads, once there are enough to fill the card.
 #include "gpu/launch.cuh"
 #include "nbody/steps/hermite.hpp"
 
@@ -26,7 +26,8 @@ __global__ void __launch_bounds__(strands) pull_kernel(Index first_block, Block 
 #pragma unroll
     for (int row = 0; row < predicted_rows; ++row) source[row] = block.predicted(row, place);
 #pragma unroll
-    for (int r = 0; r < Targets; ++r) add_pull(pulls[r], own[r], source, [&](double value) { return place == places[r] ? 0 : value; });
+    for (int r = 0; r < Targets; ++r)
+      add_pull(pulls[r], own[r], source, [&](double value) { return place == places[r] ? 0 : value; });
   }
 #pragma unroll
   for (int r = 0; r < Targets; ++r) of_strands[r][thread_index()] = pulls[r];
@@ -47,14 +48,16 @@ __global__ void __launch_bounds__(strands) pull_kernel(Index first_block, Block 
 
 template <int Targets>
 void pull_by(Executor& executor, const Block& block, Index active) {
-  const double cycles = arithmetic_cycles<double>(executor.gpu().card(), 40.0 * Targets * block.roster.massive);
+  const double cycles =
+      arithmetic_cycles<double>(executor.gpu().card(), 40.0 * Targets * block.roster.massive);
   launch(executor, pull_kernel<Targets>, {ceil_div(active, Targets), strands, {0, cycles}}, block, active);
 }
 
 }  // namespace
 
 void pull_on_gpu(Executor& executor, const Block& block, Index active) {
-  active >= 16 * executor.gpu().card().multiprocessors ? pull_by<4>(executor, block, active) : pull_by<1>(executor, block, active);
+  active >= 16 * executor.gpu().card().multiprocessors ? pull_by<4>(executor, block, active)
+                                                       : pull_by<1>(executor, block, active);
 }
 
 }  // namespace twinkern::jobs::nbody::hermite

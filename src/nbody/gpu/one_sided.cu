@@ -1,6 +1,6 @@
 /// A launch adds one slab of sources. A block takes 32 targets per register of a thread, and each of its
-/// eight warps is one lane of the order in direct/one_sided.hpp: it stages its own tiles in shared memory and needs no
-/// other warp until the lanes are added up.
+/// eight warps is one lane of the order in direct/one_sided.hpp: it stages its own tiles in shared memory and
+/// needs no other warp until the lanes are added up.
 #include "gpu/launch.cuh"
 #include "nbody/direct/one_sided.hpp"
 
@@ -38,7 +38,8 @@ __global__ void __launch_bounds__(tile_lanes* warp_size, 2)
 #pragma unroll
     for (int j = lane_index(); j < tile_sources; j += warp_size) {
       sources[j] = sum.sources.bodies[lesser(tile + j, end - 1)];
-      if constexpr (Full) spreads[warp_index()][j] = sum.share * sum.sources.spreads[lesser(tile + j, end - 1)];
+      if constexpr (Full)
+        spreads[warp_index()][j] = sum.share * sum.sources.spreads[lesser(tile + j, end - 1)];
     }
     __syncwarp();
 
@@ -46,7 +47,8 @@ __global__ void __launch_bounds__(tile_lanes* warp_size, 2)
     const auto add = [&](int j, int own) {
 #pragma unroll
       for (int r = 0; r < Targets; ++r) {
-        const Separation<T> apart(targets[r], sources[j], Full ? target_spreads[r] + spreads[warp_index()][j] : common_softening);
+        const Separation<T> apart(targets[r], sources[j],
+                                  Full ? target_spreads[r] + spreads[warp_index()][j] : common_softening);
         const T weight = sources[j].mass * inverse_cube<T, Exact>(apart.squared);
         apart.template pull_first<Full>(of_tile[r], own == r * warp_size ? 0 : weight);
       }

@@ -52,7 +52,8 @@ __global__ void __launch_bounds__(warp_size, sizeof(T) == 4 ? 16 : 8)
     const int place = group * ring_lanes + lane;
     __syncwarp();
     visitors[lane] = visitors[lane + ring_lanes] = ring.body(tile * ring_tile + place);
-    if constexpr (Full) visitor_spreads[lane] = visitor_spreads[lane + ring_lanes] = ring.spread(tile * ring_tile + place);
+    if constexpr (Full)
+      visitor_spreads[lane] = visitor_spreads[lane + ring_lanes] = ring.spread(tile * ring_tile + place);
     __syncwarp();
 
     Field<T> visiting{};
@@ -60,7 +61,8 @@ __global__ void __launch_bounds__(warp_size, sizeof(T) == 4 ? 16 : 8)
       const Body<T> visitor = visitors[lane + turn];
 #pragma unroll
       for (int r = 0; r < bodies_per_lane; ++r) {
-        const Separation<T> apart(own[r], visitor, Full ? spreads[r] + visitor_spreads[lane + turn] : common_softening);
+        const Separation<T> apart(own[r], visitor,
+                                  Full ? spreads[r] + visitor_spreads[lane + turn] : common_softening);
         const T cube = at_home && turn == 0 && r == group ? 0 : inverse_cube<T, Exact>(apart.squared);
         apart.template pull_first<Full>(fields[r], visitor.mass * cube);
         if constexpr (!at_home) apart.template pull_second<Full>(visiting, own[r].mass * cube);

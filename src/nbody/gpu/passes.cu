@@ -9,14 +9,14 @@ namespace twinkern::gpu {
 
 using namespace jobs::nbody;
 
-#define TWINKERN_PASSES_IN(T)                                                       \
-  template void map(Executor&, const Box&, const Pack<T>&);                         \
-  template void map(Executor&, const Box&, const Narrow<T>&);                       \
-  template void map(Executor&, const Box&, const Reorder<T>&);                      \
-  template void map(Executor&, const Box&, const SumUp<T>&);                        \
-  template void find_maxima(Executor&, const Box&, const Inspect<T>&, Maxima<4>*);  \
-  template void find_maxima(Executor&, const Box&, const Extent<T>&, Maxima<1>*);   \
-  template void find_maxima(Executor&, const Box&, const Unpack<T>&, Maxima<1>*);   \
+#define TWINKERN_PASSES_IN(T)                                                      \
+  template void map(Executor&, const Box&, const Pack<T>&);                        \
+  template void map(Executor&, const Box&, const Narrow<T>&);                      \
+  template void map(Executor&, const Box&, const Reorder<T>&);                     \
+  template void map(Executor&, const Box&, const SumUp<T>&);                       \
+  template void find_maxima(Executor&, const Box&, const Inspect<T>&, Maxima<4>*); \
+  template void find_maxima(Executor&, const Box&, const Extent<T>&, Maxima<1>*);  \
+  template void find_maxima(Executor&, const Box&, const Unpack<T>&, Maxima<1>*);  \
   template void find_maxima(Executor&, const Box&, const Advance<T>&, Maxima<1>*)
 
 TWINKERN_PASSES_IN(float);

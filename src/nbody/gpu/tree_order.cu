@@ -1,6 +1,6 @@
-/// The bodies are sorted once along each axis, which gives three lists of their ranks. A node's extents are then
-/// at the ends of its part of the lists. Each level partitions all three, stably, a warp to a leaf's worth: one
-/// kernel counts, a scan adds up, and another kernel moves.
+/// The bodies are sorted once along each axis, which gives three lists of their ranks. A node's extents are
+/// then at the ends of its part of the lists. Each level partitions all three, stably, a warp to a leaf's
+/// worth: one kernel counts, a scan adds up, and another kernel moves.
 #include <cub/device/device_radix_sort.cuh>
 #include <cub/device/device_scan.cuh>
 
@@ -19,7 +19,9 @@ struct Lists {
   int* ranks;
   Index count;
 
-  TWINKERN_SHARED int& at(int list, int axis, Index place) const { return ranks[(3 * list + axis) * count + place]; }
+  TWINKERN_SHARED int& at(int list, int axis, Index place) const {
+    return ranks[(3 * list + axis) * count + place];
+  }
 };
 
 struct Split {
@@ -63,7 +65,8 @@ struct FillLists {
   }
 };
 
-/// Over the leaves, each of which looks whether its node is to be cut before it. If so, returns the level of the children.
+/// Over the leaves, each of which looks whether its node is to be cut before it. If so, returns the level of
+/// the children.
 template <class T>
 struct FindCuts {
   Lists lists;
@@ -87,7 +90,9 @@ struct FindCuts {
       greatest[axis] = key_at(axis, node.last * leaf_bodies - 1);
     }
     const Cutting<T> cutting(node, least, greatest);
-    const auto below = [&](Index which) { return key_at(cutting.axis, which * leaf_bodies + leaf_bodies / 2) < cutting.middle; };
+    const auto below = [&](Index which) {
+      return key_at(cutting.axis, which * leaf_bodies + leaf_bodies / 2) < cutting.middle;
+    };
     if (leaf < cutting.earliest || leaf > cutting.latest) return {};
     if ((leaf > cutting.earliest && !below(leaf - 1)) || (leaf < cutting.latest && below(leaf))) return {};
     held.cut = node.cut;
@@ -111,8 +116,9 @@ struct Plant {
 
 /// `lefts` has an entry for each list and leaf: how many go left, and after the scan how many before it do.
 template <bool Moving>
-__global__ void __launch_bounds__(threads) partition_kernel(Index first_block, int level, Lists from, Lists to, const Node* nodes,
-                                                            int* holders, const Split* splits, int* lefts) {
+__global__ void __launch_bounds__(threads)
+    partition_kernel(Index first_block, int level, Lists from, Lists to, const Node* nodes, int* holders,
+                     const Split* splits, int* lefts) {
   const auto count = static_cast<int>(from.count);
   const int leaves = (count + leaf_bodies - 1) / leaf_bodies;
   const auto place = static_cast<int>((first_block + blockIdx.x) * threads + threadIdx.x);
@@ -131,7 +137,9 @@ __global__ void __launch_bounds__(threads) partition_kernel(Index first_block, i
 #pragma unroll
   for (int list = 0; list < 3; ++list) {
     const int(&own)[3] = ranks[list];
-    const bool left = place == read && (!Moving || split.axis == 0 ? own[0] : split.axis == 1 ? own[1] : own[2]) < split.rank;
+    const bool left = place == read && (!Moving || split.axis == 0 ? own[0]
+                                        : split.axis == 1          ? own[1]
+                                                                   : own[2]) < split.rank;
     const unsigned going_left = __ballot_sync(whole_warp, left);
     int* of_list = lefts + list * leaves;
     if (!Moving && lane_index() == 0) of_list[leaf] = __popc(going_left);
@@ -177,7 +185,8 @@ int order_on_gpu(Executor& executor, const Points<T>& points, Node* nodes, int* 
     gpu::map(executor, {1, 1, count}, MakeKeys<T>{points.bodies, axis, keys, order});
     call_cub(executor, [&](void* memory, std::size_t& bytes, cudaStream_t stream) {
       return cub::DeviceRadixSort::SortPairs(memory, bytes, keys, sorted_keys.get() + axis * count, order,
-                                             sorted.get() + axis * count, static_cast<int>(count), 0, 8 * sizeof(T), stream);
+                                             sorted.get() + axis * count, static_cast<int>(count), 0,
+                                             8 * sizeof(T), stream);
     });
   }
   auto* of_bodies = reinterpret_cast<int4*>(spare.ranks);
@@ -194,7 +203,9 @@ int order_on_gpu(Executor& executor, const Points<T>& points, Node* nodes, int* 
   gpu::map(executor, {1, 1, leaves}, Plant{leaves, nodes, holders.get()});
   const Grid grid{ceil_div(count, threads), threads, {72.0 * threads, 0}};
   for (int level = 0;; ++level, std::swap(lists, spare)) {
-    gpu::find_maxima(executor, {1, 1, leaves}, FindCuts<T>{lists, sorted_keys.get(), holders.get(), nodes, splits.get()}, deepest.get());
+    gpu::find_maxima(executor, {1, 1, leaves},
+                     FindCuts<T>{lists, sorted_keys.get(), holders.get(), nodes, splits.get()},
+                     deepest.get());
     // Waiting costs about as much as a level that has nothing left to do.
     if (1 << lesser(level, 30) >= leaves && level % 3 == 0) {
       if (const auto depth = static_cast<int>(executor.download(deepest.get()).keys[0]); depth <= level) {
@@ -202,11 +213,13 @@ int order_on_gpu(Executor& executor, const Points<T>& points, Node* nodes, int* 
         return depth;
       }
     }
-    launch(executor, partition_kernel<false>, grid, level, lists, spare, nodes, holders.get(), splits.get(), lefts.get());
+    launch(executor, partition_kernel<false>, grid, level, lists, spare, nodes, holders.get(), splits.get(),
+           lefts.get());
     call_cub(executor, [&](void* memory, std::size_t& bytes, cudaStream_t stream) {
       return cub::DeviceScan::ExclusiveSum(memory, bytes, lefts.get(), scanned, 3 * leaves, stream);
     });
-    launch(executor, partition_kernel<true>, grid, level, lists, spare, nodes, holders.get(), splits.get(), scanned);
+    launch(executor, partition_kernel<true>, grid, level, lists, spare, nodes, holders.get(), splits.get(),
+           scanned);
   }
 }
 

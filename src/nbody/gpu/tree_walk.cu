@@ -1,5 +1,5 @@
-/// A warp walks for one leaf of targets. Its lanes judge a node each, and then each sums for its own target over
-/// the cells and bodies that they have staged in shared memory.
+/// A warp walks for one leaf of targets. Its lanes judge a node each, and then each sums for its own target
+/// over the cells and bodies that they have staged in shared memory.
 #include "gpu/launch.cuh"
 #include "nbody/tree/walk.hpp"
 
@@ -24,7 +24,9 @@ __global__ void __launch_bounds__(warp_size, sizeof(T) == 4 ? 28 : 16)
   const Body<T> target = sum.targets.bodies[read];
   const T own_spread = Full ? sum.targets.spreads[read] : 0;
   const T common_softening = sum.common_softening();
-  const auto softening_with = [&](T spread) { return Full ? fma(sum.share, spread, own_spread) : common_softening; };
+  const auto softening_with = [&](T spread) {
+    return Full ? fma(sum.share, spread, own_spread) : common_softening;
+  };
 
   Group<T> group{{target.x, target.y, target.z}, {target.x, target.y, target.z}, walk.own_leaf(leaf)};
 #pragma unroll
@@ -44,7 +46,9 @@ __global__ void __launch_bounds__(warp_size, sizeof(T) == 4 ? 28 : 16)
     const int number = lane < taken ? stack[height + lane] : 1;
     const Node node = walk.nodes[number];
     const Cell<T> cell = walk.cells[number];
-    const Verdict verdict = lane < taken ? walk.judge(group, node, cell, Full ? 2 * cell.spread : common_softening) : Verdict::empty;
+    const Verdict verdict = lane < taken
+                                ? walk.judge(group, node, cell, Full ? 2 * cell.spread : common_softening)
+                                : Verdict::empty;
     const unsigned opened = __ballot_sync(whole_warp, verdict == Verdict::opened);
     const unsigned accepted = __ballot_sync(whole_warp, verdict == Verdict::cell);
     __syncwarp();
@@ -56,9 +60,11 @@ __global__ void __launch_bounds__(warp_size, sizeof(T) == 4 ? 28 : 16)
     if (verdict == Verdict::cell) cells[__popc(accepted & lanes_before)] = cell;
     __syncwarp();
 #pragma unroll 2
-    for (int i = 0; i < __popc(accepted); ++i) add_cell<Full>(field, target, cells[i], softening_with(cells[i].spread));
+    for (int i = 0; i < __popc(accepted); ++i)
+      add_cell<Full>(field, target, cells[i], softening_with(cells[i].spread));
 
-    for (unsigned leaves = __ballot_sync(whole_warp, verdict == Verdict::leaf); leaves != 0; leaves &= leaves - 1) {
+    for (unsigned leaves = __ballot_sync(whole_warp, verdict == Verdict::leaf); leaves != 0;
+         leaves &= leaves - 1) {
       const int source_leaf = shuffle(node.first, __ffs(leaves) - 1);
       const int first = source_leaf * leaf_bodies;
       const int count = lesser(static_cast<int>(sum.sources.count) - first, leaf_bodies);
@@ -87,7 +93,8 @@ __global__ void __launch_bounds__(warp_size, sizeof(T) == 4 ? 28 : 16)
 
 template <class T>
 void walk_on_gpu(Executor& executor, const Walk<T>& walk) {
-  const double pairs = lesser(2000 / (walk.theta * walk.theta * walk.theta) + 4000, 2.0 * walk.sum.sources.count);
+  const double pairs =
+      lesser(2000 / (walk.theta * walk.theta * walk.theta) + 4000, 2.0 * walk.sum.sources.count);
   const double cycles = arithmetic_cycles<T>(executor.gpu().card(), 14 * pairs * leaf_bodies);
   launch(executor, walk.sum.full() ? walk_kernel<T, true> : walk_kernel<T, false>,
          {ceil_div(walk.sum.targets.count, leaf_bodies), warp_size, {0, cycles}}, walk);

@@ -1,5 +1,5 @@
-/// What Hermite and Radau have in common. They work in float64, and only forwards: a run backwards in time is one
-/// with the velocities reversed.
+/// What Hermite and Radau have in common. They work in float64, and only forwards: a run backwards in time is
+/// one with the velocities reversed.
 #pragma once
 
 #include "nbody/roster.hpp"

@@ -15,7 +15,8 @@ class Hermite : public Adaptive {
         due_(executor_.scratch<Due>(1)),
         active_(executor_.scratch<Index>(count_)),
         pulls_(executor_.scratch<Pull<double>>(count_)),
-        block_{course.roster, course.history, {predicted_.get(), row_length()}, due_.get(), active_.get(), pulls_.get()} {
+        block_{course.roster, course.history, {predicted_.get(), row_length()},
+               due_.get(),    active_.get(),  pulls_.get()} {
     executor_.fill_bytes(predicted_.get(), predicted_rows * row_length(), 0);
   }
 
@@ -45,7 +46,8 @@ class Hermite : public Adaptive {
 
   void advance(double now, Index active, bool all) {
     on_device(
-        executor_, [&](auto& e) { pull_on_cpu(e, block_, active); }, [&](auto& e) { pull_on_gpu(e, block_, active); });
+        executor_, [&](auto& e) { pull_on_cpu(e, block_, active); },
+        [&](auto& e) { pull_on_gpu(e, block_, active); });
     Correct pass{block_, now, course_.step_factor, all, true};
     const std::uint64_t key = find_maxima(executor_, {1, 1, active}, pass).keys[0];
     if (key != 0) course_.collapse(index_of(key));

@@ -1,5 +1,5 @@
-/// The passes of a block step of the fourth-order Hermite scheme. Each body's step is a power of two and its time a
-/// multiple of that, so times are exact and bodies fall due together.
+/// The passes of a block step of the fourth-order Hermite scheme. Each body's step is a power of two and its
+/// time a multiple of that, so times are exact and bodies fall due together.
 #pragma once
 
 #include "nbody/pair.hpp"
@@ -10,8 +10,8 @@ namespace twinkern::jobs::nbody::hermite {
 // The rows of the history after positions and velocities.
 constexpr int acceleration = 6, jerk = 9, time = 12, step = 13;
 
-/// Sources are dealt to so many strands, each summed in sequence. The upper half of the strands is then added to
-/// the lower, until one is left.
+/// Sources are dealt to so many strands, each summed in sequence. The upper half of the strands is then added
+/// to the lower, until one is left.
 constexpr int strands = 128;
 
 /// Of a body at the time of the block, by place.
@@ -25,10 +25,12 @@ struct Pull {
 
 /// `keep` passes a value through, or makes it zero for a body and itself.
 template <class V, class Keep>
-TWINKERN_SHARED void add_pull(Pull<V>& pull, const V (&own)[predicted_rows], const V (&source)[predicted_rows], const Keep& keep) {
+TWINKERN_SHARED void add_pull(Pull<V>& pull, const V (&own)[predicted_rows],
+                              const V (&source)[predicted_rows], const Keep& keep) {
   const V d[3] = {source[x] - own[x], source[y] - own[y], source[z] - own[z]};
   const V w[3] = {source[vx] - own[vx], source[vy] - own[vy], source[vz] - own[vz]};
-  const V root = keep(inverse_root(fma(d[0], d[0], fma(d[1], d[1], fma(d[2], d[2], own[spread] + source[spread])))));
+  const V root =
+      keep(inverse_root(fma(d[0], d[0], fma(d[1], d[1], fma(d[2], d[2], own[spread] + source[spread])))));
   const V square = root * root;
   const V weight = source[gm] * root * square;
   const V closing = V(-3.0) * square * fma(d[0], w[0], fma(d[1], w[1], d[2] * w[2]));
@@ -38,7 +40,8 @@ TWINKERN_SHARED void add_pull(Pull<V>& pull, const V (&own)[predicted_rows], con
     pull.sums[3 + k] = fma(weight, fma(closing, d[k], w[k]), pull.sums[3 + k]);
   }
   const V fall = (own[gm] + source[gm]) * root;
-  pull.rate = greater(pull.rate, square * fma(w[0], w[0], fma(w[1], w[1], fma(w[2], w[2], greater(fall, -fall)))));
+  pull.rate =
+      greater(pull.rate, square * fma(w[0], w[0], fma(w[1], w[1], fma(w[2], w[2], greater(fall, -fall)))));
 }
 
 struct Due {
@@ -53,7 +56,7 @@ struct Block {
   History history;
   History predicted;  ///< Its rows are padded with zeros to a multiple of `strands`.
   Due* due;
-  Index* active;  ///< The places of the bodies that are due, in any order.
+  Index* active;        ///< The places of the bodies that are due, in any order.
   Pull<double>* pulls;  ///< On each of those.
 };
 
@@ -100,8 +103,8 @@ struct Correct {
   bool all;    ///< A step that was not the bodies' choice, which leaves them at time zero.
   bool trial;  ///< Changes nothing.
 
-  /// Aarseth's criterion, from the derivatives of the acceleration. It is held within bounds of the pairs' time
-  /// scale, since it can miss a fast body's approach, and is only noise where forces cancel.
+  /// Aarseth's criterion, from the derivatives of the acceleration. It is held within bounds of the pairs'
+  /// time scale, since it can miss a fast body's approach, and is only noise where forces cancel.
   TWINKERN_SHARED double wanted_step(const Pull<double>& pull, Index body, double h) const {
     constexpr double eta = 0.1;  // The square root of the usual one.
     const double of_pairs = step_factor / square_root(greater(pull.rate, 0x1p-1000));
@@ -111,11 +114,15 @@ struct Correct {
       const double rise = pull.sums[k] - block.history(acceleration + k, body);
       const double first = h * block.history(jerk + k, body);
       const double last = h * pull.sums[3 + k];
-      const double derivatives[4] = {pull.sums[k], last, 2 * first + 4 * last - 6 * rise, 6 * (first + last) - 12 * rise};
+      const double derivatives[4] = {pull.sums[k], last, 2 * first + 4 * last - 6 * rise,
+                                     6 * (first + last) - 12 * rise};
       for (int n = 0; n < 4; ++n) squares[n] += derivatives[n] * derivatives[n];
     }
-    const auto product = [&](int n) { return square_root(squares[n]) * square_root(squares[n + 2]) + squares[n + 1]; };
-    const double smooth = product(1) > 0 ? step_factor * eta * h * square_root(product(0) / product(1)) : infinity;
+    const auto product = [&](int n) {
+      return square_root(squares[n]) * square_root(squares[n + 2]) + squares[n + 1];
+    };
+    const double smooth =
+        product(1) > 0 ? step_factor * eta * h * square_root(product(0) / product(1)) : infinity;
     return greater(lesser(of_pairs / 4, smooth), of_pairs / 256);
   }
 

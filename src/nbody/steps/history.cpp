@@ -1,5 +1,5 @@
-/// Runs Hermite and Radau. They never shorten a step that they chose: the bodies are shown at a time in between by
-/// a step on a copy. So when a run stops, and how often, changes nothing that follows.
+/// Runs Hermite and Radau. They never shorten a step that they chose: the bodies are shown at a time in
+/// between by a step on a copy. So when a run stops, and how often, changes nothing that follows.
 #include "core/errors.hpp"
 #include "nbody/steps/state.hpp"
 
@@ -7,7 +7,11 @@ namespace twinkern::jobs::nbody {
 namespace {
 
 Course course_of(Executor& executor, const Bodies& bodies, const ArrayView& history, Clock& clock) {
-  return {executor, bodies.roster(executor), bodies.options.step_factor, {static_cast<double*>(history.data), bodies.count()}, clock};
+  return {executor,
+          bodies.roster(executor),
+          bodies.options.step_factor,
+          {static_cast<double*>(history.data), bodies.count()},
+          clock};
 }
 
 std::unique_ptr<Adaptive> integrator_for(const Course& course) {
@@ -61,7 +65,8 @@ void follow_history(Executor& executor, Bodies& bodies, const Leg& leg) {
   const double from = clock.elapsed;
   const Index most = leg.steps.value_or(INT64_MAX);
   for (Index done = 0; done < most; ++done) {
-    executor.report(greater(static_cast<double>(done) / static_cast<double>(most), (clock.elapsed - from) / (limit - from)));
+    executor.report(greater(static_cast<double>(done) / static_cast<double>(most),
+                            (clock.elapsed - from) / (limit - from)));
     const Executor::Stage within(executor);
     const bool taken = integrator->step_within(limit);
     clock.shown = taken ? clock.elapsed : limit;

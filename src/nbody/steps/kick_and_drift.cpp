@@ -1,5 +1,5 @@
-/// Steps are taken in batches on a copy, without waiting for the device, and a batch counts once it is known to be
-/// sound. One that is not is taken again a step at a time, to find what went wrong.
+/// Steps are taken in batches on a copy, without waiting for the device, and a batch counts once it is known
+/// to be sound. One that is not is taken again a step at a time, to find what went wrong.
 #include <algorithm>
 
 #include "core/errors.hpp"
@@ -20,7 +20,8 @@ class Stepper {
       : executor_(executor),
         bodies_(bodies),
         work_{like_positions(), like_positions(), like_positions()},
-        forces_(executor, bodies.roster(executor), Approach::of(bodies.options), static_cast<const T*>(work_.positions.data)) {}
+        forces_(executor, bodies.roster(executor), Approach::of(bodies.options),
+                static_cast<const T*>(work_.positions.data)) {}
 
   void run(const Context& context, const FixedSteps& steps) {
     if (bodies_.accelerations.view().data == nullptr) {
@@ -58,12 +59,13 @@ class Stepper {
 
   void assign(const Phase& from, const Phase& to) const {
     const Executor::Uninterrupted whole(executor_);
-    for (const auto array : {&Phase::positions, &Phase::velocities, &Phase::accelerations}) executor_.copy(from.*array, to.*array);
+    for (const auto array : {&Phase::positions, &Phase::velocities, &Phase::accelerations})
+      executor_.copy(from.*array, to.*array);
     if (executor_.on_gpu()) executor_.gpu().wait();
   }
 
-  /// Needs the accelerations at the present positions, and leaves those at the new ones. If `checked`, waits for
-  /// each stage and throws at one that fails.
+  /// Needs the accelerations at the present positions, and leaves those at the new ones. If `checked`, waits
+  /// for each stage and throws at one that fails.
   void step(double dt, bool checked) const {
     const bool leapfrog = bodies_.clock.integrator == Integrator::leapfrog;
     advance(leapfrog ? dt / 2 : dt, dt, checked);
@@ -77,13 +79,17 @@ class Stepper {
   }
 
   void advance(double kick, double drift, bool checked) const {
-    const Advance<T> pass{kick, bodies_.options.damping, drift, static_cast<const T*>(work_.accelerations.data),
-                          static_cast<T*>(work_.velocities.data), static_cast<T*>(work_.positions.data)};
+    const Advance<T> pass{kick,
+                          bodies_.options.damping,
+                          drift,
+                          static_cast<const T*>(work_.accelerations.data),
+                          static_cast<T*>(work_.velocities.data),
+                          static_cast<T*>(work_.positions.data)};
     find_maxima(executor_, {1, 1, work_.positions.size()}, pass, forces_.failure());
     if (!checked) return;
     if (const std::uint64_t key = executor_.download(forces_.failure()).keys[0]; key != 0) {
-      bad_value(executor_.operation(), "body ", index_of(key), " leaves the range of ", name(dtype_of<T>()), " after time ",
-                bodies_.clock.time, "; use a smaller dt or a softening");
+      bad_value(executor_.operation(), "body ", index_of(key), " leaves the range of ", name(dtype_of<T>()),
+                " after time ", bodies_.clock.time, "; use a smaller dt or a softening");
     }
   }
 

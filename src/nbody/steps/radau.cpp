@@ -5,7 +5,8 @@ namespace {
 
 using namespace radau;
 
-// Of the pairs' shortest time scale. Errors stay at the level of rounding up to here, and are 20 times that at 0.25.
+// Of the pairs' shortest time scale. Errors stay at the level of rounding up to here, and are 20 times that
+// at 0.25.
 constexpr double step_fraction = 0.2;
 /// What another sweep would change is then lost in rounding. Errors were the same from 1e-15 to 1e-12.
 constexpr double settled_change = 1e-13;
@@ -31,10 +32,14 @@ struct Spread {
 
   template <class Pass>
   Maxima<2> operator()(const Pass& pass, bool wanted) const {
-    const Index piece = executor.on_gpu() ? greater<Index>(Index{4'000'000} * executor.gpu().card().multiprocessors /
-                                                               executor.gpu().card().double_slowdown / (roster.massive + 1), 1024)
-                                          : ceil_div(4096, roster.massive + 8);
-    const auto run = [&](Executor& by, Index begin, Index end) { find_maxima(by, {1, 1, end - begin}, From<Pass>{pass, begin}, maxima); };
+    const Index piece = executor.on_gpu()
+                            ? greater<Index>(Index{4'000'000} * executor.gpu().card().multiprocessors /
+                                                 executor.gpu().card().double_slowdown / (roster.massive + 1),
+                                             1024)
+                            : ceil_div(4096, roster.massive + 8);
+    const auto run = [&](Executor& by, Index begin, Index end) {
+      find_maxima(by, {1, 1, end - begin}, From<Pass>{pass, begin}, maxima);
+    };
     if (wanted) executor.fill_bytes(maxima, 1, 0);
     if (executor.on_gpu()) {
       for (Index begin = 0; begin < roster.count; begin += piece) {
@@ -79,15 +84,19 @@ class Radau : public Adaptive {
  private:
   static constexpr Tables tables{};
 
-  double left_until(double elapsed) const { return (elapsed - course_.clock.elapsed) - course_.clock.elapsed_low; }
+  double left_until(double elapsed) const {
+    return (elapsed - course_.clock.elapsed) - course_.clock.elapsed_low;
+  }
 
   /// It chooses the step if `dt` is zero.
   bool step(double dt, double room) {
     Executor& executor = course_.executor;
     const Roster& roster = course_.roster;
-    if (executor.on_gpu() || roster.count * (roster.massive + 8) > 16384) return step_with(Spread{executor, roster, maxima_.get()}, dt, room);
+    if (executor.on_gpu() || roster.count * (roster.massive + 8) > 16384)
+      return step_with(Spread{executor, roster, maxima_.get()}, dt, room);
     bool taken = false;
-    cpu::with_instruction_set(executor.instruction_set(), [&]() TWINKERN_INLINED { taken = step_with(Inline{roster.count}, dt, room); });
+    cpu::with_instruction_set(executor.instruction_set(),
+                              [&]() TWINKERN_INLINED { taken = step_with(Inline{roster.count}, dt, room); });
     return taken;
   }
 
@@ -110,7 +119,8 @@ class Radau : public Adaptive {
       const bool ends_sweep = (turn + 1) % (nodes - 1) == 0;
       const Maxima<2> found = run(Refine{step, turn++}, ends_sweep);
       if (!ends_sweep) continue;
-      const double change = found.keys[0] == 0 ? 0 : bit_cast<double>(found.keys[0]) / bit_cast<double>(found.keys[1]);
+      const double change =
+          found.keys[0] == 0 ? 0 : bit_cast<double>(found.keys[0]) / bit_cast<double>(found.keys[1]);
       if (is_nan(change)) course_.collapse(culprit);
       if (change < settled_change) break;
     }

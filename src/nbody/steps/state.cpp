@@ -16,7 +16,8 @@ FixedSteps::FixedSteps(const char* operation, const Clock& clock, const Leg& leg
   const double slack = 0x1p-50 * (magnitude(until) + magnitude(clock.epoch)) / magnitude(clock.dt);
   const auto done = static_cast<double>(clock.steps_in_epoch);
   if (!(span >= done - slack && span < 0x1p53))
-    bad_value(operation, "until is ", until, ", which steps of ", clock.dt, " do not reach from time ", clock.time);
+    bad_value(operation, "until is ", until, ", which steps of ", clock.dt, " do not reach from time ",
+              clock.time);
   const double steps = greater(std::ceil(span - slack), done);
   if (steps - done > static_cast<double>(count)) return;
   count = static_cast<Index>(steps - done);
@@ -45,19 +46,22 @@ void Bodies::move_to(Executor& executor, const Context& context) {
   if (memory() == executor.memory()) return;
   const Executor::Stage preparing(executor);
   Bodies moved = *this;
-  for (Array* array : {&moved.masses, &moved.softenings, &moved.positions, &moved.velocities, &moved.accelerations, &moved.history}) {
+  for (Array* array : {&moved.masses, &moved.softenings, &moved.positions, &moved.velocities,
+                       &moved.accelerations, &moved.history}) {
     if (array->view().data != nullptr) *array = copy_of(executor, context, *array, array->view().dtype);
   }
   *this = moved;
 }
 
 Roster Bodies::roster(Executor& executor) const {
-  return enrol(executor, masses, softenings.view().data != nullptr ? Values(softenings) : options.softening, options.G);
+  return enrol(executor, masses, softenings.view().data != nullptr ? Values(softenings) : options.softening,
+               options.G);
 }
 
 Workload Bodies::workload(const Clock& running, double steps) const {
   const auto approach = Approach::of(options);
-  if (running.integrator == Integrator::radau) return approach.workload(memory(), 8 * count(), count(), 20 * steps);
+  if (running.integrator == Integrator::radau)
+    return approach.workload(memory(), 8 * count(), count(), 20 * steps);
   if (running.integrator != Integrator::hermite) return approach.workload(memory(), count(), count(), steps);
   Workload work = approach.workload(memory(), 3 * count(), running.dt == 0 ? count() / 30 : count(), steps);
   work.waits += steps;

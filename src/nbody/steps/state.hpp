@@ -38,7 +38,9 @@ struct Bodies {
   Workload workload(const Clock& running, double steps) const;
 };
 
-inline bool keeps_history(Integrator integrator) { return integrator == Integrator::hermite || integrator == Integrator::radau; }
+inline bool keeps_history(Integrator integrator) {
+  return integrator == Integrator::hermite || integrator == Integrator::radau;
+}
 
 inline Index history_rows(Integrator integrator) {
   return integrator == Integrator::hermite ? hermite_rows : integrator == Integrator::radau ? radau_rows : 0;
@@ -49,8 +51,8 @@ Array copy_of(Executor& executor, const Context& context, const ConstArrayView& 
 /// Euler and leapfrog.
 void kick_and_drift(Executor& executor, const Context& context, Bodies& bodies, const FixedSteps& steps);
 
-/// Hermite and Radau. `start_history` returns one for the bodies as they are shown, and `show` finds the positions
-/// and velocities at the clock's time.
+/// Hermite and Radau. `start_history` returns one for the bodies as they are shown, and `show` finds the
+/// positions and velocities at the clock's time.
 Array start_history(Executor& executor, const Context& context, const Bodies& bodies, Clock clock);
 void follow_history(Executor& executor, Bodies& bodies, const Leg& leg);
 void show(Executor& executor, const Context& context, Bodies& bodies);

@@ -21,9 +21,9 @@ struct Reorder {
 /// A node as the walk sees it.
 template <class T>
 struct alignas(16) Cell {
-  Body<T> centre;  ///< Of mass.
-  T reach_squared;  ///< Targets as near as this must open it. Negative if it has no mass.
-  T spread;         ///< The mean of its bodies', by mass.
+  Body<T> centre;            ///< Of mass.
+  T reach_squared;           ///< Targets as near as this must open it. Negative if it has no mass.
+  T spread;                  ///< The mean of its bodies', by mass.
   T xx, yy, zz, xy, xz, yz;  ///< Three times the second moments, over the mass.
 };
 
@@ -33,7 +33,8 @@ struct Moments {
   double second[6] = {};  ///< In the order of Cell.
   double radius = 0;      ///< About the centre; no body is further.
   /// Of x, y, z and the spread.
-  double least[4] = {infinity, infinity, infinity, infinity}, greatest[4] = {-infinity, -infinity, -infinity, -infinity};
+  double least[4] = {infinity, infinity, infinity, infinity},
+         greatest[4] = {-infinity, -infinity, -infinity, -infinity};
 
   /// `part(i)` gives each of the parts.
   template <class Part>
@@ -99,32 +100,40 @@ struct SumUp {
 
   TWINKERN_SHARED Moments of_leaf(int leaf) const {
     const int first = leaf * leaf_bodies;
-    return Moments::of(lesser(static_cast<int>(sorted.count) - first, leaf_bodies), [&](int i) TWINKERN_INLINED {
-      const auto [x, y, z, mass] = sorted.bodies[first + i];
-      const double spread = sorted.spreads != nullptr ? sorted.spreads[first + i] : 0;
-      return Moments{mass, {x, y, z}, spread, {}, 0, {x, y, z, spread}, {x, y, z, spread}};
-    });
+    return Moments::of(lesser(static_cast<int>(sorted.count) - first, leaf_bodies),
+                       [&](int i) TWINKERN_INLINED {
+                         const auto [x, y, z, mass] = sorted.bodies[first + i];
+                         const double spread = sorted.spreads != nullptr ? sorted.spreads[first + i] : 0;
+                         return Moments{mass, {x, y, z}, spread, {}, 0, {x, y, z, spread}, {x, y, z, spread}};
+                       });
   }
 
   TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index j) const {
     const Index node = j + 1;
     if (nodes[node].level != level) return;
     const int cut = nodes[node].cut;
-    const Moments whole = cut == 0 ? of_leaf(nodes[node].first)
-                                   : Moments::of(2, [&](int i) TWINKERN_INLINED { return moments[2 * cut + i]; });
+    const Moments whole = cut == 0
+                              ? of_leaf(nodes[node].first)
+                              : Moments::of(2, [&](int i) TWINKERN_INLINED { return moments[2 * cut + i]; });
     moments[node] = whole;
     // Unequal softenings blur a cell as its size does.
     const double size_squared = whole.radius * whole.radius + 2 * (whole.greatest[3] - whole.least[3]);
-    // What the quadrupole leaves out adds up over the cells of a plane, where in a volume it mostly cancels, and
-    // the few largest cells make most of the error. So those two kinds are opened from further away.
+    // What the quadrupole leaves out adds up over the cells of a plane, where in a volume it mostly cancels,
+    // and the few largest cells make most of the error. So those two kinds are opened from further away.
     const double share = static_cast<double>(nodes[node].last - nodes[node].first) / nodes[1].last;
-    const double caution = (1 + 1.5 * greater(1 - 4 * whole.roundness(), 0.0)) * (1 + 1.25 * square_root(square_root(square_root(share))));
+    const double caution = (1 + 1.5 * greater(1 - 4 * whole.roundness(), 0.0)) *
+                           (1 + 1.25 * square_root(square_root(square_root(share))));
     const auto second = [&](int k) { return static_cast<T>(3 * whole.second[k] / whole.mass); };
     const bool uniform = whole.least[3] == whole.greatest[3];
     cells[node] = {{T(whole.centre[0]), T(whole.centre[1]), T(whole.centre[2]), T(whole.mass)},
                    whole.mass > 0 ? T(size_squared / (theta * theta) * caution * caution) : -1,
                    T(uniform ? whole.least[3] : whole.spread),
-                   second(0), second(1), second(2), second(3), second(4), second(5)};
+                   second(0),
+                   second(1),
+                   second(2),
+                   second(3),
+                   second(4),
+                   second(5)};
   }
 };
 

@@ -1,6 +1,6 @@
-/// The tree is a k-d tree whose leaves are full. A node is cut near the middle of its longest side, at a whole
-/// number of leaves. It is built from the order of the bodies along each axis, so it has no finest grid, and a far
-/// outlier or a dense clump costs only a few levels.
+/// The tree is a k-d tree whose leaves are full. A node is cut near the middle of its longest side, at a
+/// whole number of leaves. It is built from the order of the bodies along each axis, so it has no finest
+/// grid, and a far outlier or a dense clump costs only a few levels.
 #pragma once
 
 #include "nbody/summation.hpp"
@@ -22,7 +22,9 @@ struct alignas(16) Node {
   int cut;          ///< Zero in a leaf.
   int level;
 
-  TWINKERN_SHARED Node child(int side) const { return {side == 0 ? first : cut, side == 0 ? cut : last, 0, level + 1}; }
+  TWINKERN_SHARED Node child(int side) const {
+    return {side == 0 ? first : cut, side == 0 ? cut : last, 0, level + 1};
+  }
 };
 
 inline int count_leaves(Index bodies) { return static_cast<int>(ceil_div(bodies, leaf_bodies)); }
@@ -43,8 +45,8 @@ TWINKERN_SHARED SortKey<T> sort_key(T x) {
   return bits >= sign ? ~bits : bits | sign;
 }
 
-/// How to cut a node of two leaves or more: after the leaves whose middle body along `axis` is below `middle`, but
-/// from leaf `earliest` to leaf `latest`.
+/// How to cut a node of two leaves or more: after the leaves whose middle body along `axis` is below
+/// `middle`, but from leaf `earliest` to leaf `latest`.
 template <class T>
 struct Cutting {
   TWINKERN_SHARED Cutting(const Node& node, const SortKey<T> (&least)[3], const SortKey<T> (&greatest)[3]) {
@@ -60,7 +62,8 @@ struct Cutting {
       middle = sort_key(value(least[each]) + extent / 2);
     }
     const int leaves = node.last - node.first;
-    const int fewest = node.level >= balanced_level || longest == 0 ? leaves / 2 : greater(leaves / most_lopsided, 1);
+    const int fewest =
+        node.level >= balanced_level || longest == 0 ? leaves / 2 : greater(leaves / most_lopsided, 1);
     earliest = node.first + fewest;
     latest = node.last - fewest;
   }
@@ -69,7 +72,8 @@ struct Cutting {
   SortKey<T> middle = 0;
 };
 
-/// Write the nodes, and the numbers of the bodies leaf by leaf and along x within a leaf. Return the deepest level.
+/// Write the nodes, and the numbers of the bodies leaf by leaf and along x within a leaf. Return the deepest
+/// level.
 template <class T>
 int order_on_cpu(Executor& executor, const Points<T>& points, Node* nodes, int* order);
 template <class T>

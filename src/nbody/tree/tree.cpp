@@ -7,12 +7,14 @@ namespace twinkern::jobs::nbody {
 
 template <class T>
 SortedPoints<T>::SortedPoints(Executor& executor, const Points<T>& unsorted)
-    : nodes(executor.scratch<Node>(Index{2} * count_leaves(unsorted.count))), order(executor.scratch<int>(unsorted.count)),
+    : nodes(executor.scratch<Node>(Index{2} * count_leaves(unsorted.count))),
+      order(executor.scratch<int>(unsorted.count)),
       bodies(executor.scratch<Body<T>>(unsorted.count)),
       spreads(unsorted.spreads != nullptr ? executor.scratch<T>(unsorted.count) : Scratch<T>()),
       points{bodies.get(), spreads.get(), unsorted.count} {
   if (unsorted.count > most_tree_bodies)
-    bad_value(executor.operation(), "the tree takes at most ", most_tree_bodies, " bodies or targets, not ", unsorted.count);
+    bad_value(executor.operation(), "the tree takes at most ", most_tree_bodies, " bodies or targets, not ",
+              unsorted.count);
   const Executor::Stage preparing(executor);
   on_device(
       executor, [&](auto& e) { depth = order_on_cpu(e, unsorted, nodes.get(), order.get()); },
@@ -28,7 +30,8 @@ Tree<T>::Tree(Executor& executor, const Points<T>& sources, double theta)
   const auto moments = executor.scratch<Moments>(nodes);
   cells_ = executor.scratch<Cell<T>>(nodes);
   for (int level = sources_.depth; level >= 0; --level)
-    map(executor, {1, 1, nodes - 1}, SumUp<T>{sources_.nodes.get(), level, sources_.points, theta, moments.get(), cells_.get()});
+    map(executor, {1, 1, nodes - 1},
+        SumUp<T>{sources_.nodes.get(), level, sources_.points, theta, moments.get(), cells_.get()});
 }
 
 template <class T>

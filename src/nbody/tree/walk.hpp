@@ -1,7 +1,8 @@
 /// The targets of one leaf walk the tree together, and both devices do so in this order.
 ///
-/// Up to 32 nodes are taken off the top of a stack, the lowest first. Those that are far enough pull as cells, in
-/// sequence. Then the bodies of the leaves among the rest pull, in sequence. The others' children go on the stack.
+/// Up to 32 nodes are taken off the top of a stack, the lowest first. Those that are far enough pull as
+/// cells, in sequence. Then the bodies of the leaves among the rest pull, in sequence. The others' children
+/// go on the stack.
 #pragma once
 
 #include "nbody/tree/cells.hpp"
@@ -35,7 +36,8 @@ struct Walk {
   TWINKERN_SHARED int own_leaf(int leaf) const { return sum.own_source == 0 ? leaf : -1; }
 
   /// `softening_squared` is the cell's own.
-  static TWINKERN_SHARED Verdict judge(const Group<T>& group, const Node& node, const Cell<T>& cell, T softening_squared) {
+  static TWINKERN_SHARED Verdict judge(const Group<T>& group, const Node& node, const Cell<T>& cell,
+                                       T softening_squared) {
     if (cell.reach_squared < 0) return Verdict::empty;
     // Some of the softening counts as distance, so that a clump far smaller than it stays one cell.
     T distance_squared = softening_squared * T(0x1p-8);
@@ -53,7 +55,8 @@ struct Walk {
 
 /// The softened field of a cell, to second order in its size. Nothing is raised to a higher power than r^-3.
 template <bool Potential, class T, class V>
-TWINKERN_SHARED void add_cell(Field<V>& field, const Body<V>& target, const Cell<T>& cell, const V& softening_squared) {
+TWINKERN_SHARED void add_cell(Field<V>& field, const Body<V>& target, const Cell<T>& cell,
+                              const V& softening_squared) {
   const Separation<V> apart(target, broadcast<V>(cell.centre), softening_squared);
   const V root = rough_inverse_root<T>(apart.squared);
   const V square = root * root;

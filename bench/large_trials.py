@@ -1,0 +1,156 @@
+"""Data larger than the GPU, than memory and than one process."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import twinkern as tk
+from trials import Trial, Work
+
+
+def _transfers(sent: Any, returned: Any) -> dict[str, Work]:
+    """The same bytes between pinned memory and the card, both ways at once, and between pinned and host memory."""
+    import torch
+
+    plain = [torch.from_numpy(np.ascontiguousarray(each).ravel().view(np.uint8)) for each in (sent, returned)]
+    pinned, on_card = [each.pin_memory() for each in plain], [each.cuda() for each in plain]
+    streams = [torch.cuda.Stream() for _ in plain]
+
+    def over_the_bus() -> None:
+        for stream, source, target in zip(
+            streams, (pinned[0], on_card[1]), (on_card[0], pinned[1]), strict=True
+        ):
+            with torch.cuda.stream(stream):
+                target.copy_(source, non_blocking=True)
+        torch.cuda.synchronize()
+
+    return {
+        "pinned transfer": over_the_bus,
+        "host copy": lambda: (pinned[0].copy_(plain[0]), plain[1].copy_(pinned[1])),
+    }
+
+
+def gpu(with_peers: bool) -> Iterator[Trial]:
+    x = np.random.default_rng(0).random((131072, 4096), np.float32)
+    image = x.view(np.uint8)[:32768]
+    calls: dict[str, tuple[Callable[..., Any], Any]] = {
+        "sum": (tk.sum, x),
+        "mean of long columns": (partial(tk.mean, axis=0), x.reshape(-1, 64)),
+        "gemv": (partial(tk.gemv, x=x[0]), x),
+        "remove_dc": (tk.remove_dc, x),
+        "entropy 3^2": (partial(tk.local_entropy, window=3), image),
+    }
+    for name, (function, values) in calls.items():
+        expected = function(values, device="cpu")
+        out = np.ones_like(expected)
+
+        def streamed(function: Callable[..., Any] = function, values: Any = values, out: Any = out) -> Any:
+            with tk.settings(gpu_memory=256 << 20):
+                return function(values, out=out, device="gpu")
+
+        yield Trial(
+            f"{name} of {values.nbytes / 2**30:g} GiB through 256 MiB",
+            streamed,
+            lambda found, expected=expected: np.count_nonzero(found != expected),  # type: ignore[misc]
+            0,
+            _transfers(values, expected.copy()),
+            on_gpu=False,
+            targets={"slowest peer": 0.8},
+        )
+
+
+def _command(*arguments: Any, launcher: tuple[str, ...] = ()) -> dict[str, Any]:
+    """Its summary, and its peak memory. A process inherits that figure, so a small one starts it."""
+    report = "import os, sys; print(1024 * os.wait4(os.spawnvp(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2].ru_maxrss)"
+    line = [*launcher, sys.executable, "-m", "twinkern", *map(str, arguments), "--json", "--device", "cpu"]
+    summary, peak = subprocess.run(
+        [sys.executable, "-c", report, *line], stdout=subprocess.PIPE, text=True, check=True
+    ).stdout.splitlines()
+    return {**json.loads(summary), "peak": int(peak)}
+
+
+def files(with_peers: bool) -> None:
+    """Prints the peak memory of each command on a file ten times its cap, beside that on a tiny file."""
+    from twinkern.files import arrays
+    from twinkern.files.data import Data
+
+    cap = 100_000_000
+    volume = np.random.default_rng(0).integers(0, 4096, (500, 1000, 1000), np.uint16)
+    lines = (
+        ["entropy", "--window", "1,3,3", "--bins", 64],
+        ["reduce", "--op", "std", "--axis", 0],
+        ["detrend"],
+        ["gemv", "x.npy"],
+    )
+    for suffix in (".npy", ".h5", ".zarr")[: 3 if find_spec("zarr") else 2]:
+        with tempfile.TemporaryDirectory() as folder:
+            np.save(vector := Path(folder, "x.npy"), np.ones(1000, np.float32))
+            for name, values in (("tiny", volume[:3, :3]), ("large", volume)):
+                arrays.WRITERS[suffix](Path(folder, name + suffix), Data(values))
+            for job, *options in lines:
+                options = [vector if option == "x.npy" else option for option in options]
+                options += ["-o", Path(folder, "out" + suffix), "--max-memory", cap]
+                tiny, large = (
+                    _command(job, Path(folder, name + suffix), *options) for name in ("tiny", "large")
+                )
+                added = large["peak"] - tiny["peak"]
+                print(
+                    f"{job} of 1 GB in {suffix:<6} under 100 MB: {large['seconds']:.1f} s, "
+                    f"{added / 1e6:.0f} MB above the {tiny['peak'] / 1e6:.0f} MB of start-up{', MISSED' * (added > cap)}",
+                    flush=True,
+                )
+
+
+_RANK = """
+import time, numpy as np, twinkern as tk, hashlib
+from mpi4py import MPI
+positions, _, masses = tk.plummer_sphere(131072)
+times = []
+for turn in range(3 if MPI.COMM_WORLD.size > 2 else 2):
+    MPI.COMM_WORLD.Barrier()
+    start = time.perf_counter()
+    found = tk.gravity(positions.astype("f4"), masses, softening=0.01, comm=MPI.COMM_WORLD, device="cpu", threads=1)
+    times.append(time.perf_counter() - start)
+if MPI.COMM_WORLD.rank == 0:
+    print(min(times), hashlib.sha256(found).hexdigest())
+"""
+
+
+def ranks(with_peers: bool) -> None:
+    """Prints the parallel efficiency of direct summation on a core for each rank."""
+    if not (shutil.which("mpirun") and find_spec("mpi4py")):
+        return print("ranks: needs mpirun and mpi4py")
+    cores = len(os.sched_getaffinity(0))
+    runs = {}
+    for count in sorted({1, min(4, cores), min(8, cores), cores}):
+        line = [
+            "mpirun",
+            "--allow-run-as-root",
+            "--oversubscribe",
+            "--bind-to",
+            "none",
+            "-n",
+            str(count),
+            sys.executable,
+            "-c",
+            _RANK,
+        ]
+        seconds, digest = subprocess.run(line, stdout=subprocess.PIPE, text=True, check=True).stdout.split()
+        runs[count] = float(seconds), digest
+        if digest != runs[1][1]:
+            raise AssertionError(f"{count} ranks give other bits than one")
+        efficiency = 100 * runs[1][0] / count / runs[count][0]
+        print(
+            f"gravity 131072 float32 on {count} ranks: {runs[count][0]:.3f} s, {efficiency:.0f}% efficient{', MISSED 80' * (efficiency < 80)}",
+            flush=True,
+        )
+    return None

@@ -1,0 +1,93 @@
+"""Commands on many machines: arrays on a Dask cluster, and bodies under mpirun."""
+
+from __future__ import annotations
+
+import os
+import sys
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import twinkern as tk
+
+from .._extras import need
+from .._stored import Stored
+from ..files import arrays
+from ..files.outputs import Output, in_memory
+
+_CHUNK_BYTES = 1 << 27
+
+
+class Cluster:
+    def __init__(self, address: str, most_bytes: int, stack: ExitStack) -> None:
+        self._arrays, self._distributed = need("dask.array", "dask"), need("distributed", "dask")
+        self._most_bytes = most_bytes
+        stack.enter_context(
+            need("dask", "dask").config.set({"array.chunk-size": min(_CHUNK_BYTES, most_bytes // 16)})
+        )
+        self._client = stack.enter_context(self._distributed.Client(address, timeout=10))
+
+    def lazy(self, values: Any) -> Any:
+        return self._arrays.from_array(
+            values, "auto", name=False, fancy=False, meta=np.empty((0,) * values.ndim, values.dtype)
+        )
+
+    def gather(self, lazy: Any, output: Output | None) -> Any:
+        """Workers write the result themselves, but for HDF5, which takes one writer at a time."""
+        if output is None or not output.takes_pieces or not lazy.ndim or not lazy.size:
+            in_memory(lazy.shape, lazy.dtype, self._most_bytes)
+            return np.asarray(lazy.compute())
+        stored: Stored = output.create(lazy.shape, lazy.dtype)
+        if output.suffix in arrays.HDF5:
+            regions = self._arrays.core.slices_from_chunks(lazy.chunks)
+            pending = dict(
+                zip(self._client.compute(lazy.to_delayed().ravel().tolist()), regions, strict=True)
+            )
+            for future in self._distributed.as_completed(pending):
+                stored[pending.pop(future)] = future.result()
+            return stored
+        if stored.chunks:
+            # No two tasks may write to one of Zarr's chunks.
+            lazy = lazy.rechunk(
+                [
+                    max(size // step, 1) * step
+                    for size, step in zip(lazy.chunksize, stored.chunks, strict=True)
+                ]
+            )
+        self._arrays.store(lazy, stored, lock=False)
+        return stored
+
+
+@dataclass(frozen=True)
+class Rank:
+    """This process among those that mpirun started."""
+
+    comm: Any = None
+    threads: int | None = None
+    gpu: int | None = None
+
+    @property
+    def leads(self) -> bool:
+        return self.comm is None or self.comm.rank == 0
+
+    @staticmethod
+    def find(threads: int | None, wants_gpu: bool) -> Rank:
+        """Ranks on one machine share out its cores and its GPUs."""
+        if int(os.environ.get("OMPI_COMM_WORLD_SIZE") or os.environ.get("PMI_SIZE") or 1) == 1:
+            return Rank(threads=threads)
+        mpi = need("mpi4py.MPI", "mpi")
+        here = mpi.COMM_WORLD.Split_type(mpi.COMM_TYPE_SHARED)
+        cores = os.sched_getaffinity(0)
+        sharing = sum(bool(cores & theirs) for theirs in here.allgather(cores))
+        gpus = tk.hardware().gpus if wants_gpu else 0
+        return Rank(
+            mpi.COMM_WORLD, threads or max(len(cores) // sharing, 1), here.rank % gpus if gpus else None
+        )
+
+
+def abort_ranks_at_exit(code: int) -> None:
+    """Or they would wait for this one for ever."""
+    if "mpi4py.MPI" in sys.modules:
+        need("mpi4py.run", "mpi").set_abort_status(code)

@@ -1,0 +1,177 @@
+"""Files that are an array's elements one after the other: .npy and raw binary."""
+
+import gzip
+import io
+import itertools
+import math
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._stored import Stored
+from .data import Data, Request, check_holds
+
+
+@dataclass(frozen=True)
+class FlatFile:
+    """Reads and writes boxes. A memory map would count as memory, and end the process on a full disk."""
+
+    path: Path
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    offset: int
+    chunks = None
+
+    def _runs(self, region: tuple[slice, ...]) -> tuple[list[int], int, Iterator[int]]:
+        """A box's shape, and the bytes in each of its runs in the file and where those start."""
+        ranges = [range(*part.indices(extent)) for part, extent in zip(region, self.shape, strict=True)]
+        shape = [len(each) for each in ranges]
+        cut = max((axis for axis, extent in enumerate(shape) if extent != self.shape[axis]), default=0)
+        steps = [self.dtype.itemsize * math.prod(self.shape[axis + 1 :]) for axis in range(len(shape))]
+        first = self.offset + sum(
+            each.start * step for each, step in zip(ranges[cut:], steps[cut:], strict=True)
+        )
+        outer = [
+            range(each.start * step, each.stop * step, step)
+            for each, step in zip(ranges[:cut], steps, strict=False)
+        ]
+        return (
+            shape,
+            self.dtype.itemsize * math.prod(shape[cut:]),
+            (first + sum(each) for each in itertools.product(*outer)),
+        )
+
+    def _transfer(
+        self, move: Any, mode: str, values: NDArray[Any], length: int, starts: Iterator[int]
+    ) -> None:
+        memory = memoryview(values.reshape(-1).view(np.uint8))
+        with self.path.open(mode, buffering=0) as file:
+            for number, start in enumerate(starts):
+                done = 0
+                while done < length:
+                    moved = move(
+                        file.fileno(), [memory[number * length + done : (number + 1) * length]], start + done
+                    )
+                    if moved == 0:
+                        raise ValueError(f"{self.path} has been cut short")
+                    done += moved
+
+    def __getitem__(self, region: tuple[slice, ...]) -> NDArray[Any]:
+        shape, length, starts = self._runs(region)
+        values = np.empty(shape, self.dtype)
+        self._transfer(os.preadv, "rb", values, length, starts)
+        return values
+
+    def __setitem__(self, region: tuple[slice, ...], values: NDArray[Any]) -> None:
+        self._transfer(os.pwritev, "r+b", np.ascontiguousarray(values, self.dtype), *self._runs(region)[1:])
+
+
+def _open(
+    path: Path, dtype: np.dtype[Any], shape: tuple[int, ...], offset: int, fortran: bool, request: Request
+) -> Any:
+    needed = dtype.itemsize * math.prod(shape)
+    check_holds(path.stat().st_size - offset, needed)
+    if shape and needed > request.stored_above:
+        axes = tuple(range(len(shape))[:: -1 if fortran else 1])
+        return Stored(partial(FlatFile, path.resolve(), dtype, shape[:: -1 if fortran else 1], offset), axes)
+    request.check_fits(needed)
+    return np.fromfile(path, dtype, math.prod(shape), offset=offset).reshape(
+        shape, order="F" if fortran else "C"
+    )
+
+
+def _npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    formats = np.lib.format
+    header = (
+        formats.read_array_header_1_0 if formats.read_magic(file) == (1, 0) else formats.read_array_header_2_0
+    )
+    shape, fortran, dtype = header(file)
+    if dtype.hasobject:
+        raise ValueError("it holds pickled objects, which could run code; save an array of numbers")
+    return shape, fortran, dtype
+
+
+def read_npy_stream(file: Any, most_held: float, request: Request) -> NDArray[Any]:
+    shape, _, dtype = _npy_header(file)
+    check_holds(most_held, dtype.itemsize * math.prod(shape))
+    request.check_fits(dtype.itemsize * math.prod(shape))
+    file.seek(0)
+    return np.asarray(np.lib.format.read_array(file, allow_pickle=False))
+
+
+def most_inflated(path: Path) -> int:
+    """What a file can hold, if it is gzipped at the most that the format allows."""
+    return path.stat().st_size * (1032 if path.suffix.lower() == ".gz" else 1)
+
+
+def read_npy(path: Path, request: Request) -> Data:
+    if path.suffix.lower() == ".gz":
+        with gzip.open(path) as packed:
+            return Data(read_npy_stream(packed, most_inflated(path), request))
+    with path.open("rb") as file:
+        shape, fortran, dtype = _npy_header(file)
+        return Data(_open(path, dtype, shape, file.tell(), fortran, request))
+
+
+def write_npy(path: Path, data: Data) -> None:
+    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "wb") as file:
+        np.lib.format.write_array(file, np.asarray(data.values), allow_pickle=False)
+
+
+def read_raw(path: Path, request: Request) -> Data:
+    if (raw := request.raw) is None:
+        raise ValueError("raw binary needs --dtype and --shape")
+    try:
+        dtype = np.dtype(raw.dtype)
+    except TypeError:
+        raise ValueError(
+            f"--dtype is {raw.dtype!r}; give a type such as int16, float32, or >i2 if big-endian"
+        ) from None
+    held = path.stat().st_size - raw.offset
+    known = dtype.itemsize * math.prod(extent for extent in raw.shape if extent != -1)
+    if raw.shape.count(-1) > 1 or min(raw.shape) < -1 or known == 0 or dtype.kind not in "biufc":
+        raise ValueError("raw binary needs a type of numbers and positive extents, of which one may be -1")
+    shape = tuple(held // known if extent == -1 else extent for extent in raw.shape)
+    if held <= 0 or dtype.itemsize * math.prod(shape) != held:
+        raise ValueError(
+            f"it holds {held:,} bytes, which {'x'.join(map(str, raw.shape))} of {dtype} does not make; check --dtype, --shape and --offset"
+        )
+    return Data(_open(path, dtype, shape, raw.offset, False, request))
+
+
+def write_raw(path: Path, data: Data) -> None:
+    with path.open("wb") as file:
+        file.write(np.ascontiguousarray(data.values).reshape(-1).view(np.uint8).data)
+
+
+def create_raw(path: Path, shape: Sequence[int], dtype: np.dtype[Any], offset: int = 0) -> Stored:
+    needed, free = offset + dtype.itemsize * math.prod(shape), shutil.disk_usage(path.parent).free
+    if needed > free:
+        raise OSError(f"the result needs {needed / 1e9:,.1f} GB, and its disk has {free / 1e9:,.1f} GB free")
+    path.touch()
+    return Stored(partial(FlatFile, path, dtype, tuple(shape), offset))
+
+
+def create_npy(path: Path, shape: Sequence[int], dtype: np.dtype[Any]) -> Stored:
+    """The header stays blank until `complete_npy`."""
+    return create_raw(path, shape, dtype, len(_header_for(shape, dtype)))
+
+
+def _header_for(shape: Sequence[int], dtype: np.dtype[Any]) -> bytes:
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(
+        header, {"descr": dtype.str, "fortran_order": False, "shape": tuple(shape)}
+    )
+    return header.getvalue()
+
+
+def complete_npy(path: Path, values: Stored) -> None:
+    with path.open("r+b") as file:
+        file.write(_header_for(values.shape, values.dtype))

@@ -1,0 +1,101 @@
+"""Signals and matrices: WAV, tables of text, and Matrix Market."""
+
+import re
+import struct
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import tables
+from .data import Data, Request, check_holds
+
+_STATED_RATE = re.compile(
+    r"^[#%][ \w]*sampl\w* ?(?:rate|freq\w*) *[=:] *(\d+\.?\d*) *(k?)Hz *$", re.IGNORECASE | re.MULTILINE
+)
+
+
+def read_wav(path: Path, request: Request) -> Data:
+    from scipy.io import wavfile
+
+    request.check_fits(path.stat().st_size)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", wavfile.WavFileWarning)
+        warnings.filterwarnings("error", "Reached EOF prematurely")
+        rate, values = wavfile.read(path)
+    # SciPy shifts 24-bit samples to the top of 32 bits, and does not say that it has.
+    if values.dtype.kind == "i" and values.itemsize == 4:
+        with path.open("rb") as file:
+            header = file.read(max(path.stat().st_size - 3 * values.size, 0) or 1 << 16)
+        channels, frame_bytes = struct.unpack_from(
+            f"{'>' if header.startswith(b'RIFX') else '<'}H8xH", header, header.index(b"fmt ") + 10
+        )
+        values = values >> 8 * (4 - frame_bytes // channels)
+    return Data(values, time_axis=0, sample_rate=rate)
+
+
+def read_matrix_market(path: Path, request: Request) -> Data:
+    from scipy.io import mminfo, mmread
+
+    rows, columns, entries, layout, field, symmetry = mminfo(path)
+    request.check_fits(rows * columns * (16 if field == "complex" else 8))
+    check_holds(
+        path.stat().st_size, entries * (4 if layout == "coordinate" else 2 if symmetry == "general" else 0.5)
+    )
+    matrix = mmread(path, spmatrix=False)
+    return Data(matrix if isinstance(matrix, np.ndarray) else matrix.toarray())
+
+
+def read_table(path: Path, request: Request) -> Data:
+    request.check_fits(path.stat().st_size)
+    table = tables.parse(tables.read_text(path), request.columns)
+    rate = _STATED_RATE.search(table.preamble)
+    skipped = [table.names[column] if table.names else str(column + 1) for column in table.text]
+    return Data(
+        table.values,
+        time_axis=0,
+        sample_rate=float(rate[1]) * (1000 if rate[2] else 1) if rate else None,
+        table=table,
+        note=f"columns set aside: {', '.join(skipped)}" if skipped else None,
+    )
+
+
+def write_wav(path: Path, data: Data) -> None:
+    from scipy.io import wavfile
+
+    if data.sample_rate is None:
+        raise ValueError("a WAV file needs a sample rate, which this result lacks; use another format")
+    if (
+        data.sample_rate != int(data.sample_rate)
+        or data.values.ndim not in (1, 2)
+        or data.values.dtype.kind != "f"
+    ):
+        raise ValueError(
+            "a WAV file holds columns of real samples at a whole number of hertz; use another format"
+        )
+    wavfile.write(path, int(data.sample_rate), data.values)
+
+
+def _as_matrix(values: NDArray[Any]) -> NDArray[Any]:
+    if values.ndim > 2:
+        raise ValueError(f"the result has {values.ndim} axes and this format holds two; use .npy")
+    return values if values.ndim == 2 else values.reshape(-1, 1)
+
+
+def write_matrix_market(path: Path, data: Data) -> None:
+    from scipy.io import mmwrite
+
+    with path.open("wb") as file:
+        mmwrite(file, _as_matrix(data.values), symmetry="general")
+
+
+def write_table(path: Path, data: Data) -> None:
+    if data.values.dtype.kind == "c":
+        raise ValueError("the result is complex, which a table cannot hold; use .npy or .mtx")
+    values = _as_matrix(data.values)
+    table = tables.Table(values) if data.table is None else replace(data.table, values=values)
+    rate = _STATED_RATE.search(table.preamble)
+    tables.write(path, table, "," if path.suffix.lower() == ".csv" else "\t", rate[0] if rate else None)

@@ -1,0 +1,99 @@
+/// What automatic bins depend on, in a form that can be found piece by piece and merged.
+#include <algorithm>
+#include <mutex>
+
+#include "core/pipeline.hpp"
+#include "entropy/bins.hpp"
+
+namespace twinkern {
+namespace jobs::entropy {
+namespace {
+
+void note_distinct(std::vector<std::uint64_t>& keys, std::uint64_t key) {
+  const auto place = std::ranges::lower_bound(keys, key);
+  if (place == keys.end() || *place != key) keys.insert(place, key);
+}
+
+/// On the host. It stops listing values once there are more than `most`.
+void add_distinct(Executor& executor, const Survey& survey, const Box& box, Index most,
+                  std::vector<std::uint64_t>& all) {
+  std::mutex mutex;
+  parallel_for(executor, box.size(), 1 << 18, [&](Index begin, Index end) {
+    std::unique_lock lock(mutex);
+    std::vector<std::uint64_t> keys = all;
+    lock.unlock();
+    cpu::for_each_line(box, begin, end, [&](Index z, Index y, Index first, Index last) {
+      for (Index x = first; x < last && std::ssize(keys) <= most; ++x) {
+        const Index at = survey.input.strides.offset(z, y, x);
+        const double value = survey.input.value(at);
+        if (!survey.mask.admits(z, y, x) || !(value >= survey.low && value <= survey.high)) continue;
+        note_distinct(
+            keys, is_integer(survey.input.dtype) ? survey.input.integer_key(at) : ordered_key(value + 0.0));
+      }
+    });
+    lock.lock();
+    for (const std::uint64_t key : keys) note_distinct(all, key);
+  });
+}
+
+}  // namespace
+
+ValueSummary summarise(const char* operation, const ConstArrayView& input, const ConstArrayView& mask,
+                       const Bins& asked, Index most_distinct, Context context) {
+  context.device = Device::cpu;
+  Executor executor(operation, context, {}, Executor::Role::helper);
+  const Executor::Stage preparing(executor);
+  ValueSummary summary;
+  if (input.size() == 0) return summary;
+  const bool masked = mask.data != nullptr;
+  const Index budget = lesser<Index>(piece_budget(executor, {&input, &mask}, 0), 1 << 30);
+  PieceGrid grid{input.shape, input.shape};
+  const auto fits = [&](const Shape& piece) {
+    return dense_bytes(operation, piece, input.dtype) * (masked ? 9 : 1) <= budget;
+  };
+  if (!grid.shrink(input.strides, grain_of(input), -1, fits))
+    grid.shrink(input.strides, Shape(input.rank(), 1), -1, fits);
+  std::vector<Flow> flows{{input, grid.piece, false}};
+  if (masked) flows.push_back({mask, grid.piece, false});
+  const auto regions = [&](Index number) { return std::vector(flows.size(), grid.region(number)); };
+  const Coder coder = bounded_coder(asked, input.dtype);
+  Pipeline(executor, flows)
+      .run(grid.count(), regions, [&](Index /*number*/, const std::vector<ArrayView>& views) {
+        for_each_source(
+            views[0], masked ? views[1] : ArrayView(),
+            [&](const Box& box, const Source& values, const Source& admitted) {
+              const Survey survey{values, admitted, coder.bounded, coder.low, coder.high};
+              const auto [keys] = find_maxima(executor, box, survey);
+              summary.merge(
+                  {~keys[Survey::not_least], keys[Survey::greatest], keys[Survey::fractional] != 0, {}});
+              if (most_distinct > 0) add_distinct(executor, survey, box, most_distinct, summary.distinct);
+            });
+      });
+  return summary;
+}
+
+}  // namespace jobs::entropy
+
+void ValueSummary::merge(const ValueSummary& other) {
+  least = lesser(least, other.least);
+  greatest = greater(greatest, other.greatest);
+  fractional = fractional || other.fractional;
+  for (const std::uint64_t key : other.distinct) {
+    if (std::ssize(distinct) <= jobs::entropy::most_few_bins) jobs::entropy::note_distinct(distinct, key);
+  }
+}
+
+ValueSummary summarise_values(const ConstArrayView& image, const std::optional<ConstArrayView>& mask,
+                              const Bins& bins, const Context& context) {
+  const char* operation = "summarise_values";
+  check_real(operation, "image", image);
+  if (mask) {
+    check_real(operation, "mask", *mask);
+    check_same_shape(operation, "image", image.shape, "mask", mask->shape);
+  }
+  jobs::entropy::check_bins(operation, bins);
+  return jobs::entropy::summarise(operation, image, mask.value_or(ConstArrayView()), bins,
+                                  jobs::entropy::most_few_bins, context);
+}
+
+}  // namespace twinkern

@@ -1,0 +1,140 @@
+import os
+import resource
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import twinkern as tk
+from numpy.testing import assert_array_equal
+from twinkern.cases import fractions, integers
+from twinkern.files import arrays
+from twinkern.files.data import Data, Raw, Request
+
+SHAPE = (70, 90, 110)
+RAW = ["--dtype", "float32", "--shape", ",".join(map(str, SHAPE))]
+
+
+def save(name, values):
+    if name.endswith(".zarr"):
+        pytest.importorskip("zarr")
+    arrays.WRITERS[Path(name).suffix](Path(name), Data(values))
+
+
+def load(name, like):
+    return arrays.read(Path(name), Request(raw=Raw(like.dtype.name, like.shape))).values
+
+
+@pytest.mark.parametrize("suffix", [".npy", ".raw", ".h5", ".zarr"])
+def test_each_command_in_pieces(command, device, suffix):
+    x, weights = fractions(SHAPE), fractions(SHAPE[1:2])
+    save(f"in{suffix}", x)
+    np.save("x.npy", weights)
+    for line, expected in (
+        (["entropy", "--window", 5, "--border", "wrap"], tk.local_entropy(x, 5, border="wrap")),
+        (["detrend", "--axis", 0], tk.detrend(x, 0)),
+        (["reduce", "--op", "std", "--axis", 1], tk.std(x, 1)),
+        (["gemv", "x.npy", "--transpose"], tk.gemv(x.swapaxes(1, 2), weights)),
+    ):
+        options = ["-o", f"out{suffix}", "--max-memory", "4M", "--device", device, "--plot", "out.png", *RAW]
+        assert "in pieces" in command(line[0], f"in{suffix}", *line[1:], *options).out
+        assert_array_equal(load(f"out{suffix}", expected), expected)
+    assert sorted(os.listdir()) == sorted([f"in{suffix}", f"out{suffix}", "out.png", "x.npy"])
+
+
+def test_a_long_recording_in_fortran_order_and_big_endian(command):
+    x = integers((3, 400_001), 3000).astype(">i2", order="F")
+    np.save("in.npy", x)
+    command("detrend", "in.npy", "-o", "out.npy", "--max-memory", "4M", "--verify")
+    assert_array_equal(np.load("out.npy"), tk.detrend(x))
+    assert (
+        command("reduce", "in.npy", "--op", "sum", "--max-memory", "4M", "--json").json["values"]
+        == x.sum(1).tolist()
+    )
+    assert (
+        "raise --max-memory"
+        in command("detrend", "in.npy", "-o", "out.tif", "--max-memory", "4M", code=5).err
+    )
+
+
+def test_vectors_in_pieces(command):
+    np.save("in.npy", vectors := fractions((300, 400, 2)))
+    summary = command(
+        "entropy", "in.npy", "-o", "out.h5", "--window", 3, "--vectors", "--max-memory", "4M", "--json"
+    ).json
+    expected = tk.local_entropy(tk.direction_bins(vectors), 3, bins="distinct")
+    assert_array_equal(load("out.h5", expected), expected)
+    assert summary["mean"] == pytest.approx(expected.mean(dtype=float))
+
+
+@pytest.mark.parametrize("output", ["out.npy", "out.h5"])
+def test_a_full_disk_leaves_the_old_output(tmp_path, output):
+    np.save(tmp_path / "in.npy", fractions(SHAPE))
+    (tmp_path / output).write_text("an earlier result")
+    line = [
+        sys.executable,
+        "-B",
+        "-m",
+        "twinkern",
+        "detrend",
+        "in.npy",
+        "-o",
+        output,
+        "--max-memory",
+        "4M",
+        "--device",
+        "cpu",
+    ]
+    run = subprocess.run(
+        line,
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, 10**6)),
+    )
+    assert (run.returncode, f"cannot write {output}" in run.stderr) == (2, True), run.stderr
+    assert sorted(os.listdir(tmp_path)) == ["in.npy", output]
+    assert (tmp_path / output).read_text() == "an earlier result"
+
+
+def test_a_kill_leaves_nothing_that_looks_complete(tmp_path):
+    with h5py.File(tmp_path / "in.h5", "w") as file:
+        file.create_dataset("volume", (400, 500, 500), "u1", chunks=(50, 50, 50))
+    line = [
+        sys.executable,
+        "-m",
+        "twinkern",
+        "entropy",
+        "in.h5",
+        "-o",
+        "out.npy",
+        "--window",
+        "9",
+        "--max-memory",
+        "20M",
+    ]
+    with subprocess.Popen([*line, "--device", "cpu", "--threads", "1"], cwd=tmp_path) as process:
+        while process.poll() is None and not any(path.stat().st_size for path in tmp_path.glob(".*/*")):
+            time.sleep(0.01)
+        process.send_signal(signal.SIGKILL)
+    assert process.returncode == -signal.SIGKILL
+    assert list(tmp_path.rglob("*.npy")) == []
+    with pytest.raises(ValueError, match="pickled|magic"):
+        np.load(next(tmp_path.glob(".*/*")))
+
+
+@pytest.mark.parametrize(
+    ("module", "extra", "arguments"),
+    [("zarr", "zarr", ["-o", "out.zarr"]), ("distributed", "dask", ["--scheduler", "unused"])],
+)
+def test_a_missing_extra_is_named(command, monkeypatch, module, extra, arguments):
+    np.save("in.npy", np.ones(3))
+    monkeypatch.setitem(sys.modules, module, None)
+    assert (
+        f"pip install 'twinkern[{extra}]'"
+        in command("reduce", "in.npy", "--op", "sum", *arguments, code=2).err
+    )

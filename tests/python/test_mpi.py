@@ -1,0 +1,54 @@
+import json
+import shutil
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+pytestmark = pytest.mark.skipif(
+    not (shutil.which("mpirun") and find_spec("mpi4py")), reason="needs mpirun and mpi4py"
+)
+
+
+def mpirun(ranks, *arguments):
+    launcher = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", str(ranks)]
+    return subprocess.run(
+        [*launcher, sys.executable, *map(str, arguments)], capture_output=True, text=True, timeout=120
+    )
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 3])
+def test_any_number_of_ranks_gives_the_same_bits(command, device, ranks):
+    command("model", "plummer", "-n", 3000, "-o", "in.npy")
+    bodies = np.load("in.npy")
+    bodies[::5, 0] = 0
+    np.save("in.npy", bodies)
+    line = [
+        "nbody",
+        "in.npy",
+        "--dt",
+        0.01,
+        "--steps",
+        3,
+        "--softening",
+        0.01,
+        "--precision",
+        "float32",
+        "--json",
+        "-o",
+    ]
+    alone = command(*line, "alone.txt", "--device", "cpu").json
+    run = mpirun(ranks, "-m", "twinkern", *line, "shared.txt", "--device", device, "--every", 2)
+    assert run.returncode == 0, run.stderr
+    summary = json.loads(run.stdout)
+    assert (summary["energy"], summary.get("ranks", 1), summary["device"]) == (alone["energy"], ranks, device)
+    assert Path("shared.txt").read_text() == Path("alone.txt").read_text()
+
+
+def test_a_failure_ends_all_ranks(command):
+    command("model", "plummer", "-n", 30, "-o", "in.npy")
+    run = mpirun(2, "-m", "twinkern", "nbody", "in.npy", "-o", "out.txt", "--until", 1, "--device", "cpu")
+    assert (run.returncode, "give dt" in run.stderr) == (2, True)
