@@ -42,7 +42,7 @@ def force_error(found: Any, positions: Any, masses: Any) -> float:
 
 
 class TreeCheck:
-    """RMS relative errors over a sample of the bodies, without softening, which pytreegrav does another way."""
+    """RMS relative errors over a sample of bodies. There is no softening, since pytreegrav's differs."""
 
     def __init__(self, positions: Any, masses: Any, on_gpu: bool) -> None:
         self.positions, self.masses = positions, masses
@@ -64,7 +64,7 @@ class TreeCheck:
         misses = np.array(found[self.sample].tolist()) - self.exact
         return float(np.sqrt(np.mean((misses**2).sum(axis=1) / (self.exact**2).sum(axis=1))))
 
-    def pytreegrav(self, ours: Work, **options: Any) -> Work:
+    def pytreegrav(self, ours: Work, widest: float = 1, **options: Any) -> Work:
         """Its fastest setting of those tried that is as accurate as ours, with the build of its tree."""
         import pytreegrav
 
@@ -73,13 +73,11 @@ class TreeCheck:
         @cache
         def chosen() -> Work:
             allowed = 1.05 * self.error(ours())
-            for theta in np.arange(1, 0.25, -0.05):
+            for theta in np.arange(widest, 0.2, -0.05):
                 work = partial(pytreegrav.Accel, *arrays, theta=theta, method="tree", **options)
                 if (error := self.error(work())) <= allowed:
                     break
-            print(
-                f"  pytreegrav {options} at theta {theta:.2f} errs by {error:.1e}, and twinkern by {allowed / 1.05:.1e}"
-            )
+            print(f"  pytreegrav {options}, theta {theta:.2f}: error {error:.1e}, ours {allowed / 1.05:.1e}")
             return work
 
         return lambda: chosen()()
@@ -122,7 +120,7 @@ def gpu(with_peers: bool) -> Iterator[Trial]:
             interactions=count**2,
             targets={"G/s": goal},
         )
-    for count, dtype, goal in ((10**6, "float32", 15), (10**7, "float32", 170), (10**6, "float64", np.inf)):
+    for count, dtype, most in ((10**6, "float32", 15), (10**7, "float32", 170), (10**6, "float64", np.inf)):
         positions, masses = cluster(count, dtype)
         check = TreeCheck(positions, masses, on_gpu=True)
         ours = partial(
@@ -133,15 +131,15 @@ def gpu(with_peers: bool) -> Iterator[Trial]:
             ours,
             check.error,
             1e-3,
-            targets={"ms": goal, "best peer": 3, "bytes a body": 400},
+            targets={"ms": most, "best peer": 3, "bytes a body": 400},
         )
         if count == 10**7:
             trial.working_memory, trial.memory_unit = (
                 partial(_tree_memory, "gpu", count, "float64"),
                 "bytes a body",
             )
-        if with_peers and goal == 15 and find_spec("pytreegrav"):
-            trial.peers["pytreegrav, all cores"] = check.pytreegrav(ours, parallel=True, quadrupole=True)
+        if with_peers and dtype == "float32" and find_spec("pytreegrav"):
+            trial.peers["pytreegrav on the GPU"] = check.pytreegrav(ours, 0.55, device="cuda")
         yield trial
 
 

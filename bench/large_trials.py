@@ -18,7 +18,7 @@ from trials import Trial, Work
 
 
 def _transfers(sent: Any, returned: Any) -> dict[str, Work]:
-    """The same bytes between pinned memory and the card, both ways at once, and between pinned and host memory."""
+    """The same bytes between pinned memory and the card, both ways at once, and within the host."""
     import torch
 
     plain = [torch.from_numpy(np.ascontiguousarray(each).ravel().view(np.uint8)) for each in (sent, returned)]
@@ -57,10 +57,13 @@ def gpu(with_peers: bool) -> Iterator[Trial]:
             with tk.settings(gpu_memory=256 << 20):
                 return function(values, out=out, device="gpu")
 
+        def differences(found: Any, expected: Any = expected) -> float:
+            return float(np.count_nonzero(found != expected))
+
         yield Trial(
             f"{name} of {values.nbytes / 2**30:g} GiB through 256 MiB",
             streamed,
-            lambda found, expected=expected: np.count_nonzero(found != expected),  # type: ignore[misc]
+            differences,
             0,
             _transfers(values, expected.copy()),
             on_gpu=False,
@@ -68,12 +71,18 @@ def gpu(with_peers: bool) -> Iterator[Trial]:
         )
 
 
-def _command(*arguments: Any, launcher: tuple[str, ...] = ()) -> dict[str, Any]:
+_PEAK = """
+import os, sys
+child = os.spawnvp(os.P_NOWAIT, sys.argv[1], sys.argv[1:])
+print(1024 * os.wait4(child, 0)[2].ru_maxrss)
+"""
+
+
+def _command(*arguments: Any) -> dict[str, Any]:
     """Its summary, and its peak memory. A process inherits that figure, so a small one starts it."""
-    report = "import os, sys; print(1024 * os.wait4(os.spawnvp(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2].ru_maxrss)"
-    line = [*launcher, sys.executable, "-m", "twinkern", *map(str, arguments), "--json", "--device", "cpu"]
+    line = [sys.executable, "-m", "twinkern", *map(str, arguments), "--json", "--device", "cpu"]
     summary, peak = subprocess.run(
-        [sys.executable, "-c", report, *line], stdout=subprocess.PIPE, text=True, check=True
+        [sys.executable, "-c", _PEAK, *line], stdout=subprocess.PIPE, text=True, check=True
     ).stdout.splitlines()
     return {**json.loads(summary), "peak": int(peak)}
 
@@ -105,7 +114,9 @@ def files(with_peers: bool) -> None:
                 added = large["peak"] - tiny["peak"]
                 print(
                     f"{job} of 1 GB in {suffix:<6} under 100 MB: {large['seconds']:.1f} s, "
-                    f"{added / 1e6:.0f} MB above the {tiny['peak'] / 1e6:.0f} MB of start-up{', MISSED' * (added > cap)}",
+                    f"{added / 1e6:.0f} MB above the {tiny['peak'] / 1e6:.0f} MB of start-up"
+                    + ", MISSED"
+                    * (added > cap),
                     flush=True,
                 )
 
@@ -114,11 +125,12 @@ _RANK = """
 import time, numpy as np, twinkern as tk, hashlib
 from mpi4py import MPI
 positions, _, masses = tk.plummer_sphere(131072)
+positions = positions.astype("f4")
 times = []
 for turn in range(3 if MPI.COMM_WORLD.size > 2 else 2):
     MPI.COMM_WORLD.Barrier()
     start = time.perf_counter()
-    found = tk.gravity(positions.astype("f4"), masses, softening=0.01, comm=MPI.COMM_WORLD, device="cpu", threads=1)
+    found = tk.gravity(positions, masses, softening=0.01, comm=MPI.COMM_WORLD, device="cpu", threads=1)
     times.append(time.perf_counter() - start)
 if MPI.COMM_WORLD.rank == 0:
     print(min(times), hashlib.sha256(found).hexdigest())
@@ -132,25 +144,16 @@ def ranks(with_peers: bool) -> None:
     cores = len(os.sched_getaffinity(0))
     runs = {}
     for count in sorted({1, min(4, cores), min(8, cores), cores}):
-        line = [
-            "mpirun",
-            "--allow-run-as-root",
-            "--oversubscribe",
-            "--bind-to",
-            "none",
-            "-n",
-            str(count),
-            sys.executable,
-            "-c",
-            _RANK,
-        ]
+        launcher = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", str(count)]
+        line = [*launcher, sys.executable, "-c", _RANK]
         seconds, digest = subprocess.run(line, stdout=subprocess.PIPE, text=True, check=True).stdout.split()
         runs[count] = float(seconds), digest
         if digest != runs[1][1]:
             raise AssertionError(f"{count} ranks give other bits than one")
         efficiency = 100 * runs[1][0] / count / runs[count][0]
         print(
-            f"gravity 131072 float32 on {count} ranks: {runs[count][0]:.3f} s, {efficiency:.0f}% efficient{', MISSED 80' * (efficiency < 80)}",
+            f"gravity 131072 float32 on {count} ranks: {runs[count][0]:.3f} s, {efficiency:.0f}% efficient"
+            + ", MISSED 80" * (efficiency < 80),
             flush=True,
         )
     return None

@@ -34,7 +34,7 @@ class Trial:
     """Run in a new process."""
     memory_unit: str = "x arrays in memory"
     targets: dict[str, float] = field(default_factory=dict)
-    """By the name of a figure or a peer, "best peer" or "slowest peer". Time and memory are mosts; the others are leasts."""
+    """By figure, peer, "best peer" or "slowest peer". Time and memory are mosts; the others are leasts."""
 
 
 def _median(sample: Callable[[], float]) -> float:

@@ -138,7 +138,7 @@ def entropy(
 ) -> Array:
     """`function` takes blocks of the inputs, one of the mask, and a summary of each whole input or None."""
     arrays = [da.asarray(each) for each in (*inputs, mask) if each is not None]
-    leader = next(each for each in (*inputs, mask) if is_lazy(each))
+    leader: Array = next(each for each in (*inputs, mask) if is_lazy(each))
     # Where a halo would be as long as the axis, the chunks span it and need none.
     spanned = [
         axis

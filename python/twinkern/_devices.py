@@ -69,8 +69,8 @@ def settings(
     `progress` gets the fraction of a call that is done, about twenty times a second, and may raise to stop
     it. `instruction_set` is one of `hardware().instruction_sets`. `shared_bytes` (per block, 48 KiB or more)
     and `clusters=False` make a large GPU take the paths of a small one. `launch_seconds` bounds a GPU launch.
-    `gpu` is the number of the card that host data goes to, and `gpu_memory` the bytes of it that a call may use.
-    `piece_memory` is the bytes for the pieces of a file that the command goes through.
+    `gpu` is the number of the card that host data goes to, and `gpu_memory` the bytes of it that a call may
+    use. `piece_memory` is the bytes for the pieces of a file that the command goes through.
     """
     if instruction_set not in (None, *INSTRUCTION_SETS):
         raise ValueError(

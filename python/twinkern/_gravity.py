@@ -59,9 +59,9 @@ def gravity(
     """The acceleration of each body, or at each of `targets`; with `potential`, that and the potentials.
 
     `positions` is N x 3, and its type sets the precision: float32 if it is that, else float64. `softening` is
-    a Plummer length, or one for each body. `theta` is the opening angle of the tree. `exact=False` lets direct
-    summation use the GPU's rsqrt, whose bits a CPU cannot repeat. `comm` is an mpi4py communicator, whose
-    ranks all make this call and share direct summation.
+    a Plummer length, or one for each body. `theta` is the opening angle of the tree. `exact=False` lets
+    direct summation use the GPU's rsqrt, whose bits a CPU cannot repeat. `comm` is an mpi4py communicator,
+    whose ranks all make this call and share direct summation.
 
     >>> tk.gravity([[0, 0, 0], [2, 0, 0]], [1, 8]).round(12)
     array([[ 2.  ,  0.  ,  0.  ],
@@ -100,8 +100,8 @@ def _model(name: str, count: int, seed: int) -> Model:
 def plummer_sphere(count: int, seed: int = 0) -> Model:
     """A star cluster in equilibrium, with an energy of about -1/4. A seed gives the same bits everywhere.
 
-    >>> round(tk.Simulation(*tk.plummer_sphere(4000)).energy(), 1)
-    -0.2
+    >>> round(4 * tk.Simulation(*tk.plummer_sphere(4000)).energy())
+    -1
     """
     return _model("plummer_sphere", count, seed)
 

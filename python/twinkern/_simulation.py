@@ -31,11 +31,11 @@ _CLOCK = (
 class Simulation:
     """Bodies moving under their gravity. They stay on the device between steps.
 
-    `integrator` is "euler" (kick, damp, drift), "leapfrog", "hermite" (for clusters), "radau" (for few bodies)
-    or "auto". With a `dt` that takes leapfrog, or Euler if there is damping; without one, Radau up to 48 bodies
-    and Hermite above. `damping` multiplies the velocities in each step, and `step_factor` the steps that
-    Hermite and Radau choose. The rest is as for `gravity`. A run that fails or is interrupted leaves the bodies
-    at a whole step.
+    `integrator` is "euler" (kick, damp, drift), "leapfrog", "hermite" (for clusters), "radau" (for few
+    bodies) or "auto". With a `dt` that takes leapfrog, or Euler if there is damping; without one, Radau up to
+    48 bodies and Hermite above. `damping` multiplies the velocities in each step, and `step_factor` the steps
+    that Hermite and Radau choose. The rest is as for `gravity`. A run that fails or is interrupted leaves the
+    bodies at a whole step.
 
     >>> s = tk.Simulation([[-1, 0, 0], [1, 0, 0]], [[0, -0.5, 0], [0, 0.5, 0]], [1, 1])
     >>> s.run(until=2 * np.pi)
@@ -96,8 +96,8 @@ class Simulation:
     def run(self, steps: int | None = None, dt: float | None = None, *, until: float | None = None) -> None:
         """Takes `steps`, or runs to the time `until` exactly; given both, it stops at the first.
 
-        With `dt`, the last step is shortened to end at `until`. Without, the integrator chooses its steps, and
-        where a run stops changes nothing that follows.
+        With `dt`, the last step is shortened to end at `until`. Without, the integrator chooses its steps,
+        and where a run stops changes nothing that follows.
         """
         call = self._call("run")
         with self._lock:
@@ -173,8 +173,8 @@ class Simulation:
     @classmethod
     def from_snapshot(cls, snapshot: Snapshot, **where: Any) -> Simulation:
         """`where` may hold `comm`, `device` and `threads`."""
-        arrays = snapshot.positions, snapshot.velocities, snapshot.masses
-        simulation = cls(*arrays, time=snapshot.time, **snapshot.options, **where)
+        options = {"time": snapshot.time, **snapshot.options, **where}
+        simulation = cls(snapshot.positions, snapshot.velocities, snapshot.masses, **options)
         if snapshot.clock is not None:
             call = simulation._call("load")
             integrator, *rest = (snapshot.clock[name] for name in _CLOCK)

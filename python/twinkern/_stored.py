@@ -18,7 +18,7 @@ from . import _core
 @dataclass
 class Stored:
     opener: Callable[[], Any]
-    """Returns an array in C order that takes slices, such as an HDF5 dataset. Another process may call it too."""
+    """Returns an array in C order that takes slices, such as an HDF5 dataset. Any process may call it."""
     axes: tuple[int, ...] | None = None
     """Of that array, in the order that this one shows them."""
     allocate: Callable[[Sequence[int], np.dtype[Any]], Any] = field(default=np.empty, repr=False)
@@ -53,7 +53,8 @@ class Stored:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(self.source.dtype.newbyteorder("="))
+        stored: np.dtype[Any] = self.source.dtype
+        return stored.newbyteorder("=")
 
     @property
     def ndim(self) -> int:

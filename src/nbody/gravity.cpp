@@ -27,21 +27,28 @@ void gravity(const ConstArrayView& positions, const ConstArrayView& masses, cons
   const ConstArrayView at = dense_input(executor, positions, dtype);
   const ConstArrayView targets =
       options.targets ? dense_input(executor, *options.targets, dtype) : ConstArrayView();
-  check_values(executor, "positions", at);
+  const Inspection of_positions(executor, "positions", at);
   const Roster roster = enrol(executor, masses, options.softening, options.G);
+  of_positions.check();
   if (options.targets) check_values(executor, "targets", targets);
   if (count == 0) return;
 
-  // The caller's arrays are written only once the results are known to be finite.
-  const ArrayView found_forces = executor.temporary({count, 3}, dtype);
-  const ArrayView found_potentials = potentials_out ? executor.temporary({count}, dtype) : ArrayView();
+  // The caller's own arrays are written only once the results are known to be finite.
+  const auto room_for = [&](const Output& output, const ArrayView& view) {
+    const bool in_place = !std::holds_alternative<ArrayView>(output.target) && view.memory == executor.memory() &&
+                          view.strides == row_major_strides(view.shape);
+    return in_place ? view : executor.temporary(view.shape, dtype);
+  };
+  const ArrayView found_forces = room_for(accelerations, forces_out.view());
+  const ArrayView found_potentials =
+      potentials_out ? room_for(*options.potentials, potentials_out->view()) : ArrayView();
   with_precision(dtype, [&]<class T>(T) {
     Forces<T>(executor, roster, approach, static_cast<const T*>(at.data), static_cast<const T*>(targets.data),
               options.targets ? count : 0)
         .evaluate_checked(static_cast<T*>(found_forces.data), static_cast<T*>(found_potentials.data));
   });
-  executor.copy(found_forces, forces_out.view());
-  if (potentials_out) executor.copy(found_potentials, potentials_out->view());
+  if (found_forces.data != forces_out.view().data) executor.copy(found_forces, forces_out.view());
+  if (potentials_out && found_potentials.data != potentials_out->view().data) executor.copy(found_potentials, potentials_out->view());
 }
 
 }  // namespace twinkern

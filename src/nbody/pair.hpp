@@ -63,6 +63,27 @@ TWINKERN_SHARED V inverse_cube(const V& x) {
   }
 }
 
+/// What `scaled_inverse_cube` leaves out, for the caller to apply once to a whole sum.
+template <class T>
+TWINKERN_SHARED double cube_factor(bool exact) {
+  return sizeof(T) == 4 && exact ? 8.616905446892757 : 1;
+}
+
+/// x^(-3/2) / cube_factor, to 3.3e-7 in float32. Without that factor, and about a centre where it has no cubic
+/// term, the quartic takes three operations in place of four.
+template <class T, bool Exact, class V>
+TWINKERN_SHARED V scaled_inverse_cube(const V& x) {
+  if constexpr (sizeof(T) == 4 && Exact) {
+    const V guess = less_half_bits(guess_bits<T>, x);
+    const V square = guess * guess;
+    const V off = fma(-x, square, V(0.97413385F));
+    const V even = fma(off, off, V(0.14659134F));
+    return square * guess * fma(even, even, fma(V(0.18087015F), off, V(0.099391975F)));
+  } else {
+    return inverse_cube<T, Exact>(x);
+  }
+}
+
 /// In units that keep every power of a distance within range; see Units.
 template <class V>
 struct alignas(greater<std::size_t>(16, alignof(V))) Body {

@@ -54,20 +54,25 @@ ConstArrayView dense_input(Executor& executor, const ConstArrayView& view, DType
   return dense;
 }
 
-Maxima<4> check_values(Executor& executor, const char* argument, const ConstArrayView& dense) {
-  return with_precision(dense.dtype, [&]<class T>(T) {
-    const auto* values = static_cast<const T*>(dense.data);
-    const Maxima<4> found = find_maxima(executor, {1, 1, dense.size()}, Inspect<T>{values});
-    const bool scalars = dense.rank() == 1;
-    const std::uint64_t bad =
-        greater(found.keys[Inspect<T>::not_finite], scalars ? found.keys[Inspect<T>::negative] : 0);
-    if (bad != 0) {
-      bad_value(executor.operation(), argument, "[", index_of(bad) / (scalars ? 1 : dense.shape[1]),
-                "] holds ", executor.download(values + index_of(bad)),
-                scalars ? "; it must be finite and 0 or more" : "; it must be finite");
-    }
-    return found;
+Inspection::Inspection(Executor& executor, const char* argument, const ConstArrayView& dense)
+    : executor_(executor), argument_(argument), dense_(dense), found_(executor.scratch<Maxima<4>>(1)) {
+  executor.fill_bytes(found_.get(), 1, 0);
+  with_precision(dense.dtype, [&]<class T>(T) {
+    find_maxima(executor, {1, 1, dense.size()}, Inspect<T>{static_cast<const T*>(dense.data)}, found_.get());
   });
+}
+
+Maxima<4> Inspection::check() const {
+  const Maxima<4> found = executor_.download(found_.get());
+  const bool scalars = dense_.rank() == 1;
+  const std::uint64_t bad =
+      greater(found.keys[Inspect<double>::not_finite], scalars ? found.keys[Inspect<double>::negative] : 0);
+  if (bad == 0) return found;
+  const double value = with_precision(dense_.dtype, [&]<class T>(T) -> double {
+    return executor_.download(static_cast<const T*>(dense_.data) + index_of(bad));
+  });
+  bad_value(executor_.operation(), argument_, "[", index_of(bad) / (scalars ? 1 : dense_.shape[1]), "] holds ", value,
+            scalars ? "; it must be finite and 0 or more" : "; it must be finite");
 }
 
 Roster enrol(Executor& executor, const ConstArrayView& masses, const Values& softening, double G) {

@@ -72,9 +72,24 @@ inline DType precision_of(const ConstArrayView& positions) {
 
 /// `view` as a dense array of `dtype` on the executor's device.
 ConstArrayView dense_input(Executor& executor, const ConstArrayView& view, DType dtype);
-/// Refuses values of a dense array that are not finite or, if it has one axis, negative. Returns what Inspect
-/// found.
-Maxima<4> check_values(Executor& executor, const char* argument, const ConstArrayView& dense);
+
+/// Starts to look through a dense array, so that one wait for a GPU can serve several.
+class Inspection {
+ public:
+  Inspection(Executor& executor, const char* argument, const ConstArrayView& dense);
+  /// Refuses values that are not finite or, if the array has one axis, negative. Returns what Inspect found.
+  Maxima<4> check() const;
+
+ private:
+  Executor& executor_;
+  const char* argument_;
+  ConstArrayView dense_;
+  Scratch<Maxima<4>> found_;
+};
+
+inline Maxima<4> check_values(Executor& executor, const char* argument, const ConstArrayView& dense) {
+  return Inspection(executor, argument, dense).check();
+}
 
 /// Checks the values. It is valid as long as the executor and the arrays.
 Roster enrol(Executor& executor, const ConstArrayView& masses, const Values& softening, double G);

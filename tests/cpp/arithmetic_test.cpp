@@ -11,13 +11,17 @@ namespace {
 
 TEST(Arithmetic, InverseCubeIsWithinItsBound) {
   double worst = 0;
+  double worst_scaled = 0;
   // The error repeats with every factor of four.
   for (auto bits = bit_cast<std::uint32_t>(1.0F); bits < bit_cast<std::uint32_t>(4.0F); ++bits) {
     const double x = bit_cast<float>(bits);
     worst = std::max(
         worst, std::abs(jobs::nbody::inverse_cube<float>(bit_cast<float>(bits)) * x * std::sqrt(x) - 1));
+    const double scaled = jobs::nbody::scaled_inverse_cube<float, true>(bit_cast<float>(bits));
+    worst_scaled = std::max(worst_scaled, std::abs(scaled * jobs::nbody::cube_factor<float>(true) * x * std::sqrt(x) - 1));
   }
   EXPECT_LT(worst, 2.9e-7);
+  EXPECT_LT(worst_scaled, 3.3e-7);
 
   std::mt19937_64 engine(1);
   for (int i = 0; i < 200000; ++i) {

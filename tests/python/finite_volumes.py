@@ -7,7 +7,7 @@ import twinkern as tk
 
 
 def solve_directly(f, spacing, boundary, grid, permittivity=None, fixed=None):
-    """`boundary` has a pair for each axis. Where no potential is given, the imbalance and the mean are removed."""
+    """`boundary` has a pair for each axis. With no potential given, imbalance and mean are removed."""
     shape = f.shape
     permittivity = np.broadcast_to(1.0 if permittivity is None else permittivity, shape)
     number = np.arange(f.size).reshape(shape)

@@ -71,24 +71,19 @@ def test_vectors_in_pieces(command):
     assert summary["mean"] == pytest.approx(expected.mean(dtype=float))
 
 
-@pytest.mark.parametrize("output", ["out.npy", "out.h5"])
-def test_a_full_disk_leaves_the_old_output(tmp_path, output):
+@pytest.mark.parametrize(
+    ("job", "output"),
+    [
+        ("detrend in.npy --max-memory 4M --device cpu", "out.npy"),
+        ("detrend in.npy --max-memory 4M --device cpu", "out.h5"),
+        ("detrend in.npy --device cpu", "out.h5"),
+        ("model plummer -n 50000", "out.h5"),
+    ],
+)
+def test_a_full_disk_leaves_the_old_output(tmp_path, job, output):
     np.save(tmp_path / "in.npy", fractions(SHAPE))
     (tmp_path / output).write_text("an earlier result")
-    line = [
-        sys.executable,
-        "-B",
-        "-m",
-        "twinkern",
-        "detrend",
-        "in.npy",
-        "-o",
-        output,
-        "--max-memory",
-        "4M",
-        "--device",
-        "cpu",
-    ]
+    line = [sys.executable, "-B", "-m", "twinkern", *job.split(), "-o", output]
     run = subprocess.run(
         line,
         cwd=tmp_path,
@@ -123,7 +118,7 @@ def test_a_kill_leaves_nothing_that_looks_complete(tmp_path):
         process.send_signal(signal.SIGKILL)
     assert process.returncode == -signal.SIGKILL
     assert list(tmp_path.rglob("*.npy")) == []
-    with pytest.raises(ValueError, match="pickled|magic"):
+    with pytest.raises(ValueError, match=r"pickled|magic"):
         np.load(next(tmp_path.glob(".*/*")))
 
 

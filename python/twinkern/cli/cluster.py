@@ -14,7 +14,6 @@ import twinkern as tk
 
 from .._extras import need
 from .._stored import Stored
-from ..files import arrays
 from ..files.outputs import Output, in_memory
 
 _CHUNK_BYTES = 1 << 27
@@ -35,19 +34,11 @@ class Cluster:
         )
 
     def gather(self, lazy: Any, output: Output | None) -> Any:
-        """Workers write the result themselves, but for HDF5, which takes one writer at a time."""
+        """Workers write the result themselves, if its format takes pieces."""
         if output is None or not output.takes_pieces or not lazy.ndim or not lazy.size:
             in_memory(lazy.shape, lazy.dtype, self._most_bytes)
             return np.asarray(lazy.compute())
         stored: Stored = output.create(lazy.shape, lazy.dtype)
-        if output.suffix in arrays.HDF5:
-            regions = self._arrays.core.slices_from_chunks(lazy.chunks)
-            pending = dict(
-                zip(self._client.compute(lazy.to_delayed().ravel().tolist()), regions, strict=True)
-            )
-            for future in self._distributed.as_completed(pending):
-                stored[pending.pop(future)] = future.result()
-            return stored
         if stored.chunks:
             # No two tasks may write to one of Zarr's chunks.
             lazy = lazy.rechunk(

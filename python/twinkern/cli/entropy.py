@@ -1,6 +1,6 @@
 import math
 from dataclasses import replace
-from enum import Enum
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -34,7 +34,7 @@ from .options import (
 from .running import Job
 
 
-class Measure(str, Enum):
+class Measure(StrEnum):
     entropy = "entropy"
     joint = "joint"
     conditional = "conditional"
@@ -42,7 +42,7 @@ class Measure(str, Enum):
     nmi = "nmi"
 
 
-class Border(str, Enum):
+class Border(StrEnum):
     crop = "crop"
     symmetric = "symmetric"
     wrap = "wrap"

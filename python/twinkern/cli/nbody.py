@@ -1,6 +1,6 @@
 import sys
 from dataclasses import replace
-from enum import Enum
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -23,7 +23,7 @@ _MOST_UNSOFTENED_BY_DEFAULT = 10_000
 _DEFAULTS = {"G": 1.0, "softening": 0.0, "integrator": "auto", "method": "direct", "damping": 1.0}
 
 
-class Integrator(str, Enum):
+class Integrator(StrEnum):
     auto = "auto"
     euler = "euler"
     leapfrog = "leapfrog"
@@ -31,17 +31,17 @@ class Integrator(str, Enum):
     radau = "radau"
 
 
-class Method(str, Enum):
+class Method(StrEnum):
     direct = "direct"
     tree = "tree"
 
 
-class Precision(str, Enum):
+class Precision(StrEnum):
     float32 = "float32"
     float64 = "float64"
 
 
-class Kind(str, Enum):
+class Kind(StrEnum):
     plummer = "plummer"
     discs = "discs"
 
@@ -68,8 +68,8 @@ def _with_options(
 
 def _settings_used(options: dict[str, Any], integrator: str) -> dict[str, Any]:
     used = {name: options[name] for name in _DEFAULTS} | {"integrator": integrator}
-    if np.ndim(each := used["softening"]):
-        used["softening"] = f"{each.min():g} to {each.max():g}"
+    if np.ndim(each := options["softening"]):
+        used["softening"] = f"{np.min(each):g} to {np.max(each):g}"
     return used
 
 
@@ -161,7 +161,8 @@ def nbody(
             if simulation.steps > course.first_step and rank.leads:
                 checkpoints.save(checkpoints.labelled(simulation))
                 print(
-                    f"twinkern: stopped at time {simulation.time:g}; add --resume to go on from {checkpoints.path}",
+                    f"twinkern: stopped at time {simulation.time:g}; "
+                    f"add --resume to go on from {checkpoints.path}",
                     file=sys.stderr,
                 )
             raise

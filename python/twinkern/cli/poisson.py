@@ -1,4 +1,4 @@
-from enum import Enum
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -28,12 +28,12 @@ from .options import (
 from .running import Job, describe
 
 
-class Method(str, Enum):
+class Method(StrEnum):
     multigrid = "multigrid"
     jacobi = "jacobi"
 
 
-class Grid(str, Enum):
+class Grid(StrEnum):
     node = "node"
     cell = "cell"
 

@@ -1,5 +1,5 @@
 from dataclasses import replace
-from enum import Enum
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -32,7 +32,7 @@ from .options import (
 from .running import Job
 
 
-class Reduction(str, Enum):
+class Reduction(StrEnum):
     sum = "sum"
     mean = "mean"
     var = "var"
@@ -41,7 +41,7 @@ class Reduction(str, Enum):
     max = "max"
 
 
-class Trend(str, Enum):
+class Trend(StrEnum):
     constant = "constant"
     linear = "linear"
 

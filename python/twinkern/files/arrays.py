@@ -45,20 +45,20 @@ def create(path: Path, suffix: str, shape: Sequence[int], dtype: np.dtype[Any], 
     return CREATORS[suffix](path, shape, dtype, *([name] if name else []))
 
 
-def complete(path: Path, suffix: str, data: Data) -> None:
+def complete(path: Path, suffix: str, data: Data, name: str | None) -> None:
     """Ends what `create` began."""
     if suffix == ".npy":
         flat.complete_npy(path, data.values)
-    if suffix in (*HDF5, ".zarr") and data.sample_rate is not None:
+    if suffix == ".zarr" and data.sample_rate is not None:
         data.values.source.attrs["sample_rate"] = data.sample_rate
-    if suffix in HDF5:
-        data.values.source.file.close()
+    if suffix in HDF5 and data.sample_rate is not None:
+        containers.note_sample_rate(path, data.sample_rate, *([name] if name else []))
 
 
 def _write_whole(path: Path, data: Data, name: str | None = None) -> None:
     stored = create(path, path.suffix.lower(), data.values.shape, data.values.dtype, name)
     stored[()] = data.values
-    complete(path, path.suffix.lower(), replace(data, values=stored))
+    complete(path, path.suffix.lower(), replace(data, values=stored), name)
 
 
 WRITERS: dict[str, Callable[..., None]] = {

@@ -1,8 +1,11 @@
 """Files that may hold several arrays: HDF5, Zarr, .npz and MATLAB's."""
 
+import io
 import math
+import os
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,15 +16,16 @@ import numpy as np
 from .._extras import need
 from .._stored import Stored
 from .data import Data, Request, choose
-from .flat import read_npy_stream
+from .flat import FlatFile, check_room, read_npy_stream
 
 _CHUNK_BYTES = 1 << 21
+_HDF5_OVERHEAD_BYTES = 1 << 18
 
 
-def _open_dataset(path: Path, name: str, mode: str = "r") -> Any:
+def _open_dataset(path: Path, name: str) -> Any:
     import h5py
 
-    return h5py.File(path, mode)[name]
+    return h5py.File(path)[name]
 
 
 def _open_zarr(path: Path, name: str, mode: str = "r") -> Any:
@@ -112,16 +116,39 @@ def write_mat(path: Path, data: Data, name: str = "data") -> None:
         scipy.io.savemat(file, {name: data.values}, oned_as="column")
 
 
-def create_hdf5(path: Path, shape: Sequence[int], dtype: np.dtype[Any], name: str = "data") -> Stored:
-    """Beside whatever else the file holds."""
+@contextmanager
+def _editing(path: Path, added_bytes: int = 0) -> Iterator[Any]:
+    """HDF5 can crash the process after a write has failed, so the room is taken from the disk beforehand."""
     import h5py
 
-    with h5py.File(path, "a") as file:
+    if not path.exists():
+        h5py.File(empty := io.BytesIO(), "w").close()
+        path.write_bytes(empty.getvalue())
+    with path.open("r+b") as stream:
+        os.posix_fallocate(stream.fileno(), path.stat().st_size, added_bytes + _HDF5_OVERHEAD_BYTES)
+    with h5py.File(path, "r+") as file:
+        yield file
+
+
+def create_hdf5(path: Path, shape: Sequence[int], dtype: np.dtype[Any], name: str = "data") -> Stored:
+    """Beside whatever else the file holds. Its elements lie in one run, which many processes may write."""
+    import h5py
+
+    layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    layout.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    layout.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
+    check_room(path, needed := dtype.itemsize * math.prod(shape))
+    with _editing(path, needed) as file:
         if isinstance(file.get(name), h5py.Group):
             raise ValueError(f"{name} is a group; choose another name")
         file.pop(name, None)
-        file.create_dataset(name, tuple(shape), dtype)
-    return Stored(partial(_open_dataset, path, name, "r+"))
+        offset = file.create_dataset(name, tuple(shape), dtype, dcpl=layout).id.get_offset()
+    return Stored(partial(FlatFile, path, dtype, tuple(shape), offset or 0))
+
+
+def note_sample_rate(path: Path, rate: float, name: str = "data") -> None:
+    with _editing(path) as file:
+        file[name].attrs["sample_rate"] = rate
 
 
 def create_zarr(path: Path, shape: Sequence[int], dtype: np.dtype[Any]) -> Stored:

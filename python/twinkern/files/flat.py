@@ -141,7 +141,8 @@ def read_raw(path: Path, request: Request) -> Data:
     shape = tuple(held // known if extent == -1 else extent for extent in raw.shape)
     if held <= 0 or dtype.itemsize * math.prod(shape) != held:
         raise ValueError(
-            f"it holds {held:,} bytes, which {'x'.join(map(str, raw.shape))} of {dtype} does not make; check --dtype, --shape and --offset"
+            f"it holds {held:,} bytes, which {'x'.join(map(str, raw.shape))} of {dtype} does not make; "
+            "check --dtype, --shape and --offset"
         )
     return Data(_open(path, dtype, shape, raw.offset, False, request))
 
@@ -151,10 +152,13 @@ def write_raw(path: Path, data: Data) -> None:
         file.write(np.ascontiguousarray(data.values).reshape(-1).view(np.uint8).data)
 
 
-def create_raw(path: Path, shape: Sequence[int], dtype: np.dtype[Any], offset: int = 0) -> Stored:
-    needed, free = offset + dtype.itemsize * math.prod(shape), shutil.disk_usage(path.parent).free
-    if needed > free:
+def check_room(path: Path, needed: int) -> None:
+    if needed > (free := shutil.disk_usage(path.parent).free):
         raise OSError(f"the result needs {needed / 1e9:,.1f} GB, and its disk has {free / 1e9:,.1f} GB free")
+
+
+def create_raw(path: Path, shape: Sequence[int], dtype: np.dtype[Any], offset: int = 0) -> Stored:
+    check_room(path, offset + dtype.itemsize * math.prod(shape))
     path.touch()
     return Stored(partial(FlatFile, path, dtype, tuple(shape), offset))
 

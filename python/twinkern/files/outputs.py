@@ -34,7 +34,7 @@ def check_writable(path: Path, formats: dict[str, Any]) -> None:
 
 
 class Output:
-    """Its drafts last as long as `stack`, which puts the finished one in place if it closes without an error."""
+    """Drafts last as long as `stack`, which puts the finished one in place unless it closes on an error."""
 
     def __init__(self, given: Path, writers: dict[str, Callable[..., None]], stack: ExitStack) -> None:
         self.path, self._name = locate(given)
@@ -75,7 +75,7 @@ class Output:
     def write(self, result: Any) -> None:
         for stored, path in self._parts:
             if stored is result.values:
-                arrays.complete(path, self.suffix, result)
+                arrays.complete(path, self.suffix, result, self._name)
                 path.rename(path.with_name(self._draft.name if self._draft else ""))
                 return
         self._writer(self._start(), result, *([self._name] if self._name else []))
@@ -84,6 +84,7 @@ class Output:
 def in_memory(shape: Sequence[int], dtype: np.dtype[Any], most_bytes: int) -> Any:
     if (needed := math.prod(shape) * dtype.itemsize) > most_bytes / 2:
         raise MemoryError(
-            f"the result takes {needed / 1e6:,.0f} MB; raise --max-memory, or write it to {', '.join(arrays.CREATORS)}"
+            f"the result takes {needed / 1e6:,.0f} MB; raise --max-memory, "
+            f"or write it to {', '.join(arrays.CREATORS)}"
         )
     return np.empty(shape, dtype)

@@ -1,5 +1,6 @@
 """Bodies in Gadget-style HDF5, with a simulation's whole state if twinkern wrote them. See docs/nbody.md."""
 
+import io
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -53,11 +54,12 @@ def write(path: Path, state: Snapshot) -> None:
         "Masses": state.masses,
         "ParticleIDs": np.arange(total, dtype=np.uint64) if labels.ids is None else labels.ids,
     }
-    if np.ndim(options.get("softening")):
+    if np.ndim(options.get("softening", 0)):
         bodies["Softenings"] = options.pop("softening")
     # Readers divide by the size of the box, so it is one that would hold the bodies.
     box = 2 * float(np.abs(state.positions).max(initial=0)) or 1.0
-    with h5py.File(path, "w", libver=("v110", "latest")) as file:
+    # HDF5 can crash the process after a write has failed, so it writes to memory.
+    with h5py.File(image := io.BytesIO(), "w", libver=("v110", "latest")) as file:
         file.create_group("Header").attrs.update(
             NumPart_ThisFile=counts,
             NumPart_Total=counts,
@@ -81,6 +83,7 @@ def write(path: Path, state: Snapshot) -> None:
         if state.clock is not None and state.history is not None:
             own.create_group("clock").attrs.update(state.clock)
             own.create_dataset("history", data=state.history, fletcher32=state.history.size > 0)
+    path.write_bytes(image.getbuffer())
 
 
 def _plain(attributes: Any) -> dict[str, Any]:

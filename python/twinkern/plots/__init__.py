@@ -84,12 +84,12 @@ def entropy_map(axes: Axes, values: Any, title: str, unit: str, x_first: bool = 
         if step == 1
         else np.array([shown[(*middle, y)][::step].copy() for y in range(0, height, step)])
     )
-    limits = (-0.5, height - 0.5) if x_first else (height - 0.5, -0.5)
+    bottom, top = (-0.5, height - 0.5) if x_first else (height - 0.5, -0.5)
     image = axes.imshow(
         plane,
         cmap="magma",
         origin="lower" if x_first else "upper",
-        extent=(-0.5, width - 0.5, *limits),
+        extent=(-0.5, width - 0.5, bottom, top),
         aspect="equal" if 0.2 < height / max(width, 1) < 5 else "auto",
     )
     axes.figure.colorbar(image, ax=axes, label=unit)

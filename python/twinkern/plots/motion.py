@@ -1,4 +1,4 @@
-"""Pictures of a simulation: the orbits of a few bodies or the density of many, and the error in the energy."""
+"""Pictures of a simulation: the orbits of a few bodies or the density of many, and the energy error."""
 
 from __future__ import annotations
 

@@ -62,6 +62,15 @@ class PairTask {
     if constexpr (Full) field.potential.store(to[3] + at);
   }
 
+  template <bool Exact>
+  void take_powers() {
+#pragma GCC unroll 4
+    for (int at = 0; at < ring_tile; at += V::count) {
+      const V squared = V::load(cubes_ + at);
+      (Exact ? scaled_inverse_cube<T, true>(squared) : inverse_cube<T>(squared)).store(cubes_ + at);
+    }
+  }
+
   /// Distances, their powers and the sums are each a loop of their own. In one loop the chain of dependent
   /// operations is longer than the processor looks ahead.
   template <bool AtHome>
@@ -80,9 +89,7 @@ class PairTask {
         for (int at = lane; at < lane + ring_tile; at += ring_lanes)
           separation(at, visitor, lane).squared.store(cubes_ + at);
       }
-#pragma GCC unroll 4
-      for (int at = 0; at < ring_tile; at += V::count)
-        inverse_cube<T>(V::load(cubes_ + at)).store(cubes_ + at);
+      ring_.sum.exact ? take_powers<true>() : take_powers<false>();
       if (AtHome && turn == 0) std::fill_n(cubes_ + group * ring_lanes, ring_lanes, 0);
       for (int lane = 0; lane < ring_lanes; lane += V::count) {
         const auto visitor = load<Body<V>>(visitors_, lane + turn);

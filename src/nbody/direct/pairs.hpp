@@ -48,6 +48,8 @@ struct RingTask {
 
 template <class T>
 struct Ring {
+  static constexpr Index single_visits = 20;
+
   Summation<T> sum;
   Index tiles;
   int span;  ///< Visiting tiles in a task.
@@ -62,17 +64,20 @@ struct Ring {
   }
   TWINKERN_SHARED std::uint64_t* unfit() const { return limbs + limb_at(tiles, 0, 0); }
 
-  TWINKERN_SHARED Index spans() const { return ceil_div(tiles / 2, span); }
+  /// The last few visitors come one to a task, so that all warps of a card finish together.
+  TWINKERN_SHARED Index spans() const { return greater<Index>(tiles / 2 - single_visits, 0) / span; }
+  TWINKERN_SHARED Index stages() const { return tiles / 2 - spans() * (span - 1); }
   /// Of this rank.
-  Index tasks() const { return ceil_div(tiles * (spans() + 1) - rank, ranks); }
+  Index tasks() const { return ceil_div(tiles * (stages() + 1) - rank, ranks); }
 
   TWINKERN_SHARED RingTask task(Index number) const {
     const Index tile = (number * ranks + rank) % tiles;
     const Index stage = (number * ranks + rank) / tiles;
-    if (stage == spans()) return {tile, tile, tile + 1};
+    if (stage == stages()) return {tile, tile, tile + 1};
     // Of two tiles that are opposite each other, the first takes the pair.
     const Index reach = (tiles - 1) / 2 + (tiles % 2 == 0 && tile < tiles / 2 ? 1 : 0);
-    return {tile, tile + 1 + stage * span, tile + 1 + lesser((stage + 1) * span, reach)};
+    const Index passed = stage + lesser(stage, spans()) * (span - 1);
+    return {tile, tile + 1 + passed, tile + 1 + lesser(passed + (stage < spans() ? span : 1), reach)};
   }
 
   /// The last tile is filled up with massless bodies, apart from each other and from the rest.
@@ -100,7 +105,7 @@ struct Narrow {
                      static_cast<double>(static_cast<std::int64_t>(bits)));
       }
       if (component < 3) largest = greater(largest, magnitude(quanta));
-      totals[component] = quanta / Wide<T>::per_quantum(component);
+      totals[component] = quanta / Wide<T>::per_quantum(component) * cube_factor<T>(ring.sum.exact);
     }
     ring.sum.totals[i] = {totals[0], totals[1], totals[2], totals[3]};
     // Every body feels the heaviest, but that one may feel too little to resolve.

@@ -26,8 +26,8 @@ __device__ __forceinline__ void merge(const Ring<T>& ring, Index tile, int place
   if (!fits) *ring.unfit() = 1;
 }
 
-template <class T, bool Full, bool Exact>
-__global__ void __launch_bounds__(warp_size, sizeof(T) == 4 ? 16 : 8)
+template <class T, bool Full, bool Exact, int Resident = sizeof(T) == 4 ? 16 : 8, int Unrolled = 2>
+__global__ void __launch_bounds__(warp_size, Resident)
     pairs_kernel(Index first_block, const __grid_constant__ Ring<T> ring) {
   __shared__ Body<T> visitors[2 * ring_lanes];
   __shared__ T visitor_spreads[2 * ring_lanes];
@@ -63,7 +63,7 @@ __global__ void __launch_bounds__(warp_size, sizeof(T) == 4 ? 16 : 8)
       for (int r = 0; r < bodies_per_lane; ++r) {
         const Separation<T> apart(own[r], visitor,
                                   Full ? spreads[r] + visitor_spreads[lane + turn] : common_softening);
-        const T cube = at_home && turn == 0 && r == group ? 0 : inverse_cube<T, Exact>(apart.squared);
+        const T cube = at_home && turn == 0 && r == group ? 0 : scaled_inverse_cube<T, Exact>(apart.squared);
         apart.template pull_first<Full>(fields[r], visitor.mass * cube);
         if constexpr (!at_home) apart.template pull_second<Full>(visiting, own[r].mass * cube);
       }
@@ -73,7 +73,7 @@ __global__ void __launch_bounds__(warp_size, sizeof(T) == 4 ? 16 : 8)
       for (int turn = 0; turn < ring_lanes; ++turn) meet(turn, std::true_type{});
       continue;
     }
-#pragma unroll 2
+#pragma unroll Unrolled
     for (int turn = 0; turn < ring_lanes; ++turn) {
       meet(turn, std::false_type{});
       visiting = {shuffle(visiting.x, lane + 1), shuffle(visiting.y, lane + 1), shuffle(visiting.z, lane + 1),
@@ -91,7 +91,22 @@ template <class T>
 void sum_pairs_on_gpu(Executor& executor, const Ring<T>& ring) {
   const double cycles = arithmetic_cycles<T>(executor.gpu().card(), 18.0 * ring.span * ring_tile * ring_tile);
   with_variant(ring.sum, [&](auto full, auto exact) {
-    launch(executor, pairs_kernel<T, full, exact>, {ring.tasks(), warp_size, {0, cycles}}, ring);
+    auto* kernel = pairs_kernel<T, full, exact>;
+    if constexpr (!full && (sizeof(T) == 4 || exact)) {
+      const int v = atoi(getenv("PAIRS") ?: "0");
+      constexpr int R = sizeof(T) == 4 ? 16 : 8;
+      if (v == 1) kernel = pairs_kernel<T, full, exact, R, 1>;
+      if (v == 2) kernel = pairs_kernel<T, full, exact, R, 4>;
+      if (v == 3) kernel = pairs_kernel<T, full, exact, 12, 2>;
+      if (v == 4) kernel = pairs_kernel<T, full, exact, 12, 1>;
+      if constexpr (sizeof(T) == 4) {
+      if (v == 5) kernel = pairs_kernel<T, full, exact, 20, 1>;
+      if (v == 6) kernel = pairs_kernel<T, full, exact, 20, 2>;
+      if (v == 7) kernel = pairs_kernel<T, full, exact, 12, 4>;
+      if (v == 8) kernel = pairs_kernel<T, full, exact, 8, 4>;
+      }
+    }
+    launch(executor, kernel, {ring.tasks(), warp_size, {0, cycles}}, ring);
   });
 }
 

@@ -70,9 +70,11 @@ __global__ void __launch_bounds__(gpu::warp_size, Resident)
   } stages[Stages];
   const int lane = gpu::lane_index();
   const auto stage_of = [&](int done) -> auto& { return stages[static_cast<unsigned>(done) % Stages]; };
-  const auto is_written = [&](int done) {
-    return writes && static_cast<unsigned>(done) < static_cast<unsigned>(rows);
-  };
+  const auto in_band = [&](int done) { return static_cast<unsigned>(done) < static_cast<unsigned>(rows); };
+  // Of the iterate, a lane has a pair of points in each half of the strip, so that sectors move whole.
+  __shared__ Quad<float> corrections[ascending ? gpu::warp_size : 1];
+  const int pairs_x[2] = {x - 2 * lane, x - 2 * lane + strip_columns / 2};
+  const bool writes_pair[2] = {pairs_x[0] >= left && pairs_x[0] < right, pairs_x[1] >= left && pairs_x[1] < right};
   const auto load = [&](int done) {
     auto& stage = stage_of(done);
     const int z = top + done + Depth;
@@ -82,9 +84,10 @@ __global__ void __launch_bounds__(gpu::warp_size, Resident)
       const float* next_parent = coarse_row(z + 1);
 #pragma unroll
       for (int k = 0; k < 3; ++k) copy_later(stage.start[lane].at[k], next_parent + k);
-      if (updates && is_written(done)) {
-        copy_later(stage.u[0][lane], ascent.iterate + at - Depth * pitch);
-        copy_later(stage.u[1][lane], ascent.iterate + at - Depth * pitch + 2);
+#pragma unroll
+      for (int k = 0; k < 2; ++k) {
+        if (updates && in_band(done) && writes_pair[k])
+          copy_later(stage.u[k][lane], ascent.iterate + (top + done) * pitch + pairs_x[k]);
       }
     } else {
       copy_later(stage.start[lane], sweeps.from + at);
@@ -130,18 +133,22 @@ __global__ void __launch_bounds__(gpu::warp_size, Resident)
               pass == PlanePass::unweighted ? target : blend(sweeps.weights[sweep], target, here.at[k]);
         }
       }
-      const Index to = (top + done) * pitch + x;
-      if (!is_written(done)) continue;
-      if (updates) {
+      const Index row = (top + done) * pitch;
+      if (!in_band(done)) continue;
+      if (!updates) {
+        if (writes) *reinterpret_cast<Quad<T>*>(sweeps.to + row + x) = ahead;
+      } else if constexpr (ascending) {
+        __syncwarp();
+        corrections[lane] = ahead;
+        __syncwarp();
 #pragma unroll
         for (int k = 0; k < 2; ++k) {
-          const double2 u = stage.u[ascending ? k : 0][lane];
-          reinterpret_cast<double2*>(ascent.iterate + to)[k] = {
-              corrected(u.x, ahead.at[2 * k], ascent.unscale),
-              corrected(u.y, ahead.at[2 * k + 1], ascent.unscale)};
+          if (!writes_pair[k]) continue;
+          const double2 u = stage.u[k][lane];
+          const float2 change = reinterpret_cast<const float2*>(corrections)[k * gpu::warp_size + lane];
+          *reinterpret_cast<double2*>(ascent.iterate + row + pairs_x[k]) = {
+              corrected(u.x, change.x, ascent.unscale), corrected(u.y, change.y, ascent.unscale)};
         }
-      } else {
-        *reinterpret_cast<Quad<T>*>(sweeps.to + to) = ahead;
       }
     }
 #pragma unroll
@@ -173,12 +180,13 @@ void launch_strips(Executor& executor, const Sweeps<T>& sweeps, const Ascent& as
   const int v = atoi(getenv("PLANE") ?: "0");
   if constexpr (pass == PlanePass::weighted)
     launch_variant<T, Depth, pass, 4, 8>(executor, sweeps, ascent, inside);
+  else if constexpr (pass == PlanePass::unweighted)
+    launch_variant<T, Depth, pass, 4, 8, 8>(executor, sweeps, ascent, inside);
   else {
-    if (v == 0) launch_variant<T, Depth, pass, 4, 8>(executor, sweeps, ascent, inside);
+    if (v == 0) launch_variant<T, Depth, pass, 4, 8, 4>(executor, sweeps, ascent, inside);
     if (v == 1) launch_variant<T, Depth, pass, 4, 8, 8>(executor, sweeps, ascent, inside);
-    if (v == 2)
-      launch_variant<T, Depth, pass, Depth == 8 ? 4 : 8, Depth == 8 ? 12 : 8, Depth == 8 ? 4 : 8>(
-          executor, sweeps, ascent, inside);
+    if (v == 2) launch_variant<T, Depth, pass, 4, 12, 8>(executor, sweeps, ascent, inside);
+    if (v == 3) launch_variant<T, Depth, pass, 2, 12, 4>(executor, sweeps, ascent, inside);
   }
 }
 
