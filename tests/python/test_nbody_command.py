@@ -153,3 +153,12 @@ def test_an_animation(command):
     ).json
     assert summary["softening"] == 0.05
     assert len(imageio.v3.imread("out.gif", index=None)) == 5
+
+
+def test_a_table_with_velocities_first_a_stray_comma_and_units(command, data):
+    line = ["nbody", data / "particles/ss2063.txt", "-o", "out.npy", "--steps", 0]
+    assert "use --columns" in command(*line, code=2).err
+    line += ["--columns", "m,radius,vx,vy,vz,x,y,z"]
+    assert "give --G" in command(*line, code=2).err
+    command(*line, "--G", 0.85)
+    assert np.load("out.npy")[0].tolist() == [1047.517, 0.005717, -0.00538, -2.13e-5, 0.007893, 0.01189, 0.0002064]

@@ -160,7 +160,8 @@ def read_text(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
-        raise ValueError("it is not UTF-8 text; save it as UTF-8") from None
+        raw = ", or give --dtype and --shape if it is raw binary" * (path.suffix.lower() == ".dat")
+        raise ValueError(f"it is not UTF-8 text; save it as UTF-8{raw}") from None
 
 
 def read(path: Path) -> Table:
@@ -172,6 +173,9 @@ def parse(text: str, chosen: list[str] | None = None) -> Table:
     numbered = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     lines = [line for line in numbered if not _COMMENT.match(line[1])]
     delimiter = _delimiter(lines)
+    if delimiter == " ":
+        # A comma after a number with a point can only be a separator.
+        lines = [(number, re.sub(r"(\.\d+),(?=\s)", r"\1", line)) for number, line in lines]
     rows = _split(lines, delimiter, strict=True)
     width, columns = _layout(rows)
     first = _first_data_row(rows, width, columns)
