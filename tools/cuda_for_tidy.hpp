@@ -9,11 +9,18 @@
 
 void __syncthreads();
 void __syncwarp();
+bool __all_sync(unsigned, bool);
 bool __any_sync(unsigned, bool);
+unsigned __ballot_sync(unsigned, bool);
 int __clz(int);
 int __ffs(int);
 int __popc(unsigned);
 unsigned __umulhi(unsigned, unsigned);
+
+#define _CUDA_PIPELINE_PRIMITIVES_H_
+void __pipeline_memcpy_async(void*, const void*, size_t);
+void __pipeline_commit();
+void __pipeline_wait_prior(size_t);
 
 #define TWINKERN_DECLARE(name) \
   template <class T>           \

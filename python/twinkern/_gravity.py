@@ -107,7 +107,7 @@ def plummer_sphere(count: int, seed: int = 0) -> Model:
 
 
 def colliding_discs(count: int, seed: int = 0) -> Model:
-    """Two discs round heavy cores, which pass each other at about time 9. They are made for softening=0.05.
+    """Two discs round heavy cores, which pass at about time 9. They need softening=0.05 and dt=0.01.
 
     >>> tk.colliding_discs(1000).positions.shape
     (1000, 3)

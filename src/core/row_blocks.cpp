@@ -145,7 +145,7 @@ ArrayView RowBlocks::first_samples() const {
   const RowArray& main = arrays_.front();
   Region region = region_in(main, block_);
   region.shape[axis_] = 1;
-  const ArrayView samples = executor_.temporary(region.shape, main.view.dtype, main.view.strides);
+  ArrayView samples = executor_.temporary(region.shape, main.view.dtype, main.view.strides);
   read_region(executor_, main.view, region, samples);
   return samples;
 }

@@ -78,6 +78,7 @@ void map_with_halos(Executor& executor, const std::vector<ConstArrayView>& input
   }
 
   std::vector<Flow> flows;
+  flows.reserve(inputs.size() + 1);
   for (const ConstArrayView& input : inputs)
     flows.push_back({input, halos.room_for(grid.piece), false, border == Border::wrap});
   flows.push_back({out, grid.piece, true});

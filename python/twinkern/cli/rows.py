@@ -173,7 +173,7 @@ def detrend(
     values = job.run(
         lambda **where: {"out": tk.detrend(signals, along, trend.value, points, skipna=skipna, **where)}
     )["out"]
-    title = "Rows less their " + ("means" if trend is Trend.constant else "lines")
+    title = f"Signals with their {'means' if trend is Trend.constant else 'linear trends'} removed"
     whole = values
     if index is not None:
         whole = data.values.astype(values.dtype)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from . import tables
 from .data import Data, Request, check_holds
 
+_MEMORY_PER_BYTE_OF_TEXT = 30
 _STATED_RATE = re.compile(
     r"^[#%][ \w]*sampl\w* ?(?:rate|freq\w*) *[=:] *(\d+\.?\d*) *(k?)Hz *$", re.IGNORECASE | re.MULTILINE
 )
@@ -50,7 +51,7 @@ def read_matrix_market(path: Path, request: Request) -> Data:
 
 
 def read_table(path: Path, request: Request) -> Data:
-    request.check_fits(path.stat().st_size)
+    request.check_fits(_MEMORY_PER_BYTE_OF_TEXT * path.stat().st_size)
     table = tables.parse(tables.read_text(path), request.columns)
     rate = _STATED_RATE.search(table.preamble)
     skipped = [table.names[column] if table.names else str(column + 1) for column in table.text]

@@ -106,8 +106,9 @@ def traces(
     rows, cut = _start_of(values, axis, _MOST_TRACES)
     step = max(-(-rows.shape[1] // _MOST_SAMPLES), 1)
     starts = np.arange(0, rows.shape[1], step)
+    peaks = [np.abs(row[np.isfinite(row)]).max(initial=0) for row in rows.real]
     for place, row in enumerate(rows.real):
-        scaled = row / (2.2 * (np.abs(row[np.isfinite(row)]).max(initial=0) or 1)) - place
+        scaled = row / (2.2 * (peaks[place] or 1)) - place
         axes.axhline(-place, color="0.8", linewidth=0.6)
         # A band from the least to the greatest sample loses no spike of a long row.
         axes.fill_between(
@@ -119,6 +120,7 @@ def traces(
         )
     labels = names[: len(rows)] if names else [f"row {place}" for place in range(len(rows))]
     axes.set_yticks(-np.arange(len(rows)), labels, parse_math=False)
+    axes.secondary_yaxis("right").set_ticks(-np.arange(len(rows)), [f"±{peak:.4g}" for peak in peaks])
     axes.set(title=title + cut, xlabel="time (s)" if rate else "sample")
 
 

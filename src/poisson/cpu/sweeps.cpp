@@ -140,7 +140,7 @@ class Tile {
     const Index end = sweep == depth_ ? lesser(whole, lattice.pitch - left) : whole;
     const Index begin = columns.first < left ? -vector : 0;
     const Star<T> inner = tables.template star<Rank>(z_slot, y_slot, rim);
-    if (weight == 1) {
+    if (weight == 1) {  // NOLINT(bugprone-branch-clone): it cannot see into loops with a SIMD pragma.
       TWINKERN_SIMD
       for (Index x = begin; x < end; ++x) next[x] = target(inner, x, here[x - 1], here[x + 1]);
     } else {

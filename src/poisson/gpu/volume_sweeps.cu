@@ -163,7 +163,7 @@ __global__ void __launch_bounds__(warps* warp_size, 1)
       }
     }
   };
-  while (done < planes) {
+  while (done < planes) {  // NOLINT(bugprone-infinite-loop): advance counts them.
 #pragma unroll 1
     while (done < planes && z_slots == all_inner && z >= rim && z < n[0] - (rim + 2 + planes_ahead))
       advance(std::true_type{});
