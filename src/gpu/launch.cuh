@@ -24,6 +24,9 @@ struct Grid {
   BlockCost cost;
   int shared_bytes = 0;
   int cluster = 1;
+  /// On a card that can, start once the kernel before has called `let_next_start`, and end with
+  /// `wait_for_previous`. Not with clusters.
+  bool beside_previous = false;
 };
 
 /// Cycles for so many arithmetic operations of type T, on a card that does 64 in float32 per cycle.
@@ -46,15 +49,20 @@ void launch(Executor& executor, void (*kernel)(Index, Parameters...), const Grid
   if (grid.cluster > 8) {
     session.check(cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1));
   }
-  cudaLaunchAttribute cluster{};
-  cluster.id = cudaLaunchAttributeClusterDimension;
-  cluster.val.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1};
+  cudaLaunchAttribute attribute{};
+  if (grid.beside_previous) {
+    attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attribute.val.programmaticStreamSerializationAllowed = 1;
+  } else {
+    attribute.id = cudaLaunchAttributeClusterDimension;
+    attribute.val.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1};
+  }
   cudaLaunchConfig_t config{};
   config.blockDim = dim3(grid.threads);
   config.dynamicSmemBytes = grid.shared_bytes;
   config.stream = static_cast<cudaStream_t>(session.stream());
-  config.attrs = &cluster;
-  config.numAttrs = grid.cluster > 1 ? 1 : 0;
+  config.attrs = &attribute;
+  config.numAttrs = grid.cluster > 1 || (grid.beside_previous && card.clusters) ? 1 : 0;
 
   constexpr double least_efficiency = 0.6;
   const double block_seconds = std::max({grid.cost.bytes / (least_efficiency * card.bytes_per_second),
@@ -71,6 +79,18 @@ void launch(Executor& executor, void (*kernel)(Index, Parameters...), const Grid
       executor.report(static_cast<double>(first) / static_cast<double>(grid.blocks));
     }
   }
+}
+
+__device__ __forceinline__ void let_next_start() {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+__device__ __forceinline__ void wait_for_previous() {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
 }
 
 /// The block's dynamic shared memory.

@@ -27,5 +27,6 @@ std::shared_ptr<void> Session::allocate_lasting(Index /*bytes*/) const { refuse(
 void Session::transfer(const void* /*from*/, void* /*to*/, Index /*bytes*/) const { refuse(operation_); }
 void Session::fill(void* /*data*/, Index /*bytes*/, int /*byte*/) const { refuse(operation_); }
 void Session::wait() const { refuse(operation_); }
+bool Session::pace(double /*seconds*/) { refuse(operation_); }
 
 }  // namespace twinkern::gpu

@@ -66,21 +66,29 @@ TWINKERN_SHARED V inverse_cube(const V& x) {
 /// What `scaled_inverse_cube` leaves out, for the caller to apply once to a whole sum.
 template <class T>
 TWINKERN_SHARED double cube_factor(bool exact) {
-  return sizeof(T) == 4 && exact ? 8.616905446892757 : 1;
+  return !exact ? 1 : sizeof(T) == 4 ? 8.616905446892757 : 0.1455559974377595;
 }
 
-/// x^(-3/2) / cube_factor, to 3.3e-7 in float32. Without that factor, and about a centre where it has no cubic
-/// term, the quartic takes three operations in place of four.
+/// x^(-3/2) / cube_factor, to 3.3e-7 in float32 and 6e-16 in float64. Each polynomial is that of
+/// `inverse_cube`, divided by its leading coefficient and moved to where the next is zero, which saves it an
+/// operation.
 template <class T, bool Exact, class V>
 TWINKERN_SHARED V scaled_inverse_cube(const V& x) {
-  if constexpr (sizeof(T) == 4 && Exact) {
+  if constexpr (!Exact) {
+    return inverse_cube<T, false>(x);
+  } else if constexpr (sizeof(T) == 4) {
     const V guess = less_half_bits(guess_bits<T>, x);
     const V square = guess * guess;
     const V off = fma(-x, square, V(0.97413385F));
     const V even = fma(off, off, V(0.14659134F));
     return square * guess * fma(even, even, fma(V(0.18087015F), off, V(0.099391975F)));
   } else {
-    return inverse_cube<T, Exact>(x);
+    const V guess = less_half_bits(guess_bits<T>, x);
+    const V off = fma(-x, guess * guess, V(1.1153674252341261));
+    const V root = guess * fma(fma(off, off, V(0.7083188204851577)), off, V(1.3559816999830772));
+    const V square = root * root;
+    const V error = fma(-x, square, V(2.905779496));
+    return square * root * fma(error, error, V(1.608296091309336));
   }
 }
 

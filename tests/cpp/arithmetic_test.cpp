@@ -29,6 +29,8 @@ TEST(Arithmetic, InverseCubeIsWithinItsBound) {
     ASSERT_LT(
         std::abs(jobs::nbody::inverse_cube<double>(x) * std::pow(static_cast<long double>(x), 1.5L) - 1),
         5e-16);
+    const long double scaled = jobs::nbody::scaled_inverse_cube<double, true>(x);
+    ASSERT_LT(std::abs(scaled * jobs::nbody::cube_factor<double>(true) * std::pow(static_cast<long double>(x), 1.5L) - 1), 6e-16);
   }
 }
 

@@ -8,7 +8,7 @@ namespace {
 
 using namespace gpu;
 
-template <bool Full, class T>
+template <bool Full, bool Always, class T>
 __device__ __forceinline__ void merge(const Ring<T>& ring, Index tile, int place, const Field<T>& field) {
   const T components[4] = {field.x, field.y, field.z, field.potential};
   std::uint64_t* limbs = ring.limbs + ring.limb_at(tile, 0, 0) + place;
@@ -20,13 +20,13 @@ __device__ __forceinline__ void merge(const Ring<T>& ring, Index tile, int place
 #pragma unroll
     for (int limb = Wide<T>::limbs - 1; limb >= 0; --limb) {
       const std::uint64_t bits = Wide<T>::take(quanta, limb);
-      if (bits != 0) add_atomically(limbs + (component * Wide<T>::limbs + limb) * ring_tile, bits);
+      if (Always || bits != 0) add_atomically(limbs + (component * Wide<T>::limbs + limb) * ring_tile, bits);
     }
   }
   if (!fits) *ring.unfit() = 1;
 }
 
-template <class T, bool Full, bool Exact, int Resident = sizeof(T) == 4 ? 16 : 8, int Unrolled = 2>
+template <class T, bool Full, bool Exact, int Resident = sizeof(T) == 4 ? 16 : 8, int Unrolled = 2, bool Always = false>
 __global__ void __launch_bounds__(warp_size, Resident)
     pairs_kernel(Index first_block, const __grid_constant__ Ring<T> ring) {
   __shared__ Body<T> visitors[2 * ring_lanes];
@@ -79,10 +79,10 @@ __global__ void __launch_bounds__(warp_size, Resident)
       visiting = {shuffle(visiting.x, lane + 1), shuffle(visiting.y, lane + 1), shuffle(visiting.z, lane + 1),
                   Full ? shuffle(visiting.potential, lane + 1) : 0};
     }
-    merge<Full>(ring, tile, place, visiting);
+    merge<Full, Always>(ring, tile, place, visiting);
   }
 #pragma unroll
-  for (int r = 0; r < bodies_per_lane; ++r) merge<Full>(ring, task.tile, r * ring_lanes + lane, fields[r]);
+  for (int r = 0; r < bodies_per_lane; ++r) merge<Full, Always>(ring, task.tile, r * ring_lanes + lane, fields[r]);
 }
 
 }  // namespace
@@ -97,13 +97,14 @@ void sum_pairs_on_gpu(Executor& executor, const Ring<T>& ring) {
       constexpr int R = sizeof(T) == 4 ? 16 : 8;
       if (v == 1) kernel = pairs_kernel<T, full, exact, R, 1>;
       if (v == 2) kernel = pairs_kernel<T, full, exact, R, 4>;
-      if (v == 3) kernel = pairs_kernel<T, full, exact, 12, 2>;
-      if (v == 4) kernel = pairs_kernel<T, full, exact, 12, 1>;
       if constexpr (sizeof(T) == 4) {
-      if (v == 5) kernel = pairs_kernel<T, full, exact, 20, 1>;
-      if (v == 6) kernel = pairs_kernel<T, full, exact, 20, 2>;
-      if (v == 7) kernel = pairs_kernel<T, full, exact, 12, 4>;
-      if (v == 8) kernel = pairs_kernel<T, full, exact, 8, 4>;
+      if (v == 3) kernel = pairs_kernel<T, full, exact, 20, 1>;
+      if (v == 4) kernel = pairs_kernel<T, full, exact, 20, 2>;
+      if (v == 5) kernel = pairs_kernel<T, full, exact, 20, 4>;
+      if (v == 6) kernel = pairs_kernel<T, full, exact, 20, 8>;
+      if (v == 7) kernel = pairs_kernel<T, full, exact, 24, 2>;
+      if (v == 9) kernel = pairs_kernel<T, full, exact, 20, 2, true>;
+      if (v == 8) kernel = pairs_kernel<T, full, exact, 24, 4>;
       }
     }
     launch(executor, kernel, {ring.tasks(), warp_size, {0, cycles}}, ring);

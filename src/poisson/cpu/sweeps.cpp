@@ -1,5 +1,5 @@
 /// A task takes a tile of the grid through several sweeps at once. It walks along z, each sweep one plane
-/// behind the last, and keeps three planes of each in the cache. Tiles overlap by a point per sweep, so they
+/// behind the last, and the sweeps take turns at two rings of planes in the cache. Tiles overlap by a point per sweep, so they
 /// need nothing from each other. Lines are swept with the usual weights in x, and the few other points then
 /// again.
 #include "poisson/uniform/sweeps.hpp"
@@ -25,6 +25,9 @@ class Tile {
  public:
   static constexpr int deepest = Rank == 2 ? most_sweeps : 4;
   static constexpr Index extents[3] = {Rank == 2 ? 256 : 128, Rank == 2 ? 1 : 32, 2048 / sizeof(T)};
+  /// Planes that one sweep does before the next takes over. Three ran 1.07 times as fast as one (EPYC).
+  static constexpr int batch = Rank == 2 ? 3 : 1;
+  static constexpr int ring = batch + deepest + 1;
 
   Tile(const Sweeps<T>& sweeps, int depth, const std::array<Range, 3>& ranges)
       : sweeps_(sweeps),
@@ -36,7 +39,7 @@ class Tile {
         line_length_(round_up(ranges[2].last - ranges[2].first, 2 * vector) + 3 * vector),
         plane_size_((rows_.last - rows_.first) * line_length_) {
     thread_local std::vector<T> storage;
-    storage.resize(greater<Index>(storage.size(), 4 * depth * plane_size_ + 2 * vector));
+    storage.resize(greater<Index>(storage.size(), 3 * ring * plane_size_ + 2 * vector));
     planes_ = storage.data() + vector + (-reinterpret_cast<std::uintptr_t>(storage.data()) % 64) / sizeof(T);
     const Range columns = reach(2, depth - 1);
     for (Index x = columns.first; x < columns.last; ++x) {
@@ -51,13 +54,17 @@ class Tile {
 
   TWINKERN_SHARED void run() const {
     const Range loaded = reach(0, depth_);
-    for (Index front = loaded.first; front < ranges_[0].last + depth_; ++front) {
-      if (front < loaded.last) load(sweeps_.from, front, values(0, front));
-      if (within(reach(0, depth_ - 1), front - 1)) load(sweeps_.source, front - 1, sources(front - 1));
+    for (Index front = loaded.first; front < ranges_[0].last + depth_; front += batch) {
+      for (Index z = front; z < front + batch; ++z) {
+        if (z < loaded.last) load(sweeps_.from, z, values(0, z));
+        if (within(reach(0, depth_ - 1), z - 1)) load(sweeps_.source, z - 1, sources(z - 1));
+      }
       for (int sweep = 1; sweep <= depth_; ++sweep) {
-        if (!within(reach(0, depth_ - sweep), front - sweep)) continue;
+        const Range planes = reach(0, depth_ - sweep);
         const Range rows = reach(1, depth_ - sweep);
-        for (Index y = rows.first; y < rows.last; ++y) sweep_line(sweep, front - sweep, y);
+        for (Index z = greater(front - sweep, planes.first); z < lesser(front - sweep + batch, planes.last); ++z) {
+          for (Index y = rows.first; y < rows.last; ++y) sweep_line(sweep, z, y);
+        }
       }
     }
   }
@@ -89,14 +96,11 @@ class Tile {
     return {greater<Index>(wide.first, 0), lesser(wide.last, level_.lattice.n[axis])};
   }
 
-  TWINKERN_SHARED T* values(int sweep, Index z) const {
-    return planes_ +
-           (3 * sweep + static_cast<Index>(static_cast<std::uint64_t>(z + vector) % 3)) * plane_size_;
+  TWINKERN_SHARED T* plane_of(int array, Index z) const {
+    return planes_ + (array * ring + static_cast<unsigned>(z + vector) % ring) * plane_size_;
   }
-  TWINKERN_SHARED T* sources(Index z) const {
-    const auto place = static_cast<unsigned>(z - ranges_[0].first + vector) % static_cast<unsigned>(depth_);
-    return planes_ + (3 * depth_ + place) * plane_size_;
-  }
+  TWINKERN_SHARED T* values(int sweep, Index z) const { return plane_of(sweep & 1, z); }
+  TWINKERN_SHARED T* sources(Index z) const { return plane_of(2, z); }
   /// Where the tile's first column is in a plane.
   TWINKERN_SHARED Index start_of(Index y) const { return (y - rows_.first) * line_length_ + vector; }
 

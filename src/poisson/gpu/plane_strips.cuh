@@ -16,6 +16,10 @@ using gpu::Quad;
 
 constexpr int strip_columns = 4 * gpu::warp_size;
 
+// Twelve resident warps, or 2 or 8 rows unrolled, were up to 3% slower (H200, 4097^2 and 8192^2).
+constexpr int resident_strips = 8;
+constexpr int unrolled_rows = 4;
+
 enum class PlanePass { unweighted, weighted, ascending };
 
 template <class Value>
@@ -37,12 +41,14 @@ __device__ __forceinline__ Quad<float> interpolate_inner(const Quad<float>& own,
                       : Quad<float>{{between[0], line[1], between[1], line[2]}};
 }
 
-template <class T, int Depth, PlanePass pass, int Unrolled, int Resident, int Stages>
-__global__ void __launch_bounds__(gpu::warp_size, Resident)
+template <class T, int Depth, PlanePass pass>
+__global__ void __launch_bounds__(gpu::warp_size, resident_strips)
     strip_kernel(Index first_block, const __grid_constant__ Sweeps<T> sweeps,
                  const __grid_constant__ Ascent ascent, Rectangle inside, int strips, int band_rows) {
   static_assert(Depth % 4 == 0);
   constexpr bool ascending = pass == PlanePass::ascending;
+  // Eight ran up to 1.03 times as fast as four (H200).
+  constexpr int stage_count = sizeof(T) == 4 ? 8 : 4;
   constexpr int written_columns = strip_columns - 2 * Depth;
   const Index pitch = static_cast<int>(sweeps.level.lattice.pitch);
   const int last_row = static_cast<int>(sweeps.level.lattice.n[0]) - 1;
@@ -67,9 +73,9 @@ __global__ void __launch_bounds__(gpu::warp_size, Resident)
   __shared__ struct {
     Quad<T> start[gpu::warp_size], source[gpu::warp_size];
     double2 u[ascending ? 2 : 1][ascending ? gpu::warp_size : 1];
-  } stages[Stages];
+  } stages[stage_count];
   const int lane = gpu::lane_index();
-  const auto stage_of = [&](int done) -> auto& { return stages[static_cast<unsigned>(done) % Stages]; };
+  const auto stage_of = [&](int done) -> auto& { return stages[static_cast<unsigned>(done) % stage_count]; };
   const auto in_band = [&](int done) { return static_cast<unsigned>(done) < static_cast<unsigned>(rows); };
   // Of the iterate, a lane has a pair of points in each half of the strip, so that sectors move whole.
   __shared__ Quad<float> corrections[ascending ? gpu::warp_size : 1];
@@ -98,19 +104,19 @@ __global__ void __launch_bounds__(gpu::warp_size, Resident)
   if constexpr (ascending)
     parent = {{coarse_row(top - Depth)[0], coarse_row(top - Depth)[1], coarse_row(top - Depth)[2]}};
 #pragma unroll 1
-  for (int i = 0; i < Stages - 1; ++i) load(i - 2 * Depth);
+  for (int i = 0; i < stage_count - 1; ++i) load(i - 2 * Depth);
 
   Quad<T> lines[Depth][2] = {};
-  Quad<T> sources[Depth + Unrolled] = {};
+  Quad<T> sources[Depth + unrolled_rows] = {};
 #pragma unroll 1
   for (int done = -2 * Depth; done < rows;) {
 #pragma unroll
-    for (int step = 0; step < Unrolled; ++step, ++done) {
-      __pipeline_wait_prior(Stages - 2);
+    for (int step = 0; step < unrolled_rows; ++step, ++done) {
+      __pipeline_wait_prior(stage_count - 2);
       const auto& stage = stage_of(done);
       Quad<T> ahead = stage.start[lane];
       sources[step + Depth] = stage.source[lane];
-      load(done + Stages - 1);
+      load(done + stage_count - 1);
       if constexpr (ascending) {
         const Quad<float> next_parent = ahead;
         const Shared in_z = ascent.transfer.shared(0, top + done + Depth, true);
@@ -152,42 +158,29 @@ __global__ void __launch_bounds__(gpu::warp_size, Resident)
       }
     }
 #pragma unroll
-    for (int i = 0; i < Depth; ++i) sources[i] = sources[i + Unrolled];
+    for (int i = 0; i < Depth; ++i) sources[i] = sources[i + unrolled_rows];
   }
   __pipeline_wait_prior(0);
+  gpu::wait_for_previous();
 }
 
-template <class T, int Depth, PlanePass pass, int Unrolled, int Resident, int Stages = 4>
-void launch_variant(Executor& executor, const Sweeps<T>& sweeps, const Ascent& ascent,
+/// Follows the tiles of the frame.
+template <class T, int Depth, PlanePass pass>
+void launch_strips(Executor& executor, const Sweeps<T>& sweeps, const Ascent& ascent,
                     const Rectangle& inside) {
   const gpu::Card& card = executor.gpu().card();
   // Whole waves of warps, in bands as long as that allows, since each repeats 2 Depth rows.
   const Index strips = ceil_div(inside.width(), strip_columns - 2 * Depth);
-  const Index wave = Index{card.multiprocessors} * Resident;
+  const Index wave = Index{card.multiprocessors} * resident_strips;
   const Index waves = ceil_div(strips * ceil_div(inside.height(), 1024), wave);
-  const Index rows = round_up(ceil_div(inside.height(), waves * wave / strips), Unrolled);
+  const Index rows = round_up(ceil_div(inside.height(), waves * wave / strips), unrolled_rows);
   const auto points = static_cast<double>((rows + 2 * Depth) * strip_columns);
-  gpu::launch(executor, strip_kernel<T, Depth, pass, Unrolled, Resident, Stages>,
-              {strips * ceil_div(inside.height(), rows),
-               gpu::warp_size,
-               {24 * points, gpu::arithmetic_cycles<T>(card, 6.0 * Depth * points)}},
+  gpu::launch(executor, strip_kernel<T, Depth, pass>,
+              {.blocks = strips * ceil_div(inside.height(), rows),
+               .threads = gpu::warp_size,
+               .cost = {24 * points, gpu::arithmetic_cycles<T>(card, 6.0 * Depth * points)},
+               .beside_previous = !getenv("SERIAL")},
               sweeps, ascent, inside, static_cast<int>(strips), static_cast<int>(rows));
-}
-
-template <class T, int Depth, PlanePass pass>
-void launch_strips(Executor& executor, const Sweeps<T>& sweeps, const Ascent& ascent,
-                   const Rectangle& inside) {
-  const int v = atoi(getenv("PLANE") ?: "0");
-  if constexpr (pass == PlanePass::weighted)
-    launch_variant<T, Depth, pass, 4, 8>(executor, sweeps, ascent, inside);
-  else if constexpr (pass == PlanePass::unweighted)
-    launch_variant<T, Depth, pass, 4, 8, 8>(executor, sweeps, ascent, inside);
-  else {
-    if (v == 0) launch_variant<T, Depth, pass, 4, 8, 4>(executor, sweeps, ascent, inside);
-    if (v == 1) launch_variant<T, Depth, pass, 4, 8, 8>(executor, sweeps, ascent, inside);
-    if (v == 2) launch_variant<T, Depth, pass, 4, 12, 8>(executor, sweeps, ascent, inside);
-    if (v == 3) launch_variant<T, Depth, pass, 2, 12, 4>(executor, sweeps, ascent, inside);
-  }
 }
 
 }  // namespace twinkern::jobs::poisson

@@ -31,6 +31,7 @@ __global__ void __launch_bounds__(most_tile_threads)
                 const __grid_constant__ Ascent ascent, const __grid_constant__ Tiles tiles) {
   constexpr int rows = tile_rows<T>;
   __shared__ T shared[2][rows][most_tile_threads];
+  gpu::let_next_start();
   const Lattice& lattice = sweeps.level.lattice;
   const auto height = static_cast<int>(lattice.n[0]);
   const auto width = static_cast<int>(lattice.n[2]);
