@@ -54,14 +54,14 @@ def gpu(with_peers: bool) -> Iterator[Trial]:
         out = np.ones_like(expected)
 
         def streamed(function: Callable[..., Any] = function, values: Any = values, out: Any = out) -> Any:
-            with tk.settings(gpu_memory=256 << 20):
+            with tk.settings(gpu_memory=512 << 20):
                 return function(values, out=out, device="gpu")
 
         def differences(found: Any, expected: Any = expected) -> float:
             return float(np.count_nonzero(found != expected))
 
         yield Trial(
-            f"{name} of {values.nbytes / 2**30:g} GiB through 256 MiB",
+            f"{name} of {values.nbytes / 2**30:g} GiB through 512 MiB",
             streamed,
             differences,
             0,

@@ -196,7 +196,7 @@ def cpu(with_peers: bool) -> Iterator[Trial]:
             trial.peers["PyAMG"] = _algebraic_multigrid(f)
         yield trial
 
-    side, sweeps = 12288, 120
+    side, sweeps = 8192, 480
     source = np.random.default_rng(0).random((side, side), np.float32)
 
     def plain() -> Any:

@@ -2,10 +2,6 @@
 
 #include <cstring>
 
-#ifdef __x86_64__
-#include <emmintrin.h>
-#endif
-
 #include "core/errors.hpp"
 #include "core/pipeline.hpp"
 #include "core/views.hpp"
@@ -13,33 +9,13 @@
 namespace twinkern {
 namespace {
 
-/// Saves reading what is overwritten, and a GPU reads memory faster than it reads the cores' caches.
-void copy_past_cache(void* to, const void* from, std::size_t bytes) {
-  std::size_t done = 0;
-#ifdef __x86_64__
-  constexpr std::size_t line = 64;
-  done = lesser(-reinterpret_cast<std::uintptr_t>(to) % line, bytes);
-  std::memcpy(to, from, done);
-  for (; done + line <= bytes; done += line) {
-    auto* target = reinterpret_cast<__m128i*>(static_cast<char*>(to) + done);
-    const auto* source = reinterpret_cast<const __m128i*>(static_cast<const char*>(from) + done);
-#pragma GCC unroll 4
-    for (int i = 0; i < 4; ++i) _mm_stream_si128(target + i, _mm_loadu_si128(source + i));
-  }
-  _mm_sfence();
-#endif
-  std::memcpy(static_cast<char*>(to) + done, static_cast<const char*>(from) + done, bytes - done);
-}
-
 template <class To>
 void copy_lines(Executor& executor, const Box& box, const CopyPass<To>& pass) {
-  const bool large = box.size() * sizeof(To) >= 4 << 20 && box.x * sizeof(To) >= 4096 && !getenv("CACHED");
   parallel_for(executor, box.size(), (256 << 10) / sizeof(To), [&](Index begin, Index end) {
     cpu::for_each_line(box, begin, end, [&](Index z, Index y, Index first, Index last) {
-      To* to = pass.to + pass.to_strides.offset(z, y, first);
-      const To* from = static_cast<const To*>(pass.from) + pass.from_strides.offset(z, y, first);
-      if (large) return copy_past_cache(to, from, (last - first) * sizeof(To));
-      std::memcpy(to, from, (last - first) * sizeof(To));
+      std::memcpy(pass.to + pass.to_strides.offset(z, y, first),
+                  static_cast<const To*>(pass.from) + pass.from_strides.offset(z, y, first),
+                  (last - first) * sizeof(To));
     });
   });
 }

@@ -61,7 +61,6 @@ bool wants_pieces(Executor& executor, std::initializer_list<const ConstArrayView
 
 Index piece_budget(Executor& executor, std::initializer_list<const ConstArrayView*> arrays,
                    Index enough_on_gpu) {
-  if (const char* e = getenv("PIECE")) enough_on_gpu = atol(e) << 20;
   // There are two sets of buffers on the way to a card, and a Store may copy what it is given.
   const Index on_host =
       any_stored(arrays) ? executor.context().piece_bytes / (executor.on_gpu() ? 4 : 3) : INT64_MAX;

@@ -5,7 +5,7 @@
 namespace twinkern {
 namespace {
 
-constexpr Index enough_on_gpu = 64 << 20;
+constexpr Index enough_on_gpu = 80 << 20;
 /// A piece may be a strip of a file or of memory as long as it is read in runs of so many bytes.
 constexpr Index least_run_bytes = 16 << 10;
 /// For the sums and the origin of a row.

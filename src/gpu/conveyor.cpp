@@ -2,7 +2,8 @@
 
 #include <cuda_runtime_api.h>
 
-#include <map>
+#include <algorithm>
+#include <deque>
 #include <mutex>
 
 namespace twinkern::gpu {
@@ -14,27 +15,34 @@ cudaStream_t stream_of(const std::shared_ptr<void>& stream) {
 cudaEvent_t event_of(const std::shared_ptr<void>& event) { return static_cast<cudaEvent_t>(event.get()); }
 std::byte* bytes_of(const std::shared_ptr<void>& buffer) { return static_cast<std::byte*>(buffer.get()); }
 
-/// Pinning memory takes as long as copying it twenty times, so the buffers of one call are kept for the next.
+/// Pinning memory takes as long as copying it twenty times, so the latest buffers are kept for the next call.
 std::shared_ptr<void> pinned(const Session& session, Index wanted) {
-  constexpr std::size_t most_kept = 4;
+  struct Buffer {
+    Index bytes;
+    void* data;
+  };
+  constexpr Index most_kept_bytes = Index{512} << 20;
   static std::mutex mutex;
-  static std::multimap<Index, void*> kept;
-  std::pair<Index, void*> buffer{round_up(wanted + 1, 1 << 20), nullptr};
+  static std::deque<Buffer> kept;
+  static Index kept_bytes = 0;
+  Buffer buffer{round_up(wanted, 1 << 20), nullptr};
+  const auto suits = [&](const Buffer& each) {
+    return each.bytes >= buffer.bytes && each.bytes <= 2 * buffer.bytes;
+  };
   const std::lock_guard lock(mutex);
-  if (const auto found = kept.lower_bound(buffer.first);
-      found != kept.end() && found->first <= 2 * buffer.first) {
+  if (const auto found = std::ranges::find_if(kept, suits); found != kept.end()) {
     buffer = *found;
+    kept_bytes -= buffer.bytes;
     kept.erase(found);
   } else {
-    if (kept.size() >= most_kept) cudaFreeHost(kept.extract(kept.begin()).mapped());
-    session.check(cudaHostAlloc(&buffer.second, buffer.first, cudaHostAllocPortable));
+    session.check(cudaHostAlloc(&buffer.data, buffer.bytes, cudaHostAllocPortable));
   }
-  return {buffer.second, [buffer](void* data) {
+  return {buffer.data, [buffer](void* /*data*/) {
             const std::lock_guard returning(mutex);
-            if (kept.size() < most_kept) {
-              kept.insert(buffer);
-            } else {
-              cudaFreeHost(data);
+            kept.push_front(buffer);
+            for (kept_bytes += buffer.bytes; kept_bytes > most_kept_bytes; kept.pop_back()) {
+              kept_bytes -= kept.back().bytes;
+              cudaFreeHost(kept.back().data);
             }
           }};
 }

@@ -24,15 +24,26 @@ struct Grid {
   BlockCost cost;
   int shared_bytes = 0;
   int cluster = 1;
-  /// On a card that can, start once the kernel before has called `let_next_start`, and end with
-  /// `wait_for_previous`. Not with clusters.
-  bool beside_previous = false;
+  /// The kernel starts with `follow_previous`, so it may be launched while the one before still runs. That
+  /// saves a microsecond or two. Not with clusters.
+  bool early = false;
+  int side_by_side = 1;  ///< Blocks that it takes to keep a multiprocessor busy.
 };
 
 /// Cycles for so many arithmetic operations of type T, on a card that does 64 in float32 per cycle.
 template <class T>
 double arithmetic_cycles(const Card& card, double operations) {
   return operations / 64 * (sizeof(T) == 8 ? card.double_slowdown : 1);
+}
+
+/// False where the driver has compiled an older card's PTX. All kernels of a build are alike in that.
+template <class Kernel>
+bool compiled_for_hopper(const Session& session, Kernel kernel) {
+  thread_local int device = -1;
+  thread_local cudaFuncAttributes attributes{};
+  if (device != session.device()) session.check(cudaFuncGetAttributes(&attributes, kernel));
+  device = session.device();
+  return attributes.ptxVersion >= 90;
 }
 
 /// Runs `kernel(first_block, arguments...)` over the grid. A block's number is `first_block + blockIdx.x`.
@@ -50,7 +61,7 @@ void launch(Executor& executor, void (*kernel)(Index, Parameters...), const Grid
     session.check(cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1));
   }
   cudaLaunchAttribute attribute{};
-  if (grid.beside_previous) {
+  if (grid.early) {
     attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attribute.val.programmaticStreamSerializationAllowed = 1;
   } else {
@@ -62,14 +73,15 @@ void launch(Executor& executor, void (*kernel)(Index, Parameters...), const Grid
   config.dynamicSmemBytes = grid.shared_bytes;
   config.stream = static_cast<cudaStream_t>(session.stream());
   config.attrs = &attribute;
-  config.numAttrs = grid.cluster > 1 || (grid.beside_previous && card.clusters) ? 1 : 0;
+  config.numAttrs =
+      grid.cluster > 1 || (grid.early && card.clusters && compiled_for_hopper(session, kernel)) ? 1 : 0;
 
   constexpr double least_efficiency = 0.6;
   const double block_seconds = std::max({grid.cost.bytes / (least_efficiency * card.bytes_per_second),
                                          grid.cost.cycles / card.cycles_per_second, 1e-10});
   const auto most = static_cast<Index>(std::min(card.launch_seconds / block_seconds + 1, 1e9));
   // Equal slices, in whole waves of blocks.
-  const Index wave = Index{card.multiprocessors} * grid.cluster;
+  const Index wave = Index{card.multiprocessors} * grid.cluster * grid.side_by_side;
   const Index slice = round_up(ceil_div(grid.blocks, std::max<Index>(ceil_div(grid.blocks, most), 1)), wave);
   for (Index first = 0; first < grid.blocks; first += slice) {
     const Index blocks = std::min(slice, grid.blocks - first);
@@ -81,15 +93,10 @@ void launch(Executor& executor, void (*kernel)(Index, Parameters...), const Grid
   }
 }
 
-__device__ __forceinline__ void let_next_start() {
+/// Waits until the kernel before has ended and its results are visible, and lets the next be launched.
+__device__ __forceinline__ void follow_previous() {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;");
-#endif
-}
-
-__device__ __forceinline__ void wait_for_previous() {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
 #endif
 }
 

@@ -220,10 +220,7 @@ __global__ void __launch_bounds__(most_row_warps* warp_size,
 template <class Kernel>
 int largest_cluster(Executor& executor, Kernel kernel) {
   const Session& session = executor.gpu();
-  if (!session.card().clusters) return 1;
-  cudaFuncAttributes attributes{};
-  session.check(cudaFuncGetAttributes(&attributes, kernel));
-  if (attributes.ptxVersion < 90) return 1;
+  if (!session.card().clusters || !compiled_for_hopper(session, kernel)) return 1;
   session.check(cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1));
   cudaLaunchConfig_t config{};
   config.gridDim = dim3(16);

@@ -35,8 +35,8 @@ void gravity(const ConstArrayView& positions, const ConstArrayView& masses, cons
 
   // The caller's own arrays are written only once the results are known to be finite.
   const auto room_for = [&](const Output& output, const ArrayView& view) {
-    const bool in_place = !std::holds_alternative<ArrayView>(output.target) && view.memory == executor.memory() &&
-                          view.strides == row_major_strides(view.shape);
+    const bool in_place = !std::holds_alternative<ArrayView>(output.target) &&
+                          view.memory == executor.memory() && view.strides == row_major_strides(view.shape);
     return in_place ? view : executor.temporary(view.shape, dtype);
   };
   const ArrayView found_forces = room_for(accelerations, forces_out.view());
@@ -48,7 +48,8 @@ void gravity(const ConstArrayView& positions, const ConstArrayView& masses, cons
         .evaluate_checked(static_cast<T*>(found_forces.data), static_cast<T*>(found_potentials.data));
   });
   if (found_forces.data != forces_out.view().data) executor.copy(found_forces, forces_out.view());
-  if (potentials_out && found_potentials.data != potentials_out->view().data) executor.copy(found_potentials, potentials_out->view());
+  if (potentials_out && found_potentials.data != potentials_out->view().data)
+    executor.copy(found_potentials, potentials_out->view());
 }
 
 }  // namespace twinkern

@@ -71,8 +71,8 @@ Maxima<4> Inspection::check() const {
   const double value = with_precision(dense_.dtype, [&]<class T>(T) -> double {
     return executor_.download(static_cast<const T*>(dense_.data) + index_of(bad));
   });
-  bad_value(executor_.operation(), argument_, "[", index_of(bad) / (scalars ? 1 : dense_.shape[1]), "] holds ", value,
-            scalars ? "; it must be finite and 0 or more" : "; it must be finite");
+  bad_value(executor_.operation(), argument_, "[", index_of(bad) / (scalars ? 1 : dense_.shape[1]),
+            "] holds ", value, scalars ? "; it must be finite and 0 or more" : "; it must be finite");
 }
 
 Roster enrol(Executor& executor, const ConstArrayView& masses, const Values& softening, double G) {

@@ -18,7 +18,8 @@ TEST(Arithmetic, InverseCubeIsWithinItsBound) {
     worst = std::max(
         worst, std::abs(jobs::nbody::inverse_cube<float>(bit_cast<float>(bits)) * x * std::sqrt(x) - 1));
     const double scaled = jobs::nbody::scaled_inverse_cube<float, true>(bit_cast<float>(bits));
-    worst_scaled = std::max(worst_scaled, std::abs(scaled * jobs::nbody::cube_factor<float>(true) * x * std::sqrt(x) - 1));
+    worst_scaled = std::max(worst_scaled,
+                            std::abs(scaled * jobs::nbody::cube_factor<float>(true) * x * std::sqrt(x) - 1));
   }
   EXPECT_LT(worst, 2.9e-7);
   EXPECT_LT(worst_scaled, 3.3e-7);
@@ -30,7 +31,10 @@ TEST(Arithmetic, InverseCubeIsWithinItsBound) {
         std::abs(jobs::nbody::inverse_cube<double>(x) * std::pow(static_cast<long double>(x), 1.5L) - 1),
         5e-16);
     const long double scaled = jobs::nbody::scaled_inverse_cube<double, true>(x);
-    ASSERT_LT(std::abs(scaled * jobs::nbody::cube_factor<double>(true) * std::pow(static_cast<long double>(x), 1.5L) - 1), 6e-16);
+    ASSERT_LT(std::abs(scaled * jobs::nbody::cube_factor<double>(true) *
+                           std::pow(static_cast<long double>(x), 1.5L) -
+                       1),
+              6e-16);
   }
 }
 

@@ -94,5 +94,7 @@ def test_links_lead_somewhere(page):
     for target, heading in re.findall(r"\]\(([^)#:]+)(?:#([^)]+))?\)", page.read_text(encoding="utf-8")):
         assert (page.parent / target).exists()
         if heading:
-            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(encoding="utf-8"), re.MULTILINE)
+            headings = re.findall(
+                r"^#+ (.*)", (page.parent / target).read_text(encoding="utf-8"), re.MULTILINE
+            )
             assert heading in [each.lower().replace(" ", "-") for each in headings]

@@ -39,6 +39,18 @@ def test_no_pairs(device, method, count):
     assert not tk.gravity(np.eye(3), np.zeros(3), targets=np.eye(3), method=method, device=device).any()
 
 
+@pytest.mark.parametrize("count", [50_001, 400_001])
+def test_the_longer_tasks_of_many_bodies(device, count):
+    if count > 10**5 and device == "cpu":
+        pytest.skip("takes a minute on two cores; the GPU's test compares the CPU too")
+    positions, _, masses = cluster(count, np.float32)
+    found = tk.gravity(positions, masses, softening=0.01, device=device)
+    sample = np.linspace(0, count - 1, 12).astype(int)
+    assert relative_errors(found[sample], plain_field(positions, masses, 0.01, sample)[0]).max() < 2e-6
+    if device == "gpu":
+        assert_array_equal(found, tk.gravity(positions, masses, softening=0.01, device="cpu"))
+
+
 @pytest.mark.parametrize("count", [50, 2500])
 def test_a_softening_for_each_body_conserves_momentum(on, count):
     positions, _, masses = cluster(count, np.float64)

@@ -161,4 +161,12 @@ def test_a_table_with_velocities_first_a_stray_comma_and_units(command, data):
     line += ["--columns", "m,radius,vx,vy,vz,x,y,z"]
     assert "give --G" in command(*line, code=2).err
     command(*line, "--G", 0.85)
-    assert np.load("out.npy")[0].tolist() == [1047.517, 0.005717, -0.00538, -2.13e-5, 0.007893, 0.01189, 0.0002064]
+    assert np.load("out.npy")[0].tolist() == [
+        1047.517,
+        0.005717,
+        -0.00538,
+        -2.13e-5,
+        0.007893,
+        0.01189,
+        0.0002064,
+    ]

@@ -29,9 +29,15 @@ template <class T>
 void sum_pairs(Executor& executor, const Summation<T>& sum, const Ranks& ranks) {
   const Index count = sum.sources.count;
   // Longer tasks convert less, but there must be enough of them to fill a card.
-  Ring<T> ring{
-      sum,    ceil_div(count, ring_tile), count < 49152 ? 1 : 4, sum.full() ? 4 : 3, ranks.rank, ranks.count,
-      nullptr};
+  Ring<T> ring{sum,
+               ceil_div(count, ring_tile),
+               count < 49152    ? 1
+               : count < 393216 ? 4
+                                : 8,
+               sum.full() ? 4 : 3,
+               ranks.rank,
+               ranks.count,
+               nullptr};
   const Index length = ring.limb_at(ring.tiles, 0, 0) + 1;
   const auto limbs = executor.scratch<std::uint64_t>(length);
   ring.limbs = limbs.get();
@@ -41,6 +47,8 @@ void sum_pairs(Executor& executor, const Summation<T>& sum, const Ranks& ranks) 
   if (ranks.count > 1) add_over_ranks(executor, ranks, ring.limbs, length);
   const Executor::Stage finishing(executor);
   map(executor, {1, 1, count}, Narrow<T>{ring});
+  // One wait is quicker than many launches that find nothing to do.
+  if (count > 4 * slab_sources && executor.download(ring.unfit()) == 0) return;
   sum_one_sided(executor, sum, ring.unfit());
 }
 

@@ -83,7 +83,7 @@ struct Ring {
   /// The last tile is filled up with massless bodies, apart from each other and from the rest.
   TWINKERN_SHARED Body<T> body(Index i) const {
     if (i < sum.sources.count) return sum.sources.bodies[i];
-    return {static_cast<T>((8 << Units::length_bits) + static_cast<int>(i % ring_tile)), 0, 0, 0};
+    return {static_cast<T>((8 << Units::length_bits) + static_cast<int>(i & (ring_tile - 1))), 0, 0, 0};
   }
   TWINKERN_SHARED T spread(Index i) const { return i < sum.sources.count ? sum.sources.spreads[i] : 0; }
 };

@@ -8,26 +8,29 @@ namespace {
 
 using namespace gpu;
 
-template <bool Full, bool Always, class T>
-__device__ __forceinline__ void merge(const Ring<T>& ring, Index tile, int place, const Field<T>& field) {
+/// `limbs` points to a body's first.
+template <bool Full, class T>
+__device__ __forceinline__ void merge(const Ring<T>& ring, std::uint64_t* limbs, const Field<T>& field) {
   const T components[4] = {field.x, field.y, field.z, field.potential};
-  std::uint64_t* limbs = ring.limbs + ring.limb_at(tile, 0, 0) + place;
   bool fits = true;
 #pragma unroll
   for (int component = 0; component < (Full ? 4 : 3); ++component) {
     double quanta = components[component] * Wide<T>::per_quantum(component);
     fits &= Wide<T>::holds(quanta);
+    // Adding a zero is quicker than a branch round it.
 #pragma unroll
-    for (int limb = Wide<T>::limbs - 1; limb >= 0; --limb) {
-      const std::uint64_t bits = Wide<T>::take(quanta, limb);
-      if (Always || bits != 0) add_atomically(limbs + (component * Wide<T>::limbs + limb) * ring_tile, bits);
-    }
+    for (int limb = Wide<T>::limbs - 1; limb >= 0; --limb)
+      add_atomically(limbs + (component * Wide<T>::limbs + limb) * ring_tile, Wide<T>::take(quanta, limb));
   }
   if (!fits) *ring.unfit() = 1;
 }
 
-template <class T, bool Full, bool Exact, int Resident = sizeof(T) == 4 ? 16 : 8, int Unrolled = 2, bool Always = false>
-__global__ void __launch_bounds__(warp_size, Resident)
+// Twenty ran 1.04 times as fast as sixteen, and 24 spill (H200, float32).
+template <class T, bool Full>
+constexpr int resident_warps = sizeof(T) == 8 ? 8 : (Full ? 16 : 20);
+
+template <class T, bool Full, bool Exact>
+__global__ void __launch_bounds__(warp_size, resident_warps<T, Full>)
     pairs_kernel(Index first_block, const __grid_constant__ Ring<T> ring) {
   __shared__ Body<T> visitors[2 * ring_lanes];
   __shared__ T visitor_spreads[2 * ring_lanes];
@@ -43,6 +46,9 @@ __global__ void __launch_bounds__(warp_size, Resident)
     if constexpr (Full) spreads[r] = ring.spread(task.tile * ring_tile + r * ring_lanes + lane);
   }
 
+  const auto limbs_of = [&](Index tile, int place) {
+    return ring.limbs + tile * ((Full ? 4 : 3) * Wide<T>::limbs * ring_tile) + place;
+  };
   const auto groups = static_cast<int>(task.last - task.first) * bodies_per_lane;
 #pragma unroll 1
   for (int number = 0; number < groups; ++number) {
@@ -73,16 +79,19 @@ __global__ void __launch_bounds__(warp_size, Resident)
       for (int turn = 0; turn < ring_lanes; ++turn) meet(turn, std::true_type{});
       continue;
     }
-#pragma unroll Unrolled
+    // The best of 1, 2, 4 and 8, by about 1% (H200).
+    [[maybe_unused]] constexpr int unrolled = sizeof(T) == 4 && Exact && !Full ? 8 : 2;
+#pragma unroll unrolled
     for (int turn = 0; turn < ring_lanes; ++turn) {
       meet(turn, std::false_type{});
       visiting = {shuffle(visiting.x, lane + 1), shuffle(visiting.y, lane + 1), shuffle(visiting.z, lane + 1),
                   Full ? shuffle(visiting.potential, lane + 1) : 0};
     }
-    merge<Full, Always>(ring, tile, place, visiting);
+    merge<Full>(ring, limbs_of(tile, place), visiting);
   }
 #pragma unroll
-  for (int r = 0; r < bodies_per_lane; ++r) merge<Full, Always>(ring, task.tile, r * ring_lanes + lane, fields[r]);
+  for (int r = 0; r < bodies_per_lane; ++r)
+    merge<Full>(ring, limbs_of(task.tile, r * ring_lanes + lane), fields[r]);
 }
 
 }  // namespace
@@ -91,23 +100,8 @@ template <class T>
 void sum_pairs_on_gpu(Executor& executor, const Ring<T>& ring) {
   const double cycles = arithmetic_cycles<T>(executor.gpu().card(), 18.0 * ring.span * ring_tile * ring_tile);
   with_variant(ring.sum, [&](auto full, auto exact) {
-    auto* kernel = pairs_kernel<T, full, exact>;
-    if constexpr (!full && (sizeof(T) == 4 || exact)) {
-      const int v = atoi(getenv("PAIRS") ?: "0");
-      constexpr int R = sizeof(T) == 4 ? 16 : 8;
-      if (v == 1) kernel = pairs_kernel<T, full, exact, R, 1>;
-      if (v == 2) kernel = pairs_kernel<T, full, exact, R, 4>;
-      if constexpr (sizeof(T) == 4) {
-      if (v == 3) kernel = pairs_kernel<T, full, exact, 20, 1>;
-      if (v == 4) kernel = pairs_kernel<T, full, exact, 20, 2>;
-      if (v == 5) kernel = pairs_kernel<T, full, exact, 20, 4>;
-      if (v == 6) kernel = pairs_kernel<T, full, exact, 20, 8>;
-      if (v == 7) kernel = pairs_kernel<T, full, exact, 24, 2>;
-      if (v == 9) kernel = pairs_kernel<T, full, exact, 20, 2, true>;
-      if (v == 8) kernel = pairs_kernel<T, full, exact, 24, 4>;
-      }
-    }
-    launch(executor, kernel, {ring.tasks(), warp_size, {0, cycles}}, ring);
+    launch(executor, pairs_kernel<T, full, exact>,
+           {.blocks = ring.tasks(), .threads = warp_size, .cost = {0, cycles}, .side_by_side = 4}, ring);
   });
 }
 

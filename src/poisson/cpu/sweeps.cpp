@@ -1,7 +1,7 @@
 /// A task takes a tile of the grid through several sweeps at once. It walks along z, each sweep one plane
-/// behind the last, and the sweeps take turns at two rings of planes in the cache. Tiles overlap by a point per sweep, so they
-/// need nothing from each other. Lines are swept with the usual weights in x, and the few other points then
-/// again.
+/// behind the last, and the sweeps take turns at two rings of planes in the cache. Tiles overlap by a point
+/// per sweep, so they need nothing from each other. Lines are swept with the usual weights in x, and the few
+/// other points then again.
 #include "poisson/uniform/sweeps.hpp"
 
 #include <algorithm>
@@ -62,7 +62,8 @@ class Tile {
       for (int sweep = 1; sweep <= depth_; ++sweep) {
         const Range planes = reach(0, depth_ - sweep);
         const Range rows = reach(1, depth_ - sweep);
-        for (Index z = greater(front - sweep, planes.first); z < lesser(front - sweep + batch, planes.last); ++z) {
+        for (Index z = greater(front - sweep, planes.first); z < lesser(front - sweep + batch, planes.last);
+             ++z) {
           for (Index y = rows.first; y < rows.last; ++y) sweep_line(sweep, z, y);
         }
       }

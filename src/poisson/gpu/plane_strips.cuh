@@ -80,7 +80,8 @@ __global__ void __launch_bounds__(gpu::warp_size, resident_strips)
   // Of the iterate, a lane has a pair of points in each half of the strip, so that sectors move whole.
   __shared__ Quad<float> corrections[ascending ? gpu::warp_size : 1];
   const int pairs_x[2] = {x - 2 * lane, x - 2 * lane + strip_columns / 2};
-  const bool writes_pair[2] = {pairs_x[0] >= left && pairs_x[0] < right, pairs_x[1] >= left && pairs_x[1] < right};
+  const bool writes_pair[2] = {pairs_x[0] >= left && pairs_x[0] < right,
+                               pairs_x[1] >= left && pairs_x[1] < right};
   const auto load = [&](int done) {
     auto& stage = stage_of(done);
     const int z = top + done + Depth;
@@ -161,13 +162,11 @@ __global__ void __launch_bounds__(gpu::warp_size, resident_strips)
     for (int i = 0; i < Depth; ++i) sources[i] = sources[i + unrolled_rows];
   }
   __pipeline_wait_prior(0);
-  gpu::wait_for_previous();
 }
 
-/// Follows the tiles of the frame.
 template <class T, int Depth, PlanePass pass>
 void launch_strips(Executor& executor, const Sweeps<T>& sweeps, const Ascent& ascent,
-                    const Rectangle& inside) {
+                   const Rectangle& inside) {
   const gpu::Card& card = executor.gpu().card();
   // Whole waves of warps, in bands as long as that allows, since each repeats 2 Depth rows.
   const Index strips = ceil_div(inside.width(), strip_columns - 2 * Depth);
@@ -176,10 +175,9 @@ void launch_strips(Executor& executor, const Sweeps<T>& sweeps, const Ascent& as
   const Index rows = round_up(ceil_div(inside.height(), waves * wave / strips), unrolled_rows);
   const auto points = static_cast<double>((rows + 2 * Depth) * strip_columns);
   gpu::launch(executor, strip_kernel<T, Depth, pass>,
-              {.blocks = strips * ceil_div(inside.height(), rows),
-               .threads = gpu::warp_size,
-               .cost = {24 * points, gpu::arithmetic_cycles<T>(card, 6.0 * Depth * points)},
-               .beside_previous = !getenv("SERIAL")},
+              {strips * ceil_div(inside.height(), rows),
+               gpu::warp_size,
+               {24 * points, gpu::arithmetic_cycles<T>(card, 6.0 * Depth * points)}},
               sweeps, ascent, inside, static_cast<int>(strips), static_cast<int>(rows));
 }
 

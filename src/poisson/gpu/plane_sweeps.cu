@@ -1,5 +1,5 @@
 /// The sweeps of a 2D level. Strips do the inside of a large level, where all points have the same equation.
-/// Tiles do the frame round it meanwhile, and the whole of a small level.
+/// Tiles do the frame round it, and the whole of a small level.
 #include "poisson/gpu/plane_strips.cuh"
 #include "poisson/gpu/plane_tiles.cuh"
 
@@ -23,12 +23,12 @@ int sweep_plane(Executor& executor, const Sweeps<T>& wanted, const Ascent& ascen
     launch_tiles(executor, sweeps, ascent, {{0, height, 0, width}});
     return sweeps.count;
   }
+  launch_strips<T, Depth, pass>(executor, sweeps, ascent, inside);
   launch_tiles(executor, sweeps, ascent,
                {{0, inside.top, 0, width},
                 {inside.bottom, height, 0, width},
                 {inside.top, inside.bottom, 0, inside.left},
                 {inside.top, inside.bottom, inside.right, width}});
-  launch_strips<T, Depth, pass>(executor, sweeps, ascent, inside);
   return sweeps.count;
 }
 

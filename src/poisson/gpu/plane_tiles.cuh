@@ -31,7 +31,6 @@ __global__ void __launch_bounds__(most_tile_threads)
                 const __grid_constant__ Ascent ascent, const __grid_constant__ Tiles tiles) {
   constexpr int rows = tile_rows<T>;
   __shared__ T shared[2][rows][most_tile_threads];
-  gpu::let_next_start();
   const Lattice& lattice = sweeps.level.lattice;
   const auto height = static_cast<int>(lattice.n[0]);
   const auto width = static_cast<int>(lattice.n[2]);
@@ -48,6 +47,7 @@ __global__ void __launch_bounds__(most_tile_threads)
   const int column = left - overlap + thread % part.width;
   const int x = wrapped(column, width);
 
+  gpu::follow_previous();
   const Transfer& transfer = ascent.transfer;
   const auto coarse = [&](int z, int at_x) {
     return ascent.coarse[transfer.parent(0, z) * transfer.coarse.pitch + transfer.parent(2, at_x)];
@@ -136,7 +136,10 @@ void launch_tiles(Executor& executor, const Sweeps<T>& sweeps, const Ascent& asc
   }
   const double points = threads * rows;
   gpu::launch(executor, tile_kernel<T>,
-              {blocks, threads, {24 * points, gpu::arithmetic_cycles<T>(card, 12.0 * sweeps.count * points)}},
+              {.blocks = blocks,
+               .threads = threads,
+               .cost = {24 * points, gpu::arithmetic_cycles<T>(card, 12.0 * sweeps.count * points)},
+               .early = true},
               sweeps, ascent, tiles);
 }
 

@@ -52,6 +52,7 @@ template <int Rank>
 __global__ void __launch_bounds__(threads)
     small_levels_kernel(Index /*first_block*/, const __grid_constant__ SmallLevels small) {
   __shared__ float values[2][SmallLevels::most_size];
+  follow_previous();
 #pragma unroll 1
   for (int i = 0; i < small.count; ++i) {
     const CycleLevel& level = small.levels[i];
@@ -81,7 +82,7 @@ __global__ void __launch_bounds__(threads)
 
 void cycle_small_levels_on_gpu(Executor& executor, const SmallLevels& small) {
   launch(executor, small.levels[0].equations.rank == 2 ? small_levels_kernel<2> : small_levels_kernel<3>,
-         {1, threads, {0, 1e5}}, small);
+         {.blocks = 1, .threads = threads, .cost = {0, 1e5}, .early = true}, small);
 }
 
 }  // namespace twinkern::jobs::poisson

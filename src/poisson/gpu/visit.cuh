@@ -60,6 +60,7 @@ __global__ void __launch_bounds__(visit_threads, Heavy<Pass> ? 1 : 2)
   const bool all_inner =
       __all_sync(gpu::whole_warp, !Heavy<Pass> && inner(0, z, z + tiling.length - 1) && inner(2, x, x) &&
                                       (!OverVolumes<Pass> || inner(1, y, y)));
+  gpu::follow_previous();
   if (x >= lattice.n[2] || y >= lattice.n[1]) return;
 
   double sums[most_sums] = {};
@@ -93,9 +94,10 @@ void visit_on_gpu(Executor& executor, const Lattice& lattice, const Pass& pass, 
   const Index down = ceil_div(lattice.n[1], visit_threads >> width_log2);
   const double sites = visit_threads * length;
   gpu::launch(executor, visit_kernel<Pass>,
-              {across * down * ceil_div(lattice.n[0], length),
-               visit_threads,
-               {64 * sites, gpu::arithmetic_cycles<double>(card, 60 * sites)}},
+              {.blocks = across * down * ceil_div(lattice.n[0], length),
+               .threads = visit_threads,
+               .cost = {64 * sites, gpu::arithmetic_cycles<double>(card, 60 * sites)},
+               .early = true},
               lattice, Tiling{width_log2, length, static_cast<unsigned>(across), static_cast<unsigned>(down)},
               pass, partials);
 }
