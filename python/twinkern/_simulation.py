@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +19,7 @@ from ._devices import Device
 from ._gravity import Method, describe_law
 
 if TYPE_CHECKING:
-    from .files.snapshots import Snapshot
+    from .files.snapshots import Labels, Snapshot
 
 _INTEGRATORS = ("auto", "euler", "leapfrog", "hermite", "radau")
 # In the order of twinkern::Clock.
@@ -89,6 +90,7 @@ class Simulation:
         }
         self._like, self._device, self._threads = positions, device, threads
         self._lock = threading.RLock()
+        self._labels: Labels | None = None
 
     def _call(self, name: str, on_host: bool = False) -> Call:
         return Call(name, None if on_host else self._like, self._device, self._threads)
@@ -157,7 +159,7 @@ class Simulation:
 
     def snapshot(self) -> Snapshot:
         """The whole state, in NumPy's arrays."""
-        from .files.snapshots import Snapshot
+        from .files.snapshots import Labels, Snapshot
 
         state = self._state
         with self._lock:
@@ -168,13 +170,23 @@ class Simulation:
             clock = dict(zip(_CLOCK, state.clock(), strict=True)) | {
                 "integrator": _INTEGRATORS[state.clock()[0]]
             }
-            return Snapshot(positions, velocities, masses, self.time, dict(self._options), clock, history)
+            return Snapshot(
+                positions,
+                velocities,
+                masses,
+                self.time,
+                dict(self._options),
+                clock,
+                history,
+                self._labels or Labels(),
+            )
 
     @classmethod
     def from_snapshot(cls, snapshot: Snapshot, **where: Any) -> Simulation:
         """`where` may hold `comm`, `device` and `threads`."""
         options = {"time": snapshot.time, **snapshot.options, **where}
         simulation = cls(snapshot.positions, snapshot.velocities, snapshot.masses, **options)
+        simulation._labels = replace(snapshot.labels, run="")
         if snapshot.clock is not None:
             call = simulation._call("load")
             integrator, *rest = (snapshot.clock[name] for name in _CLOCK)

@@ -23,9 +23,11 @@ class Stored:
     """Of that array, in the order that this one shows them."""
     allocate: Callable[[Sequence[int], np.dtype[Any]], Any] = field(default=np.empty, repr=False)
     """Makes the array for a result."""
+    origin: str = "the result"
+    """For messages."""
 
     def __reduce__(self) -> tuple[type[Stored], tuple[Any, ...]]:
-        return Stored, (self.opener, self.axes)
+        return Stored, (self.opener, self.axes, np.empty, self.origin)
 
     @cached_property
     def source(self) -> Any:
@@ -77,7 +79,12 @@ class Stored:
         return tuple(slices[self._order.index(axis)] for axis in range(self.ndim))
 
     def __getitem__(self, index: Any) -> NDArray[Any]:
-        values = np.asarray(self.source[self._region(index)], self.dtype).transpose(self._order)
+        try:
+            values = np.asarray(self.source[self._region(index)], self.dtype).transpose(self._order)
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise ValueError(f"cannot read {self.origin}: {error}") from error
         parts = index if isinstance(index, tuple) else (index,)
         return np.asarray(values[tuple(slice(None) if isinstance(part, slice) else 0 for part in parts)])
 

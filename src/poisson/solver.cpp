@@ -50,7 +50,7 @@ double Solver::balance(Executor& executor, double drive) {
     bad_value(executor.operation(),
               "the source f does not balance the flux through the faces: ", std::round(1000 * imbalance) / 10,
               "% of the total is left over, so there is no solution; prescribe a potential somewhere, or set "
-              "remove_mean to subtract the excess from f");
+              "remove_mean (--remove-mean) to subtract the excess from f");
   }
   return imbalance;
 }

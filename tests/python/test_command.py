@@ -163,7 +163,7 @@ def test_a_star_cluster_evolves(command, data, device):
     assert summary["device"] == device
     assert summary["initial_energy"] == pytest.approx(-0.25, abs=1e-3)
     assert 0 < summary["energy_error"] < 1e-5
-    assert np.loadtxt("end.txt", skiprows=1).shape == (1024, 7)
+    assert np.loadtxt("end.txt").shape == (1024, 7)
     assert_is_picture("end.png")
 
 
@@ -176,7 +176,7 @@ def test_a_run_continues_from_its_output_with_the_same_bits(command, tmp_path, b
     command("nbody", "in.txt", "-o", between, *options, 5)
     command("nbody", between, "-o", "halves.txt", *options, 5)
     assert (tmp_path / "halves.txt").read_text() == (tmp_path / "whole.txt").read_text()
-    assert_array_equal(np.loadtxt("whole.txt", skiprows=1)[:, 0], masses)
+    assert_array_equal(np.loadtxt("whole.txt")[:, 0], masses)
 
 
 @pytest.mark.parametrize(
@@ -188,7 +188,7 @@ def test_columns_with_units_are_found_by_name_and_need_g(command, tmp_path, head
     line = ["nbody", "in.csv", "-o", "out.txt", "--dt", 1, "--steps", 0]
     assert "give --G" in command(*line, code=2).err
     command(*line, "--G", 6.67e-11)
-    assert_array_equal(np.loadtxt("out.txt", skiprows=1)[:, :2], [[5, 1], [6, 2]])
+    assert_array_equal(np.loadtxt("out.txt")[:, :2], [[5, 1], [6, 2]])
     (tmp_path / "in.csv").write_text(f"a,b,c,d,e,f,g\n{rows}")
     assert "no column named m" in command(*line, code=2).err
 

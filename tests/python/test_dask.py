@@ -4,12 +4,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.io.wavfile
 import twinkern as tk
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from twinkern.cases import fractions, integers
 from twinkern.files import arrays
+from twinkern.files.data import Data
 
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
@@ -108,6 +110,16 @@ def test_commands_on_a_cluster(command, cluster, output):
             "4M",
         )
         assert_array_equal(arrays.read(Path(output)).values, expected)
+
+
+def test_chosen_channels_and_a_nifti_plot_on_a_cluster(command, cluster):
+    scipy.io.wavfile.write("in.wav", 100, x := fractions((50, 3)))
+    on_it = ["-o", "out.npy", "--plot", "out.png", "--scheduler", cluster.scheduler_address]
+    command("detrend", "in.wav", "--columns", "2-3", *on_it)
+    assert_array_equal(np.load("out.npy"), np.column_stack([x[:, 0], tk.detrend(x[:, 1:], 0)]))
+    arrays.WRITERS[".nii"](Path("in.nii"), Data(volume := fractions((6, 7, 8))))
+    command("entropy", "in.nii", "--window", 3, *on_it)
+    assert_array_equal(np.load("out.npy"), tk.local_entropy(volume, 3))
 
 
 def test_a_worker_that_is_killed_changes_no_bit(cluster, tmp_path):

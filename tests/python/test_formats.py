@@ -114,10 +114,11 @@ def test_several_arrays_are_listed_and_one_is_chosen(command):
 
 def test_matlab_files_of_version_7_3_and_sparse_matrices(tmp_path):
     with h5py.File(tmp_path / "new.mat", "w", userblock_size=512) as file:
-        file["a"] = fractions((3, 4)).T
+        file["a"] = np.rec.fromarrays([fractions((3, 4)).T, np.ones((4, 3))], names="real,imag")
+        file.create_dataset("title", data=np.uint16([[104], [105]])).attrs["MATLAB_class"] = np.bytes_("char")
     with (tmp_path / "new.mat").open("r+b") as file:
         file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM")
-    assert_array_equal(read(tmp_path / "new.mat"), fractions((3, 4)))
+    assert_array_equal(read(tmp_path / "new.mat"), fractions((3, 4)) + 1j)
     scipy.io.savemat(tmp_path / "sparse.mat", {"a": scipy.sparse.eye(3, format="csc")})
     assert_array_equal(read(tmp_path / "sparse.mat"), np.eye(3))
 
@@ -168,3 +169,93 @@ def test_columns_that_are_left_out_and_the_sample_rate_carry_over(command):
     rate, samples = scipy.io.wavfile.read("again.wav")
     assert rate == 250
     assert_allclose(samples, [[-0.05, 0, -2], [0.05, 0, 2]], atol=1e-15)
+
+
+def test_hdf5_outputs_harm_no_other_array(command):
+    np.save("in.npy", np.arange(10.0))
+    with h5py.File("results.h5", "w") as file:
+        file["earlier"] = np.ones(3)
+    with h5py.File("links.h5", "w") as file:
+        file["linked"] = h5py.ExternalLink("results.h5", "earlier")
+    command("reduce", "in.npy", "--op", "mean", "-o", "results.h5:/mean")
+    assert "it holds earlier" in command("detrend", "in.npy", "-o", "results.h5", code=2).err
+    assert "it is an input" in command("detrend", "links.h5", "-o", "results.h5:/earlier", code=2).err
+    assert (read("results.h5:/mean"), read("results.h5:/earlier").tolist()) == (4.5, [1, 1, 1])
+
+
+def test_an_output_keeps_its_permissions(command):
+    np.save("in.npy", np.arange(10.0))
+    Path("out.npy").touch(0o600)
+    command("detrend", "in.npy", "-o", "out.npy")
+    assert Path("out.npy").stat().st_mode & 0o777 == 0o600
+    Path("out.npy").chmod(0o400)
+    assert "read-only" in command("detrend", "in.npy", "-o", "out.npy", code=2).err
+
+
+def test_a_virtual_dataset_needs_its_sources(tmp_path):
+    layout = h5py.VirtualLayout((3,), float)
+    layout[:] = h5py.VirtualSource("part.h5", "a", (3,))
+    with h5py.File(tmp_path / "whole.h5", "w") as file:
+        file.create_virtual_dataset("a", layout)
+    with pytest.raises(ValueError, match=r"part\.h5, which is missing"):
+        read(tmp_path / "whole.h5")
+    with h5py.File(tmp_path / "part.h5", "w") as file:
+        file["a"] = [1.0, 2, 3]
+    assert_array_equal(read(tmp_path / "whole.h5"), [1, 2, 3])
+
+
+@pytest.mark.parametrize(
+    "options", [{"imagej": True}, {"ome": True}, {"compression": "zlib"}, {"metadata": None}], ids=str
+)
+def test_a_tiff_stack_that_is_cut_short_is_refused(tmp_path, options):
+    tifffile.imwrite(
+        path := tmp_path / "in.tif", volume := integers((20, 32, 40), 900).astype("u2"), **options
+    )
+    assert_array_equal(read(path), volume)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 3 // 5])
+    with pytest.raises(ValueError, match="cannot read"):
+        read(path)
+
+
+def test_tiff_channels_thumbnails_and_colour_spaces(tmp_path):
+    stack, path = integers((5, 3, 8, 9), 200).astype("u1"), tmp_path / "in.tif"
+    tifffile.imwrite(path, stack, imagej=True, metadata={"axes": "ZCYX"})
+    assert_array_equal(read(path), stack.swapaxes(0, 1))
+    tifffile.imwrite(path, stack[0], imagej=True, metadata={"axes": "CYX"})
+    assert_array_equal(read(path), stack[0][:, None])
+    with tifffile.TiffWriter(path) as file:
+        file.write(stack[:, 0])
+        file.write(stack[0, 0, ::2, ::2], subfiletype=1)
+    assert_array_equal(read(path), stack[:, 0])
+    tifffile.imwrite(path, stack[0].T, photometric="cielab")
+    with pytest.raises(ValueError, match="CIELAB"):
+        read(path)
+
+
+def test_a_colour_png_keeps_16_bits(tmp_path):
+    grey = integers((8, 9), 256).astype("u2")
+    (tmp_path / "in.png").write_bytes(pytest.importorskip("imagecodecs").png_encode(np.dstack([grey] * 3)))
+    assert_array_equal(read(tmp_path / "in.png"), grey)
+
+
+def test_time_and_the_sample_rate_go_from_an_array_to_wav_to_text(command):
+    with h5py.File("in.h5", "w") as file:
+        file.create_dataset("eeg", data=fractions((3, 100))).attrs["sample_rate"] = 250
+    command("detrend", "in.h5", "-o", "out.wav")
+    assert_array_equal(read("out.wav"), tk.detrend(fractions((3, 100))).T)
+    command("detrend", "out.wav", "-o", "out.csv")
+    assert (arrays.read(Path("out.csv")).sample_rate, read("out.csv").shape) == (250, (100, 3))
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ("general\n1 2\n1,5\n2\n", "holds ','"),
+        ("general\n1 1\n2.5D+02\n", "holds 'D'"),
+        ("symmetric\n3 3\n1\n2\n3\n", "fewer than the 6"),
+    ],
+)
+def test_matrices_that_scipy_would_misread_are_refused(tmp_path, body, words):
+    (tmp_path / "a.mtx").write_text(f"%%MatrixMarket matrix array real {body}")
+    with pytest.raises(ValueError, match=words):
+        read(tmp_path / "a.mtx")

@@ -76,11 +76,15 @@ def test_vectors_in_pieces(command):
     [
         ("detrend in.npy --max-memory 4M --device cpu", "out.npy"),
         ("detrend in.npy --max-memory 4M --device cpu", "out.h5"),
+        ("detrend in.npy --max-memory 4M --device cpu", "out.zarr"),
+        ("detrend in.npy --device cpu", "out.zarr"),
         ("detrend in.npy --device cpu", "out.h5"),
         ("model plummer -n 50000", "out.h5"),
     ],
 )
 def test_a_full_disk_leaves_the_old_output(tmp_path, job, output):
+    if output == "out.zarr":
+        pytest.importorskip("zarr")
     np.save(tmp_path / "in.npy", fractions(SHAPE))
     (tmp_path / output).write_text("an earlier result")
     line = [sys.executable, "-B", "-m", "twinkern", *job.split(), "-o", output]
@@ -132,4 +136,19 @@ def test_a_missing_extra_is_named(command, monkeypatch, module, extra, arguments
     assert (
         f"pip install 'twinkern[{extra}]'"
         in command("reduce", "in.npy", "--op", "sum", *arguments, code=2).err
+    )
+
+
+def test_a_damaged_chunk_is_blamed_on_the_input(command):
+    with h5py.File("in.h5", "w") as file:
+        place = (
+            file.create_dataset("a", data=fractions(SHAPE), compression="gzip")
+            .id.get_chunk_info(9)
+            .byte_offset
+        )
+    with Path("in.h5").open("r+b") as file:
+        file.seek(place)
+        file.write(bytes(50))
+    assert (
+        "cannot read in.h5" in command("detrend", "in.h5", "-o", "out.npy", "--max-memory", "4M", code=2).err
     )

@@ -137,13 +137,13 @@ def test_columns_by_option(command):
     line = ["nbody", "in.txt", "-o", "out.txt", "--steps", 0]
     assert "use --columns" in command(*line, code=2).err
     command(*line, "--columns", "m,radius,vx,vy,vz,x,y,z")
-    assert np.loadtxt("out.txt", skiprows=1)[0].tolist() == [0.5, 5, 6, 7, 2, 3, 4]
+    assert np.loadtxt("out.txt")[0].tolist() == [0.5, 5, 6, 7, 2, 3, 4]
 
 
 def test_the_pythagorean_file(command, data):
     summary = command("nbody", data / "particles/pyth.mpv", "-o", "end.txt", "--until", 10, "--json").json
     assert (summary["integrator"], summary["G"], summary["softening"]) == ("radau", 1, 0)
-    assert_allclose(np.loadtxt("end.txt", skiprows=1)[0, :3], [3, 0.77848041, 0.14139230], atol=1e-8)
+    assert_allclose(np.loadtxt("end.txt")[0, :3], [3, 0.77848041, 0.14139230], atol=1e-8)
 
 
 def test_an_animation(command):
@@ -170,3 +170,62 @@ def test_a_table_with_velocities_first_a_stray_comma_and_units(command, data):
         0.01189,
         0.0002064,
     ]
+
+
+@pytest.mark.parametrize("options", [[], ["--every", 8], ["--integrator", "hermite"]], ids=str)
+def test_a_run_that_ended_on_a_short_step_resumes_without_it(command, options):
+    command("model", "plummer", "-n", 20, "-o", "in.h5")
+    line = ["nbody", "in.h5", "--dt", 0.03, "--softening", 0.05, *options, "--json", "--until"]
+    command(*line, 1, "-o", "unbroken.npy")
+    command(*line, 0.7, "-o", "out.h5")
+    summary = command(*line, 1, "-o", "out.h5", "--resume").json
+    assert_array_equal(particles.read(Path("out.h5")).positions, np.load("unbroken.npy")[:, 1:4])
+    assert summary.get("resumed_at", 0) == pytest.approx(0.48 if "--every" in options else 0)
+
+
+@pytest.mark.parametrize("name", ["mid.txt", "mid.csv"])
+def test_a_table_keeps_g_and_the_softening(command, name):
+    command("model", "discs", "-n", 30, "-o", "in.txt")
+    command("nbody", "in.txt", "-o", name, "--G", 3e-5, "--until", 0.1)
+    summary = command("nbody", name, "-o", "out.txt", "--until", 0.1, "--json").json
+    assert (summary["G"], summary["softening"]) == (3e-5, 0.05)
+
+
+ROWS = "1 2 3 4 5 6 7\n2 3 4 5 6 7 8\n"
+
+
+@pytest.mark.parametrize(
+    ("heading", "G"),
+    [
+        ("# masses in grams", None),
+        ("# Units: astronomical", None),
+        ("# lengths in parsecs", None),
+        ("# mass_kg x_m y_m z_m vx_ms vy_ms vz_ms", None),
+        ("m x y z vx vy vz\ng cm cm cm cm/s cm/s cm/s", None),
+        ("# G: 6.674e-11", 6.674e-11),
+        ("# in N-body units", 1),
+    ],
+)
+def test_units_in_a_heading_are_noticed(tmp_path, heading, G):
+    (tmp_path / "in.txt").write_text(f"{heading}\n{ROWS}")
+    assert particles.read(tmp_path / "in.txt").options.get("G", 1) == G
+
+
+@pytest.mark.parametrize(
+    "heading", ["# columns: x y z vx vy vz m", "# x y z vx vy vz m\n# t=0", "Title\n# x y z vx vy vz mass"]
+)
+def test_an_order_of_columns_in_a_comment_is_kept_to(tmp_path, heading):
+    (tmp_path / "in.txt").write_text(f"{heading}\n{ROWS}")
+    assert particles.read(tmp_path / "in.txt").masses.tolist() == [7, 8]
+
+
+def test_edits_to_a_checkpoint_count_and_its_types_are_kept(tmp_path):
+    simulation = tk.Simulation(*tk.plummer_sphere(5))
+    simulation.run(until=0.1)
+    simulation.save(path := tmp_path / "state.h5")
+    with h5py.File(path, "r+") as file:
+        file["PartType1/Velocities"][0] = [5, 0, 0]
+        file.move("PartType1", "PartType4")
+    tk.Simulation.load(path).save(path)
+    assert tk.Simulation.load(path).velocities[0].tolist() == [5, 0, 0]
+    assert particles.read(path).labels.counts == [0, 0, 0, 0, 5, 0]

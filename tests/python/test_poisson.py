@@ -229,6 +229,15 @@ def test_any_scale(on, wall, source, dtype, permittivity):
     assert_allclose(result.potential, wall, rtol=1e-9)
 
 
+def test_many_thin_layers_take_at_most_30_cycles_with_the_same_bits(device):
+    permittivity = np.where(np.indices((257, 257))[0] // 4 % 2, 1e4, 1)
+    found, on_cpu = (
+        tk.poisson(np.ones((257, 257)), permittivity=permittivity, device=each) for each in (device, "cpu")
+    )
+    assert found.iterations <= 30
+    assert_array_equal(found.potential, on_cpu.potential)
+
+
 def test_a_good_guess_needs_no_cycles(on):
     f = np.ones((20, 20))
     solved = tk.poisson(f, **on)

@@ -132,3 +132,33 @@ def test_mistakes_are_named(solve, text, words):
 
 def test_a_grid_beyond_memory_is_refused_at_once(solve):
     assert "needs 100,000.0 GB" in solve(BOX.replace("[21, 11]", "[1000000, 1000000]"), code=5).err
+
+
+def electrode(potential, low, high):
+    return f"[[electrode]]\npotential = {potential}\nrectangle = {{ from = {low}, to = {high} }}\n"
+
+
+@pytest.mark.parametrize("height", [0.63, 0.9])
+def test_a_charge_induces_its_opposite_however_near(solve, height):
+    text = f"epsilon0 = 1\n{BOX}[faces]\nall = 'insulating'\n{electrode(0, [0.8, 0.4], [1.2, 0.6])}"
+    charges = solve(f"{text}[[charge]]\nat = [1, {height}]\ncharge = 1\n").json["charges"]
+    assert charges == {"electrode 1": pytest.approx(-1)}
+    assert "inside an electrode" in solve(f"{text}[[charge]]\nat = [1, 0.5]\ncharge = 1\n", code=2).err
+
+
+def test_an_electrode_that_another_hides_is_an_error(solve):
+    plates = electrode(1, [0.2, 0.51], [1.8, 0.52]) + electrode(-1, [0.2, 0.53], [1.8, 0.54])
+    assert "cover all of electrode 1" in solve(BOX + plates, code=2).err
+
+
+def test_walls_under_electrodes_are_no_third_conductor(solve):
+    plates = electrode(1, [0, 0], [2, 0]) + electrode(2, [0, 1], [2, 1])
+    assert solve(f"epsilon0 = 1\n{BOX}[faces]\nx = 'insulating'\n{plates}").json[
+        "capacitance"
+    ] == pytest.approx(2)
+
+
+@pytest.mark.parametrize(("name", "words"), [("mask.jpg", "is a JPEG"), ("mask.png", "nowhere zero")])
+def test_masks_that_would_mislead_are_refused(solve, name, words):
+    imageio.v3.imwrite(name, np.full((11, 21), 255, np.uint8))
+    assert words in solve(f"{BOX}[[electrode]]\npotential = 1\nmask = '{name}'\n", code=2).err

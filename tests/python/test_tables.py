@@ -25,6 +25,9 @@ def read(tmp_path, text, name="table.csv"):
         "Run 7, second try\n\n# calibrated\na,b\n1.5,-2\n\n,\n0.25,3000\n\n",
         "Report;;\na;b;\n1,5;\u22122;\n0,25;3000;\n;;\n",
         "a,b\nmV,-\n1.5,-2\n0.25,3000\n",
+        "My experiment\na b\n1.5 -2\n0.25 3000\n",
+        "Sample rate,250\nChannels,2\na,b\n1.5,-2\n0.25,3000\n",
+        "a b\n1.5 -2 # first\n0.25 3000\n",
         "# made by hand\n# a b\n1.5 -2\n0.25 3000\n",
     ],
 )
@@ -45,6 +48,13 @@ def test_a_table_as_people_save_it(tmp_path, text):
         ("v,note\n1,start\n" + "2,\n" * 300, [[1]] + [[2]] * 300),
         ("Flow\n3 runs in all\n---\n7\n8\n", [[7], [8]]),
         ("1 2 3\n", [[1, 2, 3]]),
+        ("name,2020,2021\nx,1,2\ny,3,4\n", [[1, 2], [3, 4]]),
+        ("x,1990,2021\ny,1985,2004\n", [[1990, 2021], [1985, 2004]]),
+        ("Date,400,500\n2024-01-01,1,2\n2024-01-02,3,4\n", [[1, 2], [3, 4]]),
+        ("Na\n140\n142\n", [[140], [142]]),
+        ("1 2 # x\n3 4\n", [[1, 2], [3, 4]]),
+        ("n, v\n1, 0.5\n2, 0.7\n", [[1, 0.5], [2, 0.7]]),
+        ("Datum;a\n01.02.2024;1,5\n02.02.2024;2,5\n", [[1.5], [2.5]]),
         ("a,b\n1,\nNA,2\n", [[1, np.nan], [np.nan, 2]]),
         ("9007199254740993\n1\n", [[9007199254740993], [1]]),
     ],
@@ -68,6 +78,7 @@ def test_other_shapes_of_table(tmp_path, text, values):
         ("a\tb\n1,500\t2\n250\t3\n", "thousands or a fraction"),
         ("a;b\n1.234,5;2\n2.000,5;3\n", "line 2 has '1.234,5'"),
         ("1,5\n2,05\n", "one number or two"),
+        ("channel,v\n#1,10\nref,20\n", "line 2 may be a comment or a row"),
         ("a,b\n", "no rows of numbers"),
         ("", "no rows of numbers"),
     ],
@@ -80,7 +91,7 @@ def test_what_is_ambiguous_or_broken_is_named(tmp_path, text, words):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_text_keeps_every_bit(tmp_path, dtype):
     values = fractions((50, 3), dtype) ** 9
-    tables.write(tmp_path / "out.tsv", tables.Table(values), "\t")
+    tables.write(tmp_path / "out.tsv", tables.Table(values))
     assert_array_equal(tables.read(tmp_path / "out.tsv").values.astype(dtype), values)
 
 

@@ -54,6 +54,8 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     """Every failure that is not a fault of twinkern's own is one line on stderr and an exit code."""
     # What a batch system sends before it kills: this way checkpoints are written and drafts removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # Not under nohup.
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     try:
         sys.exit(
             app(

@@ -149,4 +149,26 @@ class Checkpoints:
             raise ValueError(
                 f"{self.path} is at time {state.time:g}, which is not on the way to --until {until:g}"
             )
-        return state
+        if state.time == until or self._is_on_course(state):
+            return state
+        numbered = sorted(filter(self.is_numbered, self.output.absolute().parent.iterdir()), reverse=True)
+        earlier = (each for each in map(snapshots.read, numbered) if each.labels.run == state.labels.run)
+        return next(
+            (
+                each
+                for each in earlier
+                if self._is_on_course(each)
+                and abs(each.time - self.course.start.time) < abs(state.time - self.course.start.time)
+            ),
+            self.course.start,
+        )
+
+    def _is_on_course(self, state: Snapshot) -> bool:
+        """False after a step that was shortened to land on --until, which a longer run would not take."""
+        if state.clock is None:
+            return False
+        return (
+            not self.course.dt
+            or state.clock["steps_in_epoch"] > 0
+            or state.clock["steps"] == self.course.first_step
+        )

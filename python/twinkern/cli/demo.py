@@ -79,7 +79,7 @@ def _poisson(stage: Stage) -> tuple[bool, str]:
     exact = 40 / 65**2 * (np.outer(weights, weights) / np.add.outer(rates, rates)).sum()
     peak = result.potential[33, 33]
     with replacing(stage.folder / "potential.tsv") as draft:
-        tables.write(draft, tables.Table(result.potential), "\t")
+        tables.write(draft, tables.Table(result.potential))
     plots.potential(stage.axes, result, [np.linspace(0, 1, 66)] * 2, "Potential of a point charge")
     return abs(peak - exact) < 1e-7, f"peak {peak:.7f} after {result.iterations} cycles; exactly {exact:.7f}"
 

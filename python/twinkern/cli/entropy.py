@@ -12,6 +12,7 @@ import twinkern as tk
 from .. import plots
 from .._entropy import BinsUsed, entropy_map
 from .._stored import pieces_of
+from ..files import arrays
 from ..files.data import Data
 from ..sameness import Results
 from .options import (
@@ -144,6 +145,8 @@ def entropy(
     if vectors and (ends or "distinct" in each_bins):
         raise ValueError("--vectors takes a number of --bins and no --range")
 
+    if mask:
+        arrays.check_mask(mask)
     given = {"input": first, "second_input": second, "mask": mask}
     loaded = {
         role: job.read(path, role, raw_layout(dtype, shape, offset))

@@ -63,7 +63,10 @@ def _sum_up(problem: problems.Problem, result: tk.PoissonResult) -> dict[str, An
         summary["imbalance_removed"] = result.imbalance
     summary.update(min=float(str(u.min())), max=float(str(u.max())), energy=result.energy())
     if problem.electrodes:
-        summary["charges"] = {name: result.charge(region) for name, region in problem.electrodes.items()}
+        summary["charges"] = {
+            name: result.charge(region) - problem.charge_put_on(region)
+            for name, region in problem.electrodes.items()
+        }
     if problem.voltage:
         summary["capacitance"] = 2 * summary["energy"] / problem.voltage**2
     if problem.si:

@@ -177,8 +177,8 @@ def detrend(
     whole = values
     if index is not None:
         whole = data.values.astype(values.dtype)
-        whole[index] = values
+        whole[index] = values[()]
     job.finish(
-        replace(data, values=whole),
+        replace(data, values=whole, time_axis=along if data.time_axis else 0),
         lambda axes: plots.traces(axes, values, along, title, names, data.sample_rate),
     )

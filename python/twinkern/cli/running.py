@@ -121,7 +121,9 @@ class Job:
         self._cluster: Cluster | None = None
 
     def protect(self, inputs: Sequence[Path | None]) -> None:
-        taken = [file for path in inputs if path is not None and (file := locate(path)[0]).exists()]
+        taken = [
+            file for path in inputs if path is not None for file in arrays.files_of(path) if file.exists()
+        ]
         for path in (locate(each)[0] for each in (self.output, self.plot) if each is not None):
             for other in taken:
                 within = (

@@ -55,16 +55,23 @@ def complete(path: Path, suffix: str, data: Data, name: str | None) -> None:
         containers.note_sample_rate(path, data.sample_rate, *([name] if name else []))
 
 
-def _write_whole(path: Path, data: Data, name: str | None = None) -> None:
-    stored = create(path, path.suffix.lower(), data.values.shape, data.values.dtype, name)
+def _write_hdf5(path: Path, data: Data, name: str | None = None) -> None:
+    stored = create(path, ".h5", data.values.shape, data.values.dtype, name)
     stored[()] = data.values
-    complete(path, path.suffix.lower(), replace(data, values=stored), name)
+    complete(path, ".h5", replace(data, values=stored), name)
+
+
+def write_zarr(path: Path, data: Data, most_bytes: int = 1 << 26) -> None:
+    complete(
+        path, ".zarr", replace(data, values=containers.copy_to_zarr(data.values, path, most_bytes)), None
+    )
 
 
 WRITERS: dict[str, Callable[..., None]] = {
     **dict.fromkeys((".npy", ".npy.gz"), flat.write_npy),
     ".npz": containers.write_npz,
-    **dict.fromkeys((*HDF5, ".zarr"), _write_whole),
+    **dict.fromkeys(HDF5, _write_hdf5),
+    ".zarr": write_zarr,
     ".mat": containers.write_mat,
     **dict.fromkeys(NIFTI, images.write_nifti),
     **dict.fromkeys((".tif", ".tiff"), images.write_tiff),
@@ -93,3 +100,17 @@ def read(given: Path, request: Request | None = None) -> Data:
         if data.values.dtype.kind not in "biufc":
             raise ValueError(f"it holds {data.values.dtype}, not numbers")
         return data
+
+
+def check_mask(path: Path) -> None:
+    if path.suffix.lower() in (".jpg", ".jpeg"):
+        raise ValueError(f"the mask {path} is a JPEG, whose noise would count as inside; draw it as a PNG")
+
+
+def files_of(given: Path) -> list[Path]:
+    """Those that reading an input touches."""
+    path = locate(given)[0]
+    if path.suffix.lower() not in HDF5 or not path.exists():
+        return [path]
+    with reading(path):
+        return [path, *containers.linked_files(path)]

@@ -1,6 +1,7 @@
 """Outputs that appear whole or not at all."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,4 +24,6 @@ def replacing(path: Path) -> Iterator[Path]:
         # A folder cannot be renamed onto another.
         if draft.is_dir() and path.is_dir():
             path.rename(Path(folder, "replaced"))
+        if draft.is_file() and path.is_file():
+            shutil.copymode(path, draft)
         draft.replace(path)

@@ -5,8 +5,8 @@ import math
 import os
 import zipfile
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from .._extras import need
-from .._stored import Stored
+from .._stored import Stored, pieces_of
 from .data import Data, Request, choose
 from .flat import FlatFile, check_room, read_npy_stream
 
@@ -25,7 +25,30 @@ _HDF5_OVERHEAD_BYTES = 1 << 18
 def _open_dataset(path: Path, name: str) -> Any:
     import h5py
 
-    return h5py.File(path)[name]
+    dataset = h5py.File(path)[name]
+    # What HDF5 does not find of a virtual dataset, it fills in.
+    for source in dataset.virtual_sources() if dataset.is_virtual else ():
+        if source.file_name != "." and not any(
+            (base / source.file_name).exists() for base in (path.parent, Path())
+        ):
+            raise ValueError(f"part of {name} is in {source.file_name}, which is missing")
+    return dataset
+
+
+def linked_files(path: Path) -> list[Path]:
+    """The other files that an HDF5 file takes arrays from."""
+    import h5py
+
+    names: list[str] = []
+    found = []
+    with h5py.File(path) as file:
+        file.visit_links(names.append)
+        for name in names:
+            if isinstance(link := file.get(name, getlink=True), h5py.ExternalLink):
+                found.append(link.filename)
+            elif getattr(item := file.get(name), "is_virtual", False):
+                found += [source.file_name for source in item.virtual_sources() if source.file_name != "."]
+    return [path.parent / name for name in found]
 
 
 def _open_zarr(path: Path, name: str, mode: str = "r") -> Any:
@@ -41,7 +64,7 @@ def _loaded(stored: Stored, request: Request) -> Data:
     return Data(values, sample_rate=float(rate) if isinstance(rate, int | float | np.number) else None)
 
 
-def _numeric_datasets(path: Path) -> list[str]:
+def numeric_datasets(path: Path) -> list[str]:
     import h5py
 
     names: list[str] = []
@@ -55,10 +78,8 @@ def _numeric_datasets(path: Path) -> list[str]:
 
 
 def read_hdf5(path: Path, request: Request) -> Data:
-    return _loaded(
-        Stored(partial(_open_dataset, path.resolve(), choose(_numeric_datasets(path), request.name, path))),
-        request,
-    )
+    name = choose(numeric_datasets(path), request.name, path)
+    return _loaded(Stored(partial(_open_dataset, path.resolve(), name), origin=str(path)), request)
 
 
 def read_zarr(path: Path, request: Request) -> Data:
@@ -70,7 +91,9 @@ def read_zarr(path: Path, request: Request) -> Data:
             request.name,
             path,
         )
-    return _loaded(Stored(partial(_open_zarr, path.resolve(), name)), request)
+    elif request.name and request.name.strip("/"):
+        raise ValueError(f"it is one array, and has none named {request.name!r}")
+    return _loaded(Stored(partial(_open_zarr, path.resolve(), name), origin=str(path)), request)
 
 
 def read_npz(path: Path, request: Request) -> Data:
@@ -81,13 +104,30 @@ def read_npz(path: Path, request: Request) -> Data:
             return Data(read_npy_stream(file, member.file_size, request))
 
 
+def _read_mat_7_3(path: Path, request: Request) -> Any:
+    """It is HDF5, with the axes reversed."""
+    import h5py
+
+    with h5py.File(path) as file:
+        held = {
+            name: item
+            for name, item in file.items()
+            if isinstance(item, h5py.Dataset)
+            and item.attrs.get("MATLAB_class") not in (b"char", b"cell")
+            and not {"MATLAB_empty", "MATLAB_object_decode"} & set(item.attrs)
+        }
+        dataset = held[choose(list(held), request.name, path)]
+        request.check_fits(dataset.nbytes)
+        values = dataset[()].T
+    return values["real"] + 1j * values["imag"] if values.dtype.names else values
+
+
 def read_mat(path: Path, request: Request) -> Data:
     """MATLAB has no vectors, so a matrix of one row or one column is read as one."""
     import scipy.io
 
     if scipy.io.matlab.matfile_version(str(path))[0] == 2:
-        # Version 7.3 is HDF5, with the axes reversed.
-        values = read_hdf5(path, replace(request, stored_above=math.inf)).values.T
+        values = _read_mat_7_3(path, request)
     else:
         unnumbered = ("char", "cell", "struct", "object", "function", "opaque")
         held = {name: (shape, kind) for name, shape, kind in scipy.io.whosmat(path) if kind not in unnumbered}
@@ -142,8 +182,11 @@ def create_hdf5(path: Path, shape: Sequence[int], dtype: np.dtype[Any], name: st
         if isinstance(file.get(name), h5py.Group):
             raise ValueError(f"{name} is a group; choose another name")
         file.pop(name, None)
-        offset = file.create_dataset(name, tuple(shape), dtype, dcpl=layout).id.get_offset()
-    return Stored(partial(FlatFile, path, dtype, tuple(shape), offset or 0))
+        dataset = file.create_dataset(name, tuple(shape), dtype, dcpl=layout)
+        if not shape:
+            dataset[()] = 0  # A scalar gets its place only when it is written.
+        offset = dataset.id.get_offset() if needed else 0
+    return Stored(partial(FlatFile, path, dtype, tuple(shape), offset))
 
 
 def note_sample_rate(path: Path, rate: float, name: str = "data") -> None:
@@ -158,3 +201,13 @@ def create_zarr(path: Path, shape: Sequence[int], dtype: np.dtype[Any]) -> Store
         chunks[longest] = 1 << (chunks[longest] - 1).bit_length() - 1
     need("zarr", "zarr").create_array(path, shape=tuple(shape), dtype=dtype, chunks=tuple(chunks))
     return Stored(partial(_open_zarr, path, "", "r+"))
+
+
+def copy_to_zarr(values: Any, path: Path, most_bytes: int) -> Stored:
+    """Whole chunks at a time, so that each is compressed once."""
+    stored = create_zarr(path, values.shape, values.dtype)
+    # Zarr's threads go on writing after an interruption, so that waits for the piece in hand.
+    with ThreadPoolExecutor(1) as pool:
+        for index in pieces_of(stored, most_bytes):
+            pool.submit(stored.__setitem__, index, values[index]).result()
+    return stored

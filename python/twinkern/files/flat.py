@@ -60,7 +60,7 @@ class FlatFile:
                         file.fileno(), [memory[number * length + done : (number + 1) * length]], start + done
                     )
                     if moved == 0:
-                        raise ValueError(f"{self.path} has been cut short")
+                        raise ValueError("it has been cut short")
                     done += moved
 
     def __getitem__(self, region: tuple[slice, ...]) -> NDArray[Any]:
@@ -80,7 +80,11 @@ def _open(
     check_holds(path.stat().st_size - offset, needed)
     if shape and needed > request.stored_above:
         axes = tuple(range(len(shape))[:: -1 if fortran else 1])
-        return Stored(partial(FlatFile, path.resolve(), dtype, shape[:: -1 if fortran else 1], offset), axes)
+        return Stored(
+            partial(FlatFile, path.resolve(), dtype, shape[:: -1 if fortran else 1], offset),
+            axes,
+            origin=str(path),
+        )
     request.check_fits(needed)
     return np.fromfile(path, dtype, math.prod(shape), offset=offset).reshape(
         shape, order="F" if fortran else "C"

@@ -1,7 +1,11 @@
 """Images and volumes: NIfTI, TIFF, PNG and JPEG."""
 
 import gzip
+import logging
 import math
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -45,16 +49,44 @@ def _from_picture(values: NDArray[Any], colour: bool) -> Data:
 def read_picture(path: Path, request: Request) -> Data:
     import imageio.v3
 
+    # Pillow keeps 8 of the 16 bits of a PNG with several channels.
+    with path.open("rb") as file:
+        if re.fullmatch(rb"(?s)\x89PNG.{20}\x10[^\0]", file.read(26)):
+            import imagecodecs
+
+            return _from_picture(imagecodecs.png_decode(path.read_bytes()), True)
     mode = "RGB" if imageio.v3.immeta(path, plugin="pillow")["mode"] == "CMYK" else None
     values = imageio.v3.imread(path, plugin="pillow", index=0, mode=mode)
     return _from_picture(values, values.ndim == 3)
 
 
+@contextmanager
+def _refusing_damage() -> Iterator[None]:
+    """tifffile logs what is damaged, and returns the pages that it could read."""
+    complaints: list[str] = []
+
+    def note(record: logging.LogRecord) -> bool:
+        if record.levelno >= logging.ERROR and "TiffTag" not in record.getMessage():
+            complaints.append(record.getMessage())
+        return False
+
+    logging.getLogger("tifffile").addFilter(note)
+    try:
+        yield
+    finally:
+        logging.getLogger("tifffile").removeFilter(note)
+    if complaints:
+        raise ValueError(f"it is damaged or cut short: {complaints[0]}")
+
+
 def read_tiff(path: Path, request: Request) -> Data:
     import tifffile
 
-    with tifffile.TiffFile(path) as file:
-        series = file.series
+    with _refusing_damage(), tifffile.TiffFile(path) as file:
+        series = [each for each in file.series if not each.keyframe.is_reduced] or file.series
+        if len({each.shape for each in series}) > 1:
+            shapes = ", ".join(dict.fromkeys("x".join(map(str, each.shape)) for each in series))
+            raise ValueError(f"it holds images of several sizes ({shapes}); save one stack to a file")
         request.check_fits(sum(each.nbytes for each in series))
         if file.pages.first.compression == tifffile.COMPRESSION.NONE:
             check_holds(
@@ -69,10 +101,17 @@ def read_tiff(path: Path, request: Request) -> Data:
         palette = (
             page.colormap if page.photometric == tifffile.PHOTOMETRIC.PALETTE and not file.is_imagej else None
         )
-        if page.photometric == tifffile.PHOTOMETRIC.SEPARATED:
-            raise ValueError("its colours are CMYK; save it as RGB or grey")
+        decoded_to_rgb = page.photometric == tifffile.PHOTOMETRIC.YCBCR and page.compression in (6, 7)  # JPEG
+        if page.photometric > tifffile.PHOTOMETRIC.MASK and not decoded_to_rgb:
+            space = tifffile.PHOTOMETRIC(page.photometric).name.replace("SEPARATED", "CMYK")
+            raise ValueError(f"its colours are {space}; save it as RGB or grey")
     if palette is not None:
         return _from_picture((palette.T >> 8).astype(np.uint8)[values], True)
+    # tifffile calls the planes of a stack channels unless it is told otherwise.
+    mislabelled = axes == "CYX" and len(values) > 4
+    if "C" in axes and "S" not in axes and len(series) == 1 and not mislabelled:
+        channels = np.moveaxis(values, axes.index("C"), 0)
+        return Data(channels[:, None] if channels.ndim == 3 else channels, note="channels first, as frames")
     if "S" not in axes or grey:
         return Data(values)
     return _from_picture(np.moveaxis(values, axes.index("S") - len(axes), -1), True)

@@ -3,6 +3,7 @@
 import math
 import os
 import shutil
+import uuid
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -14,6 +15,7 @@ from .._extras import need
 from .._stored import Stored
 from . import arrays
 from .atomic import replacing
+from .containers import numeric_datasets
 from .data import by_extension, locate
 
 
@@ -29,8 +31,19 @@ def check_writable(path: Path, formats: dict[str, Any]) -> None:
         )
         if path.suffix.lower() != ".zarr" or not is_array:
             raise ValueError(f"cannot write {path}: it is a folder")
+    if path.exists() and not path.stat().st_mode & 0o222:
+        raise ValueError(f"cannot write {path}: it is read-only")
     if not os.access(path.resolve().parent, os.W_OK):
         raise ValueError(f"cannot write {path}: its folder does not exist or is read-only")
+
+
+def _check_holds_no_more(path: Path) -> None:
+    import h5py
+
+    if h5py.is_hdf5(path) and (others := [name for name in numeric_datasets(path) if name != "data"]):
+        raise ValueError(
+            f"cannot replace {path}: it holds {others[0]}; add an array to it, as in {path}:/result"
+        )
 
 
 class Output:
@@ -42,9 +55,12 @@ class Output:
         if self._name and (self.suffix not in arrays.HDF5 or writers is not arrays.WRITERS):
             raise ValueError(f"cannot write {given}: only an array in HDF5 can be given a name")
         check_writable(self.path, writers)
+        if self.suffix in arrays.HDF5 and writers is arrays.WRITERS and not self._name:
+            _check_holds_no_more(self.path)
         self._writer, self._stack = by_extension(self.path, writers, "write"), stack
         self._draft: Path | None = None
         self._parts: list[tuple[Stored, Path]] = []
+        self._most_bytes = 1 << 30
 
     @property
     def takes_pieces(self) -> bool:
@@ -65,12 +81,13 @@ class Output:
         return self._parts[-1][0]
 
     def allocate(self, shape: Sequence[int], dtype: np.dtype[Any], most_bytes: int) -> Any:
-        needed = math.prod(shape) * dtype.itemsize
-        return (
-            self.create(shape, dtype)
-            if self.takes_pieces and needed > most_bytes / 16
-            else in_memory(shape, dtype, most_bytes)
-        )
+        self._most_bytes = most_bytes
+        if not self.takes_pieces or math.prod(shape) * dtype.itemsize <= most_bytes / 16:
+            return in_memory(shape, dtype, most_bytes)
+        if self.suffix == ".zarr":
+            # Pieces cut across Zarr's chunks, each of which would be compressed again for every piece.
+            return arrays.create(self._start(f"{uuid.uuid4().hex}.partial"), ".raw", shape, dtype, None)
+        return self.create(shape, dtype)
 
     def write(self, result: Any) -> None:
         for stored, path in self._parts:
@@ -78,7 +95,10 @@ class Output:
                 arrays.complete(path, self.suffix, result, self._name)
                 path.rename(path.with_name(self._draft.name if self._draft else ""))
                 return
-        self._writer(self._start(), result, *([self._name] if self._name else []))
+        if self.suffix == ".zarr":
+            arrays.write_zarr(self._start(), result, min(self._most_bytes // 8, 1 << 26))
+        else:
+            self._writer(self._start(), result, *([self._name] if self._name else []))
 
 
 def in_memory(shape: Sequence[int], dtype: np.dtype[Any], most_bytes: int) -> Any:

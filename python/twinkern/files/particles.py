@@ -15,11 +15,14 @@ from .snapshots import Labels, Snapshot
 COLUMNS = ["m", "x", "y", "z", "vx", "vy", "vz"]
 _ALIASES = {"mass": "m", "softening": "eps"}
 _PHYSICAL_UNITS = re.compile(
-    r"\b(kg|km/s|m/s|k?pc|AU|M_?sun|solar mass(es)?|SI)\b|(?-i:\bG *=)", re.IGNORECASE
+    r"\b(kg|grams?|[kc]m|m/s|(kilo|centi)?met(re|er)s|[kM]?pc|(kilo|mega)?parsecs?|AU|[kMG]?yr|years|days|seconds"
+    r"|M_?sun|(solar|earth|jupiter) mass(es)?|SI|cgs)\b|(?-i:\bG *[=:])"
+    r"|(?<!body )(?<!code )(?<!non )(?<!natural )(?<!dimensionless )\bunits\b",
+    re.IGNORECASE,
 )
-_STATED_G = re.compile(
-    r"\bG *= *(?:\w+ *= *)*(\d+\.?\d*(?:[eE][+-]?\d+)?)(?: *$|[;)]|[.,](?!\d))", re.MULTILINE
-)
+_NUMBER = r"(\d+\.?\d*(?:[eE][+-]?\d+)?)(?: *$|[;)]|[.,](?!\d))"
+_STATED_G = re.compile(r"\bG *[=:] *(?:\w+ *= *)*" + _NUMBER, re.MULTILINE)
+_STATED_SOFTENING = re.compile(r"^[#%] *softening *[=:] *" + _NUMBER, re.MULTILINE)
 # Of gas, dark and star particles: the words of each, which of those is the softening, and Gadget's type.
 _TIPSY_KINDS = ((12, 9, 0), (9, 7, 1), (11, 9, 4))
 
@@ -31,14 +34,38 @@ def _softening(each: NDArray[Any]) -> dict[str, Any]:
     return {"softening": float(each[0]) if np.all(each == each[0]) else each}
 
 
+def _bare(name: str) -> str:
+    """Without its unit."""
+    return re.sub(r"\s*[(\[].*|(?<=.)_(kg|g|k?ms?|cms?|k?pc|au|msun)\w*", "", name, flags=re.IGNORECASE)
+
+
+def _known_as(name: str) -> str:
+    return _ALIASES.get(name.lower(), name.lower())
+
+
+def _order_in(preamble: str, width: int) -> list[str] | None:
+    """Of the columns, if any line above the numbers lists them otherwise than as usual."""
+    for line in preamble.splitlines():
+        words = [_known_as(_bare(word)) for word in re.findall(r"\w+", re.sub(r"\[.*?]", "", line))]
+        listed = [word for word in words if word in (*COLUMNS, "id", "eps")]
+        if set(COLUMNS) <= set(listed) and len(listed) == len(set(listed)) == width:
+            return listed
+        if set(COLUMNS) <= set(listed) and " ".join(COLUMNS) not in " ".join(listed):
+            raise ValueError(f"the line {line.strip()!r} may give the order of the columns; use --columns")
+    return None
+
+
 def _from_columns(values: NDArray[Any], table: tables.Table | None, chosen: list[str] | None) -> Snapshot:
     if values.ndim != 2:
         raise ValueError(f"a row must be {' '.join(COLUMNS)}, but it has {values.ndim} axes")
     if chosen and len(chosen) != values.shape[1]:
         raise ValueError(f"it has {values.shape[1]} columns of numbers, but --columns names {len(chosen)}")
     headed = (table.numeric_names if table else None) or []
-    bare = [re.sub(r"\s*[(\[].*", "", name) for name in headed]
-    names = [_ALIASES.get(name.lower(), name.lower()) for name in chosen or bare]
+    bare = [_bare(name) for name in headed]
+    names = [_known_as(name) for name in chosen or bare]
+    preamble = table.preamble if table else ""
+    if not chosen and not set(COLUMNS) <= set(names):
+        names = _order_in(preamble, values.shape[1]) or names
     if not set(COLUMNS) <= set(names):
         if chosen or set(COLUMNS) & set(names) or (names and table and not table.commented):
             absent = " ".join(name for name in COLUMNS if name not in names)
@@ -55,7 +82,8 @@ def _from_columns(values: NDArray[Any], table: tables.Table | None, chosen: list
         raise ValueError(f"it has two columns named {repeated[0]}; choose with --columns")
     ordered = values[:, [names.index(name) for name in COLUMNS]]
     options = _softening(values[:, names.index("eps")]) if "eps" in names else {}
-    preamble = table.preamble if table else ""
+    if not options and (stated := _STATED_SOFTENING.search(preamble)):
+        options["softening"] = float(stated[1])
     if stated := _STATED_G.search(preamble):
         options["G"] = float(stated[1])
     elif bare != headed or _PHYSICAL_UNITS.search(preamble):
@@ -109,12 +137,18 @@ def _read_tipsy(path: Path) -> Snapshot:
 
 
 def _write_table(path: Path, bodies: Snapshot) -> None:
-    each = [softening] if np.ndim(softening := bodies.options.get("softening", 0)) else []
-    values = np.column_stack([bodies.masses, bodies.positions, bodies.velocities, *each])
-    if each and path.suffix.lower() == ".npy":
-        values = values[:, :7]
-    table = tables.Table(values, COLUMNS + ["eps"] * len(each))
-    arrays.WRITERS[path.suffix.lower()](path, Data(values, table=table))
+    values = np.column_stack([bodies.masses, bodies.positions, bodies.velocities])
+    if path.suffix.lower() == ".npy":
+        return arrays.WRITERS[".npy"](path, Data(values))
+    G, softening = bodies.options.get("G", 1), bodies.options.get("softening", 0)
+    names, comments = COLUMNS, [f"# G = {G}"] if G != 1 else []
+    if np.ndim(softening):
+        values, names = np.column_stack([values, softening]), [*COLUMNS, "eps"]
+    elif softening:
+        comments.append(f"# softening = {softening}")
+    if path.suffix.lower() in (".csv", ".tsv"):
+        return tables.write(path, tables.Table(values, names), comments)
+    return tables.write(path, tables.Table(values), [*comments, f"# {' '.join(names)}"])
 
 
 _TABLES = (*arrays.TEXT, ".npy")

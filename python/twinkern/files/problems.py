@@ -56,9 +56,15 @@ class Problem:
     """For tk.poisson."""
     si: bool = False
     electrodes: dict[str, NDArray[np.bool_]] = field(default_factory=dict)
+    shares: list[dict[tuple[int, ...], float]] = field(default_factory=list)
+    """Of each point charge, at the points round it."""
     voltage: float | None = None
     """Between the conductors, if there are two and nothing else drives the field."""
     mask_files: list[Path] = field(default_factory=list)
+
+    def charge_put_on(self, region: NDArray[np.bool_]) -> float:
+        """An electrode cancels the share that falls on it of a charge nearby, and the field hides that."""
+        return sum(share for charge in self.shares for point, share in charge.items() if region[point])
 
 
 def _face(faces: Section, key: str) -> Dirichlet | Neumann | str:
@@ -92,12 +98,18 @@ def _boundary(file: Section, rank: int) -> list[list[Dirichlet | Neumann | str]]
 
 
 def _read_mask(path: Path, shape: tuple[int, ...]) -> NDArray[np.bool_]:
+    arrays.check_mask(path)
     data = arrays.read(path)
     values = data.values.T if data.nifti is not None else data.values
     if values.shape != shape:
         raise ValueError(f"the mask {path} has {list(values.shape[::-1])} points, not {list(shape[::-1])}")
     upright = values[::-1] if path.suffix.lower() in arrays.PICTURES else values
-    return np.asarray(np.nan_to_num(upright) != 0)
+    inside = np.asarray(np.nan_to_num(upright) != 0)
+    if inside.all():
+        raise ValueError(
+            f"the mask {path} is nowhere zero; make its background black, not white or transparent"
+        )
+    return inside
 
 
 def _outline(item: Section, kind: str, axes: list[Axis], conducting: bool) -> NDArray[np.bool_]:
@@ -151,10 +163,12 @@ def _deposit(item: Section, problem: Problem) -> None:
         lengths = np.full(len(near), axis.spacing)
         if problem.options["grid"] == "node" and not axis.periodic:
             lengths[(near == 0) | (near == len(axis.points) - 1)] /= 2
-        shares.append(zip(near, nearness[near] / nearness[near].sum() / lengths, strict=True))
+        shares.append(zip(near, nearness[near] / nearness[near].sum(), lengths, strict=True))
+    problem.shares.append({})
     for corner in itertools.product(*shares):
-        point, densities = zip(*corner, strict=True)
-        problem.source[point] += item.number("charge") * math.prod(densities)
+        point, fractions, sides = zip(*corner, strict=True)
+        problem.shares[-1][point] = item.number("charge") * float(math.prod(fractions))
+        problem.source[point] += problem.shares[-1][point] / math.prod(sides)
 
 
 def _empty_box(file: Section) -> Problem:
@@ -190,13 +204,32 @@ def _place_electrodes(items: list[Section], problem: Problem, folder: Path) -> N
             earlier &= ~region
         name = item.typed("name", str, "text", f"electrode {number}")
         problem.electrodes[name] = problem.electrodes.get(name, False) | region
+    for name, region in problem.electrodes.items():
+        if not region.any():
+            raise ValueError(
+                f"later electrodes cover all of {name}; check their outlines, or use more points"
+            )
+    for number, charge in enumerate(problem.shares, 1):
+        if not any(np.isnan(fixed[point]) for point in charge):
+            raise ValueError(f"[[charge]] {number} lies inside an electrode; move it, or use more points")
 
 
 def _voltage(problem: Problem) -> float | None:
     faces = [face for pair in problem.options["boundary"] for face in pair]
     if problem.source.any() or any(isinstance(face, Neumann) and face.value for face in faces):
         return None
-    potentials = {face.value for face in faces if isinstance(face, Dirichlet)}
+    fixed = problem.options.get("fixed")
+
+    def is_covered(number: int) -> bool:
+        if fixed is None or problem.options["grid"] != "node":
+            return False
+        return not np.isnan(np.take(fixed, -(number % 2), number // 2)).any()
+
+    potentials = {
+        face.value
+        for number, face in enumerate(faces)
+        if isinstance(face, Dirichlet) and not is_covered(number)
+    }
     for region in problem.electrodes.values():
         potentials.update(np.unique(problem.options["fixed"][region]).tolist())
     return float(max(potentials) - min(potentials)) if len(potentials) == 2 else None
@@ -205,8 +238,10 @@ def _voltage(problem: Problem) -> float | None:
 def read(path: Path) -> Problem:
     with reading(path):
         entries = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        if entries.get("format", FORMAT) != FORMAT:
-            raise ValueError(f"its format is {entries['format']!r} and this twinkern reads {FORMAT}; upgrade")
+        if type(version := entries.get("format", FORMAT)) is not int:
+            raise ValueError(f"format is {version!r}; it must be a whole number")
+        if version != FORMAT:
+            raise ValueError(f"its format is {version} and this twinkern reads {FORMAT}; upgrade")
         known = ("format", "epsilon0", "box", "faces", "charge", "dielectric", "electrode")
         file = Section("the file", entries, known)
         problem = _empty_box(file)

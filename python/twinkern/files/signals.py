@@ -46,6 +46,16 @@ def read_matrix_market(path: Path, request: Request) -> Data:
     check_holds(
         path.stat().st_size, entries * (4 if layout == "coordinate" else 2 if symmetry == "general" else 0.5)
     )
+    # SciPy reads a number up to a character that it does not know, and fills a short triangle with zeros.
+    body = re.sub(rb"(?m)^\s*%.*", b"", path.read_bytes())
+    if odd := re.search(rb"[,dD]", body):
+        raise ValueError(f"a number holds {odd[0].decode()!r}; write decimal points, and exponents with e")
+    if layout == "array" and symmetry != "general":
+        triangle = rows * (rows - 1 if symmetry == "skew-symmetric" else rows + 1) // 2
+        if len(body.split()) - 2 < triangle * (2 if field == "complex" else 1):
+            raise ValueError(
+                f"it holds fewer than the {triangle} entries of its triangle; it may be cut short"
+            )
     matrix = mmread(path, spmatrix=False)
     return Data(matrix if isinstance(matrix, np.ndarray) else matrix.toarray())
 
@@ -77,7 +87,10 @@ def write_wav(path: Path, data: Data) -> None:
         raise ValueError(
             "a WAV file holds columns of real samples at a whole number of hertz; use another format"
         )
-    wavfile.write(path, int(data.sample_rate), data.values)
+    frames = np.moveaxis(data.values, data.time_axis, 0)
+    if frames[:1].nbytes >= 2**16:
+        raise ValueError(f"a WAV file cannot hold {frames.shape[1]} channels; check --axis")
+    wavfile.write(path, int(data.sample_rate), frames)
 
 
 def _as_matrix(values: NDArray[Any]) -> NDArray[Any]:
@@ -98,5 +111,6 @@ def write_table(path: Path, data: Data) -> None:
         raise ValueError("the result is complex, which a table cannot hold; use .npy or .mtx")
     values = _as_matrix(data.values)
     table = tables.Table(values) if data.table is None else replace(data.table, values=values)
-    rate = _STATED_RATE.search(table.preamble)
-    tables.write(path, table, "," if path.suffix.lower() == ".csv" else "\t", rate[0] if rate else None)
+    stated = _STATED_RATE.search(table.preamble)
+    rate = stated[0] if stated else data.sample_rate and f"# Sample Rate = {data.sample_rate:.15g} Hz"
+    tables.write(path, table, [rate] if rate else [])

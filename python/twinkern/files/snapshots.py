@@ -1,5 +1,6 @@
 """Bodies in Gadget-style HDF5, with a simulation's whole state if twinkern wrote them. See docs/nbody.md."""
 
+import hashlib
 import io
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -42,6 +43,13 @@ class Snapshot:
     labels: Labels = field(default_factory=Labels)
 
 
+def _digest(state: Snapshot) -> str:
+    digest = hashlib.sha256()
+    for values in (state.positions, state.velocities, state.masses, state.time):
+        digest.update(np.ascontiguousarray(values, "<f8").tobytes())
+    return digest.hexdigest()[:16]
+
+
 def write(path: Path, state: Snapshot) -> None:
     import h5py
 
@@ -81,6 +89,7 @@ def write(path: Path, state: Snapshot) -> None:
         own.attrs["run"] = labels.run
         own.create_group("options").attrs.update(options)
         if state.clock is not None and state.history is not None:
+            own.attrs["bodies"] = _digest(state)
             own.create_group("clock").attrs.update(state.clock)
             own.create_dataset("history", data=state.history, fletcher32=state.history.size > 0)
     path.write_bytes(image.getbuffer())
@@ -178,11 +187,10 @@ def read(path: Path) -> Snapshot:
         state = _read_bodies(file)
         options = {**state.options, **_plain(own["options"].attrs)}
         state = replace(state, options=options, labels=replace(state.labels, run=own.attrs["run"]))
-        return (
-            replace(state, clock=_plain(own["clock"].attrs), history=own["history"][()])
-            if "clock" in own
-            else state
-        )
+        # Bodies that someone has edited start afresh.
+        if own.attrs.get("bodies") != _digest(state):
+            return state
+        return replace(state, clock=_plain(own["clock"].attrs), history=own["history"][()])
 
 
 def read_checkpoint(path: Path) -> Snapshot:

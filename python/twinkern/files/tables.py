@@ -3,6 +3,7 @@
 import csv
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
@@ -16,6 +17,12 @@ _NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|nan|inf|infinity)
 _NUMBER_LIKE = re.compile(r"[^\w]{0,3}\d[\d\s.,']*[^\w]{0,2}")
 # A spreadsheet's error in the first cell is no comment.
 _COMMENT = re.compile(r"\s*(?!#N/A|#[A-Z/0]+[!?]|#+[,;\t])[#%]")
+_TRAILING_COMMENT = re.compile(r"^([\d\s.,;eE+-]*\d\.?)\s+#\s.*")
+_DATE = re.compile(r"\d{1,4}\.\d\d?\.\d{1,4}")
+_UNIT = re.compile(
+    r"[(\[].*[)\]]|[-%1°]?|\S+/\S+|[fpnuµμmcdhkMG]?([smgAVWKNJTFCSL]|Hz|Pa|pc|yr|rad|eV|Ohm|Ω|bar|mol)"
+    r"|(?i:sec(onds?)?|min|h|days?|deg(rees?)?C?|°[CF]|dBm?|volts?|counts?|rpm|ppm|au|M_?sun|a\.u\.)"
+)
 _SAMPLED_ROWS = 200
 
 Row = tuple[int, list[str]]
@@ -60,10 +67,14 @@ def _split(lines: list[tuple[int, str]], delimiter: str, strict: bool = False) -
 
 def _delimiter(lines: list[tuple[int, str]]) -> str:
     """The first that cuts most lines into cells with numbers. Commas may be decimal, so they come last."""
+
+    def is_number(cell: str) -> bool:
+        return bool(_NUMBER.fullmatch(cell)) and not cell.endswith(",")
+
     sample = [line for line in lines[-_SAMPLED_ROWS:] if re.search(r"\d", line[1])]
     for delimiter, test in (("\t", any), (";", any), (" ", all), (",", any)):
         rows = [cells for line in sample for _, cells in _split([line], delimiter)]
-        if 2 * sum(len(cells) > 1 and test(map(_NUMBER.fullmatch, cells)) for cells in rows) >= len(rows) > 0:
+        if 2 * sum(len(cells) > 1 and test(map(is_number, cells)) for cells in rows) >= len(rows) > 0:
             return delimiter
     return " "
 
@@ -113,7 +124,7 @@ def _parse(rows: list[Row], columns: list[int]) -> NDArray[Any]:
 
 def _is_numeric(cell: str) -> bool:
     """Also true of a number that is written in a way which will be refused."""
-    return bool(_NUMBER.fullmatch(cell) or _NUMBER_LIKE.fullmatch(cell))
+    return bool(_NUMBER.fullmatch(cell) or (_NUMBER_LIKE.fullmatch(cell) and not _DATE.fullmatch(cell)))
 
 
 def _layout(rows: list[Row]) -> tuple[int, list[int]]:
@@ -135,6 +146,33 @@ def _layout(rows: list[Row]) -> tuple[int, list[int]]:
     return width, [column for column in range(width) if holds_numbers(column)]
 
 
+def _is_header_of_numbers(rows: list[Row], width: int, columns: list[int]) -> bool:
+    """Whether a first row that has no word above its numbers names the columns all the same."""
+    first, *rest = (cells for _, cells in rows[:_SAMPLED_ROWS])
+    rest = [cells for cells in rest if len(cells) == width]
+    if len(first) != width or not rest:
+        return False
+
+    def are_years(cells: list[str]) -> bool:
+        years = [cells[column] for column in columns]
+        return (
+            len(years) > 1
+            and years == sorted(set(years))
+            and all(re.fullmatch(r"(19|20)\d\d", each) for each in years)
+        )
+
+    def heads_dates(column: int) -> bool:
+        return not re.search(r"\d", first[column]) and all(
+            re.match(r"\d+[-/.:]\d", cells[column]) for cells in rest
+        )
+
+    return "Na" in first or any(
+        heads_dates(column) or (are_years(first) and not any(map(are_years, rest)))
+        for column in range(width)
+        if column not in columns
+    )
+
+
 def _first_data_row(rows: list[Row], width: int, columns: list[int]) -> int:
     def kinds(cells: list[str]) -> set[bool]:
         """Whether each filled cell is a number, among those that should be."""
@@ -153,7 +191,19 @@ def _first_data_row(rows: list[Row], width: int, columns: list[int]) -> int:
     # Straight above the data, a row with some numbers, or only gaps, is neither a title nor a header.
     while first > 0 and may_be_data(rows[first - 1][1]):
         first -= 1
-    return first
+    headed = first > 0 and len(rows[first - 1][1]) == width
+    return first + (not headed and first < len(rows) and _is_header_of_numbers(rows[first:], width, columns))
+
+
+def _check_comments(comments: list[tuple[int, str]], delimiter: str, width: int, columns: list[int]) -> None:
+    """Where rows start with a label, that may start with # or %."""
+    labelled = [line for line in comments if re.match(r"\s*.\S", line[1])] if 0 not in columns else []
+    for number, cells in (row for line in labelled for row in _split([line], delimiter)):
+        if len(cells) == width and all(_NUMBER.fullmatch(cells[column]) for column in columns):
+            raise ValueError(
+                f"line {number} may be a comment or a row; "
+                f"put {cells[0]!r} in double quotes, or a blank after its first character"
+            )
 
 
 def read_text(path: Path) -> str:
@@ -171,13 +221,18 @@ def read(path: Path) -> Table:
 def parse(text: str, chosen: list[str] | None = None) -> Table:
     """`chosen` names the columns that are to be numbers; the others are kept as text."""
     numbered = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
-    lines = [line for line in numbered if not _COMMENT.match(line[1])]
+    lines = [
+        (number, _TRAILING_COMMENT.sub(r"\1", line) if "#" in line else line)
+        for number, line in numbered
+        if not _COMMENT.match(line)
+    ]
     delimiter = _delimiter(lines)
     if delimiter == " ":
         # A comma after a number with a point can only be a separator.
         lines = [(number, re.sub(r"(\.\d+),(?=\s)", r"\1", line)) for number, line in lines]
     rows = _split(lines, delimiter, strict=True)
     width, columns = _layout(rows)
+    _check_comments([line for line in numbered if _COMMENT.match(line[1])], delimiter, width, columns)
     first = _first_data_row(rows, width, columns)
     above, rows = rows[:first], rows[first:]
     heading = [(number, line) for number, line in numbered[:_SAMPLED_ROWS] if rows and number < rows[0][0]]
@@ -247,7 +302,7 @@ def _assemble(
     # A row of units may follow the names.
     if names and width > 1 and len(above) > 1 and above[-2][0] + 1 == above[-1][0]:
         higher = above[-2][1]
-        names = higher if len(higher) == width and all(higher) else names
+        names = higher if len(higher) == width and all(higher) and all(map(_UNIT.fullmatch, names)) else names
 
     # Spreadsheets pad a table with columns that hold nothing.
     kept = [
@@ -281,15 +336,16 @@ def _as_text(cell: str) -> str:
     )
 
 
-def write(path: Path, table: Table, delimiter: str, comment: str | None = None) -> None:
+def write(path: Path, table: Table, comments: Sequence[str] = ()) -> None:
     """Numbers get the fewest digits that read back to the same bits."""
     columns = [column.astype(str).tolist() for column in table.values.T]
     for position, cells in sorted(table.text.items()):
         columns.insert(position, [_as_text(cell) for cell in cells])
     with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, delimiter=delimiter, lineterminator="\n")
-        if comment:
-            file.write(f"{comment}\n")
+        writer = csv.writer(
+            file, delimiter="," if path.suffix.lower() == ".csv" else "\t", lineterminator="\n"
+        )
+        file.writelines(f"{comment}\n" for comment in comments)
         if table.names:
             writer.writerow(map(_as_text, table.names))
         writer.writerows(zip(*columns, strict=True))

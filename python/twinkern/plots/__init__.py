@@ -74,7 +74,9 @@ def entropy_map(axes: Axes, values: Any, title: str, unit: str, x_first: bool = 
     """The middle slice of a volume. With `x_first` the axes are x, y, z, as in NIfTI."""
     if values.ndim == 1:
         return series(axes, values, title, "sample", unit)
-    shown = values.T if x_first else values
+    shown = values
+    for axis in range(values.ndim // 2) if x_first else ():
+        shown = shown.swapaxes(axis, values.ndim - 1 - axis)
     middle = tuple(extent // 2 for extent in shown.shape[:-2])
     height, width = shown.shape[-2:]
     step = -(-max(height, width, 1) // _MOST_PIXELS)

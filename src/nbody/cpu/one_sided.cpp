@@ -121,7 +121,7 @@ void sum_one_sided_on_cpu(Executor& executor, const Summation<T>& sum, const std
   if (only_if != nullptr && *only_if == 0) return;
   constexpr Index widest_group = 32;
   auto* kernel = TWINKERN_FOR_INSTRUCTION_SET(executor.instruction_set(), sum_targets<T>);
-  const Index grain = round_up(ceil_div(1 << 15, greater<Index>(sum.sources.count, 1)), widest_group);
+  const Index grain = round_up(ceil_div(1 << 17, greater<Index>(sum.sources.count, 1)), widest_group);
   parallel_for(executor, sum.targets.count, grain, [&](Index begin, Index end) { kernel(sum, begin, end); });
 }
 

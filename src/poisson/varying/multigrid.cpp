@@ -15,6 +15,23 @@ namespace {
 constexpr int patience = 2;
 constexpr double slow_gain = 0.06;
 constexpr std::size_t branching_levels = 4;
+/// After twice as many, each level sweeps twice as often as the one above, up to this. Thin layers become
+/// strongly anisotropic on coarse levels, and so take 20 cycles rather than 87 (513^2).
+constexpr int most_coarse_sweeps = 32;
+
+/// Chebyshev's weights for a power of two of sweeps, in Lebedev's order, which keeps rounding errors small.
+std::vector<float> many_weights(int count) {
+  const std::vector<float> sorted = chebyshev_weights(count, 1.8 / (count * count));
+  std::vector<int> order{0};
+  for (int size = 1; size < count; size *= 2) {
+    std::vector<int> doubled;
+    for (const int i : order) doubled.insert(doubled.end(), {i, 2 * size - 1 - i});
+    order = doubled;
+  }
+  std::vector<float> weights(count);
+  for (int i = 0; i < count; ++i) weights[i] = sorted[count - 1 - order[i]];
+  return weights;
+}
 
 class VaryingMultigrid : public Method {
  public:
@@ -84,14 +101,18 @@ class VaryingMultigrid : public Method {
     }
     const bool branches =
         slow_steps_ >= patience && index > 0 && index + branching_levels + 1 >= hierarchy_.levels.size();
+    const int sweeps =
+        slow_steps_ >= 2 * patience ? lesser(4 << lesser<int>(index, 8), most_coarse_sweeps) : 0;
+    const std::vector<float> weights =
+        sweeps > std::ssize(level.weights) ? many_weights(sweeps) : level.weights;
     const auto run = [&]<class Level>(const Level& equations) {
       executor.fill_bytes(level.correction.current, lattice.size(), 0);
-      relax(executor, equations, level.source, level.weights, level.correction);
+      relax(executor, equations, level.source, weights, level.correction);
       for (int turn = 0; turn < (branches ? 2 : 1); ++turn) {
         visit(executor, lattice,
               Relax<Level>{equations, 0, level.source, level.correction.current, level.correction.spare});
         correct_from_below(executor, index);
-        relax(executor, equations, level.source, level.weights, level.correction);
+        relax(executor, equations, level.source, weights, level.correction);
       }
     };
     with_rank(problem_.rank(), [&](auto rank) {
