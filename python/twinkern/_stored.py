@@ -96,7 +96,7 @@ class Stored:
     ) -> None:
         size = self.dtype.itemsize
         span = size * (1 + sum((extent - 1) * step for extent, step in zip(shape, steps, strict=True)))
-        memory = (ctypes.c_char * span).from_address(address)
+        memory = memoryview((ctypes.c_char * span).from_address(address))
         piece = np.ndarray(shape, self.dtype, memory, 0, [step * size for step in steps])
         index = tuple(slice(first, first + extent) for first, extent in zip(start, shape, strict=True))
         if writing:

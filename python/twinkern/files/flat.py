@@ -51,7 +51,7 @@ class FlatFile:
     def _transfer(
         self, move: Any, mode: str, values: NDArray[Any], length: int, starts: Iterator[int]
     ) -> None:
-        memory = memoryview(values.reshape(-1).view(np.uint8))
+        memory = values.reshape(-1).view(np.uint8).data
         with self.path.open(mode, buffering=0) as file:
             for number, start in enumerate(starts):
                 done = 0
