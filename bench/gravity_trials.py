@@ -66,6 +66,8 @@ class TreeCheck:
 
     def pytreegrav(self, ours: Work, widest: float = 1, **options: Any) -> Work:
         """Its fastest setting of those tried that is as accurate as ours, with the build of its tree."""
+        # numba-cuda still asks for this name, which NumPy 2.5 has dropped.
+        vars(np).setdefault("row_stack", np.vstack)
         import pytreegrav
 
         arrays = self.positions.astype(float), self.masses.astype(float)

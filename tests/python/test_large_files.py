@@ -152,3 +152,16 @@ def test_a_damaged_chunk_is_blamed_on_the_input(command):
     assert (
         "cannot read in.h5" in command("detrend", "in.h5", "-o", "out.npy", "--max-memory", "4M", code=2).err
     )
+
+
+@pytest.mark.parametrize("name", ["in.h5", "in.zarr"])
+def test_chunks_that_would_pass_the_cap_are_refused(command, name):
+    x = integers((3000, 1000), 100).astype("i4")
+    if name == "in.zarr":
+        pytest.importorskip("zarr").create_array(name, data=x, chunks=x.shape)
+    else:
+        with h5py.File(name, "w") as file:
+            file.create_dataset("a", data=x, chunks=x.shape, compression="lzf")
+    line = ["reduce", name, "--op", "sum", "--json", "--max-memory"]
+    assert "raise --max-memory to 48 MB" in command(*line, "47M", code=5).err
+    assert command(*line, "48M").json["values"] == x.sum(1).tolist()

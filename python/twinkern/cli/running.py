@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import json
 import math
 import sys
@@ -27,6 +28,8 @@ from .options import DeviceName, memory_size
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_M_ARENA_MAX = -8  # From malloc.h.
 
 
 class DifferenceError(Exception):
@@ -137,6 +140,8 @@ class Job:
         most = _core.host_bytes() // 2 if max_memory is None else memory_size(max_memory)
         self._request = Request(most_bytes=most, stored_above=0 if scheduler else most / 16)
         _OPEN.enter_context(tk.settings(piece_memory=min(most // 2, 1 << 30)))
+        # With a heap each, Zarr's threads would keep the memory of chunks that they have freed.
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
         if scheduler and self.verify:
             raise ValueError("--verify compares the devices of this machine; leave out --scheduler")
         if scheduler:

@@ -55,11 +55,23 @@ def _open_zarr(path: Path, name: str, mode: str = "r") -> Any:
     return need("zarr", "zarr").open_array(path, path=name, mode=mode)
 
 
+def _unpacking_bytes(stored: Stored) -> int:
+    """However little is wanted of a chunk, all of it is held, both packed and unpacked."""
+    return 2 * math.prod(stored.chunks or [1]) * stored.dtype.itemsize
+
+
 def _loaded(stored: Stored, request: Request) -> Data:
     needed = stored.size * stored.dtype.itemsize
     rate = stored.source.attrs.get("sample_rate")
     if not stored.ndim or needed <= request.stored_above:
         request.check_fits(needed)
+    # The pieces have the other half.
+    unpacking = _unpacking_bytes(stored)
+    if request.most_bytes and unpacking > max(request.most_bytes / 2, 4 * _CHUNK_BYTES):
+        raise MemoryError(
+            f"each of its chunks is unpacked whole; raise --max-memory to {math.ceil(unpacking / 5e5):,} MB, "
+            "or store it in smaller chunks"
+        )
     values = stored if stored.ndim and needed > request.stored_above else stored[()]
     return Data(values, sample_rate=float(rate) if isinstance(rate, int | float | np.number) else None)
 
@@ -93,7 +105,11 @@ def read_zarr(path: Path, request: Request) -> Data:
         )
     elif request.name and request.name.strip("/"):
         raise ValueError(f"it is one array, and has none named {request.name!r}")
-    return _loaded(Stored(partial(_open_zarr, path.resolve(), name), origin=str(path)), request)
+    stored = Stored(partial(_open_zarr, path.resolve(), name), origin=str(path))
+    if request.most_bytes:
+        at_once = max(request.most_bytes // 4 // _unpacking_bytes(stored), 1)
+        zarr.config.set({"async.concurrency": min(at_once, zarr.config.get("async.concurrency"))})
+    return _loaded(stored, request)
 
 
 def read_npz(path: Path, request: Request) -> Data:
