@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 import twinkern as tk
-from trials import Trial, Work
+from trials import Result, Trial, Work, judged
 
 
 def _transfers(sent: Any, returned: Any) -> dict[str, Work]:
@@ -87,8 +87,8 @@ def _command(*arguments: Any) -> dict[str, Any]:
     return {**json.loads(summary), "peak": int(peak)}
 
 
-def files(with_peers: bool) -> None:
-    """Prints the peak memory of each command on a file ten times its cap, beside that on a tiny file."""
+def files(with_peers: bool) -> Iterator[Result]:
+    """The peak memory of each command on a file ten times its cap, beside that on a tiny file."""
     from twinkern.files import arrays
     from twinkern.files.data import Data
 
@@ -111,14 +111,12 @@ def files(with_peers: bool) -> None:
                 tiny, large = (
                     _command(job, Path(folder, name + suffix), *options) for name in ("tiny", "large")
                 )
-                added = large["peak"] - tiny["peak"]
-                print(
-                    f"{job} of 1 GB in {suffix:<6} under 100 MB: {large['seconds']:.1f} s, "
-                    f"{added / 1e6:.0f} MB above the {tiny['peak'] / 1e6:.0f} MB of start-up"
-                    + ", MISSED"
-                    * (added > cap),
-                    flush=True,
-                )
+                figures = {
+                    "s": large["seconds"],
+                    "MB above start-up": (large["peak"] - tiny["peak"]) / 1e6,
+                    "MB of start-up": tiny["peak"] / 1e6,
+                }
+                yield judged(f"{job} of 1 GB in {suffix}", figures, {}, {"MB above start-up": cap / 1e6})
 
 
 _RANK = """
@@ -137,10 +135,11 @@ if MPI.COMM_WORLD.rank == 0:
 """
 
 
-def ranks(with_peers: bool) -> None:
-    """Prints the parallel efficiency of direct summation on a core for each rank."""
+def ranks(with_peers: bool) -> Iterator[Result]:
+    """The parallel efficiency of direct summation on a core for each rank."""
     if not (shutil.which("mpirun") and find_spec("mpi4py")):
-        return print("ranks: needs mpirun and mpi4py")
+        print("ranks: needs mpirun and mpi4py")
+        return
     cores = len(os.sched_getaffinity(0))
     runs = {}
     for count in sorted({1, min(4, cores), min(8, cores), cores}):
@@ -150,10 +149,5 @@ def ranks(with_peers: bool) -> None:
         runs[count] = float(seconds), digest
         if digest != runs[1][1]:
             raise AssertionError(f"{count} ranks give other bits than one")
-        efficiency = 100 * runs[1][0] / count / runs[count][0]
-        print(
-            f"gravity 131072 float32 on {count} ranks: {runs[count][0]:.3f} s, {efficiency:.0f}% efficient"
-            + ", MISSED 80" * (efficiency < 80),
-            flush=True,
-        )
-    return None
+        figures = {"s": runs[count][0], "% efficient": 100 * runs[1][0] / count / runs[count][0]}
+        yield judged(f"gravity 131072 float32 on {count} ranks", figures, {}, {"% efficient": 80})

@@ -14,7 +14,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import entropy_trials
 import gravity_trials
@@ -22,9 +21,9 @@ import large_trials
 import poisson_trials
 import rows_trials
 import twinkern as tk
-from trials import Trial, copy_bandwidth, describe, measure
+from trials import Result, Trial, copy_bandwidth, describe, measure
 
-SUITES: dict[str, Callable[[bool], Iterator[Trial] | None]] = {
+SUITES: dict[str, Callable[[bool], Iterator[Trial | Result]]] = {
     "gpu-entropy": entropy_trials.gpu,
     "gpu-calls": rows_trials.gpu_calls,
     "gpu-poisson": poisson_trials.gpu,
@@ -86,20 +85,21 @@ def main() -> None:
         f"cpu: {found.threads} threads, {found.instruction_sets[-1]}; gpu: {found.gpu or 'none'}"
         + (f", copies at {bandwidth:.0f} GB/s" if bandwidth else "")
     )
-    results: list[dict[str, Any]] = []
+    results: list[Result] = []
     failures = 0
     for suite in suites:
         if suite == "gpu-rows" and not arguments.quick and not arguments.match:
             compile_peers()
         ratios = []
-        for trial in SUITES[suite](not arguments.quick) or ():
-            if not re.search(arguments.match, trial.name):
+        for trial in SUITES[suite](not arguments.quick):
+            name = trial.name if isinstance(trial, Trial) else trial["name"]
+            if not re.search(arguments.match, name):
                 continue
             try:
-                results.append(measure(trial, bandwidth))
+                results.append(measure(trial, bandwidth) if isinstance(trial, Trial) else trial)
             except Exception as error:
                 failures += 1
-                print(f"{trial.name:<44} FAILED: {error}", flush=True)
+                print(f"{name:<44} FAILED: {error}", flush=True)
                 continue
             print(describe(results[-1]), flush=True)
             ratios += [ratio for peer, ratio in results[-1]["speedups"].items() if peer == "cuBLAS"]

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 Work = Callable[[], Any]
+Result = dict[str, Any]
 
 
 @dataclass
@@ -132,7 +133,7 @@ def _peers() -> ctypes.CDLL:
     return ctypes.CDLL(f"{folder}/libtwinkern_peers.so")
 
 
-def measure(trial: Trial, bandwidth: float | None) -> dict[str, Any]:
+def measure(trial: Trial, bandwidth: float | None) -> Result:
     error = float(trial.error(trial.ours()))
     if not error <= trial.tolerance:
         raise AssertionError(f"the error is {error:.3g}, over {trial.tolerance:.3g}")
@@ -153,22 +154,25 @@ def measure(trial: Trial, bandwidth: float | None) -> dict[str, Any]:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             figures[trial.memory_unit] = pool.submit(trial.working_memory).result()
     speedups = {name: taken / figures["ms"] for name, taken in times.items()}
-    reached = {
-        **figures,
-        **speedups,
-    }
+    return {**judged(trial.name, figures, speedups, trial.targets), "error": error}
+
+
+def judged(
+    title: str, figures: dict[str, float], speedups: dict[str, float], targets: dict[str, float]
+) -> Result:
+    reached = figures | speedups
+    mosts = ("ms", "x arrays", "bytes", "MB")
     if speedups:
         reached |= {"best peer": min(speedups.values()), "slowest peer": max(speedups.values())}
     missed = {
         name: goal
-        for name, goal in trial.targets.items()
-        if name in reached
-        and (reached[name] > goal if name.startswith(("ms", "x arrays", "bytes")) else reached[name] < goal)
+        for name, goal in targets.items()
+        if name in reached and (reached[name] > goal if name.startswith(mosts) else reached[name] < goal)
     }
-    return {"name": trial.name, "error": error, "figures": figures, "speedups": speedups, "missed": missed}
+    return {"name": title, "figures": figures, "speedups": speedups, "missed": missed}
 
 
-def describe(result: dict[str, Any]) -> str:
+def describe(result: Result) -> str:
     parts = [f"{value:.4g} {unit}" for unit, value in result["figures"].items()]
     parts += [f"{ratio:.3g}x {name}" for name, ratio in result["speedups"].items()]
     parts += [f"MISSED {goal:g} {name}" for name, goal in result["missed"].items()]
