@@ -1,5 +1,6 @@
 """The twinkern command."""
 
+import gc
 import signal
 import sys
 from typing import NoReturn
@@ -31,6 +32,8 @@ for _command in (
     nbody.model,
 ):
     app.command()(command(_command))
+# Collecting among the modules loaded so far would take a good part of a short command's time.
+gc.freeze()
 
 _EXIT_CODES: dict[type[BaseException], int] = {
     ValueError: 2,
