@@ -46,11 +46,20 @@ def test_a_run_that_is_stopped_resumes(command, blow):
     command("model", "plummer", "-n", 100, "-o", "in.h5")
     line = ["nbody", "in.h5", "--device", "cpu", "--threads", "1", "-o"]
     endless = [sys.executable, "-m", "twinkern", *line, "out.txt", "--until", "1e9", "--every", "5000"]
-    with subprocess.Popen(endless, stderr=subprocess.PIPE, text=True) as process:
-        while not Path("out.checkpoint.h5").exists() and process.poll() is None:
-            time.sleep(0.01)
-        process.send_signal(blow)
-        message = process.communicate()[1]
+    # What a shell starts in the background ignores SIGINT, and so would its children.
+    with subprocess.Popen(
+        endless,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        try:
+            while not Path("out.checkpoint.h5").exists() and process.poll() is None:
+                time.sleep(0.01)
+            process.send_signal(blow)
+            message = process.communicate(timeout=120)[1]
+        finally:
+            process.kill()
     assert (process.returncode, "--resume" in message) == (
         (-9, False) if blow is signal.SIGKILL else (130, True)
     )
