@@ -132,6 +132,14 @@ def test_compressed_tiff_stacks(tmp_path, compression):
     assert_array_equal(read(tmp_path / "in.tif"), volume)
 
 
+@pytest.mark.parametrize("name", ["in.Nii", "in.Nii.gz", "in.Hdr", "in.Img"])
+def test_a_nifti_file_is_not_taken_for_its_namesake_in_lower_case(tmp_path, name):
+    nibabel.save(nibabel.Nifti1Image(np.ones((2, 3, 4)), np.eye(4)), tmp_path / name.lower())
+    (tmp_path / name).write_bytes((tmp_path / name.lower()).read_bytes())
+    with pytest.raises(ValueError, match="mixed case"):
+        read(tmp_path / name)
+
+
 def test_headers_that_claim_too_much_are_refused(command):
     with Path("in.npy").open("wb") as file:
         np.lib.format.write_array_header_1_0(

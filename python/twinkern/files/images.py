@@ -20,6 +20,10 @@ from .flat import most_inflated
 def read_nifti(path: Path, request: Request) -> Data:
     import nibabel
 
+    # nibabel would respell an extension of mixed case, and read whatever file has that name.
+    extension = (path.with_suffix("") if path.suffix.lower() == ".gz" else path).suffix
+    if not (extension.islower() or extension.isupper()):
+        raise ValueError(f"its extension {extension} is of mixed case; rename it to {extension.lower()}")
     image: Any = nibabel.load(path)
     stored = image.dataobj
     check_holds(
