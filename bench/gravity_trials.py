@@ -2,12 +2,13 @@
 
 import importlib
 from collections.abc import Iterator
-from functools import cache, cached_property, partial
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 import twinkern as tk
+from tree_peers import TreeCheck, pytreegrav_on_cpu, pytreegrav_on_gpu
 from trials import Trial, Work, added_memory, native
 
 SOFTENING = 0.01
@@ -41,50 +42,6 @@ def force_error(found: Any, positions: Any, masses: Any) -> float:
     return float(np.max(errors))
 
 
-class TreeCheck:
-    """RMS relative errors over a sample of bodies. There is no softening, since pytreegrav's differs."""
-
-    def __init__(self, positions: Any, masses: Any, on_gpu: bool) -> None:
-        self.positions, self.masses = positions, masses
-        self.sample = slice(None, None, len(masses) // 500)
-        self.xp = importlib.import_module("cupy" if on_gpu else "numpy")
-
-    @cached_property
-    def exact(self) -> Any:
-        positions, masses = self.xp.asarray(self.positions, float), self.xp.asarray(self.masses, float)
-
-        def pull(point: Any) -> Any:
-            offsets = positions - point
-            squares = offsets[:, 0] ** 2 + offsets[:, 1] ** 2 + offsets[:, 2] ** 2
-            return (masses / self.xp.where(squares > 0, squares, np.inf) ** 1.5) @ offsets
-
-        return np.array([pull(point).tolist() for point in positions[self.sample]])
-
-    def error(self, found: Any) -> float:
-        misses = np.array(found[self.sample].tolist()) - self.exact
-        return float(np.sqrt(np.mean((misses**2).sum(axis=1) / (self.exact**2).sum(axis=1))))
-
-    def pytreegrav(self, ours: Work, widest: float = 1, **options: Any) -> Work:
-        """Its fastest setting of those tried that is as accurate as ours, with the build of its tree."""
-        # numba-cuda still asks for this name, which NumPy 2.5 has dropped.
-        vars(np).setdefault("row_stack", np.vstack)
-        import pytreegrav
-
-        arrays = self.positions.astype(float), self.masses.astype(float)
-
-        @cache
-        def chosen() -> Work:
-            allowed = 1.05 * self.error(ours())
-            for theta in np.arange(widest, 0.2, -0.05):
-                work = partial(pytreegrav.Accel, *arrays, theta=theta, method="tree", **options)
-                if (error := self.error(work())) <= allowed:
-                    break
-            print(f"  pytreegrav {options}, theta {theta:.2f}: error {error:.1e}, ours {allowed / 1.05:.1e}")
-            return work
-
-        return lambda: chosen()()
-
-
 def _tree_memory(device: str, count: int, dtype: str) -> float:
     xp = importlib.import_module("cupy" if device == "gpu" else "numpy")
     positions, masses = map(xp.asarray, cluster(count, dtype))
@@ -100,7 +57,7 @@ def gpu(with_peers: bool) -> Iterator[Trial]:
         (524288, "float32", True, 2200),
         (65536, "float32", True, 2000),
         (524288, "float32", False, 3000),
-        (65536, "float32", False, 0),
+        (65536, "float32", False, 3000),
         (524288, "float64", True, 1000),
     ):
         positions, masses = cluster(count, dtype)
@@ -133,7 +90,8 @@ def gpu(with_peers: bool) -> Iterator[Trial]:
             ours,
             check.error,
             1e-3,
-            targets={"ms": most, "best peer": 3, "bytes a body": 400},
+            with_transfers=partial(tk.gravity, positions, masses, method="tree", device="gpu"),
+            targets={"ms": most, "pytreegrav": 3, "bytes a body": 400},
         )
         if count == 10**7:
             trial.working_memory, trial.memory_unit = (
@@ -141,7 +99,7 @@ def gpu(with_peers: bool) -> Iterator[Trial]:
                 "bytes a body",
             )
         if with_peers and dtype == "float32" and find_spec("pytreegrav"):
-            trial.peers["pytreegrav on the GPU"] = check.pytreegrav(ours, 0.55, device="cuda")
+            trial.peers = pytreegrav_on_gpu(check, ours)
         yield trial
 
 
@@ -210,7 +168,7 @@ def cpu(with_peers: bool) -> Iterator[Trial]:
         )
         if with_peers and find_spec("pytreegrav"):
             trial.peers = {
-                f"pytreegrav {name}": check.pytreegrav(ours, parallel=False, quadrupole=name == "quadrupoles")
+                f"pytreegrav {name}": pytreegrav_on_cpu(check, ours, quadrupole=name == "quadrupoles")
                 for name in ("quadrupoles", "monopoles")
             }
         yield trial
