@@ -116,13 +116,12 @@ class PairTask {
     std::uint64_t unfit = 0;
     for (int component = 0; component < components; ++component) {
       std::uint64_t* limbs = ring_.limbs + ring_.limb_at(tile, component, 0);
-      const double per_quantum = Wide<T>::per_quantum(component);
       const auto add = [&](int i) TWINKERN_INLINED {
-        double quanta = sums[component][i] * per_quantum;
-        const bool fits = Wide<T>::holds(quanta);
+        double value = sums[component][i];
+        const bool fits = Wide<T>::holds(value, component);
         TWINKERN_UNROLL
         for (int limb = Wide<T>::limbs - 1; limb >= 0; --limb)
-          limbs[limb * ring_tile + i] += Wide<T>::take(quanta, limb);
+          limbs[limb * ring_tile + i] += Wide<T>::take(value, component, limb);
         return fits ? std::uint64_t{0} : 1;
       };
 #pragma omp simd reduction(| : unfit)

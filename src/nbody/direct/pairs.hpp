@@ -28,16 +28,22 @@ struct Wide {
     return power_of_two(fraction_bits + (component < 3 ? 2 : 1) * Units::length_bits);
   }
 
-  static TWINKERN_SHARED bool holds(double quanta) {
-    return magnitude(quanta) < power_of_two(limbs * limb_bits - 1);
+  static TWINKERN_SHARED bool holds(double value, int component) {
+    return magnitude(value) < power_of_two(limbs * limb_bits - 1) / per_quantum(component);
   }
 
-  /// Takes the nearest multiple of a limb's unit out of `quanta`. Limbs are taken from the top down.
-  static TWINKERN_SHARED std::uint64_t take(double& quanta, int limb) {
-    const double rounder = 1.5 * power_of_two(52 + limb * limb_bits);
-    const double rounded = quanta + rounder;
-    quanta -= rounded - rounder;
+  /// Takes the nearest multiple of a limb's unit out of `value`. Limbs are taken from the top down.
+  static TWINKERN_SHARED std::uint64_t take(double& value, int component, int limb) {
+    const double rounder = 1.5 * power_of_two(52 + limb * limb_bits) / per_quantum(component);
+    const double rounded = value + rounder;
+    value -= rounded - rounder;
+#ifdef __CUDA_ARCH__
+    // The rounder's low word is zero, but the compiler would subtract it and carry.
+    return bit_cast<std::uint64_t>(
+        __hiloint2double(__double2hiint(rounded) - __double2hiint(rounder), __double2loint(rounded)));
+#else
     return bit_cast<std::uint64_t>(rounded) - bit_cast<std::uint64_t>(rounder);
+#endif
   }
 };
 

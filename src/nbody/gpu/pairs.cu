@@ -15,12 +15,13 @@ __device__ __forceinline__ void merge(const Ring<T>& ring, std::uint64_t* limbs,
   bool fits = true;
 #pragma unroll
   for (int component = 0; component < (Full ? 4 : 3); ++component) {
-    double quanta = components[component] * Wide<T>::per_quantum(component);
-    fits &= Wide<T>::holds(quanta);
+    double value = components[component];
+    fits &= Wide<T>::holds(value, component);
     // Adding a zero is quicker than a branch round it.
 #pragma unroll
     for (int limb = Wide<T>::limbs - 1; limb >= 0; --limb)
-      add_atomically(limbs + (component * Wide<T>::limbs + limb) * ring_tile, Wide<T>::take(quanta, limb));
+      add_atomically(limbs + (component * Wide<T>::limbs + limb) * ring_tile,
+                     Wide<T>::take(value, component, limb));
   }
   if (!fits) *ring.unfit() = 1;
 }
@@ -70,8 +71,8 @@ __global__ void __launch_bounds__(warp_size, resident_warps<T, Full>)
         const Separation<T> apart(own[r], visitor,
                                   Full ? spreads[r] + visitor_spreads[lane + turn] : common_softening);
         const T cube = at_home && turn == 0 && r == group ? 0 : scaled_inverse_cube<T, Exact>(apart.squared);
-        apart.template pull_first<Full>(fields[r], visitor.mass * cube);
         if constexpr (!at_home) apart.template pull_second<Full>(visiting, own[r].mass * cube);
+        apart.template pull_first<Full>(fields[r], visitor.mass * cube);
       }
     };
     if (tile == task.tile) {
@@ -79,9 +80,9 @@ __global__ void __launch_bounds__(warp_size, resident_warps<T, Full>)
       for (int turn = 0; turn < ring_lanes; ++turn) meet(turn, std::true_type{});
       continue;
     }
-    // The best of 1, 2, 4 and 8, by about 1% (H200).
-    [[maybe_unused]] constexpr int unrolled = sizeof(T) == 4 && Exact && !Full ? 8 : 2;
-#pragma unroll unrolled
+    // The registers' read ports set the pace. Of the orders of the work and the unrollings tried, these
+    // contend least for them, by 1 to 2% (H200).
+#pragma unroll 2
     for (int turn = 0; turn < ring_lanes; ++turn) {
       meet(turn, std::false_type{});
       visiting = {shuffle(visiting.x, lane + 1), shuffle(visiting.y, lane + 1), shuffle(visiting.z, lane + 1),
