@@ -5,7 +5,7 @@
 namespace twinkern {
 namespace {
 
-/// Up to this, one copy of the whole is as fast as pieces.
+/// Up to this in each array, one copy of the whole is as fast as pieces.
 constexpr Index least_streamed_bytes = 16 << 20;
 
 const Store& store_of(const ConstArrayView& view) { return *static_cast<const Store*>(view.data); }
@@ -54,7 +54,10 @@ void write_region(Executor& executor, const ConstArrayView& from, const ArrayVie
 bool wants_pieces(Executor& executor, std::initializer_list<const ConstArrayView*> arrays) {
   const ConstArrayView& main = **arrays.begin();
   if ((main.memory == executor.memory() && !any_stored(arrays)) || main.size() == 0) return false;
-  const Index bytes = main.size() * size_of(main.dtype);
+  Index bytes = 0;
+  for (const ConstArrayView* view : arrays) {
+    if (view->memory != executor.memory()) bytes = greater(bytes, view->size() * size_of(view->dtype));
+  }
   return any_stored(arrays) ||
          (executor.on_gpu() && bytes > lesser(least_streamed_bytes, executor.gpu().card().memory_bytes / 16));
 }
