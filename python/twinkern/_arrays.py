@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from . import _core
+from ._metadata import UnsuitableError, plain_array
 from ._stored import Stored
 
 if TYPE_CHECKING:
@@ -23,10 +24,6 @@ TYPE_NAMES = (
     *("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"),
     *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
 )
-
-
-class UnsuitableError(TypeError):
-    """Completes a sentence that starts with the argument's name."""
 
 
 def is_array(values: Array) -> bool:
@@ -54,11 +51,9 @@ class NumPy:
     def readable(self, array: Array) -> Array:
         """The array, or a copy if its memory cannot be read as it is."""
         if type(array) is not np.ndarray:
-            if np.ma.is_masked(array):
-                raise UnsuitableError("has masked values, which would be counted; fill them with NaN")
             if hasattr(array, "toarray"):
                 raise UnsuitableError("is sparse; make it dense with .toarray()")
-            array = np.asarray(array)
+            array = plain_array(array)
         if not self.is_plain(array):
             return array.astype(array.dtype.newbyteorder("="))
         return array

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from . import _core
-from ._arrays import Array, UnsuitableError, borrowed, is_array, library_of, view_of_borrowed
+from ._arrays import Array, borrowed, is_array, library_of, view_of_borrowed
 from ._devices import Device, current_settings
+from ._metadata import UnsuitableError, require_plain
 from ._stored import Stored
 
 if TYPE_CHECKING:
@@ -63,7 +64,7 @@ class Call:
         """Where a result is to go. Without `out` it is allocated once its shape is known."""
         if out is None:
             return self._allocate
-        library = library_of(out)
+        library = library_of(self.plain("out", out))
         if not library.is_writable(out):
             raise TypeError(
                 f"{self.name}: out must be a writable NumPy, PyTorch or CuPy array in native byte order"
@@ -84,7 +85,16 @@ class Call:
         """The results, one at a time, in the order that the library asked for them."""
         return self.library.result(self.like, self.made.pop(0), self.context) if out is None else out
 
+    def plain(self, argument: str, value: Any) -> Any:
+        """The value, unless it has a unit or a masked value."""
+        try:
+            require_plain(value)
+        except UnsuitableError as error:
+            raise TypeError(f"{self.name}: {argument} {error}") from None
+        return value
+
     def integer(self, argument: str, value: Any, bits: int = 63) -> int:
+        self.plain(argument, value)
         try:
             number = operator.index(value)
         except TypeError:
@@ -94,6 +104,7 @@ class Call:
         return number
 
     def real(self, argument: str, value: Any) -> float:
+        self.plain(argument, value)
         if isinstance(value, numbers.Real) or getattr(value, "ndim", None) == 0:
             return float(value)
         raise TypeError(f"{self.name}: {argument} is {value!r}; it must be a number")

@@ -26,6 +26,20 @@ def for_tasks(name: str, out: Array | None, options: dict[str, Any]) -> dict[str
     return {**options, "threads": options["threads"] or 1}
 
 
+def _plain_chunk(chunk: Array, name: str, argument: str) -> Array:
+    return Call(name, None, None, None).plain(argument, chunk)
+
+
+def checked(name: str, argument: str, array: Array | None) -> Array:
+    """Refuses units and masked values, in each chunk before any is joined to another, which may drop them."""
+    if array is None:
+        return None
+    _plain_chunk(array, name, argument)
+    if is_lazy(array):
+        return array.map_blocks(_plain_chunk, name, argument, meta=array._meta)
+    return array if hasattr(array, "shape") else np.asarray(array)
+
+
 def _with_whole(array: Array, axes: Sequence[int], chunks: Any = None) -> Array:
     """In chunks that span those axes, and are shorter on the others if they would grow too large."""
     array = da.asarray(array)
@@ -50,7 +64,7 @@ def along_rows(
     if not isinstance(axis, int | np.integer) or not -x.ndim <= axis < x.ndim:
         raise ValueError(f"{function.__name__}: axis is {axis!r} but x has {x.ndim} axes")
     axis %= x.ndim
-    x = _with_whole(x, [axis])
+    x = _with_whole(checked(function.__name__, "x", x), [axis])
     # With no rows this costs nothing, refuses what the whole would, and gives the type.
     empty = function(np.empty((0, x.shape[axis]), x.dtype), 1, **options | {"device": "cpu"})
     kept = empty.ndim == 2
@@ -70,7 +84,7 @@ def direction_bins(
     meta = np.empty((0,) * last, np.float32)
     return da.map_blocks(
         partial(function, **options),
-        _with_whole(vectors, [last]),
+        _with_whole(checked(function.__name__, "vectors", vectors), [last]),
         drop_axis=last,
         meta=meta,
         dtype=meta.dtype,
@@ -81,7 +95,11 @@ def gemv(
     function: Callable[..., Array], a: Array, x: Array, y: Array | None, out: Array | None, **options: Any
 ) -> Array:
     options = for_tasks("gemv", out, options)
-    a, x, *rest = (da.asarray(each) for each in (a, x, y) if each is not None)
+    a, x, *rest = (
+        da.asarray(checked("gemv", *pair))
+        for pair in zip("axy", (a, x, y), strict=True)
+        if pair[1] is not None
+    )
     stand_ins = [
         np.broadcast_to(np.zeros((), each.dtype), (0, *each.shape[-own:]) if each.ndim >= own else each.shape)
         for each, own in zip((a, x, *rest), (2, 1, 1), strict=False)

@@ -101,7 +101,11 @@ class _Task:
     def lazily(self, inputs: Sequence[Array], mask: Array | None, out: Array | None) -> Array:
         from . import _dask
 
-        name, shape = _MEASURES[self.measure][0], np.shape(inputs[0])
+        name = _MEASURES[self.measure][0]
+        names = ("a", "b") if len(inputs) == 2 else ("image",)
+        inputs = [_dask.checked(name, *pair) for pair in zip(names, inputs, strict=True)]
+        mask = _dask.checked(name, "mask", mask)
+        shape = inputs[0].shape
         if other := {np.shape(each) for each in (*inputs, mask) if each is not None} - {shape}:
             raise ValueError(
                 f"{name}: the arrays are {shape} and {other.pop()}; they must have the same shape"
@@ -136,6 +140,8 @@ def entropy_map(
 ) -> tuple[Array, list[BinsUsed]]:
     """Any of the measures, and the bins that it settled on, unless it is lazy."""
     call = Call(_MEASURES[measure][0], None, device, threads)
+    for argument, value in (("window", window), ("bins", bins), ("range", limits)):
+        call.plain(argument, value)
     two = len(inputs) == 2
     each_bins = bins if two and _is_pair(bins) else (bins, bins)
     each_range = (

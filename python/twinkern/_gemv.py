@@ -33,6 +33,8 @@ def gemv(
             gemv, a, x, y, out, alpha=alpha, beta=beta, conjugate=conjugate, device=device, threads=threads
         )
     call = Call("gemv", a, device, threads)
+    call.plain("alpha", alpha)
+    call.plain("beta", beta)
     try:
         factors = complex(alpha), complex(beta)
     except (TypeError, ValueError):

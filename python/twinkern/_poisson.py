@@ -53,7 +53,8 @@ class _Box(NamedTuple):
 
     @staticmethod
     def of(call: Call, rank: int, spacing: Any, boundary: Any, grid: Grid, permittivity: Array) -> _Box:
-        faces = [boundary]
+        call.plain("spacing", spacing)
+        faces = [call.plain("boundary", boundary)]
         if isinstance(boundary, list | tuple):
             pairs = [axis if isinstance(axis, list | tuple) else (axis, axis) for axis in boundary]
             if len(pairs) != rank or any(len(pair) != 2 for pair in pairs):
@@ -223,7 +224,7 @@ class PoissonSolver:
     ) -> None:
         like = max((permittivity, fixed), key=lambda array: library_of(array).gpu(array) is not None)
         call = Call("PoissonSolver", like, device, threads)
-        extents = [call.integer("shape", extent) for extent in np.ravel(shape).tolist()]
+        extents = [call.integer("shape", extent) for extent in np.ravel(call.plain("shape", shape)).tolist()]
         box = _Box.of(call, len(extents), spacing, boundary, grid, permittivity)
         self._solver = _core.PoissonSolver(
             extents,

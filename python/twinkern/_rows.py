@@ -200,7 +200,7 @@ def detrend(
         return _lazily(detrend, x, axis, out, type=type, bp=bp, skipna=skipna, device=device, threads=threads)
     call = Call("detrend", x, device, threads)
     trend = call.choice("type", {"c": "constant", "l": "linear"}.get(type, type), ("constant", "linear"))
-    points = [call.integer("bp", point) for point in np.ravel(bp).tolist()]
+    points = [call.integer("bp", point) for point in np.ravel(call.plain("bp", bp)).tolist()]
     _core.detrend(
         call.view("x", x),
         call.target(out),
