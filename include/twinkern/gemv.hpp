@@ -9,10 +9,10 @@
 namespace twinkern {
 
 struct GemvOptions {
-  std::complex<double> alpha = 1;   ///< If 0, neither `a` nor `x` is read.
-  std::complex<double> beta = 0;    ///< If 0, `y` is not read.
-  std::optional<ConstArrayView> y;  ///< Needed unless `beta` is 0. May be `out`.
-  bool conjugate = false;           ///< Use the complex conjugate of `a`.
+  std::complex<double> alpha = 1;            ///< If 0, neither `a` nor `x` is read.
+  std::optional<std::complex<double>> beta;  ///< Needed if there is a `y`. If 0, `y` is not read.
+  std::optional<ConstArrayView> y;           ///< Needed if `beta` is given and not 0. May be `out`.
+  bool conjugate = false;                    ///< Use the complex conjugate of `a`.
 };
 
 /// out = alpha a x + beta y, for `a` of shape (..., m, n), `x` of (..., n) and `y` of (..., m). Leading axes

@@ -86,7 +86,7 @@ void bind_jobs(nb::module_& module) {
   define(
       module, "gemv",
       +[](View a, View x, MaybeView y, const Target& out, std::complex<double> alpha,
-          std::complex<double> beta, bool conjugate, const Context& context) {
+          std::optional<std::complex<double>> beta, bool conjugate, const Context& context) {
         gemv(a, x, out.output.value(), {alpha, beta, y, conjugate}, context);
       });
 }

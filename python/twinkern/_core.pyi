@@ -133,7 +133,7 @@ def gemv(
     y: View | None,
     out: Target,
     alpha: complex,
-    beta: complex,
+    beta: complex | None,
     conjugate: bool,
     context: Context,
     /,

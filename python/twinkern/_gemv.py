@@ -12,7 +12,7 @@ def gemv(
     y: Array | None = None,
     *,
     alpha: complex = 1,
-    beta: complex = 0,
+    beta: complex | None = None,
     conjugate: bool = False,
     out: Array | None = None,
     device: Device = None,
@@ -20,8 +20,8 @@ def gemv(
 ) -> Array:
     """alpha a x + beta y. Leading axes are a batch. For the transposed product pass `a.T`.
 
-    `conjugate` uses the complex conjugate of `a` without making it. `y` is left alone unless it is also
-    `out`.
+    `conjugate` uses the complex conjugate of `a` without making it. `y` needs a `beta`, and is left alone
+    unless it is also `out`.
 
     >>> tk.gemv([[1, 2], [3, 4]], [10, 1])
     array([12., 34.])
@@ -36,7 +36,7 @@ def gemv(
     call.plain("alpha", alpha)
     call.plain("beta", beta)
     try:
-        factors = complex(alpha), complex(beta)
+        factors = complex(alpha), None if beta is None else complex(beta)
     except (TypeError, ValueError):
         raise TypeError(f"gemv: alpha is {alpha!r} and beta is {beta!r}; they must be numbers") from None
     _core.gemv(

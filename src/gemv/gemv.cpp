@@ -9,6 +9,8 @@ namespace {
 
 constexpr const char* operation = "gemv";
 
+std::complex<double> beta_of(const GemvOptions& options) { return options.beta.value_or(0); }
+
 void check_arguments(const ConstArrayView& a, const ConstArrayView& x, const GemvOptions& options) {
   check_view(operation, "a", a);
   check_view(operation, "x", x);
@@ -19,9 +21,10 @@ void check_arguments(const ConstArrayView& a, const ConstArrayView& x, const Gem
               a.shape.back(), " elements on its last axis");
   }
   if (!options.y) {
-    if (options.beta != 0.0) bad_value(operation, "beta is not 0, so y is needed");
+    if (beta_of(options) != 0.0) bad_value(operation, "beta is not 0, so y is needed");
     return;
   }
+  if (!options.beta) bad_value(operation, "y is given but beta is not; pass beta=1 to add y, or leave y out");
   const ConstArrayView& y = *options.y;
   check_view(operation, "y", y);
   if (y.rank() < 1 || y.shape.back() != a.shape[a.rank() - 2]) {
@@ -34,7 +37,7 @@ void check_arguments(const ConstArrayView& a, const ConstArrayView& x, const Gem
 DType result_type(const ConstArrayView& a, const ConstArrayView& x, const GemvOptions& options) {
   const DType y = options.y ? options.y->dtype : x.dtype;
   const bool complex = is_complex_type(a.dtype) || is_complex_type(x.dtype) || is_complex_type(y) ||
-                       options.alpha.imag() != 0 || options.beta.imag() != 0;
+                       options.alpha.imag() != 0 || beta_of(options).imag() != 0;
   if (!complex && !is_integer(y) && a.dtype == y && x.dtype == y) return y;
   return floating_type(needs_double(a.dtype) || needs_double(x.dtype) || needs_double(y), complex);
 }
@@ -106,19 +109,20 @@ void multiply(Executor& executor, const ConstArrayView& a, const ConstArrayView&
   };
 
   for_each_position(axes, [&](const Axis::Strides& offsets) {
-    reduce(executor, rows,
-           jobs::gemv::Product<T>{static_cast<const T*>(a.data) + offsets[0],
-                                  {a.strides.back(), inner.strides[0], outer.strides[0]},
-                                  static_cast<const T*>(x.data) + offsets[1],
-                                  outer.strides[1],
-                                  options.beta == 0.0 ? nullptr : static_cast<const T*>(y.data) + offsets[2],
-                                  {0, y.strides.back(), outer.strides[2]},
-                                  static_cast<T*>(out.data) + offsets[3],
-                                  {0, out.strides.back(), outer.strides[3]},
-                                  length == 0 ? Unpacked<T>{} : scalar(options.alpha),
-                                  scalar(options.beta),
-                                  options.conjugate},
-           carry);
+    reduce(
+        executor, rows,
+        jobs::gemv::Product<T>{static_cast<const T*>(a.data) + offsets[0],
+                               {a.strides.back(), inner.strides[0], outer.strides[0]},
+                               static_cast<const T*>(x.data) + offsets[1],
+                               outer.strides[1],
+                               beta_of(options) == 0.0 ? nullptr : static_cast<const T*>(y.data) + offsets[2],
+                               {0, y.strides.back(), outer.strides[2]},
+                               static_cast<T*>(out.data) + offsets[3],
+                               {0, out.strides.back(), outer.strides[3]},
+                               length == 0 ? Unpacked<T>{} : scalar(options.alpha),
+                               scalar(beta_of(options)),
+                               options.conjugate},
+        carry);
   });
 }
 
@@ -181,7 +185,7 @@ void gemv(const ConstArrayView& a, const ConstArrayView& x, const Output& out, c
   if (result.view().size() == 0) return;
   const Index length = options.alpha == 0.0 ? 0 : a.shape.back();
   const ConstArrayView matrix = slice(a, a.rank() - 1, 0, length);
-  const ConstArrayView y = options.y && options.beta != 0.0 ? *options.y : ConstArrayView();
+  const ConstArrayView y = options.y && beta_of(options) != 0.0 ? *options.y : ConstArrayView();
   if (const ConstArrayView written = result.view(); wants_pieces(executor, {&matrix, &x, &written}))
     return multiply_in_blocks(executor, a, x, y, result.view(), options);
   multiply(executor, matrix, slice(x, x.rank() - 1, 0, length), y, executor.output(result.view()), options);

@@ -86,7 +86,7 @@ TEST_P(Gemv, ZeroFactorsHideNan) {
   const float identity[] = {1, 0, 0, 1};
   const float values[] = {-0.0F, 2};
   const ArrayView y = place({nans, {2}});
-  gemv(place({identity, {2, 2}}), place({values, {2}}), y, {.y = y}, context());
+  gemv(place({identity, {2, 2}}), place({values, {2}}), y, {.beta = 0, .y = y}, context());
   EXPECT_EQ(to_host<float>(y), (std::vector<float>{0, 2}));
   copy({values, {2}}, y);
   gemv(place({nans, {2, 2}}), place({nans, {2}}), y, {0, 1, y}, context());

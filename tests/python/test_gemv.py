@@ -95,8 +95,9 @@ def test_bad_input_is_named():
     a = np.ones((3, 3))
     for error, words, arguments in [
         (ValueError, "a is 3x3 but x is of length 2", {"x": [1, 2]}),
-        (ValueError, "but y is of length 1", {"y": [1]}),
+        (ValueError, "but y is of length 1", {"y": [1], "beta": 1}),
         (ValueError, "so y is needed", {"beta": 1}),
+        (ValueError, "y is given but beta is not", {"y": np.ones(3)}),
         (ValueError, "a is of length 3", {"a": a[0]}),
         (ValueError, "do not match the batch", {"a": np.ones((2, 3, 3)), "x": np.ones((4, 3))}),
         (ValueError, "out overlaps a", {"out": a[1]}),
