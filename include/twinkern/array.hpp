@@ -15,7 +15,7 @@
 namespace twinkern {
 
 enum class DType {
-  boolean,
+  boolean,  ///< One byte. Any but 0 counts as 1.
   int8,
   uint8,
   int16,

@@ -15,7 +15,7 @@ struct Window {
   Window(std::int64_t width) : form(width) {}
   /// A width per axis.
   Window(Shape widths) : form(std::move(widths)) {}
-  /// The non-zero points of a footprint, which has the image's rank.
+  /// The points of a footprint that are neither zero nor NaN. It has the image's rank.
   Window(ConstArrayView footprint) : form(std::move(footprint)) {}
 
   std::variant<std::int64_t, Shape, ConstArrayView> form;
@@ -59,7 +59,7 @@ struct Bins {
 struct EntropyOptions {
   Bins bins;                           ///< Of the first input.
   std::optional<Bins> second_bins;     ///< Of the second input, if they differ.
-  std::optional<ConstArrayView> mask;  ///< Points where it is zero are not counted, but get a result.
+  std::optional<ConstArrayView> mask;  ///< Points where it is zero or NaN are not counted, but get a result.
   Border border = Border::crop;
   double base = 2;
   bool normalized = false;  ///< Mutual information only: 2 I(a; b) / (H(a) + H(b)), and 0 where both are 0.

@@ -107,7 +107,7 @@ TWINKERN_API void electric_field(const ConstArrayView& potential, const Output& 
 TWINKERN_API double field_energy(const ConstArrayView& potential, const PoissonOptions& options = {},
                                  const Context& context = {});
 
-/// By Gauss's law, the charge on the points where `region` is not zero.
+/// By Gauss's law, the charge on the points where `region` is neither zero nor NaN.
 TWINKERN_API double enclosed_charge(const ConstArrayView& potential, const ConstArrayView& region,
                                     const PoissonOptions& options = {}, const Context& context = {});
 

@@ -27,8 +27,8 @@ void copy_within(Executor& executor, const ConstArrayView& from, const ArrayView
       const CopyPass<To> pass{advance(from.data, from.dtype, layouts[1].offset), from.dtype,
                               layouts[1].strides, static_cast<To*>(to.data) + layouts[0].offset,
                               layouts[0].strides};
-      if (to.memory == Memory::host && from.dtype == to.dtype && box.x >= 64 && pass.from_strides.x == 1 &&
-          pass.to_strides.x == 1) {
+      if (to.memory == Memory::host && from.dtype == to.dtype && to.dtype != DType::boolean && box.x >= 64 &&
+          pass.from_strides.x == 1 && pass.to_strides.x == 1) {
         copy_lines(executor, box, pass);
       } else if (to.memory == Memory::host) {
         cpu::map(executor, box, pass);
@@ -93,6 +93,8 @@ void copy(const ConstArrayView& from, const ArrayView& to, const Context& contex
   check_apart(operation, "to", to, "from", from);
   Executor executor(operation, context, {to.memory});
   executor.copy(from, to);
+  // Transfers move bytes as they are.
+  if (to.dtype == DType::boolean && to.memory != Memory::stored) copy_within(executor, to, to);
 }
 
 }  // namespace twinkern

@@ -73,6 +73,9 @@ TWINKERN_SHARED bool is_nan(double x) { return x != x; }
 TWINKERN_SHARED bool is_finite(float x) { return __builtin_fabsf(x) < static_cast<float>(infinity); }
 TWINKERN_SHARED bool is_finite(double x) { return magnitude(x) < infinity; }
 
+/// Whether a value of a mask, a footprint or a region marks its point: any but zero and NaN.
+TWINKERN_SHARED bool is_inside(double mask) { return magnitude(mask) > 0; }
+
 /// The lesser of two numbers. If one is NaN, the other if `skip_nan`, else NaN.
 template <class T>
 TWINKERN_SHARED T lesser_or_nan(T a, T b, bool skip_nan) {
@@ -203,7 +206,7 @@ TWINKERN_SHARED T element(const void* data, Index at) {
 template <class To>
 TWINKERN_SHARED To read_as(const void* data, DType dtype, Index at) {
   switch (dtype) {
-    case DType::boolean:
+    case DType::boolean: return convert<To>(element<std::uint8_t>(data, at) != 0 ? 1 : 0);
     case DType::uint8: return convert<To>(element<std::uint8_t>(data, at));
     case DType::int8: return convert<To>(element<std::int8_t>(data, at));
     case DType::int16: return convert<To>(element<std::int16_t>(data, at));

@@ -18,6 +18,7 @@ struct Source {
   TWINKERN_SHARED std::uint64_t integer_key(Index at) const {
     constexpr std::uint64_t sign = std::uint64_t{1} << 63;
     switch (dtype) {
+      case DType::boolean: return element<std::uint8_t>(data, at) != 0 ? 1 : 0;
       case DType::int8: return element<std::int8_t>(data, at) + sign;
       case DType::int16: return element<std::int16_t>(data, at) + sign;
       case DType::uint16: return element<std::uint16_t>(data, at);
@@ -38,7 +39,7 @@ struct Source {
   TWINKERN_SHARED bool admits(Index z, Index y, Index x) const {
     if (data == nullptr) return true;
     const Index at = strides.offset(z, y, x);
-    return dtype == DType::boolean ? element<std::uint8_t>(data, at) != 0 : value(at) != 0;
+    return dtype == DType::boolean ? element<std::uint8_t>(data, at) != 0 : is_inside(value(at));
   }
 };
 

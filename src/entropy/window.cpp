@@ -81,9 +81,10 @@ void Neighbourhood::take_footprint(const char* operation, const ConstArrayView& 
   const ArrayView values = executor.temporary(widths, DType::float64);
   executor.copy(footprint, values);
   footprint_.resize(footprint.size());
-  for (Index i = 0; i < footprint.size(); ++i) footprint_[i] = element<double>(values.data, i) != 0;
+  for (Index i = 0; i < footprint.size(); ++i) footprint_[i] = is_inside(element<double>(values.data, i));
   points = std::count(footprint_.begin(), footprint_.end(), true);
-  if (points == 0) bad_value(operation, "window is an empty footprint; it needs a point that is not zero");
+  if (points == 0)
+    bad_value(operation, "window is an empty footprint; it needs a point that is neither zero nor NaN");
 }
 
 Index Neighbourhood::count_runs(int axis) const {

@@ -26,11 +26,7 @@ std::pair<double, double> integrate(const char* operation, const ConstArrayView&
   executor.copy(potential, problem.iterate_view());
   check_finite(executor, "potential", problem.iterate_view());
   EnergyAndCharge pass{problem.equations(), problem.faces(), {}, problem.iterate()};
-  if (region) {
-    const ConstArrayView staged = executor.input(*region);
-    check_finite(executor, "region", staged);
-    pass.region = given(staged);
-  }
+  if (region) pass.region = given(executor.input(*region));
   const Totals::Sums sums = problem.totals().of(executor, pass);
   return {sums[0] * problem.unit_charge() / 2, sums[1] * problem.unit_charge()};
 }

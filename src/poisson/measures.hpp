@@ -66,7 +66,7 @@ struct EnergyAndCharge {
           equations.resistivity != nullptr ? magnitude(equations.resistivity[site.at]) : 1;
       energy += 2 * row.coupling[axis] / resistivity * (wall - here) * (wall - here);
     });
-    const bool counted = region.data != nullptr && region(site) != 0;
+    const bool counted = region.data != nullptr && is_inside(region(site));
     const double inflow = counted ? remainder<3>(row, site, u, faces.inflow(equations, site).net) : 0;
     return {0, {row.volume * energy, -row.volume * inflow}};
   }
