@@ -31,7 +31,8 @@ class GroupReducer {
   using Fit = typename FitOf<Op>::Type;
 
   /// Strands that are summed before their trees are: enough for long loops, and few enough for the L1 cache.
-  static constexpr Index batch = 8192 / sizeof(Sum) / strands_per_chunk * strands_per_chunk;
+  static constexpr Index batch =
+      greater<Index>(8192 / sizeof(Sum) / strands_per_chunk, 1) * strands_per_chunk;
 
   GroupReducer(const Op& op, const RowSet& rows, Index group_size, Index segment_length)
       : op_(op), across_(rows.across), pitch_(round_up(group_size, 16)) {
@@ -56,9 +57,25 @@ class GroupReducer {
   }
 
   /// Leaves the group's sums in `totals`.
-  TWINKERN_SHARED void sum(const RowGroup& group) { across_ ? sum_across(group) : sum_along(group); }
+  void sum(InstructionSet set, const RowGroup& group) {
+    with_instruction_set(set, [&]() TWINKERN_INLINED { across_ ? sum_across(group) : sum_along(group); });
+  }
 
-  TWINKERN_SHARED void finish(const RowGroup& group, Fit* group_fits) const {
+  void finish(InstructionSet set, const RowGroup& group, Fit* group_fits) const {
+    with_instruction_set(set, [&]() TWINKERN_INLINED { finish_rows(group, group_fits); });
+  }
+
+  void rewrite(InstructionSet set, const RowGroup& group, const Fit* group_fits) const {
+    if constexpr (Rewriting<Op>)
+      with_instruction_set(set, [&]() TWINKERN_INLINED { rewrite_rows(group, group_fits); });
+  }
+
+  Sum* totals;
+  Row* contexts;
+  Fit* fits;
+
+ private:
+  TWINKERN_SHARED void finish_rows(const RowGroup& group, Fit* group_fits) const {
     const Op op = op_;
     const auto [outer, inner, count, begin, end] = group;
     const Row* rows = contexts;
@@ -69,7 +86,7 @@ class GroupReducer {
     }
   }
 
-  TWINKERN_SHARED void rewrite(const RowGroup& group, const Fit* group_fits) const {
+  TWINKERN_SHARED void rewrite_rows(const RowGroup& group, const Fit* group_fits) const {
     const Op op = op_;
     const Element* in = op.data + op.strides.offset(group.outer, group.inner);
     auto* out = op.out + op.out_strides.offset(group.outer, group.inner);
@@ -99,11 +116,6 @@ class GroupReducer {
     }
   }
 
-  Sum* totals;
-  Row* contexts;
-  Fit* fits;
-
- private:
   template <class Body>
   static TWINKERN_SHARED void each(Index count, const Body& body) {
     const int end = static_cast<int>(count);
@@ -254,8 +266,20 @@ struct TaskGrid {
   Index group_size, groups_per_outer, segment_length, segments, grain;
 };
 
+/// Sums, finishes and rewrites one group of whole rows.
 template <class Op>
-void reduce(Executor& executor, RowSet rows, const Op& op) {
+void reduce_group(InstructionSet set, const RowSet& rows, const Op& op, const RowGroup& group) {
+  GroupReducer<Op> reducer(op, rows, group.count, rows.length);
+  reducer.load_contexts(group);
+  reducer.sum(set, group);
+  reducer.finish(set, group, reducer.fits);
+  reducer.rewrite(set, group, reducer.fits);
+}
+
+/// With a `fallback`, rows whose sums are not `op.in_range` are reduced by that instead, before anything of
+/// them is written. So may their neighbours be, for which it must give what `op` does.
+template <class Op, class... Fallback>
+void reduce(Executor& executor, RowSet rows, const Op& op, const Fallback&... fallback) {
   using Reducer = GroupReducer<Op>;
   using Fit = typename Reducer::Fit;
   rows.across = rows.across && rows.inner >= 4;
@@ -267,14 +291,14 @@ void reduce(Executor& executor, RowSet rows, const Op& op) {
       if (sum_by_hand(set, op, rows.across, group, reducer.totals)) return;
     }
     reducer.load_contexts(group);
-    with_instruction_set(set, [&]() TWINKERN_INLINED { reducer.sum(group); });
+    reducer.sum(set, group);
   };
-  const auto finish = [&](Reducer& reducer, const RowGroup& group, Fit* fits) {
-    with_instruction_set(set, [&]() TWINKERN_INLINED { reducer.finish(group, fits); });
-  };
-  const auto rewrite = [&](Reducer& reducer, const RowGroup& group, const Fit* fits) {
-    if constexpr (Rewriting<Op>)
-      with_instruction_set(set, [&]() TWINKERN_INLINED { reducer.rewrite(group, fits); });
+  const auto out_of_range = [&](const Reducer& reducer, const RowGroup& group) {
+    bool found = false;
+    if constexpr (sizeof...(Fallback) > 0) {
+      for (Index r = 0; r < group.count; ++r) found |= !op.in_range(reducer.totals[r]);
+    }
+    return found;
   };
   const auto for_each_task = [&](Index count, Index stride, const auto& body) {
     parallel_for(executor, count, grid.grain, [&](Index begin, Index end) {
@@ -286,8 +310,9 @@ void reduce(Executor& executor, RowSet rows, const Op& op) {
   if (grid.segments == 1 && rows.relay == Relay::none) {
     return for_each_task(grid.groups(), 1, [&](Reducer& reducer, const RowGroup& group, Index) {
       sum(reducer, group);
-      finish(reducer, group, reducer.fits);
-      rewrite(reducer, group, reducer.fits);
+      if (out_of_range(reducer, group)) return (reduce_group(set, rows, fallback, group), ...);
+      reducer.finish(set, group, reducer.fits);
+      reducer.rewrite(set, group, reducer.fits);
     });
   }
 
@@ -299,6 +324,7 @@ void reduce(Executor& executor, RowSet rows, const Op& op) {
                   sum(reducer, group);
                   std::copy_n(reducer.totals, group.count, partials.get() + task * grid.group_size);
                 });
+  int needs_fallback = 0;
   for_each_task(grid.groups(), grid.segments, [&](Reducer& reducer, const RowGroup& group, Index index) {
     reducer.load_contexts(group);
     SumTree<Op> tree(op);
@@ -314,12 +340,14 @@ void reduce(Executor& executor, RowSet rows, const Op& op) {
         return static_cast<void>(std::copy_n(reducer.totals, group.count, relayed));
       std::copy_n(relayed, group.count, reducer.totals);
     }
-    finish(reducer, group, fits.get() + index * grid.group_size);
+    if (out_of_range(reducer, group)) return raise_flag(&needs_fallback);
+    reducer.finish(set, group, fits.get() + index * grid.group_size);
   });
+  if (needs_fallback != 0) return (cpu::reduce(executor, rows, fallback), ...);
   if constexpr (Rewriting<Op>) {
     for_each_task(rows.relay == Relay::keep ? 0 : tasks, 1,
                   [&](Reducer& reducer, const RowGroup& group, Index task) {
-                    rewrite(reducer, group, fits.get() + task / grid.segments * grid.group_size);
+                    reducer.rewrite(set, group, fits.get() + task / grid.segments * grid.group_size);
                   });
   }
 }

@@ -43,7 +43,15 @@ struct Slab {
 
 template <class T, class Op>
 void reduce(Executor& executor, const Slab<T>& slab, const Op& op) {
-  reduce(executor, slab.rows, op, slab.carry);
+  if constexpr (MayOverflow<Op>) {
+    // The CPU can go back to the rare row that needs the second sums. The GPU has arithmetic to spare while
+    // it waits for memory, and the earlier segments of a row in pieces are gone.
+    const OverflowSafe<Op> safe{{op}};
+    if (executor.on_gpu() || slab.carry != nullptr) return reduce(executor, slab.rows, safe, slab.carry);
+    if (slab.rows.count() > 0) cpu::reduce(executor, slab.rows, op, safe);
+  } else {
+    reduce(executor, slab.rows, op, slab.carry);
+  }
 }
 
 /// The axes of a pass other than the reduced one. Strides are those of x, origins, results and out.
@@ -69,7 +77,8 @@ void for_each_slab(const Pass& pass, Index length, Index first, Carry* carry, F&
       };
       const auto x = operand(pass.x, 0);
       const Samples<T> samples{static_cast<const T*>(x.data), x.strides, length,
-                               is_signed_integer(pass.x.dtype)};
+                               is_signed_integer(pass.x.dtype),
+                               static_cast<std::uint8_t>(pass.x.dtype == DType::boolean ? 1 : 255)};
       f(Slab<T>{axes.rows,
                 {samples, operand(pass.origins, 1)},
                 operand(pass.results, 2),

@@ -40,6 +40,12 @@ struct Samples {
   RowStrides strides;
   Index length;
   bool is_signed;
+  std::uint8_t greatest_byte;  ///< 1 for bool, where every other byte than 0 stands for 1; else 255.
+
+  TWINKERN_SHARED T canonical(T x) const {
+    if constexpr (std::is_same_v<T, std::uint8_t>) return lesser(x, greatest_byte);
+    return x;
+  }
 
   /// Positions are counted from the middle of the row, so that they sum to zero.
   TWINKERN_SHARED Ramp weights(Index /*outer*/, Index i) const {
@@ -53,7 +59,7 @@ struct Samples {
   /// A sample as an origin is held: an integer in unsigned order, anything else in float64.
   TWINKERN_SHARED auto held(T x) const {
     if constexpr (std::is_integral_v<T>) {
-      return static_cast<std::conditional_t<(sizeof(T) < 8), std::uint32_t, T>>(x ^ sign_bit());
+      return static_cast<std::conditional_t<(sizeof(T) < 8), std::uint32_t, T>>(canonical(x) ^ sign_bit());
     } else {
       return convert<Wide<T>>(x);
     }

@@ -1,7 +1,7 @@
 /// Operations, in the sense of core/ordered_sum.hpp, that give one number per row.
 #pragma once
 
-#include "rows/samples.hpp"
+#include "rows/overflow.hpp"
 
 namespace twinkern::jobs::rows {
 
@@ -29,28 +29,33 @@ struct Total : CentredSamples<T> {
     return sum + this->deviation(x, origin);
   }
 
-  TWINKERN_SHARED void finish(Index outer, Index inner, Row origin, Sum total) const {
-    store(outer, inner, origin, total + Sum{}, count);
+  // For OverflowSafe.
+  static TWINKERN_SHARED Sum& growing_part(Sum& sum) { return sum; }
+  static TWINKERN_SHARED bool in_range(Sum total) { return is_finite(total); }
+  static TWINKERN_SHARED bool needs_origin() { return false; }
+
+  TWINKERN_SHARED void finish(Index outer, Index inner, Row origin, Sum total, double unit = 1) const {
+    store(outer, inner, origin, total + Sum{}, count, unit);
   }
 
-  TWINKERN_SHARED void store(Index outer, Index inner, Row origin, Sum total, Divisor by) const {
+  TWINKERN_SHARED void store(Index outer, Index inner, Row origin, Sum total, Divisor by, double unit) const {
     if constexpr (std::is_same_v<RealOf<T>, double>) {
       if (statistic == Statistic::centre) {
-        results.at<T>(outer, inner) = centre(origin, total / by);
+        results.at<T>(outer, inner) = centre(origin, total / by, unit);
         return;
       }
     }
     const Sum value = statistic == Statistic::sum ? total : mean_from(this->value_of(origin), total, by);
-    results.at<Floating<T>>(outer, inner) = convert<Floating<T>>(value);
+    results.at<Floating<T>>(outer, inner) = convert<Floating<T>>(value * unit);
   }
 
-  TWINKERN_SHARED T centre(Row origin, Sum offset) const {
+  TWINKERN_SHARED T centre(Row origin, Sum offset, double unit) const {
     if constexpr (std::is_integral_v<T>) {
       const auto steps = static_cast<T>(lesser(magnitude(offset) + 0.5, 0x1.fffffffffffffp63));
       return (offset < 0 ? origin - lesser(steps, origin) : origin + lesser(steps, ~origin)) ^
              this->sign_bit();
     } else {
-      return origin + offset;
+      return (origin + offset) * unit;
     }
   }
 };
@@ -98,14 +103,20 @@ struct Spread : Total<T> {
     return sum;
   }
 
-  TWINKERN_SHARED void finish(Index outer, Index inner, Row origin, Sum total) const {
+  static TWINKERN_SHARED Moments<T>& growing_part(Sum& sum) { return sum; }
+  TWINKERN_SHARED bool in_range(Sum total) const {
+    return needs_origin() ? is_finite(total.squares) : is_finite(total.deviations);
+  }
+  TWINKERN_SHARED bool needs_origin() const { return this->statistic >= Statistic::variance; }
+
+  TWINKERN_SHARED void finish(Index outer, Index inner, Row origin, Sum total, double unit = 1) const {
     Divisor count = this->count;
     Divisor degrees = freedom;
     if constexpr (SkipNan) {
       count = Divisor::of(total.count);
       degrees = Divisor::of(total.count - ddof);
       if (this->statistic < Statistic::variance) {
-        return this->store(outer, inner, origin, total.deviations + Wide<T>{}, count);
+        return this->store(outer, inner, origin, total.deviations + Wide<T>{}, count, unit);
       }
     }
     const double squares = add_product(total.squares, total.deviations / count, Wide<T>{} - total.deviations);
@@ -118,8 +129,8 @@ struct Spread : Total<T> {
         return raise_flag(cancelled);
       }
     }
-    result =
-        static_cast<RealOf<T>>(this->statistic == Statistic::deviation ? square_root(variance) : variance);
+    result = static_cast<RealOf<T>>(this->statistic == Statistic::deviation ? square_root(variance) * unit
+                                                                            : variance * unit * unit);
   }
 };
 
@@ -196,7 +207,7 @@ struct Extreme : Samples<T> {
     // Which NaN came through depends on the device, and a complex one has another part to show it.
     if constexpr (is_complex<T>)
       value = is_nan(value) ? convert<Sum>(Complex<double>{not_a_number, not_a_number}) : value;
-    results.at<T>(outer, inner) = convert<T>(value);
+    results.at<T>(outer, inner) = this->canonical(convert<T>(value));
   }
 };
 

@@ -18,8 +18,8 @@ struct LevelRemoval : Total<T> {
   Rewritten* out;
   RowStrides out_strides;
 
-  TWINKERN_SHARED void finish(Index outer, Index inner, Row origin, Wide<T> total) const {
-    if (this->results.data != nullptr) Total<T>::finish(outer, inner, origin, total);
+  TWINKERN_SHARED void finish(Index outer, Index inner, Row origin, Wide<T> total, double unit = 1) const {
+    if (this->results.data != nullptr) Total<T>::finish(outer, inner, origin, total, unit);
   }
   TWINKERN_SHARED Fit fit(Row origin, Wide<T> total) const {
     return {origin, (total + Wide<T>{}) / this->count};
@@ -54,7 +54,13 @@ struct LineRemoval : Total<T> {
     return {sum.deviations + deviation, fma(deviation, position, sum.moment)};
   }
 
-  static TWINKERN_SHARED void finish(Index /*outer*/, Index /*inner*/, Row /*origin*/, Sum /*total*/) {}
+  static TWINKERN_SHARED Sum& growing_part(Sum& sum) { return sum; }
+  static TWINKERN_SHARED bool in_range(Sum total) {
+    return is_finite(total.deviations) && is_finite(total.moment);
+  }
+
+  static TWINKERN_SHARED void finish(Index /*outer*/, Index /*inner*/, Row /*origin*/, Sum /*total*/,
+                                     double /*unit*/ = 1) {}
   TWINKERN_SHARED Fit fit(Row origin, Sum total) const {
     total = merge(total, zero());
     return {origin, total.deviations / this->count, total.moment / squared_positions};
@@ -88,9 +94,14 @@ struct GappedRemoval : LineRemoval<T> {
             fma(position, position, sum.squared_positions)};
   }
 
-  TWINKERN_SHARED void finish(Index outer, Index inner, Row origin, Sum total) const {
+  static TWINKERN_SHARED typename Line::Sum& growing_part(Sum& sum) { return sum.line; }
+  TWINKERN_SHARED bool in_range(Sum total) const {
+    return sloped ? Line::in_range(total.line) : is_finite(total.line.deviations);
+  }
+
+  TWINKERN_SHARED void finish(Index outer, Index inner, Row origin, Sum total, double unit = 1) const {
     if (this->results.data == nullptr) return;
-    this->store(outer, inner, origin, total.line.deviations + Wide<T>{}, Divisor::of(total.count));
+    this->store(outer, inner, origin, total.line.deviations + Wide<T>{}, Divisor::of(total.count), unit);
   }
 
   TWINKERN_SHARED Fit fit(Row origin, Sum total) const {

@@ -8,8 +8,8 @@ using namespace jobs::rows;
 template struct Reduction<GappedRemoval<Float16>>;
 template struct Reduction<GappedRemoval<BFloat16>>;
 template struct Reduction<GappedRemoval<float>>;
-template struct Reduction<GappedRemoval<double>>;
+template struct Reduction<OverflowSafe<GappedRemoval<double>>>;
 template struct Reduction<GappedRemoval<Complex<float>>>;
-template struct Reduction<GappedRemoval<Complex<double>>>;
+template struct Reduction<OverflowSafe<GappedRemoval<Complex<double>>>>;
 
 }  // namespace twinkern::gpu

@@ -12,9 +12,9 @@ template struct Reduction<Total<std::uint64_t>>;
 template struct Reduction<Total<Float16>>;
 template struct Reduction<Total<BFloat16>>;
 template struct Reduction<Total<float>>;
-template struct Reduction<Total<double>>;
+template struct Reduction<OverflowSafe<Total<double>>>;
 template struct Reduction<Total<Complex<float>>>;
-template struct Reduction<Total<Complex<double>>>;
+template struct Reduction<OverflowSafe<Total<Complex<double>>>>;
 
 template struct Reduction<IntegerTotal<std::uint8_t>>;
 template struct Reduction<IntegerTotal<std::uint16_t>>;

@@ -12,9 +12,9 @@ template struct Reduction<LevelRemoval<std::uint64_t>>;
 template struct Reduction<LevelRemoval<Float16>>;
 template struct Reduction<LevelRemoval<BFloat16>>;
 template struct Reduction<LevelRemoval<float>>;
-template struct Reduction<LevelRemoval<double>>;
+template struct Reduction<OverflowSafe<LevelRemoval<double>>>;
 template struct Reduction<LevelRemoval<Complex<float>>>;
-template struct Reduction<LevelRemoval<Complex<double>>>;
+template struct Reduction<OverflowSafe<LevelRemoval<Complex<double>>>>;
 
 template struct Reduction<LineRemoval<std::uint8_t>>;
 template struct Reduction<LineRemoval<std::uint16_t>>;
@@ -23,8 +23,8 @@ template struct Reduction<LineRemoval<std::uint64_t>>;
 template struct Reduction<LineRemoval<Float16>>;
 template struct Reduction<LineRemoval<BFloat16>>;
 template struct Reduction<LineRemoval<float>>;
-template struct Reduction<LineRemoval<double>>;
+template struct Reduction<OverflowSafe<LineRemoval<double>>>;
 template struct Reduction<LineRemoval<Complex<float>>>;
-template struct Reduction<LineRemoval<Complex<double>>>;
+template struct Reduction<OverflowSafe<LineRemoval<Complex<double>>>>;
 
 }  // namespace twinkern::gpu
