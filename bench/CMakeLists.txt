@@ -1,4 +1,8 @@
 add_library(twinkern_peers SHARED cpu_peers.cpp)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+target_link_libraries(twinkern_peers PRIVATE OpenMP::OpenMP_CXX)
+# A peer need not repeat its bits, so it gets the fastest arithmetic.
+set_source_files_properties(cpu_peers.cpp PROPERTIES COMPILE_OPTIONS -ffast-math)
 if(twinkern_with_cuda)
   target_sources(twinkern_peers PRIVATE peers.cu)
   target_compile_options(twinkern_peers PRIVATE -std=c++20)

@@ -1,33 +1,17 @@
 """Local entropy beside cuCIM and scikit-image."""
 
 import importlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 import twinkern as tk
+from entropy_peers import counting_error
 from skimage import data
 from skimage.filters import rank
 from trials import Trial, added_memory
-
-
-def counting_error(footprint: Any, images: Sequence[Any], found: Any, mutual: bool = False) -> float:
-    """At a few points, against plain counting. Arrays are NumPy's or CuPy's."""
-
-    def entropy(*columns: Any) -> float:
-        counts = np.unique(np.column_stack(columns), axis=0, return_counts=True)[1]
-        return float(-(counts / counts.sum() * np.log2(counts / counts.sum())).sum())
-
-    errors = []
-    for point in [(0,) * found.ndim, *np.random.default_rng(0).integers(0, found.shape, (8, found.ndim))]:
-        at = np.argwhere(footprint) - np.array(footprint.shape) // 2 + point
-        inside = tuple(at[((at >= 0) & (at < found.shape)).all(axis=1)].T)
-        values = [np.array(image[inside].tolist()) for image in images]
-        exact = entropy(values[0]) + entropy(values[1]) - entropy(*values) if mutual else entropy(*values)
-        errors.append(abs(float(found[tuple(point)]) - exact))
-    return float(np.max(errors))
 
 
 def flow_angles(xp: Any, side: int, periods: int) -> tuple[Any, Any]:
@@ -67,7 +51,7 @@ def gpu(with_peers: bool) -> Iterator[Trial]:
         yield Trial(
             f"joint entropy 256^3 13^3 {kind}",
             partial(tk.local_joint_entropy, a, b, 13),
-            partial(counting_error, cube, (a, b)),
+            partial(counting_error, cube, (a, b), measure="joint_entropy"),
             2e-6,
             with_transfers=partial(tk.local_joint_entropy, a.get(), b.get(), 13, device="gpu"),
             targets={"ms": 6},
@@ -83,7 +67,7 @@ def gpu(with_peers: bool) -> Iterator[Trial]:
             yield Trial(
                 f"mutual information 256^3 13^3 {kind} {label}",
                 partial(tk.local_mutual_information, a, b, 13, bins="distinct" if distinct else None),
-                partial(counting_error, cube, binned, mutual=True),
+                partial(counting_error, cube, binned, measure="mutual_information"),
                 2e-6,
                 targets={"ms": 18},
             )
@@ -136,7 +120,7 @@ def gpu(with_peers: bool) -> Iterator[Trial]:
             yield Trial(
                 f"{measure.replace('_', ' ')} {side}^3 13^3, memory",
                 partial(getattr(tk, f"local_{measure}"), a, b, 13, bins="distinct"),
-                partial(counting_error, cube, (a, b), mutual=measure == "mutual_information"),
+                partial(counting_error, cube, (a, b), measure=measure),
                 2e-6,
                 working_memory=partial(_working_memory, measure, "gpu", side),
                 targets={"x arrays in memory": 3},
@@ -177,7 +161,7 @@ def cpu(with_peers: bool) -> Iterator[Trial]:
     yield Trial(
         f"joint entropy 256^3 13^3, {threads} threads",
         joint,
-        partial(counting_error, np.ones((13,) * 3), (a, b)),
+        partial(counting_error, np.ones((13,) * 3), (a, b), measure="joint_entropy"),
         2e-6,
         {"one thread": partial(joint, threads=1)},
         on_gpu=False,

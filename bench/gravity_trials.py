@@ -8,8 +8,11 @@ from typing import Any
 
 import numpy as np
 import twinkern as tk
+from gravity_peers import classic_forces, rebound_steps
+from survey.case import check as check_contest
+from survey.gravity import CLASSIC_KERNELS, orbits
 from tree_peers import TreeCheck, pytreegrav_on_cpu, pytreegrav_on_gpu
-from trials import Trial, Work, added_memory, native
+from trials import Trial, added_memory
 
 SOFTENING = 0.01
 # Hairer, Lubich and Wanner's outer solar system, in solar masses, AU and days.
@@ -62,26 +65,22 @@ def gpu(with_peers: bool) -> Iterator[Trial]:
     ):
         positions, masses = cluster(count, dtype)
         at, weights = torch.from_numpy(positions).cuda(), torch.from_numpy(masses).cuda()
-        classic = partial(
-            native,
-            "classic_gravity",
-            torch.column_stack([at, weights]),
-            torch.empty_like(at),
-            count,
-            SOFTENING,
-        )
+        classic = {
+            name: classic_forces(lanes, positions, masses, positions, SOFTENING)
+            for name, lanes in CLASSIC_KERNELS.items()
+        }
         yield Trial(
             f"gravity {count} {dtype}{'' if exact else ', exact=False'}",
             partial(tk.gravity, at, weights, softening=SOFTENING, exact=exact),
             partial(force_error, positions=positions, masses=masses),
             2e-6 if dtype == "float32" else 1e-14,
-            {"classic kernel": classic} if dtype == "float32" else {},
+            classic,
             interactions=count**2,
             targets={"G/s": goal},
         )
     for count, dtype, most in ((10**6, "float32", 15), (10**7, "float32", 170), (10**6, "float64", np.inf)):
         positions, masses = cluster(count, dtype)
-        check = TreeCheck(positions, masses, on_gpu=True)
+        check = TreeCheck(positions, masses, device="gpu")
         ours = partial(
             tk.gravity, torch.from_numpy(positions).cuda(), torch.from_numpy(masses).cuda(), method="tree"
         )
@@ -103,40 +102,15 @@ def gpu(with_peers: bool) -> Iterator[Trial]:
         yield trial
 
 
-def _rebound(rows: Any, **settings: Any) -> Any:
-    import rebound
-
-    simulation = rebound.Simulation()
-    for name, value in settings.items():
-        setattr(simulation, name, value)
-    for row in rows:
-        simulation.add(**dict(zip(("m", "x", "y", "z", "vx", "vy", "vz"), row, strict=False)))
-    return simulation
-
-
-def _solar_system(days: float) -> Trial:
-    def ours() -> float:
-        bodies = SOLAR_SYSTEM[:, 1:4], SOLAR_SYSTEM[:, 4:], SOLAR_SYSTEM[:, 0]
-        simulation = tk.Simulation(*bodies, G=SOLAR_G, device="cpu", threads=1)
-        before = simulation.energy()
-        simulation.run(until=days)
-        return abs(simulation.energy() / before - 1)
-
-    def ias15() -> float:
-        simulation = _rebound(SOLAR_SYSTEM, G=SOLAR_G)
-        before = simulation.energy()
-        simulation.integrate(days)
-        return float(abs(simulation.energy() / before - 1))
-
-    peers: dict[str, Work] = {"IAS15": ias15} if find_spec("rebound") else {}
-    print(
-        f"  energy errors: twinkern {ours():.1e}",
-        *(f"{name} {work():.1e}" for name, work in peers.items()),
-        sep=", ",
+def _solar_system(days: float, with_peers: bool) -> Trial:
+    contest = orbits(SOLAR_SYSTEM[:, 1:4], SOLAR_SYSTEM[:, 4:], SOLAR_SYSTEM[:, 0], SOLAR_G, days)
+    peers = check_contest(contest, quick=not with_peers)[1]
+    errors = (
+        f"{name} {contest.error(work()):.1e}" for name, work in {"twinkern": contest.ours, **peers}.items()
     )
-    return Trial(
-        f"outer solar system, {days:g} days", ours, float, 1e-14, peers, on_gpu=False, targets={"IAS15": 1}
-    )
+    print(f"  energy errors: {', '.join(errors)}")
+    name = f"outer solar system, {days:g} days"
+    return Trial(name, contest.ours, contest.error, 1e-14, peers, on_gpu=False, targets={"IAS15": 1})
 
 
 def cpu(with_peers: bool) -> Iterator[Trial]:
@@ -153,15 +127,12 @@ def cpu(with_peers: bool) -> Iterator[Trial]:
         targets={"REBOUND": 6},
     )
     if find_spec("rebound"):
-        simulation = _rebound(
-            np.column_stack([masses, positions]), integrator="leapfrog", softening=SOFTENING, dt=1e-6
-        )
-        trial.peers = {"REBOUND": lambda: simulation.steps(1)}
+        trial.peers = {"REBOUND": rebound_steps(positions, masses, SOFTENING, 1e-6, 1)}
     yield trial
-    yield _solar_system(2e6)
+    yield _solar_system(2e6, with_peers)
 
     for dtype in ("float64", "float32"):
-        check = TreeCheck(*cluster(100_000, dtype), on_gpu=False)
+        check = TreeCheck(*cluster(100_000, dtype), device="cpu")
         ours = partial(alone, check.positions, check.masses, method="tree")
         trial = Trial(
             f"tree 100000 {dtype}, 1 thread", ours, check.error, 1e-3, on_gpu=False, targets={"best peer": 3}

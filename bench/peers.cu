@@ -5,6 +5,7 @@
 #include <thrust/iterator/transform_iterator.h>
 
 #include <cub/device/device_segmented_reduce.cuh>
+#include <cub/version.cuh>
 #include <utility>
 
 #include "twinkern/gemv.hpp"
@@ -57,29 +58,69 @@ __global__ void sweep_cube_once(const float* __restrict__ u, const float* __rest
 
 constexpr int tile_bodies = 256;
 
-/// The classic kernel: a body per thread, tiles in shared memory, the hardware's rsqrt. `count` is a multiple
-/// of 256.
-__global__ void tiled_gravity(const float4* bodies, float3* accelerations, long count,
-                              float softening_squared) {
-  __shared__ float4 tile[tile_bodies];
-  const long mine = blockIdx.x * long{tile_bodies} + threadIdx.x;
-  const float4 me = bodies[mine];
-  float3 sum = {0, 0, 0};
+template <class T>
+struct alignas(16) Body {
+  T x, y, z, mass;
+};
+
+__device__ float inverse_root(float x) {
+  asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+__device__ double inverse_root(double x) { return rsqrt(x); }
+
+/// The classic kernel: tiles of sources in shared memory, the hardware's rsqrt, and `lanes` threads for each
+/// target. It writes the accelerations to `out`. If there is a `moved`, then `out` holds velocities, which it
+/// kicks, and the targets drift to `moved`.
+template <class T, int lanes>
+__global__ void tiled_gravity(const Body<T>* sources, long count, const Body<T>* targets, long target_count,
+                              T softening_squared, Body<T>* out, Body<T>* moved, T dt) {
+  __shared__ Body<T> tile[tile_bodies];
+  const long mine = (blockIdx.x * long{tile_bodies} + threadIdx.x) / lanes;
+  const int lane = threadIdx.x % lanes;
+  const Body<T> me = targets[min(mine, target_count - 1)];
+  T x = 0, y = 0, z = 0;
   for (long first = 0; first < count; first += tile_bodies) {
-    tile[threadIdx.x] = bodies[first + threadIdx.x];
+    tile[threadIdx.x] = first + threadIdx.x < count ? sources[first + threadIdx.x] : Body<T>{};
     __syncthreads();
 #pragma unroll 128
-    for (const float4& other : tile) {
-      const float3 d = {other.x - me.x, other.y - me.y, other.z - me.z};
-      float inverse = fmaf(d.x, d.x, fmaf(d.y, d.y, fmaf(d.z, d.z, softening_squared)));
-      asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(inverse));
-      const float weight = other.w * inverse * (inverse * inverse);
-      sum = {fmaf(weight, d.x, sum.x), fmaf(weight, d.y, sum.y), fmaf(weight, d.z, sum.z)};
+    for (int at = 0; at < tile_bodies; at += lanes) {
+      const Body<T> other = tile[at + lane];
+      const T dx = other.x - me.x, dy = other.y - me.y, dz = other.z - me.z;
+      const T inverse = inverse_root(fma(dx, dx, fma(dy, dy, fma(dz, dz, softening_squared))));
+      const T weight = other.mass * inverse * (inverse * inverse);
+      x = fma(weight, dx, x), y = fma(weight, dy, y), z = fma(weight, dz, z);
     }
     __syncthreads();
   }
-  accelerations[mine] = sum;
+  for (int step = lanes / 2; step > 0; step /= 2) {
+    x += __shfl_xor_sync(~0U, x, step), y += __shfl_xor_sync(~0U, y, step),
+        z += __shfl_xor_sync(~0U, z, step);
+  }
+  if (mine >= target_count || lane != 0) return;
+  if (moved != nullptr) {
+    const Body<T> velocity = out[mine];
+    x = fma(x, dt, velocity.x), y = fma(y, dt, velocity.y), z = fma(z, dt, velocity.z);
+    moved[mine] = {fma(x, dt, me.x), fma(y, dt, me.y), fma(z, dt, me.z), me.mass};
+  }
+  out[mine] = {x, y, z, 0};
 }
+
+template <class T>
+void launch_gravity(long lanes, const void* sources, long count, const void* targets, long target_count,
+                    double softening, void* out, void* moved, double dt) {
+  const auto kernel = lanes == 1   ? tiled_gravity<T, 1>
+                      : lanes == 8 ? tiled_gravity<T, 8>
+                                   : tiled_gravity<T, 32>;
+  kernel<<<(target_count * lanes + tile_bodies - 1) / tile_bodies, tile_bodies>>>(
+      static_cast<const Body<T>*>(sources), count, static_cast<const Body<T>*>(targets), target_count,
+      static_cast<T>(softening * softening), static_cast<Body<T>*>(out), static_cast<Body<T>*>(moved),
+      static_cast<T>(dt));
+}
+
+/// By the bytes of a number.
+auto gravity_launcher(long bytes) { return bytes == 4 ? launch_gravity<float> : launch_gravity<double>; }
 
 }  // namespace
 
@@ -90,6 +131,15 @@ int cub_row_sums(const float* x, float* sums, long rows, long length, void* scra
   auto bytes = static_cast<std::size_t>(scratch_bytes);
   return cub::DeviceSegmentedReduce::Sum(scratch, bytes, x, sums, rows, starts, starts + 1);
 }
+
+// The overload for segments of one size came with CCCL 3.1, in CUDA 13.1.
+#if CUB_VERSION >= 300100
+int cub_fixed_size_row_sums(const float* x, float* sums, long rows, long length, void* scratch,
+                            long scratch_bytes) {
+  auto bytes = static_cast<std::size_t>(scratch_bytes);
+  return cub::DeviceSegmentedReduce::Sum(scratch, bytes, x, sums, rows, static_cast<int>(length));
+}
+#endif
 
 /// An even number of sweeps leaves the result in `u`.
 int plain_jacobi_2d(float* u, float* other, const float* source, long side, long sweeps) {
@@ -107,9 +157,19 @@ int plain_jacobi_3d(float* u, float* other, const float* source, long side, long
   return cudaGetLastError();
 }
 
-int classic_gravity(const float4* bodies, float3* accelerations, long count, double softening) {
-  tiled_gravity<<<count / tile_bodies, tile_bodies>>>(bodies, accelerations, count,
-                                                      static_cast<float>(softening * softening));
+/// Bodies and accelerations are rows of four numbers, each of `bytes` bytes. `lanes` is 1, 8 or 32.
+int classic_gravity(long bytes, long lanes, const void* sources, long count, const void* targets,
+                    long target_count, double softening, void* accelerations) {
+  gravity_launcher(bytes)(lanes, sources, count, targets, target_count, softening, accelerations, nullptr, 0);
+  return cudaGetLastError();
+}
+
+/// A launch for each step. An even number of steps leaves the positions in `bodies`.
+int classic_leapfrog(long bytes, long lanes, void* bodies, void* other, void* velocities, long count,
+                     double softening, double dt, long steps) {
+  for (long step = 0; step < steps; ++step, std::swap(bodies, other)) {
+    gravity_launcher(bytes)(lanes, bodies, count, bodies, count, softening, velocities, other, dt);
+  }
   return cudaGetLastError();
 }
 

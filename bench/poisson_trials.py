@@ -1,66 +1,17 @@
-"""Multigrid beside a sine transform, conjugate gradients and PyAMG; Jacobi beside one sweep at a time."""
+"""Multigrid's set-up and memory, and Jacobi beside one sweep at a time. chosen_trials.py has other peers."""
 
 import importlib
 import math
 from collections.abc import Iterator
 from functools import partial
-from importlib.util import find_spec
 from typing import Any
 
+import arrays
 import numpy as np
 import twinkern as tk
+from survey.poisson import capacitor
 from trials import Trial, Work, added_memory, native
 from twinkern.cases import point_charge
-
-
-def sine_transform_solver(f: Any) -> Work:
-    """For the inner nodes of a square or cube with grounded walls, on cuFFT."""
-    import torch
-
-    inner = f[(slice(1, -1),) * f.ndim].contiguous()
-    count, axes = len(inner), range(f.ndim)
-    rates = 2 - 2 * torch.cos(torch.arange(1, count + 1).to(f) * torch.pi / (count + 1))
-    eigenvalues = sum(rates.view([-1 if each == axis else 1 for each in axes]) for axis in axes)
-    scale = 1 / (eigenvalues * (2 * count + 2) ** f.ndim)
-
-    def transform(values: Any) -> Any:
-        for axis in axes:
-            lines = values.movedim(axis, -1)
-            zero = lines.new_zeros(*lines.shape[:-1], 1)
-            odd = torch.cat([zero, lines, zero, -lines.flip(-1)], -1)
-            values = torch.fft.rfft(odd).imag[..., 1:-1].movedim(-1, axis)
-        return values
-
-    return lambda: transform(transform(inner) * scale)
-
-
-def capacitor(xp: Any, shape: tuple[int, ...]) -> dict[str, Any]:
-    """Two thin plates and a wire in a grounded box, with a slab and a rod of dielectric."""
-    y, x = xp.linspace(0, 1, shape[-2])[:, None], xp.linspace(0, 1, shape[-1])
-    fixed, permittivity = xp.full(shape, xp.nan), xp.ones(shape)
-    for row, potential in ((2 * shape[-2] // 5, -1), (3 * shape[-2] // 5, 1)):
-        fixed[..., row, shape[-1] // 5 : -shape[-1] // 5] = potential
-    fixed[..., (x - 0.8) ** 2 + (y - 0.8) ** 2 < 0.002] = 0.5
-    permittivity[..., (abs(y - 0.5) < 0.07) & (abs(x - 0.6) < 0.25)] = 5
-    permittivity[..., (x - 0.25) ** 2 + (y - 0.2) ** 2 < 0.01] = 80
-    return {"fixed": fixed, "permittivity": permittivity}
-
-
-def conjugate_gradients(f: Any, fixed: Any, permittivity: Any) -> Work:
-    """With a diagonal preconditioner. Building the matrix is not timed."""
-    import cupy
-    from cupyx.scipy import sparse
-    from cupyx.scipy.sparse.linalg import cg
-
-    side, resistivity = len(f), 1 / permittivity.ravel()
-    links = [2 / (resistivity[step:] + resistivity[:-step]) for step in (1, side)]
-    neighbours = sparse.diags([*links, *links], [1, side, -1, -side]).tocsr()
-    known = cupy.where(cupy.isnan(fixed), cupy.pad(cupy.full((side - 2,) * 2, cupy.nan), 1), fixed).ravel()
-    free, known = cupy.isnan(known).astype(float), cupy.nan_to_num(known)
-    diagonal, keep = neighbours @ cupy.ones(side**2), sparse.diags(free).tocsr()
-    matrix = (sparse.diags(diagonal) - keep @ neighbours @ keep).tocsr()
-    right, inverse = free * (f.ravel() + neighbours @ known), sparse.diags(1 / diagonal).tocsr()
-    return lambda: (cg(matrix, right, rtol=1e-10, M=inverse)[0] + known).reshape(f.shape)
 
 
 def potential(f: Any, **options: Any) -> Any:
@@ -68,9 +19,7 @@ def potential(f: Any, **options: Any) -> Any:
 
 
 def difference(found: Any, expected: Work) -> float:
-    values = expected()
-    inner = found if found.shape == values.shape else found[(slice(1, -1),) * found.ndim]
-    return float(abs(inner - values).max() / abs(values).max())
+    return arrays.difference(found, expected())
 
 
 def plane_residual(u: Any, f: Any, permittivity: Any, fixed: Any) -> float:
@@ -92,24 +41,32 @@ def _working_memory(device: str, shape: tuple[int, ...], varying: bool) -> float
     return added_memory(device, solve) / (8 * math.prod(shape))
 
 
-def _gpu_plain() -> Iterator[Trial]:
+def _whole_call(device: str, side: int, varying: bool, memory: bool) -> Trial:
+    """`tk.poisson`, set-up included. On the CPU it has one thread."""
+    xp = importlib.import_module("cupy" if device == "gpu" else "numpy")
+    f = xp.random.default_rng(0).standard_normal((side, side))
+    medium = capacitor(xp, f.shape) if varying else {}
+    uniform = {
+        "fixed": xp.broadcast_to(xp.array(xp.nan), f.shape),
+        "permittivity": xp.broadcast_to(xp.array(1), f.shape),
+    }
+    tol = 1e-10 if device == "gpu" else 1e-8
+    return Trial(
+        f"poisson {side}^2{' electrodes' * varying} to {tol:g}, with set-up",
+        partial(potential, f, tol=tol, device=device, threads=1, **medium),
+        partial(plane_residual, f=f, **uniform | medium),
+        2 * tol,
+        on_gpu=device == "gpu",
+        working_memory=partial(_working_memory, device, f.shape, varying) if memory else None,
+        targets={"x arrays in memory": 8},
+    )
+
+
+def _gpu_point_charge() -> Trial:
     import torch
 
-    for side, rank, speedup in ((4097, 2, 1), (4098, 2, 2), (12961, 2, 0), (513, 3, 1), (502, 3, 1.5)):
-        f = torch.randn((side,) * rank, device="cuda", dtype=torch.float64)
-        peer = sine_transform_solver(f)
-        yield Trial(
-            f"poisson {side}^{rank} float64",
-            partial(potential, f),
-            partial(difference, expected=peer),
-            1e-7,
-            {"sine transform": peer},
-            working_memory=None if side != 12961 else partial(_working_memory, "gpu", (side,) * rank, False),
-            targets={"sine transform": speedup, "x arrays in memory": 8},
-        )
-        torch.cuda.empty_cache()
     charge = torch.from_numpy(point_charge()).cuda()
-    yield Trial(
+    return Trial(
         "poisson 66^2 point charge",
         partial(potential, charge, spacing=1 / 65),
         lambda found: abs(found[33, 33].item() - 8.233772995),
@@ -117,25 +74,6 @@ def _gpu_plain() -> Iterator[Trial]:
         with_transfers=partial(potential, point_charge(), spacing=1 / 65, device="gpu"),
         targets={"ms": 0.5, "ms with transfers": 0.5},
     )
-
-
-def _gpu_varying(with_peers: bool) -> Iterator[Trial]:
-    import cupy
-
-    for side in (2049, 6481):
-        f = cupy.random.default_rng(0).standard_normal((side, side))
-        medium = capacitor(cupy, f.shape)
-        trial = Trial(
-            f"poisson {side}^2 electrodes and dielectrics",
-            partial(potential, f, **medium),
-            partial(plane_residual, f=f, **medium),
-            2e-10,
-            working_memory=None if side == 2049 else partial(_working_memory, "gpu", f.shape, True),
-            targets={"CuPy cg": 100, "x arrays in memory": 8},
-        )
-        if with_peers and side == 2049:
-            trial.peers["CuPy cg"] = conjugate_gradients(f, **medium)
-        yield trial
 
 
 def _gpu_jacobi(side: int, rank: int, speedup: float) -> Trial:
@@ -146,7 +84,7 @@ def _gpu_jacobi(side: int, rank: int, speedup: float) -> Trial:
     u, other = torch.zeros_like(f), torch.zeros_like(f)
 
     def plain() -> Any:
-        native(f"plain_jacobi_{rank}d", u.zero_(), other, f, side, sweeps)
+        native(f"plain_jacobi_{rank}d", u.zero_(), other, f, side, sweeps)()
         return u
 
     return Trial(
@@ -160,48 +98,24 @@ def _gpu_jacobi(side: int, rank: int, speedup: float) -> Trial:
 
 
 def gpu(with_peers: bool) -> Iterator[Trial]:
-    yield from _gpu_plain()
-    yield from _gpu_varying(with_peers)
+    for side, varying in ((4097, False), (12961, False), (2049, True), (6481, True)):
+        yield _whole_call("gpu", side, varying, memory=side > 5000)
+    yield _gpu_point_charge()
     yield _gpu_jacobi(8192, 2, 7)
     yield _gpu_jacobi(512, 3, 2)
-
-
-def _algebraic_multigrid(f: Any) -> Work:
-    """Building the matrix is not timed."""
-    import pyamg
-
-    inner = f[1:-1, 1:-1]
-    matrix = pyamg.gallery.poisson(inner.shape, format="csr")
-    return lambda: (
-        pyamg.ruge_stuben_solver(matrix).solve(inner.ravel(), tol=1e-8, accel="cg").reshape(inner.shape)
-    )
 
 
 def cpu(with_peers: bool) -> Iterator[Trial]:
     alone = partial(potential, device="cpu", threads=1)
     for side, varying in ((1026, False), (3245, False), (1026, True), (3245, True)):
-        f = np.random.default_rng(0).standard_normal((side, side))
-        medium = capacitor(np, f.shape) if varying else {}
-        uniform = {"fixed": np.broadcast_to(np.nan, f.shape), "permittivity": np.broadcast_to(1, f.shape)}
-        trial = Trial(
-            f"poisson {side}^2{' electrodes' * varying} to 1e-8, 1 thread",
-            partial(alone, f, tol=1e-8, **medium),
-            partial(plane_residual, f=f, **uniform | medium),
-            2e-8,
-            on_gpu=False,
-            working_memory=None if side == 1026 else partial(_working_memory, "cpu", f.shape, varying),
-            targets={"PyAMG": 40, "x arrays in memory": 8},
-        )
-        if with_peers and (side, varying) == (1026, False) and find_spec("pyamg"):
-            trial.peers["PyAMG"] = _algebraic_multigrid(f)
-        yield trial
+        yield _whole_call("cpu", side, varying, memory=side > 2000)
 
     side, sweeps = 8192, 480
     source = np.random.default_rng(0).random((side, side), np.float32)
 
     def plain() -> Any:
         u = np.zeros_like(source)
-        native("vectorised_jacobi", u, np.zeros_like(source), source, side, sweeps)
+        native("vectorised_jacobi", u, np.zeros_like(source), source, side, sweeps)()
         return u
 
     yield Trial(

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import scipy.signal
 import twinkern as tk
+from survey.rows import CUB_SUMS, cub_sums
 from threadpoolctl import threadpool_limits
-from trials import Trial, Work, native
+from trials import Trial, Work, compiled, is_present, native
 
 SHAPES = (
     (16777216, 16),
@@ -46,7 +47,6 @@ def gpu_matrix(with_peers: bool, shape: tuple[int, int], type_name: str) -> Iter
     import cupy
     import torch
 
-    torch._dynamo.config.recompile_limit = 1000
     x = torch.randn(shape, device="cuda").mul_(1000).add_(300).to(getattr(torch, type_name))
     floating = torch.float64 if type_name == "float64" else torch.float32
     for axis in (1, 0):
@@ -64,9 +64,6 @@ def _gpu_axis(with_peers: bool, x: Any, same: Any, axis: int, floating: Any) -> 
     narrow_ramp = ramp.to(floating)
     vector = torch.randn(length, device="cuda", dtype=floating)
     picked = torch.tensor([0, rows - 1], device="cuda")
-
-    def compiled(function: Callable[..., Any], *arguments: Any) -> Work:
-        return partial(torch.compile(function, dynamic=False), x, axis, *arguments)
 
     def trial(
         name: str,
@@ -97,19 +94,19 @@ def _gpu_axis(with_peers: bool, x: Any, same: Any, axis: int, floating: Any) -> 
     def sum_peers() -> dict[str, Work]:
         peers: dict[str, Work] = {
             "torch": lambda: x.sum(axis),
-            "compile": compiled(_summed),
+            "compile": compiled(_summed, x, axis),
             "CuPy": lambda: same.sum(axis),
         }
         if axis == 1 and x.dtype is torch.float32:
-            peers["CUB"] = partial(
-                native, "cub_row_sums", x, x.new_empty(rows), rows, length, x.new_empty(1 << 18), 1 << 20
-            )
+            peers |= {
+                name: cub_sums(each, x) for name, each in CUB_SUMS.items() if is_present(f"native:{each}")
+            }
         return peers
 
     def detrend_peers() -> dict[str, Work]:
         # CuPy's least-squares solver fails on the longest rows, and takes seconds on the other axis's.
         return {
-            "compile": compiled(_detrended, narrow_ramp),
+            "compile": compiled(_detrended, x, axis, narrow_ramp),
             **({"CuPy detrend": lambda: detrend(same, axis)} if axis == 1 and length < 1 << 23 else {}),
         }
 
@@ -136,7 +133,7 @@ def _gpu_axis(with_peers: bool, x: Any, same: Any, axis: int, floating: Any) -> 
         "remove_dc",
         lambda: tk.remove_dc(x, axis),
         lambda part: _centred(part, axis, part.dtype),
-        lambda: {"compile": compiled(_centred, floating)},
+        lambda: {"compile": compiled(_centred, x, axis, floating)},
         True,
     )
     yield trial(
@@ -197,7 +194,7 @@ def _small_products(a: Any, row_major: int) -> Iterator[Trial]:
         return float(found)
 
     def call(library: str, repeats: int) -> Work:
-        return partial(native, f"{library}_gemv", a, x, y, rows, columns, row_major, repeats)
+        return native(f"{library}_gemv", a, x, y, rows, columns, row_major, repeats)
 
     def from_python() -> None:
         for _ in range(99):

@@ -1,41 +1,64 @@
 """Checks each result, then times twinkern beside its peers. A ratio above 1 means that twinkern is faster.
 
 GPU times have the data on the device. The GPU trials need PyTorch and CuPy, and use cuCIM if it is installed.
+`survey --seed N` draws cases at random instead; `survey --help` lists its arguments.
 """
 
 import argparse
 import json
-import multiprocessing
-import os
 import re
 import statistics
 import sys
-import warnings
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
+import call_trials
+import chosen_trials
 import entropy_trials
 import gravity_trials
 import large_trials
 import poisson_trials
 import rows_trials
+import sharing_trials
+import survey.command
 import twinkern as tk
-from trials import Result, Trial, copy_bandwidth, describe, measure
+from trials import (
+    Experiment,
+    Result,
+    Trial,
+    compiling_pool,
+    copy_bandwidth,
+    describe,
+    judged,
+    measure,
+    quieten_peers,
+)
 
-SUITES: dict[str, Callable[[bool], Iterator[Trial | Result]]] = {
+SUITES: dict[str, Callable[[bool], Iterator[Trial | Experiment | Result]]] = {
     "gpu-entropy": entropy_trials.gpu,
+    "gpu-entropy-labels": partial(chosen_trials.few_labels, "gpu"),
     "gpu-calls": rows_trials.gpu_calls,
+    "gpu-small-calls": call_trials.gpu,
     "gpu-poisson": poisson_trials.gpu,
+    "gpu-poisson-peers": partial(chosen_trials.poisson, "gpu"),
     "gpu-gravity": gravity_trials.gpu,
+    "gpu-gravity-small": partial(chosen_trials.small_systems, "gpu"),
     "gpu-rows": lambda with_peers: (
         trial for matrix in rows_trials.MATRICES for trial in rows_trials.gpu_matrix(with_peers, *matrix)
     ),
+    "gpu-shapes": chosen_trials.gpu_shapes,
     "gpu-streaming": large_trials.gpu,
     "cpu-entropy": entropy_trials.cpu,
+    "cpu-entropy-labels": partial(chosen_trials.few_labels, "cpu"),
     "cpu-rows": rows_trials.cpu,
+    "cpu-shapes": chosen_trials.cpu_shapes,
+    "cpu-small-calls": call_trials.cpu,
     "cpu-poisson": poisson_trials.cpu,
+    "cpu-poisson-peers": partial(chosen_trials.poisson, "cpu"),
     "cpu-gravity": gravity_trials.cpu,
+    "cpu-gravity-small": partial(chosen_trials.small_systems, "cpu"),
+    "cpu-sharing": sharing_trials.cpu,
     "cpu-files": large_trials.files,
     "cpu-ranks": large_trials.ranks,
 }
@@ -44,21 +67,38 @@ SUITES: dict[str, Callable[[bool], Iterator[Trial | Result]]] = {
 def _compile_peers(matrix: tuple[tuple[int, int], str]) -> None:
     import torch
 
-    warnings.simplefilter("ignore")
+    quieten_peers()
     for trial in rows_trials.gpu_matrix(True, *matrix):
         if "compile" in trial.peers:
             trial.peers["compile"]()
         torch.cuda.empty_cache()
 
 
-def compile_peers() -> None:
-    """Fills torch.compile's cache on all cores, which one process would take minutes to do."""
-    workers = max(1, min(os.cpu_count() or 1, tk.hardware().gpu_bytes // (5 << 30)))
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
-        list(pool.map(_compile_peers, rows_trials.MATRICES))
+def _results(suite: str, with_peers: bool, match: str, bandwidth: float | None) -> Iterator[Result | str]:
+    """A failure is given as its message. One in a trial's set-up ends the suite."""
+    try:
+        if suite == "gpu-rows" and with_peers and not match:
+            with compiling_pool() as pool:
+                list(pool.map(_compile_peers, rows_trials.MATRICES))
+        for trial in SUITES[suite](with_peers):
+            name = trial["name"] if isinstance(trial, dict) else trial.name
+            if not re.search(match, name):
+                continue
+            try:
+                if isinstance(trial, Experiment):
+                    yield judged(name, *trial.run(), trial.targets)
+                else:
+                    yield measure(trial, bandwidth) if isinstance(trial, Trial) else trial
+            except Exception as error:
+                yield f"{name:<44} FAILED: {error}"
+    except Exception as error:
+        yield f"{suite:<44} FAILED: {error!r}"
 
 
 def main() -> None:
+    quieten_peers()
+    if sys.argv[1:2] == ["survey"]:
+        sys.exit(survey.command.main(sys.argv[2:]))
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "suites",
@@ -70,7 +110,6 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="leave out the peers that take long")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures there")
     arguments = parser.parse_args()
-    warnings.filterwarnings("ignore", "Bad rank filter performance|.*is experimental")
 
     found = tk.hardware()
     suites = [
@@ -88,19 +127,13 @@ def main() -> None:
     results: list[Result] = []
     failures = 0
     for suite in suites:
-        if suite == "gpu-rows" and not arguments.quick and not arguments.match:
-            compile_peers()
         ratios = []
-        for trial in SUITES[suite](not arguments.quick):
-            name = trial.name if isinstance(trial, Trial) else trial["name"]
-            if not re.search(arguments.match, name):
-                continue
-            try:
-                results.append(measure(trial, bandwidth) if isinstance(trial, Trial) else trial)
-            except Exception as error:
+        for result in _results(suite, not arguments.quick, arguments.match, bandwidth):
+            if isinstance(result, str):
                 failures += 1
-                print(f"{name:<44} FAILED: {error}", flush=True)
+                print(result, flush=True)
                 continue
+            results.append(result)
             print(describe(results[-1]), flush=True)
             ratios += [ratio for peer, ratio in results[-1]["speedups"].items() if peer == "cuBLAS"]
             if arguments.json:

@@ -5,42 +5,45 @@ from collections.abc import Callable
 from functools import cache, cached_property, partial
 from typing import Any
 
+import arrays
 import numpy as np
+from gravity_peers import by_broadcasting
 from trials import Work
 
 
 class TreeCheck:
     """RMS relative errors over a sample of bodies."""
 
-    def __init__(self, positions: Any, masses: Any, on_gpu: bool) -> None:
-        self.positions, self.masses = positions, masses
-        self.sample = slice(None, None, len(masses) // 2000)
-        self.xp = importlib.import_module("cupy" if on_gpu else "numpy")
+    def __init__(self, positions: Any, masses: Any, device: str) -> None:
+        self.positions, self.masses, self.device = positions, masses, device
+        self.sample = slice(None, None, max(len(masses) // 2000, 1))
+        self._angles: dict[str, float] = {}
 
     @cached_property
     def exact(self) -> Any:
-        positions, masses = self.xp.asarray(self.positions, float), self.xp.asarray(self.masses, float)
-
-        def pull(point: Any) -> Any:
-            offsets = positions - point
-            squares = offsets[:, 0] ** 2 + offsets[:, 1] ** 2 + offsets[:, 2] ** 2
-            return (masses / self.xp.where(squares > 0, squares, np.inf) ** 1.5) @ offsets
-
-        return np.array([pull(point).tolist() for point in positions[self.sample]])
+        positions, masses = (
+            arrays.put(each, self.device, "float64") for each in (self.positions, self.masses)
+        )
+        points = positions[self.sample]
+        at_once = max((1 << (25 if self.device == "gpu" else 17)) // len(masses), 1)
+        parts = (points[first : first + at_once] for first in range(0, len(points), at_once))
+        return np.vstack([by_broadcasting(positions, masses, part, softening=0).tolist() for part in parts])
 
     def error(self, found: Any) -> float:
         misses = np.array(found[self.sample].tolist()) - self.exact
         return float(np.sqrt(np.mean((misses**2).sum(axis=1) / (self.exact**2).sum(axis=1))))
 
-    def equal_angle(self, ours: Work, peer: Callable[..., Any]) -> float:
+    def equal_angle(self, ours: Work, peer: Callable[..., Any], variant: str) -> float:
         """The opening angle at which the peer's error passes ours, rounded up by at most 0.02."""
+        if variant in self._angles:
+            return self._angles[variant]
         allowed = self.error(ours())
         narrow, wide = 0.0, 1.28
         while wide - narrow > 0.021:
             middle = (narrow + wide) / 2
             narrow, wide = (middle, wide) if self.error(peer(theta=middle)) <= allowed else (narrow, middle)
         print(f"  errors: twinkern {allowed:.2e}, peer {self.error(peer(theta=wide)):.2e} at theta {wide:g}")
-        return wide
+        return self._angles.setdefault(variant, wide)
 
 
 def _accelerations(check: TreeCheck, **options: Any) -> Callable[..., Any]:
@@ -50,36 +53,47 @@ def _accelerations(check: TreeCheck, **options: Any) -> Callable[..., Any]:
     return partial(pytreegrav.Accel, *arrays, method="tree", **options)
 
 
-def pytreegrav_on_cpu(check: TreeCheck, ours: Work, quadrupole: bool) -> Work:
+def pytreegrav_on_cpu(check: TreeCheck, ours: Work, quadrupole: bool, parallel: bool = False) -> Work:
     """With the build of its tree."""
-    whole = _accelerations(check, parallel=False, quadrupole=quadrupole)
-    angle = cache(lambda: check.equal_angle(ours, whole))
-    return lambda: whole(theta=angle())
+    whole = _accelerations(check, parallel=parallel, quadrupole=quadrupole)
+    return lambda: whole(theta=check.equal_angle(ours, whole, f"cpu, quadrupole={quadrupole}"))
 
 
-def pytreegrav_on_gpu(check: TreeCheck, ours: Work) -> dict[str, Work]:
-    """Its whole call builds the tree on the host. Its kernel alone finds all it needs on the device."""
+def _on_gpu(check: TreeCheck) -> Callable[..., Any]:
     # numba-cuda still asks for this name, which NumPy 2.5 has dropped.
     vars(np).setdefault("row_stack", np.vstack)
+    return _accelerations(check, parallel=True, device="cuda")
+
+
+def pytreegrav_kernel(check: TreeCheck, ours: Work) -> Work:
+    """Its GPU kernel alone, which finds its tree on the device. The work returns what reads the result."""
+    whole = _on_gpu(check)
     from pytreegrav.cuda import CudaAccel, _grav_kernels
 
     cuda = importlib.import_module("numba.cuda")
-    whole = _accelerations(check, parallel=True, device="cuda")
-    angle = cache(lambda: check.equal_angle(ours, whole))
+    angle = check.equal_angle(ours, whole, "gpu")
+    expected, tree = whole(theta=angle, return_tree=True)
+    held, order = CudaAccel(tree), tree.TreewalkIndices
+    targets = cuda.to_device(check.positions[order].astype(np.float32))
+    softenings = cuda.to_device(np.zeros(len(order), np.float32))
+    out = cuda.to_device(np.zeros((len(order), 3), np.float32))
+    launch = partial(
+        _grav_kernels()[1][-(-len(order) // held.threads_x), held.threads_x],
+        *(targets, softenings, held.d_nodes, held.d_links, held.npart, np.float32(1 / angle), out),
+    )
 
-    @cache
-    def kernel() -> Work:
-        expected, tree = whole(theta=angle(), return_tree=True)
-        held, order = CudaAccel(tree), tree.TreewalkIndices
-        targets = cuda.to_device(check.positions[order])
-        softenings = cuda.to_device(np.zeros_like(check.masses))
-        out = cuda.to_device(np.zeros_like(check.positions))
-        launch = partial(
-            _grav_kernels()[1][-(-len(order) // held.threads_x), held.threads_x],
-            *(targets, softenings, held.d_nodes, held.d_links, held.npart, np.float32(1 / angle()), out),
-        )
-        launch()
-        np.testing.assert_array_equal(out.copy_to_host(), expected[order])
-        return launch
+    def accelerations() -> Any:
+        return out.copy_to_host()[np.argsort(order)]
 
-    return {"pytreegrav": lambda: whole(theta=angle()), "its kernel alone": lambda: kernel()()}
+    launch()
+    np.testing.assert_array_equal(accelerations(), expected)
+    return lambda: launch() or accelerations
+
+
+def pytreegrav_on_gpu(check: TreeCheck, ours: Work) -> dict[str, Work]:
+    """Its whole call, which builds the tree on the host, and its kernel alone."""
+    whole, kernel = _on_gpu(check), cache(partial(pytreegrav_kernel, check, ours))
+    return {
+        "pytreegrav": lambda: whole(theta=check.equal_angle(ours, whole, "gpu")),
+        "its kernel alone": lambda: kernel()(),
+    }

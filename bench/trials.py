@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import multiprocessing
 import os
 import statistics
 import time
+import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+
+import twinkern as tk
 
 Work = Callable[[], Any]
 Result = dict[str, Any]
@@ -35,7 +40,17 @@ class Trial:
     """Run in a new process."""
     memory_unit: str = "x arrays in memory"
     targets: dict[str, float] = field(default_factory=dict)
-    """By figure, peer, "best peer" or "slowest peer". Time and memory are mosts; the others are leasts."""
+    """By figure, peer, "best peer" or "slowest peer". `judged` says which way each one bounds."""
+
+
+@dataclass
+class Experiment:
+    """A trial that checks and times itself."""
+
+    name: str
+    run: Callable[[], tuple[dict[str, float], dict[str, float]]]
+    """Returns the figures, and the ratio over each peer."""
+    targets: dict[str, float] = field(default_factory=dict)
 
 
 def _median(sample: Callable[[], float]) -> float:
@@ -81,6 +96,49 @@ def gpu_milliseconds(work: Work) -> float:
     return _median(sample)
 
 
+def wall_milliseconds(ours: Work, peers: dict[str, Work], wait: Work, pause: float = 0) -> dict[str, float]:
+    """The time of a call in a run of calls that ends with `wait`: ours under "twinkern", and each peer's.
+
+    All have been called before. Each takes two turns and keeps its better median, but a peer that needs over
+    three times as long as another gets one turn. `pause` lets the last contender's threads stop spinning.
+    """
+
+    def seconds(work: Work, calls: int) -> float:
+        start = time.perf_counter()
+        for _ in range(calls):
+            work()
+        wait()
+        return (time.perf_counter() - start) / calls
+
+    def turn(work: Work) -> float:
+        wait()
+        time.sleep(pause)
+        once = seconds(work, 1)
+        if once > 0.05:
+            return once
+        once = min(once, seconds(work, 1))
+        calls = math.ceil(0.002 / once)
+        return statistics.median(seconds(work, calls) for _ in range(5 if once < 0.005 else 3))
+
+    works = {"twinkern": ours, **peers}
+    times = {name: turn(work) for name, work in works.items()}
+    best_peer = min((times[name] for name in peers), default=0)
+    for name, work in works.items():
+        if times[name] < 1 and (name not in peers or times[name] < 3 * best_peer):
+            times[name] = min(times[name], turn(work))
+    return {name: 1000 * taken for name, taken in times.items()}
+
+
+def wait_for(device: str) -> Work:
+    """What returns once the device has done its work."""
+    if device == "cpu":
+        return lambda: None
+    import torch
+
+    wait: Work = torch.cuda.current_stream().synchronize
+    return wait
+
+
 @cache
 def copy_bandwidth() -> float:
     """In GB/s, read and written."""
@@ -113,8 +171,8 @@ def added_memory(device: str, work: Work) -> int:
     return int(free[0] - min(*free, runtime.memGetInfo()[0]))
 
 
-def native(name: str, *arguments: Any) -> None:
-    """Calls a function of peers.cu or cpu_peers.cpp with tensors, NumPy arrays, whole numbers and floats."""
+def native(name: str, *arguments: Any) -> Work:
+    """Binds a function of peers.cu or cpu_peers.cpp to tensors, NumPy arrays, whole numbers and floats."""
     converted = [
         ctypes.c_long(value)
         if isinstance(value, int)
@@ -123,14 +181,57 @@ def native(name: str, *arguments: Any) -> None:
         else ctypes.c_void_p(value.data_ptr() if hasattr(value, "data_ptr") else value.ctypes.data)
         for value in arguments
     ]
-    if status := getattr(_peers(), name)(*converted):
-        raise RuntimeError(f"{name} failed with status {status}")
+    function = getattr(_peers(), name)
+
+    def call(_kept_alive: Any = arguments) -> None:
+        if status := function(*converted):
+            raise RuntimeError(f"{name} failed with status {status}")
+
+    return call
 
 
 @cache
 def _peers() -> ctypes.CDLL:
     folder = os.environ.get("TWINKERN_PEERS", Path(__file__).parents[1] / "build/dev/bench")
     return ctypes.CDLL(f"{folder}/libtwinkern_peers.so")
+
+
+@cache
+def is_present(need: str) -> bool:
+    """Whether there is a Python package of this name or, for "native:NAME", a function for `native`."""
+    if not need.startswith("native:"):
+        return find_spec(need) is not None
+    try:
+        return hasattr(_peers(), need.removeprefix("native:"))
+    except OSError:
+        return False
+
+
+def compiled(function: Callable[..., Any], *arguments: Any) -> Work:
+    """The call under torch.compile, specialised to these arguments."""
+    import torch
+    import torch._inductor.config
+
+    # Guards left by earlier shapes would slow each call, and tuning saved from a busy card could be poor.
+    torch.compiler.reset()
+    torch._inductor.config.autotune_local_cache = False
+    return partial(torch.compile(function, dynamic=False, fullgraph=True), *arguments)
+
+
+def quieten_peers() -> None:
+    """Stops their warnings, and the compiler's idle processes, which would take cores from what is timed."""
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+    warnings.filterwarnings(
+        "ignore", "Bad rank filter performance|.*is experimental|Sparse (CSR|invariant)|Grid size"
+    )
+    warnings.filterwarnings("ignore", module="torch")
+
+
+def compiling_pool() -> ProcessPoolExecutor:
+    """Processes for filling the compilers' caches on disk, which one process would take minutes to do."""
+    found = tk.hardware()
+    workers = min(found.threads, found.gpu_bytes // (5 << 30)) if found.gpu else found.threads
+    return ProcessPoolExecutor(max(workers, 1), multiprocessing.get_context("spawn"))
 
 
 def measure(trial: Trial, bandwidth: float | None) -> Result:
@@ -160,14 +261,15 @@ def measure(trial: Trial, bandwidth: float | None) -> Result:
 def judged(
     title: str, figures: dict[str, float], speedups: dict[str, float], targets: dict[str, float]
 ) -> Result:
+    """Targets for time and memory are upper bounds; the others are lower bounds."""
     reached = figures | speedups
-    mosts = ("ms", "x arrays", "bytes", "MB")
+    upper = ("ms", "us", "x arrays", "x as long", "bytes", "MB")
     if speedups:
         reached |= {"best peer": min(speedups.values()), "slowest peer": max(speedups.values())}
     missed = {
         name: goal
         for name, goal in targets.items()
-        if name in reached and (reached[name] > goal if name.startswith(mosts) else reached[name] < goal)
+        if name in reached and (reached[name] > goal if name.startswith(upper) else reached[name] < goal)
     }
     return {"name": title, "figures": figures, "speedups": speedups, "missed": missed}
 

@@ -1,0 +1,84 @@
+"""Chosen cases of the survey: those on which the strongest peers are known to press twinkern hardest."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from survey.case import Case, Device, as_experiment
+from survey.entropy import Entropy
+from survey.gemv import Gemv
+from survey.gravity import Gravity
+from survey.poisson import Poisson
+from survey.rows import Rows
+from trials import Experiment
+
+
+def _experiments(with_peers: bool, cases: list[Case], target: float = 1) -> Iterator[Experiment]:
+    return (as_experiment(case, with_peers, target) for case in cases)
+
+
+def poisson(device: Device, with_peers: bool) -> Iterator[Experiment]:
+    box = partial(Poisson, device=device, threads=1, dtype="float64")
+    if device == "gpu":
+        periodic = [(256, 2), (1024, 2), (3000, 2), (4096, 2), (4099, 2), (64, 3), (256, 3), (512, 3)]
+        grounded = [(257, 2), (1025, 2), (4097, 2), (4098, 2), (129, 3), (257, 3), (502, 3), (513, 3)]
+        insulated, electrodes, pores = [(4096, 2), (256, 3)], 2049, 96
+    else:
+        periodic, grounded = [(1024, 2), (128, 3)], [(257, 2), (1025, 2), (129, 3), (257, 3)]
+        insulated, electrodes, pores = [(1024, 2)], 1026, 64
+    cases: list[Case] = [
+        *(box(shape=(side,) * rank, faces="periodic") for side, rank in periodic),
+        box(shape=(4096 if device == "gpu" else 1024,) * 2, faces="periodic", dtype="float32"),
+        *(box(shape=(side,) * rank, faces="grounded") for side, rank in grounded),
+        *(box(shape=(side,) * rank, faces="insulated", grid="cell") for side, rank in insulated),
+        box(shape=(electrodes,) * 2, faces="grounded", medium="electrodes"),
+        box(shape=(pores,) * 3, faces="grounded", medium="pores"),
+    ]
+    return _experiments(with_peers, cases)
+
+
+def few_labels(device: Device, with_peers: bool) -> Iterator[Experiment]:
+    noise = partial(Entropy, device=device, threads=1, measure="entropy", dtype="uint8")
+    shape = (256 if device == "gpu" else 64,) * 3
+    windows = ((2, 13), (4, 31), (8, 31), (16, 63)) if device == "gpu" else ((2, 13), (8, 31))
+    cases: list[Case] = [noise(shape=shape, labels=labels, window=(width,) * 3) for labels, width in windows]
+    return _experiments(with_peers, cases)
+
+
+def gpu_shapes(with_peers: bool) -> Iterator[Experiment]:
+    rows, gemv = partial(Rows, device="gpu", dtype="float32"), partial(Gemv, device="gpu", dtype="float32")
+    cases: list[Case] = [
+        *(rows(operation="sum", shape=(2**28 // length, length), axis=1) for length in (16, 128, 1000)),
+        *(rows(operation=name, shape=(2**22, 20, 3), axis=1) for name in ("mean", "remove_dc")),
+        *(
+            rows(operation=name, shape=(65536, 2048), axis=1, layout="stepped")
+            for name in ("mean", "remove_dc")
+        ),
+        *(gemv(shape=(2**28 // columns, columns)) for columns in (200, 320, 640, 768)),
+        gemv(shape=(14336, 4096), dtype="bfloat16"),
+        *(gemv(shape=(16384, 16384), vectors=vectors) for vectors in (8, 32)),
+    ]
+    return _experiments(with_peers, cases)
+
+
+def cpu_shapes(with_peers: bool) -> Iterator[Experiment]:
+    rows = partial(Rows, device="cpu", threads=1, dtype="float32")
+    gemv = partial(Gemv, device="cpu", threads=1, dtype="float32")
+    cases: list[Case] = [
+        *(rows(operation=name, shape=(256, 1024), axis=axis) for name in ("sum", "max") for axis in (1, 0)),
+        rows(operation="max", shape=(48, 512, 512), axis=0),
+        *(rows(operation=name, shape=(8192, 4096), axis=1) for name in ("mean", "max")),
+        *(gemv(shape=(8192, 4096), layout=layout) for layout in ("C", "F")),
+        gemv(shape=(200_000, 3, 3)),
+    ]
+    return _experiments(with_peers, cases)
+
+
+def small_systems(device: Device, with_peers: bool) -> Iterator[Experiment]:
+    system = partial(Gravity, device=device, threads=1, softening=0.01)
+    if device == "gpu":
+        cases: list[Case] = [
+            system(work="leapfrog", bodies=n, dtype="float32", steps=200) for n in (256, 1024, 4096)
+        ]
+    else:
+        cases = [system(work="direct", bodies=4096, dtype=dtype) for dtype in ("float64", "float32")]
+    return _experiments(with_peers, cases)
