@@ -1,8 +1,8 @@
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
-set(jobs entropy rows gemv poisson nbody)
-list(TRANSFORM jobs APPEND /*.cpp OUTPUT_VARIABLE patterns)
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS core/*.cpp ${patterns})
+set(folders base cpu exec reduce entropy rows gemv poisson nbody)
+list(TRANSFORM folders APPEND /*.cpp OUTPUT_VARIABLE patterns)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
 
 add_library(twinkern SHARED ${sources})
 add_library(twinkern::twinkern ALIAS twinkern)
@@ -34,7 +34,7 @@ target_compile_options(twinkern PRIVATE
 
 if(twinkern_with_cuda)
   file(GLOB_RECURSE kernels CONFIGURE_DEPENDS *.cu)
-  target_sources(twinkern PRIVATE gpu/conveyor.cpp gpu/runtime.cpp ${kernels})
+  target_sources(twinkern PRIVATE gpu/transfer_ring.cpp gpu/runtime.cpp ${kernels})
   target_link_libraries(twinkern PRIVATE CUDA::cudart_static)
 else()
   target_sources(twinkern PRIVATE gpu/stub.cpp)

@@ -1,7 +1,7 @@
 #include "entropy/bins.hpp"
 
-#include "core/errors.hpp"
-#include "core/views.hpp"
+#include "base/errors.hpp"
+#include "base/views.hpp"
 
 namespace twinkern::jobs::entropy {
 namespace {
@@ -55,7 +55,7 @@ double as_bound(double bound, DType dtype) {
 }
 
 bool rounds_integers(DType dtype, std::pair<double, double> range) {
-  return is_integer(dtype) && greater(-range.first, range.second) >= 0x1p53;
+  return is_integer(dtype) && max(-range.first, range.second) >= 0x1p53;
 }
 
 void code_distinct(Coder& coder, DType dtype, const Findings& found) {
@@ -111,7 +111,7 @@ void renumber(Executor& executor, BinnedInput& binned, const ConstArrayView& mas
   const std::uint32_t count = executor.download(numbering.count);
   if (count > most) return;
   binned.coder.dense = numbering;
-  binned.coder.codes = greater(count, 1U);
+  binned.coder.codes = max(count, 1U);
 }
 
 /// Which values get a code when each gets its own.
@@ -127,7 +127,7 @@ BinnedInput settle(Executor& executor, const ConstArrayView& input, const ConstA
   Coder& coder = binned.coder;
   if (asked.range) {
     const auto [low, high] = *asked.range;
-    if (rounds_integers(input.dtype, *asked.range) && high - low < 0x1p-20 * greater(-low, high)) {
+    if (rounds_integers(input.dtype, *asked.range) && high - low < 0x1p-20 * max(-low, high)) {
       bad_value(executor.operation(), "range is too narrow for float64 to place among integers near ", low,
                 "; subtract an offset from the data");
     }
@@ -157,7 +157,7 @@ BinnedInput settle(Executor& executor, const ConstArrayView& input, const ConstA
     } else if (extent == Extent::compact) {
       renumber(executor, binned, mask, input.size());
     } else if (more_than(compact_codes)) {
-      renumber(executor, binned, mask, lesser(input.size(), most_renumbered));
+      renumber(executor, binned, mask, min(input.size(), most_renumbered));
     }
   }
   binned.used = {count == 0 ? Bins::Rule::distinct : Bins::Rule::equal, count, asked.range, {}};

@@ -1,8 +1,8 @@
 /// From values to bin codes, and the passes that look at a whole input to settle how.
 #pragma once
 
-#include "core/map.hpp"
 #include "entropy/numbering.hpp"
+#include "exec/map.hpp"
 
 namespace twinkern::jobs::entropy {
 
@@ -66,7 +66,7 @@ struct Edges {
   TWINKERN_SHARED Index bin(double value) const {
     value *= scale;
     const double estimate = (value - first) * bins_per_unit;
-    Index low = estimate > 0 ? static_cast<Index>(lesser(estimate, static_cast<double>(count - 1))) : 0;
+    Index low = estimate > 0 ? static_cast<Index>(min(estimate, static_cast<double>(count - 1))) : 0;
     if (edge(low) <= value && (low + 1 == count || value < edge(low + 1))) return low;
     low = 0;
     for (Index high = count; high - low > 1;) {

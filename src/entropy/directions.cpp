@@ -1,7 +1,8 @@
 #include "entropy/directions.hpp"
 
-#include "core/errors.hpp"
-#include "core/pipeline.hpp"
+#include "base/errors.hpp"
+#include "exec/destination.hpp"
+#include "exec/pipeline.hpp"
 #include "twinkern/entropy.hpp"
 
 namespace twinkern {
@@ -13,7 +14,7 @@ std::vector<int> sphere_zones(int patches) {
   if (patches <= 2) return patches == 1 ? std::vector{0, 1} : std::vector{0, 1, 2};
   const double cap = 2 * turns_of(square_root(patches - 1), 1);
   const double patch_width = square_root(4 * pi / patches) / (2 * pi);
-  const int collars = greater(static_cast<int>(round_down((0.5 - 2 * cap) / patch_width + 0.5)), 1);
+  const int collars = max(static_cast<int>(round_down((0.5 - 2 * cap) / patch_width + 0.5)), 1);
   std::vector<int> starts = {0, 1};
   for (int collar = 1; collar < collars; ++collar) {
     const double colatitude = cap + (0.5 - 2 * cap) * collar / collars;

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "core/elementary.hpp"
-#include "core/map.hpp"
+#include "base/elementary.hpp"
+#include "exec/map.hpp"
 
 namespace twinkern::jobs::entropy {
 
@@ -21,7 +21,7 @@ struct DirectionPass {
     const auto x = read_as<double>(vectors, dtype, at);
     const auto y = read_as<double>(vectors, dtype, at + component_stride);
     const double z = components == 3 ? read_as<double>(vectors, dtype, at + 2 * component_stride) : 0;
-    const double largest = greater(greater(magnitude(x), magnitude(y)), magnitude(z));
+    const double largest = max(max(abs(x), abs(y)), abs(z));
     if (largest == 0 || !is_finite(x) || !is_finite(y) || !is_finite(z))
       return static_cast<float>(not_a_number);
 
@@ -37,7 +37,7 @@ struct DirectionPass {
     }
     const int sectors = zone_starts[zone + 1] - zone_starts[zone];
     return static_cast<float>(zone_starts[zone] +
-                              lesser(static_cast<int>(turns_of(x, y) * sectors), sectors - 1));
+                              min(static_cast<int>(turns_of(x, y) * sectors), sectors - 1));
   }
 
   TWINKERN_SHARED void operator()(Index z, Index y, Index x) const {

@@ -1,9 +1,10 @@
 #include "twinkern/entropy.hpp"
 
-#include "core/errors.hpp"
-#include "core/views.hpp"
+#include "base/errors.hpp"
+#include "base/views.hpp"
 #include "entropy/halos.hpp"
 #include "entropy/pieces.hpp"
+#include "exec/destination.hpp"
 
 namespace twinkern {
 namespace {
@@ -37,7 +38,7 @@ BinsUsed measure_map(const char* operation, Measure measure, const ConstArrayVie
 
   const bool compares = measure != Measure::entropy && measure != Measure::joint;
   Index face = neighbourhood.points;
-  for (int axis = 0; axis < a.rank(); ++axis) face = lesser(face, neighbourhood.count_runs(axis));
+  for (int axis = 0; axis < a.rank(); ++axis) face = min(face, neighbourhood.count_runs(axis));
   const double seconds =
       static_cast<double>(a.size()) * static_cast<double>(face + 10) * (compares ? 3e-9 : 1e-9);
   Executor executor(operation, context, {a.memory, bytes, seconds, 4, true});

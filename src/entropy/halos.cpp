@@ -13,14 +13,14 @@ class Halos {
   Halos(const Shape& image, const Neighbourhood& window, Border border) : image_(image), border_(border) {
     // The same on both sides, since a mirror shows one side on the other.
     for (int axis = 0; axis < std::ssize(image); ++axis)
-      depths_.push_back(greater(window.before[axis], window.widths[axis] - 1 - window.before[axis]));
+      depths_.push_back(max(window.before[axis], window.widths[axis] - 1 - window.before[axis]));
   }
 
   Index depth(int axis) const { return depths_[axis]; }
 
   Shape room_for(Shape piece) const {
     for (std::size_t axis = 0; axis < piece.size(); ++axis)
-      piece[axis] = lesser(piece[axis] + 2 * depths_[axis], image_[axis]);
+      piece[axis] = min(piece[axis] + 2 * depths_[axis], image_[axis]);
     return piece;
   }
 
@@ -29,8 +29,8 @@ class Halos {
       Index first = core.start[axis] - depths_[axis];
       Index last = core.start[axis] + core.shape[axis] + depths_[axis];
       if (border_ != Border::wrap || last - first >= image_[axis]) {
-        first = border_ == Border::wrap ? 0 : greater<Index>(first, 0);
-        last = border_ == Border::wrap ? image_[axis] : lesser(last, image_[axis]);
+        first = border_ == Border::wrap ? 0 : max<Index>(first, 0);
+        last = border_ == Border::wrap ? image_[axis] : min(last, image_[axis]);
       }
       core.start[axis] = first;
       core.shape[axis] = last - first;
@@ -74,7 +74,7 @@ void map_with_halos(Executor& executor, const std::vector<ConstArrayView>& input
   };
   Shape least = grain_of(image);
   for (int turn = 0; turn < 2 && !grid.shrink(image.strides, least, -1, fits, next); ++turn) {
-    for (int axis = 0; axis < image.rank(); ++axis) least[axis] = greater<Index>(halos.depth(axis), 1);
+    for (int axis = 0; axis < image.rank(); ++axis) least[axis] = max<Index>(halos.depth(axis), 1);
   }
 
   std::vector<Flow> flows;

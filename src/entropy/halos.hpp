@@ -1,7 +1,7 @@
 #pragma once
 
-#include "core/pipeline.hpp"
 #include "entropy/window.hpp"
+#include "exec/pipeline.hpp"
 
 namespace twinkern::jobs::entropy {
 

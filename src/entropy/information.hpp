@@ -5,8 +5,8 @@
 /// steps[c] = terms[c + 1] - terms[c], and takes the same away when it leaves.
 #pragma once
 
-#include "core/elementary.hpp"
-#include "core/map.hpp"
+#include "base/elementary.hpp"
+#include "exec/map.hpp"
 
 namespace twinkern::jobs::entropy {
 
@@ -56,8 +56,8 @@ struct Sink {
         marginals = action == Action::keep ? information : marginals + information;
         return;
       }
-      information = greater<Index>(
-          action == Action::conditional ? information - marginals : marginals - information, 0);
+      information =
+          max<Index>(action == Action::conditional ? information - marginals : marginals - information, 0);
       if (action == Action::normalized) scale = marginals > 0 ? 2 / static_cast<double>(marginals) : 0;
     }
     out[out_strides.offset(z, y, x)] = static_cast<float>(static_cast<double>(information) * scale);

@@ -38,8 +38,7 @@ struct LabelPass {
 
   TWINKERN_SHARED std::uint32_t label(Index z, Index y, Index x) const {
     if (!resolve(z, image.z) || !resolve(y, image.y) || !resolve(x, image.x)) return missing;
-    if (one_table)
-      return lesser(first_coder.table[first.narrow_bits(first.strides.offset(z, y, x))], missing);
+    if (one_table) return min(first_coder.table[first.narrow_bits(first.strides.offset(z, y, x))], missing);
     if (!mask.admits(z, y, x)) return missing;
     const Code a = first_coder.code(first, first.strides.offset(z, y, x));
     const Code b = second.data == nullptr ? a : second_coder.code(second, second.strides.offset(z, y, x));

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/executor.hpp"
+#include "exec/executor.hpp"
 
 namespace twinkern::jobs::entropy {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "core/views.hpp"
+#include "base/views.hpp"
 #include "entropy/cpu/kernels.hpp"
 #include "entropy/labels.hpp"
 
@@ -255,8 +255,8 @@ class Mapper {
     budget_ = std::clamp<Index>(problem_.out.size() * (3 * point_bytes + 3), least_budget_, Index{1} << 31);
     piece_ = image;
     if (executor.on_gpu()) {
-      least_budget_ = lesser(least_budget_, executor.gpu().card().memory_bytes / 8);
-      budget_ = lesser(budget_, executor.gpu().card().memory_bytes / 4);
+      least_budget_ = min(least_budget_, executor.gpu().properties().memory_bytes / 8);
+      budget_ = min(budget_, executor.gpu().properties().memory_bytes / 4);
       // Renumbered labels index histograms in the widest kernel, and are only as few as a piece is small.
       const Index most_points = sparse_keys_ > 0 ? Index{1} << 22 : Index{1} << 30;
       shrink_piece({1, 1, 2}, stencil.widths, [&] {

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <mutex>
 
-#include "core/pipeline.hpp"
 #include "entropy/bins.hpp"
+#include "exec/pipeline.hpp"
 
 namespace twinkern {
 namespace jobs::entropy {
@@ -46,7 +46,7 @@ ValueSummary summarise(const char* operation, const ConstArrayView& input, const
   ValueSummary summary;
   if (input.size() == 0) return summary;
   const bool masked = mask.data != nullptr;
-  const Index budget = lesser<Index>(piece_budget(executor, {&input, &mask}, 0), 1 << 30);
+  const Index budget = min<Index>(piece_budget(executor, {&input, &mask}, 0), 1 << 30);
   PieceGrid grid{input.shape, input.shape};
   const auto fits = [&](const Shape& piece) {
     return dense_bytes(operation, piece, input.dtype) * (masked ? 9 : 1) <= budget;
@@ -75,8 +75,8 @@ ValueSummary summarise(const char* operation, const ConstArrayView& input, const
 }  // namespace jobs::entropy
 
 void ValueSummary::merge(const ValueSummary& other) {
-  least = lesser(least, other.least);
-  greatest = greater(greatest, other.greatest);
+  least = min(least, other.least);
+  greatest = max(greatest, other.greatest);
   fractional = fractional || other.fractional;
   for (const std::uint64_t key : other.distinct) {
     if (std::ssize(distinct) <= jobs::entropy::most_few_bins) jobs::entropy::note_distinct(distinct, key);

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <map>
 
-#include "core/errors.hpp"
-#include "core/executor.hpp"
-#include "core/views.hpp"
+#include "base/errors.hpp"
+#include "base/views.hpp"
+#include "exec/executor.hpp"
 
 namespace twinkern::jobs::entropy {
 namespace {

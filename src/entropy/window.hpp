@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "core/numbers.hpp"
+#include "base/numbers.hpp"
 #include "twinkern/entropy.hpp"
 
 namespace twinkern::jobs::entropy {

@@ -1,8 +1,9 @@
 #include "twinkern/gemv.hpp"
 
-#include "core/errors.hpp"
-#include "core/row_blocks.hpp"
+#include "base/errors.hpp"
+#include "exec/destination.hpp"
 #include "gemv/cpu/products.hpp"
+#include "reduce/row_blocks.hpp"
 
 namespace twinkern {
 namespace {

@@ -1,7 +1,7 @@
-/// A matrix-vector product as an operation in the sense of core/ordered_sum.hpp: x is the weights.
+/// A matrix-vector product as an operation in the sense of reduce/ordered_sum.hpp: x is the weights.
 #pragma once
 
-#include "core/ordered_sum.hpp"
+#include "reduce/ordered_sum.hpp"
 
 namespace twinkern::jobs::gemv {
 

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "core/executor.hpp"
+#include "gpu/runtime.hpp"
 
 namespace twinkern::gpu {
 
@@ -32,30 +32,29 @@ struct Grid {
 
 /// Cycles for so many arithmetic operations of type T, on a card that does 64 in float32 per cycle.
 template <class T>
-double arithmetic_cycles(const Card& card, double operations) {
-  return operations / 64 * (sizeof(T) == 8 ? card.double_slowdown : 1);
+double arithmetic_cycles(const DeviceProperties& device, double operations) {
+  return operations / 64 * (sizeof(T) == 8 ? device.double_slowdown : 1);
 }
 
 /// False where the driver has compiled an older card's PTX. All kernels of a build are alike in that.
 template <class Kernel>
 bool compiled_for_hopper(const Session& session, Kernel kernel) {
-  thread_local int device = -1;
+  thread_local int asked = -1;
   thread_local cudaFuncAttributes attributes{};
-  if (device != session.device()) session.check(cudaFuncGetAttributes(&attributes, kernel));
-  device = session.device();
+  if (asked != session.device()) session.check(cudaFuncGetAttributes(&attributes, kernel));
+  asked = session.device();
   return attributes.ptxVersion >= 90;
 }
 
 /// Runs `kernel(first_block, arguments...)` over the grid. A block's number is `first_block + blockIdx.x`.
 template <class... Parameters, class... Arguments>
-void launch(Executor& executor, void (*kernel)(Index, Parameters...), const Grid& grid,
+void launch(Session& session, void (*kernel)(Index, Parameters...), const Grid& grid,
             const Arguments&... arguments) {
-  Session& session = executor.gpu();
-  const Card& card = session.card();
+  const DeviceProperties& device = session.properties();
   if (grid.shared_bytes > 48 * 1024) {
     // Always the card's limit: the setting belongs to the kernel, which another thread may be launching.
     session.check(
-        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, card.shared_bytes));
+        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, device.shared_bytes));
   }
   if (grid.cluster > 8) {
     session.check(cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1));
@@ -74,22 +73,21 @@ void launch(Executor& executor, void (*kernel)(Index, Parameters...), const Grid
   config.stream = static_cast<cudaStream_t>(session.stream());
   config.attrs = &attribute;
   config.numAttrs =
-      grid.cluster > 1 || (grid.early && card.clusters && compiled_for_hopper(session, kernel)) ? 1 : 0;
+      grid.cluster > 1 || (grid.early && device.clusters && compiled_for_hopper(session, kernel)) ? 1 : 0;
 
   constexpr double least_efficiency = 0.6;
-  const double block_seconds = std::max({grid.cost.bytes / (least_efficiency * card.bytes_per_second),
-                                         grid.cost.cycles / card.cycles_per_second, 1e-10});
-  const auto most = static_cast<Index>(std::min(card.launch_seconds / block_seconds + 1, 1e9));
+  const double block_seconds = std::max({grid.cost.bytes / (least_efficiency * device.bytes_per_second),
+                                         grid.cost.cycles / device.cycles_per_second, 1e-10});
+  const auto most = static_cast<Index>(std::min(device.launch_seconds / block_seconds + 1, 1e9));
   // Equal slices, in whole waves of blocks.
-  const Index wave = Index{card.multiprocessors} * grid.cluster * grid.side_by_side;
+  const Index wave = Index{device.multiprocessors} * grid.cluster * grid.side_by_side;
   const Index slice = round_up(ceil_div(grid.blocks, std::max<Index>(ceil_div(grid.blocks, most), 1)), wave);
   for (Index first = 0; first < grid.blocks; first += slice) {
     const Index blocks = std::min(slice, grid.blocks - first);
     config.gridDim = dim3(static_cast<unsigned>(blocks));
     session.check(cudaLaunchKernelEx(&config, kernel, first, arguments...));
-    if (session.pace(static_cast<double>(blocks) * block_seconds)) {
-      executor.report(static_cast<double>(first) / static_cast<double>(grid.blocks));
-    }
+    session.pace(static_cast<double>(blocks) * block_seconds,
+                 static_cast<double>(first) / static_cast<double>(grid.blocks));
   }
 }
 

@@ -8,7 +8,7 @@
 #include <map>
 #include <mutex>
 
-#include "core/errors.hpp"
+#include "base/errors.hpp"
 
 namespace twinkern::gpu {
 namespace {
@@ -46,7 +46,7 @@ cudaStream_t as_stream(void* stream) { return static_cast<cudaStream_t>(stream);
 
 struct KnownCard {
   cudaDeviceProp properties{};
-  Card card;
+  DeviceProperties device;
   cudaMemPool_t pool = nullptr;
 };
 
@@ -63,23 +63,23 @@ const KnownCard& known_card(const Session& session, int device) {
     return value;
   };
   session.check(cudaGetDeviceProperties(&known.properties, device));
-  Card& card = known.card;
-  session.check(cudaGetDeviceCount(&card.siblings));
-  card.name = known.properties.name;
-  card.memory_bytes = static_cast<Index>(known.properties.totalGlobalMem);
-  card.multiprocessors = known.properties.multiProcessorCount;
-  card.shared_bytes = static_cast<int>(known.properties.sharedMemPerBlockOptin);
-  card.clusters = attribute(cudaDevAttrClusterLaunch) != 0;
-  card.bytes_per_second = 2e3 * attribute(cudaDevAttrMemoryClockRate) * known.properties.memoryBusWidth / 8;
-  card.cycles_per_second = 1e3 * attribute(cudaDevAttrClockRate) * card.multiprocessors;
-  card.double_slowdown = attribute(cudaDevAttrSingleToDoublePrecisionPerfRatio);
+  DeviceProperties& device = known.device;
+  session.check(cudaGetDeviceCount(&device.device_count));
+  device.name = known.properties.name;
+  device.memory_bytes = static_cast<Index>(known.properties.totalGlobalMem);
+  device.multiprocessors = known.properties.multiProcessorCount;
+  device.shared_bytes = static_cast<int>(known.properties.sharedMemPerBlockOptin);
+  device.clusters = attribute(cudaDevAttrClusterLaunch) != 0;
+  device.bytes_per_second = 2e3 * attribute(cudaDevAttrMemoryClockRate) * known.properties.memoryBusWidth / 8;
+  device.cycles_per_second = 1e3 * attribute(cudaDevAttrClockRate) * device.multiprocessors;
+  device.double_slowdown = attribute(cudaDevAttrSingleToDoublePrecisionPerfRatio);
 
   cudaMemPoolProps pool{};
   pool.allocType = cudaMemAllocationTypePinned;
   pool.location = {cudaMemLocationTypeDevice, device};
   session.check(cudaMemPoolCreate(&known.pool, &pool));
   // Mapping memory anew takes longer than most calls, so some is kept between them.
-  std::uint64_t kept = card.memory_bytes / 8;
+  std::uint64_t kept = device.memory_bytes / 8;
   session.check(cudaMemPoolSetAttribute(known.pool, cudaMemPoolAttrReleaseThreshold, &kept));
   return known;
 }
@@ -108,8 +108,8 @@ std::string why_unavailable() {
 
 bool started() { return has_started; }
 
-Session::Session(const char* operation, const Context& context)
-    : operation_(operation), stream_(context.stream) {
+Session::Session(const char* operation, const Context& context, std::function<void(double)> report)
+    : operation_(operation), stream_(context.stream), report_(std::move(report)) {
   if (const std::string reason = why_unavailable(); !reason.empty()) {
     fail(Error::Kind::device, operation, "no GPU: ", reason, "; use the CPU");
   }
@@ -122,15 +122,16 @@ Session::Session(const char* operation, const Context& context)
   const KnownCard& known = known_card(*this, device_);
   if (device_ != previous_device_) check(cudaSetDevice(device_));
   pool_ = known.pool;
-  card_ = known.card;
-  card_.shared_bytes = std::min(card_.shared_bytes, limits.shared_bytes.value_or(card_.shared_bytes));
+  properties_ = known.device;
+  properties_.shared_bytes =
+      std::min(properties_.shared_bytes, limits.shared_bytes.value_or(properties_.shared_bytes));
   if (limits.memory_bytes) {
     if (*limits.memory_bytes < 1 << 20) bad_value(operation, "the GPU limits must allow 1 MiB of memory");
-    card_.memory_bytes = std::min(card_.memory_bytes, *limits.memory_bytes);
+    properties_.memory_bytes = std::min(properties_.memory_bytes, *limits.memory_bytes);
     allocated_ = std::make_shared<Index>(0);
   }
-  card_.clusters = card_.clusters && limits.clusters;
-  card_.launch_seconds = limits.launch_seconds;
+  properties_.clusters = properties_.clusters && limits.clusters;
+  properties_.launch_seconds = limits.launch_seconds;
 }
 
 Session::~Session() {
@@ -153,7 +154,7 @@ double Session::free_bytes() const {
                                 &reserved));
   check(cudaMemPoolGetAttribute(static_cast<cudaMemPool_t>(pool_), cudaMemPoolAttrUsedMemCurrent, &used));
   return static_cast<double>(std::min<Index>(static_cast<Index>(free + reserved - used),
-                                             card_.memory_bytes - (allocated_ ? *allocated_ : 0)));
+                                             properties_.memory_bytes - (allocated_ ? *allocated_ : 0)));
 }
 
 void Session::check_allocation(int status, Index bytes) const {
@@ -166,7 +167,7 @@ void Session::check_allocation(int status, Index bytes) const {
 
 std::shared_ptr<void> Session::allocate(Index bytes) const {
   // The pool would map all that the card has before it gave up.
-  if (bytes > card_.memory_bytes - (allocated_ ? *allocated_ : 0))
+  if (bytes > properties_.memory_bytes - (allocated_ ? *allocated_ : 0))
     check_allocation(cudaErrorMemoryAllocation, bytes);
   void* data = nullptr;
   cudaStream_t stream = as_stream(stream_);
@@ -196,9 +197,9 @@ void Session::fill(void* data, Index bytes, int byte) const {
 
 void Session::wait() const { check(cudaStreamSynchronize(as_stream(stream_))); }
 
-bool Session::pace(double seconds) {
+void Session::pace(double seconds, double fraction) {
   queued_seconds_ += seconds;
-  if (queued_seconds_ < card_.launch_seconds / 2) return false;
+  if (queued_seconds_ < properties_.launch_seconds / 2) return;
   queued_seconds_ = 0;
   cudaEvent_t event = nullptr;
   check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
@@ -206,7 +207,7 @@ bool Session::pace(double seconds) {
   check(cudaEventRecord(event, as_stream(stream_)));
   if (fence_) check(cudaEventSynchronize(static_cast<cudaEvent_t>(fence_.get())));
   fence_ = std::move(fence);
-  return true;
+  if (report_) report_(fraction);
 }
 
 }  // namespace twinkern::gpu

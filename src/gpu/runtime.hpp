@@ -1,10 +1,11 @@
 /// The CUDA runtime without CUDA's types. runtime.cpp implements it, or stub.cpp in a build without CUDA.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 
-#include "core/numbers.hpp"
+#include "base/numbers.hpp"
 
 namespace twinkern::gpu {
 
@@ -16,10 +17,10 @@ std::string why_unavailable();
 bool started();
 
 /// The card, as far as the context's limits let a call use it.
-struct Card {
+struct DeviceProperties {
   const char* name = "";
   Index memory_bytes = 0;
-  int siblings = 0;  ///< The cards of this machine.
+  int device_count = 0;  ///< The cards of this machine.
   int multiprocessors = 0;
   int shared_bytes = 0;  ///< Per block.
   bool clusters = false;
@@ -32,12 +33,13 @@ struct Card {
 /// The card and the stream of one call. Makes the card current while it lives.
 class Session {
  public:
-  Session(const char* operation, const Context& context);
+  /// `report` gets the fraction of a long launch that is done.
+  Session(const char* operation, const Context& context, std::function<void(double)> report = {});
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
   ~Session();
 
-  const Card& card() const { return card_; }
+  const DeviceProperties& properties() const { return properties_; }
   int device() const { return device_; }
   void* stream() const { return stream_; }
   double free_bytes() const;
@@ -52,8 +54,8 @@ class Session {
   void wait() const;
 
   /// Notes that so much work was queued. After each launch's worth it waits for the launch before that, so
-  /// the GPU never idles and the host is never far ahead, and returns true.
-  bool pace(double seconds);
+  /// the GPU never idles and the host is never far ahead, and reports `fraction`.
+  void pace(double seconds, double fraction);
 
   /// Throws if `status`, a cudaError_t, is not success.
   void check(int status) const;
@@ -63,8 +65,9 @@ class Session {
 
   const char* operation_;
   void* stream_;
+  std::function<void(double)> report_;
   int device_ = 0, previous_device_ = 0;
-  Card card_;
+  DeviceProperties properties_;
   void* pool_ = nullptr;
   std::shared_ptr<Index> allocated_;  ///< Counted only under a limit.
   double queued_seconds_ = 0;

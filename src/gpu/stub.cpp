@@ -1,5 +1,5 @@
 /// The runtime of a build without CUDA: no Session can be opened, so no other member is ever reached.
-#include "core/errors.hpp"
+#include "base/errors.hpp"
 #include "gpu/runtime.hpp"
 
 namespace twinkern::gpu {
@@ -16,8 +16,8 @@ std::string why_unavailable() {
 }
 bool started() { return false; }
 
-Session::Session(const char* operation, const Context& context)
-    : operation_(operation), stream_(context.stream) {
+Session::Session(const char* operation, const Context& context, std::function<void(double)> report)
+    : operation_(operation), stream_(context.stream), report_(std::move(report)) {
   refuse(operation_);
 }
 Session::~Session() = default;
@@ -27,6 +27,6 @@ std::shared_ptr<void> Session::allocate_lasting(Index /*bytes*/) const { refuse(
 void Session::transfer(const void* /*from*/, void* /*to*/, Index /*bytes*/) const { refuse(operation_); }
 void Session::fill(void* /*data*/, Index /*bytes*/, int /*byte*/) const { refuse(operation_); }
 void Session::wait() const { refuse(operation_); }
-bool Session::pace(double /*seconds*/) { refuse(operation_); }
+void Session::pace(double /*seconds*/, double /*fraction*/) { refuse(operation_); }
 
 }  // namespace twinkern::gpu

@@ -6,7 +6,7 @@ namespace twinkern::jobs::nbody {
 namespace {
 
 double mass_unit_of(const Roster& roster) {
-  return power_of_two(greater(exponent_of(roster.largest_mass), -1000));
+  return power_of_two(max(exponent_of(roster.largest_mass), -1000));
 }
 
 }  // namespace

@@ -1,3 +1,4 @@
+#include "exec/destination.hpp"
 #include "nbody/forces.hpp"
 #include "twinkern/nbody.hpp"
 

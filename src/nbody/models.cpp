@@ -2,8 +2,8 @@
 /// everywhere.
 #include <random>
 
-#include "core/errors.hpp"
-#include "core/executor.hpp"
+#include "base/errors.hpp"
+#include "exec/executor.hpp"
 #include "twinkern/nbody.hpp"
 
 namespace twinkern {

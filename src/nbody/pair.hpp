@@ -1,7 +1,7 @@
 /// The attraction between two bodies. `V` is a float, a double, or a SIMD vector of either.
 #pragma once
 
-#include "core/numbers.hpp"
+#include "base/numbers.hpp"
 
 namespace twinkern::jobs::nbody {
 
@@ -94,7 +94,7 @@ TWINKERN_SHARED V scaled_inverse_cube(const V& x) {
 
 /// In units that keep every power of a distance within range; see Units.
 template <class V>
-struct alignas(greater<std::size_t>(16, alignof(V))) Body {
+struct alignas(max<std::size_t>(16, alignof(V))) Body {
   V x, y, z, mass;
 };
 

@@ -11,7 +11,7 @@ struct Extent {
   const T* coordinates;
 
   TWINKERN_SHARED Maxima<1> operator()(Index /*z*/, Index /*y*/, Index i) const {
-    return {{magnitude_key(coordinates[i])}};
+    return {{abs_key(coordinates[i])}};
   }
 };
 

@@ -4,14 +4,14 @@
 #include <cmath>
 #include <numeric>
 
-#include "core/errors.hpp"
+#include "base/errors.hpp"
 
 namespace twinkern::jobs::nbody {
 
 Workload Approach::workload(Memory memory, Index sources, Index targets, double evaluations) const {
   const bool tree = method == GravityMethod::tree;
   const double pairs =
-      static_cast<double>(tree ? lesser<Index>(sources, 6000) : sources) * static_cast<double>(targets);
+      static_cast<double>(tree ? min<Index>(sources, 6000) : sources) * static_cast<double>(targets);
   return {memory, 64.0 * static_cast<double>(sources + targets), evaluations * pairs * 5e-10,
           4 + evaluations * (tree ? 4 : 0.3)};
 }
@@ -66,7 +66,7 @@ Maxima<4> Inspection::check() const {
   const Maxima<4> found = executor_.download(found_.get());
   const bool scalars = dense_.rank() == 1;
   const std::uint64_t bad =
-      greater(found.keys[Inspect<double>::not_finite], scalars ? found.keys[Inspect<double>::negative] : 0);
+      max(found.keys[Inspect<double>::not_finite], scalars ? found.keys[Inspect<double>::negative] : 0);
   if (bad == 0) return found;
   const double value = with_precision(dense_.dtype, [&]<class T>(T) -> double {
     return executor_.download(static_cast<const T*>(dense_.data) + index_of(bad));

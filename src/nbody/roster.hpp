@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "core/map.hpp"
+#include "exec/map.hpp"
 #include "twinkern/nbody.hpp"
 
 namespace twinkern::jobs::nbody {
@@ -24,7 +24,7 @@ struct Inspect {
 
   TWINKERN_SHARED Maxima<4> operator()(Index /*z*/, Index /*y*/, Index i) const {
     return {{first_key(!is_finite(values[i]), i), first_key(values[i] < 0, i), first_key(values[i] == 0, i),
-             magnitude_key(values[i])}};
+             abs_key(values[i])}};
   }
 };
 

@@ -1,7 +1,8 @@
-#include "core/errors.hpp"
-#include "core/ordered_sum.hpp"
+#include "base/errors.hpp"
+#include "exec/destination.hpp"
 #include "nbody/forces.hpp"
 #include "nbody/steps/state.hpp"
+#include "reduce/ordered_sum.hpp"
 
 namespace twinkern {
 
@@ -13,7 +14,7 @@ constexpr Index most_for_radau = 48;
 /// Above this, a simulation by the tree finds its energy by the tree.
 constexpr Index most_for_direct_energy = 65536;
 
-/// The tree of core/ordered_sum.hpp for plain numbers.
+/// The tree of reduce/ordered_sum.hpp for plain numbers.
 struct Addition {
   using Sum = double;
   static Sum zero() { return 0; }

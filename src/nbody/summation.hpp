@@ -1,7 +1,7 @@
 /// What the methods are given: the field of some sources is wanted at some targets.
 #pragma once
 
-#include "core/map.hpp"
+#include "exec/map.hpp"
 #include "nbody/pair.hpp"
 #include "twinkern/nbody.hpp"
 
@@ -17,8 +17,8 @@ struct Units {
   double softening;         ///< The greatest.
 
   TWINKERN_SHARED double per_length() const {
-    const int exponent = exponent_of(greater(bit_cast<double>(extent->keys[0]), softening));
-    return power_of_two(-greater(exponent - length_bits, -1000));
+    const int exponent = exponent_of(max(bit_cast<double>(extent->keys[0]), softening));
+    return power_of_two(-max(exponent - length_bits, -1000));
   }
   template <class T>
   TWINKERN_SHARED T squared(double length) const {

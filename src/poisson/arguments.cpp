@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/errors.hpp"
-#include "core/views.hpp"
+#include "base/errors.hpp"
+#include "base/views.hpp"
 
 namespace twinkern::jobs::poisson {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "core/executor.hpp"
+#include "exec/executor.hpp"
 #include "twinkern/poisson.hpp"
 
 namespace twinkern::jobs::poisson {

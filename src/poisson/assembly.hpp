@@ -30,8 +30,7 @@ struct Extremes {
   TWINKERN_SHARED Maxima<3> operator()(Index z, Index y, Index x) const {
     const double value = values(z, y, x);
     const auto bits = bit_cast<std::uint64_t>(value);
-    return {
-        {magnitude_key(value), is_nan(value) ? 0 : magnitude_key(value), bits >= sign ? bits : ~bits - sign}};
+    return {{abs_key(value), is_nan(value) ? 0 : abs_key(value), bits >= sign ? bits : ~bits - sign}};
   }
 };
 
@@ -89,8 +88,8 @@ struct Faces {
                             : on_nodes                      ? 0
                                                             : 2;
       double term = equations.coupling[axis] * weight * value;
-      if (equations.resistivity != nullptr) term /= magnitude(equations.resistivity[site.at]);
-      inflow = {inflow.net + term, inflow.absolute + magnitude(term)};
+      if (equations.resistivity != nullptr) term /= abs(equations.resistivity[site.at]);
+      inflow = {inflow.net + term, inflow.absolute + abs(term)};
     });
     return inflow;
   }
@@ -150,8 +149,8 @@ struct Assemble {
     const bool fixed = Varying ? equations.resistivity[site.at] < 0 : !is_nan(potential);
     const double volume = equations.row<double, Rank, false>(site).volume;
     // Zero times a source that is not finite still spoils the sum.
-    const double held = magnitude(potential) + 0 * density;
-    const double driven = volume * (magnitude(density) + inflow.absolute);
+    const double held = abs(potential) + 0 * density;
+    const double driven = volume * (abs(density) + inflow.absolute);
     return {{fixed ? 0 : density + inflow.net, fixed ? potential : 0}, {fixed ? held : driven}};
   }
   TWINKERN_SHARED void store(const Site& site, const Point& point) const {

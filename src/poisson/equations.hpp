@@ -50,7 +50,7 @@ struct Equations {
   template <class T, int Rank, bool Varying>
   TWINKERN_SHARED Row<T> row(const Site& site) const {
     const auto resistivity_at = [&](Index step) TWINKERN_INLINED {
-      return static_cast<T>(magnitude(resistivity[site.at + step]));
+      return static_cast<T>(abs(resistivity[site.at + step]));
     };
     Row<T> row{{}, {}, {}, 0, 1, true};
     double free = 1;

@@ -1,6 +1,6 @@
 /// A round of sweeps solves for the correction from zero. As Jacobi iteration is linear this is the same
 /// iteration, sweep for sweep, but float32 sweeps no longer stall at float32's resolution.
-#include "core/elementary.hpp"
+#include "base/elementary.hpp"
 #include "poisson/method.hpp"
 #include "poisson/uniform/sweeps.hpp"
 #include "poisson/varying/cycle.hpp"
@@ -24,7 +24,7 @@ class Jacobi : public Method {
   /// A measurement costs about 60 sweeps of a large grid.
   Index stride(int /*bits*/) const override {
     const Lattice& lattice = problem_.lattice();
-    return 240 * lesser<Index>(ceil_div(lesser(lattice.n[0], lattice.n[2]), 256), 4);
+    return 240 * min<Index>(ceil_div(min(lattice.n[0], lattice.n[2]), 256), 4);
   }
 
   double iterate(Executor& executor, Index count, Scale scale, bool /*sized*/) override {

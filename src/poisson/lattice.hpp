@@ -4,7 +4,7 @@
 /// zero between its two ends. So periodic axes need no code of their own, and nothing reads out of bounds.
 #pragma once
 
-#include "core/views.hpp"
+#include "base/views.hpp"
 
 namespace twinkern::jobs::poisson {
 

@@ -1,5 +1,6 @@
 #include "poisson/measures.hpp"
 
+#include "exec/destination.hpp"
 #include "poisson/arguments.hpp"
 #include "poisson/problem.hpp"
 

@@ -62,8 +62,7 @@ struct EnergyAndCharge {
     }
     faces.for_each(equations.lattice, site, [&](int axis, Boundary::Kind kind, double wall) {
       if (faces.on_nodes || kind != Boundary::Kind::dirichlet) return;
-      const double resistivity =
-          equations.resistivity != nullptr ? magnitude(equations.resistivity[site.at]) : 1;
+      const double resistivity = equations.resistivity != nullptr ? abs(equations.resistivity[site.at]) : 1;
       energy += 2 * row.coupling[axis] / resistivity * (wall - here) * (wall - here);
     });
     const bool counted = region.data != nullptr && is_inside(region(site));

@@ -2,7 +2,8 @@
 
 #include <mutex>
 
-#include "core/errors.hpp"
+#include "base/errors.hpp"
+#include "exec/destination.hpp"
 #include "poisson/arguments.hpp"
 #include "poisson/solver.hpp"
 
@@ -18,7 +19,7 @@ Workload workload_of(Memory memory, const Shape& shape, bool varying, const Stra
   const bool jacobi = strategy.method == PoissonMethod::jacobi;
   const auto side = static_cast<double>(std::ranges::min(shape));
   const double to_converge = strategy.tol == 0 ? infinity : jacobi ? 4 * side * side : varying ? 14 : 8;
-  const double steps = lesser(to_converge, static_cast<double>(strategy.max_iterations.value_or(INT64_MAX)));
+  const double steps = min(to_converge, static_cast<double>(strategy.max_iterations.value_or(INT64_MAX)));
   const double seconds = (jacobi ? 2e-10 : 3e-9) * (varying ? 8 : 1);
   const double waits = (jacobi ? 0.02 : 0.5) * (varying ? 5 : 1);
   return {memory, 16 * points, points * steps * seconds, steps * waits + 2};

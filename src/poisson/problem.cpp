@@ -1,6 +1,6 @@
 #include "poisson/problem.hpp"
 
-#include "core/errors.hpp"
+#include "base/errors.hpp"
 #include "poisson/arguments.hpp"
 
 namespace twinkern::jobs::poisson {

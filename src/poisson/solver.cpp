@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "core/errors.hpp"
+#include "base/errors.hpp"
 
 namespace twinkern::jobs::poisson {
 namespace {
@@ -45,7 +45,7 @@ PoissonReport Solver::solve(Executor& executor, const ConstArrayView& f,
 }
 
 double Solver::balance(Executor& executor, double drive) {
-  const double imbalance = drive == 0 ? 0 : magnitude(problem_.balance_source(executor)) / drive;
+  const double imbalance = drive == 0 ? 0 : abs(problem_.balance_source(executor)) / drive;
   if (imbalance >= tolerated_imbalance && !strategy_.remove_mean) {
     bad_value(executor.operation(),
               "the source f does not balance the flux through the faces: ", std::round(1000 * imbalance) / 10,
@@ -58,7 +58,7 @@ double Solver::balance(Executor& executor, double drive) {
 Index Solver::iteration_limit() const {
   if (strategy_.max_iterations) return *strategy_.max_iterations;
   if (multigrid_) return 1000;
-  const Index side = lesser<Index>(std::ranges::max(problem_.lattice().n), 1 << 24);
+  const Index side = min<Index>(std::ranges::max(problem_.lattice().n), 1 << 24);
   return 1000 * side * side;
 }
 
@@ -82,7 +82,7 @@ PoissonReport Solver::iterate(Executor& executor, Method& method, double drive,
   } else if (initial) {
     const double largest = problem_.set_guess(executor, *initial);
     if (problem_.floating()) problem_.centre_iterate(executor);
-    measure(greater(drive, largest));
+    measure(max(drive, largest));
     if (reference == 0) reference = norms_.residual;
   }
   preparing.reset();
@@ -93,21 +93,21 @@ PoissonReport Solver::iterate(Executor& executor, Method& method, double drive,
   for (double previous = infinity;; previous = report.residual) {
     report.residual = norms_.residual == 0 ? 0 : norms_.residual / reference;
     const bool at_floor = norms_.residual <= norms_.floor;
-    report.at_rounding_floor = tol > 0 && report.residual > tol && at_floor &&
-                               correction <= greater(tol / 100, negligible_correction);
+    report.at_rounding_floor =
+        tol > 0 && report.residual > tol && at_floor && correction <= max(tol / 100, negligible_correction);
     report.converged = report.residual <= tol || report.at_rounding_floor;
     // Jacobi's corrections are far smaller than the error, so theirs being negligible proves nothing.
     const bool stalled = !multigrid_ && norms_.residual <= 16 * norms_.floor && !(report.residual < previous);
     if (report.iterations == limit || (tol > 0 && (report.converged || stalled))) return report;
 
     const int bits =
-        at_floor ? 0 : exponent_of(norms_.residual) - exponent_of(greater(tol * reference, norms_.floor));
-    const Index count = lesser(method.stride(bits), limit - report.iterations);
-    executor.report(greater(static_cast<double>(report.iterations) / static_cast<double>(limit),
-                            tol > 0 ? std::log(report.residual) / std::log(tol) : 0));
+        at_floor ? 0 : exponent_of(norms_.residual) - exponent_of(max(tol * reference, norms_.floor));
+    const Index count = min(method.stride(bits), limit - report.iterations);
+    executor.report(max(static_cast<double>(report.iterations) / static_cast<double>(limit),
+                        tol > 0 ? std::log(report.residual) / std::log(tol) : 0));
     const Executor::Stage round(executor);
     correction = method.iterate(executor, count, scale, at_floor);
-    measure(greater(norms_.residual, norms_.floor));
+    measure(max(norms_.residual, norms_.floor));
     report.iterations += count;
   }
 }

@@ -1,6 +1,6 @@
 #include "poisson/visit.hpp"
 
-#include "core/reduce.hpp"
+#include "reduce/reduce.hpp"
 
 namespace twinkern::jobs::poisson {
 

@@ -11,14 +11,14 @@
 ///   static constexpr bool heavy = true       it is too long to vectorise or to interleave
 ///
 /// Terms are added along z in runs of 16, in sequence, and the runs then in the order of
-/// core/ordered_sum.hpp.
+/// reduce/ordered_sum.hpp.
 #pragma once
 
 #include <algorithm>
 
-#include "core/map.hpp"
-#include "core/ordered_sum.hpp"
+#include "exec/map.hpp"
 #include "poisson/lattice.hpp"
+#include "reduce/ordered_sum.hpp"
 
 namespace twinkern::jobs::poisson {
 
@@ -66,8 +66,8 @@ TWINKERN_SHARED void visit_line(const Pass& pass, const Lattice& lattice, Index 
   const Index runs = count_runs(lattice);
   const Index run = (z / run_length * lattice.n[1] + y) * lattice.n[2];
   const auto partial = [&](Index x) TWINKERN_INLINED { return Summing<Pass> ? partials + run + x : nullptr; };
-  const Index inner_first = lesser<Index>(greater<Index>(first, rim), last);
-  const Index inner_last = Heavy<Pass> ? inner_first : greater(lesser(last, lattice.n[2] - rim), inner_first);
+  const Index inner_first = min<Index>(max<Index>(first, rim), last);
+  const Index inner_last = Heavy<Pass> ? inner_first : max(min(last, lattice.n[2] - rim), inner_first);
   if constexpr (!Heavy<Pass>) {
     const Site line = lattice.site(z, y, 0);
     const auto inner = [&](Index x)
@@ -95,13 +95,13 @@ void visit_on_cpu(Executor& executor, const Lattice& shared_lattice, const Pass&
       const Lattice lattice = shared_lattice;
       for (Index task = first_task; task < last_task; ++task) {
         const Index run = task / pieces;
-        const Index begin = lesser(task % pieces * width, plane.size());
-        const Index end = lesser(begin + width, plane.size());
+        const Index begin = min(task % pieces * width, plane.size());
+        const Index end = min(begin + width, plane.size());
         if constexpr (Summing<Pass>) {
           for (int k = 0; k < Pass::sums; ++k)
             std::fill_n(partials + k * runs + run * plane.size() + begin, end - begin, 0.0);
         }
-        for (Index z = run * run_length; z < lesser((run + 1) * run_length, lattice.n[0]); ++z) {
+        for (Index z = run * run_length; z < min((run + 1) * run_length, lattice.n[0]); ++z) {
           cpu::for_each_line(plane, begin, end,
                              [&](Index, Index y, Index first, Index last) TWINKERN_INLINED {
                                visit_line(pass, lattice, z, y, first, last, partials);
@@ -119,7 +119,7 @@ void visit(Executor& executor, const Lattice& lattice, const Pass& pass, double*
       [&](auto& e) { visit_on_gpu(e, lattice, pass, partials); });
 }
 
-/// An operation in the sense of core/ordered_sum.hpp.
+/// An operation in the sense of reduce/ordered_sum.hpp.
 struct SumOfRuns {
   using Element = double;
   using Sum = double;

@@ -1,7 +1,7 @@
 /// One pass over the rows of an array. All views are on the executor's device.
 #pragma once
 
-#include "core/row_blocks.hpp"
+#include "reduce/row_blocks.hpp"
 #include "rows/statistics.hpp"
 
 namespace twinkern::jobs::rows {
@@ -17,15 +17,15 @@ struct Pass {
   RowBlocks* blocks = nullptr;
 };
 
-/// What Spread has of the same names.
-struct SpreadOptions {
+/// Passed on to the members of `Variance` that have these names.
+struct VarianceOptions {
   double ddof = 0;
   int* cancelled = nullptr;
   bool only_cancelled = false;
 };
 
 void compute_statistic(Executor& executor, const Pass& pass, Statistic statistic,
-                       const SpreadOptions& options = {});
+                       const VarianceOptions& options = {});
 void compute_extreme(Executor& executor, const Pass& pass, bool greatest);
 /// Returns false if a sum does not fit in 64 bits.
 bool compute_integer_sum(Executor& executor, const Pass& pass);

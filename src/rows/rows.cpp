@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "core/errors.hpp"
+#include "base/errors.hpp"
+#include "exec/destination.hpp"
 #include "rows/passes.hpp"
 
 namespace twinkern {
@@ -111,8 +112,8 @@ void reduce_rows(const Input& input, const Output& out, DType dtype, const Conte
   executor.finish();
 }
 
-void spread(const char* operation, Statistic statistic, const ConstArrayView& x, const Output& out,
-            const RowOptions& options, const Context& context) {
+void variance(const char* operation, Statistic statistic, const ConstArrayView& x, const Output& out,
+              const RowOptions& options, const Context& context) {
   const Input input(operation, x, options.axis, options.skipna);
   if (!is_finite(options.ddof)) bad_value(operation, "ddof is ", options.ddof, "; it must be finite");
   reduce_rows(input, out, floating_type(needs_double(x.dtype)), context, [&](Executor& executor, Pass& pass) {
@@ -219,11 +220,11 @@ void mean(const ConstArrayView& x, const Output& out, const RowOptions& options,
 }
 
 void var(const ConstArrayView& x, const Output& out, const RowOptions& options, const Context& context) {
-  spread("var", Statistic::variance, x, out, options, context);
+  variance("var", Statistic::variance, x, out, options, context);
 }
 
 void stddev(const ConstArrayView& x, const Output& out, const RowOptions& options, const Context& context) {
-  spread("std", Statistic::deviation, x, out, options, context);
+  variance("std", Statistic::deviation, x, out, options, context);
 }
 
 void min(const ConstArrayView& x, const Output& out, const RowOptions& options, const Context& context) {

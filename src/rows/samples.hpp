@@ -4,7 +4,7 @@
 /// sign bit of a signed one adds a constant, which changes no difference and no order.
 #pragma once
 
-#include "core/ordered_sum.hpp"
+#include "reduce/ordered_sum.hpp"
 
 namespace twinkern::jobs::rows {
 
@@ -43,7 +43,7 @@ struct Samples {
   std::uint8_t greatest_byte;  ///< 1 for bool, where every other byte than 0 stands for 1; else 255.
 
   TWINKERN_SHARED T canonical(T x) const {
-    if constexpr (std::is_same_v<T, std::uint8_t>) return lesser(x, greatest_byte);
+    if constexpr (std::is_same_v<T, std::uint8_t>) return min(x, greatest_byte);
     return x;
   }
 

@@ -3,7 +3,7 @@
 namespace twinkern::jobs::rows {
 
 void compute_statistic(Executor& executor, const Pass& pass, Statistic statistic,
-                       const SpreadOptions& options) {
+                       const VarianceOptions& options) {
   for_each_slab(pass, [&]<class T>(const Slab<T>& slab) {
     const Total<T> total = total_of(slab, statistic);
     const Divisor freedom = Divisor::of(total.count.value - options.ddof);
@@ -11,11 +11,11 @@ void compute_statistic(Executor& executor, const Pass& pass, Statistic statistic
       if (pass.skip_nan)
         return reduce(
             executor, slab,
-            Spread<T, true>{total, options.ddof, freedom, options.cancelled, options.only_cancelled});
+            Variance<T, true>{total, options.ddof, freedom, options.cancelled, options.only_cancelled});
     }
     if (statistic < Statistic::variance) return reduce(executor, slab, total);
     reduce(executor, slab,
-           Spread<T, false>{total, options.ddof, freedom, options.cancelled, options.only_cancelled});
+           Variance<T, false>{total, options.ddof, freedom, options.cancelled, options.only_cancelled});
   });
 }
 

@@ -1,4 +1,4 @@
-/// Operations, in the sense of core/ordered_sum.hpp, that give one number per row.
+/// Operations, in the sense of reduce/ordered_sum.hpp, that give one number per row.
 #pragma once
 
 #include "rows/overflow.hpp"
@@ -51,9 +51,8 @@ struct Total : CentredSamples<T> {
 
   TWINKERN_SHARED T centre(Row origin, Sum offset, double unit) const {
     if constexpr (std::is_integral_v<T>) {
-      const auto steps = static_cast<T>(lesser(magnitude(offset) + 0.5, 0x1.fffffffffffffp63));
-      return (offset < 0 ? origin - lesser(steps, origin) : origin + lesser(steps, ~origin)) ^
-             this->sign_bit();
+      const auto steps = static_cast<T>(min(abs(offset) + 0.5, 0x1.fffffffffffffp63));
+      return (offset < 0 ? origin - min(steps, origin) : origin + min(steps, ~origin)) ^ this->sign_bit();
     } else {
       return (origin + offset) * unit;
     }
@@ -74,7 +73,7 @@ struct CountedMoments : Moments<T> {
 /// The variance or the standard deviation. With SkipNan also what Total gives, since that then needs a count
 /// too.
 template <class T, bool SkipNan>
-struct Spread : Total<T> {
+struct Variance : Total<T> {
   using Row = typename Total<T>::Row;
   using Sum = std::conditional_t<SkipNan, CountedMoments<T>, Moments<T>>;
 
@@ -180,12 +179,12 @@ struct Extreme : Samples<T> {
 
   TWINKERN_SHARED Sum merge(Sum a, Sum b) const {
     if constexpr (std::is_integral_v<T>) {
-      return lesser(a, b);
+      return min(a, b);
     } else if constexpr (is_complex<T>) {
       if (is_nan(a) || is_nan(b)) return is_nan(a) != skip_nan ? a : b;
-      return lesser(a, b);
+      return min(a, b);
     } else {
-      return lesser_or_nan(a, b, skip_nan);
+      return min_or_nan(a, b, skip_nan);
     }
   }
 

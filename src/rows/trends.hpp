@@ -1,4 +1,4 @@
-/// Operations, in the sense of core/ordered_sum.hpp, that subtract a fitted trend from each row.
+/// Operations, in the sense of reduce/ordered_sum.hpp, that subtract a fitted trend from each row.
 #pragma once
 
 #include "rows/statistics.hpp"
@@ -112,10 +112,10 @@ struct GappedRemoval : LineRemoval<T> {
     // The sums of positions are exact, and so, with the product's rounding error put back, is their
     // difference.
     const double product = total.positions * total.positions;
-    const double spread = (fma(total.count, total.squared_positions, -product) -
-                           fma(total.positions, total.positions, -product)) /
-                          count;
-    const Wide<T> slope = fma(mean, -total.positions, total.line.moment) / Divisor::of(spread);
+    const double scatter = (fma(total.count, total.squared_positions, -product) -
+                            fma(total.positions, total.positions, -product)) /
+                           count;
+    const Wide<T> slope = fma(mean, -total.positions, total.line.moment) / Divisor::of(scatter);
     return {origin, fma(slope, -(total.positions / count), mean), slope};
   }
 };

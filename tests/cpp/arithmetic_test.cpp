@@ -3,7 +3,7 @@
 #include <cmath>
 #include <random>
 
-#include "core/elementary.hpp"
+#include "base/elementary.hpp"
 #include "nbody/pair.hpp"
 
 namespace twinkern {

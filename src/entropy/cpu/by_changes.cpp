@@ -85,7 +85,7 @@ class Columns {
           sink.store(z, y, x + w, sums[w] - sink.terms[missing].value, stencil_.points - missing);
       });
       if (++z == slide_.outputs.z) break;
-      __builtin_prefetch(sink.out + sink.out_strides.offset(lesser(z + 4, slide_.outputs.z - 1), y, x), 1);
+      __builtin_prefetch(sink.out + sink.out_strides.offset(min(z + 4, slide_.outputs.z - 1), y, x), 1);
       for (const Move& move : common_) apply(move, ~std::uint64_t{0});
       for (const Move& move : partial_) apply(move, move.ones * field);
     }

@@ -17,7 +17,7 @@ template <class F>
 void for_each_column(const Box& outputs, int windows, const F& slide) {
   for (Index y = 0; y < outputs.y; ++y) {
     for (Index x = 0; x < outputs.x; x += windows) {
-      const Index first = lesser(x, outputs.x - windows);
+      const Index first = min(x, outputs.x - windows);
       slide(y, first, static_cast<int>(x - first));
     }
   }

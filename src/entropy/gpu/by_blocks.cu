@@ -40,12 +40,12 @@ __global__ void __launch_bounds__(most_warps* warp_size)
   const Index x = task % slide.outputs.x;
   const Index y = task / slide.outputs.x % slide.outputs.y;
   Index z = task / slide.outputs.x / slide.outputs.y * plan.stretch;
-  const Index end = lesser(z + plan.stretch, slide.outputs.z);
+  const Index end = min(z + plan.stretch, slide.outputs.z);
   const std::uint32_t* corner = slide.labels + slide.strides.offset(z, y, x);
   const Index plane = slide.strides.z;
 
   // Where there are fewer runs than threads, several threads share each.
-  const int sharers = greater(threads / plan.move_count, 1);
+  const int sharers = max(threads / plan.move_count, 1);
   const auto for_each_point = [&](const auto& visit) {
     for (int i = thread_index(); i < plan.move_count * sharers; i += threads) {
       const Move move = plan.moves[i % plan.move_count];
@@ -99,36 +99,36 @@ __global__ void __launch_bounds__(most_warps* warp_size)
 }  // namespace
 
 void slide_by_blocks(Executor& executor, const Stencil& stencil, const Slide& slide, Index spare_bytes) {
-  const Card& card = executor.gpu().card();
+  const DeviceProperties& device = executor.gpu().properties();
   const Index move_count = std::ssize(stencil.runs);
   const Index histogram_bytes = 4 * Index{slide.missing};
-  const bool shared = exchange_bytes + histogram_bytes <= card.shared_bytes;
+  const bool shared = exchange_bytes + histogram_bytes <= device.shared_bytes;
   const Index threads = std::clamp<Index>(round_up(move_count / (shared ? 2 : 1), warp_size), 2 * warp_size,
                                           most_warps * warp_size);
-  const Index resident = card.multiprocessors * (1024 / threads);
+  const Index resident = device.multiprocessors * (1024 / threads);
   const Index slots = shared ? resident : std::clamp<Index>(spare_bytes / histogram_bytes, 1, 2 * resident);
 
   const Index columns = slide.outputs.y * slide.outputs.x;
   const double cycles_per_step = 4.0 * static_cast<double>(move_count) + 1400;
   const double start_steps = 4.0 * stencil.points / cycles_per_step + 1;
-  const auto longest = static_cast<Index>(greater(4e6 / cycles_per_step, start_steps));
+  const auto longest = static_cast<Index>(max(4e6 / cycles_per_step, start_steps));
   const Index stretch = best_stretch(slide.outputs.z, columns, slots, start_steps, longest);
   const Index tasks = columns * ceil_div(slide.outputs.z, stretch);
 
   const auto moves = executor.upload(moves_of(stencil, slide.strides));
   Scratch<unsigned> histograms;
-  const Index batch = shared ? tasks : lesser(tasks, slots);
+  const Index batch = shared ? tasks : min(tasks, slots);
   if (!shared) {
     histograms = executor.scratch<unsigned>(batch * slide.missing);
     executor.fill_bytes(histograms.get(), batch * slide.missing, 0);
   }
-  const double idle = greater(static_cast<double>(card.multiprocessors) / static_cast<double>(batch), 1.0);
+  const double idle = max(static_cast<double>(device.multiprocessors) / static_cast<double>(batch), 1.0);
   const BlockCost cost{0, (static_cast<double>(stretch) + start_steps) * cycles_per_step * idle};
   for (Index first = 0; first < tasks; first += batch) {
     const Executor::Stage stage(executor, static_cast<double>(first) / static_cast<double>(batch),
                                 static_cast<double>(ceil_div(tasks, batch)));
-    launch(executor, by_blocks_kernel,
-           {lesser(batch, tasks - first), static_cast<int>(threads), cost,
+    launch(executor.gpu(), by_blocks_kernel,
+           {min(batch, tasks - first), static_cast<int>(threads), cost,
             static_cast<int>(exchange_bytes + (shared ? histogram_bytes : 0))},
            slide,
            Plan{moves.get(), stencil.steps, static_cast<int>(move_count), stencil.points, stretch, first,

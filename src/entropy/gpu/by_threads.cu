@@ -53,7 +53,7 @@ __global__ void __launch_bounds__(most_threads, 1)
   const Index x = task % slide.outputs.x;
   const Index y = task / slide.outputs.x % slide.outputs.y;
   Index z = task / slide.outputs.x / slide.outputs.y * plan.stretch;
-  const Index end = lesser(z + plan.stretch, slide.outputs.z);
+  const Index end = min(z + plan.stretch, slide.outputs.z);
   const std::uint32_t* corner = slide.labels + slide.strides.offset(z, y, x);
   const int plane = static_cast<int>(slide.strides.z);
 
@@ -71,7 +71,7 @@ __global__ void __launch_bounds__(most_threads, 1)
     for (int at = move.leave; at < move.enter; at += Batch * plane) {
       std::uint32_t labels[Batch];
 #pragma unroll
-      for (int i = 0; i < Batch; ++i) labels[i] = __ldg(corner + lesser(at + i * plane, move.enter - plane));
+      for (int i = 0; i < Batch; ++i) labels[i] = __ldg(corner + min(at + i * plane, move.enter - plane));
 #pragma unroll
       for (int i = 0; i < Batch; ++i) {
         const bool within = at + i * plane < move.enter;
@@ -124,7 +124,7 @@ __global__ void __launch_bounds__(most_threads, 1)
 }  // namespace
 
 bool slide_by_threads(Executor& executor, const Stencil& stencil, const Slide& slide) {
-  const Card& card = executor.gpu().card();
+  const DeviceProperties& device = executor.gpu().properties();
   const Index runs = std::ssize(stencil.runs);
   const int batch = round_up(runs, 3) < round_up(runs, 5) && runs < 30 ? 3 : 5;
   const Index move_count = round_up(runs, batch);
@@ -133,10 +133,10 @@ bool slide_by_threads(Executor& executor, const Stencil& stencil, const Slide& s
   const Index step_bytes = (stencil.points + 1) * Index{sizeof(int)};
   // A large window's table of steps would crowd out the histograms, and is then read through the cache.
   const bool stages_steps = move_count <= most_listed ||
-                            move_bytes + step_bytes + least_threads * thread_bytes <= card.shared_bytes;
+                            move_bytes + step_bytes + least_threads * thread_bytes <= device.shared_bytes;
   const Index table_bytes = move_bytes + (stages_steps ? step_bytes : 0);
   const Index threads =
-      lesser<Index>((card.shared_bytes - table_bytes) / thread_bytes / 64 * 64, most_threads);
+      min<Index>((device.shared_bytes - table_bytes) / thread_bytes / 64 * 64, most_threads);
   if (threads < least_threads || stencil.points >= 0xffff) return false;
 
   const Index columns = slide.outputs.y * slide.outputs.x;
@@ -145,7 +145,7 @@ bool slide_by_threads(Executor& executor, const Stencil& stencil, const Slide& s
       (stencil.points + static_cast<double>(thread_bytes) / 16 + 64) / updates_per_step;
   const auto longest = static_cast<Index>(1.3e5 / updates_per_step) + 1;
   const Index stretch =
-      best_stretch(slide.outputs.z, columns, threads * card.multiprocessors, start_steps, longest);
+      best_stretch(slide.outputs.z, columns, threads * device.multiprocessors, start_steps, longest);
   std::vector<Move> padded = moves_of(stencil, slide.strides);
   padded.resize(move_count);
   const bool listed = move_count <= most_listed;
@@ -161,7 +161,7 @@ bool slide_by_threads(Executor& executor, const Stencil& stencil, const Slide& s
   if (listed) std::copy(padded.begin(), padded.end(), plan.listed);
   const double cycles =
       (static_cast<double>(stretch) + start_steps) * updates_per_step * static_cast<double>(threads) / 4;
-  launch(executor,
+  launch(executor.gpu(),
          batch == 3 ? by_threads_kernel<3, true>
          : listed   ? by_threads_kernel<5, true>
                     : by_threads_kernel<5, false>,

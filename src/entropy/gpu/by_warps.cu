@@ -125,7 +125,7 @@ __global__ void __launch_bounds__(threads_for(Rounds), 1)
   const int warp = uniform(warp_index());
   const int bins = (uniform(totals->bins) + warp_size + 3) & -4;
   const bool any_missing = uniform(totals->any_missing) != 0;
-  const int warps = lesser(threads_for(Rounds) / warp_size, plan.pool_words / bins);
+  const int warps = min(threads_for(Rounds) / warp_size, plan.pool_words / bins);
   if (warp >= warps) return;
   const unsigned counts = 4 * (plan.pool_word() + warp * bins);
   const unsigned spare = 4 * (bins - warp_size + lane_index());
@@ -135,15 +135,15 @@ __global__ void __launch_bounds__(threads_for(Rounds), 1)
 #pragma unroll
   for (int r = 0; r < Rounds; ++r) moves[r] = plan.moves[r * warp_size + lane_index()];
 
-  const int depth = static_cast<int>(lesser<Index>(left.z, plan.z));
-  const int height = static_cast<int>(lesser<Index>(left.y, plan.y));
-  const int pairs = static_cast<int>(lesser<Index>(left.x + 1, plan.x)) / 2;
+  const int depth = static_cast<int>(min<Index>(left.z, plan.z));
+  const int height = static_cast<int>(min<Index>(left.y, plan.y));
+  const int pairs = static_cast<int>(min<Index>(left.x + 1, plan.x)) / 2;
   const int tasks = pairs * height * ((depth + plan.stretch - 1) / plan.stretch);
   for (int task = warp; task < tasks; task += warps) {
     const int x = 2 * (task % pairs);
     const int y = task / pairs % height;
     const int first_z = task / pairs / height * plan.stretch;
-    const int length = lesser(plan.stretch, depth - first_z);
+    const int length = min(plan.stretch, depth - first_z);
     unsigned corner = 4 * plan.tile_word() + first_z * plane_bytes + 2 * (y * shape.x + x);
     for (int i = 4 * lane_index(); i < bins; i += 4 * warp_size) shared_at<uint4>(counts + 4 * i) = {};
     __syncwarp();
@@ -164,7 +164,7 @@ __global__ void __launch_bounds__(threads_for(Rounds), 1)
     // Each lane keeps the result of one step in 32, and they are finished together.
     for (int done = 0; done < length; done += warp_size) {
       PairUpdate<Rounds> kept;
-      const int count = lesser(length - done, warp_size);
+      const int count = min(length - done, warp_size);
 #pragma unroll 1
       for (int step = 0; step < count; ++step, corner += plane_bytes) {
         if (step == lane_index()) kept = update;
@@ -200,7 +200,7 @@ unsigned prime_below(unsigned n) {
 }
 
 /// The tile that fits and takes the fewest cycles by a rough count, if any fits.
-std::optional<Plan> plan_tiles(const Card& card, const Stencil& stencil, const Box& outputs,
+std::optional<Plan> plan_tiles(const DeviceProperties& device, const Stencil& stencil, const Box& outputs,
                                std::uint32_t labels, int rounds) {
   const int warps = threads_for(rounds) / warp_size;
   std::optional<Plan> best;
@@ -213,31 +213,31 @@ std::optional<Plan> plan_tiles(const Card& card, const Stencil& stencil, const B
         Plan plan{
             {static_cast<int>(padded.z), static_cast<int>(padded.y), static_cast<int>(padded.x)}, z, y, x};
         plan.step_count = stencil.most_count() + 2;
-        plan.pool_words = card.shared_bytes / 4 - plan.pool_word();
+        plan.pool_words = device.shared_bytes / 4 - plan.pool_word();
         const int points = plan.shape.points();
         const auto words_log2 = [](Index flags) {
-          return static_cast<int>(std::bit_width<std::uint64_t>((greater<Index>(flags, 1024) - 1) / 32));
+          return static_cast<int>(std::bit_width<std::uint64_t>((max<Index>(flags, 1024) - 1) / 32));
         };
         plan.shape.flag_words_log2 = words_log2(labels);
         if (plan.shape.flag_words_log2 > 13 || plan.shape.table_words() > plan.pool_words) {
-          plan.shape.flag_words_log2 = words_log2(lesser(2 * points + 8, plan.pool_words));
-          const int room = lesser(plan.pool_words - 2 * plan.shape.flag_words(), 2 * points + 8);
+          plan.shape.flag_words_log2 = words_log2(min(2 * points + 8, plan.pool_words));
+          const int room = min(plan.pool_words - 2 * plan.shape.flag_words(), 2 * points + 8);
           if (room < points * 5 / 4 + 8) break;
           plan.shape.slots = room;
         }
         if (points / 2 + 2 * warp_size > plan.pool_words) break;
-        plan.stretch = greater(z / greater(warps / (y * x / 2), 1), lesser(z, warp_size));
+        plan.stretch = max(z / max(warps / (y * x / 2), 1), min(z, warp_size));
         plan.tiles = {ceil_div(outputs.z, z), ceil_div(outputs.y, y), ceil_div(outputs.x, x)};
 
-        const double tasks = greater(y * x / 2 * (z / plan.stretch), warps / 2);
+        const double tasks = max(y * x / 2 * (z / plan.stretch), warps / 2);
         const double steps = plan.stretch + 0.5 * static_cast<double>(stencil.widths.z) + 1;
         // Where many labels repeat, few histograms fit, and too few warps are left to keep the multiprocessor
         // busy.
-        const double crowding = greater(12.0 * lesser<double>(labels, points / 4.0) / plan.pool_words, 1.0);
+        const double crowding = max(12.0 * min<double>(labels, points / 4.0) / plan.pool_words, 1.0);
         const double tile_cycles = 2000 + (plan.shape.slots > 0 ? 3 : 1.5) * points +
                                    tasks * steps * (15.0 * rounds + 10) * crowding;
         const double cycles =
-            tile_cycles * static_cast<double>(ceil_div(plan.tiles.size(), card.multiprocessors));
+            tile_cycles * static_cast<double>(ceil_div(plan.tiles.size(), device.multiprocessors));
         if (cycles < least) {
           least = cycles;
           best = plan;
@@ -267,19 +267,19 @@ std::optional<Variant> variant_for(std::size_t runs) {
 
 }  // namespace
 
-bool warps_can_slide(const Card& card, const Stencil& stencil) {
+bool warps_can_slide(const DeviceProperties& device, const Stencil& stencil) {
   if (!within_limits(stencil)) return false;
   const auto variant = variant_for(shared_runs(stencil.runs, 2).size());
-  return variant && plan_tiles(card, stencil, {1, 1, 1}, ~0U, variant->rounds);
+  return variant && plan_tiles(device, stencil, {1, 1, 1}, ~0U, variant->rounds);
 }
 
 bool slide_by_warps(Executor& executor, const Stencil& stencil, const Slide& slide) {
   if (!within_limits(stencil)) return false;
-  const Card& card = executor.gpu().card();
+  const DeviceProperties& device = executor.gpu().properties();
   const auto runs = shared_runs(stencil.runs, 2);
   const auto variant = variant_for(runs.size());
   auto plan =
-      variant ? plan_tiles(card, stencil, slide.outputs, slide.missing, variant->rounds) : std::nullopt;
+      variant ? plan_tiles(device, stencil, slide.outputs, slide.missing, variant->rounds) : std::nullopt;
   if (!plan) return false;
 
   std::vector<PairMove> moves(variant->rounds * warp_size);
@@ -298,8 +298,8 @@ bool slide_by_warps(Executor& executor, const Stencil& stencil, const Slide& sli
   const double steps =
       0.5 * plan->x * plan->y * plan->z * (1 + static_cast<double>(plan->depth) / plan->stretch);
   const BlockCost cost{0, 4.0 * plan->shape.points() + steps * (25.0 * variant->rounds + 20)};
-  launch(executor, variant->kernel,
-         {plan->tiles.size(), threads_for(variant->rounds), cost, card.shared_bytes}, slide, *plan);
+  launch(executor.gpu(), variant->kernel,
+         {plan->tiles.size(), threads_for(variant->rounds), cost, device.shared_bytes}, slide, *plan);
   return true;
 }
 

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "entropy/slide.hpp"
+#include "exec/executor.hpp"
 #include "gpu/launch.cuh"
 
 namespace twinkern::jobs::entropy {
@@ -13,7 +14,7 @@ bool slide_by_threads(Executor& executor, const Stencil& stencil, const Slide& s
 
 /// A warp, for any number of labels; returns false if the window does not fit in shared memory.
 bool slide_by_warps(Executor& executor, const Stencil& stencil, const Slide& slide);
-bool warps_can_slide(const gpu::Card& card, const Stencil& stencil);
+bool warps_can_slide(const gpu::DeviceProperties& device, const Stencil& stencil);
 
 /// A block, for any window.
 void slide_by_blocks(Executor& executor, const Stencil& stencil, const Slide& slide, Index spare_bytes);

@@ -1,7 +1,7 @@
 #include "entropy/directions.hpp"
 #include "entropy/information.hpp"
 #include "entropy/labels.hpp"
-#include "gpu/map.cuh"
+#include "exec/map.cuh"
 
 namespace twinkern::gpu {
 

@@ -8,7 +8,7 @@ void slide_on_gpu(Executor& executor, const Stencil& stencil, const Slide& slide
 }
 
 std::uint64_t most_labels_on_gpu(Executor& executor, const Stencil& stencil) {
-  return warps_can_slide(executor.gpu().card(), stencil) ? 0xfffffff0 : most_indexed_labels;
+  return warps_can_slide(executor.gpu().properties(), stencil) ? 0xfffffff0 : most_indexed_labels;
 }
 
 }  // namespace twinkern::jobs::entropy

@@ -109,7 +109,7 @@ class TileLoader {
     const unsigned key = label + 1;
     const unsigned hop = 1 + __umulhi(key * 0x85ebca6bU, shape_.slots - 1);
     for (unsigned slot = __umulhi(key * 0x9e3779b1U, shape_.slots);;
-         slot = lesser(slot + hop, slot + hop - shape_.slots)) {
+         slot = min(slot + hop, slot + hop - shape_.slots)) {
       const unsigned found = atomicCAS(seen_ + slot, 0U, key);
       if (found == key) atomicOr(repeated_ + word(slot), bit(slot));
       if (found == key || found == 0) return slot;
@@ -122,9 +122,9 @@ class TileLoader {
     constexpr int batch = 6;
     const unsigned per_plane = ~0U / shape_.plane() + 1;
     const unsigned per_line = ~0U / shape_.x + 1;
-    const auto depth = static_cast<unsigned>(lesser<Index>(limits_.z, shape_.z));
-    const auto height = static_cast<unsigned>(lesser<Index>(limits_.y, shape_.y));
-    const auto width = static_cast<unsigned>(lesser<Index>(limits_.x, shape_.x));
+    const auto depth = static_cast<unsigned>(min<Index>(limits_.z, shape_.z));
+    const auto height = static_cast<unsigned>(min<Index>(limits_.y, shape_.y));
+    const auto width = static_cast<unsigned>(min<Index>(limits_.x, shape_.x));
 #pragma unroll 1
     for (int first = gpu::thread_index(); first < shape_.points(); first += batch * threads()) {
       std::uint32_t labels[batch];

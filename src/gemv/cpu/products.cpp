@@ -1,4 +1,4 @@
-/// float32 and float64 products in the order of core/ordered_sum.hpp, with the strands held in registers.
+/// float32 and float64 products in the order of reduce/ordered_sum.hpp, with the strands held in registers.
 ///
 /// Along rows, four are taken together: they share the loads of x, give the memory four streams to fetch
 /// ahead on, and fill each other's registers on the way up their trees. Across rows, a strand's eight columns
@@ -7,7 +7,7 @@
 #define HWY_TARGET_INCLUDE "gemv/cpu/products.cpp"
 #include "gemv/cpu/products.hpp"
 
-#include "core/simd.hpp"
+#include "cpu/simd.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace twinkern::jobs::gemv::HWY_NAMESPACE {
@@ -122,15 +122,15 @@ HWY_FLATTEN void sum_along(const Product<T>& op, const cpu::RowGroup& group, T* 
   const Index done = group.end <= 2 * Lanes<T>::count ? sum_short(op, group, totals) : 0;
   for (Index first = done; first < group.count; first += block_rows) {
     const T* top = op.data + op.strides.offset(group.outer, group.inner + first);
-    const Index rows = lesser<Index>(group.count - first, block_rows);
+    const Index rows = min<Index>(group.count - first, block_rows);
     for (Index i = group.begin; i < group.end; i += chunk_length) {
       const bool last = i + chunk_length >= group.end;
       RowBlock<T> block{{},
                         op.weights(group.outer, i),
                         last ? rows_ahead * op.strides.inner + group.begin - i : chunk_length};
       for (int r = 0; r < block_rows; ++r)
-        block.rows[r] = top + lesser<Index>(r, rows - 1) * op.strides.inner + i;
-      tree.add(block.sum_chunk(static_cast<int>(lesser<Index>(group.end - i, chunk_length))));
+        block.rows[r] = top + min<Index>(r, rows - 1) * op.strides.inner + i;
+      tree.add(block.sum_chunk(static_cast<int>(min<Index>(group.end - i, chunk_length))));
     }
     // The lanes beyond the block's rows are overwritten by the next block, or lie in the room after the
     // totals.
@@ -184,11 +184,11 @@ HWY_FLATTEN void sum_across(const Product<T>& op, const cpu::RowGroup& group, T*
   Index depth = 0;
   std::uint64_t units = 0;
   for (Index chunk = group.begin; chunk < group.end; chunk += chunk_length) {
-    const Index end = lesser(chunk + strands_per_chunk, group.end);
+    const Index end = min(chunk + strands_per_chunk, group.end);
     for (Index i = chunk; i < end; i += Shallow ? strand_length : 1) {
       const bool last = chunk + chunk_length >= group.end && i + (Shallow ? strand_length : 1) >= end;
       const int merges = last ? static_cast<int>(depth) : std::countr_one(units++);
-      const int length = static_cast<int>(lesser<Index>(ceil_div(group.end - i, gap), strand_length));
+      const int length = static_cast<int>(min<Index>(ceil_div(group.end - i, gap), strand_length));
       sum_unit<Shallow>(a + i * op.strides.step, gap * op.strides.step, op.weights(group.outer, i), length,
                         group.count, totals + depth * pitch, pitch, merges, ahead);
       depth += 1 - merges;

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "core/reduce_cpu.hpp"
 #include "gemv/product.hpp"
+#include "reduce/cpu/reduce.hpp"
 
 namespace twinkern::jobs::gemv {
 
-/// See core/reduce_cpu.hpp.
+/// See reduce/cpu/reduce.hpp.
 bool sum_by_hand(InstructionSet set, const Product<float>& op, bool across, const cpu::RowGroup& group,
                  float* totals);
 bool sum_by_hand(InstructionSet set, const Product<double>& op, bool across, const cpu::RowGroup& group,

@@ -1,5 +1,5 @@
 #include "gemv/product.hpp"
-#include "gpu/reduce.cuh"
+#include "reduce/gpu/reduce.cuh"
 
 namespace twinkern::gpu {
 

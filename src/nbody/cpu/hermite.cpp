@@ -3,7 +3,7 @@
 #define HWY_TARGET_INCLUDE "nbody/cpu/hermite.cpp"
 #include "nbody/steps/hermite.hpp"
 
-#include "core/simd.hpp"
+#include "cpu/simd.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace twinkern::jobs::nbody::hermite::HWY_NAMESPACE {
@@ -33,7 +33,7 @@ HWY_FLATTEN Pull<double> pull_on(const Block& block, Index place) {
     for (int i = 0; i < half; ++i) {
       TWINKERN_UNROLL
       for (int k = 0; k < 6; ++k) pulls[i].sums[k] = pulls[i].sums[k] + pulls[i + half].sums[k];
-      pulls[i].rate = greater(pulls[i].rate, pulls[i + half].rate);
+      pulls[i].rate = max(pulls[i].rate, pulls[i + half].rate);
     }
   }
   Pull<double> total{};
@@ -46,7 +46,7 @@ HWY_FLATTEN Pull<double> pull_on(const Block& block, Index place) {
     total.sums[k] = lanes[0] + 0.0;
   }
   pulls[0].rate.store(lanes);
-  for (const double rate : lanes) total.rate = twinkern::greater(total.rate, rate);
+  for (const double rate : lanes) total.rate = twinkern::max(total.rate, rate);
   return total;
 }
 

@@ -3,7 +3,8 @@
 #define HWY_TARGET_INCLUDE "nbody/cpu/one_sided.cpp"
 #include "nbody/direct/one_sided.hpp"
 
-#include "core/simd.hpp"
+#include "cpu/simd.hpp"
+#include "exec/parallel.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace twinkern::jobs::nbody::HWY_NAMESPACE {
@@ -22,22 +23,22 @@ class TargetGroup {
   TargetGroup(const Summation<T>& sum, Index first)
       : sum_(sum),
         first_(first),
-        count_(static_cast<int>(lesser<Index>(size, sum.targets.count - first))),
+        count_(static_cast<int>(min<Index>(size, sum.targets.count - first))),
         softening_squared_(sum.common_softening()) {
     for (int i = 0; i < size; ++i) {
-      const Body<T>& target = sum.targets.bodies[first + lesser(i, count_ - 1)];
+      const Body<T>& target = sum.targets.bodies[first + min(i, count_ - 1)];
       at_[0][i] = target.x;
       at_[1][i] = target.y;
       at_[2][i] = target.z;
-      if constexpr (Full) at_[3][i] = sum.targets.spreads[first + lesser(i, count_ - 1)];
+      if constexpr (Full) at_[3][i] = sum.targets.spreads[first + min(i, count_ - 1)];
     }
   }
 
   void sum_sources() const {
     double totals[4][size] = {};
     for (Index slab = 0; slab < sum_.sources.count; slab += slab_sources) {
-      const Index end = lesser(slab + slab_sources, sum_.sources.count);
-      for (Index lane = slab; lane < lesser<Index>(slab + tile_lanes * tile_sources, end);
+      const Index end = min(slab + slab_sources, sum_.sources.count);
+      for (Index lane = slab; lane < min<Index>(slab + tile_lanes * tile_sources, end);
            lane += tile_sources) {
         double of_lane[4][size] = {};
         for (Index tile = lane; tile < end; tile += tile_lanes * tile_sources) {
@@ -69,7 +70,7 @@ class TargetGroup {
     const typename V::Tag tag;
     const V softening_squared(softening_squared_);
     Field<V> fields[registers];
-    const int sources = static_cast<int>(lesser<Index>(tile_sources, sum_.sources.count - tile));
+    const int sources = static_cast<int>(min<Index>(tile_sources, sum_.sources.count - tile));
     for (int j = 0; j < sources; ++j) {
 #pragma GCC unroll 4
       for (int r = 0; r < registers; ++r) {
@@ -121,7 +122,7 @@ void sum_one_sided_on_cpu(Executor& executor, const Summation<T>& sum, const std
   if (only_if != nullptr && *only_if == 0) return;
   constexpr Index widest_group = 32;
   auto* kernel = TWINKERN_FOR_INSTRUCTION_SET(executor.instruction_set(), sum_targets<T>);
-  const Index grain = round_up(ceil_div(1 << 17, greater<Index>(sum.sources.count, 1)), widest_group);
+  const Index grain = round_up(ceil_div(1 << 17, max<Index>(sum.sources.count, 1)), widest_group);
   parallel_for(executor, sum.targets.count, grain, [&](Index begin, Index end) { kernel(sum, begin, end); });
 }
 

@@ -7,7 +7,8 @@
 #include <mutex>
 #include <span>
 
-#include "core/simd.hpp"
+#include "cpu/simd.hpp"
+#include "exec/parallel.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace twinkern::jobs::nbody::HWY_NAMESPACE {

@@ -40,8 +40,8 @@ int cut(const Node& node, Entry<T>* first, Entry<T>* last) {
   std::for_each(first, last, [&](const Entry<T>& entry) {
     TWINKERN_UNROLL
     for (int axis = 0; axis < 3; ++axis) {
-      least[axis] = lesser(least[axis], entry.keys[axis]);
-      greatest[axis] = greater(greatest[axis], entry.keys[axis]);
+      least[axis] = min(least[axis], entry.keys[axis]);
+      greatest[axis] = max(greatest[axis], entry.keys[axis]);
     }
   });
   const Cutting<T> cutting(node, least, greatest);
@@ -81,7 +81,7 @@ int order_on_cpu(Executor& executor, const Points<T>& points, Node* nodes, int* 
                    for (Index i = begin; i < end; ++i) {
                      Node& node = nodes[level[i]];
                      Entry<T>* first = entries + Index{node.first} * leaf_bodies;
-                     Entry<T>* last = entries + lesser(Index{node.last} * leaf_bodies, points.count);
+                     Entry<T>* last = entries + min(Index{node.last} * leaf_bodies, points.count);
                      if (node.last - node.first > 1) {
                        node.cut = cut(node, first, last);
                      } else {

@@ -7,7 +7,8 @@
 
 #include "nbody/tree/walk.hpp"
 // This file is included again from here, once for each instruction set.
-#include "core/simd.hpp"
+#include "cpu/simd.hpp"
+#include "exec/parallel.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace twinkern::jobs::nbody::HWY_NAMESPACE {
@@ -26,11 +27,11 @@ class Walker {
   void run(int leaf) {
     const Points<T>& targets = walk_.sum.targets;
     const int first = leaf * leaf_bodies;
-    const int count = static_cast<int>(lesser<Index>(targets.count - first, leaf_bodies));
+    const int count = static_cast<int>(min<Index>(targets.count - first, leaf_bodies));
     for (int i = 0; i < leaf_bodies; ++i) {
       for (int axis = 0; axis < 3; ++axis)
-        at_[axis][i] = coordinate(targets.bodies[first + lesser(i, count - 1)], axis);
-      at_[3][i] = Full ? targets.spreads[first + lesser(i, count - 1)] : 0;
+        at_[axis][i] = coordinate(targets.bodies[first + min(i, count - 1)], axis);
+      at_[3][i] = Full ? targets.spreads[first + min(i, count - 1)] : 0;
     }
     Group<T> group{{}, {}, walk_.own_leaf(leaf)};
     for (int axis = 0; axis < 3; ++axis) {
@@ -85,7 +86,7 @@ class Walker {
     };
     const auto add_leaf = [&](int leaf, auto own) {
       const int first = leaf * leaf_bodies;
-      for (int j = first; j < lesser<Index>(first + leaf_bodies, sources.count); ++j) {
+      for (int j = first; j < min<Index>(first + leaf_bodies, sources.count); ++j) {
         const auto source = broadcast<V>(sources.bodies[j]);
         for_each_register(Full ? sources.spreads[j] : 0,
                           [&](Field<V>& field, const Body<V>& target, const V& softening, int i) {

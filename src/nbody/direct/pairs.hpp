@@ -29,7 +29,7 @@ struct Wide {
   }
 
   static TWINKERN_SHARED bool holds(double value, int component) {
-    return magnitude(value) < power_of_two(limbs * limb_bits - 1) / per_quantum(component);
+    return abs(value) < power_of_two(limbs * limb_bits - 1) / per_quantum(component);
   }
 
   /// Takes the nearest multiple of a limb's unit out of `value`. Limbs are taken from the top down.
@@ -71,7 +71,7 @@ struct Ring {
   TWINKERN_SHARED std::uint64_t* unfit() const { return limbs + limb_at(tiles, 0, 0); }
 
   /// The last few visitors come one to a task, so that all warps of a card finish together.
-  TWINKERN_SHARED Index spans() const { return greater<Index>(tiles / 2 - single_visits, 0) / span; }
+  TWINKERN_SHARED Index spans() const { return max<Index>(tiles / 2 - single_visits, 0) / span; }
   TWINKERN_SHARED Index stages() const { return tiles / 2 - spans() * (span - 1); }
   /// Of this rank.
   Index tasks() const { return ceil_div(tiles * (stages() + 1) - rank, ranks); }
@@ -82,8 +82,8 @@ struct Ring {
     if (stage == stages()) return {tile, tile, tile + 1};
     // Of two tiles that are opposite each other, the first takes the pair.
     const Index reach = (tiles - 1) / 2 + (tiles % 2 == 0 && tile < tiles / 2 ? 1 : 0);
-    const Index passed = stage + lesser(stage, spans()) * (span - 1);
-    return {tile, tile + 1 + passed, tile + 1 + lesser(passed + (stage < spans() ? span : 1), reach)};
+    const Index passed = stage + min(stage, spans()) * (span - 1);
+    return {tile, tile + 1 + passed, tile + 1 + min(passed + (stage < spans() ? span : 1), reach)};
   }
 
   /// The last tile is filled up with massless bodies, apart from each other and from the rest.
@@ -110,7 +110,7 @@ struct Narrow {
         quanta = fma(quanta, power_of_two(Wide<T>::limb_bits),
                      static_cast<double>(static_cast<std::int64_t>(bits)));
       }
-      if (component < 3) largest = greater(largest, magnitude(quanta));
+      if (component < 3) largest = max(largest, abs(quanta));
       totals[component] = quanta / Wide<T>::per_quantum(component) * cube_factor<T>(ring.sum.exact);
     }
     ring.sum.totals[i] = {totals[0], totals[1], totals[2], totals[3]};

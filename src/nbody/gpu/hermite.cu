@@ -1,5 +1,6 @@
 /// Few bodies are due at a time, so a block's threads are the strands of the sources. It takes several
 /// bodies, which share the loads, once there are enough to fill the card.
+#include "exec/executor.hpp"
 #include "gpu/launch.cuh"
 #include "nbody/steps/hermite.hpp"
 
@@ -17,7 +18,7 @@ __global__ void __launch_bounds__(strands) pull_kernel(Index first_block, Block 
   Pull<double> pulls[Targets] = {};
 #pragma unroll
   for (int r = 0; r < Targets; ++r) {
-    places[r] = block.active[lesser(first + r, active - 1)];
+    places[r] = block.active[min(first + r, active - 1)];
 #pragma unroll
     for (int row = 0; row < predicted_rows; ++row) own[r][row] = block.predicted(row, places[r]);
   }
@@ -37,7 +38,7 @@ __global__ void __launch_bounds__(strands) pull_kernel(Index first_block, Block 
   const auto join = [](Pull<double> a, const Pull<double>& b) {
 #pragma unroll
     for (int k = 0; k < 6; ++k) a.sums[k] += b.sums[k];
-    a.rate = greater(a.rate, b.rate);
+    a.rate = max(a.rate, b.rate);
     return a;
   };
   const Pull<double>* strand = of_strands[warp_index()] + lane_index();
@@ -49,15 +50,16 @@ __global__ void __launch_bounds__(strands) pull_kernel(Index first_block, Block 
 template <int Targets>
 void pull_by(Executor& executor, const Block& block, Index active) {
   const double cycles =
-      arithmetic_cycles<double>(executor.gpu().card(), 40.0 * Targets * block.roster.massive);
-  launch(executor, pull_kernel<Targets>, {ceil_div(active, Targets), strands, {0, cycles}}, block, active);
+      arithmetic_cycles<double>(executor.gpu().properties(), 40.0 * Targets * block.roster.massive);
+  launch(executor.gpu(), pull_kernel<Targets>, {ceil_div(active, Targets), strands, {0, cycles}}, block,
+         active);
 }
 
 }  // namespace
 
 void pull_on_gpu(Executor& executor, const Block& block, Index active) {
-  active >= 16 * executor.gpu().card().multiprocessors ? pull_by<4>(executor, block, active)
-                                                       : pull_by<1>(executor, block, active);
+  active >= 16 * executor.gpu().properties().multiprocessors ? pull_by<4>(executor, block, active)
+                                                             : pull_by<1>(executor, block, active);
 }
 
 }  // namespace twinkern::jobs::nbody::hermite

@@ -1,6 +1,7 @@
 /// A launch adds one slab of sources. A block takes 32 targets per register of a thread, and each of its
 /// eight warps is one lane of the order in direct/one_sided.hpp: it stages its own tiles in shared memory and
 /// needs no other warp until the lanes are added up.
+#include "exec/executor.hpp"
 #include "gpu/launch.cuh"
 #include "nbody/direct/one_sided.hpp"
 
@@ -25,21 +26,20 @@ __global__ void __launch_bounds__(tile_lanes* warp_size, 2)
   T target_spreads[Targets];
 #pragma unroll
   for (int r = 0; r < Targets; ++r) {
-    const Index i = lesser(first + r * warp_size + lane_index(), sum.targets.count - 1);
+    const Index i = min(first + r * warp_size + lane_index(), sum.targets.count - 1);
     targets[r] = sum.targets.bodies[i];
     if constexpr (Full) target_spreads[r] = sum.targets.spreads[i];
   }
 
   Field<double> of_lane[Targets] = {};
   Body<T>* sources = shared.tiles[warp_index()];
-  const Index end = lesser(slab + slab_sources, sum.sources.count);
+  const Index end = min(slab + slab_sources, sum.sources.count);
   for (Index tile = slab + warp_index() * tile_sources; tile < end; tile += tile_lanes * tile_sources) {
     __syncwarp();
 #pragma unroll
     for (int j = lane_index(); j < tile_sources; j += warp_size) {
-      sources[j] = sum.sources.bodies[lesser(tile + j, end - 1)];
-      if constexpr (Full)
-        spreads[warp_index()][j] = sum.share * sum.sources.spreads[lesser(tile + j, end - 1)];
+      sources[j] = sum.sources.bodies[min(tile + j, end - 1)];
+      if constexpr (Full) spreads[warp_index()][j] = sum.share * sum.sources.spreads[min(tile + j, end - 1)];
     }
     __syncwarp();
 
@@ -56,7 +56,7 @@ __global__ void __launch_bounds__(tile_lanes* warp_size, 2)
     const Index first_own = sum.own_source + first;
     const bool holds_targets = first_own + block_targets > tile && first_own < tile + tile_sources;
     if (holds_targets || tile + tile_sources > end) {
-      const int count = static_cast<int>(lesser<Index>(end - tile, tile_sources));
+      const int count = static_cast<int>(min<Index>(end - tile, tile_sources));
 #pragma unroll 1
       for (int j = 0; j < count; ++j)
         add(j, holds_targets ? static_cast<int>(tile - first_own) + j - lane_index() : -1);
@@ -81,15 +81,16 @@ __global__ void __launch_bounds__(tile_lanes* warp_size, 2)
 
 template <class T, int Targets>
 void sum_by(Executor& executor, const Summation<T>& sum, const std::uint64_t* only_if) {
-  const Index slabs = greater<Index>(ceil_div(sum.sources.count, slab_sources), 1);
-  const auto pairs = static_cast<double>(lesser(sum.sources.count, slab_sources) * Targets * warp_size);
+  const Index slabs = max<Index>(ceil_div(sum.sources.count, slab_sources), 1);
+  const auto pairs = static_cast<double>(min(sum.sources.count, slab_sources) * Targets * warp_size);
   const Grid grid{ceil_div(sum.targets.count, Targets * warp_size),
                   tile_lanes * warp_size,
-                  {0, arithmetic_cycles<T>(executor.gpu().card(), (sizeof(T) == 4 ? 16 : 12) * pairs)}};
+                  {0, arithmetic_cycles<T>(executor.gpu().properties(), (sizeof(T) == 4 ? 16 : 12) * pairs)}};
   for (Index slab = 0; slab < slabs; ++slab) {
     const Executor::Stage stage(executor, static_cast<double>(slab), static_cast<double>(slabs));
     with_variant(sum, [&](auto full, auto exact) {
-      launch(executor, one_sided_kernel<T, full, exact, Targets>, grid, sum, slab * slab_sources, only_if);
+      launch(executor.gpu(), one_sided_kernel<T, full, exact, Targets>, grid, sum, slab * slab_sources,
+             only_if);
     });
   }
 }
@@ -100,7 +101,8 @@ template <class T>
 void sum_one_sided_on_gpu(Executor& executor, const Summation<T>& sum, const std::uint64_t* only_if) {
   // More targets in a thread share the load of each source, once there are enough to fill the card.
   constexpr int many = sizeof(T) == 4 ? 4 : 2;
-  const bool fills = sum.targets.count >= Index{4} * many * warp_size * executor.gpu().card().multiprocessors;
+  const bool fills =
+      sum.targets.count >= Index{4} * many * warp_size * executor.gpu().properties().multiprocessors;
   fills ? sum_by<T, many>(executor, sum, only_if) : sum_by<T, 1>(executor, sum, only_if);
 }
 

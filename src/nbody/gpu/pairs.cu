@@ -1,5 +1,6 @@
 /// A warp does one task of direct/pairs.hpp, with its own bodies in registers. A group of visitors lies twice
 /// over in shared memory, so that a lane reads on without wrapping, and their sums move round by shuffles.
+#include "exec/executor.hpp"
 #include "gpu/launch.cuh"
 #include "nbody/direct/pairs.hpp"
 
@@ -99,9 +100,10 @@ __global__ void __launch_bounds__(warp_size, resident_warps<T, Full>)
 
 template <class T>
 void sum_pairs_on_gpu(Executor& executor, const Ring<T>& ring) {
-  const double cycles = arithmetic_cycles<T>(executor.gpu().card(), 18.0 * ring.span * ring_tile * ring_tile);
+  const double cycles =
+      arithmetic_cycles<T>(executor.gpu().properties(), 18.0 * ring.span * ring_tile * ring_tile);
   with_variant(ring.sum, [&](auto full, auto exact) {
-    launch(executor, pairs_kernel<T, full, exact>,
+    launch(executor.gpu(), pairs_kernel<T, full, exact>,
            {.blocks = ring.tasks(), .threads = warp_size, .cost = {0, cycles}, .side_by_side = 4}, ring);
   });
 }

@@ -1,4 +1,4 @@
-#include "gpu/map.cuh"
+#include "exec/map.cuh"
 #include "nbody/direct/pairs.hpp"
 #include "nbody/passes.hpp"
 #include "nbody/steps/hermite.hpp"

@@ -4,7 +4,7 @@
 #include <cub/device/device_radix_sort.cuh>
 #include <cub/device/device_scan.cuh>
 
-#include "gpu/map.cuh"
+#include "exec/map.cuh"
 #include "nbody/tree/shape.hpp"
 
 namespace twinkern::jobs::nbody {
@@ -76,7 +76,7 @@ struct FindCuts {
   Split* splits;  ///< By cut.
 
   TWINKERN_SHARED SortKey<T> key_at(int axis, Index place) const {
-    return sorted_keys[axis * lists.count + lists.at(axis, axis, lesser(place, lists.count - 1))];
+    return sorted_keys[axis * lists.count + lists.at(axis, axis, min(place, lists.count - 1))];
   }
 
   TWINKERN_SHARED Maxima<1> operator()(Index /*z*/, Index /*y*/, Index leaf) const {
@@ -128,7 +128,7 @@ __global__ void __launch_bounds__(threads)
   // A leaf is moved once more, as it is, so that both sets of lists have it.
   if (node.level < level || (!Moving && node.cut == 0)) return;
   const Split split = node.cut != 0 ? splits[node.cut] : Split{0, count};
-  const int read = lesser(place, count - 1);
+  const int read = min(place, count - 1);
   int ranks[3][3];
 #pragma unroll
   for (int i = 0; i < 9; ++i) {
@@ -207,19 +207,19 @@ int order_on_gpu(Executor& executor, const Points<T>& points, Node* nodes, int* 
                      FindCuts<T>{lists, sorted_keys.get(), holders.get(), nodes, splits.get()},
                      deepest.get());
     // Waiting costs about as much as a level that has nothing left to do.
-    if (1 << lesser(level, 30) >= leaves && level % 3 == 0) {
+    if (1 << min(level, 30) >= leaves && level % 3 == 0) {
       if (const auto depth = static_cast<int>(executor.download(deepest.get()).keys[0]); depth <= level) {
         gpu::map(executor, {1, 1, count}, NumberBodies{sorted.get(), lists.ranks, order});
         return depth;
       }
     }
-    launch(executor, partition_kernel<false>, grid, level, lists, spare, nodes, holders.get(), splits.get(),
-           lefts.get());
+    launch(executor.gpu(), partition_kernel<false>, grid, level, lists, spare, nodes, holders.get(),
+           splits.get(), lefts.get());
     call_cub(executor, [&](void* memory, std::size_t& bytes, cudaStream_t stream) {
       return cub::DeviceScan::ExclusiveSum(memory, bytes, lefts.get(), scanned, 3 * leaves, stream);
     });
-    launch(executor, partition_kernel<true>, grid, level, lists, spare, nodes, holders.get(), splits.get(),
-           scanned);
+    launch(executor.gpu(), partition_kernel<true>, grid, level, lists, spare, nodes, holders.get(),
+           splits.get(), scanned);
   }
 }
 

@@ -1,5 +1,6 @@
 /// A warp walks for one leaf of targets. Its lanes judge a node each, and then each sums for its own target
 /// over the cells and bodies that they have staged in shared memory.
+#include "exec/executor.hpp"
 #include "gpu/launch.cuh"
 #include "nbody/tree/walk.hpp"
 
@@ -20,7 +21,7 @@ __global__ void __launch_bounds__(warp_size, sizeof(T) == 4 ? 28 : 16)
   const unsigned lanes_before = (1U << lane) - 1;
   const auto leaf = static_cast<int>(first_block + blockIdx.x);
   const int place = leaf * leaf_bodies + lane;
-  const int read = lesser(place, static_cast<int>(sum.targets.count) - 1);
+  const int read = min(place, static_cast<int>(sum.targets.count) - 1);
   const Body<T> target = sum.targets.bodies[read];
   const T own_spread = Full ? sum.targets.spreads[read] : 0;
   const T common_softening = sum.common_softening();
@@ -32,8 +33,8 @@ __global__ void __launch_bounds__(warp_size, sizeof(T) == 4 ? 28 : 16)
 #pragma unroll
   for (int axis = 0; axis < 3; ++axis) {
     for (int mask = 1; mask < warp_size; mask *= 2) {
-      group.least[axis] = lesser(group.least[axis], shuffle_xor(group.least[axis], mask));
-      group.greatest[axis] = greater(group.greatest[axis], shuffle_xor(group.greatest[axis], mask));
+      group.least[axis] = min(group.least[axis], shuffle_xor(group.least[axis], mask));
+      group.greatest[axis] = max(group.greatest[axis], shuffle_xor(group.greatest[axis], mask));
     }
   }
 
@@ -67,7 +68,7 @@ __global__ void __launch_bounds__(warp_size, sizeof(T) == 4 ? 28 : 16)
          leaves &= leaves - 1) {
       const int source_leaf = shuffle(node.first, __ffs(leaves) - 1);
       const int first = source_leaf * leaf_bodies;
-      const int count = lesser(static_cast<int>(sum.sources.count) - first, leaf_bodies);
+      const int count = min(static_cast<int>(sum.sources.count) - first, leaf_bodies);
       __syncwarp();
       if (lane < count) bodies[lane] = sum.sources.bodies[first + lane];
       if (Full && lane < count) spreads[lane] = sum.sources.spreads[first + lane];
@@ -94,9 +95,9 @@ __global__ void __launch_bounds__(warp_size, sizeof(T) == 4 ? 28 : 16)
 template <class T>
 void walk_on_gpu(Executor& executor, const Walk<T>& walk) {
   const double pairs =
-      lesser(2000 / (walk.theta * walk.theta * walk.theta) + 4000, 2.0 * walk.sum.sources.count);
-  const double cycles = arithmetic_cycles<T>(executor.gpu().card(), 14 * pairs * leaf_bodies);
-  launch(executor, walk.sum.full() ? walk_kernel<T, true> : walk_kernel<T, false>,
+      min(2000 / (walk.theta * walk.theta * walk.theta) + 4000, 2.0 * walk.sum.sources.count);
+  const double cycles = arithmetic_cycles<T>(executor.gpu().properties(), 14 * pairs * leaf_bodies);
+  launch(executor.gpu(), walk.sum.full() ? walk_kernel<T, true> : walk_kernel<T, false>,
          {ceil_div(walk.sum.targets.count, leaf_bodies), warp_size, {0, cycles}}, walk);
 }
 

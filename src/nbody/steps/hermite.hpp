@@ -40,8 +40,7 @@ TWINKERN_SHARED void add_pull(Pull<V>& pull, const V (&own)[predicted_rows],
     pull.sums[3 + k] = fma(weight, fma(closing, d[k], w[k]), pull.sums[3 + k]);
   }
   const V fall = (own[gm] + source[gm]) * root;
-  pull.rate =
-      greater(pull.rate, square * fma(w[0], w[0], fma(w[1], w[1], fma(w[2], w[2], greater(fall, -fall)))));
+  pull.rate = max(pull.rate, square * fma(w[0], w[0], fma(w[1], w[1], fma(w[2], w[2], max(fall, -fall)))));
 }
 
 struct Due {
@@ -64,7 +63,7 @@ struct Earliest {
   History history;
 
   TWINKERN_SHARED Maxima<1> operator()(Index /*z*/, Index /*y*/, Index body) const {
-    return {{~magnitude_key(history(time, body) + history(step, body))}};
+    return {{~abs_key(history(time, body) + history(step, body))}};
   }
 };
 
@@ -107,7 +106,7 @@ struct Correct {
   /// time scale, since it can miss a fast body's approach, and is only noise where forces cancel.
   TWINKERN_SHARED double wanted_step(const Pull<double>& pull, Index body, double h) const {
     constexpr double eta = 0.1;  // The square root of the usual one.
-    const double of_pairs = step_factor / square_root(greater(pull.rate, 0x1p-1000));
+    const double of_pairs = step_factor / square_root(max(pull.rate, 0x1p-1000));
     if (h == 0) return of_pairs / 64;
     double squares[4] = {};  // Of the acceleration and its derivatives, in units of the step.
     for (int k = 0; k < 3; ++k) {
@@ -123,7 +122,7 @@ struct Correct {
     };
     const double smooth =
         product(1) > 0 ? step_factor * eta * h * square_root(product(0) / product(1)) : infinity;
-    return greater(lesser(of_pairs / 4, smooth), of_pairs / 256);
+    return max(min(of_pairs / 4, smooth), of_pairs / 256);
   }
 
   TWINKERN_SHARED Maxima<1> operator()(Index /*z*/, Index /*y*/, Index slot) const {

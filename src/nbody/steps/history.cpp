@@ -1,6 +1,6 @@
 /// Runs Hermite and Radau. They never shorten a step that they chose: the bodies are shown at a time in
 /// between by a step on a copy. So when a run stops, and how often, changes nothing that follows.
-#include "core/errors.hpp"
+#include "base/errors.hpp"
 #include "nbody/steps/state.hpp"
 
 namespace twinkern::jobs::nbody {
@@ -55,24 +55,24 @@ void follow_history(Executor& executor, Bodies& bodies, const Leg& leg) {
     for (Index i = 0; i < steps.count; steps.note(clock, ++i)) {
       const Executor::Stage stage(executor, static_cast<double>(i), static_cast<double>(steps.count));
       executor.report(0);
-      integrator->step_by(magnitude(steps.dt_of(i)));
+      integrator->step_by(abs(steps.dt_of(i)));
       bodies.shown = false;
     }
     return steps.note(clock, steps.count);
   }
 
-  const double limit = leg.until ? magnitude(*leg.until - clock.epoch) : infinity;
+  const double limit = leg.until ? abs(*leg.until - clock.epoch) : infinity;
   const double from = clock.elapsed;
   const Index most = leg.steps.value_or(INT64_MAX);
   for (Index done = 0; done < most; ++done) {
-    executor.report(greater(static_cast<double>(done) / static_cast<double>(most),
-                            (clock.elapsed - from) / (limit - from)));
+    executor.report(
+        max(static_cast<double>(done) / static_cast<double>(most), (clock.elapsed - from) / (limit - from)));
     const Executor::Stage within(executor);
     const bool taken = integrator->step_within(limit);
     clock.shown = taken ? clock.elapsed : limit;
     // Rounding must not carry the time past `until`, or the next leg would seem to turn back.
-    const double time = clock.backwards ? greater(clock.epoch - clock.elapsed, leg.until.value_or(-infinity))
-                                        : lesser(clock.epoch + clock.elapsed, leg.until.value_or(infinity));
+    const double time = clock.backwards ? max(clock.epoch - clock.elapsed, leg.until.value_or(-infinity))
+                                        : min(clock.epoch + clock.elapsed, leg.until.value_or(infinity));
     clock.time = taken ? time : leg.until.value_or(time);
     bodies.shown = false;
     if (!taken) return;

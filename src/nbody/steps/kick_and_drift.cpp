@@ -2,7 +2,7 @@
 /// to be sound. One that is not is taken again a step at a time, to find what went wrong.
 #include <algorithm>
 
-#include "core/errors.hpp"
+#include "base/errors.hpp"
 #include "nbody/forces.hpp"
 #include "nbody/steps/state.hpp"
 
@@ -36,7 +36,7 @@ class Stepper {
     const Index pairs = executor_.on_gpu() && bodies_.options.ranks.count == 1 ? 10'000'000'000 : 100'000'000;
     Index batch = std::clamp<Index>(pairs / bodies_.count() / bodies_.count(), 1, 256);
     for (Index done = 0; done < steps.count;) {
-      const Index end = done + lesser(batch, steps.count - done);
+      const Index end = done + min(batch, steps.count - done);
       for (Index i = done; i < end; ++i) {
         const Executor::Stage stage(executor_, static_cast<double>(i), static_cast<double>(steps.count));
         step(steps.dt_of(i), batch == 1);

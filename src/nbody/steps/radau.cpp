@@ -25,26 +25,26 @@ struct Inline {
 };
 
 /// Runs them on the executor's threads or card. Waits for the maxima only if they are `wanted`.
-struct Spread {
+struct ParallelRunner {
   Executor& executor;
   const Roster& roster;
   Maxima<2>* maxima;
 
   template <class Pass>
   Maxima<2> operator()(const Pass& pass, bool wanted) const {
-    const Index piece = executor.on_gpu()
-                            ? greater<Index>(Index{4'000'000} * executor.gpu().card().multiprocessors /
-                                                 executor.gpu().card().double_slowdown / (roster.massive + 1),
-                                             1024)
-                            : ceil_div(4096, roster.massive + 8);
+    const Index piece =
+        executor.on_gpu() ? max<Index>(Index{4'000'000} * executor.gpu().properties().multiprocessors /
+                                           executor.gpu().properties().double_slowdown / (roster.massive + 1),
+                                       1024)
+                          : ceil_div(4096, roster.massive + 8);
     const auto run = [&](Executor& by, Index begin, Index end) {
       find_maxima(by, {1, 1, end - begin}, From<Pass>{pass, begin}, maxima);
     };
     if (wanted) executor.fill_bytes(maxima, 1, 0);
     if (executor.on_gpu()) {
       for (Index begin = 0; begin < roster.count; begin += piece) {
-        run(executor, begin, lesser(begin + piece, roster.count));
-        if (piece < roster.count && executor.gpu().pace(1)) executor.report(0);
+        run(executor, begin, min(begin + piece, roster.count));
+        if (piece < roster.count) executor.gpu().pace(1, 0);
       }
     } else {
       parallel_for(executor, roster.count, piece, [&](Index begin, Index end) {
@@ -93,7 +93,7 @@ class Radau : public Adaptive {
     Executor& executor = course_.executor;
     const Roster& roster = course_.roster;
     if (executor.on_gpu() || roster.count * (roster.massive + 8) > 16384)
-      return step_with(Spread{executor, roster, maxima_.get()}, dt, room);
+      return step_with(ParallelRunner{executor, roster, maxima_.get()}, dt, room);
     bool taken = false;
     cpu::with_instruction_set(executor.instruction_set(),
                               [&]() TWINKERN_INLINED { taken = step_with(Inline{roster.count}, dt, room); });
@@ -109,12 +109,12 @@ class Radau : public Adaptive {
     const Index culprit = ~static_cast<std::uint32_t>(fastest.keys[1]);
     if (!is_finite(rate)) course_.collapse(culprit);
     if (dt == 0) {
-      step.dt = step_fraction * course_.step_factor / square_root(greater(rate, 0x1p-1000));
+      step.dt = step_fraction * course_.step_factor / square_root(max(rate, 0x1p-1000));
       if (step.dt > room) return false;
       if (!(step.dt > clock.elapsed * 0x1p-60)) course_.collapse(culprit);
     }
 
-    run(Guess{step, magnitude(step.dt) <= 4 * clock.last_step ? step.dt / clock.last_step : 0}, false);
+    run(Guess{step, abs(step.dt) <= 4 * clock.last_step ? step.dt / clock.last_step : 0}, false);
     for (int turn = 0; turn < most_sweeps * (nodes - 1);) {
       const bool ends_sweep = (turn + 1) % (nodes - 1) == 0;
       const Maxima<2> found = run(Refine{step, turn++}, ends_sweep);

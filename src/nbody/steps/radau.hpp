@@ -116,8 +116,8 @@ struct Begin {
                 for (int k = History::velocity; k < History::velocity + 3; ++k)
                   speed += (history(k, other) - history(k, body)) * (history(k, other) - history(k, body));
                 const double fall =
-                    magnitude(step.roster.G) * (step.roster.masses[body] + step.roster.masses[other]) / cubed;
-                rate = greater(rate, greater(magnitude_key(speed / squared), magnitude_key(fall)));
+                    abs(step.roster.G) * (step.roster.masses[body] + step.roster.masses[other]) / cubed;
+                rate = max(rate, max(abs_key(speed / squared), abs_key(fall)));
               });
     for (int k = 0; k < 3; ++k) step.work(k, body) = sums[k];
     return {{rate, rate >> 32 << 32 | static_cast<std::uint32_t>(~body)}};
@@ -164,7 +164,7 @@ struct Refine {
       step.interpolate(node, sums[k], body, k);
       step.move_to(node % (nodes - 1) + 1, turn + 1, body, k);
       if (node < nodes - 1) continue;
-      found.include({{magnitude_key(sums[k] - step.work(at_last_node + k, body)), magnitude_key(sums[k])}});
+      found.include({{abs_key(sums[k] - step.work(at_last_node + k, body)), abs_key(sums[k])}});
       step.work(at_last_node + k, body) = sums[k];
     }
     return found;

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "core/errors.hpp"
+#include "base/errors.hpp"
 
 namespace twinkern::jobs::nbody {
 
@@ -13,12 +13,12 @@ FixedSteps::FixedSteps(const char* operation, const Clock& clock, const Leg& leg
   const double until = *leg.until;
   const double span = (until - clock.epoch) / clock.dt;
   // A span that is a whole number of steps but for rounding is run as that.
-  const double slack = 0x1p-50 * (magnitude(until) + magnitude(clock.epoch)) / magnitude(clock.dt);
+  const double slack = 0x1p-50 * (abs(until) + abs(clock.epoch)) / abs(clock.dt);
   const auto done = static_cast<double>(clock.steps_in_epoch);
   if (!(span >= done - slack && span < 0x1p53))
     bad_value(operation, "until is ", until, ", which steps of ", clock.dt, " do not reach from time ",
               clock.time);
-  const double steps = greater(std::ceil(span - slack), done);
+  const double steps = max(std::ceil(span - slack), done);
   if (steps - done > static_cast<double>(count)) return;
   count = static_cast<Index>(steps - done);
   landing = until;

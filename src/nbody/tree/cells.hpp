@@ -46,13 +46,13 @@ struct Moments {
     TWINKERN_UNROLL
     for (int axis = 0; axis < 3; ++axis) {
       double& centre = whole.centre[axis];
-      centre = lesser(greater(centre / whole.mass, whole.least[axis]), whole.greatest[axis]);
-      const double furthest = greater(centre - whole.least[axis], whole.greatest[axis] - centre);
+      centre = min(max(centre / whole.mass, whole.least[axis]), whole.greatest[axis]);
+      const double furthest = max(centre - whole.least[axis], whole.greatest[axis] - centre);
       corner += furthest * furthest;
     }
     whole.spread /= whole.mass;
     for (int i = 0; i < count; ++i) whole.add_second(part(i));
-    whole.radius = lesser(whole.radius, square_root(corner));
+    whole.radius = min(whole.radius, square_root(corner));
     return whole;
   }
 
@@ -71,8 +71,8 @@ struct Moments {
     TWINKERN_UNROLL
     for (int k = 0; k < 4; ++k) {
       if (k < 3) centre[k] += part.mass * part.centre[k];
-      least[k] = lesser(least[k], part.least[k]);
-      greatest[k] = greater(greatest[k], part.greatest[k]);
+      least[k] = min(least[k], part.least[k]);
+      greatest[k] = max(greatest[k], part.greatest[k]);
     }
   }
 
@@ -84,7 +84,7 @@ struct Moments {
     const double products[6] = {x * x, y * y, z * z, x * y, x * z, y * z};
     TWINKERN_UNROLL
     for (int k = 0; k < 6; ++k) second[k] += part.second[k] + part.mass * products[k];
-    radius = greater(radius, part.radius + square_root(products[0] + products[1] + products[2]));
+    radius = max(radius, part.radius + square_root(products[0] + products[1] + products[2]));
   }
 };
 
@@ -100,12 +100,11 @@ struct SumUp {
 
   TWINKERN_SHARED Moments of_leaf(int leaf) const {
     const int first = leaf * leaf_bodies;
-    return Moments::of(lesser(static_cast<int>(sorted.count) - first, leaf_bodies),
-                       [&](int i) TWINKERN_INLINED {
-                         const auto [x, y, z, mass] = sorted.bodies[first + i];
-                         const double spread = sorted.spreads != nullptr ? sorted.spreads[first + i] : 0;
-                         return Moments{mass, {x, y, z}, spread, {}, 0, {x, y, z, spread}, {x, y, z, spread}};
-                       });
+    return Moments::of(min(static_cast<int>(sorted.count) - first, leaf_bodies), [&](int i) TWINKERN_INLINED {
+      const auto [x, y, z, mass] = sorted.bodies[first + i];
+      const double spread = sorted.spreads != nullptr ? sorted.spreads[first + i] : 0;
+      return Moments{mass, {x, y, z}, spread, {}, 0, {x, y, z, spread}, {x, y, z, spread}};
+    });
   }
 
   TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index j) const {
@@ -121,7 +120,7 @@ struct SumUp {
     // What the quadrupole leaves out adds up over the cells of a plane, where in a volume it mostly cancels,
     // and the few largest cells make most of the error. So those two kinds are opened from further away.
     const double share = static_cast<double>(nodes[node].last - nodes[node].first) / nodes[1].last;
-    const double caution = (1 + 1.5 * greater(1 - 4 * whole.roundness(), 0.0)) *
+    const double caution = (1 + 1.5 * max(1 - 4 * whole.roundness(), 0.0)) *
                            (1 + 1.25 * square_root(square_root(square_root(share))));
     const auto second = [&](int k) { return static_cast<T>(3 * whole.second[k] / whole.mass); };
     const bool uniform = whole.least[3] == whole.greatest[3];

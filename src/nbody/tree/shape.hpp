@@ -63,7 +63,7 @@ struct Cutting {
     }
     const int leaves = node.last - node.first;
     const int fewest =
-        node.level >= balanced_level || longest == 0 ? leaves / 2 : greater(leaves / most_lopsided, 1);
+        node.level >= balanced_level || longest == 0 ? leaves / 2 : max(leaves / most_lopsided, 1);
     earliest = node.first + fewest;
     latest = node.last - fewest;
   }

@@ -1,6 +1,6 @@
 #include "nbody/tree/tree.hpp"
 
-#include "core/errors.hpp"
+#include "base/errors.hpp"
 #include "nbody/tree/walk.hpp"
 
 namespace twinkern::jobs::nbody {

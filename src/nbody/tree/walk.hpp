@@ -14,7 +14,7 @@ constexpr int most_on_stack = 640;
 
 /// Near the top of the stack the walk goes depth first, which adds at most a node for each level.
 TWINKERN_SHARED int nodes_to_take(int height) {
-  return lesser(lesser(height, nodes_at_once), greater(most_on_stack - most_levels - height, 1));
+  return min(min(height, nodes_at_once), max(most_on_stack - most_levels - height, 1));
 }
 
 enum class Verdict { empty, cell, leaf, opened };
@@ -44,7 +44,7 @@ struct Walk {
     TWINKERN_UNROLL
     for (int axis = 0; axis < 3; ++axis) {
       const T centre = coordinate(cell.centre, axis);
-      const T gap = greater(greater(group.least[axis] - centre, centre - group.greatest[axis]), T(0));
+      const T gap = max(max(group.least[axis] - centre, centre - group.greatest[axis]), T(0));
       distance_squared = fma(gap, gap, distance_squared);
     }
     const bool holds_targets = (group.own_leaf >= node.first) & (group.own_leaf < node.last);

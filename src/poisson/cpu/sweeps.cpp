@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/parallel.hpp"
+#include "exec/parallel.hpp"
 
 namespace twinkern::jobs::poisson {
 namespace {
@@ -39,7 +39,7 @@ class Tile {
         line_length_(round_up(ranges[2].last - ranges[2].first, 2 * vector) + 3 * vector),
         plane_size_((rows_.last - rows_.first) * line_length_) {
     thread_local std::vector<T> storage;
-    storage.resize(greater<Index>(storage.size(), 3 * ring * plane_size_ + 2 * vector));
+    storage.resize(max<Index>(storage.size(), 3 * ring * plane_size_ + 2 * vector));
     planes_ = storage.data() + vector + (-reinterpret_cast<std::uintptr_t>(storage.data()) % 64) / sizeof(T);
     const Range columns = reach(2, depth - 1);
     for (Index x = columns.first; x < columns.last; ++x) {
@@ -62,8 +62,7 @@ class Tile {
       for (int sweep = 1; sweep <= depth_; ++sweep) {
         const Range planes = reach(0, depth_ - sweep);
         const Range rows = reach(1, depth_ - sweep);
-        for (Index z = greater(front - sweep, planes.first); z < lesser(front - sweep + batch, planes.last);
-             ++z) {
+        for (Index z = max(front - sweep, planes.first); z < min(front - sweep + batch, planes.last); ++z) {
           for (Index y = rows.first; y < rows.last; ++y) sweep_line(sweep, z, y);
         }
       }
@@ -94,7 +93,7 @@ class Tile {
   TWINKERN_SHARED Range reach(int axis, Index margin) const {
     const Range wide{ranges_[axis].first - margin, ranges_[axis].last + margin};
     if (level_.periodic[axis]) return wide;
-    return {greater<Index>(wide.first, 0), lesser(wide.last, level_.lattice.n[axis])};
+    return {max<Index>(wide.first, 0), min(wide.last, level_.lattice.n[axis])};
   }
 
   TWINKERN_SHARED T* plane_of(int array, Index z) const {
@@ -112,7 +111,7 @@ class Tile {
       const T* line = array + lattice.offset(wrapped(z, lattice.n[0]), wrapped(y, lattice.n[1]), 0);
       for (Index x = columns.first; x < columns.last;) {
         const Index from = wrapped(x, lattice.n[2]);
-        const Index count = lesser(columns.last - x, lattice.n[2] - from);
+        const Index count = min(columns.last - x, lattice.n[2] - from);
         std::memcpy(plane + start_of(y) + (x - ranges_[2].first), line + from, count * sizeof(T));
         x += count;
       }
@@ -142,7 +141,7 @@ class Tile {
 
     const Range columns = reach(2, depth_ - sweep);
     const Index whole = round_up(columns.last - left, vector);
-    const Index end = sweep == depth_ ? lesser(whole, lattice.pitch - left) : whole;
+    const Index end = sweep == depth_ ? min(whole, lattice.pitch - left) : whole;
     const Index begin = columns.first < left ? -vector : 0;
     const Star<T> inner = tables.template star<Rank>(z_slot, y_slot, rim);
     if (weight == 1) {  // NOLINT(bugprone-branch-clone): it cannot see into loops with a SIMD pragma.
@@ -180,12 +179,12 @@ int sweep_on_cpu(Executor& executor, const Sweeps<T>& sweeps) {
   const Lattice& lattice = sweeps.level.lattice;
   return with_rank(sweeps.level.rank, [&](auto rank) {
     using Part = Tile<T, rank>;
-    const int depth = lesser(sweeps.count, Part::deepest);
+    const int depth = min(sweeps.count, Part::deepest);
     Index counts[3];
     for (int axis = 0; axis < 3; ++axis) counts[axis] = ceil_div(lattice.n[axis], Part::extents[axis]);
     // Shorter tiles, where that is needed to keep the threads busy.
     const Index wanted = ceil_div(executor.threads(), counts[1] * counts[2]);
-    counts[0] = greater(counts[0], lesser(wanted, ceil_div(lattice.n[0], Index{4} * depth)));
+    counts[0] = max(counts[0], min(wanted, ceil_div(lattice.n[0], Index{4} * depth)));
     const Index tiles = counts[0] * counts[1] * counts[2];
     parallel_for(executor, tiles, ceil_div(8192 * tiles, lattice.points()), [&](Index begin, Index end) {
       for (Index number = begin; number < end; ++number) {
@@ -194,7 +193,7 @@ int sweep_on_cpu(Executor& executor, const Sweeps<T>& sweeps) {
         std::array<Range, 3> ranges{};
         for (int axis = 0; axis < 3; ++axis) {
           const Index extent = round_up(ceil_div(lattice.n[axis], counts[axis]), axis == 2 ? vector : 1);
-          ranges[axis] = {place[axis] * extent, lesser((place[axis] + 1) * extent, lattice.n[axis])};
+          ranges[axis] = {place[axis] * extent, min((place[axis] + 1) * extent, lattice.n[axis])};
         }
         if (std::ranges::any_of(ranges, [](const Range& range) { return range.first >= range.last; }))
           continue;

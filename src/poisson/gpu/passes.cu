@@ -1,9 +1,9 @@
-#include "gpu/map.cuh"
-#include "gpu/reduce.cuh"
+#include "exec/map.cuh"
 #include "poisson/coarsest.hpp"
 #include "poisson/gpu/visit.cuh"
 #include "poisson/measures.hpp"
 #include "poisson/uniform/transfers.hpp"
+#include "reduce/gpu/reduce.cuh"
 
 namespace twinkern::gpu {
 

@@ -6,6 +6,7 @@
 
 #include <cuda_pipeline_primitives.h>
 
+#include "exec/executor.hpp"
 #include "gpu/launch.cuh"
 #include "poisson/equations.hpp"
 #include "poisson/uniform/cycle.hpp"
@@ -24,7 +25,7 @@ enum class PlanePass { unweighted, weighted, ascending };
 
 template <class Value>
 __device__ __forceinline__ void copy_later(Value& to, const void* from) {
-  constexpr int piece = lesser<int>(sizeof(Value), 16);
+  constexpr int piece = min<int>(sizeof(Value), 16);
 #pragma unroll
   for (unsigned done = 0; done < sizeof(Value); done += piece)
     __pipeline_memcpy_async(reinterpret_cast<char*>(&to) + done, static_cast<const char*>(from) + done,
@@ -54,10 +55,10 @@ __global__ void __launch_bounds__(gpu::warp_size, resident_strips)
   const int last_row = static_cast<int>(sweeps.level.lattice.n[0]) - 1;
   const auto block = static_cast<int>(first_block + blockIdx.x);
   const int left = inside.left + block % strips * written_columns;
-  const int right = lesser(left + written_columns, inside.right);
+  const int right = min(left + written_columns, inside.right);
   const int x = right + Depth - strip_columns + 4 * gpu::lane_index();
   const int top = inside.top + block / strips * band_rows;
-  const int rows = lesser(band_rows, inside.bottom - top);
+  const int rows = min(band_rows, inside.bottom - top);
   const bool writes = x >= left && x < right;
   const bool updates = ascending && ascent.iterate != nullptr;
   const Cross<T> cross{{sweeps.level.inner_weights[0], sweeps.level.inner_weights[0]},
@@ -65,7 +66,7 @@ __global__ void __launch_bounds__(gpu::warp_size, resident_strips)
 
   const float* coarse = ascending ? ascent.coarse + ascent.transfer.parent(2, x) : nullptr;
   const auto coarse_row = [&](int z) {
-    return coarse + ascent.transfer.parent(0, lesser(z, last_row)) *
+    return coarse + ascent.transfer.parent(0, min(z, last_row)) *
                         static_cast<Index>(static_cast<int>(ascent.transfer.coarse.pitch));
   };
   // Rows are copied to shared memory some steps before they are used, so that no register waits for one. A
@@ -85,7 +86,7 @@ __global__ void __launch_bounds__(gpu::warp_size, resident_strips)
   const auto load = [&](int done) {
     auto& stage = stage_of(done);
     const int z = top + done + Depth;
-    const Index at = lesser(z, last_row) * pitch + x;
+    const Index at = min(z, last_row) * pitch + x;
     copy_later(stage.source[lane], sweeps.source + at);
     if constexpr (ascending) {
       const float* next_parent = coarse_row(z + 1);
@@ -167,17 +168,17 @@ __global__ void __launch_bounds__(gpu::warp_size, resident_strips)
 template <class T, int Depth, PlanePass pass>
 void launch_strips(Executor& executor, const Sweeps<T>& sweeps, const Ascent& ascent,
                    const Rectangle& inside) {
-  const gpu::Card& card = executor.gpu().card();
+  const gpu::DeviceProperties& device = executor.gpu().properties();
   // Whole waves of warps, in bands as long as that allows, since each repeats 2 Depth rows.
   const Index strips = ceil_div(inside.width(), strip_columns - 2 * Depth);
-  const Index wave = Index{card.multiprocessors} * resident_strips;
+  const Index wave = Index{device.multiprocessors} * resident_strips;
   const Index waves = ceil_div(strips * ceil_div(inside.height(), 1024), wave);
   const Index rows = round_up(ceil_div(inside.height(), waves * wave / strips), unrolled_rows);
   const auto points = static_cast<double>((rows + 2 * Depth) * strip_columns);
-  gpu::launch(executor, strip_kernel<T, Depth, pass>,
+  gpu::launch(executor.gpu(), strip_kernel<T, Depth, pass>,
               {strips * ceil_div(inside.height(), rows),
                gpu::warp_size,
-               {24 * points, gpu::arithmetic_cycles<T>(card, 6.0 * Depth * points)}},
+               {24 * points, gpu::arithmetic_cycles<T>(device, 6.0 * Depth * points)}},
               sweeps, ascent, inside, static_cast<int>(strips), static_cast<int>(rows));
 }
 

@@ -12,13 +12,13 @@ constexpr Index least_points_for_strips = 500'000;
 template <class T, int Depth, PlanePass pass>
 int sweep_plane(Executor& executor, const Sweeps<T>& wanted, const Ascent& ascent = {}) {
   Sweeps<T> sweeps = wanted;
-  sweeps.count = lesser(sweeps.count, Depth);
+  sweeps.count = min(sweeps.count, Depth);
   const auto height = static_cast<int>(sweeps.level.lattice.n[0]);
   const auto width = static_cast<int>(sweeps.level.lattice.n[2]);
   // In an ascent the coarse points must be inner ones too.
   constexpr int margin = Depth + (pass == PlanePass::ascending ? 3 : 1) * rim;
   const Rectangle inside{margin, height - margin, margin, (width - margin) / 4 * 4};
-  if (lesser(inside.height(), inside.width()) < strip_columns ||
+  if (min(inside.height(), inside.width()) < strip_columns ||
       sweeps.level.lattice.points() < least_points_for_strips) {
     launch_tiles(executor, sweeps, ascent, {{0, height, 0, width}});
     return sweeps.count;

@@ -3,6 +3,7 @@
 /// sweep, and wrap round the grid as its axes do.
 #pragma once
 
+#include "exec/executor.hpp"
 #include "gpu/launch.cuh"
 #include "poisson/equations.hpp"
 #include "poisson/uniform/cycle.hpp"
@@ -72,9 +73,7 @@ __global__ void __launch_bounds__(most_tile_threads)
   }
 
   // At the edge of the tile these are some other points, whose effect the overlap takes up.
-  const auto beside = [&](int by) {
-    return lesser(greater(thread + by, 0), static_cast<int>(blockDim.x) - 1);
-  };
+  const auto beside = [&](int by) { return min(max(thread + by, 0), static_cast<int>(blockDim.x) - 1); };
 #pragma unroll 1
   for (int sweep = 0; sweep < sweeps.count; ++sweep) {
     auto& all = shared[sweep % 2];
@@ -84,15 +83,15 @@ __global__ void __launch_bounds__(most_tile_threads)
     T behind = all[rows - 1][beside(-part.width)];
 #pragma unroll
     for (int r = 0; r < rows; ++r) {
-      const T ahead = r + 1 < rows ? values[lesser(r + 1, rows - 1)] : all[0][beside(part.width)];
+      const T ahead = r + 1 < rows ? values[min(r + 1, rows - 1)] : all[0][beside(part.width)];
       const T target = crosses[r].gather(behind, ahead, all[r][beside(-1)], all[r][beside(1)], sources[r]);
       behind = values[r];
       values[r] = blend(sweeps.weights[sweep], target, values[r]);
     }
   }
 
-  if (column < left || column >= lesser(left + part.width - 2 * overlap, part.whole.right)) return;
-  const int bottom = lesser(top + part.height - 2 * overlap, part.whole.bottom);
+  if (column < left || column >= min(left + part.width - 2 * overlap, part.whole.right)) return;
+  const int bottom = min(top + part.height - 2 * overlap, part.whole.bottom);
   const auto is_written = [&](int r) { return first_row + r >= top && first_row + r < bottom; };
   const auto at = [&](int r) { return (first_row + r) * lattice.pitch + x; };
   double u[rows];
@@ -115,7 +114,7 @@ template <class T>
 void launch_tiles(Executor& executor, const Sweeps<T>& sweeps, const Ascent& ascent,
                   std::initializer_list<Rectangle> rectangles) {
   constexpr int rows = tile_rows<T>;
-  const gpu::Card& card = executor.gpu().card();
+  const gpu::DeviceProperties& device = executor.gpu().properties();
   const int overlaps = 2 * sweeps.count;
   Tiles tiles{};
   Index blocks = 0;
@@ -126,19 +125,19 @@ void launch_tiles(Executor& executor, const Sweeps<T>& sweeps, const Ascent& asc
     blocks = 0;
     for (const Rectangle& whole : rectangles) {
       const auto needed_rows = static_cast<int>(ceil_div(whole.height() + overlaps, rows));
-      const int width = lesser(whole.width() + overlaps, greater(side, threads / needed_rows));
+      const int width = min(whole.width() + overlaps, max(side, threads / needed_rows));
       const int height = threads / width * rows;
       const auto across = static_cast<int>(ceil_div(whole.width(), width - overlaps));
       tiles.parts[tiles.count++] = {whole, width, height, across, static_cast<int>(blocks)};
       blocks += across * ceil_div(whole.height(), height - overlaps);
     }
-    if (blocks <= card.multiprocessors) break;
+    if (blocks <= device.multiprocessors) break;
   }
   const double points = threads * rows;
-  gpu::launch(executor, tile_kernel<T>,
+  gpu::launch(executor.gpu(), tile_kernel<T>,
               {.blocks = blocks,
                .threads = threads,
-               .cost = {24 * points, gpu::arithmetic_cycles<T>(card, 12.0 * sweeps.count * points)},
+               .cost = {24 * points, gpu::arithmetic_cycles<T>(device, 12.0 * sweeps.count * points)},
                .early = true},
               sweeps, ascent, tiles);
 }

@@ -1,5 +1,6 @@
 /// One block does the levels of a V-cycle that are too small to be worth a launch each. A thread keeps the
 /// equation of one point in registers through a level's sweeps, whose values are in shared memory.
+#include "exec/executor.hpp"
 #include "gpu/launch.cuh"
 #include "poisson/uniform/cycle.hpp"
 
@@ -81,7 +82,8 @@ __global__ void __launch_bounds__(threads)
 }  // namespace
 
 void cycle_small_levels_on_gpu(Executor& executor, const SmallLevels& small) {
-  launch(executor, small.levels[0].equations.rank == 2 ? small_levels_kernel<2> : small_levels_kernel<3>,
+  launch(executor.gpu(),
+         small.levels[0].equations.rank == 2 ? small_levels_kernel<2> : small_levels_kernel<3>,
          {.blocks = 1, .threads = threads, .cost = {0, 1e5}, .early = true}, small);
 }
 

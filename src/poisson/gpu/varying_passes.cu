@@ -1,4 +1,4 @@
-#include "gpu/map.cuh"
+#include "exec/map.cuh"
 #include "poisson/assembly.hpp"
 #include "poisson/gpu/visit.cuh"
 #include "poisson/varying/galerkin.hpp"
@@ -30,10 +30,10 @@ TWINKERN_VISIT(Relax<CoarseLevel<2>>);
 TWINKERN_VISIT(Relax<CoarseLevel<3>>);
 TWINKERN_VISIT(Gather<false>);
 TWINKERN_VISIT(Gather<true>);
-TWINKERN_VISIT(Spread<false, false>);
-TWINKERN_VISIT(Spread<false, true>);
-TWINKERN_VISIT(Spread<true, false>);
-TWINKERN_VISIT(Spread<true, true>);
+TWINKERN_VISIT(ProlongAxis<false, false>);
+TWINKERN_VISIT(ProlongAxis<false, true>);
+TWINKERN_VISIT(ProlongAxis<true, false>);
+TWINKERN_VISIT(ProlongAxis<true, true>);
 TWINKERN_VISIT(Products<2>);
 TWINKERN_VISIT(Products<3>);
 TWINKERN_VISIT(Step);

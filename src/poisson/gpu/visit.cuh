@@ -2,6 +2,7 @@
 /// from its own cache, and each thread walks some way along z, a few sites at a time.
 #pragma once
 
+#include "exec/executor.hpp"
 #include "gpu/launch.cuh"
 #include "poisson/visit.hpp"
 
@@ -28,7 +29,7 @@ __device__ __forceinline__ void walk(const Pass& pass, int count, const SiteAt& 
   for (int first = 0; first < count; first += Batch) {
     decltype(pass(Site{})) found[Batch];
 #pragma unroll
-    for (int i = 0; i < Batch; ++i) found[i] = pass(site(first, Ragged ? lesser(i, count - 1 - first) : i));
+    for (int i = 0; i < Batch; ++i) found[i] = pass(site(first, Ragged ? min(i, count - 1 - first) : i));
 #pragma unroll
     for (int i = 0; i < Batch; ++i) {
       if (Ragged && first + i >= count) break;
@@ -73,7 +74,7 @@ __global__ void __launch_bounds__(visit_threads, Heavy<Pass> ? 1 : 2)
         [&](int first, int i) { return start.inwards(0, first, stride).inwards(0, i, stride); }, sums);
   } else {
     walk<Heavy<Pass> ? 1 : 2, true>(
-        pass, static_cast<int>(lesser<Index>(tiling.length, lattice.n[0] - z)),
+        pass, static_cast<int>(min<Index>(tiling.length, lattice.n[0] - z)),
         [&](int first, int i) { return lattice.site(z + first + i, y, x); }, sums);
   }
   if constexpr (Summing<Pass>) {
@@ -85,18 +86,18 @@ __global__ void __launch_bounds__(visit_threads, Heavy<Pass> ? 1 : 2)
 
 template <class Pass>
 void visit_on_gpu(Executor& executor, const Lattice& lattice, const Pass& pass, double* partials) {
-  const gpu::Card& card = executor.gpu().card();
+  const gpu::DeviceProperties& device = executor.gpu().properties();
   // Walks are short where that is needed to fill the card.
-  const bool small = lattice.points() < Index{card.multiprocessors} * 32768;
+  const bool small = lattice.points() < Index{device.multiprocessors} * 32768;
   const int length = small && !Summing<Pass> ? sites_at_once<Pass> : run_length;
   const int width_log2 = lattice.n[1] == 1 ? 8 : 5;
   const Index across = ceil_div(lattice.n[2], 1 << width_log2);
   const Index down = ceil_div(lattice.n[1], visit_threads >> width_log2);
   const double sites = visit_threads * length;
-  gpu::launch(executor, visit_kernel<Pass>,
+  gpu::launch(executor.gpu(), visit_kernel<Pass>,
               {.blocks = across * down * ceil_div(lattice.n[0], length),
                .threads = visit_threads,
-               .cost = {64 * sites, gpu::arithmetic_cycles<double>(card, 60 * sites)},
+               .cost = {64 * sites, gpu::arithmetic_cycles<double>(device, 60 * sites)},
                .early = true},
               lattice, Tiling{width_log2, length, static_cast<unsigned>(across), static_cast<unsigned>(down)},
               pass, partials);

@@ -2,6 +2,7 @@
 /// each sweep one plane behind the last, with two planes of each in registers. A thread holds two points in
 /// x, whose neighbours come by shuffles, and several in y, whose neighbours go through shared memory. Tiles
 /// overlap by a point per sweep, and wrap round the grid as its axes do.
+#include "exec/executor.hpp"
 #include "gpu/launch.cuh"
 #include "poisson/uniform/sweeps.hpp"
 
@@ -54,7 +55,7 @@ __global__ void __launch_bounds__(warps* warp_size, 1)
   const int left = block % bands.across * (tile_columns - 2 * Depth) - Depth;
   const int top = block / bands.across % bands.down * (warps * Rows - 2 * Depth) - Depth + Rows * warp;
   const int first = block / bands.across / bands.down * bands.planes;
-  const int planes = lesser(bands.planes, n[0] - first);
+  const int planes = min(bands.planes, n[0] - first);
 
   const bool whole = left >= 0 && left + tile_columns <= n[2];
   const int x = wrapped(left + 2 * lane, n[2]);
@@ -81,7 +82,7 @@ __global__ void __launch_bounds__(warps* warp_size, 1)
   if (2 * lane < Depth || 2 * lane >= tile_columns - Depth || left + 2 * lane >= n[2]) written_rows = 0;
   const Index plane_size = lattice.stride(0);
   // The lanes share out the warp's rows to prefetch.
-  const int prefetched = wrapped(top + lesser(lane / 4, Rows - 1), n[1]) * pitch +
+  const int prefetched = wrapped(top + min(lane / 4, Rows - 1), n[1]) * pitch +
                          wrapped(left + lane % 4 * (tile_columns - 1) / 3, n[2]);
 
   const auto row_in = [&](const T* plane, int r) {
@@ -128,8 +129,8 @@ __global__ void __launch_bounds__(warps* warp_size, 1)
         held[s][turn] = ahead;
         edges[turn][s][warp][0][lane] = ahead.row[0];
         edges[turn][s][warp][1][lane] = ahead.row[Rows - 1];
-        const Pair<T> south = edges[1 - turn][s][greater(warp - 1, 0)][1][lane];
-        const Pair<T> north = edges[1 - turn][s][lesser(warp + 1, warps - 1)][0][lane];
+        const Pair<T> south = edges[1 - turn][s][max(warp - 1, 0)][1][lane];
+        const Pair<T> north = edges[1 - turn][s][min(warp + 1, warps - 1)][0][lane];
         const unsigned z_slot = z_slots >> 4 * s & 15;
         const T coupling = sweeps.level.inner_weights[0];
         const Weights<T> in_z = Inner ? Weights<T>{coupling, coupling} : tables.weights[0][z_slot];
@@ -138,8 +139,8 @@ __global__ void __launch_bounds__(warps* warp_size, 1)
           const Pair<T>& line = here.row[r];
           const T beside[4] = {__shfl_up_sync(whole_warp, line.at[1], 1), line.at[0], line.at[1],
                                __shfl_down_sync(whole_warp, line.at[0], 1)};
-          const Pair<T>& low = r == 0 ? south : here.row[greater(r - 1, 0)];
-          const Pair<T>& high = r == Rows - 1 ? north : here.row[lesser(r + 1, Rows - 1)];
+          const Pair<T>& low = r == 0 ? south : here.row[max(r - 1, 0)];
+          const Pair<T>& high = r == Rows - 1 ? north : here.row[min(r + 1, Rows - 1)];
 #pragma unroll
           for (int k = 0; k < 2; ++k) {
             const T inverse = Inner ? inner_inverses.row[r].at[k]
@@ -174,23 +175,23 @@ __global__ void __launch_bounds__(warps* warp_size, 1)
 template <class T, bool Weighted>
 void launch_tiles(Executor& executor, const Sweeps<T>& sweeps) {
   constexpr int Rows = rows_each<T>;
-  const Card& card = executor.gpu().card();
+  const DeviceProperties& device = executor.gpu().properties();
   const Lattice& lattice = sweeps.level.lattice;
   const Index across = ceil_div(lattice.n[2], tile_columns - 2 * depth<T>);
   const Index down = ceil_div(lattice.n[1], warps * Rows - 2 * depth<T>);
   // The bands in z that take the fewest steps in whole waves of blocks. Each repeats 2 depth planes.
   const auto blocks = [&](Index planes) { return across * down * ceil_div(lattice.n[0], planes); };
   const auto steps = [&](Index planes) {
-    return ceil_div(blocks(planes), card.multiprocessors) * (planes + 2 * depth<T>);
+    return ceil_div(blocks(planes), device.multiprocessors) * (planes + 2 * depth<T>);
   };
   Index planes = 2;
-  for (Index tried = 4; tried <= lesser<Index>(lattice.n[0] + 1, 1024); tried += 2)
+  for (Index tried = 4; tried <= min<Index>(lattice.n[0] + 1, 1024); tried += 2)
     planes = steps(tried) < steps(planes) ? tried : planes;
   const auto points = static_cast<double>((planes + 2 * depth<T>)*warps * Rows * tile_columns);
-  launch(executor, volume_kernel<T, Weighted>,
+  launch(executor.gpu(), volume_kernel<T, Weighted>,
          {blocks(planes),
           warps * warp_size,
-          {3.0 * sizeof(T) * points, arithmetic_cycles<T>(card, 10.0 * depth<T> * points)}},
+          {3.0 * sizeof(T) * points, arithmetic_cycles<T>(device, 10.0 * depth<T> * points)}},
          sweeps, Bands{static_cast<int>(across), static_cast<int>(down), static_cast<int>(planes)});
 }
 
@@ -204,7 +205,7 @@ int sweep_volume_on_gpu(Executor& executor, const Sweeps<T>& sweeps) {
     with_flag(!sweeps.unweighted(depth<T>),
               [&](auto weighted) { launch_tiles<T, weighted>(executor, sweeps); });
   }
-  return lesser(sweeps.count, depth<T>);
+  return min(sweeps.count, depth<T>);
 }
 
 template int sweep_volume_on_gpu(Executor&, const Sweeps<float>&);

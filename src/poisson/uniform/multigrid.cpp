@@ -21,7 +21,7 @@ struct Tables {
 /// Halves the axes that are about as strongly coupled as any, since sweeps smooth along those alone.
 Transfer coarsen_strong_axes(GridAxes& axes, TransferTables& tables) {
   double strongest = 0;
-  for (const GridAxis& axis : axes) strongest = greater(strongest, axis.n > 1 ? axis.coupling : 0);
+  for (const GridAxis& axis : axes) strongest = max(strongest, axis.n > 1 ? axis.coupling : 0);
   Transfer transfer{lattice_of(axes), {}, {}, 0, nullptr};
   for (int i = 0; i < 3; ++i) {
     GridAxis& axis = axes[i];

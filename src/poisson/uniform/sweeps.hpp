@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <span>
 
-#include "core/executor.hpp"
+#include "exec/executor.hpp"
 #include "poisson/axes.hpp"
 #include "poisson/buffers.hpp"
 
@@ -140,8 +140,7 @@ int sweep_volume_on_gpu(Executor& executor, const Sweeps<T>& sweeps);
 template <class T>
 Sweeps<T> first_sweeps(const UniformLevel<T>& level, const T* source, std::span<const T> weights,
                        const Buffers<T>& buffers) {
-  Sweeps<T> sweeps{level, source, buffers.current, buffers.spare, lesser<int>(weights.size(), most_sweeps),
-                   {}};
+  Sweeps<T> sweeps{level, source, buffers.current, buffers.spare, min<int>(weights.size(), most_sweeps), {}};
   std::copy_n(weights.begin(), sweeps.count, sweeps.weights);
   return sweeps;
 }

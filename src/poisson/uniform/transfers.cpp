@@ -23,7 +23,7 @@ void coarsen(GridAxis& axis, Shares (&shares)[slots]) {
   axis.n = halving.coarse;
   axis.coupling /= 4;
   for (Index j = 0; j < axis.n; ++j) {
-    if (j == rim) j = greater<Index>(j, axis.n - rim);
+    if (j == rim) j = max<Index>(j, axis.n - rim);
     const AxisPoint& kept = fine.at(halving.kept(j));
     const Index previous = before(j, axis.n);
     const Dropped left = dropped_after(previous);

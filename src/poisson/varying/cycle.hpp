@@ -149,7 +149,7 @@ struct Interpolation {
   }
 };
 
-/// The transpose of Spread.
+/// The transpose of ProlongAxis.
 template <bool AlongX>
 struct Gather {
   Interpolation step;
@@ -166,7 +166,7 @@ struct Gather {
 };
 
 template <bool AlongX, bool Adding>
-struct Spread {
+struct ProlongAxis {
   struct Pair {
     float kept, dropped;
   };

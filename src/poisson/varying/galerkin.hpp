@@ -57,9 +57,9 @@ struct InvertDiagonal {
     double absolute = 0;
     for_each_link(stencil, site, [&](const Offset& /*offset*/, double link) TWINKERN_INLINED {
       diagonal += link;
-      absolute += magnitude(link);
+      absolute += abs(link);
     });
-    diagonal = greater(diagonal, (diagonal + absolute) / 2);
+    diagonal = max(diagonal, (diagonal + absolute) / 2);
     stencil.inverse[site.at] = diagonal > 0x1p-120 ? static_cast<float>(1 / diagonal) : 0;
   }
 };
@@ -88,10 +88,10 @@ struct FindShares {
       low += offset.along(step.axis) < 0 ? link : 0;
       high += offset.along(step.axis) > 0 ? link : 0;
     });
-    const double total = greater(low, 0.0) + greater(high, 0.0) + greater<double>(fine.sink[site.at], 0);
+    const double total = max(low, 0.0) + max(high, 0.0) + max<double>(fine.sink[site.at], 0);
     // A neighbour without an equation is an electrode.
-    low = fine.inverse[site.at + site.low[step.axis]] == 0 ? 0 : greater(low, 0.0);
-    high = fine.inverse[site.at + site.high[step.axis]] == 0 ? 0 : greater(high, 0.0);
+    low = fine.inverse[site.at + site.low[step.axis]] == 0 ? 0 : max(low, 0.0);
+    high = fine.inverse[site.at + site.high[step.axis]] == 0 ? 0 : max(high, 0.0);
     if (low + high == 0) return;
     step.own[at] = static_cast<float>(low / (low + high));
     step.lost[at] = static_cast<float>((total - (low + high)) / total);

@@ -5,7 +5,7 @@
 
 #include <cmath>
 
-#include "core/elementary.hpp"
+#include "base/elementary.hpp"
 #include "poisson/method.hpp"
 #include "poisson/varying/galerkin.hpp"
 
@@ -49,7 +49,7 @@ Plan plan_level(GridAxes& axes, int rank) {
     turns[axis] /= 2;
     const double eigenvalue = strength(start[axis]) / total * (1 - cosine_of_turns(turns[axis]));
     if (eigenvalue < 0.05) break;
-    plan.least_eigenvalue = lesser(plan.least_eigenvalue, eigenvalue);
+    plan.least_eigenvalue = min(plan.least_eigenvalue, eigenvalue);
     plan.axes.push_back(axis);
     axes[axis].n = (axes[axis].n + 1) / 2;
     axes[axis].coupling /= 4;

@@ -101,8 +101,7 @@ class VaryingMultigrid : public Method {
     }
     const bool branches =
         slow_steps_ >= patience && index > 0 && index + branching_levels + 1 >= hierarchy_.levels.size();
-    const int sweeps =
-        slow_steps_ >= 2 * patience ? lesser(4 << lesser<int>(index, 8), most_coarse_sweeps) : 0;
+    const int sweeps = slow_steps_ >= 2 * patience ? min(4 << min<int>(index, 8), most_coarse_sweeps) : 0;
     const std::vector<float> weights =
         sweeps > std::ssize(level.weights) ? many_weights(sweeps) : level.weights;
     const auto run = [&]<class Level>(const Level& equations) {
@@ -144,8 +143,8 @@ class VaryingMultigrid : public Method {
       with_flag(step.axis == 2, [&](auto x) {
         with_flag(i == 0, [&](auto adding) {
           visit(executor, step.coarse,
-                Spread<x, adding>{step, values(i + 1, nullptr, next.correction.current),
-                                  values(i, level.correction.current, nullptr)});
+                ProlongAxis<x, adding>{step, values(i + 1, nullptr, next.correction.current),
+                                       values(i, level.correction.current, nullptr)});
         });
       });
     }

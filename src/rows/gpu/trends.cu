@@ -1,4 +1,4 @@
-#include "gpu/reduce.cuh"
+#include "reduce/gpu/reduce.cuh"
 #include "rows/trends.hpp"
 
 namespace twinkern::gpu {

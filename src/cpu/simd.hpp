@@ -1,0 +1,98 @@
+/// For kernels that are vectorised by hand, with Highway. A kernel file defines HWY_TARGET_INCLUDE as its own
+/// path and includes this, and is then compiled once for each instruction set.
+///
+/// Only Highway's headers are used, so the target is chosen here rather than by its library.
+#include <hwy/foreach_target.h>
+// foreach_target.h must come first.
+#include <hwy/highway.h>
+
+#ifndef TWINKERN_FOR_INSTRUCTION_SET
+#include "cpu/instruction_sets.hpp"
+
+/// The version of the function `name` for an instruction set.
+#define TWINKERN_FOR_INSTRUCTION_SET(set, name) \
+  ::twinkern::cpu::choose(set, &HWY_STATIC_DISPATCH(name), HWY_CHOOSE_AVX2(name), HWY_CHOOSE_AVX3(name))
+
+namespace twinkern::cpu {
+
+/// A version is null where the compiler's own baseline covers it.
+template <class F>
+F* choose(InstructionSet set, F* portable, std::type_identity_t<F*> avx2, std::type_identity_t<F*> avx512) {
+  F* wanted = set == InstructionSet::avx512 ? avx512 : set == InstructionSet::avx2 ? avx2 : nullptr;
+  return wanted != nullptr ? wanted : portable;
+}
+
+}  // namespace twinkern::cpu
+#endif
+
+#if defined(TWINKERN_SIMD_DEFINED) == defined(HWY_TARGET_TOGGLE)
+#ifdef TWINKERN_SIMD_DEFINED
+#undef TWINKERN_SIMD_DEFINED
+#else
+#define TWINKERN_SIMD_DEFINED
+#endif
+
+HWY_BEFORE_NAMESPACE();
+namespace twinkern::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+/// A SIMD register that reads as a number, so that the arithmetic which the GPU uses can be used as it is.
+template <class T>
+struct Lanes {
+  using Tag = hn::ScalableTag<T>;
+  using Bits = hn::RebindToUnsigned<Tag>;
+  static constexpr int count = static_cast<int>(hn::MaxLanes(Tag{}));
+
+  Lanes() : raw(hn::Zero(Tag{})) {}
+  explicit Lanes(T value) : raw(hn::Set(Tag{}, value)) {}
+  Lanes(hn::Vec<Tag> vector) : raw(vector) {}
+
+  static Lanes load(const T* from) { return hn::LoadU(Tag{}, from); }
+  /// Zero after the first `count`, which are all that is read.
+  static Lanes load_first(const T* from, Index count) {
+    if (count >= Lanes::count) return load(from);  // Masked loads that miss the cache are slow.
+    return count <= 0 ? Lanes() : Lanes(hn::MaskedLoad(hn::FirstN(Tag{}, count), Tag{}, from));
+  }
+  void store(T* to) const { hn::StoreU(raw, Tag{}, to); }
+
+  Lanes operator-() const { return hn::Neg(raw); }
+  Lanes operator+(const Lanes& other) const { return hn::Add(raw, other.raw); }
+  Lanes operator-(const Lanes& other) const { return hn::Sub(raw, other.raw); }
+  Lanes operator*(const Lanes& other) const { return hn::Mul(raw, other.raw); }
+
+  hn::Vec<Tag> raw;
+};
+
+template <class T>
+Lanes<T> fma(const Lanes<T>& a, const Lanes<T>& b, const Lanes<T>& c) {
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+  return hn::MulAdd(a.raw, b.raw, c.raw);
+#else
+  // Elsewhere MulAdd rounds twice.
+  T values[3][Lanes<T>::count];
+  a.store(values[0]);
+  b.store(values[1]);
+  c.store(values[2]);
+  for (int i = 0; i < Lanes<T>::count; ++i)
+    values[0][i] = twinkern::fma(values[0][i], values[1][i], values[2][i]);
+  return Lanes<T>::load(values[0]);
+#endif
+}
+
+template <class T>
+Lanes<T> max(const Lanes<T>& a, const Lanes<T>& b) {
+  return hn::Max(a.raw, b.raw);
+}
+
+/// The number whose bits are `minuend` less half those of `x`.
+template <class T, class Unsigned>
+Lanes<T> less_half_bits(Unsigned minuend, const Lanes<T>& x) {
+  const typename Lanes<T>::Bits bits;
+  return hn::BitCast(typename Lanes<T>::Tag{},
+                     hn::Sub(hn::Set(bits, minuend), hn::ShiftRight<1>(hn::BitCast(bits, x.raw))));
+}
+
+}  // namespace twinkern::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+#endif

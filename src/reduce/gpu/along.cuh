@@ -1,0 +1,310 @@
+/// Rows whose own elements are neighbours in memory.
+///
+/// A warp sums a chunk, with four strands in each thread and all 32 of a thread's loads in flight together.
+/// Aligned rows are `packed`: a thread's strands are neighbours and move 16 bytes at a time. In other rows
+/// they are 32 apart, so that single loads and stores still coalesce. A row that is rewritten stays in the
+/// registers of a block, or of a cluster of blocks, between being summed and being written.
+#pragma once
+
+#include "reduce/gpu/common.cuh"
+
+namespace twinkern::gpu {
+
+constexpr int block_warps = 8;
+constexpr int most_row_warps = 16;
+
+struct AlongLayout {
+  int rows_per_block = 1;
+  int warps_per_row = 1;
+  int chunks_per_warp = 1;
+  int rows_ahead = 0;  ///< To prefetch.
+  Index row_groups = 1;
+  unsigned per_row_reciprocal = 0;  ///< 2^16 / warps_per_row, rounded up.
+};
+
+/// One thread's share of a chunk.
+template <class Op, bool Packed>
+struct ChunkShare {
+  using Sum = typename Op::Sum;
+
+  static __device__ __forceinline__ constexpr int offset(int j, int k) {
+    return j * strands_per_chunk + k * (Packed ? 1 : warp_size);
+  }
+  __device__ __forceinline__ bool has(int j, int k) const { return offset(j, Packed ? 0 : k) < remaining; }
+
+  __device__ __forceinline__ void load(const Op& op, RowPosition row, Index chunk, Index length) {
+    first = chunk * chunk_length + lane_index() * (Packed ? 4 : 1);
+    remaining = static_cast<int>(max<Index>(min<Index>(length - first, chunk_length), 0));
+    const auto* from = op.data + op.strides.offset(row.outer, row.inner) + first;
+#pragma unroll
+    for (int j = 0; j < strand_length; ++j) {
+      values[j] = {};
+      if (Packed && has(j, 0)) values[j] = load_streaming(from + offset(j, 0));
+    }
+    if constexpr (!Packed) {
+#pragma unroll
+      for (int i = 0; i < 4 * strand_length; ++i) {
+        if (has(i / 4, i % 4)) values[i / 4].at[i % 4] = from[offset(i / 4, i % 4)];
+      }
+    }
+  }
+
+  /// The whole chunk's sum, in every lane.
+  __device__ __forceinline__ Sum sum(const Op& op, RowPosition row, typename Op::Row context) const {
+    const auto weights = op.weights(row.outer, first);
+    Sum sums[4] = {op.zero(), op.zero(), op.zero(), op.zero()};
+#pragma unroll
+    for (int j = 0; j < strand_length; ++j) {
+      if constexpr (Packed && weighted<Op>) {
+        // Absent elements and weights are zero. With no branch between them, all loads are in flight
+        // together.
+        Quad<typename Op::Element> quad = {};
+        if (has(j, 0)) quad = *reinterpret_cast<const Quad<typename Op::Element>*>(weights + offset(j, 0));
+#pragma unroll
+        for (int k = 0; k < 4; ++k) sums[k] = op.add(sums[k], values[j].at[k], context, quad.at[k]);
+      } else {
+        // Branching here also keeps the compiler from converting all 32 elements before it adds the first.
+        if ((Packed || (!weighted<Op> && !Rewriting<Op>)) && !has(j, 0)) break;
+#pragma unroll
+        for (int k = 0; k < 4; ++k) {
+          if (Packed || has(j, k)) sums[k] = op.add(sums[k], values[j].at[k], context, weights[offset(j, k)]);
+        }
+      }
+    }
+    if constexpr (Packed) return sum_lanes(op, sum_registers(op, sums), warp_size);
+
+    // Four trees of 32 strands. Over the first two levels lanes trade sums until each carries one tree alone.
+    const Sum mine = trade(op, trade(op, sums[0], sums[1], 1), trade(op, sums[2], sums[3], 1), 2);
+    return sum_lanes(op, sum_lanes(op, mine, warp_size, 4), 4);
+  }
+
+  template <class Fit>
+  __device__ __forceinline__ void rewrite(const Op& op, RowPosition row, const Fit& fit) {
+    const auto weights = op.weights(row.outer, first);
+    auto* to = op.out + op.out_strides.offset(row.outer, row.inner) + first;
+#pragma unroll
+    for (int j = 0; j < strand_length; ++j) {
+      forget_derived(values[j]);
+      Quad<typename Op::Rewritten> quad;
+#pragma unroll
+      for (int k = 0; k < 4; ++k) quad.at[k] = op.rewrite(values[j].at[k], fit, weights[offset(j, k)]);
+      if constexpr (Packed) {
+        if (has(j, 0)) store_streaming(to + offset(j, 0), quad);
+      } else {
+#pragma unroll
+        for (int k = 0; k < 4; ++k) {
+          if (has(j, k)) to[offset(j, k)] = quad.at[k];
+        }
+      }
+    }
+  }
+
+  Index first;
+  int remaining;
+  Quad<typename Op::Element> values[strand_length];
+};
+
+/// The tree over a cluster's blocks. The caller must call leave_cluster before it returns.
+template <class Op>
+__device__ __forceinline__ typename Op::Sum sum_cluster(const Op& op, typename Op::Sum sum, int blocks) {
+#if __CUDA_ARCH__ >= 900
+  __shared__ typename Op::Sum mine;
+  if (thread_index() == 0) mine = sum;
+  __cluster_barrier_arrive();
+  __cluster_barrier_wait();
+  const int rank = lane_index() % 16;
+  sum = rank < blocks ? *static_cast<typename Op::Sum*>(__cluster_map_shared_rank(&mine, rank)) : op.zero();
+  sum = sum_lanes(op, sum, 16);
+  __cluster_barrier_arrive();
+#endif
+  return sum;
+}
+
+/// A block's shared memory must outlive the other blocks' reads of it.
+__device__ __forceinline__ void leave_cluster() {
+#if __CUDA_ARCH__ >= 900
+  __cluster_barrier_wait();
+#endif
+}
+
+/// A warp's place in the grid.
+template <class Op>
+struct WarpShare {
+  __device__ __forceinline__ WarpShare(const RowSet& rows, const AlongLayout& layout, Index segment_count,
+                                       Index block) {
+    // Blocks that run together share weights, or a row.
+    const auto [slow, fast] = locate(block, weighted<Op> ? layout.row_groups : segment_count);
+    const int row_in_block = static_cast<int>(warp_index() * layout.per_row_reciprocal >> 16);
+    segment = weighted<Op> ? slow : fast;
+    part = warp_index() - row_in_block * layout.warps_per_row;
+    number = (weighted<Op> ? fast : slow) * layout.rows_per_block + row_in_block;
+    length = number < rows.count() ? rows.length : 0;
+    row = locate(length > 0 ? number : 0, rows.inner);
+    first_chunk = (segment * layout.warps_per_row + part) * layout.chunks_per_warp;
+  }
+
+  __device__ __forceinline__ bool leads() const { return length > 0 && part == 0 && lane_index() == 0; }
+
+  /// Has this warp's part of a later row fetched while the blocks before that row's compute and write.
+  __device__ __forceinline__ void prefetch_ahead(const Op& op, const RowSet& rows,
+                                                 const AlongLayout& layout) const {
+    const Index first = first_chunk * chunk_length;
+    if (layout.rows_ahead == 0 || lane_index() != 0 || row.inner + layout.rows_ahead >= rows.inner ||
+        first >= length)
+      return;
+    prefetch(op.data + op.strides.offset(row.outer, row.inner + layout.rows_ahead) + first,
+             static_cast<int>(min<Index>(length - first, layout.chunks_per_warp * chunk_length)));
+  }
+
+  Index segment, number, first_chunk;
+  Index length;  ///< 0 for a warp beyond the last row.
+  int part;
+  RowPosition row;
+};
+
+/// Sums whole rows or segments of them.
+template <class Op, bool Packed>
+__global__ void __launch_bounds__(block_warps* warp_size,
+                                  resident_blocks<Op>(block_warps* warp_size, weighted<Op> ? 28 : 32))
+    along_kernel(Index first_block, Op op, RowSet rows, AlongLayout layout, Segments<Op> segments) {
+  using Sum = typename Op::Sum;
+  __shared__ Sum exchange[block_warps];
+  const WarpShare<Op> warp(rows, layout, segments.count, first_block + blockIdx.x);
+  warp.prefetch_ahead(op, rows, layout);
+  const auto context = op.row(warp.row.outer, warp.row.inner);
+  const int chunks = layout.chunks_per_warp;
+  Sum sum = op.zero();
+#pragma unroll 1
+  for (int chunk = 0; chunk < chunks; ++chunk) {
+    ChunkShare<Op, Packed> share;
+    share.load(op, warp.row, warp.first_chunk + chunk, warp.length);
+    const Sum of_chunk = share.sum(op, warp.row, context);
+    if ((lane_index() & (chunks - 1)) == chunk) sum = of_chunk;
+  }
+  sum = sum_lanes(op, sum, chunks);
+  if (layout.warps_per_row > 1)
+    sum = sum_warps(op, sum, warp_index() - warp.part, layout.warps_per_row, exchange);
+  if (!warp.leads()) return;
+  if (Rewriting<Op> || segments.phase == Phase::partial) {
+    segments.partials[warp.number * segments.count + warp.segment] = sum;
+  } else {
+    op.finish(warp.row.outer, warp.row.inner, context, sum);
+  }
+}
+
+/// Rewrites rows, a chunk to a warp: from their fits or, if `Whole`, after summing them itself.
+template <class Op, bool Packed, bool Whole>
+__global__ void __launch_bounds__(most_row_warps* warp_size,
+                                  resident_blocks<Op>(most_row_warps* warp_size, 16))
+    rewrite_along_kernel(Index first_block, Op op, RowSet rows, AlongLayout layout, Segments<Op> segments) {
+  const WarpShare<Op> warp(rows, layout, segments.count, segments.block(first_block));
+  ChunkShare<Op, Packed> share;
+  share.load(op, warp.row, warp.first_chunk, warp.length);
+  if constexpr (Whole) {
+    __shared__ typename Op::Sum exchange[most_row_warps];
+    warp.prefetch_ahead(op, rows, layout);
+    const auto context = warp.length > 0 ? op.row(warp.row.outer, warp.row.inner) : typename Op::Row{};
+    auto sum = share.sum(op, warp.row, context);
+    if (layout.warps_per_row > 1)
+      sum = sum_warps(op, sum, warp_index() - warp.part, layout.warps_per_row, exchange);
+    if (segments.count > 1) sum = sum_cluster(op, sum, static_cast<int>(segments.count));
+    if (warp.leads() && warp.segment == 0) op.finish(warp.row.outer, warp.row.inner, context, sum);
+    share.rewrite(op, warp.row, op.fit(context, sum));
+    if (segments.count > 1) leave_cluster();
+  } else {
+    share.rewrite(op, warp.row, segments.fits[warp.length > 0 ? warp.number : 0]);
+  }
+}
+
+/// The most blocks of `kernel` that can form a cluster on this card.
+template <class Kernel>
+int largest_cluster(Executor& executor, Kernel kernel) {
+  const Session& session = executor.gpu();
+  if (!session.properties().clusters || !compiled_for_hopper(session, kernel)) return 1;
+  session.check(cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1));
+  cudaLaunchConfig_t config{};
+  config.gridDim = dim3(16);
+  config.blockDim = dim3(most_row_warps * warp_size);
+  int size = 1;
+  session.check(cudaOccupancyMaxPotentialClusterSize(&size, kernel, &config));
+  return std::min(size, 16);
+}
+
+/// Whether every row can be read, and written, in aligned quads.
+template <class Op>
+bool packs_along(const RowSet& rows, const Op& op) {
+  bool packs = rows.length % 4 == 0 && op.strides.step == 1 &&
+               quad_aligned(op.data, op.strides.inner, op.strides.outer);
+  if constexpr (Rewriting<Op>) {
+    packs =
+        packs && op.out_strides.step == 1 && quad_aligned(op.out, op.out_strides.inner, op.out_strides.outer);
+  }
+  return packs;
+}
+
+/// How many rows ahead of its own a warp prefetches. None where rows have gaps between them.
+template <class Op>
+int rows_to_prefetch(const RowSet& rows, const Op& op) {
+  // Worth five points of bandwidth on rows of 4,096 (H200, float32). At 24 MiB the L2 cache starts to lose
+  // them.
+  constexpr Index bytes = 6 << 20;
+  const bool dense = op.strides.step == 1 && op.strides.inner >= rows.length &&
+                     op.strides.inner <= rows.length + rows.length / 8;
+  const Index row_bytes = rows.length * Index{sizeof(typename Op::Element)};
+  return dense && row_bytes <= bytes ? static_cast<int>(bytes / row_bytes) : 0;
+}
+
+template <class Op, bool Packed>
+void reduce_along(Executor& executor, const RowSet& rows, const Op& op) {
+  const DeviceProperties& device = executor.gpu().properties();
+  const Index chunks = ceil_div(rows.length, chunk_length);
+  const auto segments_of = [&](const AlongLayout& layout) {
+    return ceil_div(chunks, Index{layout.warps_per_row} * layout.chunks_per_warp);
+  };
+  const auto run = [&](auto kernel, AlongLayout layout, Segments<Op> segments, bool clustered = false) {
+    layout.row_groups = ceil_div(rows.count(), layout.rows_per_block);
+    layout.per_row_reciprocal = static_cast<unsigned>(ceil_div(1 << 16, layout.warps_per_row));
+    segments.count = segments_of(layout);
+    segments.blocks = layout.row_groups * segments.count;
+    const int warps = layout.rows_per_block * layout.warps_per_row;
+    const Grid grid{segments.blocks, warps * warp_size,
+                    reduction_cost<Op>(device, Index{warps} * layout.chunks_per_warp * chunk_length), 0,
+                    clustered ? static_cast<int>(segments.count) : 1};
+    launch(executor.gpu(), kernel, grid, op, rows, layout, segments);
+  };
+
+  if constexpr (Rewriting<Op>) {
+    auto* kernel = rewrite_along_kernel<Op, Packed, true>;
+    const Index cluster =
+        chunks > most_row_warps && chunks <= 16 * most_row_warps ? largest_cluster(executor, kernel) : 1;
+    if (chunks <= cluster * most_row_warps && rows.relay == Relay::none) {
+      const int warps =
+          static_cast<int>(min<Index>(chunks, chunks > cluster * block_warps ? most_row_warps : block_warps));
+      return run(kernel, {max(2 / warps, 1), warps, 1, rows_to_prefetch(rows, op)}, {}, true);
+    }
+  }
+
+  // A warp takes several chunks, which spreads the cost of starting it, as far as that leaves many blocks.
+  const Index chunks_per_slot = rows.count() * chunks / (Index{device.multiprocessors} * block_warps * 32);
+  AlongLayout layout{1, block_warps, static_cast<int>(min<Index>(power_of_two_below(chunks_per_slot), 8))};
+  if (chunks <= 4 * block_warps) {
+    layout.chunks_per_warp = static_cast<int>(
+        std::clamp<Index>(layout.chunks_per_warp, power_of_two_above(ceil_div(chunks, block_warps)),
+                          power_of_two_above(chunks)));
+    layout.warps_per_row = static_cast<int>(ceil_div(chunks, layout.chunks_per_warp));
+    layout.rows_per_block = max((weighted<Op> ? block_warps : 4) / layout.warps_per_row, 1);
+    if (chunks == 1 && sizeof(typename Op::Sum) > 4) layout.rows_ahead = rows_to_prefetch(rows, op);
+  } else if (weighted<Op>) {
+    // Weights this long do not stay in the L1 cache unless a block's warps use them at the same time.
+    layout.rows_per_block = static_cast<int>(min<Index>(rows.count(), block_warps));
+    layout.warps_per_row = static_cast<int>(power_of_two_below(block_warps / layout.rows_per_block));
+  }
+  const auto sum = [&](const Segments<Op>& segments) { run(along_kernel<Op, Packed>, layout, segments); };
+  if (!Rewriting<Op> && segments_of(layout) == 1 && rows.relay == Relay::none) return sum({});
+  sum_in_segments(executor, rows, op, segments_of(layout), sum, [&](auto segments) {
+    run(rewrite_along_kernel<typename decltype(segments)::Operation, Packed, false>, {1, block_warps},
+        segments);
+  });
+}
+
+}  // namespace twinkern::gpu

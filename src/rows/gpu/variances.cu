@@ -1,0 +1,26 @@
+#include "reduce/gpu/reduce.cuh"
+#include "rows/statistics.hpp"
+
+namespace twinkern::gpu {
+
+using namespace jobs::rows;
+
+template struct Reduction<Variance<std::uint8_t, false>>;
+template struct Reduction<Variance<std::uint16_t, false>>;
+template struct Reduction<Variance<std::uint32_t, false>>;
+template struct Reduction<Variance<std::uint64_t, false>>;
+template struct Reduction<Variance<Float16, false>>;
+template struct Reduction<Variance<BFloat16, false>>;
+template struct Reduction<Variance<float, false>>;
+template struct Reduction<OverflowSafe<Variance<double, false>>>;
+template struct Reduction<Variance<Complex<float>, false>>;
+template struct Reduction<OverflowSafe<Variance<Complex<double>, false>>>;
+
+template struct Reduction<Variance<Float16, true>>;
+template struct Reduction<Variance<BFloat16, true>>;
+template struct Reduction<Variance<float, true>>;
+template struct Reduction<OverflowSafe<Variance<double, true>>>;
+template struct Reduction<Variance<Complex<float>, true>>;
+template struct Reduction<OverflowSafe<Variance<Complex<double>, true>>>;
+
+}  // namespace twinkern::gpu
