@@ -1,4 +1,4 @@
-find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(Threads REQUIRED)
 
 set(folders base cpu exec reduce entropy rows gemv poisson nbody)
 list(TRANSFORM folders APPEND /*.cpp OUTPUT_VARIABLE patterns)
@@ -10,8 +10,8 @@ target_compile_features(twinkern PUBLIC cxx_std_20)
 target_include_directories(twinkern PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                            $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}> PRIVATE .)
 target_include_directories(twinkern SYSTEM PRIVATE ${TWINKERN_HIGHWAY_INCLUDE_DIR})
-target_link_libraries(twinkern PRIVATE OpenMP::OpenMP_CXX)
-target_link_options(twinkern PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
+target_link_libraries(twinkern PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+target_link_options(twinkern PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined LINKER:-Bsymbolic-functions)
 set_target_properties(twinkern PROPERTIES CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
 target_compile_definitions(twinkern PRIVATE
   TWINKERN_VERSION="${PROJECT_VERSION}"
@@ -24,9 +24,10 @@ target_compile_definitions(twinkern PRIVATE
 target_compile_options(twinkern PRIVATE
   $<$<COMPILE_LANGUAGE:CXX>:-fno-fast-math -ffp-contract=off -fno-tree-vectorize -fno-math-errno -fno-trapping-math>
   $<$<COMPILE_LANGUAGE:CUDA>:--fmad=false --ftz=false --prec-div=true --prec-sqrt=true -Xcompiler=-ffp-contract=off>)
-# Copies move floats as integers. -O3 would take twice as long to build and run no faster.
+# Copies move floats as integers. Of OpenMP only `omp simd` is used, which needs no runtime. -O3
+# would take twice as long to build and run no faster.
 target_compile_options(twinkern PRIVATE
-  $<$<COMPILE_LANGUAGE:CXX>:-fno-strict-aliasing $<$<CONFIG:Release>:-O2>>)
+  $<$<COMPILE_LANGUAGE:CXX>:-fno-strict-aliasing -fopenmp-simd $<$<CONFIG:Release>:-O2>>)
 target_compile_options(twinkern PRIVATE
   $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wno-missing-field-initializers -Wno-psabi>
   $<$<COMPILE_LANG_AND_ID:CXX,Clang>:-Wno-pass-failed -Wno-missing-braces>
@@ -34,7 +35,10 @@ target_compile_options(twinkern PRIVATE
 
 if(twinkern_with_cuda)
   file(GLOB_RECURSE kernels CONFIGURE_DEPENDS *.cu)
-  target_sources(twinkern PRIVATE gpu/transfer_ring.cpp gpu/runtime.cpp ${kernels})
+  target_sources(twinkern PRIVATE gpu/pool.cpp gpu/runtime.cpp gpu/transfer_ring.cpp ${kernels})
+  if("75-virtual" IN_LIST CMAKE_CUDA_ARCHITECTURES AND NOT "75-real" IN_LIST CMAKE_CUDA_ARCHITECTURES)
+    set_source_files_properties(gpu/probe.cu PROPERTIES COMPILE_DEFINITIONS TWINKERN_ONLY_PTX_FOR_75)
+  endif()
   target_link_libraries(twinkern PRIVATE CUDA::cudart_static)
 else()
   target_sources(twinkern PRIVATE gpu/stub.cpp)

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "twinkern/context.hpp"
+#include "twinkern/small_vector.hpp"
 
 namespace twinkern {
 
@@ -64,16 +65,24 @@ constexpr DType dtype_of() {
   }
 }
 
-TWINKERN_API int size_of(DType dtype);
+constexpr int size_of(DType dtype) {
+  if (dtype == DType::boolean || dtype == DType::int8 || dtype == DType::uint8) return 1;
+  if (dtype == DType::int16 || dtype == DType::uint16 || dtype == DType::float16 || dtype == DType::bfloat16)
+    return 2;
+  if (dtype == DType::int32 || dtype == DType::uint32 || dtype == DType::float32) return 4;
+  return dtype == DType::complex128 ? 16 : 8;
+}
+
 TWINKERN_API const char* name(DType dtype);
 
 enum class Memory {
   host,
   gpu,
   stored,  ///< The view's data is a Store.
+  none,    ///< The view has a shape, a type and strides but no data. Only for the functions in `infer`.
 };
 
-using Shape = std::vector<std::int64_t>;
+using Shape = SmallVector<std::int64_t, 6>;
 
 /// Strides of a C-ordered array.
 TWINKERN_API Shape row_major_strides(const Shape& shape);
@@ -86,25 +95,33 @@ struct BasicView {
   Shape shape;
   Shape strides;
   Memory memory = Memory::host;
+  /// The CUDA device number of GPU data. A call runs on the GPU of its main input, and refuses an array on
+  /// another. If empty, the data is taken to be on the GPU that the call runs on.
+  std::optional<int> gpu;
 
   BasicView() = default;
 
-  BasicView(Void* first, DType type, Shape extents, Shape steps, Memory where)
-      : data(first), dtype(type), shape(std::move(extents)), strides(std::move(steps)), memory(where) {}
+  BasicView(Void* first, DType type, Shape extents, Shape steps, Memory where, std::optional<int> number = {})
+      : data(first),
+        dtype(type),
+        shape(std::move(extents)),
+        strides(std::move(steps)),
+        memory(where),
+        gpu(number) {}
 
   /// C order.
   template <class T>
-  BasicView(T* first, const Shape& extents, Memory where = Memory::host)
-      : BasicView(first, dtype_of<T>(), extents, row_major_strides(extents), where) {}
+  BasicView(T* first, const Shape& extents, Memory where = Memory::host, std::optional<int> number = {})
+      : BasicView(first, dtype_of<T>(), extents, row_major_strides(extents), where, number) {}
 
   template <class T>
-  BasicView(T* first, Shape extents, Shape steps, Memory where = Memory::host)
-      : BasicView(first, dtype_of<T>(), std::move(extents), std::move(steps), where) {}
+  BasicView(T* first, Shape extents, Shape steps, Memory where = Memory::host, std::optional<int> number = {})
+      : BasicView(first, dtype_of<T>(), std::move(extents), std::move(steps), where, number) {}
 
   /// A writable view is also a readable one.
   template <class Other, class = std::enable_if_t<std::is_const_v<Void> && !std::is_const_v<Other>>>
   BasicView(const BasicView<Other>& other)
-      : BasicView(other.data, other.dtype, other.shape, other.strides, other.memory) {}
+      : BasicView(other.data, other.dtype, other.shape, other.strides, other.memory, other.gpu) {}
 
   int rank() const { return static_cast<int>(shape.size()); }
 
@@ -116,12 +133,28 @@ struct BasicView {
 
   /// The same elements with the axes reversed.
   BasicView transposed() const {
-    return {data, dtype, {shape.rbegin(), shape.rend()}, {strides.rbegin(), strides.rend()}, memory};
+    return {data, dtype, {shape.rbegin(), shape.rend()}, {strides.rbegin(), strides.rend()}, memory, gpu};
   }
 };
 
 using ArrayView = BasicView<void>;
 using ConstArrayView = BasicView<const void>;
+
+/// An array without its values.
+///
+/// Each call has a namesake in `infer`, which makes the same checks of its inputs and options and returns
+/// this for its result, with the strides that an Output::Allocator would get. It reads no values and uses no
+/// device.
+struct ArraySpec {
+  Shape shape;
+  DType dtype = DType::float32;
+  Shape strides;  ///< C order if empty.
+
+  /// As an input for `infer`.
+  ConstArrayView view() const {
+    return {nullptr, dtype, shape, strides.empty() ? row_major_strides(shape) : strides, Memory::none};
+  }
+};
 
 /// An array that is in no memory, such as one in a file. Entropy, rows and GEMV go through it piece by piece,
 /// within Context::piece_bytes; the other jobs read it whole. Its functions are called on the calling thread.

@@ -31,10 +31,13 @@ struct GpuLimits {
 /// Where and how a call runs. Nothing in here changes a result.
 ///
 /// A call whose outputs are all on the GPU may return before they are written: it is ordered on `stream`.
+/// While that stream is captured into a CUDA graph, a call either can be replayed or fails before it uses the
+/// stream.
 struct Context {
   Device device = Device::automatic;
-  int threads = 0;         ///< CPU threads; 0 takes every core that the process may use.
-  std::optional<int> gpu;  ///< CUDA device number; the calling thread's current one if empty.
+  int threads = 0;  ///< CPU threads; 0 takes OMP_NUM_THREADS, or every core that the process may use.
+  std::optional<int>
+      gpu;  ///< CUDA device number. If empty, the main input's, or else the thread's current one.
   void* stream = nullptr;  ///< A cudaStream_t.
   /// Called on the calling thread with the fraction done, about twenty times a second. Throw from it to stop
   /// the call; the exception reaches the caller.
@@ -53,10 +56,23 @@ struct Hardware {
   int gpus = 0;  ///< How many there are to choose from.
 };
 
+/// Loads the CUDA driver, but opens no context on any GPU.
 TWINKERN_API Hardware hardware();
 
-/// In bytes: of the machine, or of the container if that has less.
+/// In bytes: of the machine, or the limit of the process's cgroup if that is less.
 TWINKERN_API std::int64_t host_memory();
+
+/// Working memory that is kept to make the next call faster.
+struct HeldMemory {
+  std::int64_t host_bytes = 0;  ///< Pinned for transfers: 512 MiB at most.
+  /// On all GPUs: 64 MiB of each, and more only until a second after the last of a series of large calls.
+  std::int64_t gpu_bytes = 0;
+};
+
+TWINKERN_API HeldMemory held_memory();
+
+/// Frees it, after waiting for the GPUs that hold some. Arrays, solvers and simulations keep their own.
+TWINKERN_API void release_memory();
 
 /// Waits for the work on the context's GPU stream.
 TWINKERN_API void synchronize(const Context& context = {});

@@ -15,6 +15,8 @@ struct Window {
   Window(std::int64_t width) : form(width) {}
   /// A width per axis.
   Window(Shape widths) : form(std::move(widths)) {}
+  template <class Allocator>
+  Window(const std::vector<std::int64_t, Allocator>& widths) : form(Shape(widths.begin(), widths.end())) {}
   /// The points of a footprint that are neither zero nor NaN. It has the image's rank.
   Window(ConstArrayView footprint) : form(std::move(footprint)) {}
 
@@ -102,4 +104,17 @@ TWINKERN_API BinsUsed local_mutual_information(const ConstArrayView& a, const Co
 TWINKERN_API void direction_bins(const ConstArrayView& vectors, const Output& out, std::int64_t bins = 360,
                                  const Context& context = {});
 
+namespace infer {
+
+TWINKERN_API ArraySpec local_entropy(const ConstArrayView& image, const Window& window,
+                                     const EntropyOptions& options = {});
+TWINKERN_API ArraySpec local_joint_entropy(const ConstArrayView& a, const ConstArrayView& b,
+                                           const Window& window, const EntropyOptions& options = {});
+TWINKERN_API ArraySpec local_conditional_entropy(const ConstArrayView& a, const ConstArrayView& b,
+                                                 const Window& window, const EntropyOptions& options = {});
+TWINKERN_API ArraySpec local_mutual_information(const ConstArrayView& a, const ConstArrayView& b,
+                                                const Window& window, const EntropyOptions& options = {});
+TWINKERN_API ArraySpec direction_bins(const ConstArrayView& vectors, std::int64_t bins = 360);
+
+}  // namespace infer
 }  // namespace twinkern

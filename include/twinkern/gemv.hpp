@@ -20,4 +20,10 @@ struct GemvOptions {
 TWINKERN_API void gemv(const ConstArrayView& a, const ConstArrayView& x, const Output& out,
                        const GemvOptions& options = {}, const Context& context = {});
 
+namespace infer {
+
+TWINKERN_API ArraySpec gemv(const ConstArrayView& a, const ConstArrayView& x,
+                            const GemvOptions& options = {});
+
+}  // namespace infer
 }  // namespace twinkern

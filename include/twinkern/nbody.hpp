@@ -92,6 +92,8 @@ struct Energy {
 };
 
 /// Bodies that stay on the device between steps. If a run fails or is stopped, they are left at a whole step.
+/// Calls from several threads take turns. A run's own progress callback may read the bodies but not change
+/// them.
 class TWINKERN_API Simulation {
  public:
   /// Copies the arrays.
@@ -117,10 +119,13 @@ class TWINKERN_API Simulation {
   std::array<double, 3> angular_momentum(const Context& context = {}) const;
 
   double time() const { return clock().time; }
+  /// The GPU that the bodies are on; empty on the host. They stay there unless a context names another.
+  std::optional<int> gpu() const;
 
   /// A Simulation made from the same options and the arrays above, and then given the clock and the history,
   /// continues with the same bits. The history is float64 with a column for each body, and may have no rows.
-  const Clock& clock() const;
+  /// During a run, another thread gets the clock of the latest progress report without waiting.
+  Clock clock() const;
   void history(const Output& out, const Context& context = {}) const;
   void resume(const Clock& clock, const ConstArrayView& history, const Context& context = {});
 
@@ -142,4 +147,14 @@ constexpr double disc_softening = 0.05;
 /// Two discs round heavy cores, which pass each other at about time 9. Run them with `disc_softening`.
 TWINKERN_API Model colliding_discs(std::int64_t count, std::uint64_t seed = 0);
 
+struct GravitySpecs {
+  ArraySpec accelerations, potentials;
+};
+
+namespace infer {
+
+TWINKERN_API GravitySpecs gravity(const ConstArrayView& positions, const ConstArrayView& masses,
+                                  const GravityOptions& options = {});
+
+}  // namespace infer
 }  // namespace twinkern

@@ -74,7 +74,8 @@ class TWINKERN_API NotConverged : public Error {
   PoissonReport report;
 };
 
-/// `f` is the source density. The potential has its shape, and is float32 if `f` is, else float64.
+/// `f` is the source density. The potential has its shape, and is float32 if `f` is, else float64. It may
+/// not overlap the permittivity or the boundary, from which the field, the energy and charges are derived.
 TWINKERN_API PoissonReport poisson(const ConstArrayView& f, const Output& potential,
                                    const PoissonOptions& options = {}, const Context& context = {});
 
@@ -88,9 +89,12 @@ class TWINKERN_API PoissonSolver {
   ~PoissonSolver();
 
   /// The set-up moves if the call runs on another device than the last. Calls from several threads take
-  /// turns.
+  /// turns, and one from this call's own progress callback is an error.
   PoissonReport solve(const ConstArrayView& f, const Output& potential,
                       const std::optional<ConstArrayView>& initial = {}, const Context& context = {});
+
+  /// The GPU that the set-up is on; empty on the host. It stays there unless a context names another.
+  std::optional<int> gpu() const;
 
  private:
   struct State;
@@ -111,4 +115,10 @@ TWINKERN_API double field_energy(const ConstArrayView& potential, const PoissonO
 TWINKERN_API double enclosed_charge(const ConstArrayView& potential, const ConstArrayView& region,
                                     const PoissonOptions& options = {}, const Context& context = {});
 
+namespace infer {
+
+TWINKERN_API ArraySpec poisson(const ConstArrayView& f, const PoissonOptions& options = {});
+TWINKERN_API ArraySpec electric_field(const ConstArrayView& potential, const PoissonOptions& options = {});
+
+}  // namespace infer
 }  // namespace twinkern

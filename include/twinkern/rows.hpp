@@ -58,4 +58,17 @@ struct DetrendOptions {
 TWINKERN_API void detrend(const ConstArrayView& x, const Output& out, const DetrendOptions& options = {},
                           const Context& context = {});
 
+namespace infer {
+
+TWINKERN_API ArraySpec sum(const ConstArrayView& x, const RowOptions& options = {});
+TWINKERN_API ArraySpec mean(const ConstArrayView& x, const RowOptions& options = {});
+TWINKERN_API ArraySpec var(const ConstArrayView& x, const RowOptions& options = {});
+TWINKERN_API ArraySpec stddev(const ConstArrayView& x, const RowOptions& options = {});
+TWINKERN_API ArraySpec min(const ConstArrayView& x, const RowOptions& options = {});
+TWINKERN_API ArraySpec max(const ConstArrayView& x, const RowOptions& options = {});
+/// The means are those of `mean`.
+TWINKERN_API ArraySpec remove_dc(const ConstArrayView& x, const RemoveDcOptions& options = {});
+TWINKERN_API ArraySpec detrend(const ConstArrayView& x, const DetrendOptions& options = {});
+
+}  // namespace infer
 }  // namespace twinkern

@@ -52,6 +52,9 @@ struct Target {
 
 namespace nanobind::detail {
 
+template <>
+struct type_caster<twinkern::Shape> : list_caster<twinkern::Shape, std::int64_t> {};
+
 template <class Void>
 struct type_caster<twinkern::BasicView<Void>> {
   NB_TYPE_CASTER(twinkern::BasicView<Void>, const_name("View"))

@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include <cstdlib>
-#include <fstream>
 
+#include "base/cgroup.hpp"
 #include "base/errors.hpp"
 
 namespace twinkern {
@@ -13,8 +13,7 @@ namespace twinkern {
 Index host_memory() {
   static const Index bytes = [] {
     const Index installed = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-    Index limit = 0;
-    return std::ifstream("/sys/fs/cgroup/memory.max") >> limit ? min(limit, installed) : installed;
+    return static_cast<Index>(min(cgroup_limits().memory_bytes, static_cast<double>(installed)));
   }();
   return bytes;
 }

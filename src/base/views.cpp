@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstdlib>
 #include <map>
-#include <numeric>
 
 #include "base/errors.hpp"
 
@@ -30,7 +29,7 @@ bool reaches(const std::vector<Step>& steps, std::size_t next, Index low, Index 
 }
 
 bool overlap(const ConstArrayView& a, const ConstArrayView& b) {
-  if (a.memory != b.memory || a.size() == 0 || b.size() == 0) return false;
+  if (a.memory != b.memory || a.memory == Memory::none || a.size() == 0 || b.size() == 0) return false;
   if (a.memory == Memory::stored) return a.data == b.data;
   const Span a_span = span_of(a);
   const Span b_span = span_of(b);
@@ -56,12 +55,15 @@ bool overlap(const ConstArrayView& a, const ConstArrayView& b) {
 
 }  // namespace
 
-std::vector<int> axes_by_stride(const Shape& strides) {
-  std::vector<int> order(strides.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::sort(order.begin(), order.end(), [&](int a, int b) {
-    return std::pair(std::abs(strides[a]), b) < std::pair(std::abs(strides[b]), a);
-  });
+SmallVector<int, 8> axes_by_stride(const Shape& strides) {
+  // An insertion sort, which finds the axes of a C-ordered array in order.
+  SmallVector<int, 8> order;
+  for (int axis = static_cast<int>(strides.size()) - 1; axis >= 0; --axis) {
+    order.push_back(axis);
+    for (int* at = &order.back(); at != order.begin() && std::abs(strides[at[-1]]) > std::abs(strides[axis]);
+         --at)
+      std::swap(at[-1], at[0]);
+  }
   return order;
 }
 
@@ -81,10 +83,10 @@ void check_view(const char* operation, const char* argument, const ConstArrayVie
     bad_value(operation, argument, " has ", view.shape.size(), " extents but ", view.strides.size(),
               " strides");
   }
-  if (dense_bytes(operation, view.shape, view.dtype) == 0) return;
+  if (dense_bytes(operation, view.shape, view.dtype) == 0 || view.memory == Memory::none) return;
   if (view.data == nullptr) bad_value(operation, argument, " has no data");
-  const int alignment = size_of(view.dtype) / (is_complex_type(view.dtype) ? 2 : 1);
-  if (reinterpret_cast<std::uintptr_t>(view.data) % alignment != 0) {
+  const unsigned alignment = size_of(view.dtype) / (is_complex_type(view.dtype) ? 2 : 1);
+  if ((reinterpret_cast<std::uintptr_t>(view.data) & (alignment - 1)) != 0) {
     bad_value(operation, argument, " is not aligned to ", alignment, " bytes; copy it first");
   }
 }
@@ -137,6 +139,11 @@ Shape dense_strides(const Shape& shape, const Shape& like) {
   return strides;
 }
 
+ArraySpec dense_spec(const char* operation, const Shape& shape, DType dtype, const Shape& like) {
+  dense_bytes(operation, shape, dtype);
+  return {shape, dtype, dense_strides(shape, like)};
+}
+
 Span span_of(const ConstArrayView& view) {
   if (view.size() == 0) return {0, 0};
   Index first = 0;
@@ -164,8 +171,8 @@ bool is_dense(const ConstArrayView& view) {
   return span_of(view).bytes == view.size() * size_of(view.dtype) && !overlaps_itself(view);
 }
 
-std::vector<Axis> merged_axes(const Shape& shape, std::initializer_list<const Shape*> strides) {
-  std::vector<Axis> axes;
+Axes merged_axes(const Shape& shape, std::initializer_list<const Shape*> strides) {
+  Axes axes;
   for (const int index : axes_by_stride(**strides.begin())) {
     if (shape[index] == 1) continue;
     Axis axis{shape[index]};
@@ -185,13 +192,13 @@ std::vector<Axis> merged_axes(const Shape& shape, std::initializer_list<const Sh
   return axes;
 }
 
-Index count_positions(const std::vector<Axis>& axes) {
+Index count_positions(const Axes& axes) {
   Index count = 1;
   for (const Axis& axis : axes) count *= axis.extent;
   return count;
 }
 
-Axis::Strides offsets_at(const std::vector<Axis>& axes, Index position) {
+Axis::Strides offsets_at(const Axes& axes, Index position) {
   Axis::Strides offsets = {};
   for (const Axis& axis : axes) {
     for (int array = 0; array < Axis::most_arrays; ++array)
@@ -201,14 +208,14 @@ Axis::Strides offsets_at(const std::vector<Axis>& axes, Index position) {
   return offsets;
 }
 
-Axis take_axis(std::vector<Axis>& axes, std::size_t position) {
+Axis take_axis(Axes& axes, std::size_t position) {
   if (position >= axes.size()) return {};
   const Axis axis = axes[position];
   axes.erase(axes.begin() + static_cast<std::ptrdiff_t>(position));
   return axis;
 }
 
-Axis take_longest_axis(std::vector<Axis>& axes) {
+Axis take_longest_axis(Axes& axes) {
   const auto shorter = [](const Axis& a, const Axis& b) { return a.extent < b.extent; };
   return take_axis(axes, std::max_element(axes.begin(), axes.end(), shorter) - axes.begin());
 }

@@ -9,6 +9,19 @@
 
 namespace twinkern {
 
+/// Where an array lies.
+struct Place {
+  Memory memory = Memory::host;
+  std::optional<int> gpu;
+
+  bool operator==(const Place&) const = default;
+};
+
+template <class Void>
+Place place_of(const BasicView<Void>& view) {
+  return {view.memory, view.memory == Memory::gpu ? view.gpu : std::nullopt};
+}
+
 /// Refuses a view that is not well formed. `argument` is its name in messages.
 void check_view(const char* operation, const char* argument, const ConstArrayView& view);
 /// Also refuses complex numbers.
@@ -26,10 +39,13 @@ bool same_elements(const ConstArrayView& a, const ConstArrayView& b);
 Index dense_bytes(const char* operation, const Shape& shape, DType dtype);
 
 /// Axes from the least stride to the greatest; the last axis first among equals.
-std::vector<int> axes_by_stride(const Shape& strides);
+SmallVector<int, 8> axes_by_stride(const Shape& strides);
 
 /// Strides of a dense array whose axes are ordered as those of an array with strides `like`.
 Shape dense_strides(const Shape& shape, const Shape& like);
+
+/// A dense array with its axes in that order, or in C order if `like` is empty.
+ArraySpec dense_spec(const char* operation, const Shape& shape, DType dtype, const Shape& like = {});
 
 /// The bytes from a view's lowest element to the end of its highest, relative to `data`.
 struct Span {
@@ -55,9 +71,12 @@ BasicView<Void> slice(BasicView<Void> view, int axis, Index first, Index last) {
   return view;
 }
 
-inline Shape without_axis(Shape shape, int axis) {
-  shape.erase(shape.begin() + axis);
-  return shape;
+inline Shape without_axis(const Shape& shape, int axis) {
+  Shape rest;
+  for (int i = 0; i < std::ssize(shape); ++i) {
+    if (i != axis) rest.push_back(shape[i]);
+  }
+  return rest;
 }
 
 /// One axis of several arrays that are walked together.
@@ -68,22 +87,23 @@ struct Axis {
   Index extent = 1;
   Strides strides = {};
 };
+using Axes = SmallVector<Axis, 4>;
 
 /// The axes of arrays of one shape, as few as possible: those of extent 1 are dropped, and those that every
 /// array steps through evenly are merged. Sorted by the first array's stride, least first.
-std::vector<Axis> merged_axes(const Shape& shape, std::initializer_list<const Shape*> strides);
+Axes merged_axes(const Shape& shape, std::initializer_list<const Shape*> strides);
 
 /// Removes and returns an axis, or one of extent 1 if there is none.
-Axis take_axis(std::vector<Axis>& axes, std::size_t position = 0);
-Axis take_longest_axis(std::vector<Axis>& axes);
+Axis take_axis(Axes& axes, std::size_t position = 0);
+Axis take_longest_axis(Axes& axes);
 
-Index count_positions(const std::vector<Axis>& axes);
+Index count_positions(const Axes& axes);
 /// Each array's offset, in elements, at one of the positions in `axes`.
-Axis::Strides offsets_at(const std::vector<Axis>& axes, Index position);
+Axis::Strides offsets_at(const Axes& axes, Index position);
 
 /// Calls `f(offsets)` for each position in `axes`.
 template <class F>
-void for_each_position(const std::vector<Axis>& axes, F&& f) {
+void for_each_position(const Axes& axes, F&& f) {
   const Index count = count_positions(axes);
   for (Index position = 0; position < count; ++position) f(offsets_at(axes, position));
 }
@@ -108,7 +128,7 @@ using BoxLayouts = std::array<BoxLayout, Axis::most_arrays>;
 /// Calls `f(box, layouts)` for boxes that cover arrays of one shape, with x the first array's fastest axis.
 template <class F>
 void for_each_box(const Shape& shape, std::initializer_list<const Shape*> strides, F&& f) {
-  std::vector<Axis> axes = merged_axes(shape, strides);
+  Axes axes = merged_axes(shape, strides);
   const Axis x = take_axis(axes);
   const Axis y = take_longest_axis(axes);
   const Axis z = take_longest_axis(axes);

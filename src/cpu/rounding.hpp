@@ -7,16 +7,17 @@ namespace twinkern {
 /// Rounds to nearest and keeps subnormals on this thread, whatever the host program has switched on.
 class DefaultRounding {
  public:
-  DefaultRounding() {
-    std::fegetenv(&saved_);
-    std::fesetenv(FE_DFL_ENV);
-  }
+  DefaultRounding();
   DefaultRounding(const DefaultRounding&) = delete;
   DefaultRounding& operator=(const DefaultRounding&) = delete;
-  ~DefaultRounding() { std::fesetenv(&saved_); }
+  ~DefaultRounding();
 
  private:
+#ifdef __x86_64__
+  unsigned saved_;
+#else
   std::fenv_t saved_{};
+#endif
 };
 
 }  // namespace twinkern

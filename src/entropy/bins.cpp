@@ -2,6 +2,7 @@
 
 #include "base/errors.hpp"
 #include "base/views.hpp"
+#include "entropy/equal_bins.hpp"
 
 namespace twinkern::jobs::entropy {
 namespace {
@@ -14,48 +15,23 @@ constexpr Index bins_for_fractions = 256;
 constexpr std::uint64_t compact_codes = 512;
 constexpr Index most_renumbered = 8192;
 
-struct Findings {
-  std::uint64_t least_key = 0, greatest_key = 0;
-  double least = 0, greatest = 0;
-  bool fractional = false, infinite = false;
-};
-
-Findings findings_from(Findings found, DType dtype) {
-  if (found.least_key > found.greatest_key) return {0, 0, 0, 0, false, found.infinite};
-  const auto value = [&](std::uint64_t key) {
-    if (!is_integer(dtype)) return from_ordered_key(key);
-    if (!is_signed_integer(dtype)) return static_cast<double>(key);
-    return static_cast<double>(static_cast<std::int64_t>(key ^ std::uint64_t{1} << 63));
-  };
-  found.least = value(found.least_key);
-  found.greatest = value(found.greatest_key);
-  return found;
-}
-
-Findings survey(Executor& executor, const ConstArrayView& input, const ConstArrayView& mask,
-                const Coder& coder) {
-  const auto maxima = executor.scratch<Maxima<4>>(1);
+Scratch<Maxima<4>> survey(Executor& executor, const ConstArrayView& input, const ConstArrayView& mask,
+                          const Coder& coder) {
+  auto maxima = executor.scratch<Maxima<4>>(1);
   executor.fill_bytes(maxima.get(), 1, 0);
   for_each_source(input, mask, [&](const Box& box, const Source& values, const Source& admitted) {
     const Survey pass{values, admitted, coder.bounded, coder.low, coder.high};
     find_maxima(executor, box, pass, maxima.get());
   });
-  const auto [keys] = executor.download(maxima.get());
-  return findings_from({~keys[Survey::not_least], keys[Survey::greatest], 0, 0, keys[Survey::fractional] != 0,
-                        keys[Survey::infinite] != 0},
-                       input.dtype);
+  return maxima;
 }
 
-bool is_single(DType dtype) { return !is_integer(dtype) && dtype != DType::float64; }
-
-/// NumPy compares float32 data with a bound that it has rounded to float32.
-double as_bound(double bound, DType dtype) {
-  const auto rounded = static_cast<float>(bound);
-  return is_single(dtype) && is_finite(rounded) ? rounded : bound;
-}
-
-bool rounds_integers(DType dtype, std::pair<double, double> range) {
-  return is_integer(dtype) && max(-range.first, range.second) >= 0x1p53;
+/// As if every value of the type occurred.
+Findings findings_of_any(DType dtype) {
+  if (!is_integer(dtype)) return {.fractional = true};
+  const std::uint64_t span = ~std::uint64_t{0} >> (64 - 8 * size_of(dtype));
+  const std::uint64_t least = is_signed_integer(dtype) ? (std::uint64_t{1} << 63) - (span / 2 + 1) : 0;
+  return {least, least + span};
 }
 
 void code_distinct(Coder& coder, DType dtype, const Findings& found) {
@@ -73,34 +49,6 @@ void code_distinct(Coder& coder, DType dtype, const Findings& found) {
   }
 }
 
-/// Returns the range that the bins cover.
-std::pair<double, double> code_equal(Coder& coder, DType dtype, Index count, std::pair<double, double> range,
-                                     bool given) {
-  auto [low, high] = range;
-  Edges edges{count};
-  edges.single_edges =
-      is_single(dtype) && is_finite(static_cast<float>(low)) && is_finite(static_cast<float>(high));
-  edges.single_steps = edges.single_edges && !given && is_finite(static_cast<float>(high - low));
-  const auto rounded = [&](double x) { return edges.single_steps ? static_cast<float>(x) : x; };
-  if (low == high) {
-    low = rounded(low - 0.5);
-    high = rounded(high + 0.5);
-  }
-  edges.scale = is_finite(high - low) ? 1 : 0.25;
-  edges.first = low * edges.scale;
-  edges.step = rounded(rounded(high * edges.scale - edges.first) / rounded(static_cast<double>(count)));
-  edges.bins_per_unit = 1 / edges.step;
-  coder = {Coder::Form::edges,
-           static_cast<std::uint64_t>(count),
-           0,
-           0,
-           true,
-           as_bound(low, dtype),
-           as_bound(high, dtype),
-           edges};
-  return {low, high};
-}
-
 /// Makes the codes dense if few enough occur.
 void renumber(Executor& executor, BinnedInput& binned, const ConstArrayView& mask, Index most) {
   binned.store = NumberingStore(executor, most);
@@ -116,9 +64,9 @@ void renumber(Executor& executor, BinnedInput& binned, const ConstArrayView& mas
 
 /// Which values get a code when each gets its own.
 enum class Extent {
-  any_byte,  ///< All 256, which needs no look at the data and no wait for the device.
-  surveyed,  ///< Those from the least to the greatest, or those that occur if they are few.
-  compact,   ///< Those that occur.
+  any_value,  ///< All of the type, which needs no look at the data and no wait for the device.
+  surveyed,   ///< Those from the least to the greatest, or those that occur if they are few.
+  compact,    ///< Those that occur.
 };
 
 BinnedInput settle(Executor& executor, const ConstArrayView& input, const ConstArrayView& mask,
@@ -135,13 +83,12 @@ BinnedInput settle(Executor& executor, const ConstArrayView& input, const ConstA
   coder = bounded_coder(asked, input.dtype);
   const bool automatic = asked.rule == Bins::Rule::automatic;
   Findings found;
-  if (extent == Extent::any_byte) {
-    found.least_key = input.dtype == DType::int8 ? (std::uint64_t{1} << 63) - 128 : 0;
-    found.greatest_key = found.least_key + 255;
+  if (extent == Extent::any_value) {
+    found = findings_of_any(input.dtype);
   } else if (asked.rule == Bins::Rule::equal && asked.whole) {
-    found = findings_from({asked.whole->least, asked.whole->greatest}, input.dtype);
+    found = findings_from(Findings{asked.whole->least, asked.whole->greatest}, input.dtype);
   } else if (asked.rule != Bins::Rule::equal || !asked.range) {
-    found = survey(executor, binned.view, mask, coder);
+    found = findings_from(executor.download(survey(executor, binned.view, mask, coder).get()), input.dtype);
   }
 
   Index count = asked.count;
@@ -156,22 +103,34 @@ BinnedInput settle(Executor& executor, const ConstArrayView& input, const ConstA
       count = bins_for_fractions;
     } else if (extent == Extent::compact) {
       renumber(executor, binned, mask, input.size());
-    } else if (more_than(compact_codes)) {
+    } else if (extent == Extent::surveyed && more_than(compact_codes)) {
       renumber(executor, binned, mask, min(input.size(), most_renumbered));
     }
   }
   binned.used = {count == 0 ? Bins::Rule::distinct : Bins::Rule::equal, count, asked.range, {}};
   if (count > 0) {
-    const auto range = asked.range.value_or(std::pair(found.least, found.greatest));
-    binned.used.range = code_equal(coder, input.dtype, count, range, asked.range.has_value());
-    if (!asked.range && rounds_integers(input.dtype, range)) {
-      code_equal(coder, input.dtype, count, {0, static_cast<double>(found.greatest_key - found.least_key)},
-                 false);
-      coder.form = Coder::Form::offset_edges;
-      coder.least_key = found.least_key;
-    }
+    binned.used.range = asked.range ? code_equal(coder, input.dtype, count, *asked.range, true)
+                                    : code_equal(coder, input.dtype, count, found);
   }
   return binned;
+}
+
+/// Equal bins over the input's own range, which the host never learns: the input is replaced by its bins.
+BinnedInput settle_on_device(Executor& executor, const ConstArrayView& input, const ConstArrayView& mask,
+                             const Bins& asked) {
+  const auto coder = executor.scratch<Coder>(1);
+  map(executor, {},
+      SettleEqualBins{survey(executor, input, mask, {}).get(), input.dtype, asked.count, coder.get()});
+  const ArrayView bins = executor.temporary(input.shape, DType::uint32, input.strides);
+  for_each_box(input.shape, {&input.strides, &bins.strides}, [&](const Box& box, const BoxLayouts& layouts) {
+    map(executor, box,
+        WriteBins{source_of(input, layouts[0]), coder.get(),
+                  static_cast<std::uint32_t*>(bins.data) + layouts[1].offset, layouts[1].strides});
+  });
+  const Coder of_bins{.codes = static_cast<std::uint64_t>(asked.count),
+                      .bounded = true,
+                      .high = static_cast<double>(asked.count - 1)};
+  return {bins, of_bins, asked, {}};
 }
 
 /// With automatic bins replaced by those that the whole array would get.
@@ -219,6 +178,11 @@ BinnedInput settle_bins(Executor& executor, const ConstArrayView& input, const C
   const Bins asked = for_the_whole(given, few);
   const ConstArrayView values = executor.input(input);
   const int bytes = size_of(input.dtype);
+  const bool equal = asked.rule == Bins::Rule::equal;
+  // A graph cannot look at the data from the host.
+  if (executor.capturing() && !equal) return settle(executor, values, mask, asked, few, Extent::any_value);
+  if (executor.capturing() && !asked.range && !asked.whole)
+    return settle_on_device(executor, values, mask, asked);
   if (bytes > 2 || input.size() < Index{1} << 8 * bytes)
     return settle(executor, values, mask, asked, few, Extent::surveyed);
 
@@ -228,7 +192,7 @@ BinnedInput settle_bins(Executor& executor, const ConstArrayView& input, const C
   const ArrayView patterns = executor.temporary({all.x}, input.dtype);
   map(executor, all, ListPatterns{patterns.data, bytes});
   ArrayView present;
-  const bool any_byte = bytes == 1 && asked.rule != Bins::Rule::equal && few == 0 && face < 64;
+  const bool any_byte = bytes == 1 && !equal && few == 0 && face < 64;
   if (!any_byte) {
     present = executor.temporary({all.x}, DType::int32);
     executor.fill_bytes(static_cast<int*>(present.data), all.x, 0);
@@ -237,7 +201,7 @@ BinnedInput settle_bins(Executor& executor, const ConstArrayView& input, const C
     });
   }
   BinnedInput binned =
-      settle(executor, patterns, present, asked, few, any_byte ? Extent::any_byte : Extent::compact);
+      settle(executor, patterns, present, asked, few, any_byte ? Extent::any_value : Extent::compact);
   auto* table = static_cast<std::uint32_t*>(executor.temporary({all.x}, DType::uint32).data);
   const BoxLayout line{0, {0, 0, 1}};
   map(executor, all, Tabulate{source_of(patterns, line), source_of(present, line), binned.coder, table});

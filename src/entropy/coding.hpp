@@ -137,7 +137,7 @@ TWINKERN_SHARED std::uint64_t ordered_key(double x) {
   const auto bits = bit_cast<std::uint64_t>(x);
   return bits >> 63 != 0 ? ~bits : bits | std::uint64_t{1} << 63;
 }
-inline double from_ordered_key(std::uint64_t key) {
+TWINKERN_SHARED double from_ordered_key(std::uint64_t key) {
   return bit_cast<double>(key >> 63 != 0 ? key ^ std::uint64_t{1} << 63 : ~key);
 }
 

@@ -8,6 +8,8 @@
 namespace twinkern {
 namespace {
 
+constexpr const char* operation = "direction_bins";
+
 /// Leopardi's zonal partition: a patch at each pole, and between them collars about as high as a patch is
 /// wide. A collar ends where the area north of it is the nearest whole number of patches.
 std::vector<int> sphere_zones(int patches) {
@@ -26,28 +28,9 @@ std::vector<int> sphere_zones(int patches) {
   return starts;
 }
 
-}  // namespace
-
-void direction_bins(const ConstArrayView& vectors, const Output& out, std::int64_t bins,
-                    const Context& context) {
-  const char* operation = "direction_bins";
-  constexpr Index most_bins = 1 << 24;  // float32 holds no more whole numbers.
-  check_real(operation, "vectors", vectors);
-  if (vectors.rank() == 0 || (vectors.shape.back() != 2 && vectors.shape.back() != 3)) {
-    bad_value(operation, "vectors is ", describe(vectors.shape),
-              "; its last axis must hold 2 or 3 components");
-  }
-  if (bins < 1 || bins > most_bins) bad_value(operation, "bins is ", bins, "; use 1 to ", most_bins);
+void label_directions(Executor& executor, const ConstArrayView& vectors, const ArrayView& result,
+                      Index bins) {
   const int last = vectors.rank() - 1;
-  const Shape shape = without_axis(vectors.shape, last);
-  const Destination result(
-      operation, out, {"out", shape, DType::float32, vectors.memory, without_axis(vectors.strides, last)},
-      context);
-  check_apart(operation, "out", result.view(), "vectors", vectors);
-
-  const auto count = static_cast<double>(vectors.size());
-  Executor executor(operation, context,
-                    {vectors.memory, count * size_of(vectors.dtype), count * 2e-8, 1, true});
   const int components = static_cast<int>(vectors.shape.back());
   const std::vector<int> zones =
       components == 3 ? sphere_zones(static_cast<int>(bins)) : std::vector{0, static_cast<int>(bins)};
@@ -63,9 +46,9 @@ void direction_bins(const ConstArrayView& vectors, const Output& out, std::int64
                   static_cast<float*>(labels.data) + layouts[1].offset, layouts[1].strides});
         });
   };
-  const ConstArrayView written = result.view();
+  const ConstArrayView written = result;
   if (!wants_pieces(executor, {&vectors, &written})) {
-    label(executor.input(vectors), executor.output(result.view()));
+    label(executor.input(vectors), executor.output(result));
     return executor.finish();
   }
   PieceGrid grid{vectors.shape, vectors.shape};
@@ -81,6 +64,38 @@ void direction_bins(const ConstArrayView& vectors, const Output& out, std::int64
   Pipeline(executor, {{vectors, grid.piece, false}, {written, without_axis(grid.piece, last), true}})
       .run(grid.count(), regions,
            [&](Index /*number*/, const std::vector<ArrayView>& views) { label(views[0], views[1]); });
+}
+
+}  // namespace
+
+ArraySpec infer::direction_bins(const ConstArrayView& vectors, std::int64_t bins) {
+  constexpr Index most_bins = 1 << 24;  // float32 holds no more whole numbers.
+  check_real(operation, "vectors", vectors);
+  if (vectors.rank() == 0 || (vectors.shape.back() != 2 && vectors.shape.back() != 3)) {
+    bad_value(operation, "vectors is ", describe(vectors.shape),
+              "; its last axis must hold 2 or 3 components");
+  }
+  if (bins < 1 || bins > most_bins) bad_value(operation, "bins is ", bins, "; use 1 to ", most_bins);
+  const int last = vectors.rank() - 1;
+  return dense_spec(operation, without_axis(vectors.shape, last), DType::float32,
+                    without_axis(vectors.strides, last));
+}
+
+void direction_bins(const ConstArrayView& vectors, const Output& out, std::int64_t bins,
+                    const Context& context) {
+  const Destination result(operation, "out", out, infer::direction_bins(vectors, bins), place_of(vectors),
+                           context);
+  const ConstArrayView written = result.view();
+  check_apart(operation, "out", written, "vectors", vectors);
+  const auto count = static_cast<double>(vectors.size());
+  const Workload workload{place_of(vectors),
+                          count * size_of(vectors.dtype),
+                          count * 2e-8,
+                          1,
+                          true,
+                          replay_obstacle({&vectors, &written})};
+  execute(operation, context, workload,
+          [&](Executor& executor) { label_directions(executor, vectors, result.view(), bins); });
 }
 
 }  // namespace twinkern

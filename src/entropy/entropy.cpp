@@ -11,78 +11,112 @@ namespace {
 
 using namespace jobs::entropy;
 
-/// `b` is null for the entropy of one image.
+/// A call's checked arguments. `b` is null for the entropy of one image, and `context` if it is not to run.
+struct Arguments {
+  Arguments(const char* operation, const ConstArrayView& a, const ConstArrayView* b, const Window& window,
+            const EntropyOptions& options, const Context* context)
+      : inputs(checked_inputs(operation, a, b, options)),
+        neighbourhood(operation, window, a.shape, options.border, context),
+        result(dense_spec(operation, a.shape, DType::float32, a.strides)) {}
+
+  using Inputs = std::vector<std::pair<const char*, const ConstArrayView*>>;
+
+  static Inputs checked_inputs(const char* operation, const ConstArrayView& a, const ConstArrayView* b,
+                               const EntropyOptions& options) {
+    const char* a_name = b == nullptr ? "image" : "a";
+    Inputs inputs = {{a_name, &a}};
+    if (b != nullptr) inputs.emplace_back("b", b);
+    if (options.mask) inputs.emplace_back("mask", &*options.mask);
+    for (const auto& [name, view] : inputs) {
+      check_real(operation, name, *view);
+      check_same_shape(operation, a_name, a.shape, name, view->shape);
+    }
+    if (a.rank() == 0) bad_value(operation, a_name, " is a scalar; it needs at least one axis");
+    check_bins(operation, options.bins);
+    if (options.second_bins) check_bins(operation, *options.second_bins);
+    if (!(options.base > 1) || !is_finite(options.base))
+      bad_value(operation, "base is ", options.base, "; it must be a finite number above 1");
+    return inputs;
+  }
+
+  Inputs inputs;
+  Neighbourhood neighbourhood;
+  ArraySpec result;
+};
+
 BinsUsed measure_map(const char* operation, Measure measure, const ConstArrayView& a, const ConstArrayView* b,
                      const Window& window, const Output& out, const EntropyOptions& options,
                      const Context& context) {
-  const char* a_name = b == nullptr ? "image" : "a";
-  std::vector<std::pair<const char*, const ConstArrayView*>> inputs = {{a_name, &a}};
-  if (b != nullptr) inputs.emplace_back("b", b);
-  if (options.mask) inputs.emplace_back("mask", &*options.mask);
+  const Arguments arguments(operation, a, b, window, options, &context);
+  const Arguments::Inputs& inputs = arguments.inputs;
+  const Neighbourhood& neighbourhood = arguments.neighbourhood;
+  const Destination result(operation, "out", out, arguments.result, place_of(a), context);
+  const ConstArrayView written = result.view();
   double bytes = 4.0 * static_cast<double>(a.size());
   for (const auto& [name, view] : inputs) {
-    check_real(operation, name, *view);
-    check_same_shape(operation, a_name, a.shape, name, view->shape);
+    check_apart(operation, "out", written, name, *view);
+    if (view->memory == Memory::none) bad_value(operation, name, " has no data");
     bytes += static_cast<double>(view->size()) * size_of(view->dtype);
   }
-  if (a.rank() == 0) bad_value(operation, a_name, " is a scalar; it needs at least one axis");
-  const Bins& b_bins = options.second_bins ? *options.second_bins : options.bins;
-  check_bins(operation, options.bins);
-  check_bins(operation, b_bins);
-  if (!(options.base > 1) || !is_finite(options.base)) {
-    bad_value(operation, "base is ", options.base, "; it must be a finite number above 1");
-  }
-  const Neighbourhood neighbourhood(operation, window, a.shape, options.border, context);
-  const Destination result(operation, out, {"out", a.shape, DType::float32, a.memory, a.strides}, context);
-  for (const auto& [name, view] : inputs) check_apart(operation, "out", result.view(), name, *view);
 
+  const Bins& b_bins = options.second_bins ? *options.second_bins : options.bins;
   const bool compares = measure != Measure::entropy && measure != Measure::joint;
   Index face = neighbourhood.points;
   for (int axis = 0; axis < a.rank(); ++axis) face = min(face, neighbourhood.count_runs(axis));
   const double seconds =
       static_cast<double>(a.size()) * static_cast<double>(face + 10) * (compares ? 3e-9 : 1e-9);
-  Executor executor(operation, context, {a.memory, bytes, seconds, 4, true});
-  if (a.size() == 0) return {options.bins, b == nullptr ? std::nullopt : std::optional(b_bins)};
-
   const Index points =
       options.whole_shape.empty()
           ? neighbourhood.points_in_image
-          : Neighbourhood(operation, window, options.whole_shape, options.border, context).points_in_image;
+          : Neighbourhood(operation, window, options.whole_shape, options.border, &context).points_in_image;
   const Index few = compares ? few_bins(points) : 0;
-  Bins bins[] = {options.bins, b_bins};
-  BinsUsed used;
-  const auto map = [&](const ConstArrayView& first_input, const ConstArrayView& second_input,
-                       const ConstArrayView& mask, const Neighbourhood& fitted, const ArrayView& to) {
-    std::optional<Executor::Stage> preparing(executor);
-    const BinnedInput first = settle_bins(executor, first_input, mask, bins[0], few, face);
-    const BinnedInput second =
-        b == nullptr ? BinnedInput() : settle_bins(executor, second_input, mask, bins[1], few, face);
-    preparing.reset();
-    compute_map(executor, {measure, first, second, mask, fitted, options.border, options.base, to});
-    used = {first.used, b == nullptr ? std::nullopt : std::optional(second.used)};
+  const auto undecided = [&](const Bins& bins, DType dtype) {
+    return bins.rule == Bins::Rule::automatic && !bins.whole && depends_on_values(bins, dtype, few);
   };
+  Workload workload{place_of(a), bytes,
+                    seconds,     4,
+                    true,        replay_obstacle({&a, b, options.mask ? &*options.mask : nullptr, &written})};
+  if (undecided(options.bins, a.dtype) || (b != nullptr && undecided(b_bins, b->dtype)))
+    workload.replay_obstacle = "automatic bins depend on the values; give bins";
 
-  const ConstArrayView mask = options.mask.value_or(ConstArrayView());
-  const ConstArrayView second = b != nullptr ? *b : a;
-  if (const ConstArrayView written = result.view(); !wants_pieces(executor, {&a, &second, &mask, &written})) {
-    map(a, second, options.mask ? executor.input(mask) : mask, neighbourhood, executor.output(result.view()));
-    executor.finish();
+  return execute(operation, context, workload, [&](Executor& executor) -> BinsUsed {
+    if (a.size() == 0) return {options.bins, b == nullptr ? std::nullopt : std::optional(b_bins)};
+    Bins bins[] = {options.bins, b_bins};
+    BinsUsed used;
+    const auto map = [&](const ConstArrayView& first_input, const ConstArrayView& second_input,
+                         const ConstArrayView& mask, const Neighbourhood& fitted, const ArrayView& to) {
+      std::optional<Executor::Stage> preparing(executor);
+      const BinnedInput first = settle_bins(executor, first_input, mask, bins[0], few, face);
+      const BinnedInput second =
+          b == nullptr ? BinnedInput() : settle_bins(executor, second_input, mask, bins[1], few, face);
+      preparing.reset();
+      compute_map(executor, {measure, first, second, mask, fitted, options.border, options.base, to});
+      used = {first.used, b == nullptr ? std::nullopt : std::optional(second.used)};
+    };
+
+    const ConstArrayView mask = options.mask.value_or(ConstArrayView());
+    const ConstArrayView second = b != nullptr ? *b : a;
+    if (!wants_pieces(executor, {&a, &second, &mask, &written})) {
+      map(a, second, options.mask ? executor.input(mask) : mask, neighbourhood,
+          executor.output(result.view()));
+      executor.finish();
+      return used;
+    }
+    std::vector<ConstArrayView> arrays;
+    for (const auto& [name, view] : inputs) {
+      const std::size_t i = arrays.size();
+      arrays.push_back(*view);
+      if (i < (b == nullptr ? 1U : 2U) && !bins[i].whole && depends_on_values(bins[i], view->dtype, few))
+        bins[i].whole = summarise(operation, *view, mask, bins[i], few, context);
+    }
+    map_with_halos(executor, arrays, result.view(), neighbourhood, options.border,
+                   [&](const std::vector<ArrayView>& pieces, const ArrayView& to) {
+                     map(pieces[0], pieces[b == nullptr ? 0 : 1],
+                         options.mask ? pieces[arrays.size() - 1] : ArrayView(),
+                         Neighbourhood(operation, window, to.shape, options.border, &context), to);
+                   });
     return used;
-  }
-  std::vector<ConstArrayView> arrays;
-  for (const auto& [name, view] : inputs) {
-    const std::size_t i = arrays.size();
-    arrays.push_back(*view);
-    if (i < (b == nullptr ? 1U : 2U) && !bins[i].whole && depends_on_values(bins[i], view->dtype, few))
-      bins[i].whole = summarise(operation, *view, mask, bins[i], few, context);
-  }
-  map_with_halos(executor, arrays, result.view(), neighbourhood, options.border,
-                 [&](const std::vector<ArrayView>& pieces, const ArrayView& to) {
-                   map(pieces[0], pieces[b == nullptr ? 0 : 1],
-                       options.mask ? pieces[arrays.size() - 1] : ArrayView(),
-                       Neighbourhood(operation, window, to.shape, options.border, context), to);
-                 });
-  return used;
+  });
 }
 
 }  // namespace
@@ -106,6 +140,26 @@ BinsUsed local_mutual_information(const ConstArrayView& a, const ConstArrayView&
                                   const Output& out, const EntropyOptions& options, const Context& context) {
   const Measure measure = options.normalized ? Measure::normalized : Measure::mutual;
   return measure_map("local_mutual_information", measure, a, &b, window, out, options, context);
+}
+
+ArraySpec infer::local_entropy(const ConstArrayView& image, const Window& window,
+                               const EntropyOptions& options) {
+  return Arguments("local_entropy", image, nullptr, window, options, nullptr).result;
+}
+
+ArraySpec infer::local_joint_entropy(const ConstArrayView& a, const ConstArrayView& b, const Window& window,
+                                     const EntropyOptions& options) {
+  return Arguments("local_joint_entropy", a, &b, window, options, nullptr).result;
+}
+
+ArraySpec infer::local_conditional_entropy(const ConstArrayView& a, const ConstArrayView& b,
+                                           const Window& window, const EntropyOptions& options) {
+  return Arguments("local_conditional_entropy", a, &b, window, options, nullptr).result;
+}
+
+ArraySpec infer::local_mutual_information(const ConstArrayView& a, const ConstArrayView& b,
+                                          const Window& window, const EntropyOptions& options) {
+  return Arguments("local_mutual_information", a, &b, window, options, nullptr).result;
 }
 
 }  // namespace twinkern

@@ -64,15 +64,17 @@ struct LabelPass {
   }
 };
 
-/// Replaces slots by their numbers. The label after the last number is then the missing one.
+/// Replaces slots by their numbers. The missing label is then the one after the last number, or
+/// `least_missing` if that is greater.
 struct NumberPass {
   static constexpr std::uint32_t no_slot = ~0U;
 
   std::uint32_t* labels;
   Numbering sparse;
+  std::uint32_t least_missing;
 
   TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index x) const {
-    labels[x] = labels[x] == no_slot ? *sparse.count : sparse.numbers[labels[x]];
+    labels[x] = labels[x] == no_slot ? max(*sparse.count, least_missing) : sparse.numbers[labels[x]];
   }
 };
 

@@ -21,7 +21,7 @@ struct Geometry {
   Box extents() const { return {axes[0].extent, axes[1].extent, axes[2].extent}; }
 
   Axis axes[3];
-  std::vector<Axis> batch;
+  Axes batch;
   Box before;
   Stencil stencil;
 };
@@ -198,8 +198,10 @@ class Mapper {
                       missing,
                       numbering});
         if (sparse) {
-          map(executor, {1, 1, padded.size()}, NumberPass{work.labels.get(), numbering});
-          missing = executor.download(numbering.count);
+          // A graph cannot read the count of labels back, so it takes the most that there can be.
+          missing = executor.capturing() ? static_cast<std::uint32_t>(padded.size() * round.sparse_keys) : 0;
+          map(executor, {1, 1, padded.size()}, NumberPass{work.labels.get(), numbering, missing});
+          if (!executor.capturing()) missing = executor.download(numbering.count);
         }
       }
       const Slide slide{

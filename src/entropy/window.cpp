@@ -30,7 +30,7 @@ std::vector<SharedRun> shared_runs(const std::vector<Run>& runs, int windows) {
 }
 
 Neighbourhood::Neighbourhood(const char* operation, const Window& window, const Shape& image, Border border,
-                             const Context& context) {
+                             const Context* context) {
   const auto* footprint = std::get_if<ConstArrayView>(&window.form);
   if (const auto* width = std::get_if<Index>(&window.form)) {
     widths.assign(image.size(), *width);
@@ -72,12 +72,14 @@ void Neighbourhood::take_box(const char* operation, const Shape& image, Border b
 }
 
 void Neighbourhood::take_footprint(const char* operation, const ConstArrayView& footprint,
-                                   const Context& context) {
+                                   const Context* context) {
   check_real(operation, "window", footprint);
   if (footprint.size() > most_points) refuse_size(operation, widths);
-  Context on_host = context;
+  points = footprint.size();
+  if (context == nullptr && points > 0) return;
+  Context on_host = context != nullptr ? *context : Context();
   on_host.device = Device::cpu;
-  Executor executor(operation, on_host, {});
+  Executor executor(operation, on_host, {}, Executor::Role::helper);
   const ArrayView values = executor.temporary(widths, DType::float64);
   executor.copy(footprint, values);
   footprint_.resize(footprint.size());

@@ -27,8 +27,9 @@ class Neighbourhood {
  public:
   static constexpr Index most_points = Index{1} << 26;
 
+  /// Without a context a footprint is checked but not read, and stands for its bounding box.
   Neighbourhood(const char* operation, const Window& window, const Shape& image, Border border,
-                const Context& context);
+                const Context* context);
 
   /// Per axis of the image: the width of the bounding box, and how much of it lies before the centre.
   Shape widths, before;
@@ -42,7 +43,7 @@ class Neighbourhood {
 
  private:
   void take_box(const char* operation, const Shape& image, Border border);
-  void take_footprint(const char* operation, const ConstArrayView& footprint, const Context& context);
+  void take_footprint(const char* operation, const ConstArrayView& footprint, const Context* context);
 
   std::vector<bool> footprint_;  ///< In C order; empty for a box.
 };

@@ -12,10 +12,16 @@ Array::Array(const Shape& shape, DType dtype, Memory memory, const Context& cont
   if (!strides.empty() && strides.size() != shape.size()) {
     bad_value(operation, "there are ", shape.size(), " extents but ", strides.size(), " strides");
   }
-  if (memory == Memory::stored) memory = Memory::host;
-  storage_ = memory == Memory::host ? allocate_host(operation, bytes)
-                                    : gpu::Session(operation, context).allocate_lasting(bytes);
-  view_ = {storage_.get(), dtype, shape, dense_strides(shape, strides), memory};
+  view_ = {nullptr, dtype, shape, dense_strides(shape, strides), Memory::host};
+  if (memory == Memory::gpu) {
+    const gpu::Session session(operation, context);
+    storage_ = session.allocate_lasting(bytes);
+    view_.memory = Memory::gpu;
+    view_.gpu = session.device();
+  } else {
+    storage_ = allocate_host(operation, bytes);
+  }
+  view_.data = storage_.get();
 }
 
 void* Array::checked_data(DType expected) const {

@@ -23,6 +23,8 @@ void copy_lines(Executor& executor, const Box& box, const CopyPass<To>& pass) {
 
 /// Both views are in the same memory, which need not be that of the executor's device.
 void copy_within(Executor& executor, const ConstArrayView& from, const ArrayView& to) {
+  executor.check_gpu(place_of(from));
+  executor.check_gpu(place_of(to));
   const auto copy_as = [&]<class To>(To) {
     for_each_box(to.shape, {&to.strides, &from.strides}, [&](const Box& box, const BoxLayouts& layouts) {
       const CopyPass<To> pass{advance(from.data, from.dtype, layouts[1].offset), from.dtype,
@@ -54,6 +56,9 @@ bool same_dense_layout(const ConstArrayView& a, ConstArrayView b) {
 
 void Executor::copy(const ConstArrayView& from, const ArrayView& to) {
   if (to.size() == 0) return;
+  if (!session_ && !preferred_gpu_) preferred_gpu_ = from.memory == Memory::gpu ? from.gpu : place_of(to).gpu;
+  if (from.memory == Memory::none || to.memory == Memory::none)
+    bad_value(operation_, "an array has no data; only the functions in infer take such a view");
   if (from.memory == Memory::stored) return read_region(*this, from, {Shape(from.rank(), 0), from.shape}, to);
   if (to.memory == Memory::stored) return write_region(*this, from, to, {Shape(to.rank(), 0), to.shape});
   const bool on_host = from.memory == Memory::host && to.memory == Memory::host;
@@ -65,8 +70,8 @@ void Executor::copy(const ConstArrayView& from, const ArrayView& to) {
                      static_cast<std::byte*>(to.data) + first + done, min(piece, bytes - done));
       report(0);
     }
-    // Host memory may be pinned, and then the transfer has only begun.
-    if (from.memory != to.memory) gpu().wait();
+    // With pinned host memory or another GPU, the transfer has only begun.
+    if (from.memory != to.memory || (from.gpu && to.gpu && from.gpu != to.gpu)) gpu().wait();
     return;
   }
   if (from.memory == to.memory) return copy_within(*this, from, to);
@@ -85,14 +90,17 @@ void Executor::copy(const ConstArrayView& from, const ArrayView& to) {
 void copy(const ConstArrayView& from, const ArrayView& to, const Context& context) {
   const char* operation = "copy";
   check_view(operation, "from", from);
-  const Destination destination(operation, to, {"to", from.shape, to.dtype, to.memory, {}}, context);
+  const Destination destination(operation, "to", to, dense_spec(operation, from.shape, to.dtype),
+                                place_of(to), context);
   if (from.dtype != to.dtype &&
       (is_integer(to.dtype) || (is_complex_type(from.dtype) && !is_complex_type(to.dtype)))) {
     bad_type(operation, name(from.dtype), " is not converted to ", name(to.dtype));
   }
   if (same_elements(from, to)) return;
   check_apart(operation, "to", to, "from", from);
-  Executor executor(operation, context, {to.memory});
+  const ConstArrayView written = to;
+  Executor executor(operation, context,
+                    {.place = place_of(to), .replay_obstacle = replay_obstacle({&from, &written})});
   executor.copy(from, to);
   // Transfers move bytes as they are.
   if (to.dtype == DType::boolean && to.memory != Memory::stored) copy_within(executor, to, to);

@@ -5,12 +5,12 @@
 
 #include "base/errors.hpp"
 #include "base/views.hpp"
+#include "cpu/cores.hpp"
 #include "exec/parallel.hpp"
 
 namespace twinkern {
 namespace {
 
-constexpr int most_threads = 1024;
 thread_local Device latest_device = Device::cpu;
 const Context plain_context;
 
@@ -21,23 +21,48 @@ bool gpu_is_faster(const char* operation, const Context& context, const Workload
   constexpr double pageable_bytes_per_second = 6e9;
   constexpr double threads_per_gpu = 200;
   constexpr double memory_per_byte_moved = 8;
+  // For the kernels' code and local memory.
+  constexpr double least_free_bytes = 2e8;
+  constexpr double compile_seconds = 60;
   const double gpu_seconds = (gpu::started() ? 0 : start_seconds) + workload.waits * wait_seconds +
                              workload.bytes / pageable_bytes_per_second +
                              workload.cpu_seconds / threads_per_gpu;
-  return gpu_seconds < workload.cpu_seconds / threads && gpu::why_unavailable().empty() &&
-         gpu::Session(operation, context).free_bytes() >
-             memory_per_byte_moved * min(workload.bytes, workload.streams ? 1e8 : infinity);
+  const double saved_seconds = workload.cpu_seconds / threads - gpu_seconds;
+  if (!(saved_seconds > 0) || !gpu::why_unavailable().empty()) return false;
+  const double needed_bytes = memory_per_byte_moved * min(workload.bytes, workload.streams ? 1e8 : infinity) +
+                              (context.limits.memory_bytes ? 0 : least_free_bytes);
+  try {
+    const gpu::Session session(operation, context, workload.place.gpu);
+    return !session.capturing() && session.free_bytes() > needed_bytes &&
+           (!session.needs_compiling() || saved_seconds > compile_seconds);
+  } catch (const Error& error) {
+    // It is full, taken, broken by earlier work, or one that this build has no code for.
+    if (error.kind() == Error::Kind::value) throw;
+    return false;
+  }
 }
 
 }  // namespace
 
+const char* replay_obstacle(std::initializer_list<const ConstArrayView*> arrays) {
+  const auto elsewhere = [](const ConstArrayView* view) {
+    return view != nullptr && view->memory != Memory::gpu;
+  };
+  return std::ranges::any_of(arrays, elsewhere)
+             ? "one of its arrays is not on the GPU; move it there before the capture"
+             : nullptr;
+}
+
 Executor::Executor(const char* operation, const Context& context, const Workload& workload, Role role)
     : operation_(operation),
       context_(context),
-      threads_(context.threads == 0 ? default_threads() : context.threads),
+      preferred_gpu_(workload.place.gpu),
+      replay_obstacle_(workload.replay_obstacle),
+      threads_(context.threads == 0 ? cpu::default_threads() : context.threads),
       instruction_set_(context.instruction_set.value_or(cpu::best_instruction_set())) {
-  if (context.threads < 0 || context.threads > most_threads) {
-    bad_value(operation, "threads is ", context.threads, "; use 1 to ", most_threads, ", or 0 for all cores");
+  if (context.threads < 0 || context.threads > cpu::most_threads) {
+    bad_value(operation, "threads is ", context.threads, "; use 1 to ", cpu::most_threads,
+              ", or 0 for all cores");
   }
   if (context.piece_bytes < 1 << 20)
     bad_value(operation, "piece_bytes is ", context.piece_bytes, "; it must be 1 MiB or more");
@@ -45,20 +70,35 @@ Executor::Executor(const char* operation, const Context& context, const Workload
     bad_value(operation, "this CPU has no ", name(instruction_set_), "; its best instruction set is ",
               name(cpu::best_instruction_set()));
   }
-  on_gpu_ = context.device == Device::automatic
-                ? workload.memory == Memory::gpu || gpu_is_faster(operation, context, workload, threads_)
-                : context.device == Device::gpu;
+  const bool automatic = context.device == Device::automatic;
+  const bool there = workload.place.memory == Memory::gpu;
+  on_gpu_ = automatic ? there || gpu_is_faster(operation, context, workload, threads_)
+                      : context.device == Device::gpu;
+  can_fall_back_ = automatic && on_gpu_ && (!there || workload.came_from_host);
   if (on_gpu_) gpu();
   if (role == Role::main) latest_device = on_gpu_ ? Device::gpu : Device::cpu;
-  if (context.progress) last_report_ = std::chrono::steady_clock::now();
 }
 
 Executor::Executor(const char* operation, InstructionSet instruction_set)
     : operation_(operation), context_(plain_context), instruction_set_(instruction_set) {}
 
 gpu::Session& Executor::gpu() {
-  if (!session_) session_.emplace(operation_, context_, [this](double fraction) { report(fraction); });
+  if (session_) return *session_;
+  session_.emplace(operation_, context_, preferred_gpu_, [this](double fraction) { report(fraction); });
+  const char* obstacle = on_gpu_ ? replay_obstacle_
+                                 : "it needs values of a GPU array on the host; pass them as a host array, "
+                                   "or call it outside the capture";
+  if (session_->capturing() && obstacle != nullptr) {
+    session_.reset();
+    bad_value(operation_, "cannot be captured in a CUDA graph: ", obstacle);
+  }
   return *session_;
+}
+
+void Executor::check_gpu(const Place& place) {
+  if (!place.gpu || *place.gpu == gpu().device()) return;
+  bad_value(operation_, "an array is on GPU ", *place.gpu, " but the call runs on GPU ", gpu().device(),
+            "; put all arrays on that one");
 }
 
 std::shared_ptr<void> Executor::allocate(Memory where, Index bytes) {
@@ -82,14 +122,14 @@ ArrayView Executor::temporary(const Shape& shape, DType dtype, const Shape& like
 }
 
 ConstArrayView Executor::input(const ConstArrayView& view) {
-  if (view.memory == memory()) return view;
+  if (holds(view)) return view;
   const Staged staged = stage(view);
   temporaries_.push_back(staged.storage);
   return staged.view;
 }
 
 Staged Executor::stage(const ConstArrayView& view) {
-  if (view.memory == memory()) return {view, nullptr};
+  if (holds(view)) return {view, nullptr};
   // A broadcast axis stays one.
   ConstArrayView distinct = view;
   for (int axis = 0; axis < view.rank(); ++axis) {
@@ -107,12 +147,16 @@ Staged Executor::stage(const ConstArrayView& view) {
 }
 
 ArrayView Executor::output(const ArrayView& view) {
-  if (view.memory == memory()) return view;
+  if (holds(view)) {
+    commit();
+    return view;
+  }
   staged_outputs_.emplace_back(temporary(view.shape, view.dtype, view.strides), view);
   return staged_outputs_.back().first;
 }
 
 void Executor::finish() {
+  commit();
   for (const auto& [staged, view] : staged_outputs_) copy(staged, view);
   staged_outputs_.clear();
 }
@@ -124,16 +168,24 @@ void Executor::fill(void* data, Index bytes, int byte) {
   });
 }
 
-void Executor::move_bytes(const void* from, void* to, Index bytes) {
+void Executor::upload_bytes(const void* from, void* to, Index bytes) {
   if (bytes == 0) return;
-  if (on_gpu_) return gpu().transfer(from, to, bytes);
+  if (on_gpu_) return gpu().upload(from, to, bytes);
   std::memcpy(to, from, bytes);
+}
+
+void Executor::download_bytes(const void* from, void* to, Index bytes) {
+  if (bytes == 0) return;
+  if (!on_gpu_) return static_cast<void>(std::memcpy(to, from, bytes));
+  gpu().transfer(from, to, bytes);
+  gpu().wait();
 }
 
 void Executor::report(double fraction) {
   if (!context_.progress || silenced_ > 0) return;
   const auto now = std::chrono::steady_clock::now();
-  if (now - last_report_ < std::chrono::milliseconds(50)) return;
+  if (!last_report_) last_report_ = now;
+  if (now - *last_report_ < std::chrono::milliseconds(50)) return;
   last_report_ = now;
   reported_ = std::clamp(stage_start_ + fraction * stage_length_, reported_, 1.0);
   const DefaultRounding whatever_the_callback_does;
@@ -153,16 +205,19 @@ Executor::Stage::~Stage() {
 
 Hardware hardware() {
   Hardware found;
-  found.threads = default_threads();
+  found.threads = cpu::default_threads(true);
   for (const auto set : {InstructionSet::portable, InstructionSet::avx2, InstructionSet::avx512}) {
     if (set <= cpu::best_instruction_set()) found.instruction_sets.push_back(set);
   }
   found.why_no_gpu = gpu::why_unavailable();
-  if (found.why_no_gpu.empty()) {
-    const gpu::Session session("hardware", plain_context);
-    found.gpu = session.properties().name;
-    found.gpus = session.properties().device_count;
-    found.gpu_bytes = session.properties().memory_bytes;
+  if (!found.why_no_gpu.empty()) return found;
+  try {
+    const gpu::DeviceProperties device = gpu::current_properties("hardware");
+    found.gpu = device.name;
+    found.gpus = device.device_count;
+    found.gpu_bytes = device.memory_bytes;
+  } catch (const Error& error) {
+    found.why_no_gpu = error.what();
   }
   return found;
 }

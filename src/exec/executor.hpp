@@ -5,19 +5,27 @@
 #include <vector>
 
 #include "base/memory.hpp"
+#include "base/views.hpp"
 #include "cpu/rounding.hpp"
 #include "gpu/runtime.hpp"
 
 namespace twinkern {
 
-/// What Device::automatic decides by.
+/// What a call says about itself, for the choice of its device.
 struct Workload {
-  Memory memory = Memory::host;  ///< Where the main input is.
-  double bytes = 0;              ///< To be moved if host data goes to the GPU.
-  double cpu_seconds = 0;        ///< On one thread, roughly.
-  double waits = 1;              ///< Times that the host would wait for the GPU.
-  bool streams = false;          ///< Whether it can go through the GPU in pieces.
+  Place place;             ///< Of the main input.
+  double bytes = 0;        ///< To be moved if host data goes to the GPU.
+  double cpu_seconds = 0;  ///< On one thread, roughly.
+  double waits = 1;        ///< Times that the host would wait for the GPU.
+  bool streams = false;    ///< Whether it can go through the GPU in pieces.
+  /// Why a CUDA graph could not replay it, with the remedy; null if one could.
+  const char* replay_obstacle = "it reads values back from the GPU as it goes; call it outside the capture";
+  /// Whether data on the GPU is only there by Device::automatic's earlier choice.
+  bool came_from_host = false;
 };
+
+/// That of a call which never waits for the GPU if all its arrays are there. Null pointers are skipped.
+const char* replay_obstacle(std::initializer_list<const ConstArrayView*> arrays);
 
 /// An array on the device of a call.
 struct Staged {
@@ -39,9 +47,26 @@ class Executor {
   const Context& context() const { return context_; }
   bool on_gpu() const { return on_gpu_; }
   Memory memory() const { return on_gpu_ ? Memory::gpu : Memory::host; }
+  Place place() { return on_gpu_ ? Place{Memory::gpu, gpu().device()} : Place{}; }
   int threads() const { return threads_; }
   InstructionSet instruction_set() const { return instruction_set_; }
   gpu::Session& gpu();
+  /// Whether work is being recorded into a CUDA graph, so that nothing can be read back.
+  bool capturing() const { return session_ && session_->capturing(); }
+
+  /// Whether kernels can use the view where it is. Refuses one that is on another GPU.
+  template <class Void>
+  bool holds(const BasicView<Void>& view) {
+    check_gpu(place_of(view));
+    return view.memory == memory();
+  }
+  void check_gpu(const Place& place);
+
+  /// Whether the call could start again on the CPU: the GPU was not asked for, and nothing has been
+  /// committed.
+  bool can_fall_back() const { return can_fall_back_; }
+  /// Comes before the first change to the caller's data.
+  void commit() { can_fall_back_ = false; }
 
   /// An executor for work that one thread of this one does alone.
   Executor single_threaded() const { return {operation_, instruction_set_}; }
@@ -101,7 +126,7 @@ class Executor {
   template <class T>
   Scratch<T> upload(const std::vector<T>& values) {
     auto copied = scratch<T>(static_cast<Index>(values.size()));
-    move_bytes(values.data(), copied.get(), static_cast<Index>(values.size() * sizeof(T)));
+    upload_bytes(values.data(), copied.get(), static_cast<Index>(values.size() * sizeof(T)));
     return copied;
   }
 
@@ -109,16 +134,14 @@ class Executor {
   template <class T>
   T download(const T* value) {
     T copied;
-    move_bytes(value, &copied, sizeof(T));
-    if (on_gpu_) gpu().wait();
+    download_bytes(value, &copied, sizeof(T));
     return copied;
   }
 
   template <class T>
   std::vector<T> download(const T* values, Index count) {
     std::vector<T> copied(count);
-    move_bytes(values, copied.data(), count * static_cast<Index>(sizeof(T)));
-    if (on_gpu_) gpu().wait();
+    download_bytes(values, copied.data(), count * static_cast<Index>(sizeof(T)));
     return copied;
   }
 
@@ -165,12 +188,15 @@ class Executor {
 
   std::shared_ptr<void> allocate(Memory where, Index bytes);
   void fill(void* data, Index bytes, int byte);
-  void move_bytes(const void* from, void* to, Index bytes);
+  void upload_bytes(const void* from, void* to, Index bytes);
+  void download_bytes(const void* from, void* to, Index bytes);
 
   DefaultRounding rounding_;
   const char* operation_;
   const Context& context_;
-  bool on_gpu_ = false;
+  bool on_gpu_ = false, can_fall_back_ = false;
+  std::optional<int> preferred_gpu_;
+  const char* replay_obstacle_ = nullptr;
   int threads_ = 1;
   InstructionSet instruction_set_;
   std::optional<gpu::Session> session_;
@@ -178,8 +204,27 @@ class Executor {
   std::vector<std::pair<ArrayView, ArrayView>> staged_outputs_;
   int silenced_ = 0, lasting_ = 0;
   double stage_start_ = 0, stage_length_ = 1, reported_ = 0;
-  std::chrono::steady_clock::time_point last_report_;
+  std::optional<std::chrono::steady_clock::time_point> last_report_;
 };
+
+/// Returns `work(executor)`. If Device::automatic took host data to a GPU that then fails or runs out of
+/// memory, the work is done on the CPU instead.
+template <class Work>
+auto execute(const char* operation, const Context& context, const Workload& workload, const Work& work) {
+  {
+    Executor executor(operation, context, workload);
+    try {
+      return work(executor);
+    } catch (const Error& error) {
+      const bool of_the_gpu = error.kind() == Error::Kind::memory || error.kind() == Error::Kind::device;
+      if (!of_the_gpu || !executor.can_fall_back()) throw;
+    }
+  }
+  Context on_cpu = context;
+  on_cpu.device = Device::cpu;
+  Executor executor(operation, on_cpu, workload);
+  return work(executor);
+}
 
 /// Runs `on_gpu` or `on_cpu`. `on_gpu` is a generic lambda, so a build without CUDA never instantiates it and
 /// needs none of the kernels that it names.

@@ -37,6 +37,13 @@ namespace cpu {
 
 constexpr Index points_per_piece = 1 << 15;
 
+inline void raise_atomically(std::uint64_t& key, std::uint64_t to) {
+  std::uint64_t seen = __atomic_load_n(&key, __ATOMIC_RELAXED);
+  while (seen < to &&
+         !__atomic_compare_exchange_n(&key, &seen, to, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+  }
+}
+
 /// Calls `line(z, y, first_x, last_x)` for the points numbered from `begin` up to `end`.
 template <class Line>
 TWINKERN_SHARED void for_each_line(const Box& box, Index begin, Index end, const Line& line) {
@@ -82,8 +89,8 @@ void find_maxima(Executor& executor, const Box& box, const Pass& pass, MaximaOf<
       });
       of_piece = found;
     });
-#pragma omp critical(twinkern_maxima)
-    maxima->include(of_piece);
+    for (std::size_t i = 0; i < std::size(of_piece.keys); ++i)
+      raise_atomically(maxima->keys[i], of_piece.keys[i]);
   });
 }
 

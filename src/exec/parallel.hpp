@@ -8,8 +8,6 @@
 
 namespace twinkern {
 
-int default_threads();
-
 void run_in_parallel(Executor& executor, Index count, Index grain,
                      const std::function<void(Index, Index)>& body);
 

@@ -11,7 +11,7 @@ constexpr Index least_streamed_bytes = 16 << 20;
 const Store& store_of(const ConstArrayView& view) { return *static_cast<const Store*>(view.data); }
 
 ArrayView writable(const ConstArrayView& view) {
-  return {const_cast<void*>(view.data), view.dtype, view.shape, view.strides, view.memory};
+  return {const_cast<void*>(view.data), view.dtype, view.shape, view.strides, view.memory, view.gpu};
 }
 
 bool any_stored(std::initializer_list<const ConstArrayView*> arrays) {
@@ -112,6 +112,7 @@ Shape grain_of(const ConstArrayView& view) {
 Pipeline::Pipeline(Executor& executor, std::vector<Flow> flows)
     : executor_(executor), flows_(std::move(flows)) {
   for (const Flow& flow : flows_) {
+    if (executor.holds(flow.whole) && flow.written) executor.commit();
     Index& bytes = flow.written ? out_bytes_ : in_bytes_;
     offsets_.push_back(bytes);
     if (!is_direct(flow))
@@ -140,9 +141,10 @@ void Pipeline::fill(std::byte* buffer, const std::vector<Region>& regions) const
 void Pipeline::empty(std::byte* buffer, const std::vector<Region>& regions) const {
   const Executor::Stage moving(executor_);
   for (std::size_t i = 0; i < flows_.size(); ++i) {
-    if (flows_[i].written && !is_direct(flows_[i]))
-      write_region(executor_, view_in(buffer, Memory::host, i, regions[i]), writable(flows_[i].whole),
-                   regions[i]);
+    if (!flows_[i].written || is_direct(flows_[i])) continue;
+    executor_.commit();
+    write_region(executor_, view_in(buffer, Memory::host, i, regions[i]), writable(flows_[i].whole),
+                 regions[i]);
   }
 }
 

@@ -76,7 +76,7 @@ ConstArrayView promoted(Executor& executor, const ConstArrayView& view, DType dt
 
 /// x as Product wants it.
 ConstArrayView as_weights(Executor& executor, const ConstArrayView& x, DType dtype) {
-  bool ready = x.dtype == dtype && x.memory == executor.memory() && x.strides.back() == 1;
+  bool ready = executor.holds(x) && x.dtype == dtype && x.strides.back() == 1;
   if (executor.on_gpu()) {
     ready = ready && reinterpret_cast<std::uintptr_t>(x.data) % 16 == 0;
     for (int axis = 0; axis + 1 < x.rank(); ++axis) ready = ready && x.strides[axis] % 4 == 0;
@@ -95,7 +95,7 @@ template <class T>
 void multiply(Executor& executor, const ConstArrayView& a, const ConstArrayView& x, const ConstArrayView& y,
               const ArrayView& out, const GemvOptions& options, Carry* carry) {
   const Shape batch(out.shape.begin(), out.shape.end() - 1);
-  std::vector<Axis> axes;
+  Axes axes;
   if (!batch.empty()) {
     const Shape strides[] = {batch_strides(batch, a, 2), batch_strides(batch, x, 1),
                              batch_strides(batch, y, 1), batch_strides(batch, out, 1)};
@@ -127,12 +127,12 @@ void multiply(Executor& executor, const ConstArrayView& a, const ConstArrayView&
   });
 }
 
-/// `y` has no data if it is not to be read.
+/// `y` has no axes if it is not to be read.
 void multiply(Executor& executor, const ConstArrayView& a, const ConstArrayView& x, const ConstArrayView& y,
               const ArrayView& out, const GemvOptions& options, Carry* carry = nullptr) {
   const ConstArrayView matrix = promoted(executor, a, out.dtype);
   const ConstArrayView weights = as_weights(executor, x, out.dtype);
-  const ConstArrayView added = y.data != nullptr ? promoted(executor, y, out.dtype) : ConstArrayView(out);
+  const ConstArrayView added = y.rank() > 0 ? promoted(executor, y, out.dtype) : ConstArrayView(out);
   with_floating_type(out.dtype,
                      [&]<class T>(T) { multiply<T>(executor, matrix, weights, added, out, options, carry); });
 }
@@ -151,46 +151,52 @@ void multiply_in_blocks(Executor& executor, const ConstArrayView& a, ConstArrayV
   // It would otherwise be moved again for each block of rows.
   if (x.size() * size_of(out.dtype) <= piece_budget(executor, {&x}, INT64_MAX) / 2) x = executor.input(x);
   std::vector<RowArray> arrays{array(a, {rows, rows + 1}), array(x, {rows + 1}), array(out, {rows}, true)};
-  if (y.data != nullptr) arrays.push_back(array(y, {rows}));
+  if (y.rank() > 0) arrays.push_back(array(y, {rows}));
   Shape shape = out.shape;
   shape.push_back(a.shape.back());
   RowBlocks blocks(executor, shape, rows + 1, 0, arrays);
   blocks.for_each([&](const RowBlocks::Views& /*views*/) {
     blocks.pass(false, [&](const RowBlocks::Views& views, Index /*first*/, Carry* carry) {
-      multiply(executor, views[0], views[1], y.data != nullptr ? views[3] : ArrayView(), views[2], options,
-               carry);
+      multiply(executor, views[0], views[1], y.rank() > 0 ? views[3] : ArrayView(), views[2], options, carry);
     });
   });
 }
 
 }  // namespace
 
-void gemv(const ConstArrayView& a, const ConstArrayView& x, const Output& out, const GemvOptions& options,
-          const Context& context) {
+ArraySpec infer::gemv(const ConstArrayView& a, const ConstArrayView& x, const GemvOptions& options) {
   check_arguments(a, x, options);
   Shape shape;
   broadcast_into(shape, "a", a, 2);
   broadcast_into(shape, "x", x, 1);
   if (options.y) broadcast_into(shape, "y", *options.y, 1);
   shape.push_back(a.shape[a.rank() - 2]);
-  const DType dtype = result_type(a, x, options);
-  const Destination result(operation, out, {"out", shape, dtype, a.memory, {}}, context);
-  check_apart(operation, "out", result.view(), "a", a);
-  check_apart(operation, "out", result.view(), "x", x);
-  if (options.y && !same_elements(result.view(), *options.y)) {
-    check_apart(operation, "out", result.view(), "y", *options.y);
-  }
+  return dense_spec(operation, shape, result_type(a, x, options));
+}
 
-  const double bytes = static_cast<double>(a.size()) * size_of(dtype);
-  Executor executor(operation, context, {a.memory, bytes, bytes / 1e10, 1, true});
-  if (result.view().size() == 0) return;
-  const Index length = options.alpha == 0.0 ? 0 : a.shape.back();
-  const ConstArrayView matrix = slice(a, a.rank() - 1, 0, length);
-  const ConstArrayView y = options.y && beta_of(options) != 0.0 ? *options.y : ConstArrayView();
-  if (const ConstArrayView written = result.view(); wants_pieces(executor, {&matrix, &x, &written}))
-    return multiply_in_blocks(executor, a, x, y, result.view(), options);
-  multiply(executor, matrix, slice(x, x.rank() - 1, 0, length), y, executor.output(result.view()), options);
-  executor.finish();
+void gemv(const ConstArrayView& a, const ConstArrayView& x, const Output& out, const GemvOptions& options,
+          const Context& context) {
+  const Destination result(operation, "out", out, infer::gemv(a, x, options), place_of(a), context);
+  const ConstArrayView written = result.view();
+  check_apart(operation, "out", written, "a", a);
+  check_apart(operation, "out", written, "x", x);
+  if (options.y && !same_elements(written, *options.y))
+    check_apart(operation, "out", written, "y", *options.y);
+
+  const bool adds = options.y && beta_of(options) != 0.0;
+  const ConstArrayView y = adds ? *options.y : ConstArrayView();
+  const double bytes = static_cast<double>(a.size()) * size_of(written.dtype);
+  const Workload workload{place_of(a), bytes, bytes / 1e10,
+                          1,           true,  replay_obstacle({&a, &x, &written, adds ? &y : nullptr})};
+  execute(operation, context, workload, [&](Executor& executor) {
+    if (written.size() == 0) return;
+    const Index length = options.alpha == 0.0 ? 0 : a.shape.back();
+    const ConstArrayView matrix = slice(a, a.rank() - 1, 0, length);
+    if (wants_pieces(executor, {&matrix, &x, &written}))
+      return multiply_in_blocks(executor, a, x, y, result.view(), options);
+    multiply(executor, matrix, slice(x, x.rank() - 1, 0, length), y, executor.output(result.view()), options);
+    executor.finish();
+  });
 }
 
 }  // namespace twinkern

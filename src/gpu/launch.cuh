@@ -52,9 +52,9 @@ void launch(Session& session, void (*kernel)(Index, Parameters...), const Grid& 
             const Arguments&... arguments) {
   const DeviceProperties& device = session.properties();
   if (grid.shared_bytes > 48 * 1024) {
-    // Always the card's limit: the setting belongs to the kernel, which another thread may be launching.
-    session.check(
-        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, device.shared_bytes));
+    // Not this call's limit: the setting belongs to the kernel, which another thread may be launching.
+    session.check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                       device.hardware_shared_bytes));
   }
   if (grid.cluster > 8) {
     session.check(cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1));

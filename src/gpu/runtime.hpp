@@ -11,18 +11,19 @@ namespace twinkern::gpu {
 
 constexpr bool built = TWINKERN_WITH_CUDA != 0;
 
-/// Empty if a GPU can be used.
-std::string why_unavailable();
-/// Whether this process has already paid for starting CUDA.
+/// Empty if there is a driver and a GPU.
+const std::string& why_unavailable();
+/// Whether this process has already paid for opening a context.
 bool started();
 
-/// The card, as far as the context's limits let a call use it.
+/// A GPU, as far as the context's limits let a call use it.
 struct DeviceProperties {
   const char* name = "";
   Index memory_bytes = 0;
-  int device_count = 0;  ///< The cards of this machine.
+  int device_count = 0;  ///< Of this machine.
   int multiprocessors = 0;
-  int shared_bytes = 0;  ///< Per block.
+  int shared_bytes = 0;           ///< Per block.
+  int hardware_shared_bytes = 0;  ///< The same, whatever the limits.
   bool clusters = false;
   double bytes_per_second = 0;
   double cycles_per_second = 0;  ///< Of all multiprocessors together.
@@ -30,26 +31,57 @@ struct DeviceProperties {
   double launch_seconds = 0;
 };
 
-/// The card and the stream of one call. Makes the card current while it lives.
+/// Of the calling thread's current GPU. Opens no context.
+DeviceProperties current_properties(const char* operation);
+
+/// Makes a GPU current while it lives, without opening a context on the one that was.
+class CurrentDevice {
+ public:
+  /// Keeps the current one if `wanted` is empty.
+  explicit CurrentDevice(std::optional<int> wanted);
+  CurrentDevice(const CurrentDevice&) = delete;
+  CurrentDevice& operator=(const CurrentDevice&) = delete;
+  ~CurrentDevice();
+
+  int number = 0;
+  int status = 0;  ///< A cudaError_t.
+
+ private:
+  void* previous_context_ = nullptr;
+  int previous_capture_mode_ = 0;
+  bool switched_ = false;
+};
+
+class Pool;
+
+/// The GPU and the stream of one call. If the call fails, it leaves no work queued.
 class Session {
  public:
-  /// `report` gets the fraction of a long launch that is done.
-  Session(const char* operation, const Context& context, std::function<void(double)> report = {});
+  /// Runs on the context's GPU, or else on `preferred`, or else on the current one. `report` gets the
+  /// fraction of a long launch that is done.
+  Session(const char* operation, const Context& context, std::optional<int> preferred = {},
+          std::function<void(double)> report = {});
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
   ~Session();
 
   const DeviceProperties& properties() const { return properties_; }
-  int device() const { return device_; }
+  int device() const { return current_.number; }
   void* stream() const { return stream_; }
+  /// Whether the stream is being captured into a graph. Work is then only recorded, and cannot be waited for.
+  bool capturing() const { return capturing_; }
   double free_bytes() const;
+  /// Whether the driver must compile the kernels from PTX. Fails if the build has no code for this GPU.
+  bool needs_compiling() const;
 
   /// From a pool, in stream order. It must not outlive the call.
-  std::shared_ptr<void> allocate(Index bytes) const;
+  std::shared_ptr<void> allocate(Index bytes);
   std::shared_ptr<void> allocate_lasting(Index bytes) const;
 
   /// Between any memories. Pageable host memory may be reused as soon as this returns.
   void transfer(const void* from, void* to, Index bytes) const;
+  /// From pageable host memory. A graph keeps a copy of it for its replays.
+  void upload(const void* from, void* to, Index bytes) const;
   void fill(void* data, Index bytes, int byte) const;
   void wait() const;
 
@@ -66,9 +98,12 @@ class Session {
   const char* operation_;
   void* stream_;
   std::function<void(double)> report_;
-  int device_ = 0, previous_device_ = 0;
+  CurrentDevice current_;
   DeviceProperties properties_;
-  void* pool_ = nullptr;
+  bool capturing_ = false;
+  int exceptions_ = 0;
+  Pool* pool_ = nullptr;
+  Index requested_ = 0;               ///< From the pool, in all.
   std::shared_ptr<Index> allocated_;  ///< Counted only under a limit.
   double queued_seconds_ = 0;
   std::shared_ptr<void> fence_;

@@ -1,4 +1,5 @@
 #include "gpu/transfer_ring.hpp"
+#include "gpu/pool.hpp"
 
 #include <cuda_runtime_api.h>
 
@@ -15,39 +16,66 @@ cudaStream_t stream_of(const std::shared_ptr<void>& stream) {
 cudaEvent_t event_of(const std::shared_ptr<void>& event) { return static_cast<cudaEvent_t>(event.get()); }
 std::byte* bytes_of(const std::shared_ptr<void>& buffer) { return static_cast<std::byte*>(buffer.get()); }
 
+struct Buffer {
+  Index bytes;
+  void* data;
+};
+
 /// Pinning memory takes as long as copying it twenty times, so the latest buffers are kept for the next call.
+struct IdleBuffers {
+  static constexpr Index most_bytes = Index{512} << 20;
+
+  static IdleBuffers& all() {
+    static auto* const buffers = new IdleBuffers;
+    return *buffers;
+  }
+
+  /// The mutex must be held.
+  void shrink_to(Index most) {
+    for (; bytes > most; latest_first.pop_back()) {
+      bytes -= latest_first.back().bytes;
+      cudaFreeHost(latest_first.back().data);
+    }
+  }
+
+  std::mutex mutex;
+  std::deque<Buffer> latest_first;
+  Index bytes = 0;
+};
+
 std::shared_ptr<void> pinned(const Session& session, Index wanted) {
-  struct Buffer {
-    Index bytes;
-    void* data;
-  };
-  constexpr Index most_kept_bytes = Index{512} << 20;
-  static std::mutex mutex;
-  static std::deque<Buffer> kept;
-  static Index kept_bytes = 0;
   Buffer buffer{round_up(wanted, 1 << 20), nullptr};
   const auto suits = [&](const Buffer& each) {
     return each.bytes >= buffer.bytes && each.bytes <= 2 * buffer.bytes;
   };
-  const std::lock_guard lock(mutex);
-  if (const auto found = std::ranges::find_if(kept, suits); found != kept.end()) {
+  IdleBuffers& idle = IdleBuffers::all();
+  const std::lock_guard lock(idle.mutex);
+  if (const auto found = std::ranges::find_if(idle.latest_first, suits); found != idle.latest_first.end()) {
     buffer = *found;
-    kept_bytes -= buffer.bytes;
-    kept.erase(found);
+    idle.bytes -= buffer.bytes;
+    idle.latest_first.erase(found);
   } else {
     session.check(cudaHostAlloc(&buffer.data, buffer.bytes, cudaHostAllocPortable));
   }
-  return {buffer.data, [buffer](void* /*data*/) {
-            const std::lock_guard returning(mutex);
-            kept.push_front(buffer);
-            for (kept_bytes += buffer.bytes; kept_bytes > most_kept_bytes; kept.pop_back()) {
-              kept_bytes -= kept.back().bytes;
-              cudaFreeHost(kept.back().data);
-            }
+  return {buffer.data, [buffer, &idle](void* /*data*/) {
+            const std::lock_guard returning(idle.mutex);
+            idle.latest_first.push_front(buffer);
+            idle.bytes += buffer.bytes;
+            idle.shrink_to(IdleBuffers::most_bytes);
           }};
 }
 
 }  // namespace
+
+Index idle_pinned_bytes() {
+  const std::lock_guard lock(IdleBuffers::all().mutex);
+  return IdleBuffers::all().bytes;
+}
+
+void release_pinned() {
+  const std::lock_guard lock(IdleBuffers::all().mutex);
+  IdleBuffers::all().shrink_to(0);
+}
 
 TransferRing::TransferRing(Session& session, Index in_bytes, Index out_bytes)
     : session_(session), in_bytes_(in_bytes), out_bytes_(out_bytes) {

@@ -8,11 +8,11 @@
 
 namespace twinkern::jobs::nbody {
 
-Workload Approach::workload(Memory memory, Index sources, Index targets, double evaluations) const {
+Workload Approach::workload(const Place& place, Index sources, Index targets, double evaluations) const {
   const bool tree = method == GravityMethod::tree;
   const double pairs =
       static_cast<double>(tree ? min<Index>(sources, 6000) : sources) * static_cast<double>(targets);
-  return {memory, 64.0 * static_cast<double>(sources + targets), evaluations * pairs * 5e-10,
+  return {place, 64.0 * static_cast<double>(sources + targets), evaluations * pairs * 5e-10,
           4 + evaluations * (tree ? 4 : 0.3)};
 }
 
@@ -46,8 +46,7 @@ void check_bodies(const char* operation, const ConstArrayView& positions, const 
 }
 
 ConstArrayView dense_input(Executor& executor, const ConstArrayView& view, DType dtype) {
-  if (view.memory == executor.memory() && view.dtype == dtype &&
-      view.strides == row_major_strides(view.shape))
+  if (executor.holds(view) && view.dtype == dtype && view.strides == row_major_strides(view.shape))
     return view;
   const ArrayView dense = executor.temporary(view.shape, dtype);
   executor.copy(view, dense);

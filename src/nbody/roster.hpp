@@ -56,7 +56,7 @@ struct Approach {
     return {options.method, options.theta, options.exact, options.ranks};
   }
 
-  Workload workload(Memory memory, Index sources, Index targets, double evaluations) const;
+  Workload workload(const Place& place, Index sources, Index targets, double evaluations) const;
   /// Of one evaluation, for each body or target.
   double bytes_each() const { return method == GravityMethod::tree ? 300 : 260; }
 };

@@ -1,5 +1,6 @@
 #include "base/errors.hpp"
 #include "exec/destination.hpp"
+#include "exec/turns.hpp"
 #include "nbody/forces.hpp"
 #include "nbody/steps/state.hpp"
 #include "reduce/ordered_sum.hpp"
@@ -68,6 +69,61 @@ void check_leg(const char* operation, const SimulationOptions& options, const Le
 }  // namespace
 
 struct Simulation::State : Bodies {
+  Turns turns;
+  bool came_from_host = false;
+  /// What any thread may read at any time.
+  struct Published {
+    Clock clock;
+    std::optional<int> gpu;
+  };
+
+  Published published() {
+    const std::lock_guard lock(publishing_);
+    return published_;
+  }
+
+  void publish() {
+    const std::lock_guard lock(publishing_);
+    published_ = {clock, place().gpu};
+  }
+
+  /// A call's turn with the bodies. It publishes their state when it reports progress and when it ends.
+  struct Access {
+    Access(State& of, const char* operation, const Context& given, Turn::Nested nested)
+        : state(of), turn(of.turns, operation, given, nested), context(given) {
+      context.progress = [&of, &given](double fraction) {
+        of.publish();
+        if (given.progress) given.progress(fraction);
+      };
+      if (!turn.is_nested()) return;
+      // The run that is reporting has pointers into the arrays, so they must not move.
+      const Place place = state.place();
+      context.device = place.memory == Memory::gpu ? Device::gpu : Device::cpu;
+      context.gpu = place.gpu ? place.gpu : given.gpu;
+      context.progress = {};
+    }
+    Access(const Access&) = delete;
+    Access& operator=(const Access&) = delete;
+    ~Access() { state.publish(); }
+
+    State& state;
+    Turn turn;
+    Context context;
+  };
+
+  /// Returns `work(executor, context)`, for a call that leaves the bodies' values as they are.
+  template <class Work>
+  auto read(const char* operation, const Context& given, const Work& work,
+            const std::function<Workload()>& workload = {}) {
+    const Access access(*this, operation, given, Turn::Nested::allowed);
+    Workload expected = workload ? workload() : Workload{place()};
+    expected.came_from_host = came_from_host;
+    return execute(operation, access.context, expected, [&](Executor& executor) {
+      if (executor.on_gpu() && place().memory == Memory::gpu) move_to(executor, access.context);
+      return work(executor, access.context);
+    });
+  }
+
   /// The present clock, or that of a new epoch if the leg needs one.
   Clock clock_for(const Leg& leg) const {
     Integrator integrator = options.integrator;
@@ -102,13 +158,27 @@ struct Simulation::State : Bodies {
     static_cast<Bodies&>(*this) = started;
   }
 
-  void run(const Leg& leg, const Context& context) {
+  void run(const Leg& leg, const Context& given) {
     const char* operation = "run";
+    const Access access(*this, operation, given, Turn::Nested::refused);
     const DefaultRounding rounding;
     check_leg(operation, options, leg);
     const Clock next = clock_for(leg);
     const Index steps = leg.dt ? FixedSteps(operation, next, leg).count : leg.steps.value_or(10'000);
-    Executor executor(operation, context, workload(next, static_cast<double>(steps)));
+    Workload expected = workload(next, static_cast<double>(steps));
+    expected.came_from_host = came_from_host;
+    execute(operation, access.context, expected, [&](Executor& executor) {
+      try {
+        advance(executor, access.context, leg, next, steps);
+      } catch (...) {
+        if (clock.steps != next.steps) executor.commit();
+        throw;
+      }
+    });
+  }
+
+  void advance(Executor& executor, const Context& context, const Leg& leg, const Clock& next, Index steps) {
+    const char* operation = executor.operation();
     if (count() == 0) {
       clock = next;
       if (leg.dt) FixedSteps(operation, next, leg).note(clock, steps);
@@ -118,7 +188,7 @@ struct Simulation::State : Bodies {
     const double each = keeps_history(next.integrator)
                             ? 28.0 * static_cast<double>(history_rows(next.integrator))
                             : 100 + Approach::of(options).bytes_each();
-    executor.require((each + (memory() == executor.memory() ? 0 : 100)) * static_cast<double>(count()));
+    executor.require((each + (place() == executor.place() ? 0 : 100)) * static_cast<double>(count()));
     move_to(executor, context);
     if (next.integrator != clock.integrator || next.dt != clock.dt || next.backwards != clock.backwards)
       start_epoch(executor, context, next);
@@ -129,14 +199,19 @@ struct Simulation::State : Bodies {
   }
 
   void export_array(const char* operation, Array Bodies::*array, DType dtype, const Output& out,
-                    const Context& context) {
-    Executor executor(operation, context, {memory()});
-    if (array == &Bodies::positions || array == &Bodies::velocities) show(executor, context, *this);
-    const ArrayView& view = (this->*array).view();
-    const bool absent = view.data == nullptr;
-    const Destination result(
-        operation, out, {"out", absent ? Shape{0, count()} : view.shape, dtype, Memory::host, {}}, context);
-    if (!absent) executor.copy(view, result.view());
+                    const Context& given) {
+    read(operation, given, [&](Executor& executor, const Context& context) {
+      if (array == &Bodies::positions || array == &Bodies::velocities) show(executor, context, *this);
+      const ArrayView& view = (this->*array).view();
+      const bool absent = view.data == nullptr;
+      executor.commit();
+      const Destination result(operation, "out", out,
+                               dense_spec(operation, absent ? Shape{0, count()} : view.shape, dtype), {},
+                               context);
+      if (!absent) executor.copy(view, result.view());
+      // The next call may be on another stream.
+      if (view.memory == Memory::gpu) executor.gpu().wait();
+    });
   }
 
   /// For each axis, the sum of `term(position, velocity, axis)` times the mass.
@@ -151,6 +226,10 @@ struct Simulation::State : Bodies {
     };
     return {along(0), along(1), along(2)};
   }
+
+ private:
+  std::mutex publishing_;
+  Published published_;
 };
 
 Simulation::Simulation(const ConstArrayView& positions, const ConstArrayView& velocities,
@@ -166,8 +245,9 @@ Simulation::Simulation(const ConstArrayView& positions, const ConstArrayView& ve
   state.options.softening.array.reset();
   state.precision = precision_of(positions);
   state.clock.time = options.time;
+  state.came_from_host = positions.memory != Memory::gpu;
 
-  Executor executor(operation, context, {positions.memory});
+  Executor executor(operation, context, {place_of(positions)});
   const Executor::Stage preparing(executor);
   const auto take = [&](const char* argument, const ConstArrayView& view, DType dtype) {
     Array array = copy_of(executor, context, view, dtype);
@@ -178,6 +258,7 @@ Simulation::Simulation(const ConstArrayView& positions, const ConstArrayView& ve
   state.velocities = take("velocities", velocities, state.precision);
   state.masses = take("masses", masses, DType::float64);
   if (options.softening.array) state.softenings = take("softening", *options.softening.array, DType::float64);
+  state.publish();
 }
 
 Simulation::Simulation(Simulation&& other) noexcept = default;
@@ -202,11 +283,14 @@ void Simulation::history(const Output& out, const Context& context) const {
   state_->export_array("history", &Bodies::history, DType::float64, out, context);
 }
 
-const Clock& Simulation::clock() const { return state_->clock; }
+Clock Simulation::clock() const { return state_->published().clock; }
+
+std::optional<int> Simulation::gpu() const { return state_->published().gpu; }
 
 void Simulation::resume(const Clock& clock, const ConstArrayView& history, const Context& context) {
   const char* operation = "resume";
   State& state = *state_;
+  const State::Access access(state, operation, context, Turn::Nested::refused);
   const Index rows = state.count() == 0 ? 0 : history_rows(clock.integrator);
   check_real(operation, "history", history);
   check_same_shape(operation, "history", history.shape, "that of this integrator", {rows, state.count()});
@@ -215,7 +299,7 @@ void Simulation::resume(const Clock& clock, const ConstArrayView& history, const
       clock.steps_in_epoch < 0 || clock.steps < clock.steps_in_epoch) {
     bad_value(operation, "the clock is not one that a simulation had");
   }
-  Executor executor(operation, context, {state.memory()});
+  Executor executor(operation, context, {state.place()});
   state.move_to(executor, context);
   const Array copy = rows == 0 ? Array() : copy_of(executor, context, history, DType::float64);
   if (rows > 0) check_values(executor, "history", copy);
@@ -226,30 +310,38 @@ void Simulation::resume(const Clock& clock, const ConstArrayView& history, const
 
 Energy Simulation::energy(const Context& context) const {
   State& state = *state_;
-  const Index count = state.count();
-  Approach approach{.theta = state.options.theta * 0.75, .ranks = state.options.ranks};
-  if (count > most_for_direct_energy) approach.method = state.options.method;
-  Executor executor("energy", context, approach.workload(state.memory(), count, count, 1));
-  const auto [xx, yy, zz] = state.moment(
-      executor, context, [](const double* /*x*/, const double* v, int k) { return v[k] * v[k]; });
-  const ArrayView potentials = executor.temporary({count}, DType::float64);
-  Forces<double>(executor, state.roster(executor), approach,
-                 static_cast<const double*>(dense_input(executor, state.positions, DType::float64).data))
-      .evaluate_checked(executor.scratch<double>(3 * count).get(), static_cast<double*>(potentials.data));
-  const auto masses = executor.download_all<double>(state.masses);
-  const auto depths = executor.download_all<double>(potentials);
-  return {(xx + yy + zz) / 2, sum_over(count, [&](Index i) { return masses[i] * depths[i]; }) / 2};
+  const auto approach = [&] {
+    Approach chosen{.theta = state.options.theta * 0.75, .ranks = state.options.ranks};
+    if (state.count() > most_for_direct_energy) chosen.method = state.options.method;
+    return chosen;
+  };
+  const auto measure = [&](Executor& executor, const Context& own) -> Energy {
+    const Index count = state.count();
+    const auto [xx, yy, zz] =
+        state.moment(executor, own, [](const double* /*x*/, const double* v, int k) { return v[k] * v[k]; });
+    const ArrayView potentials = executor.temporary({count}, DType::float64);
+    Forces<double>(executor, state.roster(executor), approach(),
+                   static_cast<const double*>(dense_input(executor, state.positions, DType::float64).data))
+        .evaluate_checked(executor.scratch<double>(3 * count).get(), static_cast<double*>(potentials.data));
+    const auto masses = executor.download_all<double>(state.masses);
+    const auto depths = executor.download_all<double>(potentials);
+    return {(xx + yy + zz) / 2, sum_over(count, [&](Index i) { return masses[i] * depths[i]; }) / 2};
+  };
+  return state.read("energy", context, measure,
+                    [&] { return approach().workload(state.place(), state.count(), state.count(), 1); });
 }
 
 std::array<double, 3> Simulation::momentum(const Context& context) const {
-  Executor executor("momentum", context, {state_->memory()});
-  return state_->moment(executor, context, [](const double* /*x*/, const double* v, int k) { return v[k]; });
+  return state_->read("momentum", context, [&](Executor& executor, const Context& own) {
+    return state_->moment(executor, own, [](const double* /*x*/, const double* v, int k) { return v[k]; });
+  });
 }
 
 std::array<double, 3> Simulation::angular_momentum(const Context& context) const {
-  Executor executor("angular_momentum", context, {state_->memory()});
-  return state_->moment(executor, context, [](const double* x, const double* v, int k) {
-    return x[(k + 1) % 3] * v[(k + 2) % 3] - x[(k + 2) % 3] * v[(k + 1) % 3];
+  return state_->read("angular_momentum", context, [&](Executor& executor, const Context& own) {
+    return state_->moment(executor, own, [](const double* x, const double* v, int k) {
+      return x[(k + 1) % 3] * v[(k + 2) % 3] - x[(k + 2) % 3] * v[(k + 1) % 3];
+    });
   });
 }
 

@@ -21,7 +21,7 @@ std::pair<double, double> integrate(const char* operation, const ConstArrayView&
                                     const Context& context) {
   check_potential(operation, potential, options);
   if (region) check_on_grid(operation, "potential", potential.shape, "region", *region);
-  Executor executor(operation, context, {potential.memory});
+  Executor executor(operation, context, {place_of(potential)});
   options.fixed.reset();  // The potential holds them.
   Problem problem(executor, potential.shape, options);
   executor.copy(potential, problem.iterate_view());
@@ -34,18 +34,25 @@ std::pair<double, double> integrate(const char* operation, const ConstArrayView&
 
 }  // namespace
 
+ArraySpec infer::electric_field(const ConstArrayView& potential, const PoissonOptions& options) {
+  check_potential("field", potential, options);
+  Shape shape = potential.shape;
+  shape.push_back(potential.rank());
+  return dense_spec("field", shape, floating_type(potential.dtype != DType::float32));
+}
+
 void electric_field(const ConstArrayView& potential, const Output& field, const PoissonOptions& options,
                     const Context& context) {
   const char* operation = "field";
-  check_potential(operation, potential, options);
+  const Destination result(operation, "field", field, infer::electric_field(potential, options),
+                           place_of(potential), context);
+  const ConstArrayView written = result.view();
+  check_apart(operation, "field", written, "potential", potential);
   const int rank = potential.rank();
-  const bool is_double = potential.dtype != DType::float32;
-  Shape shape = potential.shape;
-  shape.push_back(rank);
-  const Destination result(operation, field, {"field", shape, floating_type(is_double), potential.memory, {}},
-                           context);
-  check_apart(operation, "field", result.view(), "potential", potential);
-  Executor executor(operation, context, {potential.memory});
+  const bool is_double = written.dtype == DType::float64;
+  Executor executor(
+      operation, context,
+      {.place = place_of(potential), .replay_obstacle = replay_obstacle({&potential, &written})});
   const ConstArrayView u = executor.input(potential);
   const ArrayView out = executor.output(result.view());
   for (int i = 0; i < rank; ++i) {

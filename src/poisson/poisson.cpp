@@ -1,9 +1,10 @@
 #include "twinkern/poisson.hpp"
 
-#include <mutex>
+#include <atomic>
 
 #include "base/errors.hpp"
 #include "exec/destination.hpp"
+#include "exec/turns.hpp"
 #include "poisson/arguments.hpp"
 #include "poisson/solver.hpp"
 
@@ -13,7 +14,7 @@ using namespace jobs::poisson;
 
 namespace {
 
-Workload workload_of(Memory memory, const Shape& shape, bool varying, const Strategy& strategy) {
+Workload workload_of(const Place& place, const Shape& shape, bool varying, const Strategy& strategy) {
   double points = 1;
   for (const Index extent : shape) points *= static_cast<double>(extent);
   const bool jacobi = strategy.method == PoissonMethod::jacobi;
@@ -22,7 +23,7 @@ Workload workload_of(Memory memory, const Shape& shape, bool varying, const Stra
   const double steps = min(to_converge, static_cast<double>(strategy.max_iterations.value_or(INT64_MAX)));
   const double seconds = (jacobi ? 2e-10 : 3e-9) * (varying ? 8 : 1);
   const double waits = (jacobi ? 0.02 : 0.5) * (varying ? 5 : 1);
-  return {memory, 16 * points, points * steps * seconds, steps * waits + 2};
+  return {place, 16 * points, points * steps * seconds, steps * waits + 2};
 }
 
 void require_memory(Executor& executor, const Shape& shape, bool varying, const Strategy& strategy) {
@@ -34,45 +35,67 @@ void require_memory(Executor& executor, const Shape& shape, bool varying, const 
 
 bool varies(const PoissonOptions& options) { return options.permittivity.array || options.fixed; }
 
-Result potential_for(const ConstArrayView& f) {
-  return {"potential", f.shape, floating_type(f.dtype != DType::float32), f.memory, {}};
+ArraySpec potential_for(const char* operation, const ConstArrayView& f) {
+  return dense_spec(operation, f.shape, floating_type(f.dtype != DType::float32));
+}
+
+/// The field, the energy and charges are found later from the potential and these arrays.
+void check_apart_from_medium(const char* operation, const ConstArrayView& potential,
+                             const PoissonOptions& options) {
+  if (options.permittivity.array)
+    check_apart(operation, "out", potential, "permittivity", *options.permittivity.array);
+  for (const Boundary& face : options.boundary) {
+    if (face.values.array) check_apart(operation, "out", potential, "boundary", *face.values.array);
+  }
 }
 
 }  // namespace
 
-PoissonReport poisson(const ConstArrayView& f, const Output& potential, const PoissonOptions& options,
-                      const Context& context) {
+ArraySpec infer::poisson(const ConstArrayView& f, const PoissonOptions& options) {
   const char* operation = "poisson";
   check_real(operation, "f", f);
   check_options(operation, "f", f.shape, options);
-  std::optional<Destination> result(std::in_place, operation, potential, potential_for(f), context);
+  return potential_for(operation, f);
+}
+
+PoissonReport poisson(const ConstArrayView& f, const Output& potential, const PoissonOptions& options,
+                      const Context& context) {
+  const char* operation = "poisson";
+  std::optional<Destination> result(std::in_place, operation, "potential", potential,
+                                    infer::poisson(f, options), place_of(f), context);
+  const ArrayView out = result->view();
+  check_apart_from_medium(operation, out, options);
   const Strategy strategy(options);
-  Executor executor(operation, context, workload_of(f.memory, f.shape, varies(options), strategy));
-  require_memory(executor, f.shape, varies(options), strategy);
-  Solver solver(executor, Problem(executor, f.shape, options), strategy);
-  const PoissonReport report = solver.solve(executor, f, options.initial, result->view());
-  result.reset();
-  solver.check_converged(operation, report);
-  return report;
+  return execute(operation, context, workload_of(place_of(f), f.shape, varies(options), strategy),
+                 [&](Executor& executor) {
+                   require_memory(executor, f.shape, varies(options), strategy);
+                   Solver solver(executor, Problem(executor, f.shape, options), strategy);
+                   const PoissonReport report = solver.solve(executor, f, options.initial, out);
+                   result.reset();
+                   solver.check_converged(operation, report);
+                   return report;
+                 });
 }
 
 struct PoissonSolver::State {
+  static constexpr int on_host = -1;
+
   Shape shape;
   Strategy strategy;
   bool varying;
   std::unique_ptr<Solver> solver;
-  int gpu = 0;
-  std::mutex turn;
+  std::atomic<int> gpu = on_host;
+  Turns turns;
 
   /// `problem` makes the problem on the executor's device.
   template <class MakeProblem>
   void set_up(Executor& executor, const MakeProblem& problem) {
     require_memory(executor, shape, varying, strategy);
     const Executor::Lasting lasting(executor);
-    solver = std::make_unique<Solver>(executor, problem(), strategy);
-    if (!executor.on_gpu()) return;
-    gpu = executor.gpu().device();
-    executor.gpu().wait();
+    auto made = std::make_unique<Solver>(executor, problem(), strategy);
+    if (executor.on_gpu()) executor.gpu().wait();
+    solver = std::move(made);
+    gpu = executor.place().gpu.value_or(on_host);
   }
 };
 
@@ -81,17 +104,24 @@ PoissonSolver::PoissonSolver(const Shape& shape, const PoissonOptions& options, 
   const char* operation = "PoissonSolver";
   check_options(operation, "shape", shape, options);
   if (options.initial) bad_value(operation, "initial belongs to one source; pass it to solve");
-  Memory memory = Memory::host;
+  Place place;
   for (const auto& array : {options.permittivity.array, options.fixed}) {
-    if (array && array->memory == Memory::gpu) memory = Memory::gpu;
+    if (array && array->memory == Memory::gpu) place = place_of(*array);
   }
-  Executor executor(operation, context, workload_of(memory, shape, state_->varying, state_->strategy));
-  state_->set_up(executor, [&] { return Problem(executor, shape, options); });
+  execute(operation, context, workload_of(place, shape, state_->varying, state_->strategy),
+          [&](Executor& executor) {
+            state_->set_up(executor, [&] { return Problem(executor, shape, options); });
+          });
 }
 
 PoissonSolver::PoissonSolver(PoissonSolver&& other) noexcept = default;
 PoissonSolver& PoissonSolver::operator=(PoissonSolver&& other) noexcept = default;
 PoissonSolver::~PoissonSolver() = default;
+
+std::optional<int> PoissonSolver::gpu() const {
+  const int number = state_->gpu;
+  return number == State::on_host ? std::nullopt : std::optional(number);
+}
 
 PoissonReport PoissonSolver::solve(const ConstArrayView& f, const Output& potential,
                                    const std::optional<ConstArrayView>& initial, const Context& context) {
@@ -99,25 +129,21 @@ PoissonReport PoissonSolver::solve(const ConstArrayView& f, const Output& potent
   State& state = *state_;
   check_on_grid(operation, "the solver's grid", state.shape, "f", f);
   if (initial) check_on_grid(operation, "f", f.shape, "initial", *initial);
-  std::optional<Destination> result(std::in_place, operation, potential, potential_for(f), context);
-  const std::lock_guard lock(state.turn);
-  Executor executor(operation, context, workload_of(f.memory, f.shape, state.varying, state.strategy));
-  if (state.solver->problem().memory() != executor.memory() ||
-      (executor.on_gpu() && executor.gpu().device() != state.gpu)) {
-    state.set_up(executor, [&] { return Problem(executor, state.solver->problem()); });
-  }
-  // The next call may be on another stream, so this one leaves no work queued, even if it fails.
-  const auto settle = [&] {
-    if (executor.on_gpu()) executor.gpu().wait();
-  };
-  PoissonReport report;
-  try {
-    report = state.solver->solve(executor, f, initial, result->view());
-  } catch (...) {
-    settle();
-    throw;
-  }
-  settle();
+  const Turn turn(state.turns, operation, context);
+  std::optional<Destination> result(std::in_place, operation, "potential", potential,
+                                    potential_for(operation, f), place_of(f), context);
+  const ArrayView out = result->view();
+  const Place place = f.memory == Memory::gpu ? place_of(f) : Place{f.memory, gpu()};
+  const PoissonReport report =
+      execute(operation, context, workload_of(place, f.shape, state.varying, state.strategy),
+              [&](Executor& executor) {
+                if (executor.place().gpu != gpu())
+                  state.set_up(executor, [&] { return Problem(executor, state.solver->problem()); });
+                const PoissonReport found = state.solver->solve(executor, f, initial, out);
+                // The next call may be on another stream.
+                if (executor.on_gpu()) executor.gpu().wait();
+                return found;
+              });
   result.reset();
   state.solver->check_converged(operation, report);
   return report;

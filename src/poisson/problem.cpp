@@ -159,7 +159,7 @@ double Problem::unit_charge() const {
 
 double Problem::set_source(Executor& executor, const ConstArrayView& f) {
   ConstArrayView read = f;
-  if (f.memory != memory_ || (f.dtype != DType::float32 && f.dtype != DType::float64)) {
+  if (!executor.holds(f) || (f.dtype != DType::float32 && f.dtype != DType::float64)) {
     executor.copy(f, view_of(source_.get()));
     read = view_of(source_.get());
   }

@@ -1,5 +1,7 @@
 #include "rows/passes.hpp"
 
+#include "rows/overflow_trap.hpp"
+
 namespace twinkern::jobs::rows {
 
 RowAxes::RowAxes(const Pass& pass) : rows{pass.x.shape[pass.axis]} {
@@ -48,7 +50,10 @@ bool compute_integer_sum(Executor& executor, const Pass& pass) {
       reduce(executor, slab, IntegerTotal<T>{slab.samples, slab.results, overflowed.get()});
     }
   });
-  return !may_overflow || executor.download(overflowed.get()) == 0;
+  if (!may_overflow) return true;
+  if (!executor.capturing()) return executor.download(overflowed.get()) == 0;
+  map(executor, {}, TrapOverflow{overflowed.get()});
+  return true;
 }
 
 }  // namespace twinkern::jobs::rows

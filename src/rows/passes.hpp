@@ -60,7 +60,7 @@ struct RowAxes {
 
   RowSet rows;
   Axis along, inner, outer;
-  std::vector<Axis> rest;
+  Axes rest;
 };
 
 /// Calls `f(Slab<T>)` until the pass is covered, which takes one call unless more than two axes of rows

@@ -30,13 +30,14 @@ struct Input {
 
   DType floating() const { return floating_type(needs_double(x.dtype), is_complex_type(x.dtype)); }
 
-  Result per_row(const char* name, DType dtype) const {
-    return {name, without_axis(x.shape, axis), dtype, x.memory, without_axis(x.strides, axis)};
+  ArraySpec per_row(DType dtype) const {
+    return dense_spec(operation, without_axis(x.shape, axis), dtype, without_axis(x.strides, axis));
   }
+  ArraySpec per_element() const { return dense_spec(operation, x.shape, floating(), x.strides); }
 
-  Workload workload() const {
+  Workload workload(const ConstArrayView& out, const ConstArrayView* means = nullptr) const {
     const double bytes = static_cast<double>(x.size()) * size_of(x.dtype);
-    return {x.memory, bytes, bytes / 1e10, 1, true};
+    return {place_of(x), bytes, bytes / 1e10, 1, true, replay_obstacle({&x, &out, means})};
   }
 
   /// Calls `compute(Pass&)` on all rows from `first` up to `last`, at once or in blocks. Either result may be
@@ -65,13 +66,41 @@ struct Input {
     });
   }
 
-  Pass pass(Executor& executor) const { return {executor.input(x), axis, skip_nan, {}, {}, {}}; }
-
   const char* operation;
   const ConstArrayView& x;
   int axis;
   bool skip_nan;
 };
+
+// These check what is particular to a function, and give its result.
+
+ArraySpec sum_spec(const Input& input) {
+  const DType dtype = input.x.dtype;
+  if (!is_integer(dtype)) return input.per_row(input.floating());
+  return input.per_row(is_signed_integer(dtype) || dtype == DType::boolean ? DType::int64 : DType::uint64);
+}
+
+ArraySpec variance_spec(const Input& input, const RowOptions& options) {
+  if (!is_finite(options.ddof)) bad_value(input.operation, "ddof is ", options.ddof, "; it must be finite");
+  return input.per_row(floating_type(needs_double(input.x.dtype)));
+}
+
+ArraySpec extreme_spec(const Input& input, const RowOptions& options) {
+  if (input.x.shape[input.axis] == 0) {
+    bad_value(input.operation, "x is ", describe(input.x.shape), ", so its rows along axis ", options.axis,
+              " are empty and have no ", input.operation);
+  }
+  return input.per_row(input.x.dtype);
+}
+
+ArraySpec detrend_spec(const Input& input, const DetrendOptions& options) {
+  const Index length = input.x.shape[input.axis];
+  for (const Index point : options.break_points) {
+    if (point < 0 || point > length)
+      bad_value("detrend", "the break point ", point, " is outside the row; use 0 to ", length);
+  }
+  return input.per_element();
+}
 
 /// Room for a sample of each row.
 ArrayView sample_per_row(Executor& executor, const Pass& pass) {
@@ -96,27 +125,27 @@ void choose_origins(Executor& executor, Pass& pass) {
 }
 
 template <class Compute>
-void reduce_rows(const Input& input, const Output& out, DType dtype, const Context& context,
+void reduce_rows(const Input& input, const Output& out, const ArraySpec& spec, const Context& context,
                  const Compute& compute) {
-  const Destination results(input.operation, out, input.per_row("out", dtype), context);
-  check_apart(input.operation, "out", results.view(), "x", input.x);
-  Executor executor(input.operation, context, input.workload());
-  if (results.view().size() == 0) return;
-  if (const ConstArrayView written = results.view(); wants_pieces(executor, {&input.x, &written})) {
-    return input.in_blocks(executor, 0, input.x.shape[input.axis], nullptr, &results.view(),
-                           [&](Pass& pass) { compute(executor, pass); });
-  }
-  Pass pass = input.pass(executor);
-  pass.results = executor.output(results.view());
-  compute(executor, pass);
-  executor.finish();
+  const Destination results(input.operation, "out", out, spec, place_of(input.x), context);
+  const ConstArrayView written = results.view();
+  check_apart(input.operation, "out", written, "x", input.x);
+  execute(input.operation, context, input.workload(written), [&](Executor& executor) {
+    if (written.size() == 0) return;
+    if (wants_pieces(executor, {&input.x, &written})) {
+      return input.in_blocks(executor, 0, input.x.shape[input.axis], nullptr, &results.view(),
+                             [&](Pass& pass) { compute(executor, pass); });
+    }
+    Pass pass{executor.input(input.x), input.axis, input.skip_nan, {}, executor.output(results.view())};
+    compute(executor, pass);
+    executor.finish();
+  });
 }
 
 void variance(const char* operation, Statistic statistic, const ConstArrayView& x, const Output& out,
               const RowOptions& options, const Context& context) {
   const Input input(operation, x, options.axis, options.skipna);
-  if (!is_finite(options.ddof)) bad_value(operation, "ddof is ", options.ddof, "; it must be finite");
-  reduce_rows(input, out, floating_type(needs_double(x.dtype)), context, [&](Executor& executor, Pass& pass) {
+  reduce_rows(input, out, variance_spec(input, options), context, [&](Executor& executor, Pass& pass) {
     choose_origins(executor, pass);
     // If the origin is an outlier, up to log2(length) bits cancel. A float32 result has them to spare. In
     // float64 the rare rows where that happens are taken again, about their means.
@@ -125,7 +154,8 @@ void variance(const char* operation, Statistic statistic, const ConstArrayView& 
     const auto cancelled = executor.scratch<int>(1);
     executor.fill_bytes(cancelled.get(), 1, 0);
     compute_statistic(executor, pass, statistic, {options.ddof, cancelled.get()});
-    if (executor.download(cancelled.get()) == 0) return;
+    // A graph cannot ask, so it holds the other two passes in any case.
+    if (!executor.capturing() && executor.download(cancelled.get()) == 0) return;
     Pass centre = pass;
     centre.results = sample_per_row(executor, pass);
     compute_statistic(executor, centre, Statistic::centre);
@@ -137,17 +167,14 @@ void variance(const char* operation, Statistic statistic, const ConstArrayView& 
 void extreme(const char* operation, bool greatest, const ConstArrayView& x, const Output& out,
              const RowOptions& options, const Context& context) {
   const Input input(operation, x, options.axis, options.skipna);
-  if (x.shape[input.axis] == 0) {
-    bad_value(operation, "x is ", describe(x.shape), ", so its rows along axis ", options.axis,
-              " are empty and have no ", operation);
-  }
-  reduce_rows(input, out, x.dtype, context,
+  reduce_rows(input, out, extreme_spec(input, options), context,
               [&](Executor& executor, const Pass& pass) { compute_extreme(executor, pass, greatest); });
 }
 
 /// Removes a trend from each piece of the rows between successive `bounds`.
-void remove_trends(const Input& input, const Output& out, const std::optional<Output>& means_out, bool sloped,
-                   const std::vector<Index>& bounds, const Context& context) {
+void remove_trends(const Input& input, const Output& out, const ArraySpec& spec,
+                   const std::optional<Output>& means_out, bool sloped, const Shape& bounds,
+                   const Context& context) {
   const char* operation = input.operation;
   const ConstArrayView& x = input.x;
   const auto* given = std::get_if<ArrayView>(&out.target);
@@ -155,65 +182,63 @@ void remove_trends(const Input& input, const Output& out, const std::optional<Ou
     bad_type(operation, "x is ", name(x.dtype), " and cannot hold the result, which is ",
              name(input.floating()), "; leave out `out` or convert x");
   }
-  const Destination rewritten(operation, out, {"out", x.shape, input.floating(), x.memory, x.strides},
-                              context);
+  const Destination rewritten(operation, "out", out, spec, place_of(x), context);
   if (!same_elements(rewritten.view(), x)) check_apart(operation, "out", rewritten.view(), "x", x);
   std::optional<Destination> means;
   if (means_out) {
-    means.emplace(operation, *means_out, input.per_row("means", input.floating()), context);
+    means.emplace(operation, "means", *means_out, input.per_row(input.floating()), place_of(x), context);
     check_apart(operation, "means", means->view(), "x", x);
     check_apart(operation, "means", means->view(), "out", rewritten.view());
   }
 
-  Executor executor(operation, context, input.workload());
-  if (x.size() == 0 && (!means || means->view().size() == 0)) return;
   const ConstArrayView written = rewritten.view();
-  const bool in_blocks = wants_pieces(executor, {&x, &written});
-  Pass whole;
-  if (!in_blocks) {
-    whole = input.pass(executor);
-    whole.out = executor.output(rewritten.view());
-    if (means) whole.results = executor.output(means->view());
-  }
-  const auto remove = [&](Pass& pass) {
-    choose_origins(executor, pass);
-    remove_trend(executor, pass, sloped);
-  };
-  for (std::size_t piece = 0; piece + 1 < bounds.size(); ++piece) {
-    const Executor::Stage stage(executor, static_cast<double>(piece), static_cast<double>(bounds.size() - 1));
-    if (in_blocks) {
-      input.in_blocks(executor, bounds[piece], bounds[piece + 1], &rewritten.view(),
-                      means ? &means->view() : nullptr, remove);
-      continue;
-    }
-    Pass pass = whole;
-    pass.x = slice(whole.x, whole.axis, bounds[piece], bounds[piece + 1]);
-    pass.out = slice(whole.out, whole.axis, bounds[piece], bounds[piece + 1]);
-    remove(pass);
-  }
-  executor.finish();
+  const ConstArrayView written_means = means ? means->view() : ArrayView();
+  execute(operation, context, input.workload(written, means ? &written_means : nullptr),
+          [&](Executor& executor) {
+            if (x.size() == 0 && (!means || means->view().size() == 0)) return;
+            const bool in_blocks = wants_pieces(executor, {&x, &written});
+            Pass whole;
+            if (!in_blocks) {
+              whole = {executor.input(x), input.axis, input.skip_nan};
+              whole.out = executor.output(rewritten.view());
+              if (means) whole.results = executor.output(means->view());
+            }
+            const auto remove = [&](Pass& pass) {
+              choose_origins(executor, pass);
+              remove_trend(executor, pass, sloped);
+            };
+            for (std::size_t piece = 0; piece + 1 < bounds.size(); ++piece) {
+              const Executor::Stage stage(executor, static_cast<double>(piece),
+                                          static_cast<double>(bounds.size() - 1));
+              if (in_blocks) {
+                input.in_blocks(executor, bounds[piece], bounds[piece + 1], &rewritten.view(),
+                                means ? &means->view() : nullptr, remove);
+                continue;
+              }
+              Pass pass = whole;
+              pass.x = slice(whole.x, whole.axis, bounds[piece], bounds[piece + 1]);
+              pass.out = slice(whole.out, whole.axis, bounds[piece], bounds[piece + 1]);
+              remove(pass);
+            }
+            executor.finish();
+          });
 }
 
 }  // namespace
 
 void sum(const ConstArrayView& x, const Output& out, const RowOptions& options, const Context& context) {
   const Input input("sum", x, options.axis, options.skipna);
-  if (!is_integer(x.dtype)) {
-    return reduce_rows(input, out, input.floating(), context, [](Executor& executor, const Pass& pass) {
-      compute_statistic(executor, pass, Statistic::sum);
-    });
-  }
-  const DType dtype = is_signed_integer(x.dtype) || x.dtype == DType::boolean ? DType::int64 : DType::uint64;
-  reduce_rows(input, out, dtype, context, [&](Executor& executor, const Pass& pass) {
-    if (!compute_integer_sum(executor, pass)) {
-      bad_value("sum", "a row of x overflows ", name(dtype), "; convert x to float64");
-    }
+  const ArraySpec spec = sum_spec(input);
+  reduce_rows(input, out, spec, context, [&](Executor& executor, const Pass& pass) {
+    if (!is_integer(x.dtype)) return compute_statistic(executor, pass, Statistic::sum);
+    if (!compute_integer_sum(executor, pass))
+      bad_value("sum", "a row of x overflows ", name(spec.dtype), "; convert x to float64");
   });
 }
 
 void mean(const ConstArrayView& x, const Output& out, const RowOptions& options, const Context& context) {
   const Input input("mean", x, options.axis, options.skipna);
-  reduce_rows(input, out, input.floating(), context, [](Executor& executor, Pass& pass) {
+  reduce_rows(input, out, input.per_row(input.floating()), context, [](Executor& executor, Pass& pass) {
     choose_origins(executor, pass);
     compute_statistic(executor, pass, Statistic::mean);
   });
@@ -238,24 +263,54 @@ void max(const ConstArrayView& x, const Output& out, const RowOptions& options, 
 void remove_dc(const ConstArrayView& x, const Output& out, const RemoveDcOptions& options,
                const Context& context) {
   const Input input("remove_dc", x, options.axis, options.skipna);
-  remove_trends(input, out, options.means, false, {0, x.shape[input.axis]}, context);
+  remove_trends(input, out, input.per_element(), options.means, false, {0, x.shape[input.axis]}, context);
 }
 
 void detrend(const ConstArrayView& x, const Output& out, const DetrendOptions& options,
              const Context& context) {
   const Input input("detrend", x, options.axis, options.skipna);
-  const Index length = x.shape[input.axis];
+  const ArraySpec spec = detrend_spec(input, options);
   const bool sloped = options.type == Trend::linear;
-  std::vector<Index> bounds = {0, length};
-  for (const Index point : options.break_points) {
-    if (point < 0 || point > length) {
-      bad_value("detrend", "the break point ", point, " is outside the row; use 0 to ", length);
-    }
-    if (sloped) bounds.push_back(point);  // SciPy too ignores them for a constant trend.
-  }
+  // SciPy too ignores break points for a constant trend.
+  Shape bounds = sloped ? Shape(options.break_points) : Shape();
+  bounds.push_back(0);
+  bounds.push_back(x.shape[input.axis]);
   std::sort(bounds.begin(), bounds.end());
   bounds.erase(std::unique(bounds.begin(), bounds.end()), bounds.end());
-  remove_trends(input, out, {}, sloped, bounds, context);
+  remove_trends(input, out, spec, {}, sloped, bounds, context);
+}
+
+ArraySpec infer::sum(const ConstArrayView& x, const RowOptions& options) {
+  return sum_spec(Input("sum", x, options.axis, options.skipna));
+}
+
+ArraySpec infer::mean(const ConstArrayView& x, const RowOptions& options) {
+  const Input input("mean", x, options.axis, options.skipna);
+  return input.per_row(input.floating());
+}
+
+ArraySpec infer::var(const ConstArrayView& x, const RowOptions& options) {
+  return variance_spec(Input("var", x, options.axis, options.skipna), options);
+}
+
+ArraySpec infer::stddev(const ConstArrayView& x, const RowOptions& options) {
+  return variance_spec(Input("std", x, options.axis, options.skipna), options);
+}
+
+ArraySpec infer::min(const ConstArrayView& x, const RowOptions& options) {
+  return extreme_spec(Input("min", x, options.axis, options.skipna), options);
+}
+
+ArraySpec infer::max(const ConstArrayView& x, const RowOptions& options) {
+  return extreme_spec(Input("max", x, options.axis, options.skipna), options);
+}
+
+ArraySpec infer::remove_dc(const ConstArrayView& x, const RemoveDcOptions& options) {
+  return Input("remove_dc", x, options.axis, options.skipna).per_element();
+}
+
+ArraySpec infer::detrend(const ConstArrayView& x, const DetrendOptions& options) {
+  return detrend_spec(Input("detrend", x, options.axis, options.skipna), options);
 }
 
 }  // namespace twinkern

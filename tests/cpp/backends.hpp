@@ -5,6 +5,7 @@
 
 #include <cmath>
 #include <cstring>
+#include <iomanip>
 #include <random>
 #include <string>
 #include <vector>
@@ -22,16 +23,20 @@ struct Backend {
   friend void PrintTo(const Backend& backend, std::ostream* stream) { *stream << backend.name; }
 };
 
+/// Empty if there is no GPU.
+inline std::vector<Backend> gpu_backends() {
+  if (hardware().gpu.empty()) return {};
+  return {{"gpu", {.device = Device::gpu}},
+          {"gpu_small", {.device = Device::gpu, .limits = {48 * 1024, false, 1e-5}}}};
+}
+
 inline std::vector<Backend> backends() {
   std::vector<Backend> all;
   int threads = 1;
   for (const InstructionSet set : hardware().instruction_sets) {
     all.push_back({name(set), {.device = Device::cpu, .threads = threads++, .instruction_set = set}});
   }
-  if (!hardware().gpu.empty()) {
-    all.push_back({"gpu", {.device = Device::gpu}});
-    all.push_back({"gpu_small", {.device = Device::gpu, .limits = {48 * 1024, false, 1e-5}}});
-  }
+  for (const Backend& backend : gpu_backends()) all.push_back(backend);
   return all;
 }
 
@@ -49,19 +54,35 @@ inline std::vector<std::complex<double>> numbers_of(const ConstArrayView& view) 
   return to_host<std::complex<double>>(view);
 }
 
-/// Any NaN equals any NaN.
+/// The bytes of the elements, in C order.
+inline std::vector<unsigned char> bytes_of(ConstArrayView view) {
+  // A copy of bools would turn every true byte into 1.
+  if (view.dtype == DType::boolean) view.dtype = DType::uint8;
+  std::vector<unsigned char> bytes(view.size() * size_of(view.dtype));
+  copy(view, {bytes.data(), view.dtype, view.shape, row_major_strides(view.shape), Memory::host});
+  return bytes;
+}
+
+/// Compares bytes, except that any NaN equals any NaN.
 inline testing::AssertionResult same_bits(const ConstArrayView& a, const ConstArrayView& b) {
   if (a.dtype != b.dtype || a.shape != b.shape)
     return testing::AssertionFailure() << "the types or shapes differ";
-  const auto left = numbers_of(a);
-  const auto right = numbers_of(b);
-  const auto same = [](double x, double y) {
-    return (x == y && std::signbit(x) == std::signbit(y)) || (std::isnan(x) && std::isnan(y));
-  };
-  for (std::size_t i = 0; i < left.size(); ++i) {
-    if (!same(left[i].real(), right[i].real()) || !same(left[i].imag(), right[i].imag())) {
-      return testing::AssertionFailure() << "element " << i << " is " << left[i] << " against " << right[i];
-    }
+  const auto left = bytes_of(a);
+  const auto right = bytes_of(b);
+  if (left == right) return testing::AssertionSuccess();
+  const auto left_numbers = numbers_of(a);
+  const auto right_numbers = numbers_of(b);
+  const std::size_t parts = a.dtype >= DType::complex64 ? 2 : 1;
+  const std::size_t size = size_of(a.dtype) / parts;
+  for (std::size_t i = 0; i < left_numbers.size() * parts; ++i) {
+    const auto is_nan = [&](const auto& numbers) {
+      return std::isnan(i % parts == 0 ? numbers[i / parts].real() : numbers[i / parts].imag());
+    };
+    if (std::memcmp(&left[i * size], &right[i * size], size) == 0 ||
+        (is_nan(left_numbers) && is_nan(right_numbers)))
+      continue;
+    return testing::AssertionFailure() << "element " << i / parts << " is " << std::setprecision(17)
+                                       << left_numbers[i / parts] << " against " << right_numbers[i / parts];
   }
   return testing::AssertionSuccess();
 }
@@ -138,6 +159,11 @@ class BackendTest : public testing::TestWithParam<Backend> {
 
 #define TWINKERN_ON_EVERY_BACKEND(Suite)                             \
   INSTANTIATE_TEST_SUITE_P(On, Suite, testing::ValuesIn(backends()), \
+                           [](const auto& each) { return each.param.name; })
+
+#define TWINKERN_ON_THE_GPU(Suite)                                       \
+  GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Suite);                  \
+  INSTANTIATE_TEST_SUITE_P(On, Suite, testing::ValuesIn(gpu_backends()), \
                            [](const auto& each) { return each.param.name; })
 
 }  // namespace twinkern::test

@@ -23,9 +23,7 @@ class UnusualValues : public BackendTest {
     Array found;
     call(as_bools(ones), expected);
     call(as_bools(any), found);
-    ArrayView bytes[] = {found.view(), expected.view()};
-    for (ArrayView& view : bytes) view.dtype = view.dtype == DType::boolean ? DType::uint8 : view.dtype;
-    EXPECT_TRUE(same_bits(bytes[0], bytes[1]));
+    EXPECT_TRUE(same_bits(found, expected));
   }
 };
 

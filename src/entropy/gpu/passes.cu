@@ -1,4 +1,5 @@
 #include "entropy/directions.hpp"
+#include "entropy/equal_bins.hpp"
 #include "entropy/information.hpp"
 #include "entropy/labels.hpp"
 #include "exec/map.cuh"
@@ -9,6 +10,8 @@ using namespace jobs::entropy;
 
 template void find_maxima(Executor&, const Box&, const Survey&, Maxima<4>*);
 template void map(Executor&, const Box&, const Census&);
+template void map(Executor&, const Box&, const SettleEqualBins&);
+template void map(Executor&, const Box&, const WriteBins&);
 template void map(Executor&, const Box&, const ListPatterns&);
 template void map(Executor&, const Box&, const MarkPatterns&);
 template void map(Executor&, const Box&, const Tabulate&);

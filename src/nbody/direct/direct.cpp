@@ -19,6 +19,7 @@ void sum_one_sided(Executor& executor, const Summation<T>& sum, const std::uint6
 
 void add_over_ranks(Executor& executor, const Ranks& ranks, std::uint64_t* values, Index length) {
   if (!executor.on_gpu()) return ranks.add_up(values, length);
+  executor.commit();  // The other ranks would not start again with this one.
   const ArrayView on_device(values, {length}, Memory::gpu);
   auto on_host = executor.download_all<std::uint64_t>(on_device);
   ranks.add_up(on_host.data(), length);

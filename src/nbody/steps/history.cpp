@@ -38,7 +38,8 @@ void Course::collapse(Index body) const {
 
 Array start_history(Executor& executor, const Context& context, const Bodies& bodies, Clock clock) {
   const Executor::Stage preparing(executor);
-  Array history({history_rows(clock.integrator), bodies.count()}, DType::float64, executor.memory(), context);
+  Array history =
+      new_array(executor, context, {history_rows(clock.integrator), bodies.count()}, DType::float64);
   executor.fill_bytes(history.data<double>(), history.view().size(), 0);
   const Course course = course_of(executor, bodies, history.view(), clock);
   executor.copy(bodies.positions, course.rows_from(History::position));
@@ -91,7 +92,7 @@ void show(Executor& executor, const Context& context, Bodies& bodies) {
   const Course course = course_of(executor, bodies, history, clock);
   if (clock.dt == 0) integrator_for(course)->synchronise(clock.shown);
   const Array positions = copy_of(executor, context, course.rows_from(History::position), DType::float64);
-  const Array velocities(positions.view().shape, DType::float64, executor.memory(), context);
+  const Array velocities = new_array(executor, context, positions.view().shape, DType::float64);
   copy_velocities(executor, course.rows_from(History::velocity), velocities.view(), clock.backwards);
   check_values(executor, "positions", positions);
   bodies.positions = positions;

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/errors.hpp"
+#include "exec/destination.hpp"
 
 namespace twinkern::jobs::nbody {
 
@@ -36,14 +37,18 @@ void FixedSteps::note(Clock& clock, Index done) const {
   clock.steps_in_epoch = 0;
 }
 
+Array new_array(Executor& executor, const Context& context, const Shape& shape, DType dtype) {
+  return array_at(executor.place(), {shape, dtype}, context);
+}
+
 Array copy_of(Executor& executor, const Context& context, const ConstArrayView& view, DType dtype) {
-  Array copy(view.shape, dtype, executor.memory(), context);
+  Array copy = new_array(executor, context, view.shape, dtype);
   executor.copy(view, copy.view());
   return copy;
 }
 
 void Bodies::move_to(Executor& executor, const Context& context) {
-  if (memory() == executor.memory()) return;
+  if (place() == executor.place()) return;
   const Executor::Stage preparing(executor);
   Bodies moved = *this;
   for (Array* array : {&moved.masses, &moved.softenings, &moved.positions, &moved.velocities,
@@ -61,9 +66,9 @@ Roster Bodies::roster(Executor& executor) const {
 Workload Bodies::workload(const Clock& running, double steps) const {
   const auto approach = Approach::of(options);
   if (running.integrator == Integrator::radau)
-    return approach.workload(memory(), 8 * count(), count(), 20 * steps);
-  if (running.integrator != Integrator::hermite) return approach.workload(memory(), count(), count(), steps);
-  Workload work = approach.workload(memory(), 3 * count(), running.dt == 0 ? count() / 30 : count(), steps);
+    return approach.workload(place(), 8 * count(), count(), 20 * steps);
+  if (running.integrator != Integrator::hermite) return approach.workload(place(), count(), count(), steps);
+  Workload work = approach.workload(place(), 3 * count(), running.dt == 0 ? count() / 30 : count(), steps);
   work.waits += steps;
   return work;
 }

@@ -19,7 +19,7 @@ struct FixedSteps {
   std::optional<double> landing;
 };
 
-/// All arrays are in one memory.
+/// All arrays are in one place.
 struct Bodies {
   SimulationOptions options;
   DType precision;  ///< The caller's, which Euler and leapfrog work in.
@@ -31,7 +31,7 @@ struct Bodies {
   bool shown = true;
 
   Index count() const { return masses.view().size(); }
-  Memory memory() const { return masses.view().memory; }
+  Place place() const { return place_of(masses.view()); }
 
   void move_to(Executor& executor, const Context& context);
   Roster roster(Executor& executor) const;
@@ -46,6 +46,8 @@ inline Index history_rows(Integrator integrator) {
   return integrator == Integrator::hermite ? hermite_rows : integrator == Integrator::radau ? radau_rows : 0;
 }
 
+/// On the executor's device.
+Array new_array(Executor& executor, const Context& context, const Shape& shape, DType dtype);
 Array copy_of(Executor& executor, const Context& context, const ConstArrayView& view, DType dtype);
 
 /// Euler and leapfrog.
