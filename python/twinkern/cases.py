@@ -154,6 +154,18 @@ def _poisson(dtype: Any, **where: Any) -> Results:
     return results
 
 
+def _large_planes(**where: Any) -> Results:
+    """From 500,000 points on, the GPU sweeps a plane in strips."""
+    results = {}
+    for dtype in ("float32", "float64"):
+        f = fractions((640, 801), dtype)
+        results[dtype] = tk.poisson(f, tol=0, max_iterations=2, **where).potential
+        for spacing in ((1, 1), (1, 0.75)):
+            swept = tk.poisson(f, spacing, method="jacobi", tol=0, max_iterations=13, **where)
+            results[f"swept {dtype} {spacing}"] = swept.potential
+    return results
+
+
 def _gravity(dtype: Any, **where: Any) -> Results:
     positions, _, masses = cluster(1500, dtype)
     accelerations, potentials = tk.gravity(positions, masses, potential=True, **where)
@@ -204,6 +216,7 @@ CASES: dict[str, Case] = {
         for name in ("float16", "float32", "float64", "complex64", "complex128")
     },
     **{f"poisson {name}": partial(_poisson, name) for name in ("float32", "float64")},
+    "poisson large planes": _large_planes,
     **{f"gravity {name}": partial(_gravity, name) for name in ("float32", "float64")},
     "hermite and radau": _chosen_steps,
     "euler float32, 10000 steps": partial(_orbits, "float32", 0.9999),

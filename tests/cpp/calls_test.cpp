@@ -110,6 +110,14 @@ TEST_P(Calls, RefusesBadOutputsAndLeavesThemAlone) {
 
 TWINKERN_ON_EVERY_BACKEND(Calls);
 
+TEST(SameBits, SeesWhatADoubleWouldRoundAway) {
+  const Index large[] = {(Index{1} << 60) + 1, Index{1} << 60};
+  const float others[] = {0.0F, -0.0F, NAN, -NAN};
+  EXPECT_FALSE(same_bits({large, {1}}, {large + 1, {1}}));
+  EXPECT_FALSE(same_bits({others, {1}}, {others + 1, {1}}));
+  EXPECT_TRUE(same_bits({others + 2, {1}}, {others + 3, {1}}));
+}
+
 TEST(Overlap, IsFoundExactly) {
   std::mt19937 engine(1);
   std::vector<float> memory(400);

@@ -59,6 +59,19 @@ TEST_P(EveryKernel, OfPoisson) {
   }
 }
 
+// A plane gets the strip kernel from 500,000 points on.
+TEST_P(EveryKernel, OfLargePoissonPlanes) {
+  const auto check_method = [&](DType dtype, PoissonMethod method, int steps) {
+    const Array f = random({708, 708}, dtype);
+    check([&](Array& out, const Context& where) {
+      poisson(f, out, {.method = method, .tol = 0, .max_iterations = steps}, where);
+    });
+  };
+  check_method(DType::float32, PoissonMethod::jacobi, 12);
+  check_method(DType::float64, PoissonMethod::jacobi, 2);
+  check_method(DType::float32, PoissonMethod::multigrid, 1);
+}
+
 TEST_P(EveryKernel, OfGravity) {
   for (const Index count : {300, 2048}) {
     const Array positions = random({count, 3}, DType::float32);
