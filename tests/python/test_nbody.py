@@ -166,19 +166,44 @@ def test_benchmarks_game(on, data):
     assert simulation.energy() == pytest.approx(-0.169087605, abs=1e-9)
 
 
-def test_the_figure_eight_closes(device, data):
-    start = bodies(data / "particles/published_figure8.txt")
-    simulation = tk.Simulation(*start, device=device)
+def in_the_plane(rows):
+    """Positions and velocities from rows of x, y, vx and vy."""
+    return [np.pad(pairs, [(0, 0), (0, 1)]) for pairs in np.hsplit(np.array(rows, float), 2)]
+
+
+def test_the_figure_eight_closes(device):
+    """Chenciner and Montgomery's orbit, with Simó's initial conditions and period."""
+    x, y, vx, vy = 0.97000435669734, -0.24308753153583, 0.46620368572052, 0.43236573046051
+    start = in_the_plane([[x, y, vx, vy], [-x, -y, vx, vy], [0, 0, -2 * vx, -2 * vy]])
+    simulation = tk.Simulation(*start, [1, 1, 1], device=device)
     assert simulation.energy() == pytest.approx(-1.28714199563, abs=1e-11)
     simulation.run(until=6.32591398292621)
     assert_allclose(simulation.positions, start[0], rtol=0, atol=1e-11)
 
 
-def test_the_pleiades(device, data):
-    simulation = tk.Simulation(*bodies(data / "particles/published_pleiades_t0.txt"), device=device)
+def test_the_pleiades(device):
+    """The problem PLEI of the Test Set for IVP Solvers, and its reference solution at time 3."""
+    start = [
+        [3, 3, 0, 0],
+        [3, -3, 0, 0],
+        [-1, 2, 0, 0],
+        [-3, 0, 0, -1.25],
+        [2, 0, 0, 1],
+        [-2, -4, 1.75, 0],
+        [2, 4, -1.5, 0],
+    ]
+    end = [
+        [0.3706139143970502, -3.943437585517392, 3.417003806314313, -3.741244961234010],
+        [3.237284092057233, -3.271380973972550, 1.354584501625501, 0.3773459685750630],
+        [-3.222559032418324, 5.225081843456543, -2.590065597810775, 0.9386858869551073],
+        [0.6597091455775310, -2.590612434977470, 2.025053734714242, 0.3667922227200571],
+        [0.3425581707156584, 1.198213693392275, -1.155815100160448, -0.3474046353808490],
+        [1.562172101400631, -0.2429682344935824, -0.8072988170223021, 2.344915448180937],
+        [-0.7003092922212495, 1.091449240428980, 0.5952396354208710, -1.947020434263292],
+    ]
+    simulation = tk.Simulation(*in_the_plane(start), np.arange(1, 8), device=device)
     simulation.run(until=3)
-    expected = bodies(data / "particles/published_pleiades_t3.txt")[:2]
-    assert_allclose([simulation.positions, simulation.velocities], expected, rtol=0, atol=1e-10)
+    assert_allclose([simulation.positions, simulation.velocities], in_the_plane(end), rtol=0, atol=1e-10)
 
 
 def test_the_outer_solar_system(data):
