@@ -43,21 +43,19 @@ def counting_error(
     return float(np.max(errors))
 
 
-def _box_sums(values: Any, window: tuple[int, ...], widest_by_shifts: int) -> Any:
+def _box_sums(values: Any, window: tuple[int, ...], widest_summed_directly: int) -> Any:
     """Over the last axes, with zeros outside. Running sums may overflow; their differences are right."""
     import torch
 
     for axis, width in enumerate(window, -len(window)):
         length, later_axes = values.shape[axis], [0, 0] * (-1 - axis)
-        if width > widest_by_shifts:
+        if width > widest_summed_directly:
             padded = torch.nn.functional.pad(values, [*later_axes, width // 2 + 1, width // 2])
             running = padded.cumsum(axis, dtype=values.dtype)
             values = running.narrow(axis, width, length) - running.narrow(axis, 0, length)
         elif width > 1:
             padded = torch.nn.functional.pad(values, [*later_axes, width // 2, width // 2])
-            values = padded.narrow(axis, 0, length)
-            for shift in range(1, width):
-                values = values + padded.narrow(axis, shift, length)
+            values = padded.unfold(axis, width, 1).sum(-1, dtype=values.dtype)
     return values
 
 

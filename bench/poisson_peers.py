@@ -108,9 +108,9 @@ def _basis(axis: Axis) -> tuple[Any, Any]:
     """The matrices that take a row of values to its modes, and back."""
     identity = np.eye(axis.count)
     if axis.faces != "periodic":
-        forward, backward = axis.scipy_transforms(axes=1)
+        forward, backward = axis.scipy_transforms(axes=1, workers=-1)
         return forward(identity), backward(identity)
-    waves = scipy.fft.fft(identity)
+    waves = scipy.fft.fft(identity, workers=-1)
     hartley = waves.real - waves.imag
     return hartley, hartley / axis.count
 

@@ -51,7 +51,7 @@ class Gravity(Case):
         works = {"direct": 5, "leapfrog": 2, "tree": 2} | ({"orbits": 1} if device == "cpu" else {})
         work = draw.choice("work", works)
         if work == "orbits":
-            bodies, orbits = draw.size("size", 2, 10), draw.size("steps", 10, 1000)
+            bodies, orbits = draw.size("size", 2, 7), draw.size("steps", 10, 1000)
             return cls(device=device, threads=1, work=work, bodies=bodies, dtype="float64", steps=orbits)
         most = _MOST_BODIES[device][work]
         (bodies,) = draw.rounded((draw.size("size", 2048 if work == "tree" else 8, most),))
