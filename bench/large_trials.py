@@ -89,8 +89,8 @@ def _command(*arguments: Any) -> dict[str, Any]:
 
 def files(with_peers: bool) -> Iterator[Result]:
     """The peak memory of each command on a file ten times its cap, beside that on a tiny file."""
-    from twinkern.files import arrays
     from twinkern.files.data import Data
+    from twinkern.files.outputs import Output
 
     cap = 100_000_000
     volume = np.random.default_rng(0).integers(0, 4096, (500, 1000, 1000), np.uint16)
@@ -104,7 +104,7 @@ def files(with_peers: bool) -> Iterator[Result]:
         with tempfile.TemporaryDirectory() as folder:
             np.save(vector := Path(folder, "x.npy"), np.ones(1000, np.float32))
             for name, values in (("tiny", volume[:3, :3]), ("large", volume)):
-                arrays.WRITERS[suffix](Path(folder, name + suffix), Data(values))
+                Output(Path(folder, name + suffix)).save(Data(values))
             for job, *options in lines:
                 options = [vector if option == "x.npy" else option for option in options]
                 options += ["-o", Path(folder, "out" + suffix), "--max-memory", cap]

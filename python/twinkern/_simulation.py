@@ -194,13 +194,14 @@ class Simulation:
             simulation._state.resume(clock, call.view("history", snapshot.history), call.context)
         return simulation
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes an HDF5 checkpoint, atomically. `load` continues from it with the same bits."""
-        from .files import atomic, snapshots
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Writes an HDF5 checkpoint, atomically. `load` continues from it with the same bits.
 
-        snapshot = self.snapshot()
-        with atomic.replacing(Path(path)) as draft:
-            snapshots.write(draft, snapshot)
+        It replaces an earlier checkpoint, and with `overwrite` any other file.
+        """
+        from .files import snapshots
+
+        snapshots.output(Path(path), overwrite).save(self.snapshot())
 
     @classmethod
     def load(

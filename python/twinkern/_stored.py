@@ -110,7 +110,7 @@ class Stored:
 
 def pieces_of(values: Any, most_bytes: int = 1 << 22) -> Iterator[tuple[slice, ...]]:
     """Slices that cover an array, a stored one too, in small pieces."""
-    steps = getattr(values, "steps", None) or np.abs(values.strides).tolist()
+    steps = values.steps if isinstance(values, Stored) else np.abs(values.strides).tolist()
     piece = list(values.shape)
     grain = getattr(values, "chunks", None) or [1] * values.ndim
     for axis in np.argsort(steps)[::-1].tolist():

@@ -105,7 +105,7 @@ def test_dc_removal_of_a_recording(command, data, device):
     rate, centred = scipy.io.wavfile.read("centred.wav")
     samples = scipy.io.wavfile.read(source)[1]
     assert rate == 1
-    assert_allclose(centred, samples - samples.mean(axis=0), rtol=1e-7)
+    assert_allclose(centred * 2**15, samples - samples.mean(axis=0), rtol=1e-7)
     assert_is_picture("dc.png")
     assert float(
         command("reduce", source, "--op", "mean", "--device", device).out.split()[0]
@@ -212,11 +212,11 @@ def test_small_results_can_be_written_in_any_format(command, tmp_path, name, sha
     assert_array_equal(arrays.read((tmp_path / name).rename(tmp_path / name.lower())).values, 1)
 
 
-def test_grey_planes_are_not_read_as_colour(command):
+def test_grey_bands_are_read_neither_as_colour_nor_as_depth(command):
     planes = integers((6, 9, 9), 99).astype(np.uint16)
     tifffile.imwrite("planes.tif", planes, photometric="minisblack", planarconfig="separate")
     command("entropy", "planes.tif", "-o", "h.npy", "--window", 3)
-    assert_array_equal(np.load("h.npy"), tk.local_entropy(planes, 3))
+    assert_array_equal(np.load("h.npy"), tk.local_entropy(planes, (1, 3, 3)))
 
 
 def test_colour_is_not_read_as_depth(command):
@@ -273,7 +273,7 @@ def test_bad_input_is_one_line_and_changes_no_file(command, tmp_path, line, code
         "%%MatrixMarket matrix coordinate real general\n9000000 9000000 1\n1 1 1\n"
     )
     (tmp_path / "lost.txt").write_text("1 0 0 0 0 0 0\n1 nan 0 0 0 0 0\n")
-    (tmp_path / "out.npy").write_text("an earlier result")
+    np.save("out.npy", np.ones(3))
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     failure = command(*line.split(), code=code)
     assert words in failure.err

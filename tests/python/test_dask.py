@@ -12,6 +12,7 @@ from numpy.testing import assert_array_equal
 from twinkern.cases import fractions, integers
 from twinkern.files import arrays
 from twinkern.files.data import Data
+from twinkern.files.outputs import Output
 
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
@@ -117,7 +118,7 @@ def test_chosen_channels_and_a_nifti_plot_on_a_cluster(command, cluster):
     on_it = ["-o", "out.npy", "--plot", "out.png", "--scheduler", cluster.scheduler_address]
     command("detrend", "in.wav", "--columns", "2-3", *on_it)
     assert_array_equal(np.load("out.npy"), np.column_stack([x[:, 0], tk.detrend(x[:, 1:], 0)]))
-    arrays.WRITERS[".nii"](Path("in.nii"), Data(volume := fractions((6, 7, 8))))
+    Output(Path("in.nii")).save(Data(volume := fractions((6, 7, 8))))
     command("entropy", "in.nii", "--window", 3, *on_it)
     assert_array_equal(np.load("out.npy"), tk.local_entropy(volume, 3))
 

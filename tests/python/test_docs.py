@@ -10,8 +10,8 @@ import h5py
 import numpy as np
 import pytest
 from twinkern.cases import fractions, integers
-from twinkern.files import arrays
-from twinkern.files.data import Data
+from twinkern.files.data import CHANNEL, TIME, Data
+from twinkern.files.outputs import Output
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -42,7 +42,7 @@ def test_python_examples_run(page, tmp_path, monkeypatch):
 
 def write_inputs(text):
     """The files that the examples take for granted."""
-    signals = Data(fractions((50, 2)), sample_rate=100)
+    signals = Data(fractions((50, 2)), (TIME, CHANNEL), sample_rate=100)
     inputs = {
         "t1.nii.gz": Data(integers((14, 15, 16), 99).astype("i2")),
         "t2.nii.gz": Data(fractions((14, 15, 16))),
@@ -55,7 +55,7 @@ def write_inputs(text):
     }
     for name, data in inputs.items():
         if name in text:
-            next(write for end, write in arrays.WRITERS.items() if name.endswith(end))(Path(name), data)
+            Output(Path(name)).save(data)
     integers((50, 32), 99).astype("i2").tofile("samples.eeg")
     Path("eeg.csv").write_text("time,left,right\n0,1.5,2\n1,2.5,7\n")
     with h5py.File("recordings.h5", "w") as file:

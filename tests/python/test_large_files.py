@@ -13,7 +13,9 @@ import twinkern as tk
 from numpy.testing import assert_array_equal
 from twinkern.cases import fractions, integers
 from twinkern.files import arrays
-from twinkern.files.data import Data, Raw, Request
+from twinkern.files.data import Data
+from twinkern.files.outputs import Output
+from twinkern.files.requests import Raw, Request
 
 SHAPE = (70, 90, 110)
 RAW = ["--dtype", "float32", "--shape", ",".join(map(str, SHAPE))]
@@ -22,7 +24,7 @@ RAW = ["--dtype", "float32", "--shape", ",".join(map(str, SHAPE))]
 def save(name, values):
     if name.endswith(".zarr"):
         pytest.importorskip("zarr")
-    arrays.WRITERS[Path(name).suffix](Path(name), Data(values))
+    Output(Path(name)).save(Data(values))
 
 
 def load(name, like):
@@ -87,7 +89,7 @@ def test_a_full_disk_leaves_the_old_output(tmp_path, job, output):
         pytest.importorskip("zarr")
     np.save(tmp_path / "in.npy", fractions(SHAPE))
     (tmp_path / output).write_text("an earlier result")
-    line = [sys.executable, "-B", "-m", "twinkern", *job.split(), "-o", output]
+    line = [sys.executable, "-B", "-m", "twinkern", *job.split(), "-o", output, "--overwrite"]
     run = subprocess.run(
         line,
         cwd=tmp_path,

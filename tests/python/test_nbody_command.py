@@ -129,7 +129,7 @@ def test_masses_from_the_table_and_absent_types(tmp_path):
     ("comment", "G"),
     [
         ("G = 2.5e-4", 2.5e-4),
-        ("AU and days; G = 3, t = 0", 3),
+        ("AU and days; G = 3, until t = 9", 3),
         ("G = M = 1", 1),
         ("G = 4 pi^2", None),
         ("G = 2,5", None),
@@ -166,8 +166,6 @@ def test_an_animation(command):
 
 def test_a_table_with_velocities_first_a_stray_comma_and_units(command, data):
     line = ["nbody", data / "particles/ss2063.txt", "-o", "out.npy", "--steps", 0]
-    assert "use --columns" in command(*line, code=2).err
-    line += ["--columns", "m,radius,vx,vy,vz,x,y,z"]
     assert "give --G" in command(*line, code=2).err
     command(*line, "--G", 0.85)
     assert np.load("out.npy")[0].tolist() == [
@@ -192,12 +190,12 @@ def test_a_run_that_ended_on_a_short_step_resumes_without_it(command, options):
     assert summary.get("resumed_at", 0) == pytest.approx(0.48 if "--every" in options else 0)
 
 
-@pytest.mark.parametrize("name", ["mid.txt", "mid.csv"])
-def test_a_table_keeps_g_and_the_softening(command, name):
+@pytest.mark.parametrize("name", ["mid.txt", "mid.csv", "mid.npy"])
+def test_a_table_keeps_g_the_softening_and_the_time(command, name):
     command("model", "discs", "-n", 30, "-o", "in.txt")
     command("nbody", "in.txt", "-o", name, "--G", 3e-5, "--until", 0.1)
-    summary = command("nbody", name, "-o", "out.txt", "--until", 0.1, "--json").json
-    assert (summary["G"], summary["softening"]) == (3e-5, 0.05)
+    summary = command("nbody", name, "-o", "out.txt", "--steps", 0, "--json").json
+    assert (summary["G"], summary["softening"], summary["time"]) == (3e-5, 0.05, 0.1)
 
 
 ROWS = "1 2 3 4 5 6 7\n2 3 4 5 6 7 8\n"

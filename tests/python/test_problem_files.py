@@ -88,7 +88,7 @@ def test_a_picture_as_a_mask_stands_as_it_was_drawn(solve, command):
     assert_array_equal(np.load("u.npy")[::-1] == 1, picture > 0)
     assert (
         "it is an input"
-        in command("poisson", "problem.toml", "-o", "u.npy", "--plot", "mask.png", code=2).err
+        in command("poisson", "problem.toml", "-o", "u.npy", "--plot", "mask.png", "--overwrite", code=2).err
     )
 
 

@@ -35,7 +35,7 @@ class Cluster:
 
     def gather(self, lazy: Any, output: Output | None) -> Any:
         """Workers write the result themselves, if its format takes pieces."""
-        if output is None or not output.takes_pieces or not lazy.ndim or not lazy.size:
+        if output is None or not output.writer.create or not lazy.ndim or not lazy.size:
             in_memory(lazy.shape, lazy.dtype, self._most_bytes)
             return np.asarray(lazy.compute())
         stored: Stored = output.create(lazy.shape, lazy.dtype)
@@ -49,6 +49,13 @@ class Cluster:
             )
         self._arrays.store(lazy, stored, lock=False)
         return stored
+
+
+def under_mpi() -> bool:
+    """PMIx, which srun may use, gives a process its rank but not the number of ranks."""
+    sizes = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", *["SLURM_STEP_NUM_TASKS"] * ("PMIX_RANK" in os.environ))
+    size = next(filter(None, map(os.environ.get, sizes)), None)
+    return int(size) > 1 if size else "PMIX_RANK" in os.environ
 
 
 @dataclass(frozen=True)
@@ -66,15 +73,16 @@ class Rank:
     @staticmethod
     def find(threads: int | None, wants_gpu: bool) -> Rank:
         """Ranks on one machine share out its cores and its GPUs."""
-        if int(os.environ.get("OMPI_COMM_WORLD_SIZE") or os.environ.get("PMI_SIZE") or 1) == 1:
+        if not under_mpi():
             return Rank(threads=threads)
         mpi = need("mpi4py.MPI", "mpi")
         here = mpi.COMM_WORLD.Split_type(mpi.COMM_TYPE_SHARED)
         cores = os.sched_getaffinity(0)
         sharing = sum(bool(cores & theirs) for theirs in here.allgather(cores))
-        gpus = tk.hardware().gpus if wants_gpu else 0
+        found = tk.hardware()
+        share = min(max(len(cores) // sharing, 1), found.threads)
         return Rank(
-            mpi.COMM_WORLD, threads or max(len(cores) // sharing, 1), here.rank % gpus if gpus else None
+            mpi.COMM_WORLD, threads or share, here.rank % found.gpus if wants_gpu and found.gpus else None
         )
 
 

@@ -8,18 +8,17 @@ from __future__ import annotations
 import hashlib
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
 
 import numpy as np
 
 import twinkern as tk
 
 from .._devices import current_settings
-from ..files import arrays, snapshots
-from ..files.atomic import replacing
 from ..files.snapshots import Snapshot
 from ..sameness import digest
+
+_LONGEST_LEG_OF_RANKS = 256
 
 
 @dataclass(frozen=True)
@@ -59,9 +58,14 @@ class Course:
         return until is not None and (simulation.time - until) * (until - self.start.time) >= 0
 
     def follow(
-        self, simulation: tk.Simulation, marks: int, every: int | None, save: Callable[[int], None]
+        self,
+        simulation: tk.Simulation,
+        marks: int,
+        every: int | None,
+        save: Callable[[], None],
+        meet: Callable[[], None] | None,
     ) -> Iterator[None]:
-        """Yields at each mark, and saves after each `every` steps."""
+        """Yields at each mark, and saves after each `every` steps. Ranks `meet` after each leg."""
         show = current_settings.get().progress
         # No steps, but the integrator is chosen and what it cannot do is refused.
         simulation.run(0, self.dt, until=self.until)
@@ -70,13 +74,17 @@ class Course:
                 before = simulation.steps
                 budgets = [steps - before] if steps is not None else []
                 budgets += [every - (before - self.first_step) % every] if every else []
+                # Ranks share no sum of only a few bodies, and would otherwise never hear from each other.
+                budgets += [_LONGEST_LEG_OF_RANKS] if meet else []
                 with tk.settings(
                     progress=show and self._within_leg(show, simulation, min(budgets, default=None), until)
                 ):
                     simulation.run(min(budgets, default=None), self.dt, until=until)
                 done = simulation.steps - self.first_step
                 if every and simulation.steps > before and done % every == 0:
-                    save(done // every)
+                    save()
+                if meet:
+                    meet()
                 if show:
                     show(self._fraction(simulation.steps, simulation.time))
                 if simulation.steps == before:
@@ -101,74 +109,3 @@ class Course:
         elif steps is None and until is not None:
             last = self._fraction(0, until)
         return lambda part: show(first + part * (min(last, 1) - first))
-
-
-@dataclass(frozen=True)
-class Checkpoints:
-    """Where a run keeps its state: in its output if that can hold it, and else beside it."""
-
-    output: Path
-    course: Course
-
-    @property
-    def path(self) -> Path:
-        holds_state = self.output.suffix.lower() in arrays.HDF5
-        return self.output if holds_state else self.output.with_suffix(".checkpoint.h5")
-
-    def numbered(self, number: int) -> Path:
-        return self.output.with_name(f"{self.output.stem}_{number:05}{self.path.suffix}")
-
-    def is_numbered(self, path: Path) -> bool:
-        number = path.stem.rpartition("_")[2]
-        return number.isdigit() and self.numbered(int(number)).resolve() == path.resolve()
-
-    def labelled(self, simulation: tk.Simulation) -> Snapshot:
-        labels = replace(self.course.start.labels, run=self.course.fingerprint())
-        return replace(simulation.snapshot(), labels=labels)
-
-    def save(self, state: Snapshot, number: int | None = None) -> None:
-        """A numbered snapshot comes first, so that a run which is killed in between writes it again."""
-        for path in [self.path] if number is None else [self.numbered(number), self.path]:
-            with replacing(path) as draft:
-                snapshots.write(draft, state)
-
-    def latest(self) -> Snapshot:
-        """The start, if the run got no further."""
-        if not self.path.exists():
-            return self.course.start
-        state = snapshots.read(self.path)
-        if state.labels.run != self.course.fingerprint():
-            raise ValueError(
-                f"{self.path} is from a run with other input or options; give the same, or leave out --resume"
-            )
-        steps = self.course.steps
-        if steps is not None and state.clock and state.clock["steps"] > self.course.first_step + steps:
-            raise ValueError(f"{self.path} is past --steps {steps} already")
-        until = self.course.until
-        if until is not None and (state.time - until) * (state.time - self.course.start.time) > 0:
-            raise ValueError(
-                f"{self.path} is at time {state.time:g}, which is not on the way to --until {until:g}"
-            )
-        if state.time == until or self._is_on_course(state):
-            return state
-        numbered = sorted(filter(self.is_numbered, self.output.absolute().parent.iterdir()), reverse=True)
-        earlier = (each for each in map(snapshots.read, numbered) if each.labels.run == state.labels.run)
-        return next(
-            (
-                each
-                for each in earlier
-                if self._is_on_course(each)
-                and abs(each.time - self.course.start.time) < abs(state.time - self.course.start.time)
-            ),
-            self.course.start,
-        )
-
-    def _is_on_course(self, state: Snapshot) -> bool:
-        """False after a step that was shortened to land on --until, which a longer run would not take."""
-        if state.clock is None:
-            return False
-        return (
-            not self.course.dt
-            or state.clock["steps_in_epoch"] > 0
-            or state.clock["steps"] == self.course.first_step
-        )

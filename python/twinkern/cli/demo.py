@@ -14,10 +14,11 @@ import typer
 import twinkern as tk
 
 from .. import cases, plots
-from ..files import tables
-from ..files.atomic import replacing
+from ..files.data import Data
+from ..files.outputs import Output
+from ..plots import saving
 from ..sameness import digest
-from .options import DeviceName, Threads
+from .options import DeviceName, Overwrite, Threads
 from .running import DifferenceError
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ class Stage:
 
     where: dict[str, Any]
     axes: Axes
-    folder: Path
+    table: Output
     seconds: float = 0
 
     def timed(self, work: Callable[[], T]) -> T:
@@ -78,8 +79,7 @@ def _poisson(stage: Stage) -> tuple[bool, str]:
     weights, rates = np.sin(33 * modes) ** 2, 2 - 2 * np.cos(modes)
     exact = 40 / 65**2 * (np.outer(weights, weights) / np.add.outer(rates, rates)).sum()
     peak = result.potential[33, 33]
-    with replacing(stage.folder / "potential.tsv") as draft:
-        tables.write(draft, tables.Table(result.potential))
+    stage.table.save(Data(result.potential))
     plots.potential(stage.axes, result, [np.linspace(0, 1, 66)] * 2, "Potential of a point charge")
     return abs(peak - exact) < 1e-7, f"peak {peak:.7f} after {result.iterations} cycles; exactly {exact:.7f}"
 
@@ -119,6 +119,7 @@ def demo(
     ] = Path("twinkern-demo"),
     device: Annotated[DeviceName, typer.Option(help="auto takes the GPU if there is one.")] = DeviceName.auto,
     threads: Threads = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Run the five jobs on sample data, check them and draw them.
 
@@ -131,12 +132,16 @@ def demo(
     if found.gpu is None:
         print(f"No GPU, so this uses the CPU: {found.why_no_gpu}")
     folder.mkdir(parents=True, exist_ok=True)
+    table, plot = (
+        Output(folder / "potential.tsv", overwrite),
+        Output(folder / "demo.png", overwrite, saving.WRITERS),
+    )
 
     picture = plots.figure(14, 8)
     panels = picture.subplot_mosaic("AACCEE;BBBDDD")
     failed = []
     for panel, (name, problem) in zip("ABCDE", _PROBLEMS.items(), strict=True):
-        stage = Stage(where, panels[panel], folder)
+        stage = Stage(where, panels[panel], table)
         passed, detail = problem(stage)
         print(
             f"{name:<14}{chosen}{1000 * stage.seconds:9.1f} ms  {'ok' if passed else 'FAILED'}: {detail}",
@@ -144,8 +149,7 @@ def demo(
         )
         if not passed:
             failed.append(name)
-    with replacing(folder / "demo.png") as draft:
-        plots.save(picture, draft)
+    plot.save(lambda: picture)
     print(f"Picture: {folder / 'demo.png'}")
     if failed:
         raise DifferenceError(f"the check failed for {', '.join(failed)}")

@@ -15,23 +15,7 @@ from .._stored import pieces_of
 from ..files import arrays
 from ..files.data import Data
 from ..sameness import Results
-from .options import (
-    DeviceName,
-    DeviceOption,
-    Input,
-    Json,
-    MaxMemory,
-    Output,
-    Plot,
-    RawOffset,
-    RawShape,
-    RawType,
-    Scheduler,
-    Threads,
-    Verify,
-    numbers,
-    raw_layout,
-)
+from .options import Input, Output, Pieces, ReadingArrays, Running, numbers
 from .running import Job
 
 
@@ -59,10 +43,19 @@ _TITLES = {
 
 
 def _check_same_grid(first: Path, a: Data, second: Path, b: Data) -> None:
-    if a.nifti is None or b.nifti is None or a.values.shape[:3] != b.values.shape[:3]:
-        return
-    voxel = np.abs(a.nifti.affine[:3, :3]).max()
-    if not np.allclose(a.nifti.affine, b.nifti.affine, rtol=0, atol=1e-3 * voxel):
+    differ = False
+    if a.affine and b.affine:
+        voxel = np.abs(np.array(a.affine)[:3, :3]).max()
+        differ = a.values.shape[:3] == b.values.shape[:3] and not np.allclose(
+            a.affine, b.affine, 0, 1e-3 * voxel
+        )
+    elif a.values.shape == b.values.shape:
+        names = [[axis.name for axis in each.axes] for each in (a, b)]
+        differ = all(names[0]) and names[0] != names[1] and sorted(names[0]) == sorted(names[1])
+        for ours, theirs in zip(a.axes, b.axes, strict=False):
+            if ours.spacing and theirs.spacing and ours.unit and ours.unit == theirs.unit:
+                differ |= not math.isclose(ours.spacing, theirs.spacing, rel_tol=1e-3)
+    if differ:
         raise ValueError(f"{first} and {second} are on different grids; resample one onto the other")
 
 
@@ -86,7 +79,7 @@ def _statistics(values: Any) -> dict[str, float]:
 def entropy(
     first: Input,
     output: Output,
-    window: Annotated[str, typer.Option(metavar="W[,W...]", help="A width, or one for each axis.")],
+    window: Annotated[str, typer.Option(metavar="W[,W...]", help="A width in space, or one for each axis.")],
     second: Annotated[Path | None, typer.Argument(metavar="[IN2]", show_default=False)] = None,
     measure: Annotated[
         Measure | None, typer.Option(help="By default entropy for one input, joint for two.")
@@ -102,7 +95,8 @@ def entropy(
         ),
     ] = None,
     mask: Annotated[
-        Path | None, typer.Option(metavar="M", help="Points where it is zero are not counted.")
+        Path | None,
+        typer.Option(metavar="M", help="Points where it is zero, NaN or transparent are not counted."),
     ] = None,
     border: Border = Border.crop,
     vectors: Annotated[
@@ -112,23 +106,17 @@ def entropy(
             help="The last axis holds vectors: bin their directions, into 360 unless --bins says.",
         ),
     ] = False,
-    dtype: RawType = None,
-    shape: RawShape = None,
-    offset: RawOffset = 0,
-    max_memory: MaxMemory = None,
-    scheduler: Scheduler = None,
-    device: DeviceOption = DeviceName.auto,
-    threads: Threads = None,
-    verify: Verify = False,
-    plot: Plot = None,
-    as_json: Json = False,
+    *,
+    reading: ReadingArrays,
+    pieces: Pieces,
+    running: Running,
 ) -> None:
     """Map entropy or mutual information over a sliding window.
 
     Example: twinkern entropy t1.nii.gz t2.nii.gz -o mi.nii.gz --window 13 --measure mi
     """
-    job = Job("entropy", [first, second, mask], output, device, threads, verify, plot, as_json)
-    job.allow_pieces(max_memory, scheduler)
+    job = Job("entropy", [first, second, mask], output, running, reading.request())
+    job.allow_pieces(pieces)
     chosen = measure.value if measure else "joint" if second else "entropy"
     if (chosen == "entropy") != (second is None):
         raise ValueError(f"--measure {chosen} takes {'one input' if second else 'two inputs'}")
@@ -145,36 +133,25 @@ def entropy(
     if vectors and (ends or "distinct" in each_bins):
         raise ValueError("--vectors takes a number of --bins and no --range")
 
-    if mask:
-        arrays.check_mask(mask)
     given = {"input": first, "second_input": second, "mask": mask}
-    loaded = {
-        role: job.read(path, role, raw_layout(dtype, shape, offset))
-        for role, path in given.items()
-        if path is not None
-    }
+    loaded = {role: job.read(path, role) for role, path in given.items() if path is not None}
     data = loaded["input"]
     for role, other in loaded.items():
         _check_same_grid(first, data, given[role] or first, other)
     images = [job.spread(other.values) for role, other in loaded.items() if role != "mask"]
     extents = data.values.shape[:-1] if vectors else data.values.shape
+    # Only its shape matters until there are values.
+    grid = data.derived(np.broadcast_to(0, extents), without=len(extents) if vectors else None)
     if len(widths) == 1:
-        # A series of volumes is taken frame by frame. Frames come last in NIfTI and first in other files.
-        frames = [1] * max(len(extents) - 3, 0)
-        space = widths * min(len(extents), 3)
-        widths = space + frames if data.nifti is not None else frames + space
-    if len(widths) != len(extents) or min(widths, default=1) < 1:
+        widths = [widths[0] if axis in grid.image_axes else 1 for axis in range(len(extents))]
+    if len(widths) != len(extents) or min(numbers("--window", window, int)) < 1:
         raise ValueError(
             f"--window is {window}; give one width of 1 or more, or one for each of {len(extents)} axes"
         )
-    admitted = loaded["mask"].values if mask else None
-    if (
-        admitted is not None
-        and data.nifti is not None
-        and len(extents) == 4
-        and admitted.shape == extents[:3]
-    ):
-        admitted = np.broadcast_to(admitted[:][..., None], extents)
+    admitted = arrays.as_mask(mask, loaded["mask"]).values if mask else None
+    frames = [axis for axis in range(len(extents)) if axis not in grid.image_axes]
+    if admitted is not None and frames and admitted.shape == tuple(extents[axis] for axis in grid.image_axes):
+        admitted = np.broadcast_to(np.expand_dims(admitted[()], frames), extents)
     admitted = job.spread(admitted)
 
     def compute(**where: Any) -> Results:
@@ -199,12 +176,12 @@ def entropy(
         return {_TITLES[chosen]: values}
 
     job.summary.update(measure=_TITLES[chosen], window="x".join(map(str, widths)))
-    (values,) = job.run(compute).values()
+    (values,) = job.run(compute, like=grid).values()
     if values.size:
         job.summary.update(_statistics(values))
     title = f"Local {_TITLES[chosen]}, window {job.summary['window']}"
     unit = "0 to 1" if chosen == "nmi" else "bits"
     job.finish(
-        Data(values) if vectors and data.nifti is None else replace(data, values=values),
-        lambda axes: plots.entropy_map(axes, values, title, unit, data.nifti is not None),
+        replace(grid, values=values),
+        lambda axes: plots.entropy_map(axes, values, title, unit, data.affine is not None),
     )

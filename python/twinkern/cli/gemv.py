@@ -7,22 +7,9 @@ import twinkern as tk
 
 from .. import plots
 from ..files.arrays import RAW
-from ..files.data import Data, Raw
-from .options import (
-    DeviceName,
-    DeviceOption,
-    Json,
-    MaxMemory,
-    OptionalOutput,
-    Plot,
-    RawOffset,
-    RawShape,
-    RawType,
-    Scheduler,
-    Threads,
-    Verify,
-    raw_layout,
-)
+from ..files.data import Data
+from ..files.requests import Raw
+from .options import OptionalOutput, Pieces, ReadingArrays, Running
 from .running import Job
 
 
@@ -31,26 +18,22 @@ def gemv(
     vector: Annotated[Path, typer.Argument(metavar="X", show_default=False)],
     output: OptionalOutput = None,
     transpose: Annotated[bool, typer.Option("--transpose", help="Multiply by the transpose of A.")] = False,
-    dtype: RawType = None,
-    shape: RawShape = None,
-    offset: RawOffset = 0,
-    max_memory: MaxMemory = None,
-    scheduler: Scheduler = None,
-    device: DeviceOption = DeviceName.auto,
-    threads: Threads = None,
-    verify: Verify = False,
-    plot: Plot = None,
-    as_json: Json = False,
+    *,
+    reading: ReadingArrays,
+    pieces: Pieces,
+    running: Running,
 ) -> None:
     """Multiply a matrix by a vector.
 
     Example: twinkern gemv matrix.mtx x.txt -o y.txt
     """
-    job = Job("gemv", [matrix, vector], output, device, threads, verify, plot, as_json)
-    job.allow_pieces(max_memory, scheduler)
-    raw = raw_layout(dtype, shape, offset)
-    a = job.read(matrix, "a", raw).values
-    x = job.read(vector, "x", Raw(raw.dtype, (-1,)) if raw and vector.suffix.lower() in RAW else None).values
+    job = Job("gemv", [matrix, vector], output, running, reading.request())
+    job.allow_pieces(pieces)
+    raw = job.request.raw
+    a = job.read(matrix, "a").values
+    x = job.read(
+        vector, "x", raw=Raw(raw.dtype, (-1,)) if raw and vector.suffix.lower() in RAW else None
+    ).values
     if transpose and a.ndim >= 2:
         a = a.swapaxes(-1, -2)
     # Files hold a vector as one row or one column.

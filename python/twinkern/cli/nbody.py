@@ -1,4 +1,5 @@
 import sys
+from contextlib import ExitStack
 from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
@@ -9,15 +10,19 @@ import typer
 
 import twinkern as tk
 
-from .. import _core, plots
+from .. import _core, _signals
+from .._devices import current_settings
 from ..files import particles
 from ..files.snapshots import Snapshot
+from ..plots import saving
 from ..plots.motion import Film
 from ..sameness import Results
-from .cluster import Rank
-from .course import Checkpoints, Course
-from .options import DeviceName, DeviceOption, Input, Json, Output, Plot, Threads, Verify
+from .checkpoints import Checkpoints
+from .cluster import Rank, under_mpi
+from .course import Course
+from .options import DeviceName, Input, Json, Output, Overwrite, Reading, Running
 from .running import Job
+from .stopping import Stop
 
 _MOST_UNSOFTENED_BY_DEFAULT = 10_000
 _DEFAULTS = {"G": 1.0, "softening": 0.0, "integrator": "auto", "method": "direct", "damping": 1.0}
@@ -56,7 +61,11 @@ def _with_options(
             f"{source} has {len(start.masses)} bodies, too many to leave unsoftened; give --softening"
         )
     if stated.get("G", 1) is None:
-        raise ValueError(f"{source} names its units, so G may not be 1; give --G")
+        raise ValueError(f"{source} names its units or a G that is not a plain number; give --G")
+    if stated.get("softening", 0) is None:
+        raise ValueError(
+            f"{source} speaks of a softening, but not as one number for each body; give --softening"
+        )
     positions = start.positions if precision is None else start.positions.astype(precision.value)
     unchanged = positions.dtype == start.positions.dtype and all(
         np.array_equal(value, start.options.get(name, "")) for name, value in stated.items()
@@ -71,6 +80,87 @@ def _settings_used(options: dict[str, Any], integrator: str) -> dict[str, Any]:
     if np.ndim(each := options["softening"]):
         used["softening"] = f"{np.min(each):g} to {np.max(each):g}"
     return used
+
+
+class _Run:
+    def __init__(
+        self,
+        job: Job,
+        course: Course,
+        checkpoints: Checkpoints,
+        latest: Snapshot,
+        every: int | None,
+        rank: Rank,
+        stop: Stop,
+    ) -> None:
+        self._job, self._course, self._checkpoints, self._latest = job, course, checkpoints, latest
+        self._every, self._rank, self._stop = every, rank, stop
+        self._film = Film(course.start.masses)
+        self._simulation: tk.Simulation | None = None
+
+    @property
+    def steps(self) -> int:
+        return self._simulation.steps - self._course.first_step if self._simulation else 0
+
+    def _save(self) -> None:
+        if self._rank.leads and self._simulation:
+            self._checkpoints.save(self._checkpoints.labelled(self._simulation))
+
+    def save_for_later(self) -> None:
+        if self._rank.leads and self._simulation and self.steps:
+            self._save()
+            print(
+                f"twinkern: stopped at time {self._simulation.time:g}; "
+                f"add --resume to go on from {self._checkpoints.path}",
+                file=sys.stderr,
+            )
+
+    def _follow(self, simulation: tk.Simulation) -> None:
+        plot = self._job.options.plot
+        if plot:
+            self._film.take(simulation)
+        meet = self._stop.vote if self._rank.comm else None
+        for _ in self._course.follow(
+            simulation, self._film.frames if plot else 1, self._every, self._save, meet
+        ):
+            self._job.ran_on = tk.last_device() if self.steps else None
+            if plot:
+                self._film.take(simulation)
+
+    def compute(self, stop: int | None = None, **where: Any) -> Results:
+        """The first call is the run itself, and later ones repeat it for --verify."""
+        course, is_first = self._course, self._simulation is None
+        where["comm"] = self._stop if self._rank.comm else None
+        with tk.settings(progress=self._stop.watching(current_settings.get().progress)):
+            before = tk.Simulation.from_snapshot(course.start, **where).energy()
+            simulation = tk.Simulation.from_snapshot(self._latest if is_first else course.start, **where)
+            if is_first:
+                self._simulation = simulation
+                self._follow(simulation)
+            else:
+                simulation.run(course.steps if stop is None else stop, course.dt, until=course.until)
+            energy = np.array([before, simulation.energy()])
+        return {"positions": simulation.positions, "velocities": simulation.velocities, "energy": energy}
+
+    def finish(self, source: Path, results: Results) -> None:
+        assert self._simulation is not None
+        job, end = self._job, self._checkpoints.labelled(self._simulation)
+        before, after = results["energy"].tolist()
+        job.summary = {
+            "input": f"{source}, {len(end.masses)} bodies, {end.positions.dtype}",
+            **_settings_used(end.options, (end.clock or {})["integrator"]),
+            **({"resumed_at": self._latest.time} if self._latest is not self._course.start else {}),
+            **({"ranks": self._rank.comm.size} if self._rank.comm else {}),
+            "steps": self.steps,
+            "time": end.time,
+            "initial_energy": before,
+            "energy": after,
+            "energy_error": abs(after - before) / (abs(before) or 1),
+            **job.summary,
+        }
+        self._film.end(before, after)
+        self._checkpoints.delete_stale()
+        job.finish(end, self._film.draw, self._film.animate)
 
 
 def nbody(
@@ -110,11 +200,12 @@ def nbody(
     resume: Annotated[
         bool, typer.Option("--resume", help="Continue this same command from its checkpoint, if it has one.")
     ] = False,
-    device: DeviceOption = DeviceName.auto,
-    threads: Threads = None,
-    verify: Verify = False,
-    plot: Plot = None,
-    as_json: Json = False,
+    to_physical: Annotated[
+        bool, typer.Option("--to-physical", help="Convert a cosmological snapshot from comoving coordinates.")
+    ] = False,
+    *,
+    reading: Reading,
+    running: Running,
 ) -> None:
     """Move bodies under their gravity.
 
@@ -123,82 +214,47 @@ def nbody(
 
     Example: twinkern nbody cluster.txt -o end.h5 --until 1 --plot cluster.png
     """
-    formats = (*plots.FORMATS, ".gif")
-    rank = Rank.find(threads, device is not DeviceName.cpu)
-    if verify and rank.comm:
-        raise ValueError("--verify compares the devices of one process; run it without mpirun")
-    job = Job(
-        "nbody", [source], output, device, rank.threads, verify, plot, as_json, particles.WRITERS, formats
-    )
     if (steps is None) == (until is None):
         raise ValueError("give either --steps or --until")
-    given = {"softening": softening, "G": G, "damping": damping, "theta": theta}
-    choices = {"integrator": integrator and integrator.value, "method": method and method.value}
-    bodies = particles.read(source, columns.replace(",", " ").split() if columns else None)
-    course = Course(_with_options(source, bodies, given | choices, precision), dt, steps, until)
-    checkpoints = Checkpoints(output, course)
-    if checkpoints.path.resolve() == source.resolve() or (every and checkpoints.is_numbered(source)):
-        raise ValueError(f"a checkpoint of {output} would replace the input {source}; choose another name")
-    latest = checkpoints.latest() if resume else course.start
-    if rank.comm:
-        rank.comm.Barrier()  # All have read the checkpoint before one replaces it.
-    film = Film(course.start.masses)
-    ends: list[Snapshot] = []
-
-    def run_once(simulation: tk.Simulation) -> None:
-        def save(number: int) -> None:
-            if rank.leads:
-                checkpoints.save(checkpoints.labelled(simulation), number)
-
+    with ExitStack() as held:
+        # A rank that left on its own would leave the others waiting.
+        arrived = held.enter_context(_signals.deferred()) if under_mpi() else None
+        rank = Rank.find(running.threads, running.device is not DeviceName.cpu)
+        if running.verify and rank.comm:
+            raise ValueError("--verify compares the devices of one process; run it without mpirun")
+        running = replace(running, threads=rank.threads)
+        job = Job(
+            "nbody", [source], output, running, reading.request(), particles.WRITERS, saving.FILM_WRITERS
+        )
+        assert job.output is not None
+        given = {"softening": softening, "G": G, "damping": damping, "theta": theta}
+        choices = {"integrator": integrator and integrator.value, "method": method and method.value}
+        bodies = particles.read(
+            source, columns.replace(",", " ").split() if columns else None, job.request, to_physical
+        )
+        course = Course(_with_options(source, bodies, given | choices, precision), dt, steps, until)
+        checkpoints = Checkpoints(job.output, course, every, running.overwrite)
+        job.protect([source], [checkpoints.path, *(checkpoints.series.values() if every else ())])
+        latest = checkpoints.begin(resume)
+        if rank.comm:
+            rank.comm.Barrier()  # All have read the checkpoint before one replaces it.
+        stop = Stop(held.enter_context(_signals.deferred()) if arrived is None else arrived, rank.comm)
+        run = _Run(job, course, checkpoints, latest, every, rank, stop)
         try:
-            if plot:
-                film.take(simulation)
-            for _ in course.follow(simulation, film.frames if plot else 1, every, save):
-                job.ran_on = tk.last_device() if simulation.steps > course.first_step else None
-                if plot:
-                    film.take(simulation)
+            with tk.settings(gpu=rank.gpu):
+                results = job.run(run.compute, lambda _: run.steps)
+            stop.vote()
         except KeyboardInterrupt:
-            if simulation.steps > course.first_step and rank.leads:
-                checkpoints.save(checkpoints.labelled(simulation))
-                print(
-                    f"twinkern: stopped at time {simulation.time:g}; "
-                    f"add --resume to go on from {checkpoints.path}",
-                    file=sys.stderr,
-                )
+            run.save_for_later()
+            stop.settle()
             raise
-        ends.append(checkpoints.labelled(simulation))
-
-    def compute(stop: int | None = None, **where: Any) -> Results:
-        before = tk.Simulation.from_snapshot(course.start, comm=rank.comm, **where).energy()
-        simulation = tk.Simulation.from_snapshot(course.start if ends else latest, comm=rank.comm, **where)
-        if ends:
-            simulation.run(steps if stop is None else stop, dt, until=until)
-        else:
-            run_once(simulation)
-        energy = np.array([before, simulation.energy()])
-        return {"positions": simulation.positions, "velocities": simulation.velocities, "energy": energy}
-
-    with tk.settings(gpu=rank.gpu):
-        results = job.run(compute, lambda _: (ends[0].clock or {})["steps"] - course.first_step)
-    if not rank.leads:
-        return
-    before, after = results["energy"].tolist()
-    end, clock = ends[0], ends[0].clock or {}
-    error = abs(after - before) / (abs(before) or 1)
-    job.summary = {
-        "input": f"{source}, {len(end.masses)} bodies, {end.positions.dtype}",
-        **_settings_used(end.options, clock["integrator"]),
-        **({"resumed_at": latest.time} if latest is not course.start else {}),
-        **({"ranks": rank.comm.size} if rank.comm else {}),
-        "steps": clock["steps"] - course.first_step,
-        "time": end.time,
-        "initial_energy": before,
-        "energy": after,
-        "energy_error": error,
-        **job.summary,
-    }
-    film.end(before, after)
-    job.finish(end, film.draw, film.animate)
+    if rank.leads:
+        try:
+            run.finish(source, results)
+        except KeyboardInterrupt:
+            with _signals.deferred():
+                run.save_for_later()
+            raise
 
 
 def model(
@@ -208,13 +264,14 @@ def model(
         int, typer.Option("-n", "--count", min=0, metavar="N", help="How many bodies.")
     ] = 10_000,
     seed: Annotated[int, typer.Option(min=0, metavar="S")] = 0,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Make initial conditions for nbody: a Plummer sphere, or two colliding discs.
 
     Example: twinkern model discs -n 20000 -o discs.h5
     """
-    job = Job("model", [], output, DeviceName.cpu, None, False, None, as_json, particles.WRITERS)
+    job = Job("model", [], output, Running(overwrite=overwrite, as_json=as_json), writers=particles.WRITERS)
     make = tk.plummer_sphere if kind is Kind.plummer else tk.colliding_discs
     options = {"G": 1.0} | ({"softening": _core.disc_softening} if kind is Kind.discs else {})
     job.summary.update(model=kind.value, bodies=count, **options)

@@ -9,22 +9,10 @@ import twinkern as tk
 
 from .. import plots
 from ..files import arrays, problems
-from ..files.data import Data
+from ..files.data import Axis, Data
+from ..files.requests import locate
 from ..sameness import Results
-from .options import (
-    DeviceName,
-    DeviceOption,
-    Json,
-    Output,
-    Plot,
-    RawOffset,
-    RawShape,
-    RawType,
-    Threads,
-    Verify,
-    numbers,
-    raw_layout,
-)
+from .options import Output, ReadingArrays, Running, numbers
 from .running import Job, describe
 
 
@@ -38,13 +26,31 @@ class Grid(StrEnum):
     cell = "cell"
 
 
-def _bare_problem(f: Any, spacing: str | None, boundary: str | None, grid: Grid | None) -> problems.Problem:
+def _stated_spacing(source: Path, data: Data) -> list[float]:
+    """In the file's unit of length."""
+    axes = data.axes
+    if data.table is None and (others := data.find("time", "channel")):
+        raise ValueError(
+            f"axis {others[0]} of {source} is {axes[others[0]].kind}, not space; give --spacing to take it so"
+        )
+    if data.table is not None or not any(axis.spacing or axis.labels for axis in axes):
+        return [1]
+    directions = np.array(data.affine)[:3, : len(axes)] if data.affine else np.eye(len(axes))
+    directions = directions / np.linalg.norm(directions, axis=0)
+    is_square = np.allclose(directions.T @ directions, np.eye(len(directions.T)), atol=1e-3)
+    if not (is_square and all(axis.spacing for axis in axes) and len({axis.unit for axis in axes}) == 1):
+        raise ValueError(
+            f"{source} does not give a right-angled, even grid in one unit of length; give --spacing"
+        )
+    return [abs(axis.spacing or 1) for axis in axes]
+
+
+def _bare_problem(f: Any, steps: list[float], boundary: str | None, grid: Grid | None) -> problems.Problem:
     named = {None: 0.0, "periodic": "periodic", "insulating": tk.Neumann()}
     try:
         condition = named[boundary] if boundary in named else float(str(boundary))
     except ValueError:
         raise ValueError(f"--boundary is {boundary!r}; give a potential, periodic or insulating") from None
-    steps = numbers("--spacing", spacing or "1", float)
     if len(steps) not in (1, f.ndim):
         raise ValueError(f"--spacing has {len(steps)} values; give one, or one for each of {f.ndim} axes")
     axes = [
@@ -52,6 +58,19 @@ def _bare_problem(f: Any, spacing: str | None, boundary: str | None, grid: Grid 
         for step, count in zip(np.broadcast_to(steps, f.ndim).tolist(), f.shape, strict=True)
     ]
     return problems.Problem(f, axes, {"boundary": condition, "grid": (grid or Grid.node).value})
+
+
+def _on_its_grid(u: Any, problem: problems.Problem, output: Path) -> Data:
+    """The potential of a problem file, with its coordinates where the format has a place for them."""
+    extension = arrays.extension_of(locate(output)[0], arrays.WRITERS) or ""
+    if not arrays.WRITERS[extension].has_axes:
+        return Data(u)
+    axes = tuple(
+        Axis(name, "space", axis.spacing, "m" if problem.si else None, float(axis.points[0]))
+        for name, axis in zip("zyx"[-u.ndim :], problem.axes, strict=True)
+    )
+    unit = "V" if problem.si else None
+    return Data(u.T, axes[::-1], unit) if extension.startswith(".nii") else Data(u, axes, unit)
 
 
 def _sum_up(problem: problems.Problem, result: tk.PoissonResult) -> dict[str, Any]:
@@ -85,7 +104,10 @@ def poisson(
     ],
     output: Output,
     spacing: Annotated[
-        str | None, typer.Option(metavar="H[,H..]", help="Of F: one, or one for each axis; 1 by default.")
+        str | None,
+        typer.Option(
+            metavar="H[,H..]", help="Of F: one, or one for each axis; by default the file's, else 1."
+        ),
     ] = None,
     boundary: Annotated[
         str | None,
@@ -105,30 +127,26 @@ def poisson(
     remove_mean: Annotated[
         bool, typer.Option("--remove-mean", help="Where no potential is given, neutralise any net charge.")
     ] = False,
-    dtype: RawType = None,
-    shape: RawShape = None,
-    offset: RawOffset = 0,
-    device: DeviceOption = DeviceName.auto,
-    threads: Threads = None,
-    verify: Verify = False,
-    plot: Plot = None,
-    as_json: Json = False,
+    *,
+    reading: ReadingArrays,
+    running: Running,
 ) -> None:
     """Solve -div(permittivity grad u) = f in a 2D or 3D box.
 
     Example: twinkern poisson examples/coaxial_line.toml -o potential.npy --plot potential.png
     """
-    job = Job("poisson", [source], output, device, threads, verify, plot, as_json)
-    nifti = None
-    if described := source.suffix.lower() == ".toml":
+    job = Job("poisson", [source], output, running, reading.request())
+    if described := (reading.format or source.suffix).lower().lstrip(".") == "toml":
         if spacing or boundary or grid:
             raise ValueError(f"--spacing, --boundary and --grid are for arrays; set them in {source}")
         problem = problems.read(source)
         job.protect(problem.mask_files)
         job.summary["input"] = f"{source}, {describe(problem.source)}"
     else:
-        data = job.read(source, raw=raw_layout(dtype, shape, offset))
-        problem, nifti = _bare_problem(data.values, spacing, boundary, grid), data.nifti
+        data = job.read(source)
+        given = numbers("--spacing", spacing, float) if spacing else _stated_spacing(source, data)
+        problem = _bare_problem(data.values, given, boundary, grid)
+        job.summary["spacing"] = given if running.as_json else ", ".join(f"{step:g}" for step in given)
     steps = [axis.spacing for axis in problem.axes]
     solved: list[tk.PoissonResult] = []
 
@@ -147,9 +165,8 @@ def poisson(
 
     u = job.run(compute, lambda _: solved[0].iterations)["potential"]
     job.summary.update(method=method.value, **_sum_up(problem, solved[0]))
-    x_first = described and output.name.lower().endswith(arrays.NIFTI)
     job.finish(
-        Data(u.T if x_first else u, nifti=nifti),
+        _on_its_grid(u, problem, output) if described else data.derived(u),
         lambda axes: plots.potential(
             axes,
             solved[0],

@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
@@ -9,26 +10,10 @@ import typer
 import twinkern as tk
 
 from .. import plots
-from ..files.data import Data, Raw
+from ..files.arrays import TEXT
+from ..files.data import CHANNEL, TIME, Data
 from ..files.tables import Table, choose_columns
-from .options import (
-    DeviceName,
-    DeviceOption,
-    Input,
-    Json,
-    MaxMemory,
-    OptionalOutput,
-    Output,
-    Plot,
-    RawOffset,
-    RawShape,
-    RawType,
-    Scheduler,
-    Threads,
-    Verify,
-    numbers,
-    raw_layout,
-)
+from .options import Input, OptionalOutput, Output, Pieces, ReadingArrays, Running, numbers
 from .running import Job
 
 
@@ -47,9 +32,10 @@ class Trend(StrEnum):
 
 
 Axis = Annotated[
-    int | None,
+    str | None,
     typer.Option(
-        metavar="K", help="By default time: down the columns of WAV and text files, else the last axis."
+        metavar="K",
+        help="A number or a name. By default time, down the columns of a table, or the last axis.",
     ),
 ]
 Columns = Annotated[
@@ -62,32 +48,59 @@ Columns = Annotated[
 SkipNan = Annotated[bool, typer.Option("--skipna", help="Leave out NaN and empty cells.")]
 
 
-def _read(job: Job, source: Path, raw: Raw | None, columns: str | None) -> tuple[Data, Any]:
+def _read(job: Job, source: Path, columns: str | None) -> tuple[Data, Any]:
     """The file, and the index of its signals. A table has set the other columns aside already."""
     chosen = [name.strip() for name in columns.split(",")] if columns else None
-    data = job.read(source, raw=raw, columns=chosen)
+    data = job.read(source, columns=chosen)
     if chosen is None or data.table is not None:
         return data, None
-    if data.time_axis != 0:
-        raise ValueError(f"--columns is for tables and WAV files, and {source} is neither")
-    data = replace(data, values=data.values.reshape(len(data.values), -1))
-    return data, (slice(None), choose_columns(chosen, None, data.values.shape[1]))
+    if data.find("time") != [0] or data.values.ndim > 2:
+        raise ValueError(f"--columns is for tables and recordings with time down the columns, not {source}")
+    values = data.values[()].reshape(data.values.shape[0], -1)
+    data = replace(data, values=values, axes=(*data.axes, CHANNEL)[:2])
+    return data, (slice(None), choose_columns(chosen, data.axes[1].labels, values.shape[1]))
 
 
-def _choose_axis(job: Job, data: Data, axis: int | None) -> tuple[int, list[str] | None]:
-    """The axis, and the names of the rows along it."""
-    axis = data.time_axis if axis is None else axis
-    if -data.values.ndim <= axis < 0:
-        axis += data.values.ndim
-    down = axis == 0 and data.values.ndim == 2
-    job.summary["axis"] = (
-        f"{axis}, down the columns"
-        if down
-        else f"{axis}, along the rows"
-        if axis == 1 == data.values.ndim - 1
-        else axis
+def _choose_axis(job: Job, data: Data, given: str | None) -> int:
+    names = [axis.name for axis in data.axes]
+    if given is None:
+        axis = data.signal_axis
+    elif given and given in names:
+        axis = names.index(given)
+    elif re.fullmatch(r"-?\d+", given):
+        axis = int(given)
+    else:
+        raise ValueError(
+            f"--axis is {given!r}; give a whole number{', or one of ' * any(names)}{' '.join(names)}"
+        )
+    if not -data.values.ndim <= axis < data.values.ndim:
+        raise ValueError(f"--axis is {axis}, but the input has {data.values.ndim} axes")
+    axis %= data.values.ndim
+    way = ("down the columns", "along the rows")[axis] if data.values.ndim == 2 else data.all_axes[axis].name
+    job.summary["axis"] = f"{axis}, {way}" if way else axis
+    return int(axis)
+
+
+def _row_names(data: Data, index: Any, axis: int) -> list[str] | None:
+    if data.values.ndim != 2:
+        return None
+    across = data.all_axes[1 - axis]
+    names = (
+        data.table.signal_names
+        if data.table and axis == 0
+        else across.labels
+        if across.kind == "channel"
+        else None
     )
-    return axis, data.table.numeric_names if data.table and down else None
+    return names and [str(names[row]) for row in (index[1] if index and axis == 0 else range(len(names)))]
+
+
+def _with_times(job: Job, result: Data) -> Data:
+    """A table's column of times goes to an output that is no table as the coordinates of its axis."""
+    if not (result.table and result.table.times and job.output) or job.output.extension in TEXT:
+        return result
+    unit = re.search(r"[(\[_ ](m?s)\b", (time := result.axes[0]).name)
+    return result.with_axis(0, replace(time, unit=unit and unit[1]).at(result.table.times()))
 
 
 def reduce(
@@ -98,38 +111,39 @@ def reduce(
     ddof: Annotated[float, typer.Option(help="var and std divide by the count less this.")] = 0,
     skipna: SkipNan = False,
     columns: Columns = None,
-    dtype: RawType = None,
-    shape: RawShape = None,
-    offset: RawOffset = 0,
-    max_memory: MaxMemory = None,
-    scheduler: Scheduler = None,
-    device: DeviceOption = DeviceName.auto,
-    threads: Threads = None,
-    verify: Verify = False,
-    plot: Plot = None,
-    as_json: Json = False,
+    *,
+    reading: ReadingArrays,
+    pieces: Pieces,
+    running: Running,
 ) -> None:
     """Sum, mean, variance or extreme of each row.
 
     Example: twinkern reduce eeg.wav --op mean
     """
-    job = Job("reduce", [source], output, device, threads, verify, plot, as_json)
-    job.allow_pieces(max_memory, scheduler)
-    data, index = _read(job, source, raw_layout(dtype, shape, offset), columns)
+    job = Job("reduce", [source], output, running, reading.request())
+    job.allow_pieces(pieces)
+    data, index = _read(job, source, columns)
     signals = job.spread(data.values if index is None else data.values[index])
-    along, names = _choose_axis(job, data, axis)
+    along = _choose_axis(job, data, axis)
+    names = _row_names(data, index, along)
     options = {"ddof": ddof} if op in (Reduction.var, Reduction.std) else {}
     function = getattr(tk, op.value)
     job.summary["op"] = op.value
+    result = data.derived(data.values, without=along)
+    if op is not Reduction.var:
+        result = replace(result, unit=data.unit)
     (values,) = job.run(
-        lambda **where: {op.value: function(signals, along, skipna=skipna, **options, **where)}
+        lambda **where: {op.value: function(signals, along, skipna=skipna, **options, **where)}, like=result
     ).values()
     values = np.asarray(values) if np.isscalar(values) else values
 
-    result = Data(values, nifti=data.nifti if along >= 3 else None)
+    result = replace(result, values=values)
     if names:
-        job.summary["columns"] = names if as_json else ", ".join(names)
-        result = replace(result, table=Table(values, ["column", op.value], {0: names}))
+        job.summary["columns"] = names if running.as_json else ", ".join(names)
+        result = replace(result, table=Table.labelled("column", names, op.value))
+        result = result.with_axis(0, replace(CHANNEL, labels=names))
+    elif data.table and along == 1:
+        result = _with_times(job, replace(result, table=data.table.beside(op.value)))
     job.finish(
         result,
         lambda axes: plots.series(axes, values, f"{op.value} along axis {along}", "row", op.value, names),
@@ -148,30 +162,28 @@ def detrend(
     ] = "0",
     skipna: SkipNan = False,
     columns: Columns = None,
-    dtype: RawType = None,
-    shape: RawShape = None,
-    offset: RawOffset = 0,
-    max_memory: MaxMemory = None,
-    scheduler: Scheduler = None,
-    device: DeviceOption = DeviceName.auto,
-    threads: Threads = None,
-    verify: Verify = False,
-    plot: Plot = None,
-    as_json: Json = False,
+    *,
+    reading: ReadingArrays,
+    pieces: Pieces,
+    running: Running,
 ) -> None:
     """Remove each row's mean or least-squares line.
 
     Example: twinkern detrend eeg.wav -o centred.wav --type constant
     """
-    job = Job("detrend", [source], output, device, threads, verify, plot, as_json)
-    job.allow_pieces(max_memory, scheduler)
+    job = Job("detrend", [source], output, running, reading.request())
+    job.allow_pieces(pieces)
     points = numbers("--bp", bp, int)
-    data, index = _read(job, source, raw_layout(dtype, shape, offset), columns)
+    data, index = _read(job, source, columns)
     signals = job.spread(data.values if index is None else data.values[index])
-    along, names = _choose_axis(job, data, axis)
+    along = _choose_axis(job, data, axis)
+    names = _row_names(data, index, along)
     job.summary["type"] = trend.value
+    if data.sample_rate and not data.find("time"):
+        data = data.with_axis(along, TIME)
     values = job.run(
-        lambda **where: {"out": tk.detrend(signals, along, trend.value, points, skipna=skipna, **where)}
+        lambda **where: {"out": tk.detrend(signals, along, trend.value, points, skipna=skipna, **where)},
+        like=data,
     )["out"]
     title = f"Signals with their {'means' if trend is Trend.constant else 'linear trends'} removed"
     whole = values
@@ -179,6 +191,8 @@ def detrend(
         whole = data.values.astype(values.dtype)
         whole[index] = values[()]
     job.finish(
-        replace(data, values=whole, time_axis=along if data.time_axis else 0),
-        lambda axes: plots.traces(axes, values, along, title, names, data.sample_rate),
+        _with_times(job, replace(data, values=whole, bodies=None)),
+        lambda axes: plots.traces(
+            axes, values, along, title, names, data.rate if along in data.find("time") else None
+        ),
     )

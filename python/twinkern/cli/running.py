@@ -5,26 +5,29 @@ from __future__ import annotations
 import ctypes
 import json
 import math
+import os
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import twinkern as tk
 
-from .. import _core, plots
+from .. import _core
 from .._devices import Device
 from .._stored import Stored
 from ..files import arrays, outputs
-from ..files.atomic import replacing
-from ..files.data import Data, Raw, Request, locate
+from ..files.atomic import publish, writing
+from ..files.data import Data
+from ..files.requests import Request, locate
+from ..plots import saving
 from ..sameness import Backend, Results, all_backends, first_difference, first_differing_step
 from .cluster import Cluster
-from .options import DeviceName, memory_size
+from .options import DeviceName, Pieces, Running, flattened, memory_size
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -73,16 +76,6 @@ def progress_bar(label: str) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def _naming_failures(path: Path | None, kinds: Any = OSError) -> Iterator[None]:
-    try:
-        yield
-    except kinds as error:
-        raise ValueError(
-            f"cannot write {path or 'the result'}: {getattr(error, 'strerror', None) or error}"
-        ) from error
-
-
 _OPEN = ExitStack()
 
 
@@ -94,21 +87,19 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
         with _OPEN:
             function(**arguments)
 
-    return run
+    return flattened(run)
 
 
 @dataclass
 class Job:
     name: str
     inputs: Sequence[Path | None]
-    output: Path | None
-    device: DeviceName
-    threads: int | None
-    verify: bool
-    plot: Path | None
-    as_json: bool
-    writers: dict[str, Any] = field(default_factory=lambda: arrays.WRITERS)
-    plot_formats: Sequence[str] = plots.FORMATS
+    path: Path | None
+    """Of the output."""
+    options: Running
+    request: Request = field(default_factory=Request)
+    writers: Mapping[str, arrays.Writer] = field(default_factory=lambda: arrays.WRITERS)
+    plot_writers: Mapping[str, arrays.Writer] = field(default_factory=lambda: saving.WRITERS)
     summary: dict[str, Any] = field(default_factory=dict)
     ran_on: Device = None
     """For a job of several calls to set, if the last is not the one that counts."""
@@ -116,50 +107,64 @@ class Job:
     def __post_init__(self) -> None:
         """Refuses, before any work, what would fail after it."""
         self.protect(self.inputs)
-        self._drafts = _OPEN.enter_context(ExitStack())
-        self._output = outputs.Output(self.output, self.writers, self._drafts) if self.output else None
-        if self.plot is not None:
-            outputs.check_writable(self.plot, dict.fromkeys(self.plot_formats))
-        self._request = Request()
+        self.output, self._plot = (
+            None
+            if path is None
+            else _OPEN.enter_context(outputs.Output(path, self.options.overwrite, writers))
+            for path, writers in ((self.path, self.writers), (self.options.plot, self.plot_writers))
+        )
         self._cluster: Cluster | None = None
 
-    def protect(self, inputs: Sequence[Path | None]) -> None:
+    def protect(self, inputs: Sequence[Path | None], written: Sequence[Path] = ()) -> None:
+        """No input is ever replaced, not even with --overwrite."""
         taken = [
             file for path in inputs if path is not None for file in arrays.files_of(path) if file.exists()
         ]
-        for path in (locate(each)[0] for each in (self.output, self.plot) if each is not None):
+        for path in (
+            locate(each)[0] for each in (self.path, self.options.plot, *written) if each is not None
+        ):
+            place = Path(os.path.realpath(path))
             for other in taken:
-                within = (
-                    other.resolve() in path.resolve().parents or path.resolve() in other.resolve().parents
-                )
+                within = other.resolve() in place.parents or place in other.resolve().parents
                 if within or (path.exists() and path.samefile(other)):
                     raise ValueError(f"cannot write {path}: it is an input; choose another name")
 
-    def allow_pieces(self, max_memory: str | None, scheduler: str | None) -> None:
+    def allow_pieces(self, pieces: Pieces) -> None:
         """Lets large inputs stay in their files."""
-        most = _core.host_bytes() // 2 if max_memory is None else memory_size(max_memory)
-        self._request = Request(most_bytes=most, stored_above=0 if scheduler else most / 16)
+        most = _core.host_bytes() // 2 if pieces.max_memory is None else memory_size(pieces.max_memory)
+        self.request = replace(
+            self.request, most_bytes=most, stored_above=0 if pieces.scheduler else most / 16
+        )
         _OPEN.enter_context(tk.settings(piece_memory=min(most // 2, 1 << 30)))
         # With a heap each, Zarr's threads would keep the memory of chunks that they have freed.
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
-        if scheduler and self.verify:
+        if pieces.scheduler and self.options.verify:
             raise ValueError("--verify compares the devices of this machine; leave out --scheduler")
-        if scheduler:
-            self._cluster = Cluster(scheduler, most, _OPEN)
-            self.summary["scheduler"] = scheduler
+        if pieces.scheduler:
+            self._cluster = Cluster(pieces.scheduler, most, _OPEN)
+            self.summary["scheduler"] = pieces.scheduler
 
     def _allocate(self, shape: Sequence[int], dtype: Any) -> Any:
-        allocate = self._output.allocate if self._output else outputs.in_memory
-        made = allocate(shape, dtype, self._request.most_bytes or 0)
+        allocate = self.output.allocate if self.output else outputs.in_memory
+        made = allocate(shape, dtype, self.request.most_bytes or 0)
         if isinstance(made, Stored):
             made.allocate = self._allocate
         return made
 
-    def read(
-        self, path: Path, role: str = "input", raw: Raw | None = None, columns: list[str] | None = None
-    ) -> Data:
-        data = arrays.read(path, replace(self._request, raw=raw, columns=columns))
-        notes = [describe(data.values), data.sample_rate and f"{data.sample_rate:g} Hz", data.note]
+    def read(self, path: Path, role: str = "input", **changes: Any) -> Data:
+        """--format is for the inputs whose extension does not tell or, if all do, for the first."""
+        vague = [each for each in self.inputs if each and not arrays.tells_its_format(each)]
+        named = self.request.format if path in (vague or self.inputs[:1]) else None
+        data = arrays.read(path, replace(self.request, format=named, **changes))
+        axes = (
+            " ".join(axis.name or "?" for axis in data.axes) if any(axis.name for axis in data.axes) else ""
+        )
+        notes = [
+            describe(data.values),
+            axes and f"axes {axes}",
+            data.rate and f"{data.rate:g} Hz",
+            *data.remarks,
+        ]
         if isinstance(data.values, Stored):
             data.values.allocate = self._allocate
             notes.append("in pieces")
@@ -170,20 +175,30 @@ class Job:
         """Over the cluster, if there is one."""
         return values if self._cluster is None or values is None else self._cluster.lazy(values)
 
-    def run(self, compute: Callable[..., Results], steps: Callable[[Results], int] | None = None) -> Results:
-        """`compute` takes `device` and `threads` and, if it iterates, `stop`: the steps to take."""
-        device = None if self.device is DeviceName.auto else self.device.value
+    def run(
+        self,
+        compute: Callable[..., Results],
+        steps: Callable[[Results], int] | None = None,
+        like: Data | None = None,
+    ) -> Results:
+        """`compute` takes `device` and `threads` and, if it iterates, `stop`: the steps to take.
+
+        `like` has the axes that the result will have.
+        """
+        chosen, threads = self.options.device, self.options.threads
+        if self.output:
+            self.output.like = like
         start = time.perf_counter()
-        with progress_bar(self.name), _naming_failures(self.output):
-            results = compute(device=device, threads=self.threads)
+        with progress_bar(self.name), writing(self.path or "the result", OSError):
+            results = compute(device=None if chosen is DeviceName.auto else chosen.value, threads=threads)
             if self._cluster is not None:
-                results = {name: self._cluster.gather(lazy, self._output) for name, lazy in results.items()}
-        ours = Backend(self.ran_on or tk.last_device(), self.threads)
+                results = {name: self._cluster.gather(lazy, self.output) for name, lazy in results.items()}
+        ours = Backend(self.ran_on or tk.last_device(), threads)
         self.summary.update(
-            device=self.device.value if self._cluster else ours.device,
+            device=chosen.value if self._cluster else ours.device,
             seconds=round(time.perf_counter() - start, 6),
         )
-        if self.verify:
+        if self.options.verify:
             self.summary["verified"] = self._verify(compute, steps, ours, results)
         return results
 
@@ -200,7 +215,7 @@ class Job:
 
         has_gpu = tk.hardware().gpu is not None
         others = (
-            [Backend("cpu" if ours.device == "gpu" else "gpu", self.threads)]
+            [Backend("cpu" if ours.device == "gpu" else "gpu", self.options.threads)]
             if has_gpu
             else [each for each in all_backends() if str(each) != str(ours)]
         )
@@ -227,30 +242,22 @@ class Job:
         self,
         result: Any,
         draw: Callable[[Axes], None] | None = None,
-        animate: Callable[[Path], None] | None = None,
+        animate: Callable[[], list[Any]] | None = None,
     ) -> None:
         """Writes the output and the picture, both or neither, and prints the summary."""
-        # The picture first, since a result that is in its file cannot be read once that is closed.
-        if self.plot is not None and draw is not None:
-            with _naming_failures(self.plot, (OSError, ValueError)):
-                draft = self._drafts.enter_context(replacing(self.plot))
-                if animate is not None and self.plot.suffix.lower() == ".gif":
-                    animate(draft)
-                else:
-                    picture = plots.figure()
-                    draw(picture.subplots())
-                    plots.save(picture, draft)
-        with _naming_failures(self.output or self.plot, (OSError, ValueError, RuntimeError)):
-            if self._output is not None:
-                self._output.write(result)
-                layout = f", {describe(result.values)}" if self._output.suffix in arrays.RAW else ""
-                self.summary["output"] = f"{self.output}{layout}"
-            self._drafts.close()
-        if self.plot is not None:
-            self.summary["plot"] = str(self.plot)
+        # The picture first, since a result that is in its file cannot be read once that is moved.
+        if self._plot is not None and draw is not None:
+            self._plot.prepare(animate if self._plot.extension == ".gif" else partial(saving.drawn, draw))
+        if self.output is not None:
+            self.output.prepare(result)
+            layout = f", {describe(result.values)}" if self.output.extension in arrays.RAW else ""
+            self.summary["output"] = f"{self.path}{layout}"
+        publish(*filter(None, (self.output, self._plot)))
+        if self._plot is not None:
+            self.summary["plot"] = str(self.options.plot)
 
         printed = result.values if self.output is None else None
-        if self.as_json:
+        if self.options.as_json:
             return print_json(
                 {
                     "job": self.name,

@@ -1,99 +1,122 @@
-"""Arrays in the formats of images, volumes, signals and matrices, chosen by a file's extension."""
+"""The formats of arrays, and which of them a file is in."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+import gzip
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import IO, Any
 
 from .._stored import Stored
-from . import containers, flat, images, signals
-from .data import Data, Request, by_extension, locate, reading
+from . import flat, hdf5, matlab, matrix_market, nifti, pictures, tables, tiff, wav, zarrs
+from .atomic import Obstacle
+from .data import Data
+from .requests import Request, locate, reading
 
 TEXT = (".csv", ".tsv", ".txt", ".dat")
 PICTURES = (".png", ".jpg", ".jpeg")
 HDF5 = (".h5", ".hdf5")
-NIFTI = (".nii", ".nii.gz")
 RAW = (".raw", ".bin")
+# Files of many formats have these.
+_VAGUE = (*RAW, ".dat", ".img")
+_FORMAT_NAMES = {
+    "hdf": "h5",
+    "netcdf": "h5",
+    "nc": "h5",
+    "matlab": "mat",
+    "nifti": "nii",
+    "table": "txt",
+    "text": "txt",
+}
 
-_READERS: dict[str, Callable[[Path, Request], Data]] = {
+READERS: dict[str, Callable[[Path, Request], Data]] = {
     **dict.fromkeys((".npy", ".npy.gz"), flat.read_npy),
-    ".npz": containers.read_npz,
-    **dict.fromkeys(HDF5, containers.read_hdf5),
-    ".zarr": containers.read_zarr,
-    ".mat": containers.read_mat,
-    **dict.fromkeys((*NIFTI, ".hdr", ".img"), images.read_nifti),
-    **dict.fromkeys((".tif", ".tiff"), images.read_tiff),
-    **dict.fromkeys(PICTURES, images.read_picture),
-    ".wav": signals.read_wav,
-    ".mtx": signals.read_matrix_market,
-    **dict.fromkeys(TEXT, signals.read_table),
+    ".npz": flat.read_npz,
+    **dict.fromkeys(HDF5, hdf5.read),
+    ".zarr": zarrs.read,
+    ".mat": matlab.read,
+    **dict.fromkeys((".nii", ".nii.gz", ".hdr", ".img"), nifti.read),
+    **dict.fromkeys((".tif", ".tiff"), tiff.read),
+    **dict.fromkeys(PICTURES, pictures.read),
+    ".wav": wav.read,
+    ".mtx": matrix_market.read,
+    **dict.fromkeys(TEXT, tables.read),
     **dict.fromkeys(RAW, flat.read_raw),
 }
 
-CREATORS: dict[str, Callable[..., Stored]] = {
-    ".npy": flat.create_npy,
-    **dict.fromkeys(RAW, flat.create_raw),
-    **dict.fromkeys(HDF5, containers.create_hdf5),
-    ".zarr": containers.create_zarr,
-}
-"""Of the formats that can be written piece by piece."""
+
+@dataclass(frozen=True)
+class Writer:
+    """A format is written either as a stream, or by making an array in the file and filling that."""
+
+    obstacle: Obstacle
+    write: Callable[[IO[bytes], Any], None] | None = None
+    create: Callable[..., Stored] | None = None
+    complete: Callable[..., None] = lambda path, data: None
+    takes_stored: bool = False
+    """Whether `write` goes through its array piece by piece."""
+    has_axes: bool = False
+    """Whether other programs find the spacing in it."""
 
 
-def create(path: Path, suffix: str, shape: Sequence[int], dtype: np.dtype[Any], name: str | None) -> Stored:
-    return CREATORS[suffix](path, shape, dtype, *([name] if name else []))
+def _gzipped(write: Callable[[IO[bytes], Data], None], level: int) -> Callable[[IO[bytes], Data], None]:
+    def packing(file: IO[bytes], data: Data) -> None:
+        packed: Any
+        with gzip.GzipFile("", "wb", level, file, mtime=0) as packed:
+            write(packed, data)
+
+    return packing
 
 
-def complete(path: Path, suffix: str, data: Data, name: str | None) -> None:
-    """Ends what `create` began."""
-    if suffix == ".npy":
-        flat.complete_npy(path, data.values)
-    if suffix == ".zarr" and data.sample_rate is not None:
-        data.values.source.attrs["sample_rate"] = data.sample_rate
-    if suffix in HDF5 and data.sample_rate is not None:
-        containers.note_sample_rate(path, data.sample_rate, *([name] if name else []))
-
-
-def _write_hdf5(path: Path, data: Data, name: str | None = None) -> None:
-    stored = create(path, ".h5", data.values.shape, data.values.dtype, name)
-    stored[()] = data.values
-    complete(path, ".h5", replace(data, values=stored), name)
-
-
-def write_zarr(path: Path, data: Data, most_bytes: int = 1 << 26) -> None:
-    complete(
-        path, ".zarr", replace(data, values=containers.copy_to_zarr(data.values, path, most_bytes)), None
-    )
-
-
-WRITERS: dict[str, Callable[..., None]] = {
-    **dict.fromkeys((".npy", ".npy.gz"), flat.write_npy),
-    ".npz": containers.write_npz,
-    **dict.fromkeys(HDF5, _write_hdf5),
-    ".zarr": write_zarr,
-    ".mat": containers.write_mat,
-    **dict.fromkeys(NIFTI, images.write_nifti),
-    **dict.fromkeys((".tif", ".tiff"), images.write_tiff),
-    ".wav": signals.write_wav,
-    ".mtx": signals.write_matrix_market,
-    **dict.fromkeys(TEXT, signals.write_table),
-    **dict.fromkeys(RAW, flat.write_raw),
+WRITERS: dict[str, Writer] = {
+    ".npy": Writer(flat.npy_obstacle, create=flat.create_npy, complete=flat.complete_npy),
+    ".npy.gz": Writer(flat.npy_obstacle, _gzipped(flat.write_npy, 6)),
+    ".npz": Writer(flat.npz_obstacle, flat.write_npz),
+    **dict.fromkeys(HDF5, Writer(hdf5.obstacle, create=hdf5.create, complete=hdf5.complete, has_axes=True)),
+    ".zarr": Writer(zarrs.obstacle, create=zarrs.create, complete=zarrs.complete, has_axes=True),
+    ".mat": Writer(matlab.obstacle, matlab.write),
+    ".nii": Writer(nifti.obstacle, nifti.write, has_axes=True),
+    ".nii.gz": Writer(nifti.obstacle, _gzipped(nifti.write, 1), has_axes=True),
+    **dict.fromkeys(
+        (".ome.tif", ".ome.tiff"), Writer(tiff.obstacle, partial(tiff.write, ome=True), has_axes=True)
+    ),
+    **dict.fromkeys((".tif", ".tiff"), Writer(tiff.obstacle, tiff.write, has_axes=True)),
+    ".wav": Writer(wav.obstacle, wav.write),
+    ".mtx": Writer(matrix_market.obstacle, matrix_market.write),
+    ".csv": Writer(tables.obstacle, partial(tables.write, delimiter=","), takes_stored=True),
+    **dict.fromkeys(TEXT[1:], Writer(tables.obstacle, tables.write, takes_stored=True)),
+    **dict.fromkeys(RAW, Writer(flat.raw_obstacle, create=flat.create_raw)),
 }
 
 
-def _reader_for(path: Path, request: Request) -> Callable[[Path, Request], Data]:
-    # Raw data goes by many extensions, .dat and .img among them.
-    stating = tuple(extension for extension in _READERS if extension not in (*RAW, ".dat", ".img"))
-    if request.raw is not None and not path.name.lower().endswith(stating):
-        return flat.read_raw
-    return by_extension(path, _READERS, "read", ", or give --dtype and --shape for raw binary")
+def extension_of(path: Path, formats: Mapping[str, Any] | Sequence[str]) -> str | None:
+    return next((extension for extension in formats if path.name.lower().endswith(extension)), None)
+
+
+def tells_its_format(given: Path, formats: Mapping[str, Any] = READERS) -> bool:
+    return extension_of(locate(given)[0], formats) not in (None, *_VAGUE)
+
+
+def format_of(path: Path, name: str | None, formats: Mapping[str, Any], remark: str = "") -> str:
+    """As an extension: that of the format `name`, or else the file's own."""
+    if name is not None:
+        name = name.lower().lstrip(".")
+        if (extension := "." + _FORMAT_NAMES.get(name, name)) not in formats:
+            raise ValueError(f"--format is {name!r}; give one of {' '.join(each[1:] for each in formats)}")
+        return extension
+    if (found := extension_of(path, formats)) is None:
+        raise ValueError(
+            f"cannot read {path}: the extension must be one of {' '.join(formats)}, or give --format{remark}"
+        )
+    return found
 
 
 def read(given: Path, request: Request | None = None) -> Data:
     path, name = locate(given)
     request = replace(request or Request(), name=name)
-    reader = _reader_for(path, request)
+    is_raw = request.raw is not None and request.format is None and not tells_its_format(path)
+    remark = ", or --dtype and --shape for raw binary"
+    reader = READERS[".raw" if is_raw else format_of(path, request.format, READERS, remark)]
     with reading(path):
         path.stat()
         data = reader(path, request)
@@ -102,15 +125,20 @@ def read(given: Path, request: Request | None = None) -> Data:
         return data
 
 
-def check_mask(path: Path) -> None:
-    if path.suffix.lower() in (".jpg", ".jpeg"):
+def as_mask(path: Path, data: Data) -> Data:
+    """A picture with a transparent part is inside where it is drawn."""
+    if data.native.get("picture", "PNG") != "PNG":
         raise ValueError(f"the mask {path} is a JPEG, whose noise would count as inside; draw it as a PNG")
+    return data if data.opaque is None else replace(data, values=data.opaque)
 
 
 def files_of(given: Path) -> list[Path]:
     """Those that reading an input touches."""
     path = locate(given)[0]
-    if path.suffix.lower() not in HDF5 or not path.exists():
+    if not path.is_file():
         return [path]
     with reading(path):
-        return [path, *containers.linked_files(path)]
+        if path.suffix.lower() in (".hdr", ".img"):
+            return list(nifti.pair(path).values())
+        with path.open("rb") as file:
+            return [path, *(hdf5.linked_files(path) if file.read(4) == b"\x89HDF" else ())]

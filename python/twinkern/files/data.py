@@ -1,111 +1,161 @@
-"""What the readers and writers of all formats share."""
+"""An array with what its file says of it, and the notes that keep that in a format with no place for it."""
 
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, TypeVar
+from __future__ import annotations
 
-from .. import _core
-from .tables import Table
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-T = TypeVar("T")
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from .tables import Table
+
+Kind: TypeAlias = Literal["time", "channel", "space", "unknown"]
+Convention: TypeAlias = Literal["imagej", "ome", "ome-0.4"]
+
+_KINDS: dict[Kind, str] = {
+    "time": "t time times valid_time",
+    "channel": "c ch channel channels band bands component",
+    "space": "x y z lat lon latitude longitude depth height",
+}
+_SECONDS = {"s": 1, "sec": 1, "second": 1, "seconds": 1, "ms": 1e-3, "msec": 1e-3, "millisecond": 1e-3}
+_NOTED = ("unit", "sample_rate", "full_scale", "affine", "convention", "bodies")
+
+
+@dataclass(frozen=True)
+class Axis:
+    name: str = ""
+    kind: Kind = "unknown"
+    """A channel is any axis whose entries are separate things, such as colours or stage positions."""
+    spacing: float | None = None
+    unit: str | None = None
+    origin: float = 0
+    labels: list[Any] | None = None
+    """The channels' names, or coordinates that are not evenly spaced."""
+
+    @staticmethod
+    def named(name: str, **known: Any) -> Axis:
+        kinds = (kind for kind, names in _KINDS.items() if name.lower() in names.split())
+        return Axis(name, next(kinds, "unknown"), **known)
+
+    def at(self, coordinates: NDArray[Any]) -> Axis:
+        """With these coordinates."""
+        if coordinates.dtype.kind in "iuf" and len(coordinates) > 1 and self.kind != "channel":
+            even, step = np.linspace(
+                float(coordinates[0]), float(coordinates[-1]), len(coordinates), retstep=True
+            )
+            rounding = 2 * np.spacing(np.abs(coordinates).max()) if coordinates.dtype.kind == "f" else 0
+            if step and np.abs(coordinates - even).max() <= min(rounding, abs(step) / 100) + 1e-9 * abs(step):
+                return replace(self, spacing=float(f"{step:.15g}"), origin=float(even[0]))
+        return replace(self, labels=coordinates.tolist())
+
+
+TIME, CHANNEL = Axis("time", "time"), Axis("channel", "channel")
 
 
 @dataclass(frozen=True)
 class Data:
-    """An array, and what its file said of it that an output should keep."""
-
     values: Any
     """NumPy's, or a Stored one."""
-    time_axis: int = -1
-    nifti: Any = None
+    axes: tuple[Axis, ...] = ()
+    """One for each of the array's, or none if the file does not name them."""
+    unit: str | None = None
     sample_rate: float | None = None
+    full_scale: float | None = None
+    """The value of the loudest sample that a recording could hold."""
+    affine: list[list[float]] | None = None
+    """From the first three indices to a place, as in NIfTI."""
+    convention: Convention | None = None
+    """Of a microscopy file, which its result follows."""
+    bodies: dict[str, Any] | None = None
+    """The time, G and softening, if the rows are bodies."""
     table: Table | None = None
-    note: str | None = None
+    native: dict[str, Any] = field(default_factory=dict)
+    """By format, metadata that only a file of the same format can take over."""
+    opaque: NDArray[np.bool_] | None = None
+    """Of a picture with a transparent part."""
+    remarks: tuple[str, ...] = ()
     """How the file was interpreted, where that is not obvious."""
 
+    @property
+    def all_axes(self) -> tuple[Axis, ...]:
+        return self.axes or (Axis(),) * self.values.ndim
 
-@dataclass(frozen=True)
-class Raw:
-    """The layout of a file that does not state it."""
+    def find(self, *kinds: Kind) -> list[int]:
+        return [number for number, axis in enumerate(self.all_axes) if axis.kind in kinds]
 
-    dtype: str
-    shape: tuple[int, ...]
-    offset: int = 0
+    @property
+    def signal_axis(self) -> int:
+        """Time; else down the columns of a table; else the last axis that is not of channels."""
+        timed = self.find("time")
+        varying = [axis for axis in timed if self.values.shape[axis] > 1 or not self.find("space")]
+        if varying or self.table is not None:
+            return [*varying, 0][0]
+        return [-1, *self.find("space", "unknown")][-1]
 
+    @property
+    def image_axes(self) -> list[int]:
+        """Those that a window spans: up to three in space, or else time."""
+        return self.find("space", "unknown")[-3:] or self.find("time")
 
-@dataclass(frozen=True)
-class Request:
-    """How to read."""
+    @property
+    def rate(self) -> float | None:
+        """In hertz."""
+        for axis in self.axes if self.sample_rate is None else ():
+            if axis.kind == "time" and axis.spacing and axis.unit in _SECONDS:
+                return float(f"{1 / (axis.spacing * _SECONDS[axis.unit]):.12g}")
+        return self.sample_rate
 
-    name: str | None = None
-    """Of one of several arrays in a file."""
-    columns: list[str] | None = None
-    raw: Raw | None = None
-    most_bytes: int | None = None
-    """For an array in memory."""
-    stored_above: float = float("inf")
-    """A larger array stays in its file if the format allows."""
-
-    def check_fits(self, needed: float) -> None:
-        check_fits("it", needed)
-        if self.most_bytes is not None and needed > self.most_bytes:
-            raise MemoryError(
-                f"it needs {needed / 1e6:,.0f} MB, and this format is read whole; "
-                "raise --max-memory, or convert it to .npy, HDF5 or Zarr"
-            )
-
-
-def check_fits(what: str, needed: float) -> None:
-    """Refuses so many bytes before the system ends the process for trying."""
-    if needed > (memory := _core.host_bytes()):
-        raise MemoryError(f"{what} needs {needed / 1e9:,.1f} GB, and this machine has {memory / 1e9:,.1f} GB")
-
-
-def check_holds(held: float, claimed: float) -> None:
-    if claimed > held:
-        raise ValueError(
-            f"its header claims {claimed:,.0f} bytes, more than the file holds; it may be cut short"
+    def derived(self, values: Any, without: int | None = None) -> Data:
+        """Another quantity on the same grid, or on that grid without one axis."""
+        result = replace(self, values=values, unit=None, full_scale=None, bodies=None, opaque=None)
+        if without is None:
+            return result
+        axes = self.axes[:without] + self.axes[without + 1 :]
+        in_place = without >= 3 if self.affine else self.all_axes[without].kind in ("time", "channel")
+        return replace(
+            result,
+            axes=axes,
+            sample_rate=self.sample_rate if any(axis.kind == "time" for axis in axes) else None,
+            affine=self.affine if in_place else None,
+            native=self.native if in_place else {},
+            table=None,
         )
 
+    def with_axis(self, number: int, axis: Axis) -> Data:
+        return replace(self, axes=(*self.all_axes[:number], axis, *self.all_axes[number + 1 :]))
 
-def locate(path: Path) -> tuple[Path, str | None]:
-    """Splits file.h5:/name into the file and the name."""
-    parts = re.fullmatch(r"(.*\.(?:h5|hdf5|npz|mat|zarr)):(.+)", str(path), re.IGNORECASE)
-    return (Path(parts[1]), parts[2]) if parts else (path, None)
+    def remarking(self, *remarks: str) -> Data:
+        return replace(self, remarks=(*self.remarks, *remarks))
 
+    def notes(self, without: Sequence[str] = ()) -> dict[str, Any]:
+        """What is known beside the values, ready for JSON."""
+        axes = [
+            {each.name: value for each in fields(axis) if (value := getattr(axis, each.name)) != each.default}
+            for axis in self.axes
+        ]
+        known = {"axes": axes if any(axes) else None, **{name: getattr(self, name) for name in _NOTED}}
+        return {name: value for name, value in known.items() if value is not None and name not in without}
 
-def choose(names: list[str], wanted: str | None, path: Path) -> str:
-    """One of the arrays in a file."""
-    if wanted is None and len(names) == 1:
-        return names[0]
-    if wanted is not None and wanted.strip("/") in names:
-        return wanted.strip("/")
-    if not names:
-        raise ValueError("it holds no array of numbers")
-    lack = "" if wanted is None else f"it has no array {wanted!r}; "
-    listed = ", ".join(names[:30]) + f" and {len(names) - 30} more" * (len(names) > 30)
-    raise ValueError(f"{lack}it holds {listed}; choose one, as in {path}:{names[0]}")
-
-
-def by_extension(path: Path, formats: dict[str, T], verb: str, remark: str = "") -> T:
-    for extension, handler in formats.items():
-        if path.name.lower().endswith(extension):
-            return handler
-    raise ValueError(f"cannot {verb} {path}: the extension must be one of {' '.join(formats)}{remark}")
-
-
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Names the file in whatever a format's library throws at a damaged one."""
-    try:
-        yield
-    except MemoryError as error:
-        raise MemoryError(f"cannot read {path}: {error or 'out of memory'}") from error
-    except ModuleNotFoundError:
-        raise
-    except Exception as error:
-        reason = error.strerror if isinstance(error, OSError) and error.strerror else error
-        raise ValueError(f"cannot read {path}: {reason}") from error
+    def with_notes(self, notes: str | bytes | dict[str, Any] | None) -> Data:
+        """Notes on axes that the array no longer has are left out."""
+        said = json.loads(notes) if isinstance(notes, str | bytes) else notes or {}
+        data = replace(self, **{name: said[name] for name in _NOTED if name in said})
+        if "axes" not in said:
+            return data
+        # Formats with a least number of axes add some of length 1, and MATLAB's drops them.
+        axes, shape = [Axis(**axis) for axis in said["axes"]], list(self.values.shape)
+        if len(axes) < len(shape) and np.prod(shape[len(axes) :]) == 1:
+            axes += [CHANNEL] * (len(shape) - len(axes))
+        if len(axes) != len(shape):
+            return data
+        return replace(
+            data,
+            axes=tuple(
+                axis if len(axis.labels or ()) == extent else replace(axis, labels=None)
+                for axis, extent in zip(axes, shape, strict=True)
+            ),
+        )

@@ -1,11 +1,16 @@
-"""Files that are an array's elements one after the other: .npy and raw binary."""
+"""Files that are an array's elements one after the other: .npy, .npz and raw binary.
+
+A .npy file keeps its notes as JSON in a second array after the first, which `numpy.load` does not look at.
+"""
 
 import gzip
 import io
 import itertools
+import json
 import math
 import os
 import shutil
+import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -16,7 +21,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._stored import Stored
-from .data import Data, Request, check_holds
+from .data import Data
+from .requests import Request, check_holds, choose
+
+_NOTES = b"twinkern:"
 
 
 @dataclass(frozen=True)
@@ -102,31 +110,110 @@ def _npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     return shape, fortran, dtype
 
 
-def read_npy_stream(file: Any, most_held: float, request: Request) -> NDArray[Any]:
+def _notes_in(file: IO[bytes]) -> bytes | None:
+    """What follows an array: its notes, perhaps empty, or None if that is something else."""
+    if not file.read(1):
+        return b""
+    file.seek(-1, os.SEEK_CUR)
+    try:
+        shape, _, dtype = _npy_header(file)
+    except ValueError:
+        return None
+    is_notes = shape == () and dtype.kind == "S" and file.read(len(_NOTES)) == _NOTES
+    notes = file.read(dtype.itemsize - len(_NOTES)) if is_notes else None
+    return None if file.read(1) else notes
+
+
+def _annotated(values: Any, rest: IO[bytes]) -> Data:
+    if (notes := _notes_in(rest)) is None:
+        return Data(values).remarking("only the first array of the file")
+    return Data(values).with_notes(notes or None)
+
+
+def _read_stream(file: Any, most_held: float, request: Request) -> Data:
     shape, _, dtype = _npy_header(file)
     check_holds(most_held, dtype.itemsize * math.prod(shape))
     request.check_fits(dtype.itemsize * math.prod(shape))
     file.seek(0)
-    return np.asarray(np.lib.format.read_array(file, allow_pickle=False))
+    return _annotated(np.lib.format.read_array(file, allow_pickle=False), file)
+
+
+def is_gzipped(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(3) == b"\x1f\x8b\x08"
+
+
+def inflated(path: Path) -> Any:
+    return gzip.open(path) if is_gzipped(path) else path.open("rb")
 
 
 def most_inflated(path: Path) -> int:
     """What a file can hold, if it is gzipped at the most that the format allows."""
-    return path.stat().st_size * (1032 if path.suffix.lower() == ".gz" else 1)
+    return path.stat().st_size * (1032 if is_gzipped(path) else 1)
 
 
 def read_npy(path: Path, request: Request) -> Data:
-    if path.suffix.lower() == ".gz":
-        with gzip.open(path) as packed:
-            return Data(read_npy_stream(packed, most_inflated(path), request))
-    with path.open("rb") as file:
+    with inflated(path) as file:
+        if is_gzipped(path):
+            return _read_stream(file, most_inflated(path), request)
         shape, fortran, dtype = _npy_header(file)
-        return Data(_open(path, dtype, shape, file.tell(), fortran, request))
+        values = _open(path, dtype, shape, file.tell(), fortran, request)
+        file.seek(dtype.itemsize * math.prod(shape), os.SEEK_CUR)
+        return _annotated(values, file)
 
 
-def write_npy(path: Path, data: Data) -> None:
-    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "wb") as file:
-        np.lib.format.write_array(file, np.asarray(data.values), allow_pickle=False)
+def npy_obstacle(path: Path) -> str | None:
+    with inflated(path) as file:
+        shape, _, dtype = _npy_header(file)
+        if dtype.kind not in "biufc":
+            return f"an array of {dtype}"
+        file.seek(dtype.itemsize * math.prod(shape), os.SEEK_CUR)
+        return "more than one array" if _notes_in(file) is None else None
+
+
+def _write_notes(file: IO[bytes], data: Data) -> None:
+    if notes := data.notes():
+        packed = io.BytesIO()
+        np.lib.format.write_array(packed, np.array(_NOTES + json.dumps(notes).encode()))
+        file.write(packed.getvalue())
+
+
+def write_npy(file: IO[bytes], data: Data) -> None:
+    np.lib.format.write_array(file, np.asarray(data.values), allow_pickle=False)
+    _write_notes(file, data)
+
+
+def read_npz(path: Path, request: Request) -> Data:
+    with zipfile.ZipFile(path) as archive:
+        names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+        if "format" in names and {"data", "shape"} <= set(names) and request.name is None:
+            return _read_sparse(path, request)
+        member = archive.getinfo(choose(names, request.name, path) + ".npy")
+        with archive.open(member) as file:
+            return _read_stream(file, member.file_size, request)
+
+
+def _read_sparse(path: Path, request: Request) -> Data:
+    from scipy.sparse import load_npz
+
+    matrix = load_npz(path)
+    request.check_fits(math.prod(matrix.shape) * matrix.dtype.itemsize)
+    return Data(matrix.toarray())
+
+
+def npz_obstacle(path: Path) -> str | None:
+    with zipfile.ZipFile(path) as archive:
+        if others := [name.removesuffix(".npy") for name in archive.namelist() if name != "data.npy"]:
+            return others[0]
+        for name in archive.namelist():
+            with archive.open(name) as file:
+                return None if (dtype := _npy_header(file)[2]).kind in "biufc" else f"an array of {dtype}"
+    return None
+
+
+def write_npz(file: IO[bytes], data: Data) -> None:
+    with zipfile.ZipFile(file, "w") as archive, archive.open("data.npy", "w", force_zip64=True) as member:
+        write_npy(member, data)
 
 
 def read_raw(path: Path, request: Request) -> Data:
@@ -151,9 +238,11 @@ def read_raw(path: Path, request: Request) -> Data:
     return Data(_open(path, dtype, shape, raw.offset, False, request))
 
 
-def write_raw(path: Path, data: Data) -> None:
-    with path.open("wb") as file:
-        file.write(np.ascontiguousarray(data.values).reshape(-1).view(np.uint8).data)
+def raw_obstacle(path: Path) -> str | None:
+    """Any bytes may be raw binary, but for those that say what they are."""
+    with path.open("rb") as file:
+        is_marked = file.read(8).startswith((b"\x89HDF", b"\x93NUMPY", b"PK\x03\x04", b"MATLAB", b"\x7fELF"))
+    return "a file of another format" if is_marked else None
 
 
 def check_room(path: Path, needed: int) -> None:
@@ -180,6 +269,8 @@ def _header_for(shape: Sequence[int], dtype: np.dtype[Any]) -> bytes:
     return header.getvalue()
 
 
-def complete_npy(path: Path, values: Stored) -> None:
+def complete_npy(path: Path, data: Data) -> None:
     with path.open("r+b") as file:
-        file.write(_header_for(values.shape, values.dtype))
+        file.write(_header_for(data.values.shape, data.values.dtype))
+        file.seek(0, os.SEEK_END)
+        _write_notes(file, data)

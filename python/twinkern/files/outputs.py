@@ -1,110 +1,101 @@
-"""A command's output, which may have to be written piece by piece while it is computed."""
+"""A result on its way to a file, which may have to be written piece by piece while it is computed."""
 
 import math
-import os
 import shutil
-import uuid
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .._extras import need
-from .._stored import Stored
-from . import arrays
-from .atomic import replacing
-from .containers import numeric_datasets
-from .data import by_extension, locate
+from .._stored import Stored, pieces_of
+from . import arrays, flat, hdf5
+from .arrays import Writer
+from .atomic import Destination, publish, writing
+from .data import Data
+from .requests import locate
 
 
-def check_writable(path: Path, formats: dict[str, Any]) -> None:
-    by_extension(path, formats, "write")
-    if path.suffix.lower() == ".zarr":
-        need("zarr", "zarr")
-    if path.is_dir():
-        # A group, or any other folder, may hold more than one earlier result.
-        listing = path / "zarr.json"
-        is_array = (path / ".zarray").exists() or (
-            listing.exists() and '"array"' in listing.read_text(encoding="utf-8")
-        )
-        if path.suffix.lower() != ".zarr" or not is_array:
-            raise ValueError(f"cannot write {path}: it is a folder")
-    if path.exists() and not path.stat().st_mode & 0o222:
-        raise ValueError(f"cannot write {path}: it is read-only")
-    if not os.access(path.resolve().parent, os.W_OK):
-        raise ValueError(f"cannot write {path}: its folder does not exist or is read-only")
+class Output(Destination):
+    """In the format that its name says, wherever a link may lead."""
 
-
-def _check_holds_no_more(path: Path) -> None:
-    import h5py
-
-    if h5py.is_hdf5(path) and (others := [name for name in numeric_datasets(path) if name != "data"]):
-        raise ValueError(
-            f"cannot replace {path}: it holds {others[0]}; add an array to it, as in {path}:/result"
-        )
-
-
-class Output:
-    """Drafts last as long as `stack`, which puts the finished one in place unless it closes on an error."""
-
-    def __init__(self, given: Path, writers: dict[str, Callable[..., None]], stack: ExitStack) -> None:
-        self.path, self._name = locate(given)
-        self.suffix = self.path.suffix.lower()
-        if self._name and (self.suffix not in arrays.HDF5 or writers is not arrays.WRITERS):
+    def __init__(
+        self, given: Path, overwrite: bool = False, writers: Mapping[str, Writer] = arrays.WRITERS
+    ) -> None:
+        path, name = locate(given)
+        if (extension := arrays.extension_of(path, writers)) is None:
+            raise ValueError(f"cannot write {given}: the extension must be one of {' '.join(writers)}")
+        self.extension, self.writer = extension, writers[extension]
+        if name and self.writer.create is not hdf5.create:
             raise ValueError(f"cannot write {given}: only an array in HDF5 can be given a name")
-        check_writable(self.path, writers)
-        if self.suffix in arrays.HDF5 and writers is arrays.WRITERS and not self._name:
-            _check_holds_no_more(self.path)
-        self._writer, self._stack = by_extension(self.path, writers, "write"), stack
-        self._draft: Path | None = None
+        if extension == ".zarr":
+            need("zarr", "zarr")
+        self._name = {"name": name} if name else {}
         self._parts: list[tuple[Stored, Path]] = []
-        self._most_bytes = 1 << 30
-
-    @property
-    def takes_pieces(self) -> bool:
-        return self.suffix in arrays.CREATORS
-
-    def _start(self, name: str | None = None) -> Path:
-        self._draft = self._draft or self._stack.enter_context(replacing(self.path))
-        path = self._draft.with_name(name) if name else self._draft
-        # The other arrays of a file stay, if one is named.
-        if self._name and self.path.exists():
-            shutil.copyfile(self.path, path)
-        return path
+        self._most_bytes = 1 << 29
+        self.like: Data | None = None
+        """Has the axes of the result, which Zarr must know before it is written."""
+        super().__init__(path, partial(self.writer.obstacle, **self._name), overwrite, extension == ".zarr")
 
     def create(self, shape: Sequence[int], dtype: np.dtype[Any]) -> Stored:
-        """Under a name that no one would take for the result."""
-        path = self._start(f"{len(self._parts)}.partial")
-        self._parts.append((arrays.create(path, self.suffix, shape, dtype, self._name), path))
+        """An array in a file that can become the draft."""
+        assert self.writer.create is not None
+        path = self.scratch(str(len(self._parts)))
+        if self._name:
+            # The other arrays of the file stay, with any that have been added since the job began.
+            self.check()
+            if self.path.exists() and self.path.stat().st_size:
+                shutil.copyfile(self.path, path)
+        options = {"like": self.like} if self.extension == ".zarr" else self._name
+        self._parts.append((self.writer.create(path, shape, dtype, **options), path))
         return self._parts[-1][0]
 
     def allocate(self, shape: Sequence[int], dtype: np.dtype[Any], most_bytes: int) -> Any:
         self._most_bytes = most_bytes
-        if not self.takes_pieces or math.prod(shape) * dtype.itemsize <= most_bytes / 16:
+        is_small = math.prod(shape) * dtype.itemsize <= most_bytes / 16
+        if is_small or not (self.writer.create or self.writer.takes_stored):
             return in_memory(shape, dtype, most_bytes)
-        if self.suffix == ".zarr":
-            # Pieces cut across Zarr's chunks, each of which would be compressed again for every piece.
-            return arrays.create(self._start(f"{uuid.uuid4().hex}.partial"), ".raw", shape, dtype, None)
-        return self.create(shape, dtype)
+        if self.writer.create and self.extension != ".zarr":
+            return self.create(shape, dtype)
+        # Pieces cut across a table's rows, and across Zarr's chunks, which each would compress anew.
+        path = self.scratch(f"raw{len(self._parts)}")
+        self._parts.append((stored := flat.create_raw(path, shape, dtype), Path()))
+        return stored
 
-    def write(self, result: Any) -> None:
-        for stored, path in self._parts:
-            if stored is result.values:
-                arrays.complete(path, self.suffix, result, self._name)
-                path.rename(path.with_name(self._draft.name if self._draft else ""))
-                return
-        if self.suffix == ".zarr":
-            arrays.write_zarr(self._start(), result, min(self._most_bytes // 8, 1 << 26))
-        else:
-            self._writer(self._start(), result, *([self._name] if self._name else []))
+    def prepare(self, result: Any) -> None:
+        """Makes the draft."""
+        if self.writer.write is not None:
+            with self.stream() as file:
+                self.writer.write(file, result)
+            return
+        with writing(self.given):
+            path = next((path for stored, path in self._parts if stored is result.values and path.name), None)
+            if path is None:
+                self.like = result
+                stored = self.create(result.values.shape, result.values.dtype.newbyteorder("="))
+                # Zarr's threads go on writing after an interruption, so that waits for the piece in hand.
+                with ThreadPoolExecutor(1) as pool:
+                    for index in pieces_of(stored, min(self._most_bytes // 8, 1 << 26)):
+                        pool.submit(stored.__setitem__, index, result.values[index]).result()
+                path, result = self._parts[-1][1], replace(result, values=stored)
+            self.writer.complete(path, result, **self._name)
+            path.rename(self.draft)
+
+    def save(self, result: Any) -> None:
+        with self:
+            self.prepare(result)
+            publish(self)
 
 
 def in_memory(shape: Sequence[int], dtype: np.dtype[Any], most_bytes: int) -> Any:
     if (needed := math.prod(shape) * dtype.itemsize) > most_bytes / 2:
+        in_pieces = (name for name, writer in arrays.WRITERS.items() if writer.create)
         raise MemoryError(
             f"the result takes {needed / 1e6:,.0f} MB; raise --max-memory, "
-            f"or write it to {', '.join(arrays.CREATORS)}"
+            f"or write it to {', '.join(in_pieces)}"
         )
     return np.empty(shape, dtype)

@@ -1,112 +1,35 @@
 """Bodies in a table, a tipsy file or a snapshot."""
 
-import re
-from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from . import arrays, snapshots, tables
-from .data import Data, by_extension, reading
+from . import arrays, flat, snapshots, tables
+from .arrays import Writer
+from .body_columns import COLUMNS, from_columns, softening_of
+from .data import Data
+from .requests import Request, reading
 from .snapshots import Labels, Snapshot
+from .text import open_text
 
-COLUMNS = ["m", "x", "y", "z", "vx", "vy", "vz"]
-_ALIASES = {"mass": "m", "softening": "eps"}
-_PHYSICAL_UNITS = re.compile(
-    r"\b(kg|grams?|[kc]m|m/s|(kilo|centi)?met(re|er)s|[kM]?pc|(kilo|mega)?parsecs?|AU|[kMG]?yr|years|days|seconds"
-    r"|M_?sun|(solar|earth|jupiter) mass(es)?|SI|cgs)\b|(?-i:\bG *[=:])"
-    r"|(?<!body )(?<!code )(?<!non )(?<!natural )(?<!dimensionless )\bunits\b",
-    re.IGNORECASE,
-)
-_NUMBER = r"(\d+\.?\d*(?:[eE][+-]?\d+)?)(?: *$|[;)]|[.,](?!\d))"
-_STATED_G = re.compile(r"\bG *[=:] *(?:\w+ *= *)*" + _NUMBER, re.MULTILINE)
-_STATED_SOFTENING = re.compile(r"^[#%] *softening *[=:] *" + _NUMBER, re.MULTILINE)
 # Of gas, dark and star particles: the words of each, which of those is the softening, and Gadget's type.
 _TIPSY_KINDS = ((12, 9, 0), (9, 7, 1), (11, 9, 4))
+_TABLES = (*arrays.TEXT, ".npy")
+FORMATS = dict.fromkeys((*_TABLES, ".mpv", ".tipsy", ".std", *arrays.HDF5))
 
 
-def _softening(each: NDArray[Any]) -> dict[str, Any]:
-    """A column of zeros is one that nobody filled in."""
-    if not each.any():
-        return {}
-    return {"softening": float(each[0]) if np.all(each == each[0]) else each}
-
-
-def _bare(name: str) -> str:
-    """Without its unit."""
-    return re.sub(r"\s*[(\[].*|(?<=.)_(kg|g|k?ms?|cms?|k?pc|au|msun)\w*", "", name, flags=re.IGNORECASE)
-
-
-def _known_as(name: str) -> str:
-    return _ALIASES.get(name.lower(), name.lower())
-
-
-def _order_in(preamble: str, width: int) -> list[str] | None:
-    """Of the columns, if any line above the numbers lists them otherwise than as usual."""
-    for line in preamble.splitlines():
-        words = [_known_as(_bare(word)) for word in re.findall(r"\w+", re.sub(r"\[.*?]", "", line))]
-        listed = [word for word in words if word in (*COLUMNS, "id", "eps")]
-        if set(COLUMNS) <= set(listed) and len(listed) == len(set(listed)) == width:
-            return listed
-        if set(COLUMNS) <= set(listed) and " ".join(COLUMNS) not in " ".join(listed):
-            raise ValueError(f"the line {line.strip()!r} may give the order of the columns; use --columns")
-    return None
-
-
-def _from_columns(values: NDArray[Any], table: tables.Table | None, chosen: list[str] | None) -> Snapshot:
-    if values.ndim != 2:
-        raise ValueError(f"a row must be {' '.join(COLUMNS)}, but it has {values.ndim} axes")
-    if chosen and len(chosen) != values.shape[1]:
-        raise ValueError(f"it has {values.shape[1]} columns of numbers, but --columns names {len(chosen)}")
-    headed = (table.numeric_names if table else None) or []
-    bare = [_bare(name) for name in headed]
-    names = [_known_as(name) for name in chosen or bare]
-    preamble = table.preamble if table else ""
-    if not chosen and not set(COLUMNS) <= set(names):
-        names = _order_in(preamble, values.shape[1]) or names
-    if not set(COLUMNS) <= set(names):
-        if chosen or set(COLUMNS) & set(names) or (names and table and not table.commented):
-            absent = " ".join(name for name in COLUMNS if name not in names)
-            raise ValueError(
-                f"it has no column named {absent}; name them {' '.join(COLUMNS)}, or use --columns"
-            )
-        numbered = values.shape[1] == 8 and np.all(values[:, 0] == np.round(values[:, 0]))
-        if values.shape[1] != 7 and not numbered:
-            raise ValueError(
-                f"a row must be {' '.join(COLUMNS)}, or a whole-numbered id and then those; or use --columns"
-            )
-        names = ["id"] * int(numbered) + COLUMNS
-    if repeated := [name for name in COLUMNS if names.count(name) > 1]:
-        raise ValueError(f"it has two columns named {repeated[0]}; choose with --columns")
-    ordered = values[:, [names.index(name) for name in COLUMNS]]
-    options = _softening(values[:, names.index("eps")]) if "eps" in names else {}
-    if not options and (stated := _STATED_SOFTENING.search(preamble)):
-        options["softening"] = float(stated[1])
-    if stated := _STATED_G.search(preamble):
-        options["G"] = float(stated[1])
-    elif bare != headed or _PHYSICAL_UNITS.search(preamble):
-        options["G"] = None
-    return Snapshot(ordered[:, 1:4], ordered[:, 4:7], ordered[:, 0], 0.0, options)
-
-
-def _read_table(path: Path, columns: list[str] | None) -> Snapshot:
-    data = arrays.read(path)
-    with reading(path):
-        return _from_columns(data.values, data.table, columns)
-
-
-def _read_counted_table(path: Path, columns: list[str] | None) -> Snapshot:
+def _read_counted_table(path: Path, columns: list[str] | None, request: Request) -> Snapshot:
     """NEMO's: a line with the number of bodies and the time comes first."""
-    with reading(path):
-        first, _, rest = tables.read_text(path).strip().partition("\n")
+    with reading(path), open_text(path) as file:
+        number, first = next((number, line) for number, line in enumerate(file, 1) if line.strip())
         count, time = first.split()
-        table = tables.parse(f"\n{rest}")
-        if len(table.values) != int(count):
-            raise ValueError(f"its first line counts {count} bodies, but it holds {len(table.values)}")
-        bodies = _from_columns(table.values, table, columns)
-        return Snapshot(bodies.positions, bodies.velocities, bodies.masses, float(time), bodies.options)
+        data = tables.read(path, replace(request, dialect=replace(request.dialect, skip=number)))
+        if len(data.values) != int(count):
+            raise ValueError(f"its first line counts {count} bodies, but it holds {len(data.values)}")
+        return replace(from_columns(data, columns), time=float(time))
 
 
 def _read_tipsy(path: Path) -> Snapshot:
@@ -133,39 +56,62 @@ def _read_tipsy(path: Path) -> Snapshot:
             start, types[kind] = start + rows.nbytes, count
         values = np.concatenate(parts)
         bodies = values[:, 1:4], values[:, 4:7], values[:, 0]
-        return Snapshot(*bodies, float(time), _softening(values[:, 7]), labels=Labels(types))
+        return Snapshot(*bodies, float(time), softening_of(values[:, 7]), labels=Labels(types))
 
 
-def _write_table(path: Path, bodies: Snapshot) -> None:
-    values = np.column_stack([bodies.masses, bodies.positions, bodies.velocities])
-    if path.suffix.lower() == ".npy":
-        return arrays.WRITERS[".npy"](path, Data(values))
-    G, softening = bodies.options.get("G", 1), bodies.options.get("softening", 0)
-    names, comments = COLUMNS, [f"# G = {G}"] if G != 1 else []
-    if np.ndim(softening):
-        values, names = np.column_stack([values, softening]), [*COLUMNS, "eps"]
-    elif softening:
-        comments.append(f"# softening = {softening}")
-    if path.suffix.lower() in (".csv", ".tsv"):
-        return tables.write(path, tables.Table(values, names), comments)
-    return tables.write(path, tables.Table(values), [*comments, f"# {' '.join(names)}"])
+def _stated(bodies: Snapshot) -> dict[str, Any]:
+    """What the seven columns do not hold, unless it goes without saying."""
+    stated = {
+        "G": (bodies.options.get("G", 1), 1),
+        "softening": (np.asarray(bodies.options.get("softening", 0)).tolist(), 0),
+        "time": (bodies.time, 0),
+        "precision": (bodies.positions.dtype.name, "float64"),
+    }
+    return {name: value for name, (value, usual) in stated.items() if value != usual}
 
 
-_TABLES = (*arrays.TEXT, ".npy")
+def _columns(bodies: Snapshot) -> list[Any]:
+    return [bodies.masses, bodies.positions, bodies.velocities]
 
-WRITERS: dict[str, Callable[[Path, Snapshot], None]] = {
-    **dict.fromkeys(_TABLES, _write_table),
-    **dict.fromkeys(arrays.HDF5, snapshots.write),
+
+def _write_npy(file: IO[bytes], bodies: Snapshot) -> None:
+    flat.write_npy(file, Data(np.column_stack(_columns(bodies)), bodies=_stated(bodies) or None))
+
+
+def _write_table(file: IO[bytes], bodies: Snapshot, delimiter: str, commented: bool = False) -> None:
+    names, columns, stated = COLUMNS, _columns(bodies), _stated(bodies)
+    if isinstance(stated.get("softening"), list):
+        names, columns = [*names, "eps"], [*columns, stated.pop("softening")]
+    comments = [f"# {name} = {value}" for name, value in stated.items()] + [
+        f"# {' '.join(names)}"
+    ] * commented
+    table = tables.Table(range(len(names)), None if commented else names, width=len(names))
+    tables.write(file, Data(np.column_stack(columns), table=table), delimiter, comments)
+
+
+WRITERS = {
+    ".csv": Writer(tables.obstacle, partial(_write_table, delimiter=",")),
+    ".tsv": Writer(tables.obstacle, partial(_write_table, delimiter="\t")),
+    **dict.fromkeys(
+        (".txt", ".dat"), Writer(tables.obstacle, partial(_write_table, delimiter="\t", commented=True))
+    ),
+    ".npy": Writer(flat.npy_obstacle, _write_npy),
+    **dict.fromkeys(arrays.HDF5, snapshots.WRITER),
 }
 
 
-def read(path: Path, columns: list[str] | None = None) -> Snapshot:
+def read(
+    path: Path, columns: list[str] | None = None, request: Request | None = None, to_physical: bool = False
+) -> Snapshot:
     """`columns` names those of a table."""
-    of_tables = {**dict.fromkeys(_TABLES, _read_table), ".mpv": _read_counted_table}
-    binary = {**dict.fromkeys((".tipsy", ".std"), _read_tipsy), **dict.fromkeys(arrays.HDF5, snapshots.read)}
-    by_extension(path, of_tables | binary, "read")
-    if path.suffix.lower() in of_tables:
-        return of_tables[path.suffix.lower()](path, columns)
+    request = replace(request or Request(), all_numbers=True)
+    extension = arrays.format_of(path, request.format, FORMATS)
+    if extension == ".mpv":
+        return _read_counted_table(path, columns, request)
+    if extension in _TABLES:
+        data = arrays.read(path, replace(request, format=extension))
+        with reading(path):
+            return from_columns(data, columns)
     if columns:
         raise ValueError(f"--columns is for tables, and {path} is not one")
-    return binary[path.suffix.lower()](path)
+    return snapshots.read(path, to_physical) if extension in arrays.HDF5 else _read_tipsy(path)

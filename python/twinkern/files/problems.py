@@ -17,8 +17,9 @@ from numpy.typing import NDArray
 
 from .._poisson import Dirichlet, Neumann
 from . import arrays
-from .data import check_fits, reading
+from .requests import check_fits, reading
 from .sections import Section
+from .text import read_text
 
 FORMAT = 1
 VACUUM_PERMITTIVITY = 8.8541878188e-12  # F/m, CODATA 2022
@@ -98,17 +99,14 @@ def _boundary(file: Section, rank: int) -> list[list[Dirichlet | Neumann | str]]
 
 
 def _read_mask(path: Path, shape: tuple[int, ...]) -> NDArray[np.bool_]:
-    arrays.check_mask(path)
-    data = arrays.read(path)
-    values = data.values.T if data.nifti is not None else data.values
+    data = arrays.as_mask(path, arrays.read(path))
+    values = data.values.T if data.axes[:1] and data.axes[0].name == "x" else data.values
     if values.shape != shape:
         raise ValueError(f"the mask {path} has {list(values.shape[::-1])} points, not {list(shape[::-1])}")
-    upright = values[::-1] if path.suffix.lower() in arrays.PICTURES else values
+    upright = values[::-1] if "picture" in data.native else values
     inside = np.asarray(np.nan_to_num(upright) != 0)
     if inside.all():
-        raise ValueError(
-            f"the mask {path} is nowhere zero; make its background black, not white or transparent"
-        )
+        raise ValueError(f"the mask {path} is nowhere zero; make its background black or transparent")
     return inside
 
 
@@ -237,7 +235,7 @@ def _voltage(problem: Problem) -> float | None:
 
 def read(path: Path) -> Problem:
     with reading(path):
-        entries = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        entries = tomllib.loads(read_text(path))
         if type(version := entries.get("format", FORMAT)) is not int:
             raise ValueError(f"format is {version!r}; it must be a whole number")
         if version != FORMAT:

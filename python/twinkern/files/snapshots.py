@@ -2,20 +2,30 @@
 
 import hashlib
 import io
+import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .data import check_fits, reading
+from . import cosmology, hdf5
+from .arrays import Writer
+from .attributes import plain
+from .outputs import Output
+from .requests import check_fits, reading
 
 FORMAT_VERSION = 1
 _TYPES = 6
 _G_IN_CGS = 6.6743e-8  # CODATA 2018
 _UNITS = ("UnitLength_in_cm", "UnitMass_in_g", "UnitVelocity_in_cm_per_s")
 _SWIFT_UNITS = ("Unit length in cgs (U_L)", "Unit mass in cgs (U_M)", "Unit time in cgs (U_t)")
+# AREPO stores the radius of its spline kernel, which is 2.8 times the Plummer length of equal depth.
+_SPLINE_TO_PLUMMER = 2.8
+_OWN_PATHS = re.compile(
+    r"Header|twinkern(/(options|clock|history))?|PartType\d+(/(Coordinates|Velocities|Masses|ParticleIDs|Softenings))?"
+)
 
 
 @dataclass(frozen=True)
@@ -28,6 +38,8 @@ class Labels:
     units: dict[str, float] = field(default_factory=dict)
     run: str = ""
     """Tells which run of the command a checkpoint belongs to."""
+    every: int = 0
+    """The steps between that run's numbered snapshots, if it wrote any."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +49,7 @@ class Snapshot:
     masses: NDArray[Any]
     time: float = 0.0
     options: dict[str, Any] = field(default_factory=dict)
-    """Keyword arguments of Simulation. G is None if the file has units that do not tell it."""
+    """Keyword arguments of Simulation. G and the softening are None if the file only hints at them."""
     clock: dict[str, Any] | None = None
     history: NDArray[Any] | None = None
     labels: Labels = field(default_factory=Labels)
@@ -50,7 +62,7 @@ def _digest(state: Snapshot) -> str:
     return digest.hexdigest()[:16]
 
 
-def write(path: Path, state: Snapshot) -> None:
+def write(stream: IO[bytes], state: Snapshot) -> None:
     import h5py
 
     labels, total = state.labels, len(state.masses)
@@ -76,8 +88,7 @@ def write(path: Path, state: Snapshot) -> None:
             Time=state.time,
             BoxSize=box,
             NumFilesPerSnapshot=1,
-            **{"Redshift": 0.0, "Omega0": 0.0, "OmegaLambda": 0.0, "HubbleParam": 1.0},
-            **labels.units,
+            **{"Redshift": 0.0, "Omega0": 0.0, "OmegaLambda": 0.0, "HubbleParam": 1.0} | labels.units,
         )
         for kind, (count, end) in enumerate(zip(counts.tolist(), np.cumsum(counts).tolist(), strict=True)):
             for name, values in bodies.items() if count or (kind, total) == (1, 0) else ():
@@ -86,40 +97,56 @@ def write(path: Path, state: Snapshot) -> None:
                 )
         own = file.create_group("twinkern")
         own.attrs["format_version"] = FORMAT_VERSION
-        own.attrs["run"] = labels.run
+        own.attrs.update(run=labels.run, every=labels.every)
         own.create_group("options").attrs.update(options)
         if state.clock is not None and state.history is not None:
             own.attrs["bodies"] = _digest(state)
             own.create_group("clock").attrs.update(state.clock)
             own.create_dataset("history", data=state.history, fletcher32=state.history.size > 0)
-    path.write_bytes(image.getbuffer())
+    stream.write(image.getbuffer())
+
+
+def obstacle(path: Path) -> str | None:
+    import h5py
+
+    with h5py.File(path) as file:
+        names = hdf5.links(file)
+        others = [name for name in names if not _OWN_PATHS.fullmatch(name)] + list(file.attrs)
+        return (
+            others[0]
+            if others
+            else None
+            if "twinkern" in names or not names
+            else "another program's snapshot"
+        )
+
+
+WRITER = Writer(obstacle, write)
+
+
+def output(path: Path, overwrite: bool = False) -> Output:
+    """For a checkpoint under any name."""
+    return Output(path, overwrite, {"": WRITER})
 
 
 def _plain(attributes: Any) -> dict[str, Any]:
-    return {
-        name: value.item() if np.size(value) == 1 and hasattr(value, "item") else value
-        for name, value in attributes.items()
-    }
+    return {name: plain(value) for name, value in attributes.items()}
 
 
-def _units(file: Any) -> tuple[dict[str, float], dict[str, Any]]:
-    """In Gadget's names, and the G that follows from them."""
-    stated = {}
-    for group in ("Header", "Parameters", "Units"):
-        stated.update(_plain(file[group].attrs) if group in file else {})
+def _units(file: Any, stated: dict[str, Any]) -> tuple[tuple[float, float, float] | None, bool]:
+    """Of length, mass and speed in cgs, and whether the file speaks of units at all."""
     if all(name in stated for name in _SWIFT_UNITS):
-        length, mass, time = (stated[name] for name in _SWIFT_UNITS)
-        stated.update(zip(_UNITS, (length, mass, length / time), strict=True))
+        length, mass, time = (float(stated[name]) for name in _SWIFT_UNITS)
+        return (length, mass, length / time), True
     if all(name in stated for name in _UNITS):
         length, mass, speed = (float(stated[name]) for name in _UNITS)
-        G = stated.get("GravityConstantInternal") or _G_IN_CGS * mass / length / speed**2
-        return dict(zip(_UNITS, (length, mass, speed), strict=True)), {"G": float(G)}
+        return (length, mass, speed), True
     names = [
         *file,
         *stated,
         *(name for group in _body_groups(file).values() for name in group["Coordinates"].attrs),
     ]
-    return {}, {"G": None} if any(word in name.lower() for name in names for word in ("unit", "cgs")) else {}
+    return None, any(word in name.lower() for name in names for word in ("unit", "cgs"))
 
 
 def _body_groups(file: Any) -> dict[int, Any]:
@@ -129,25 +156,27 @@ def _body_groups(file: Any) -> dict[int, Any]:
     return {kind: file[f"PartType{kind}"] for kind in kinds}
 
 
-def _read_bodies(file: Any) -> Snapshot:
+def _read_bodies(file: Any, to_physical: bool = False) -> Snapshot:
     groups = _body_groups(file)
     if "Header" not in file or not groups:
         raise ValueError("it lacks the Header and PartType groups of a Gadget-style snapshot")
     header = _plain(file["Header"].attrs)
-    if header.get("NumFilesPerSnapshot", 1) > 1:
+    if header.get("NumFilesPerSnapshot", 1) > 1 and not header.get("Virtual") and not _is_virtual(groups):
         raise ValueError(f"it is one of {header['NumFilesPerSnapshot']} files of a snapshot; join them first")
     counts = [
         len(groups[kind]["Coordinates"]) if kind in groups else 0
         for kind in range(max(_TYPES, max(groups) + 1))
     ]
     claimed = np.ravel(header.get("NumPart_ThisFile", counts)).tolist()
-    if sum(claimed) != sum(counts):
+    if sum(claimed) != sum(counts) and not _is_virtual(groups):
         raise ValueError(f"its header counts {sum(claimed)} bodies, but it holds {sum(counts)}")
     check_fits(f"{sum(counts)} bodies", 128 * sum(counts))
 
     def column(kind: int, name: str) -> NDArray[Any]:
+        # SWIFT's black holes gravitate with their dynamical masses.
+        name = "DynamicalMasses" if name == "Masses" and "DynamicalMasses" in groups[kind] else name
         if name in groups[kind]:
-            if len(values := groups[kind][name][()]) != counts[kind]:
+            if len(values := hdf5.checked(groups[kind][name])[()]) != counts[kind]:
                 raise ValueError(f"PartType{kind} has {counts[kind]} Coordinates but {len(values)} {name}")
             return np.asarray(values)
         if (
@@ -164,21 +193,65 @@ def _read_bodies(file: Any) -> Snapshot:
     def optional(name: str) -> NDArray[Any] | None:
         return joined(name) if all(name in group for group in groups.values()) else None
 
-    units, options = _units(file)
-    if (softenings := optional("Softenings")) is not None:
+    stated: dict[str, Any] = {}
+    for group in ("Cosmology", "Header", "Parameters", "Units"):
+        stated.update(_plain(file[group].attrs) if group in file else {})
+    units, has_units = _units(file, stated)
+    is_swift = _SWIFT_UNITS[0] in stated or "SWIFT" in str(header.get("Code")) or "Cosmological run" in stated
+    positions, velocities, masses = joined("Coordinates"), joined("Velocities"), joined("Masses")
+    time, softenings = float(header.get("Time", 0)), optional("Softenings")
+    if softenings is not None and not is_swift and _is_arepo(file, header):
+        softenings = softenings / _SPLINE_TO_PLUMMER
+    # Units that are over h stay so.
+    kept = {"HubbleParam": stated["HubbleParam"]} if stated.get("HubbleParam", 0) > 0 else {}
+    if cosmology.is_comoving(stated):
+        if not to_physical:
+            raise ValueError(
+                "it is a cosmological snapshot in comoving coordinates; give --to-physical to convert it"
+            )
+        units = units or cosmology.usual_units(stated, masses.sum(dtype=float))
+        positions, velocities, masses, stretch = cosmology.to_physical(
+            stated, units, is_swift, positions, velocities, masses
+        )
+        time, softenings, kept = 0.0, None if softenings is None else softenings * stretch, {}
+
+    options: dict[str, Any] = {"G": None} if has_units else {}
+    if units is not None:
+        length, mass, speed = units
+        options["G"] = float(stated.get("GravityConstantInternal") or _G_IN_CGS * mass / length / speed**2)
+        kept.update(zip(_UNITS, units, strict=True))
+    if softenings is not None or any("Softenings" in group for group in groups.values()):
         options["softening"] = softenings
-    arrays = joined("Coordinates"), joined("Velocities"), joined("Masses")
-    return Snapshot(
-        *arrays, float(header.get("Time", 0)), options, labels=Labels(counts, optional("ParticleIDs"), units)
-    )
+    elif any("softening" in name.lower() for name in stated):
+        options["softening"] = None
+    labels = Labels(counts, optional("ParticleIDs"), kept)
+    return Snapshot(positions, velocities, masses, time, options, labels=labels)
 
 
-def read(path: Path) -> Snapshot:
+def _is_virtual(groups: dict[int, Any]) -> bool:
+    """Whether the file only points to the several files that hold the bodies, as SWIFT's can."""
+    return all(group["Coordinates"].is_virtual for group in groups.values())
+
+
+def _is_arepo(file: Any, header: dict[str, Any]) -> bool:
+    marks = {
+        "Config",
+        "Parameters",
+        "Git_commit",
+        "Composition_vector_length",
+        "Flag_DoublePrecision",
+        "to_cgs",
+    }
+    said = (name for group in _body_groups(file).values() for name in group["Coordinates"].attrs)
+    return "twinkern" not in file and bool(marks & {*file, *header, *said})
+
+
+def read(path: Path, to_physical: bool = False) -> Snapshot:
     import h5py
 
-    with reading(path), path.open("rb") as stream, h5py.File(stream) as file:
+    with reading(path), path.open("rb"), h5py.File(path) as file:
         if "twinkern" not in file:
-            return _read_bodies(file)
+            return _read_bodies(file, to_physical)
         own = file["twinkern"]
         if (version := own.attrs["format_version"]) > FORMAT_VERSION:
             raise ValueError(
@@ -186,7 +259,8 @@ def read(path: Path) -> Snapshot:
             )
         state = _read_bodies(file)
         options = {**state.options, **_plain(own["options"].attrs)}
-        state = replace(state, options=options, labels=replace(state.labels, run=own.attrs["run"]))
+        labels = replace(state.labels, run=own.attrs["run"], every=int(own.attrs.get("every", 0)))
+        state = replace(state, options=options, labels=labels)
         # Bodies that someone has edited start afresh.
         if own.attrs.get("bodies") != _digest(state):
             return state
@@ -195,8 +269,20 @@ def read(path: Path) -> Snapshot:
 
 def read_checkpoint(path: Path) -> Snapshot:
     state = read(path)
-    if state.options.get("G", 1) is None:
-        raise ValueError(
-            f"cannot read {path}: it has units that do not tell G; make a Simulation of its arrays"
-        )
+    for name in ("G", "softening"):
+        if state.options.get(name, 0) is None:
+            raise ValueError(
+                f"cannot read {path}: it does not tell its {name}; make a Simulation of its arrays"
+            )
     return state
+
+
+def read_place(path: Path) -> tuple[str, int, float]:
+    """The run, step and time of a snapshot that the command wrote, without its bodies."""
+    import h5py
+
+    with reading(path), h5py.File(path) as file:
+        if "twinkern/clock" not in file:
+            return "", 0, 0.0
+        clock = file["twinkern/clock"].attrs
+        return str(file["twinkern"].attrs["run"]), int(clock["steps"]), float(clock["time"])

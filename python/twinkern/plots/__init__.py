@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +13,6 @@ if TYPE_CHECKING:
 
     from .._poisson import PoissonResult
 
-FORMATS = (".png", ".jpg", ".svg", ".pdf")
 _MOST_TRACES = 8
 _MOST_SAMPLES = 2000
 _MOST_PIXELS = 2100
@@ -25,10 +23,6 @@ def figure(width: float = 7, height: float = 5) -> Figure:
     from matplotlib.figure import Figure
 
     return Figure((width, height), dpi=120, layout="constrained")
-
-
-def save(picture: Figure, path: Path) -> None:
-    picture.savefig(path, format=path.suffix[1:].lower())
 
 
 def _start_of(values: Any, along: int, most_rows: int) -> tuple[NDArray[Any], str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -97,8 +96,8 @@ class Film:
         self._draw_bodies(top, len(self.points) - 1, self._window(np.concatenate(shown)), bar=True)
         self._draw_errors(bottom)
 
-    def animate(self, path: Path) -> None:
-        import imageio.v3
+    def animate(self) -> list[Any]:
+        """The frames, as RGB arrays."""
         from matplotlib.backends.backend_agg import FigureCanvasAgg
 
         picture = figure()
@@ -115,4 +114,4 @@ class Film:
             canvas.draw()
             picture.set_layout_engine("none")
             images.append(np.array(canvas.buffer_rgba())[..., :3])
-        imageio.v3.imwrite(path, images, extension=".gif", duration=80, loop=0)
+        return images

@@ -1,0 +1,145 @@
+"""Which column of a table of bodies is which, and what its heading says of G, the softening and the time."""
+
+import re
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .data import Data
+from .snapshots import Snapshot
+
+COLUMNS = ["m", "x", "y", "z", "vx", "vy", "vz"]
+_SPELLINGS = {
+    "m": "m|mass(es)?",
+    "eps": "eps(ilon)?|soft(ening)?",
+    **{axis: f"(r|q|pos(ition)?)?_?{axis}|{axis}_?(0|pos)" for axis in "xyz"},
+    **{
+        f"v{axis}": f"(v|vel(ocity)?)_?{axis}0?|{axis}_?(dot|vel)|{short}"
+        for axis, short in zip("xyz", "uvw", strict=True)
+    },
+}
+_VECTORS = {"pos(itions?)?": "x y z", "vel(ocity|ocities)?": "vx vy vz"}
+_PHYSICAL_UNITS = re.compile(
+    r"\b(kg|grams?|[kc]m|m/s|(kilo|centi)?met(re|er)s|[kM]?pc|(kilo|mega)?parsecs?|AU|[kMG]?yr|years|days|seconds"
+    r"|M_?sun|(solar|earth|jupiter) mass(es)?|SI|cgs)\b"
+    r"|(?<!body )(?<!code )(?<!non )(?<!natural )(?<!dimensionless )\bunits\b",
+    re.IGNORECASE,
+)
+_VALUE = re.compile(
+    r"(?:\w+ *= *)*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eEdD][-+]?\d+)?)"
+    r"(?:\s*$|\s*[;)(]|[.,](?!\d)|\s+\w+ *=)"
+)
+# What stands before each value. A time counts only at the start of a clause, and not in "until t = 3".
+_KEYS = {
+    "G": r"(?:\bG|(?i:gravitational constant)) *[=:] *",
+    "softening": r"(?i:\b(?:softening|eps(?:ilon)?)(?:[ _](?:length|radius|parameter))?)"
+    r"(?: *[=:] *| +(?=\.?\d))",
+    "time": r"(?:^[#%]*|[,;]) *(?:t|(?i:time)) *[=:] *(?=[-+]?\.?\d[^:/-]*(?:e-|$|[,;]))",
+}
+
+
+def softening_of(each: NDArray[Any]) -> dict[str, Any]:
+    """A column of zeros is one that nobody filled in."""
+    if not each.any():
+        return {}
+    return {"softening": float(each[0]) if np.all(each == each[0]) else each}
+
+
+def _bare(name: str) -> str:
+    """Without its unit."""
+    return re.sub(r"\s*[(\[].*|(?<=.)_(kg|g|k?ms?|cms?|k?pc|au|msun)\w*", "", name, flags=re.IGNORECASE)
+
+
+def _known_as(name: str) -> str:
+    spelt = (known for known, pattern in _SPELLINGS.items() if re.fullmatch(pattern, name, re.IGNORECASE))
+    return next(spelt, name.lower())
+
+
+def _words(line: str) -> list[str]:
+    """Without units, settings such as M = 1, and the numbers of a legend."""
+    line = re.sub(
+        r"\[.*?]|\([^,]*?\)|\w+ *=|\bcolumns?\b|\b\d\S*?(?=[\s:,.]|$)", " ", line, flags=re.IGNORECASE
+    )
+    for pattern, components in _VECTORS.items():
+        line = re.sub(rf"\b{pattern}\b", components, line, flags=re.IGNORECASE)
+    return [_known_as(_bare(word)) for word in re.findall(r"[^\W\d]\w*", line)]
+
+
+def _order_in(preamble: str, width: int) -> list[str] | None:
+    """Of the columns, if the heading lists them. One that only suggests an unusual order is refused."""
+    lines = [(line, _words(line)) for line in preamble.splitlines()]
+    for _, words in [*reversed(lines), ("", _words(preamble))]:
+        if len(words) == width and set(COLUMNS) <= set(words):
+            return words
+    mentioned: list[str] = []
+    for line, words in lines:
+        mentioned += [word for word in words if word in COLUMNS and word not in mentioned]
+        misplaced = len(words) == width == 7 and "x" in words and words.index("x") != 1
+        if misplaced or (len(mentioned) > 2 and mentioned != sorted(mentioned, key=COLUMNS.index)):
+            raise ValueError(f"the line {line.strip()!r} may give the order of the columns; use --columns")
+    return None
+
+
+def _starts_with_ids(values: NDArray[Any]) -> bool:
+    """Of eight columns, rather than with whole masses that are followed by a softening or a radius."""
+    first = values[:, 0]
+    if np.any(first != np.round(first)) or np.any(values[:, 1] < 0):
+        return False
+    counts = np.all(np.diff(first) == 1) and (first[0] == 0 or len(first) >= 10)
+    distinct = len(np.unique(first)) == len(first)
+    return bool(np.any(first < 0) or (len(first) > 1 and counts) or (distinct and np.any(values[:, 7] < 0)))
+
+
+def _names(data: Data, chosen: list[str] | None) -> list[str]:
+    table, width = data.table, data.values.shape[1]
+    if chosen and table and len(chosen) == table.width:
+        chosen = [chosen[column] for column in table.signals]
+    if chosen and len(chosen) != width:
+        raise ValueError(f"it has {width} columns of numbers, but --columns names {len(chosen)}")
+    names = [_known_as(_bare(name)) for name in chosen or (table and table.signal_names) or []]
+    if not chosen and table and not set(COLUMNS) <= set(names):
+        names = _order_in(table.preamble, width) or ([] if table.commented else names)
+    if names and (absent := [name for name in COLUMNS if name not in names]):
+        raise ValueError(
+            f"it has no column named {' '.join(absent)}; name them {' '.join(COLUMNS)}, or use --columns"
+        )
+    if not names and width != 7 and not (width == 8 and _starts_with_ids(data.values)):
+        raise ValueError(
+            f"a row must be {' '.join(COLUMNS)}, or those after what is plainly an id; "
+            "to name the columns, use --columns"
+        )
+    if repeated := [name for name in COLUMNS if names.count(name) > 1]:
+        raise ValueError(f"it has two columns named {repeated[0]}; choose with --columns")
+    return names or ["id"] * (width - 7) + COLUMNS
+
+
+def _stated_in(preamble: str) -> dict[str, Any]:
+    """A value is None if it is mentioned but is not one plain number."""
+    stated: dict[str, Any] = {}
+    for name, key in _KEYS.items():
+        found = [_VALUE.match(rest) for rest in re.findall(f"{key}(?=(.*))", preamble, re.MULTILINE)]
+        if values := {each and float(each[1].lower().replace("d", "e")) for each in found}:
+            stated[name] = values.pop() if len(values) == 1 else None
+    if re.search(r"^# precision = float32", preamble, re.MULTILINE):
+        stated["precision"] = "float32"
+    return stated
+
+
+def from_columns(data: Data, chosen: list[str] | None) -> Snapshot:
+    values, preamble = data.values, data.table.preamble if data.table else ""
+    if values.ndim != 2:
+        raise ValueError(f"a row must be {' '.join(COLUMNS)}, but it has {values.ndim} axes")
+    names = _names(data, chosen)
+    ordered = values[:, [names.index(name) for name in COLUMNS]]
+    options = dict(data.bodies or _stated_in(preamble))
+    options |= softening_of(values[:, names.index("eps")]) if "eps" in names else {}
+    if isinstance(options.get("softening"), list):
+        options["softening"] = np.array(options["softening"])
+    headed = (data.table and data.table.signal_names) or []
+    if "G" not in options and (list(map(_bare, headed)) != headed or _PHYSICAL_UNITS.search(preamble)):
+        options["G"] = None
+    if (time := options.pop("time", 0.0)) is None:
+        raise ValueError("its heading gives a time that is not one plain number; write it as in # time = 2.5")
+    motion = ordered[:, 1:].astype(options.pop("precision", ordered.dtype), copy=False)
+    return Snapshot(motion[:, :3], motion[:, 3:], ordered[:, 0], time, options)
