@@ -78,7 +78,7 @@ print(1024 * os.wait4(child, 0)[2].ru_maxrss)
 """
 
 
-def _command(*arguments: Any) -> dict[str, Any]:
+def command(*arguments: Any) -> dict[str, Any]:
     """Its summary, and its peak memory. A process inherits that figure, so a small one starts it."""
     line = [sys.executable, "-m", "twinkern", *map(str, arguments), "--json", "--device", "cpu"]
     summary, peak = subprocess.run(
@@ -109,7 +109,7 @@ def files(with_peers: bool) -> Iterator[Result]:
                 options = [vector if option == "x.npy" else option for option in options]
                 options += ["-o", Path(folder, "out" + suffix), "--max-memory", cap]
                 tiny, large = (
-                    _command(job, Path(folder, name + suffix), *options) for name in ("tiny", "large")
+                    command(job, Path(folder, name + suffix), *options) for name in ("tiny", "large")
                 )
                 figures = {
                     "s": large["seconds"],

@@ -22,6 +22,7 @@ import poisson_trials
 import rows_trials
 import sharing_trials
 import survey.command
+import table_trials
 import twinkern as tk
 from trials import (
     Experiment,
@@ -60,6 +61,7 @@ SUITES: dict[str, Callable[[bool], Iterator[Trial | Experiment | Result]]] = {
     "cpu-gravity-small": partial(chosen_trials.small_systems, "cpu"),
     "cpu-sharing": sharing_trials.cpu,
     "cpu-files": large_trials.files,
+    "cpu-tables": table_trials.cpu,
     "cpu-ranks": large_trials.ranks,
 }
 

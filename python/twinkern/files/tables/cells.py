@@ -78,8 +78,8 @@ def _unclosed_quote(text: str, delimiter: str) -> int | None:
     return len(pc.extract_regex(whole, f"(?P<sound>{cells})")[0]["sound"].as_py())
 
 
-def _texts(file: TextIO, layout: Layout, footer: int) -> Iterator[tuple[int, str, str]]:
-    """Runs of whole rows: the first line's number, and the text with and without its comments."""
+def _texts(file: TextIO, layout: Layout, footer: int) -> Iterator[tuple[int, int, str, str]]:
+    """Runs of whole rows: the first line's number, the count of lines, and the text with and without its comments."""
     for _ in islice(file, layout.first_line - 1):
         pass
     line, held = layout.first_line, ""
@@ -96,10 +96,10 @@ def _texts(file: TextIO, layout: Layout, footer: int) -> Iterator[tuple[int, str
                 continue
             line += bare.count("\n", 0, amiss)
             raise ValueError(f"line {line} has a quotation mark that is not closed properly")
-        yield line, text[:end], bare
+        yield line, (count := text.count("\n", 0, end)), text[:end], bare
         if not more:
             return
-        line, held = line + text.count("\n", 0, end), text[end:]
+        line, held = line + count, text[end:]
 
 
 def _split_quoted(text: str, layout: Layout) -> Cells:
@@ -130,8 +130,10 @@ def _split(text: str, layout: Layout) -> Cells | None:
     if by_blanks or " " in text:
         lines = pc.ascii_trim(lines, " \t" if by_blanks else " ")
     lines = lines.filter(pc.cast(pc.binary_length(lines), pa.bool_()))
+    if layout.width == 1 and not any(cut in text for cut in (" \t" if by_blanks else layout.delimiter)):
+        return lines
     rows = pc.ascii_split_whitespace(lines) if by_blanks else pc.split_pattern(lines, layout.delimiter)
-    return rows.flatten() if np.all(np.from_dlpack(pc.list_value_length(rows)) == layout.width) else None
+    return rows.flatten() if np.all(np.diff(np.from_dlpack(rows.offsets)) == layout.width) else None
 
 
 def _split_slowly(text: str, layout: Layout, first_line: int) -> Cells:
@@ -150,15 +152,16 @@ def blocks(opener: Callable[[], TextIO], layout: Layout, dialect: Dialect) -> It
     has_labels = layout.indices or len(layout.numeric) + len(layout.empty) < layout.width
     waiting, before = 0, ""
     with opener() as file:
-        for line, commented, text in _texts(file, layout, dialect.footer or 0):
+        for line, count, commented, text in _texts(file, layout, dialect.footer or 0):
             if layout.width == 1 and dialect.delimiter not in (None, BLANK):
                 text = uncommented(re.sub(r"(?m)^ *\n", '""\n', commented), layout.delimiter)
-            elif layout.width == 1 and not dialect.delimiter:
-                _check_no_gap(before, commented, line)
-                before = (before + commented)[-80:]
-            if not text.strip(" \n"):
-                continue
             cells = _split(text, layout) or _split_slowly(text, layout, line)
+            if layout.width == 1 and not dialect.delimiter:
+                if len(cells) < count or before[-2:].isspace():
+                    _check_no_gap(before, commented, line)
+                before = (before + commented[-80:])[-80:]
+            if not len(cells):
+                continue
             if layout.delimiter != BLANK and (" " in text or not text.isascii()):
                 cells = pc.utf8_trim_whitespace(cells)
             block = Block(cells, layout, text, line)
@@ -177,9 +180,8 @@ def blocks(opener: Callable[[], TextIO], layout: Layout, dialect: Dialect) -> It
 def _check_no_gap(before: str, text: str, first_line: int) -> None:
     """A spreadsheet saves an empty cell of a single column as an empty line."""
     joined = before + text
-    spaced = "\n\n" in joined or " \n" in joined
     # Where every line is followed by an empty one, the line ends have only been doubled.
-    if spaced and (gap := _EMPTY_LINE.search(joined)) and re.search(r"\S *\n *\S", joined):
+    if (gap := _EMPTY_LINE.search(joined)) and re.search(r"\S *\n *\S", joined):
         line = first_line + joined.count("\n", 0, gap.start()) - before.count("\n") + 1
         raise ValueError(
             f"line {line} is empty, and may be a missing value; "

@@ -79,7 +79,10 @@ class Numbers:
                 cells = pc.replace_substring_regex(cells, r"(\.\d+(?:[eE].*)?),$", r"\1")
             cells = self._without_thousands(cells)
         if self.decimal == ",":
-            cells = pc.replace_substring(pc.replace_substring(cells, ".", "_"), ",", ".")
+            # A point becomes a comma, which Arrow refuses.
+            _, offsets, characters = cells.buffers()
+            swapped = pa.py_buffer(characters.to_pybytes().translate(bytes.maketrans(b".,", b",.")))
+            cells = pa.StringArray.from_buffers(len(cells), offsets, swapped, offset=cells.offset)
         return cells
 
     def convert(self, cells: Cells, text: str, dtype: Any = np.float64) -> NDArray[Any]:

@@ -22,7 +22,9 @@ from ..data import CHANNEL, TIME, Data
 from ..flat import FlatFile
 from ..requests import Dialect, Request, check_fits
 from ..text import open_text
-from .layout import TIME_NAME, Layout, settle
+from .columns import TIME_NAME, choose_columns
+from .layout import Layout
+from .settling import settle
 from .syntax import COMMENT, is_number
 
 if TYPE_CHECKING:
@@ -73,29 +75,6 @@ class Table:
         return Table(
             [count], None if kept is None else [*kept, name], self.others, count + 1, times=self.times
         )
-
-
-def choose_columns(chosen: list[str], names: list[str] | None, count: int) -> list[int]:
-    """By name, by number from 1, or by a range such as 2-9."""
-    places: set[int] = set()
-    for choice in chosen:
-        named = [place for place, name in enumerate(names or ()) if name == choice.removeprefix("=")]
-        span = re.fullmatch(r"@?(\d+)(?:-(\d+))?", choice)
-        placed = (
-            [*range(int(span[1]) - 1, int(span[2] or span[1]))]
-            if span and int(span[2] or span[1]) <= count
-            else []
-        )
-        if named and placed and named != placed:
-            raise ValueError(
-                f"--columns has {choice}, which is both a name and the position of another column; "
-                f"give ={choice} for the name or @{choice} for the position"
-            )
-        if not named and min(placed, default=-1) < 0:
-            listed = f", or any of {', '.join(names[:40])}" if names else ""
-            raise ValueError(f"--columns has {choice!r}; give numbers from 1 to {count}{listed}")
-        places.update(named or placed)
-    return sorted(places)
 
 
 def _sample(file: TextIO, dialect: Dialect) -> tuple[str, str]:

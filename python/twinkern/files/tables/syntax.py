@@ -1,6 +1,7 @@
 """What counts as a number, a missing value and a comment."""
 
 import re
+from functools import lru_cache
 
 BLANK = " "
 """As a delimiter, any run of blanks and tabs."""
@@ -26,10 +27,12 @@ _SPREADSHEET_ERROR = (
 COMMENT = re.compile(rf"^ *(?!{_SPREADSHEET_ERROR})[#%].*", re.MULTILINE)
 
 
+@lru_cache(1 << 14)
 def is_number(cell: str) -> bool:
     return bool(NUMBER.fullmatch(cell)) and not cell.endswith(",")
 
 
+@lru_cache(1 << 14)
 def is_word(cell: str) -> bool:
     return cell not in MISSING and not NUMBER.fullmatch(cell.removesuffix(","))
 
@@ -38,9 +41,18 @@ def is_date(cell: str) -> bool:
     return bool(_DATE.fullmatch(cell))
 
 
+@lru_cache(1 << 14)
 def resembles_number(cell: str) -> bool:
     """Also true of 5%, (12) and 3 mV, which are refused rather than set aside as text."""
     return is_number(cell) or (bool(_NUMBER_LIKE.fullmatch(cell)) and not is_date(cell))
+
+
+def value_of(cell: str) -> float:
+    """Roughly, and NaN for text."""
+    try:
+        return float(cell.replace(",", "."))
+    except ValueError:
+        return float("nan")
 
 
 def uncommented(text: str, delimiter: str) -> str:
