@@ -8,6 +8,7 @@ import os
 import re
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -93,6 +94,15 @@ def _sample(file: TextIO, dialect: Dialect) -> tuple[str, str]:
     return skipped, "".join(lines[: min(written[-dialect.footer :], default=0)] if dialect.footer else lines)
 
 
+def _ahead(blocks: Iterator[Block]) -> Iterator[Block]:
+    """Splits the next block on another core while this one is converted."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, blocks, None)
+        while (block := coming.result()) is not None:
+            coming = pool.submit(next, blocks, None)
+            yield block
+
+
 @dataclass(frozen=True)
 class _Source:
     opener: Callable[[], TextIO]
@@ -107,7 +117,7 @@ class _Source:
 
         numbers = Numbers(self.layout.delimiter, self.dialect.decimal)
         padding = [column for column in self.layout.empty if column not in columns]
-        for block in blocks(self.opener, self.layout, self.dialect):
+        for block in _ahead(blocks(self.opener, self.layout, self.dialect)):
             cells = block.columns(columns)
             try:
                 yield block, numbers.convert(cells, block.text, dtype)
