@@ -111,8 +111,8 @@ class Checkpoints:
         for path in reversed(self.series.values()):
             run, steps, time = snapshots.read_place(path)
             is_earlier = run == self._run and not self._is_beyond_the_end(steps, time)
-            if is_earlier and self._is_on_course(state := snapshots.read(path)):
-                return state
+            if is_earlier and self._is_on_course(earlier := snapshots.read(path)):
+                return earlier
         return self._course.start
 
     def _checkpoint(self) -> Snapshot:
