@@ -40,8 +40,9 @@ enum class PoissonGrid {
 enum class PoissonMethod { multigrid, jacobi };
 
 struct PoissonOptions {
-  std::vector<double> spacing = {1};       ///< One for all axes, or one for each.
-  std::vector<Boundary> boundary = {0.0};  ///< One for all faces, or the low and the high one of each axis.
+  std::vector<double> spacing = {1};  ///< One for all axes, or one for each.
+  std::vector<Boundary> boundary =
+      std::vector<Boundary>(1);  ///< One for all faces, or the low and the high one of each axis.
   PoissonGrid grid = PoissonGrid::node;
   Values permittivity = 1.0;
   std::optional<ConstArrayView> fixed;  ///< The potentials of electrodes, and NaN at free points.
