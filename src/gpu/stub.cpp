@@ -24,7 +24,7 @@ bool started() { return false; }
 DeviceProperties current_properties(const char* operation) { refuse(operation); }
 
 CurrentDevice::CurrentDevice(std::optional<int> /*wanted*/) {}
-CurrentDevice::~CurrentDevice() = default;
+CurrentDevice::~CurrentDevice() {}  // Not defaulted: with CUDA it is not trivial.
 
 Session::Session(const char* operation, const Context& context, std::optional<int> preferred,
                  std::function<void(double)> report)

@@ -70,6 +70,7 @@ void check_leg(const char* operation, const SimulationOptions& options, const Le
 
 struct Simulation::State : Bodies {
   Turns turns;
+  void* stream = nullptr;  ///< Of the call whose turn it is.
   bool came_from_host = false;
   /// What any thread may read at any time.
   struct Published {
@@ -95,8 +96,13 @@ struct Simulation::State : Bodies {
         of.publish();
         if (given.progress) given.progress(fraction);
       };
-      if (!turn.is_nested()) return;
-      // The run that is reporting has pointers into the arrays, so they must not move.
+      if (!turn.is_nested()) {
+        state.stream = given.stream;
+        return;
+      }
+      // The run that is reporting has pointers into the arrays, so they must not move, and may have work
+      // queued on its stream.
+      context.stream = state.stream;
       const Place place = state.place();
       context.device = place.memory == Memory::gpu ? Device::gpu : Device::cpu;
       context.gpu = place.gpu ? place.gpu : given.gpu;
