@@ -1,112 +1,155 @@
 #include "twinkern/nbody.hpp"
 
-#include "casters.hpp"
+#include "arrays.hpp"
+#include "call.hpp"
 
 namespace twinkern::python {
 namespace {
 
-/// Rank, count, and a function of an address and a length, which the caller keeps alive.
-using RanksTuple = std::tuple<int, int, nb::handle>;
-/// Softening, G, method, theta, exact and ranks.
-using LawTuple = std::tuple<ValuesTuple, double, int, double, bool, RanksTuple>;
-using ClockTuple =
-    std::tuple<int, std::int64_t, double, double, double, bool, std::int64_t, double, double, double, double>;
+/// `add_up` gets an address and a length. This object keeps it alive, but the copies in options do not.
+void make_ranks(Ranks* self, int rank, int count, nb::handle add_up) {
+  new (self) Ranks{rank, count, [add_up](std::uint64_t* values, std::int64_t length) {
+                     const nb::gil_scoped_acquire gil;
+                     add_up(reinterpret_cast<std::uintptr_t>(values), length);
+                   }};
+}
 
+/// Binds the fields that GravityOptions and SimulationOptions share.
 template <class Options>
-Options options_of(const LawTuple& law) {
-  const auto& [softening, G, method, theta, exact, ranks] = law;
-  const auto add_up = [function = std::get<2>(ranks)](std::uint64_t* values, std::int64_t length) {
-    const nb::gil_scoped_acquire gil;
-    function(reinterpret_cast<std::uintptr_t>(values), length);
-  };
-  return {.softening = from_tuple(softening),
-          .G = G,
-          .method = static_cast<GravityMethod>(method),
-          .theta = theta,
-          .exact = exact,
-          .ranks = {std::get<0>(ranks), std::get<1>(ranks), add_up}};
+nb::class_<Options> bind_force_options(nb::module_& module, const char* name) {
+  return bind_struct<Options>(module, name)
+      .def_rw("softening", &Options::softening)
+      .def_rw("G", &Options::G)
+      .def_rw("method", &Options::method)
+      .def_rw("theta", &Options::theta)
+      .def_rw("exact", &Options::exact)
+      .def_rw("ranks", &Options::ranks);
+}
+
+void bind_options(nb::module_& module) {
+  nb::enum_<GravityMethod>(module, "GravityMethod")
+      .value("direct", GravityMethod::direct)
+      .value("tree", GravityMethod::tree);
+  nb::enum_<Integrator>(module, "Integrator")
+      .value("auto", Integrator::automatic)
+      .value("euler", Integrator::euler)
+      .value("leapfrog", Integrator::leapfrog)
+      .value("hermite", Integrator::hermite)
+      .value("radau", Integrator::radau);
+  nb::class_<Ranks>(module, "Ranks").def("__init__", make_ranks, nb::keep_alive<1, 4>());
+  bind_force_options<GravityOptions>(module, "GravityOptions").def_rw("targets", &GravityOptions::targets);
+  bind_force_options<SimulationOptions>(module, "SimulationOptions")
+      .def_rw("integrator", &SimulationOptions::integrator)
+      .def_rw("damping", &SimulationOptions::damping)
+      .def_rw("time", &SimulationOptions::time)
+      .def_rw("step_factor", &SimulationOptions::step_factor);
+  bind_struct<Leg>(module, "Leg")
+      .def_rw("steps", &Leg::steps)
+      .def_rw("dt", &Leg::dt)
+      .def_rw("until", &Leg::until);
+  bind_struct<Clock>(module, "Clock")
+      .def_rw("integrator", &Clock::integrator)
+      .def_rw("steps", &Clock::steps)
+      .def_rw("time", &Clock::time)
+      .def_rw("epoch", &Clock::epoch)
+      .def_rw("dt", &Clock::dt)
+      .def_rw("backwards", &Clock::backwards)
+      .def_rw("steps_in_epoch", &Clock::steps_in_epoch)
+      .def_rw("elapsed", &Clock::elapsed)
+      .def_rw("elapsed_low", &Clock::elapsed_low)
+      .def_rw("shown", &Clock::shown)
+      .def_rw("last_step", &Clock::last_step);
+}
+
+nb::object call_gravity(Call& call, const ConstArrayView& masses, GravityOptions options, bool potential,
+                        nb::handle out) {
+  if (call.inferring()) {
+    const auto specs = infer::gravity(call.first(), masses, options);
+    return potential ? nb::make_tuple(specs.accelerations, specs.potentials) : nb::cast(specs.accelerations);
+  }
+  const Output accelerations = call.output(out);
+  if (potential) options.potentials = call.output(nb::none(), 1);
+  call.run([&](const Context& context) { gravity(call.first(), masses, accelerations, options, context); });
+  return potential ? nb::make_tuple(call.result(), call.result(1)) : call.result();
 }
 
 template <auto Member>
-void export_array(const Simulation& self, const Target& out, const Context& context) {
-  (self.*Member)(out.output.value(), context);
+nb::object copy_of(const Simulation& self, Call& call) {
+  const Output output = call.output(nb::none());
+  call.run([&](const Context& context) { (self.*Member)(output, context); });
+  return call.result();
 }
 
 template <auto Member>
-auto measure(const Simulation& self, const Context& context) {
-  return (self.*Member)(context);
+auto measure(const Simulation& self, Call& call) {
+  std::invoke_result_t<decltype(Member), const Simulation&, const Context&> value{};
+  call.run([&](const Context& context) { value = (self.*Member)(context); });
+  return value;
 }
 
+/// Positions, velocities and masses, as NumPy's arrays.
 template <auto Make>
-void make_model(std::int64_t count, std::uint64_t seed, const ArrayView& positions,
-                const ArrayView& velocities, const ArrayView& masses) {
-  const Model model = Make(count, seed);
-  copy(model.positions, positions, {.device = Device::cpu});
-  copy(model.velocities, velocities, {.device = Device::cpu});
-  copy(model.masses, masses, {.device = Device::cpu});
+nb::tuple make_model(std::int64_t count, std::uint64_t seed) {
+  const Model model = [&] {
+    const nb::gil_scoped_release released;
+    return Make(count, seed);
+  }();
+  const auto to_numpy = [](const Array& array) {
+    const ArrayView& view = array.view();
+    nb::object made = empty_numpy(view.shape, view.dtype, view.strides);
+    std::copy_n(array.data<double>(), view.size(),
+                static_cast<double*>(const_cast<void*>(view_of(made).value().data)));
+    return made;
+  };
+  return nb::make_tuple(to_numpy(model.positions), to_numpy(model.velocities), to_numpy(model.masses));
 }
 
 void bind_simulation(nb::module_& module) {
   nb::class_<Simulation> simulation(module, "Simulation");
   define(
       simulation, "__init__",
-      +[](Simulation* self, View positions, View velocities, View masses, const LawTuple& law, int integrator,
-          double damping, double step_factor, double time, const Context& context) {
-        auto options = options_of<SimulationOptions>(law);
-        options.integrator = static_cast<Integrator>(integrator);
-        options.damping = damping;
-        options.step_factor = step_factor;
-        options.time = time;
-        new (self) Simulation(positions, velocities, masses, options, context);
-      });
+      [](Simulation* self, Call& call, const ConstArrayView& velocities, const ConstArrayView& masses,
+         const SimulationOptions& options) {
+        call.run([&](const Context& context) {
+          new (self) Simulation(call.first(), velocities, masses, options, context);
+        });
+      },
+      "call", "velocities", "masses", "options");
   define(
       simulation, "run",
-      +[](Simulation& self, std::optional<std::int64_t> steps, std::optional<double> dt,
-          std::optional<double> until, const Context& context) {
-        self.run({steps, dt, until}, context);
-      });
-  define(simulation, "positions", export_array<&Simulation::positions>);
-  define(simulation, "velocities", export_array<&Simulation::velocities>);
-  define(simulation, "masses", export_array<&Simulation::masses>);
-  define(simulation, "history", export_array<&Simulation::history>);
-  define(simulation, "momentum", measure<&Simulation::momentum>);
-  define(simulation, "angular_momentum", measure<&Simulation::angular_momentum>);
-  define(
-      simulation, "energy",
-      +[](const Simulation& self, const Context& context) { return self.energy(context).total(); });
-  simulation.def("clock", [](const Simulation& self) {
-    const auto& [integrator, steps, time, epoch, dt, backwards, in_epoch, elapsed, low, shown, last] =
-        self.clock();
-    return ClockTuple{
-        static_cast<int>(integrator), steps, time, epoch, dt, backwards, in_epoch, elapsed, low, shown, last};
-  });
+      [](Simulation& self, Call& call, const Leg& leg) {
+        call.run([&](const Context& context) { self.run(leg, context); });
+      },
+      "call", "leg");
   define(
       simulation, "resume",
-      +[](Simulation& self, const ClockTuple& clock, View history, const Context& context) {
-        const auto make = [](int integrator, auto... rest) {
-          return Clock{static_cast<Integrator>(integrator), rest...};
-        };
-        self.resume(std::apply(make, clock), history, context);
-      });
+      [](Simulation& self, Call& call, const Clock& clock, const ConstArrayView& history) {
+        call.run([&](const Context& context) { self.resume(clock, history, context); });
+      },
+      "call", "clock", "history");
+  define(simulation, "positions", &copy_of<&Simulation::positions>, "call");
+  define(simulation, "velocities", &copy_of<&Simulation::velocities>, "call");
+  define(simulation, "masses", &copy_of<&Simulation::masses>, "call");
+  define(simulation, "history", &copy_of<&Simulation::history>, "call");
+  define(simulation, "momentum", &measure<&Simulation::momentum>, "call");
+  define(simulation, "angular_momentum", &measure<&Simulation::angular_momentum>, "call");
+  define(
+      simulation, "energy",
+      [](const Simulation& self, Call& call) { return measure<&Simulation::energy>(self, call).total(); },
+      "call");
+  simulation.def("clock", [](const Simulation& self) -> Clock { return self.clock(); });
 }
 
 }  // namespace
 
 void bind_nbody(nb::module_& module) {
-  define(
-      module, "gravity",
-      +[](View positions, View masses, MaybeView targets, const Target& out, const Target& potentials,
-          const LawTuple& law, const Context& context) {
-        auto options = options_of<GravityOptions>(law);
-        options.targets = targets;
-        options.potentials = potentials.output;
-        gravity(positions, masses, out.output.value(), options, context);
-      });
-  define(module, "plummer_sphere", make_model<plummer_sphere>);
-  define(module, "colliding_discs", make_model<colliding_discs>);
+  bind_options(module);
+  bind_simulation(module);
+  define(module, "gravity", call_gravity, "call", "masses", "options", "potential", "out");
+  define(module, "plummer_sphere", &make_model<plummer_sphere>, "count", "seed");
+  define(module, "colliding_discs", &make_model<colliding_discs>, "count", "seed");
   module.attr("default_opening_angle") = default_opening_angle;
   module.attr("disc_softening") = disc_softening;
-  bind_simulation(module);
 }
 
 }  // namespace twinkern::python

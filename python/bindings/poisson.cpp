@@ -1,86 +1,120 @@
 #include "twinkern/poisson.hpp"
 
-#include "casters.hpp"
+#include "call.hpp"
 
 namespace twinkern::python {
 namespace {
 
-/// Spacing, faces with their kinds, grid and permittivity.
-using BoxTuple = std::tuple<std::vector<double>, std::vector<std::pair<int, ValuesTuple>>, int, ValuesTuple>;
-/// Method, tol, max_iterations and remove_mean.
-using StrategyTuple = std::tuple<int, double, std::optional<std::int64_t>, bool>;
-/// The report, and the message of a failure to converge.
-using Outcome = std::tuple<bool, std::int64_t, double, bool, double, std::string>;
-
-PoissonOptions options_of(const BoxTuple& box, MaybeView fixed = {},
-                          const StrategyTuple& strategy = {0, 1, {}, false}, MaybeView initial = {}) {
-  const auto& [spacing, faces, grid, permittivity] = box;
-  const auto& [method, tol, max_iterations, remove_mean] = strategy;
-  std::vector<Boundary> boundary;
-  for (const auto& [kind, values] : faces)
-    boundary.emplace_back(static_cast<Boundary::Kind>(kind), from_tuple(values));
-  return {spacing,
-          boundary,
-          static_cast<PoissonGrid>(grid),
-          from_tuple(permittivity),
-          fixed,
-          static_cast<PoissonMethod>(method),
-          tol,
-          max_iterations,
-          initial,
-          remove_mean};
-}
+/// What a solve gives, converged or not.
+struct Outcome {
+  nb::object potential;
+  PoissonReport report;
+  std::string failure;  ///< The message of NotConverged, if that was thrown.
+};
 
 template <class Solve>
-Outcome outcome_of(const Solve& solve) {
-  const auto outcome = [](const PoissonReport& report, const char* failure) {
-    return Outcome{report.converged,         report.iterations, report.residual,
-                   report.at_rounding_floor, report.imbalance,  failure};
-  };
+Outcome outcome_of(Call& call, nb::handle out, const Solve& solve) {
+  Outcome outcome;
+  const Output potential = call.output(out);
   try {
-    return outcome(solve(), "");
+    call.run([&](const Context& context) { outcome.report = solve(potential, context); });
   } catch (const NotConverged& failure) {
-    return outcome(failure.report, failure.what());
+    outcome.report = failure.report;
+    outcome.failure = failure.what();
   }
+  outcome.potential = call.result();
+  return outcome;
+}
+
+Outcome call_poisson(Call& call, const PoissonOptions& options, nb::handle out) {
+  if (call.inferring()) return {nb::cast(infer::poisson(call.first(), options)), {}, {}};
+  return outcome_of(call, out, [&](const Output& potential, const Context& context) {
+    return poisson(call.first(), potential, options, context);
+  });
+}
+
+nb::object call_field(Call& call, const PoissonOptions& options, nb::handle out) {
+  return call.produce(
+      out, [&] { return infer::electric_field(call.first(), options); },
+      [&](const Output& field, const Context& context) {
+        electric_field(call.first(), field, options, context);
+      });
+}
+
+double call_energy(Call& call, const PoissonOptions& options) {
+  double energy = 0;
+  call.run([&](const Context& context) { energy = field_energy(call.first(), options, context); });
+  return energy;
+}
+
+double call_charge(Call& call, const ConstArrayView& region, const PoissonOptions& options) {
+  double charge = 0;
+  call.run([&](const Context& context) { charge = enclosed_charge(call.first(), region, options, context); });
+  return charge;
+}
+
+void bind_options(nb::module_& module) {
+  nb::enum_<PoissonGrid>(module, "PoissonGrid")
+      .value("node", PoissonGrid::node)
+      .value("cell", PoissonGrid::cell);
+  nb::enum_<PoissonMethod>(module, "PoissonMethod")
+      .value("multigrid", PoissonMethod::multigrid)
+      .value("jacobi", PoissonMethod::jacobi);
+  nb::enum_<Boundary::Kind>(module, "BoundaryKind")
+      .value("dirichlet", Boundary::Kind::dirichlet)
+      .value("neumann", Boundary::Kind::neumann)
+      .value("periodic", Boundary::Kind::periodic);
+  nb::class_<Boundary>(module, "Boundary").def(nb::init<Boundary::Kind, Values>());
+  bind_struct<PoissonOptions>(module, "PoissonOptions")
+      .def_rw("spacing", &PoissonOptions::spacing)
+      .def_rw("boundary", &PoissonOptions::boundary)
+      .def_rw("grid", &PoissonOptions::grid)
+      .def_rw("permittivity", &PoissonOptions::permittivity)
+      .def_rw("fixed", &PoissonOptions::fixed)
+      .def_rw("method", &PoissonOptions::method)
+      .def_rw("tol", &PoissonOptions::tol)
+      .def_rw("max_iterations", &PoissonOptions::max_iterations)
+      .def_rw("initial", &PoissonOptions::initial)
+      .def_rw("remove_mean", &PoissonOptions::remove_mean);
+  nb::class_<PoissonReport>(module, "PoissonReport")
+      .def_ro("converged", &PoissonReport::converged)
+      .def_ro("iterations", &PoissonReport::iterations)
+      .def_ro("residual", &PoissonReport::residual)
+      .def_ro("at_rounding_floor", &PoissonReport::at_rounding_floor)
+      .def_ro("imbalance", &PoissonReport::imbalance);
+  nb::class_<Outcome>(module, "PoissonOutcome")
+      .def_ro("potential", &Outcome::potential)
+      .def_ro("report", &Outcome::report)
+      .def_ro("failure", &Outcome::failure);
+}
+
+void bind_solver(nb::module_& module) {
+  nb::class_<PoissonSolver> solver(module, "PoissonSolver");
+  define(
+      solver, "__init__",
+      [](PoissonSolver* self, Call& call, const Shape& shape, const PoissonOptions& options) {
+        call.run([&](const Context& context) { new (self) PoissonSolver(shape, options, context); });
+      },
+      "call", "shape", "options");
+  define(
+      solver, "solve",
+      [](PoissonSolver& self, Call& call, const std::optional<ConstArrayView>& initial, nb::handle out) {
+        return outcome_of(call, out, [&](const Output& potential, const Context& context) {
+          return self.solve(call.first(), potential, initial, context);
+        });
+      },
+      "call", "initial", "out");
 }
 
 }  // namespace
 
 void bind_poisson(nb::module_& module) {
-  define(
-      module, "poisson",
-      +[](View f, const Target& out, const BoxTuple& box, MaybeView fixed, const StrategyTuple& strategy,
-          MaybeView initial, const Context& context) {
-        return outcome_of([&] {
-          return poisson(f, out.output.value(), options_of(box, fixed, strategy, initial), context);
-        });
-      });
-  define(
-      module, "electric_field",
-      +[](View potential, const Target& out, const BoxTuple& box, const Context& context) {
-        electric_field(potential, out.output.value(), options_of(box), context);
-      });
-  define(
-      module, "field_energy", +[](View potential, const BoxTuple& box, const Context& context) {
-        return field_energy(potential, options_of(box), context);
-      });
-  define(
-      module, "enclosed_charge",
-      +[](View potential, View region, const BoxTuple& box, const Context& context) {
-        return enclosed_charge(potential, region, options_of(box), context);
-      });
-  nb::class_<PoissonSolver> solver(module, "PoissonSolver");
-  define(
-      solver, "__init__",
-      +[](PoissonSolver* self, const Shape& shape, const BoxTuple& box, MaybeView fixed,
-          const StrategyTuple& strategy, const Context& context) {
-        new (self) PoissonSolver(shape, options_of(box, fixed, strategy), context);
-      });
-  define(
-      solver, "solve",
-      +[](PoissonSolver& self, View f, const Target& out, MaybeView initial, const Context& context) {
-        return outcome_of([&] { return self.solve(f, out.output.value(), initial, context); });
-      });
+  bind_options(module);
+  bind_solver(module);
+  define(module, "poisson", call_poisson, "call", "options", "out");
+  define(module, "electric_field", call_field, "call", "options", "out");
+  define(module, "field_energy", call_energy, "call", "options");
+  define(module, "enclosed_charge", call_charge, "call", "region", "options");
 }
 
 }  // namespace twinkern::python

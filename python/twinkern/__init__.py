@@ -1,13 +1,15 @@
 """Five numerical jobs, with the same bits on the CPU and the GPU.
 
-Every function takes NumPy, PyTorch, CuPy or JAX arrays and returns the kind it was given. `device` is "cpu",
-"gpu", or None to keep GPU data on the GPU and send host data there only when that is faster. `threads` limits
-the CPU threads. Neither changes a result.
+Every function takes NumPy, PyTorch, CuPy, JAX or xarray arrays and returns the kind it was given. `device` is
+"cpu", "gpu", or None to keep GPU data on the GPU and send host data there only when that is faster. `threads`
+limits the CPU threads. Neither changes a result.
 """
+
+import sys as _sys
 
 from ._core import DeviceError
 from ._core import version as __version__
-from ._devices import Hardware, hardware, last_device, settings
+from ._devices import Hardware, HeldMemory, hardware, held_memory, last_device, release_memory, settings
 from ._entropy import (
     direction_bins,
     local_conditional_entropy,
@@ -21,10 +23,15 @@ from ._poisson import Dirichlet, Neumann, NotConvergedError, PoissonResult, Pois
 from ._rows import detrend, max, mean, min, remove_dc, std, sum, var
 from ._simulation import Simulation
 
+# Otherwise the first tensor that needs the operators registers them.
+if _sys.modules.get("torch") is not None:
+    from . import _torch  # noqa: F401
+
 __all__ = [
     "DeviceError",
     "Dirichlet",
     "Hardware",
+    "HeldMemory",
     "Model",
     "Neumann",
     "NotConvergedError",
@@ -38,6 +45,7 @@ __all__ = [
     "gemv",
     "gravity",
     "hardware",
+    "held_memory",
     "last_device",
     "local_conditional_entropy",
     "local_entropy",
@@ -48,6 +56,7 @@ __all__ = [
     "min",
     "plummer_sphere",
     "poisson",
+    "release_memory",
     "remove_dc",
     "settings",
     "std",

@@ -1,165 +1,338 @@
-"""The extension in python/bindings. It checks no Python types: the modules beside it do."""
+"""The extension in python/bindings. Enums and structs are those of include/twinkern.
+
+A struct is made from its fields as keywords; one that is absent or None keeps its default. A call whose
+arrays are ArraySpecs runs nothing, and gives ArraySpecs.
+"""
 
 from collections.abc import Callable, Sequence
+from enum import Enum, IntEnum
 from typing import Any, TypeAlias
 
-View: TypeAlias = tuple[int, int, Sequence[int], Sequence[int], int]
-Target: TypeAlias = View | Callable[[list[int], int, list[int]], View]
-Summary: TypeAlias = tuple[int, int, bool, Sequence[int]]
-Bins: TypeAlias = tuple[int, int, tuple[float, float] | None, Sequence[Summary]]
-Reduction: TypeAlias = Callable[[View, Target, int, bool, float, Context], None]
-Values: TypeAlias = tuple[float, View | None]
-Box: TypeAlias = tuple[Sequence[float], Sequence[tuple[int, Values]], int, Values]
-Strategy: TypeAlias = tuple[int, float, int | None, bool]
-Outcome: TypeAlias = tuple[bool, int, float, bool, float, str]
-Law: TypeAlias = tuple[Values, float, int, float, bool, tuple[int, int, Callable[[int, int], None]]]
-Clock: TypeAlias = tuple[int, int, float, float, float, bool, int, float, float, float, float]
+Array: TypeAlias = Any
+Reduction: TypeAlias = Callable[[Array, Any, bool, Array | None, str | None, int | None], Array]
+"""Of x, axis, skipna, out, device and threads."""
+Variance: TypeAlias = Callable[[Array, Any, float, bool, Array | None, str | None, int | None], Array]
+"""The same, with ddof after axis."""
+Measure: TypeAlias = Callable[..., tuple[Array, BinsUsed]]
+"""Of a Call, the second input's View if there is one, a Window, EntropyOptions and out."""
 
 default_opening_angle: float
 disc_softening: float
 version: str
 
+# The machine.
+
 class DeviceError(RuntimeError): ...
 
-class Context:
+class Device(Enum):
+    auto = 0
+    cpu = 1
+    gpu = 2
+
+class InstructionSet(Enum):
+    portable = 0
+    avx2 = 1
+    avx512 = 2
+
+class Hardware:
+    threads: int
+    instruction_sets: list[InstructionSet]
+    gpu: str
+    gpu_bytes: int
+    why_no_gpu: str
+    gpus: int
+
+class HeldMemory:
+    host_bytes: int
+    gpu_bytes: int
+
+def hardware() -> Hardware: ...
+def held_memory() -> HeldMemory: ...
+def release_memory() -> None: ...
+def host_bytes() -> int: ...
+def last_device() -> Device: ...
+
+# Arrays. Strides count elements.
+
+DType = IntEnum(
+    "DType",
+    "bool int8 uint8 int16 uint16 int32 uint32 int64 uint64 float16 bfloat16 float32 float64 complex64 complex128",  # noqa: E501
+)
+
+class View:
+    dtype: DType
     def __init__(
         self,
-        device: int,
-        threads: int,
+        address: int,
+        dtype: DType,
+        shape: Sequence[int],
+        strides: Sequence[int],
         gpu: int | None,
-        stream: int,
-        progress: Callable[[float], object] | None,
-        instruction_set: int | None,
-        shared_bytes: int | None,
-        clusters: bool,
-        launch_seconds: float,
-        gpu_memory: int | None,
-        piece_memory: int,
-        /,
+        owner: object,
     ) -> None: ...
+    @staticmethod
+    def of_dlpack(capsule: object, /) -> View: ...
+
+class ArraySpec:
+    shape: tuple[int, ...]
+    ndim: int
+    dtype: DType
+    strides: list[int]
+    def __init__(self, shape: Sequence[int], dtype: DType, strides: Sequence[int]) -> None: ...
+
+class Values:
+    def __init__(self, values: View | float, /) -> None: ...
 
 class Store:
     def __init__(
         self, move: Callable[[list[int], int, list[int], list[int], bool], None], chunks: Sequence[int], /
     ) -> None: ...
-    def address(self) -> int: ...
+    def view(self, dtype: DType, shape: Sequence[int], strides: Sequence[int], /) -> View: ...
 
-class Borrowed:
-    def __init__(self, capsule: Any, /) -> None: ...
-    def view(self) -> View | None: ...
+class GpuArray:
+    def __init__(self, shape: Sequence[int], dtype: DType, gpu: int, /) -> None: ...
 
-class Owned:
-    def __init__(self, shape: Sequence[int], dtype: int, context: Context, /) -> None: ...
-    def view(self) -> View: ...
+# Calls.
 
-class PoissonSolver:
+class Call:
+    name: str
     def __init__(
-        self, shape: Sequence[int], box: Box, fixed: View | None, strategy: Strategy, context: Context, /
+        self, name: str, argument: str | None, first: Array, device: str | None, threads: int | None
     ) -> None: ...
-    def solve(self, f: View, out: Target, initial: View | None, context: Context, /) -> Outcome: ...
+    def view(self, argument: str, array: Array) -> View: ...
+    def optional_view(self, argument: str, array: Array | None) -> View | None: ...
 
-class Simulation:
-    def __init__(
-        self,
-        positions: View,
-        velocities: View,
-        masses: View,
-        law: Law,
-        integrator: int,
-        damping: float,
-        step_factor: float,
-        time: float,
-        context: Context,
-        /,
-    ) -> None: ...
-    def run(self, steps: int | None, dt: float | None, until: float | None, context: Context, /) -> None: ...
-    def positions(self, out: Target, context: Context, /) -> None: ...
-    def velocities(self, out: Target, context: Context, /) -> None: ...
-    def masses(self, out: Target, context: Context, /) -> None: ...
-    def history(self, out: Target, context: Context, /) -> None: ...
-    def energy(self, context: Context, /) -> float: ...
-    def momentum(self, context: Context, /) -> list[float]: ...
-    def angular_momentum(self, context: Context, /) -> list[float]: ...
-    def clock(self) -> Clock: ...
-    def resume(self, clock: Clock, history: View, context: Context, /) -> None: ...
+def connect(
+    arguments: object,
+    library_of_type: Callable[[type], object],
+    numpy: object,
+    unsuitable_error: type[Exception],
+    current_settings: object,
+    default_settings: object,
+) -> None: ...
+def stop_other_threads() -> int:
+    """Gives the number that are still in a call."""
+
+def copy(call: Call, source: Array, out: Array) -> None: ...
+
+# Rows and GEMV.
+
+class Trend(Enum):
+    constant = 0
+    linear = 1
 
 sum: Reduction
 mean: Reduction
-var: Reduction
-std: Reduction
 min: Reduction
 max: Reduction
+var: Variance
+std: Variance
 
-def hardware() -> tuple[int, int, str, int, str, int]: ...
-def host_bytes() -> int: ...
-def ran_on_gpu() -> bool: ...
-def synchronize(context: Context, /) -> None: ...
-def entropy(
-    measure: int,
-    a: View,
-    b: View | None,
-    widths: Sequence[int],
-    same_width: bool,
-    footprint: View | None,
-    out: Target,
-    first: Bins,
-    second: Bins,
-    mask: View | None,
-    border: int,
-    base: float,
-    whole_shape: Sequence[int],
-    context: Context,
-    /,
-) -> list[Bins]: ...
-def summarise_values(image: View, mask: View | None, bins: Bins, context: Context, /) -> Summary: ...
-def merge_summaries(parts: Sequence[Summary], /) -> Summary: ...
-def direction_bins(vectors: View, out: Target, bins: int, context: Context, /) -> None: ...
 def remove_dc(
-    x: View, out: Target, means: Target | None, axis: int, skipna: bool, context: Context, /
-) -> None: ...
+    x: Array,
+    axis: Any,
+    return_mean: bool,
+    skipna: bool,
+    out: Array | None,
+    device: str | None,
+    threads: int | None,
+) -> Array: ...
 def detrend(
-    x: View,
-    out: Target,
-    axis: int,
-    trend: int,
+    x: Array,
+    axis: Any,
+    type: Trend,
     break_points: Sequence[int],
     skipna: bool,
-    context: Context,
-    /,
-) -> None: ...
+    out: Array | None,
+    device: str | None,
+    threads: int | None,
+) -> Array: ...
 def gemv(
-    a: View,
-    x: View,
-    y: View | None,
-    out: Target,
+    a: Array,
+    x: Array,
+    y: Array | None,
     alpha: complex,
     beta: complex | None,
     conjugate: bool,
-    context: Context,
-    /,
-) -> None: ...
-def poisson(
-    f: View,
-    out: Target,
-    box: Box,
-    fixed: View | None,
-    strategy: Strategy,
-    initial: View | None,
-    context: Context,
-    /,
-) -> Outcome: ...
-def electric_field(potential: View, out: Target, box: Box, context: Context, /) -> None: ...
-def field_energy(potential: View, box: Box, context: Context, /) -> float: ...
-def enclosed_charge(potential: View, region: View, box: Box, context: Context, /) -> float: ...
+    out: Array | None,
+    device: str | None,
+    threads: int | None,
+) -> Array: ...
+
+# Entropy.
+
+class Border(Enum):
+    crop = 0
+    symmetric = 1
+    wrap = 2
+
+class BinRule(Enum):
+    automatic = 0
+    distinct = 1
+    equal = 2
+
+class Window:
+    def __init__(self, form: int | Sequence[int] | View, /) -> None: ...
+
+class ValueSummary:
+    def merge(self, other: ValueSummary, /) -> None: ...
+
+class Bins:
+    count: int
+    range: tuple[float, float] | None
+    def __init__(
+        self, *, rule: BinRule, count: int, range: Sequence[float] | None, whole: ValueSummary | None
+    ) -> None: ...
+
+class BinsUsed:
+    first: Bins
+    second: Bins | None
+
+class EntropyOptions:
+    def __init__(
+        self,
+        *,
+        bins: Bins,
+        second_bins: Bins | None,
+        mask: View | None,
+        border: Border,
+        base: float,
+        normalized: bool | None,
+        whole_shape: Sequence[int],
+    ) -> None: ...
+
+local_entropy: Measure
+local_joint_entropy: Measure
+local_conditional_entropy: Measure
+local_mutual_information: Measure
+
+def summarise_values(call: Call, mask: View | None, bins: Bins) -> ValueSummary: ...
+def direction_bins(call: Call, bins: int, out: Array | None) -> Array: ...
+
+# Poisson.
+
+class PoissonGrid(Enum):
+    node = 0
+    cell = 1
+
+class PoissonMethod(Enum):
+    multigrid = 0
+    jacobi = 1
+
+class BoundaryKind(Enum):
+    dirichlet = 0
+    neumann = 1
+    periodic = 2
+
+class Boundary:
+    def __init__(self, kind: BoundaryKind, values: Values, /) -> None: ...
+
+class PoissonOptions:
+    def __init__(
+        self,
+        *,
+        spacing: Sequence[float],
+        boundary: Sequence[Boundary],
+        grid: PoissonGrid,
+        permittivity: Values,
+        fixed: View | None,
+        method: PoissonMethod,
+        tol: float,
+        max_iterations: int | None,
+        initial: View | None,
+        remove_mean: bool,
+    ) -> None: ...
+
+class PoissonReport:
+    converged: bool
+    iterations: int
+    residual: float
+    at_rounding_floor: bool
+    imbalance: float
+
+class PoissonOutcome:
+    potential: Array
+    report: PoissonReport
+    failure: str
+
+class PoissonSolver:
+    def __init__(self, call: Call, shape: Sequence[int], options: PoissonOptions) -> None: ...
+    def solve(self, call: Call, initial: View | None, out: Array | None) -> PoissonOutcome: ...
+
+def poisson(call: Call, options: PoissonOptions, out: Array | None) -> PoissonOutcome: ...
+def electric_field(call: Call, options: PoissonOptions, out: Array | None) -> Array: ...
+def field_energy(call: Call, options: PoissonOptions) -> float: ...
+def enclosed_charge(call: Call, region: View, options: PoissonOptions) -> float: ...
+
+# N-body.
+
+class GravityMethod(Enum):
+    direct = 0
+    tree = 1
+
+class Integrator(Enum):
+    auto = 0
+    euler = 1
+    leapfrog = 2
+    hermite = 3
+    radau = 4
+
+class Ranks:
+    def __init__(self, rank: int, count: int, add_up: Callable[[int, int], None], /) -> None: ...
+
+class GravityOptions:
+    def __init__(
+        self,
+        *,
+        softening: Values,
+        G: float,
+        method: GravityMethod,
+        theta: float,
+        exact: bool,
+        ranks: Ranks | None,
+        targets: View | None,
+    ) -> None: ...
+
+class SimulationOptions:
+    def __init__(
+        self,
+        *,
+        softening: Values,
+        G: float,
+        method: GravityMethod,
+        theta: float,
+        exact: bool,
+        ranks: Ranks | None,
+        integrator: Integrator,
+        damping: float,
+        time: float,
+        step_factor: float,
+    ) -> None: ...
+
+class Leg:
+    def __init__(self, *, steps: int | None, dt: float | None, until: float | None) -> None: ...
+
+class Clock:
+    integrator: Integrator
+    steps: int
+    time: float
+    def __init__(self, **fields: Any) -> None: ...
+
+class Simulation:
+    def __init__(self, call: Call, velocities: View, masses: View, options: SimulationOptions) -> None: ...
+    def run(self, call: Call, leg: Leg) -> None: ...
+    def resume(self, call: Call, clock: Clock, history: View) -> None: ...
+    def positions(self, call: Call) -> Array: ...
+    def velocities(self, call: Call) -> Array: ...
+    def masses(self, call: Call) -> Array: ...
+    def history(self, call: Call) -> Array: ...
+    def energy(self, call: Call) -> float: ...
+    def momentum(self, call: Call) -> list[float]: ...
+    def angular_momentum(self, call: Call) -> list[float]: ...
+    def clock(self) -> Clock: ...
+
 def gravity(
-    positions: View,
-    masses: View,
-    targets: View | None,
-    out: Target,
-    potentials: Target | None,
-    law: Law,
-    context: Context,
-    /,
-) -> None: ...
-def plummer_sphere(count: int, seed: int, positions: View, velocities: View, masses: View, /) -> None: ...
-def colliding_discs(count: int, seed: int, positions: View, velocities: View, masses: View, /) -> None: ...
+    call: Call, masses: View, options: GravityOptions, potential: bool, out: Array | None
+) -> Array: ...
+def plummer_sphere(count: int, seed: int) -> tuple[Array, Array, Array]: ...
+def colliding_discs(count: int, seed: int) -> tuple[Array, Array, Array]: ...

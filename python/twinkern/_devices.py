@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
 from . import _core
+from ._arguments import choice, integer, real
 
 Device: TypeAlias = Literal["cpu", "gpu"] | None
-
-INSTRUCTION_SETS = ("portable", "avx2", "avx512")
 
 
 @dataclass(frozen=True)
@@ -26,30 +25,54 @@ class Hardware:
 
 def hardware() -> Hardware:
     """The CPU threads, instruction sets and GPU that twinkern can use. Starts CUDA if there is a GPU."""
-    threads, sets, gpu, gpu_bytes, why_no_gpu, gpus = _core.hardware()
-    return Hardware(threads, INSTRUCTION_SETS[:sets], gpu or None, gpu_bytes, why_no_gpu or None, gpus)
+    found = _core.hardware()
+    sets = tuple(each.name for each in found.instruction_sets)
+    return Hardware(
+        found.threads, sets, found.gpu or None, found.gpu_bytes, found.why_no_gpu or None, found.gpus
+    )
+
+
+class HeldMemory(NamedTuple):
+    host_bytes: int
+    gpu_bytes: int
+
+
+def held_memory() -> HeldMemory:
+    """What twinkern keeps between calls, so that the next need not allocate it."""
+    held = _core.held_memory()
+    return HeldMemory(held.host_bytes, held.gpu_bytes)
+
+
+def release_memory() -> None:
+    """Frees what `held_memory` counts. A Simulation or a PoissonSolver keeps its own until it is deleted.
+
+    >>> tk.release_memory()
+    >>> tk.held_memory().gpu_bytes
+    0
+    """
+    _core.release_memory()
 
 
 def last_device() -> Literal["cpu", "gpu"]:
     """The device that this thread's latest call ran on."""
-    return "gpu" if _core.ran_on_gpu() else "cpu"
+    return "gpu" if _core.last_device() is _core.Device.gpu else "cpu"
 
 
 class Settings(NamedTuple):
-    """The GPU for host data, and the last arguments of a Context."""
+    """As `settings` takes them. None leaves the library's default."""
 
-    gpu: int | None = None
     progress: Callable[[float], object] | None = None
-    instruction_set: int | None = None
+    instruction_set: _core.InstructionSet | None = None
     shared_bytes: int | None = None
-    clusters: bool = True
-    launch_seconds: float = 0.02
+    clusters: bool | None = None
+    launch_seconds: float | None = None
+    gpu: int | None = None
     gpu_memory: int | None = None
-    piece_memory: int = 1 << 30
+    piece_memory: int | None = None
 
 
-_DEFAULTS = Settings()
-current_settings = ContextVar("twinkern settings", default=_DEFAULTS)
+DEFAULT_SETTINGS = Settings()
+current_settings = ContextVar("twinkern settings", default=DEFAULT_SETTINGS)
 
 
 @contextmanager
@@ -72,12 +95,22 @@ def settings(
     `gpu` is the number of the card that host data goes to, and `gpu_memory` the bytes of it that a call may
     use. `piece_memory` is the bytes for the pieces of a file that the command goes through.
     """
-    if instruction_set not in (None, *INSTRUCTION_SETS):
-        raise ValueError(
-            f"settings: instruction_set is {instruction_set!r}; use {', '.join(INSTRUCTION_SETS)}"
-        )
-    number = None if instruction_set is None else INSTRUCTION_SETS.index(instruction_set)
-    given = (gpu, progress, number, shared_bytes, clusters, launch_seconds, gpu_memory, piece_memory)
+
+    def whole(argument: str, value: int | None, bits: int) -> int | None:
+        return None if value is None else integer("settings", argument, value, bits)
+
+    given = Settings(
+        progress,
+        None
+        if instruction_set is None
+        else choice("settings", "instruction_set", instruction_set, _core.InstructionSet),
+        whole("shared_bytes", shared_bytes, 31),
+        None if clusters is None else bool(clusters),
+        None if launch_seconds is None else real("settings", "launch_seconds", launch_seconds),
+        whole("gpu", gpu, 31),
+        whole("gpu_memory", gpu_memory, 63),
+        whole("piece_memory", piece_memory, 63),
+    )
     merged = Settings._make(
         old if new is None else new for old, new in zip(current_settings.get(), given, strict=True)
     )

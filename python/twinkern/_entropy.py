@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from . import _core
-from ._arrays import Array, is_lazy
+from ._arguments import choice, integer, plain, real
+from ._arrays import Array, is_array, is_labelled, rank_of
 from ._call import Call
 from ._devices import Device
+from ._operations import OPERATIONS, Operation, Options, Signature, apply, is_direct, register
 
 Window: TypeAlias = Array
 Bins: TypeAlias = int | Literal["distinct"] | None
@@ -20,14 +22,15 @@ BinsPair: TypeAlias = Bins | tuple[Bins, Bins]
 RangePair: TypeAlias = Range | tuple[Range, Range]
 Border: TypeAlias = Literal["crop", "symmetric", "wrap"]
 
-# Each measure's function, and its number in the extension.
 _MEASURES = {
-    "entropy": ("local_entropy", 0),
-    "joint": ("local_joint_entropy", 0),
-    "conditional": ("local_conditional_entropy", 1),
-    "mi": ("local_mutual_information", 2),
-    "nmi": ("local_mutual_information", 3),
+    "entropy": "local_entropy",
+    "joint": "local_joint_entropy",
+    "conditional": "local_conditional_entropy",
+    "mi": "local_mutual_information",
+    "nmi": "local_mutual_information",
 }
+# Each input has these, as `a_rule` and so on.
+_BIN_OPTIONS = {"rule": str, "count": int, "range": list[float] | None}
 
 
 class BinsUsed(NamedTuple):
@@ -35,94 +38,137 @@ class BinsUsed(NamedTuple):
     range: Range
 
 
+def bins_of(options: Options, argument: str, whole: _core.ValueSummary | None = None) -> _core.Bins:
+    """Of the input of that name. `whole` summarises the array that the input is a part of."""
+    rule, count, limits = (options[f"{argument}_{part}"] for part in _BIN_OPTIONS)
+    return _core.Bins(rule=_core.BinRule[rule], count=count, range=limits, whole=whole)
+
+
+def widths_or_footprint(
+    name: str, rank: int, window: Array | None, options: Options
+) -> tuple[list[int], Array]:
+    """The window's width on each axis of an image of that rank, and its footprint or None."""
+    if options["same_width"]:
+        return list(options["widths"]) * rank, None
+    points = list(options["widths"]) if window is None else window
+    if rank_of(points) == 0:
+        return [integer(name, "window", points)] * rank, None
+    if rank_of(points) > 1:
+        return list(np.shape(points)), points
+    # A flat sequence holds widths, except that for a 1D image one of only zeros and ones is a footprint.
+    listed = points.tolist() if hasattr(points, "tolist") else points
+    if rank == 1 and all(point in (0, 1) for point in listed):
+        return [len(listed)], listed
+    return [integer(name, "window", width) for width in listed], None
+
+
+def _window(call: Call, rank: int, window: Array | None, options: Options) -> _core.Window:
+    if isinstance(window, _core.ArraySpec):
+        return _core.Window(1)  # No shape depends on it.
+    widths, footprint = widths_or_footprint(call.name, rank, window, options)
+    if footprint is not None:
+        return _core.Window(call.view("window", footprint))
+    return _core.Window(options["widths"][0] if options["same_width"] else widths)
+
+
+def _map_and_bins(
+    name: str,
+    /,
+    *,
+    mask: Array | None,
+    window: Array | None,
+    out: Array | None,
+    whole_shape: Sequence[int] = (),
+    summaries: Sequence[_core.ValueSummary | None] = (None, None),
+    **given: Any,
+) -> tuple[Array, _core.BinsUsed]:
+    """`given` holds the inputs and the options. Those of a chunk of a Dask array come with the whole's."""
+    first, *second = OPERATIONS[name].required
+    call = Call(name, first, given[first], given["device"], given["threads"])
+    options = _core.EntropyOptions(
+        bins=bins_of(given, first, summaries[0]),
+        second_bins=bins_of(given, second[0], summaries[1]) if second else None,
+        mask=call.optional_view("mask", mask),
+        border=choice(name, "border", given["border"], _core.Border),
+        base=real(name, "base", given["base"]),
+        normalized=given.get("normalized"),
+        whole_shape=whole_shape,
+    )
+    views = [call.view(argument, given[argument]) for argument in second]
+    measure: _core.Measure = getattr(_core, name)
+    return measure(call, *views, _window(call, rank_of(given[first]), window, given), options, out)
+
+
+def _map(name: str, /, **given: Any) -> Array:
+    return _map_and_bins(name, **given)[0]
+
+
+def _signature(ranks: Mapping[str, int], options: Options) -> Signature:
+    axes = tuple(range(next(iter(ranks.values()))))
+    return Signature({argument: axes for argument in ranks if argument != "window"}, [axes])
+
+
+def _register(name: str, inputs: tuple[str, ...], **more: Any) -> None:
+    window = {"widths": list[int], "same_width": bool}
+    bins = {f"{argument}_{part}": kind for argument in inputs for part, kind in _BIN_OPTIONS.items()}
+    options = window | bins | {"border": str, "base": float} | more
+    register(Operation(name, "entropy", partial(_map, name), _signature, options, inputs, ("mask", "window")))
+
+
+_register("local_entropy", ("image",))
+_register("local_joint_entropy", ("a", "b"))
+_register("local_conditional_entropy", ("a", "b"))
+_register("local_mutual_information", ("a", "b"), normalized=bool)
+
+
 def _is_pair(value: Any) -> bool:
-    return isinstance(value, tuple | list | np.ndarray) and len(value) == 2
+    return isinstance(value, (tuple, list, np.ndarray)) and len(value) == 2
 
 
-def _bins(call: Call, bins: Any, limits: Any) -> _core.Bins:
-    if limits is not None:
-        if not _is_pair(limits):
-            raise ValueError(f"{call.name}: range is {limits!r}; give (low, high)")
-        limits = call.real("range", limits[0]), call.real("range", limits[1])
+def _rule_and_count(name: str, bins: Any) -> tuple[str, int]:
     if bins is None:
-        return 0, 0, limits, ()
-    if isinstance(bins, str):
-        return 1 + call.choice("bins", bins, ("distinct",)), 0, limits, ()
-    return 2, call.integer("bins", bins), limits, ()
+        return "automatic", 0
+    if not isinstance(bins, str):
+        return "equal", integer(name, "bins", bins)
+    if bins != "distinct":
+        raise ValueError(f"{name}: bins is {bins!r}; use 'distinct', a count or None")
+    return bins, 0
 
 
-@dataclass(frozen=True)
-class _Task:
-    """All of a call but its arrays, so that it can be sent to each chunk of a Dask array."""
+def _range(name: str, limits: Any) -> list[float] | None:
+    if limits is None:
+        return None
+    if not _is_pair(limits):
+        raise ValueError(f"{name}: range is {limits!r}; give (low, high)")
+    return [real(name, "range", limits[0]), real(name, "range", limits[1])]
 
-    measure: str
-    widths: list[int]
-    same_width: bool
-    footprint: Array | None
-    bins: list[_core.Bins]
-    border: int
-    base: float
-    device: Device
-    threads: int | None
-    whole_shape: Sequence[int] = ()
 
-    def run(
-        self,
-        inputs: Sequence[Array],
-        mask: Array | None,
-        summaries: Sequence[Any] = (),
-        out: Array | None = None,
-    ) -> tuple[Array, list[BinsUsed]]:
-        name, number = _MEASURES[self.measure]
-        call = Call(name, inputs[0], self.device, self.threads)
-        two = len(inputs) == 2
-        wholes = [[] if each is None else [each] for each in (*summaries, None, None)]
-        used = _core.entropy(
-            number,
-            call.view("a" if two else "image", inputs[0]),
-            call.view("b", inputs[1]) if two else None,
-            self.widths,
-            self.same_width,
-            call.optional_view("window", self.footprint),
-            call.target(out),
-            (*self.bins[0][:3], wholes[0]),
-            (*self.bins[1][:3], wholes[1]),
-            call.optional_view("mask", mask),
-            self.border,
-            self.base,
-            self.whole_shape,
-            call.context,
-        )
-        return call.result(out), [BinsUsed(count or "distinct", span) for _, count, span, _ in used]
+def _bin_options(name: str, inputs: Sequence[str], bins: Any, limits: Any) -> Options:
+    two, bins, limits = len(inputs) == 2, plain(name, "bins", bins), plain(name, "range", limits)
+    if not (two and _is_pair(bins)):
+        bins = (bins, bins)
+    if not (two and _is_pair(limits) and all(part is None or is_array(part) for part in limits)):
+        limits = (limits, limits)
+    options: Options = {}
+    for place, argument in enumerate(inputs):
+        options[f"{argument}_rule"], options[f"{argument}_count"] = _rule_and_count(name, bins[place])
+        options[f"{argument}_range"] = _range(name, limits[place])
+    return options
 
-    def __call__(self, inputs: Sequence[Array], mask: Array | None, summaries: Sequence[Any]) -> Array:
-        return self.run(inputs, mask, summaries)[0]
 
-    def lazily(self, inputs: Sequence[Array], mask: Array | None, out: Array | None) -> Array:
-        from . import _dask
-
-        name = _MEASURES[self.measure][0]
-        names = ("a", "b") if len(inputs) == 2 else ("image",)
-        inputs = [_dask.checked(name, *pair) for pair in zip(names, inputs, strict=True)]
-        mask = _dask.checked(name, "mask", mask)
-        shape = inputs[0].shape
-        if other := {np.shape(each) for each in (*inputs, mask) if each is not None} - {shape}:
-            raise ValueError(
-                f"{name}: the arrays are {shape} and {other.pop()}; they must have the same shape"
-            )
-        task = replace(self, whole_shape=shape, **_dask.for_tasks(name, out, {"threads": self.threads}))
-        # With no points this costs nothing, and refuses what the whole would.
-        replace(task, device="cpu").run(
-            [np.empty((0,) * len(shape), getattr(each, "dtype", float)) for each in inputs], None
-        )
-        widths = (
-            np.shape(self.footprint)
-            if self.footprint is not None
-            else self.widths * (len(shape) if self.same_width else 1)
-        )
-        return _dask.entropy(
-            task, inputs, mask, self.bins, widths, self.border == 2, self.measure not in ("entropy", "joint")
-        )
+def _window_options(name: str, image: Array, window: Window) -> tuple[Array | None, Options]:
+    """Whole numbers are options, which a compiler sees. Anything else is an array."""
+    if isinstance(window, dict):
+        if not is_labelled(image) or not set(window) <= set(image.dims):
+            raise ValueError(f"{name}: window names {tuple(window)}, which must be dimensions of a DataArray")
+        window = [window.get(dim, 1) for dim in image.dims]
+    if isinstance(plain(name, "window", window), range):
+        window = list(window)
+    if not is_array(window):
+        return None, {"widths": [integer(name, "window", window)], "same_width": True}
+    if isinstance(window, (list, tuple)) and all(isinstance(width, (int, np.integer)) for width in window):
+        return None, {"widths": [integer(name, "window", width) for width in window], "same_width": False}
+    return window, {"widths": [], "same_width": False}
 
 
 def entropy_map(
@@ -138,36 +184,27 @@ def entropy_map(
     device: Device,
     threads: int | None,
 ) -> tuple[Array, list[BinsUsed]]:
-    """Any of the measures, and the bins that it settled on, unless it is lazy."""
-    call = Call(_MEASURES[measure][0], None, device, threads)
-    for argument, value in (("window", window), ("bins", bins), ("range", limits)):
-        call.plain(argument, value)
-    two = len(inputs) == 2
-    each_bins = bins if two and _is_pair(bins) else (bins, bins)
-    each_range = (
-        limits
-        if two and _is_pair(limits) and all(part is None or np.ndim(part) for part in limits)
-        else (limits, limits)
-    )
-
-    # A flat sequence holds widths, except that for a 1D image one of only zeros and ones is a footprint.
-    rank = np.ndim(window)
-    listed = rank == 1 and (np.ndim(inputs[0]) > 1 or any(point != 0 and point != 1 for point in window))
-    footprint = rank > 0 and not listed
-    task = _Task(
-        measure,
-        [] if footprint else [call.integer("window", width) for width in (window if listed else [window])],
-        rank == 0,
-        window if footprint else None,
-        [_bins(call, each_bins[0], each_range[0]), _bins(call, each_bins[1], each_range[1])],
-        call.choice("border", border, ("crop", "symmetric", "wrap")),
-        call.real("base", base),
-        device,
-        threads,
-    )
-    if any(map(is_lazy, (*inputs, mask))):
-        return task.lazily(inputs, mask, out), []
-    return task.run(inputs, mask, out=out)
+    """Any of the measures, and the bins that it settled on if the arrays are direct."""
+    operation = OPERATIONS[_MEASURES[measure]]
+    name = operation.name
+    footprint, options = _window_options(name, inputs[0], window)
+    options.update(_bin_options(name, operation.required, bins, limits))
+    options.update(border=border, base=base, device=device, threads=threads)
+    if "normalized" in operation.options:
+        options["normalized"] = measure == "nmi"
+    arrays: dict[str, Array] = {
+        **dict(zip(operation.required, inputs, strict=True)),
+        "mask": mask,
+        "window": footprint,
+    }
+    if not is_direct(*arrays.values(), out):
+        return apply(operation, arrays, options, out), []
+    values, used = _map_and_bins(name, **options | arrays, out=out)
+    return values, [
+        BinsUsed(each.count or "distinct", each.range)
+        for each in (used.first, used.second)
+        if each is not None
+    ]
 
 
 def local_entropy(
@@ -185,9 +222,10 @@ def local_entropy(
 ) -> Array:
     """The entropy of the window around each point, as float32.
 
-    `window` is a width, a width per axis, or a footprint array. `bins` is "distinct" for a bin per value, a
-    count of equal bins over `range`, or None: distinct for whole-numbered data, else 256. NaN, values outside
-    `range` and points where `mask` is zero are not counted.
+    `window` is a width, a width per axis, a footprint array or, for a DataArray, a dict of widths by
+    dimension. `bins` is "distinct" for a bin per value, a count of equal bins over `range`, or None: distinct
+    for whole-numbered data, else 256. NaN, values outside `range` and points where `mask` is zero or NaN are
+    not counted.
 
     >>> tk.local_entropy([0, 1, 2, 3], 3, mask=[1, 0, 1, 1])
     array([0., 1., 1., 1.], dtype=float32)
@@ -269,6 +307,25 @@ def local_mutual_information(
     )[0]
 
 
+def _direction_bins(
+    vectors: Array, bins: int, out: Array | None, device: Device, threads: int | None
+) -> Array:
+    call = Call("direction_bins", "vectors", vectors, device, threads)
+    return _core.direction_bins(call, integer(call.name, "bins", bins), out)
+
+
+def _direction_signature(ranks: Mapping[str, int], options: Options) -> Signature:
+    axes = tuple(range(ranks["vectors"]))
+    return Signature({"vectors": axes}, [axes[:-1]])
+
+
+_DIRECTION_BINS = register(
+    Operation(
+        "direction_bins", "directions", _direction_bins, _direction_signature, {"bins": int}, ("vectors",)
+    )
+)
+
+
 def direction_bins(
     vectors: Array,
     bins: int = 360,
@@ -284,12 +341,6 @@ def direction_bins(
     >>> tk.direction_bins([[1, 0], [0, 2], [0, 0]])
     array([ 0., 90., nan], dtype=float32)
     """
-    if is_lazy(vectors):
-        from . import _dask
-
-        return _dask.direction_bins(direction_bins, vectors, out, bins=bins, device=device, threads=threads)
-    call = Call("direction_bins", vectors, device, threads)
-    _core.direction_bins(
-        call.view("vectors", vectors), call.target(out), call.integer("bins", bins), call.context
+    return apply(
+        _DIRECTION_BINS, {"vectors": vectors}, {"bins": bins, "device": device, "threads": threads}, out
     )
-    return call.result(out)

@@ -1,9 +1,32 @@
 """Matrix-vector products. docs/gemv.md gives the result types and the error bound."""
 
+from collections.abc import Mapping
+
 from . import _core
-from ._arrays import Array, is_lazy
-from ._call import Call
+from ._arrays import Array
 from ._devices import Device
+from ._operations import Operation, Options, Signature, apply, is_direct, register
+
+
+def _signature(ranks: Mapping[str, int], options: Options) -> Signature:
+    """A batch's axes are counted from the last, as they broadcast."""
+    own = {"a": ("row", "column"), "x": ("column",), "y": ("row",)}
+    batches = {argument: range(len(own[argument]) - rank, 0) for argument, rank in ranks.items()}
+    axes = {argument: (*batch, *own[argument]) for argument, batch in batches.items()}
+    return Signature(axes, [(*max(batches.values(), key=len), "row")])
+
+
+_GEMV = register(
+    Operation(
+        "gemv",
+        "gemv",
+        _core.gemv,
+        _signature,
+        {"alpha": complex, "beta": complex | None, "conjugate": bool},
+        ("a", "x"),
+        ("y",),
+    )
+)
 
 
 def gemv(
@@ -26,26 +49,7 @@ def gemv(
     >>> tk.gemv([[1, 2], [3, 4]], [10, 1])
     array([12., 34.])
     """
-    if is_lazy(a) or is_lazy(x) or is_lazy(y):
-        from . import _dask
-
-        return _dask.gemv(
-            gemv, a, x, y, out, alpha=alpha, beta=beta, conjugate=conjugate, device=device, threads=threads
-        )
-    call = Call("gemv", a, device, threads)
-    call.plain("alpha", alpha)
-    call.plain("beta", beta)
-    try:
-        factors = complex(alpha), None if beta is None else complex(beta)
-    except (TypeError, ValueError):
-        raise TypeError(f"gemv: alpha is {alpha!r} and beta is {beta!r}; they must be numbers") from None
-    _core.gemv(
-        call.view("a", a),
-        call.view("x", x),
-        call.optional_view("y", y),
-        call.target(out),
-        *factors,
-        bool(conjugate),
-        call.context,
-    )
-    return call.result(out)
+    if is_direct(a, x, y, out):
+        return _core.gemv(a, x, y, alpha, beta, conjugate, out, device, threads)
+    options = {"alpha": alpha, "beta": beta, "conjugate": conjugate, "device": device, "threads": threads}
+    return apply(_GEMV, {"a": a, "x": x, "y": y}, options, out)

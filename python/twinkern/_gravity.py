@@ -3,41 +3,93 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Mapping
+from functools import partial
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import _core
+from ._arguments import choice, integer, real
 from ._arrays import Array
-from ._call import Call
+from ._call import Call, values
 from ._devices import Device
+from ._operations import Operation, Options, Signature, apply, register
 
 Method: TypeAlias = Literal["direct", "tree"]
 
 
-def _ranks(comm: Any) -> tuple[int, int, Callable[[int, int], None]]:
+def ranks_of(comm: Any) -> _core.Ranks | None:
+    """It must outlive whatever it is passed to."""
+
     def add_up(address: int, length: int) -> None:
         from mpi4py import MPI
 
         comm.Allreduce(MPI.IN_PLACE, np.ctypeslib.as_array((ctypes.c_uint64 * length).from_address(address)))
 
-    return (0, 1, add_up) if comm is None else (comm.rank, comm.size, add_up)
+    return None if comm is None else _core.Ranks(comm.rank, comm.size, add_up)
 
 
-def describe_law(
-    call: Call, softening: Array, G: float, method: Method, theta: float, exact: bool, comm: Any
-) -> _core.Law:
-    """It must outlive whatever it is passed to."""
-    return (
-        call.values("softening", softening),
-        call.real("G", G),
-        call.choice("method", method, ("direct", "tree")),
-        call.real("theta", theta),
-        bool(exact),
-        _ranks(comm),
+def force_options(
+    call: Call, softening: Array, G: float, method: Method, theta: float, exact: bool
+) -> Options:
+    """The fields that GravityOptions and SimulationOptions share."""
+    return {
+        "softening": values(call, "softening", softening),
+        "G": real(call.name, "G", G),
+        "method": choice(call.name, "method", method, _core.GravityMethod),
+        "theta": real(call.name, "theta", theta),
+        "exact": bool(exact),
+    }
+
+
+def _gravity(
+    potential: bool,
+    *,
+    positions: Array,
+    masses: Array,
+    targets: Array | None,
+    comm: Any = None,
+    out: Array | None,
+    device: Device,
+    threads: int | None,
+    **forces: Any,
+) -> Array:
+    call, ranks = Call("gravity", "positions", positions, device, threads), ranks_of(comm)
+    options = _core.GravityOptions(
+        **force_options(call, **forces), targets=call.optional_view("targets", targets), ranks=ranks
     )
+    return _core.gravity(call, call.view("masses", masses), options, potential, out)
+
+
+# The masses come first so that, for xarray, their dimension tells the bodies from the components.
+BODY_AXES = {"masses": ("body",), "positions": ("body", "component"), "softening": ("body",)}
+
+
+def _signature(potential: bool, ranks: Mapping[str, int], options: Options) -> Signature:
+    place = "target" if "targets" in ranks else "body"
+    return Signature(
+        {**BODY_AXES, "targets": ("target", "component")}, [(place, "component"), (place,)][: 1 + potential]
+    )
+
+
+def _register(name: str, potential: bool) -> Operation:
+    return register(
+        Operation(
+            name,
+            "gravity",
+            partial(_gravity, potential),
+            partial(_signature, potential),
+            {"G": float, "method": str, "theta": float, "exact": bool},
+            ("positions", "masses", "softening"),
+            ("targets",),
+            array_results=1 + potential,
+        )
+    )
+
+
+_GRAVITY, _GRAVITY_AND_POTENTIAL = _register("gravity", False), _register("gravity_and_potential", True)
 
 
 def gravity(
@@ -67,17 +119,11 @@ def gravity(
     array([[ 2.  ,  0.  ,  0.  ],
            [-0.25,  0.  ,  0.  ]])
     """
-    call = Call("gravity", positions, device, threads)
-    _core.gravity(
-        call.view("positions", positions),
-        call.view("masses", masses),
-        call.optional_view("targets", targets),
-        call.target(out),
-        call.target() if potential else None,
-        describe_law(call, softening, G, method, theta, exact, comm),
-        call.context,
-    )
-    return (call.result(out), call.result()) if potential else call.result(out)
+    arrays = {"positions": positions, "masses": masses, "softening": softening, "targets": targets}
+    options = {"G": G, "method": method, "theta": theta, "exact": exact, "device": device, "threads": threads}
+    if comm is not None:
+        options["comm"] = comm
+    return apply(_GRAVITY_AND_POTENTIAL if potential else _GRAVITY, arrays, options, out)
 
 
 class Model(NamedTuple):
@@ -89,12 +135,10 @@ class Model(NamedTuple):
 
 
 def _model(name: str, count: int, seed: int) -> Model:
-    call = Call(name, None, None, None)
-    if min(call.integer("count", count), call.integer("seed", seed)) < 0:
+    count, seed = integer(name, "count", count), integer(name, "seed", seed)
+    if min(count, seed) < 0:
         raise ValueError(f"{name}: count is {count} and seed is {seed}; both must be 0 or more")
-    model = Model(np.empty((count, 3)), np.empty((count, 3)), np.empty(count))
-    getattr(_core, name)(int(count), int(seed), *(call.view("out", array) for array in model))
-    return model
+    return Model(*getattr(_core, name)(count, seed))
 
 
 def plummer_sphere(count: int, seed: int = 0) -> Model:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,11 +17,12 @@ class UnsuitableError(TypeError):
 
 def _own_attribute(value: Any, name: str) -> Any:
     """Bypasses __getattr__, through which a table would offer a column of that name."""
-    return None if inspect.getattr_static(value, name, None) is None else getattr(value, name)
+    own = hasattr(type(value), name) or name in getattr(value, "__dict__", ())
+    return getattr(value, name, None) if own else None
 
 
 def _is_plain(kind: type) -> bool:
-    return kind is np.ndarray or issubclass(kind, _PLAIN)
+    return kind is np.ndarray or issubclass(kind, _PLAIN) or kind.__module__ == "torch"
 
 
 def require_plain(value: Any, depth: int = 0) -> None:

@@ -2,52 +2,69 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, Literal
-
-import numpy as np
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
+from typing import Any, Literal, TypeAlias
 
 from . import _core
-from ._arrays import Array, is_lazy
-from ._call import Call
+from ._arguments import choice, integers
+from ._arrays import Array
 from ._devices import Device
+from ._operations import OPERATIONS, Operation, Options, Signature, apply, is_direct, register
+
+Axis: TypeAlias = Hashable
+"""A number or, for a DataArray, also the name of a dimension."""
+
+_TRENDS = {"c": _core.Trend.constant, "l": _core.Trend.linear, **_core.Trend.__members__}
 
 
-def _lazily(function: Callable[..., Array], x: Array, axis: int, out: Array | None, **options: Any) -> Array:
-    from . import _dask
+def _reduced(ranks: Mapping[str, int], options: Options) -> Signature:
+    axes = tuple(range(ranks["x"]))
+    return Signature(
+        {"x": axes}, [tuple(axis for axis in axes if options["axis"] not in (axis, axis - len(axes)))]
+    )
 
-    return _dask.along_rows(function, x, axis, out, **options)
+
+def _kept(ranks: Mapping[str, int], options: Options) -> Signature:
+    axes = tuple(range(ranks["x"]))
+    return Signature({"x": axes}, [axes])
 
 
-def _reduce(
-    name: str,
+def _detrend(
     x: Array,
-    axis: int,
+    axis: Axis,
+    type: str,
+    bp: list[int],
     skipna: bool,
-    ddof: float,
     out: Array | None,
     device: Device,
     threads: int | None,
 ) -> Array:
-    if is_lazy(x):
-        spread = {"ddof": ddof} if name in ("var", "std") else {}
-        return _lazily(globals()[name], x, axis, out, skipna=skipna, device=device, threads=threads, **spread)
-    call = Call(name, x, device, threads)
-    function: _core.Reduction = getattr(_core, name)
-    function(
-        call.view("x", x),
-        call.target(out),
-        call.integer("axis", axis, 31),
-        bool(skipna),
-        call.real("ddof", ddof),
-        call.context,
-    )
-    return call.result(out)
+    trend = _TRENDS[type] if type in _TRENDS else choice("detrend", "type", type, _core.Trend)
+    return _core.detrend(x, axis, trend, bp, skipna, out, device, threads)
+
+
+def _register(name: str, run: Callable[..., Array], signature: Any, **options: Any) -> None:
+    register(Operation(name, "rows", run, signature, {"axis": int, **options, "skipna": bool}, ("x",)))
+
+
+_register("sum", _core.sum, _reduced)
+_register("mean", _core.mean, _reduced)
+_register("var", _core.var, _reduced, ddof=float)
+_register("std", _core.std, _reduced, ddof=float)
+_register("min", _core.min, _reduced)
+_register("max", _core.max, _reduced)
+_register("remove_dc", partial(_core.remove_dc, return_mean=False), _kept)
+_register("detrend", _detrend, _kept, type=str, bp=list[int])
+
+
+def _apply(name: str, x: Array, out: Array | None, **options: Any) -> Array:
+    return apply(OPERATIONS[name], {"x": x}, options, out)
 
 
 def sum(
     x: Array,
-    axis: int = -1,
+    axis: Axis = -1,
     *,
     skipna: bool = False,
     out: Array | None = None,
@@ -59,12 +76,14 @@ def sum(
     >>> tk.sum(np.ones((2, 128), np.float32))
     array([128., 128.], dtype=float32)
     """
-    return _reduce("sum", x, axis, skipna, 0, out, device, threads)
+    if is_direct(x, out):
+        return _core.sum(x, axis, skipna, out, device, threads)
+    return _apply("sum", x, out, axis=axis, skipna=skipna, device=device, threads=threads)
 
 
 def mean(
     x: Array,
-    axis: int = -1,
+    axis: Axis = -1,
     *,
     skipna: bool = False,
     out: Array | None = None,
@@ -76,12 +95,14 @@ def mean(
     >>> tk.mean([[1.0, 2.0], [3.0, np.nan]], skipna=True)
     array([1.5, 3. ])
     """
-    return _reduce("mean", x, axis, skipna, 0, out, device, threads)
+    if is_direct(x, out):
+        return _core.mean(x, axis, skipna, out, device, threads)
+    return _apply("mean", x, out, axis=axis, skipna=skipna, device=device, threads=threads)
 
 
 def var(
     x: Array,
-    axis: int = -1,
+    axis: Axis = -1,
     *,
     ddof: float = 0,
     skipna: bool = False,
@@ -94,12 +115,14 @@ def var(
     >>> tk.var([[1e15 + 1, 1e15 + 3]])
     array([1.])
     """
-    return _reduce("var", x, axis, skipna, ddof, out, device, threads)
+    if is_direct(x, out):
+        return _core.var(x, axis, ddof, skipna, out, device, threads)
+    return _apply("var", x, out, axis=axis, ddof=ddof, skipna=skipna, device=device, threads=threads)
 
 
 def std(
     x: Array,
-    axis: int = -1,
+    axis: Axis = -1,
     *,
     ddof: float = 0,
     skipna: bool = False,
@@ -112,12 +135,14 @@ def std(
     >>> tk.std([[1, 2, 3]], ddof=1)
     array([1.])
     """
-    return _reduce("std", x, axis, skipna, ddof, out, device, threads)
+    if is_direct(x, out):
+        return _core.std(x, axis, ddof, skipna, out, device, threads)
+    return _apply("std", x, out, axis=axis, ddof=ddof, skipna=skipna, device=device, threads=threads)
 
 
 def min(
     x: Array,
-    axis: int = -1,
+    axis: Axis = -1,
     *,
     skipna: bool = False,
     out: Array | None = None,
@@ -129,12 +154,14 @@ def min(
     >>> tk.min([[3, 1], [2, 4]], axis=0)
     array([2, 1])
     """
-    return _reduce("min", x, axis, skipna, 0, out, device, threads)
+    if is_direct(x, out):
+        return _core.min(x, axis, skipna, out, device, threads)
+    return _apply("min", x, out, axis=axis, skipna=skipna, device=device, threads=threads)
 
 
 def max(
     x: Array,
-    axis: int = -1,
+    axis: Axis = -1,
     *,
     skipna: bool = False,
     out: Array | None = None,
@@ -146,12 +173,14 @@ def max(
     >>> tk.max([[3, 1], [2, 4]], axis=0)
     array([3, 4])
     """
-    return _reduce("max", x, axis, skipna, 0, out, device, threads)
+    if is_direct(x, out):
+        return _core.max(x, axis, skipna, out, device, threads)
+    return _apply("max", x, out, axis=axis, skipna=skipna, device=device, threads=threads)
 
 
 def remove_dc(
     x: Array,
-    axis: int = -1,
+    axis: Axis = -1,
     *,
     return_mean: bool = False,
     skipna: bool = False,
@@ -164,21 +193,17 @@ def remove_dc(
     >>> tk.remove_dc([[1.0, 2.0, 6.0]], return_mean=True)
     (array([[-2., -1.,  3.]]), array([3.]))
     """
-    if is_lazy(x):
-        options: dict[str, Any] = {"skipna": skipna, "device": device, "threads": threads}
-        centred = _lazily(remove_dc, x, axis, out, **options)
-        return (centred, mean(x, axis, **options)) if return_mean else centred
-    call = Call("remove_dc", x, device, threads)
-    means = call.target() if return_mean else None
-    _core.remove_dc(
-        call.view("x", x), call.target(out), means, call.integer("axis", axis, 31), bool(skipna), call.context
-    )
-    return (call.result(out), call.result()) if return_mean else call.result(out)
+    if is_direct(x, out):
+        return _core.remove_dc(x, axis, return_mean, skipna, out, device, threads)
+    options = {"axis": axis, "skipna": skipna, "device": device, "threads": threads}
+    means = _apply("mean", x, None, **options) if return_mean else None  # Before `out` may overwrite x.
+    centred = _apply("remove_dc", x, out, **options)
+    return (centred, means) if return_mean else centred
 
 
 def detrend(
     x: Array,
-    axis: int = -1,
+    axis: Axis = -1,
     type: Literal["linear", "constant", "l", "c"] = "linear",
     bp: int | Sequence[int] = 0,
     overwrite_data: bool = False,
@@ -196,18 +221,9 @@ def detrend(
     >>> tk.detrend([1.0, 2.0, 3.0, 9.0, 7.0], bp=3)
     array([0., 0., 0., 0., 0.])
     """
-    if is_lazy(x):
-        return _lazily(detrend, x, axis, out, type=type, bp=bp, skipna=skipna, device=device, threads=threads)
-    call = Call("detrend", x, device, threads)
-    trend = call.choice("type", {"c": "constant", "l": "linear"}.get(type, type), ("constant", "linear"))
-    points = [call.integer("bp", point) for point in np.ravel(call.plain("bp", bp)).tolist()]
-    _core.detrend(
-        call.view("x", x),
-        call.target(out),
-        call.integer("axis", axis, 31),
-        trend,
-        points,
-        bool(skipna),
-        call.context,
+    points = integers("detrend", "bp", bp)
+    if is_direct(x, out):
+        return _detrend(x, axis, type, points, skipna, out, device, threads)
+    return _apply(
+        "detrend", x, out, axis=axis, type=type, bp=points, skipna=skipna, device=device, threads=threads
     )
-    return call.result(out)

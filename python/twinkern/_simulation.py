@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,16 +12,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _core
-from ._arrays import Array, is_array, library_of
+from ._arguments import choice, integer, readable, real
+from ._arrays import NUMPY, Array, is_array, is_lazy, library_of
 from ._call import Call
 from ._devices import Device
-from ._gravity import Method, describe_law
+from ._gravity import BODY_AXES, Method, force_options, ranks_of
+from ._operations import Signature, unfollowed
 
 if TYPE_CHECKING:
     from .files.snapshots import Labels, Snapshot
 
-_INTEGRATORS = ("auto", "euler", "leapfrog", "hermite", "radau")
-# In the order of twinkern::Clock.
+_AXES = {**BODY_AXES, "velocities": BODY_AXES["positions"]}
+# The fields of twinkern::Clock that a checkpoint holds.
 _CLOCK = (
     *("integrator", "steps", "time", "epoch", "dt", "backwards", "steps_in_epoch"),
     *("elapsed", "elapsed_low", "shown", "last_step"),
@@ -63,18 +64,22 @@ class Simulation:
         device: Device = None,
         threads: int | None = None,
     ) -> None:
-        call = Call("Simulation", positions, device, threads)
-        self._law = describe_law(call, softening, G, method, theta, exact, comm)
+        name = "Simulation"
+        arrays = {"positions": positions, "velocities": velocities, "masses": masses, "softening": softening}
+        arrays, self._label = unfollowed(name, arrays, Signature(_AXES, []))
+        positions, velocities, masses, softening = arrays.values()
+        call = Call(name, "positions", positions, device, threads)
+        self._ranks = ranks_of(comm)
+        options = _core.SimulationOptions(
+            **force_options(call, softening, G, method, theta, exact),
+            integrator=choice(name, "integrator", integrator, _core.Integrator),
+            damping=real(name, "damping", damping),
+            step_factor=real(name, "step_factor", step_factor),
+            time=real(name, "time", time),
+            ranks=self._ranks,
+        )
         self._state = _core.Simulation(
-            call.view("positions", positions),
-            call.view("velocities", velocities),
-            call.view("masses", masses),
-            self._law,
-            call.choice("integrator", integrator, _INTEGRATORS),
-            call.real("damping", damping),
-            call.real("step_factor", step_factor),
-            call.real("time", time),
-            call.context,
+            call, call.view("velocities", velocities), call.view("masses", masses), options
         )
         self._options: dict[str, Any] = {
             "softening": library_of(softening).on_host(softening)
@@ -88,12 +93,17 @@ class Simulation:
             "exact": bool(exact),
             "step_factor": float(step_factor),
         }
-        self._like, self._device, self._threads = positions, device, threads
+        # What the results are to be like, unless they are NumPy's.
+        self._like = None if library_of(positions) is NUMPY or is_lazy(positions) else positions
+        self._device, self._threads = device, threads
+        # Keeps a run from coming between the calls that make a snapshot.
         self._lock = threading.RLock()
         self._labels: Labels | None = None
 
     def _call(self, name: str, on_host: bool = False) -> Call:
-        return Call(name, None if on_host else self._like, self._device, self._threads)
+        if on_host or self._like is None:
+            return Call(name, None, None, self._device, self._threads)
+        return Call(name, "positions", readable(name, "positions", self._like), self._device, self._threads)
 
     def run(self, steps: int | None = None, dt: float | None = None, *, until: float | None = None) -> None:
         """Takes `steps`, or runs to the time `until` exactly; given both, it stops at the first.
@@ -101,61 +111,52 @@ class Simulation:
         With `dt`, the last step is shortened to end at `until`. Without, the integrator chooses its steps,
         and where a run stops changes nothing that follows.
         """
-        call = self._call("run")
+        leg = _core.Leg(
+            steps=None if steps is None else integer("run", "steps", steps),
+            dt=None if dt is None else real("run", "dt", dt),
+            until=None if until is None else real("run", "until", until),
+        )
         with self._lock:
-            self._state.run(
-                None if steps is None else call.integer("steps", steps),
-                None if dt is None else call.real("dt", dt),
-                None if until is None else call.real("until", until),
-                call.context,
-            )
-
-    def _copy(self, export: Callable[[_core.Target, _core.Context], None], on_host: bool = False) -> Array:
-        call = self._call("Simulation", on_host)
-        with self._lock:
-            export(call.target(), call.context)
-        return call.result()
+            self._state.run(self._call("run"), leg)
 
     @property
     def positions(self) -> Array:
         """A copy, as are `velocities` and `masses`."""
-        return self._copy(self._state.positions)
+        return self._label(self._state.positions(self._call("Simulation")), _AXES["positions"])
 
     @property
     def velocities(self) -> Array:
-        return self._copy(self._state.velocities)
+        return self._label(self._state.velocities(self._call("Simulation")), _AXES["velocities"])
 
     @property
     def masses(self) -> Array:
-        return self._copy(self._state.masses)
+        return self._label(self._state.masses(self._call("Simulation")), _AXES["masses"])
 
     @property
     def time(self) -> float:
-        return self._state.clock()[2]
+        return self._state.clock().time
 
     @property
     def steps(self) -> int:
         """Taken so far. One of Hermite's moves only the bodies that are due."""
-        return self._state.clock()[1]
+        return self._state.clock().steps
 
     @property
     def integrator(self) -> str:
         """That of the last run or, before any, the one that was asked for."""
-        return _INTEGRATORS[self._state.clock()[0]] if self._state.clock()[0] else self._options["integrator"]
+        used = self._state.clock().integrator
+        return str(self._options["integrator"]) if used is _core.Integrator.auto else used.name
 
     def energy(self) -> float:
         """Kinetic plus potential, in float64, with the softening that the forces use."""
-        with self._lock:
-            return self._state.energy(self._call("energy").context)
+        return self._state.energy(self._call("energy"))
 
     def momentum(self) -> NDArray[np.float64]:
-        with self._lock:
-            return np.array(self._state.momentum(self._call("momentum").context))
+        return np.array(self._state.momentum(self._call("momentum")))
 
     def angular_momentum(self) -> NDArray[np.float64]:
         """About the origin."""
-        with self._lock:
-            return np.array(self._state.angular_momentum(self._call("angular_momentum").context))
+        return np.array(self._state.angular_momentum(self._call("angular_momentum")))
 
     def snapshot(self) -> Snapshot:
         """The whole state, in NumPy's arrays."""
@@ -164,12 +165,11 @@ class Simulation:
         state = self._state
         with self._lock:
             positions, velocities, masses, history = (
-                self._copy(export, on_host=True)
+                export(self._call("Simulation", on_host=True))
                 for export in (state.positions, state.velocities, state.masses, state.history)
             )
-            clock = dict(zip(_CLOCK, state.clock(), strict=True)) | {
-                "integrator": _INTEGRATORS[state.clock()[0]]
-            }
+            now = state.clock()
+            clock = {field: getattr(now, field) for field in _CLOCK} | {"integrator": now.integrator.name}
             return Snapshot(
                 positions,
                 velocities,
@@ -189,9 +189,9 @@ class Simulation:
         simulation._labels = replace(snapshot.labels, run="")
         if snapshot.clock is not None:
             call = simulation._call("load")
-            integrator, *rest = (snapshot.clock[name] for name in _CLOCK)
-            clock: Any = (call.choice("integrator", integrator, _INTEGRATORS), *rest)
-            simulation._state.resume(clock, call.view("history", snapshot.history), call.context)
+            fields = {field: snapshot.clock[field] for field in _CLOCK}
+            fields["integrator"] = choice("load", "integrator", fields["integrator"], _core.Integrator)
+            simulation._state.resume(call, _core.Clock(**fields), call.view("history", snapshot.history))
         return simulation
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:

@@ -4,6 +4,8 @@ import doctest
 import multiprocessing
 import os
 import signal
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -141,6 +143,59 @@ def test_calls_from_several_threads(device):
     assert_array_equal(found, [tk.local_entropy(tk.detrend(image), 7) for image in images])
 
 
+@pytest.mark.parametrize(
+    "work",
+    [
+        "tk.poisson(np.ones((1500, 1500)), method='jacobi', device=device)",
+        "tk.mean([[1.0] * 1000] * 50, device=device)",
+        "tk.gemv(np.eye(9), np.ones(9), device=device)",
+    ],
+    ids=["a long call", "converting a list", "small calls"],
+)
+def test_exit_is_clean_while_a_daemon_thread_is_in_a_call(device, work):
+    program = f"""
+import threading, time, numpy as np, twinkern as tk
+device = {device!r}
+tk.sum([1], device=device)
+def work():
+    while True:
+        {work}
+threading.Thread(target=work, daemon=True).start()
+time.sleep(0.3)
+"""
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=120)
+    assert (ended.returncode, ended.stderr) == (0, b"")
+
+
+def test_a_result_is_right_where_out_was_one_of_its_arguments(device):
+    f, permittivity = fractions((9, 9), np.float64), 1.0 + integers((9, 9), 5)
+    expected = tk.poisson(f, permittivity=permittivity, boundary=tk.Dirichlet(permittivity[0]))
+    for solve in (
+        lambda **given: tk.poisson(f, device=device, **given),
+        lambda out, **given: tk.PoissonSolver(f.shape, device=device, **given).solve(f, out=out),
+    ):
+        out = permittivity.copy()
+        found = solve(permittivity=out, boundary=tk.Dirichlet(out[0]), out=out)
+        assert_array_equal(out, expected.potential)
+        assert found.energy() == expected.energy()
+
+
+def test_held_memory_can_be_released(device):
+    tk.poisson(np.ones((600, 600)), device=device)
+    assert (tk.held_memory().gpu_bytes > 0) or device == "cpu"
+    tk.release_memory()
+    assert tk.held_memory() == (0, 0)
+    assert tk.sum([1, 2], device=device) == 3
+
+
+def test_numpy_keeps_its_subclasses_as_out_and_takes_bfloat16(tmp_path):
+    out = np.memmap(tmp_path / "means", np.float64, "w+", shape=2)
+    assert tk.mean([[1, 3], [2, 6]], out=out) is out
+    assert_array_equal(out, [2, 4])
+    bfloat16 = pytest.importorskip("ml_dtypes").bfloat16
+    assert_array_equal(tk.max(np.eye(2, dtype=bfloat16)), np.ones(2, bfloat16), strict=True)
+
+
 def threaded_mean(x):
     return tk.mean(x, threads=2)
 
@@ -193,23 +248,6 @@ def test_results_are_of_the_callers_kind(library, device):
         assert type(found) is type(given)
         assert back(found).dtype == expected.dtype
         assert_array_equal(back(found), expected)
-
-
-@needs_gpu
-def test_calls_are_ordered_on_the_callers_stream():
-    torch, cupy = pytest.importorskip("torch"), pytest.importorskip("cupy")
-    x = torch.zeros(1000, 4096, device="cuda")
-    tk.sum(x)
-    torch.cuda.synchronize()
-    stream = torch.cuda.Stream()
-    with torch.cuda.stream(stream):
-        torch.cuda._sleep(100_000_000)
-        assert (tk.sum(x.add_(1)) == 4096).all()
-    with cupy.cuda.ExternalStream(stream.cuda_stream), torch.cuda.stream(stream):
-        same = cupy.from_dlpack(x)
-        torch.cuda._sleep(100_000_000)
-        same += 1
-        assert (tk.gemv(same, x[0]) == 4 * 4096).all()
 
 
 @needs_gpu

@@ -1,0 +1,29 @@
+/// The forms in which an array's memory reaches the extension. twinkern/_arrays.py gives every array one.
+#pragma once
+
+#include "binding.hpp"
+
+namespace twinkern::python {
+
+/// Completes a sentence that starts with the argument's name.
+struct Unsuitable : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+/// Of the type numpy.ndarray itself. A subclass may have a mask or a unit.
+bool is_plain_numpy(nb::handle object);
+
+/// Views a NumPy array, a tensor with DLPack's C exchange API, a DLPack capsule, a View, an ArraySpec or a
+/// GpuArray. Gives nothing for any other object, or for a NumPy array that is byte-swapped or misaligned.
+std::optional<ConstArrayView> view_of(nb::handle memory);
+
+nb::object empty_numpy(const Shape& shape, DType dtype, const Shape& strides);
+
+/// NumPy's scalar in place of an array with no axes.
+nb::object numpy_result(nb::object array);
+
+bool is_writable_numpy(nb::handle array);
+
+nb::object to_tuple(const Shape& shape);
+
+}  // namespace twinkern::python

@@ -1,0 +1,289 @@
+"""Reverse-mode derivatives, written once for PyTorch and JAX.
+
+A rule takes the gradient g of a result and gives J^H g for each array, as PyTorch counts complex gradients.
+
+They have the same bits on both devices. Every sum over an axis and every product of two complex numbers is a
+call of twinkern. The framework does only what no compiler can round differently: it never adds to a product,
+which could be fused, and it divides only in float64, as GPU compilers approximate a division in float32.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ._arrays import Array, Shape
+from ._operations import OPERATIONS, Arrays, Operation, Options
+from ._poisson import FACES
+from ._transforms import Framework
+
+
+@dataclass(frozen=True)
+class Backward:
+    """What a rule knows of the call."""
+
+    framework: Framework
+    operation: Operation
+    options: Options
+    shapes: Mapping[str, Shape]
+    dtypes: Mapping[str, Any]
+    kept: Arrays
+    wanted: Collection[str]
+
+    def call(self, name: str, arrays: Arrays, **options: Any) -> Array:
+        """Another call, on the same device and threads."""
+        where = {"device": self.options["device"], "threads": self.options["threads"]}
+        return self.framework.apply(OPERATIONS[name], arrays, options | where)[0]
+
+    def sum(self, array: Array, axis: int) -> Array:
+        return self.call("sum", {"x": array}, axis=axis, skipna=False)
+
+    def widened(self, array: Array) -> Array:
+        np = self.framework.np
+        return self.framework.cast(
+            array, np.complex128 if self.framework.is_complex(array.dtype) else np.float64
+        )
+
+    def narrowed(self, array: Array, dtype: Any) -> Array:
+        is_complex = self.framework.is_complex
+        return self.framework.cast(
+            array.real if is_complex(array.dtype) and not is_complex(dtype) else array, dtype
+        )
+
+    def gradients(self, g: Array) -> Arrays:
+        require_derivative(self.operation, self.options, self.wanted)
+        found = _RULES[self.operation.name].backward(self, g)
+        return {argument: self.narrowed(found[argument], self.dtypes[argument]) for argument in self.wanted}
+
+
+# Rows. NaN that were skipped get a gradient of 0.
+
+
+def _on_rows(step: Backward, per_row: Array) -> Array:
+    """With an axis of length 1 where the rows were."""
+    return per_row[(*[slice(None)] * (step.options["axis"] % len(step.shapes["x"])), None)]
+
+
+def _where_counted(step: Backward, array: Array) -> Array:
+    np = step.framework.np
+    return np.where(np.isnan(step.kept["x"]), 0, array) if step.options["skipna"] else array
+
+
+def _count(step: Backward, g: Array) -> Array:
+    """Of the samples in each row, in float64."""
+    np, axis = step.framework.np, step.options["axis"]
+    if step.options["skipna"]:
+        return step.framework.cast((~np.isnan(step.kept["x"])).sum(axis), np.float64)
+    return np.ones_like(g, dtype=np.float64) * step.shapes["x"][axis]
+
+
+def _shared(step: Backward, g: Array, count: Array) -> Array:
+    """g / count on each row."""
+    share = step.widened(g) * (1 / step.framework.np.where(count > 0, count, 1))
+    return _on_rows(step, step.narrowed(share, g.dtype))
+
+
+def _sum(step: Backward, g: Array) -> Arrays:
+    return {"x": _where_counted(step, step.framework.np.broadcast_to(_on_rows(step, g), step.shapes["x"]))}
+
+
+def _mean(step: Backward, g: Array) -> Arrays:
+    share = _shared(step, g, _count(step, g))
+    return {"x": _where_counted(step, step.framework.np.broadcast_to(share, step.shapes["x"]))}
+
+
+def _spread(step: Backward, g: Array) -> Arrays:
+    """2 g (x - mean) / (n - ddof) for var. For std, g (x - mean) / ((n - ddof) std), or 0 where it is 0."""
+    np, options = step.framework.np, step.options
+    count = _count(step, g)
+    freedom = np.where(count > options["ddof"], count - options["ddof"], math.nan)
+    if step.operation.name == "var":
+        factor = step.widened(g) * (2 * (1 / freedom))
+    else:
+        std = step.widened(step.kept["result"])
+        factor = np.where(std == 0, 0, step.widened(g) / (freedom * np.where(std == 0, 1, std)))
+    centred = step.call("remove_dc", {"x": step.kept["x"]}, axis=options["axis"], skipna=options["skipna"])
+    return {
+        "x": _where_counted(
+            step, _where_counted(step, centred) * _on_rows(step, step.narrowed(factor, g.dtype))
+        )
+    }
+
+
+def _extreme(step: Backward, g: Array) -> Arrays:
+    """The samples that tie share the gradient equally, as do the NaN that spoil a row."""
+    np, x = step.framework.np, step.kept["x"]
+    chosen = x == _on_rows(step, step.kept["result"])
+    if not step.options["skipna"]:
+        chosen = chosen | np.isnan(x)
+    count = step.framework.cast(chosen.sum(step.options["axis"]), np.float64)
+    return {"x": np.where(chosen, _shared(step, g, count), 0)}
+
+
+def _projection(step: Backward, g: Array) -> Arrays:
+    """Removing a least-squares fit is an orthogonal projection, which is its own adjoint."""
+    np = step.framework.np
+    if step.options["skipna"]:
+        g = np.where(np.isnan(step.kept["x"]), math.nan, g)
+    return {"x": _where_counted(step, step.call(step.operation.name, {"x": g}, **step.options))}
+
+
+# GEMV.
+
+
+def _broadcast_axes(batch: Shape, own: Shape) -> list[int]:
+    """The axes of the batch along which an array with the leading axes `own` was repeated."""
+    padded = (1,) * (len(batch) - len(own)) + tuple(own)
+    return [axis for axis, extent in enumerate(batch) if padded[axis] == 1 and extent != 1]
+
+
+def _gathered(step: Backward, array: Array, axes: list[int]) -> Array:
+    """With those axes made into one, which is the last."""
+    rest = [extent for axis, extent in enumerate(array.shape) if axis not in axes]
+    moved = step.framework.np.moveaxis(array, tuple(axes), tuple(range(len(rest), array.ndim)))
+    return moved.reshape((*rest, math.prod(array.shape[axis] for axis in axes)))
+
+
+def _sum_to_vector(step: Backward, array: Array, shape: Shape) -> Array:
+    axes = _broadcast_axes(array.shape[:-1], shape[:-1])
+    return (step.sum(_gathered(step, array, axes), -1) if axes else array).reshape(shape)
+
+
+def _gemv(step: Backward, g: Array) -> Arrays:
+    """For alpha A x + beta y: alpha* g x^H, alpha* A^H g and beta* g, summed over the broadcast axes."""
+    np, options = step.framework.np, step.options
+    alpha, conjugate = options["alpha"].conjugate(), options["conjugate"]
+
+    def product(a: Array, x: Array, alpha: complex, conjugate: bool) -> Array:
+        return step.call("gemv", {"a": a, "x": x, "y": None}, alpha=alpha, beta=None, conjugate=conjugate)
+
+    found = {}
+    if "a" in step.wanted:
+        x = step.framework.beside(step.kept["x"], g)
+        axes = _broadcast_axes(g.shape[:-1], step.shapes["a"][:-2])
+        if not axes and alpha == 1 and g.dtype == x.dtype and g.dtype in (np.float32, np.float64):
+            outer = g[..., :, None] * x[..., None, :]
+        else:
+            xs = _gathered(step, np.broadcast_to(x, (*g.shape[:-1], x.shape[-1])), axes)
+            outer = product(xs[..., None, :, :], _gathered(step, g, axes), alpha, True)
+        found["a"] = (np.conj(outer) if conjugate else outer).reshape(step.shapes["a"])
+    if "x" in step.wanted:
+        back = product(np.swapaxes(step.kept["a"], -1, -2), g, alpha, not conjugate)
+        found["x"] = _sum_to_vector(step, back, step.shapes["x"])
+    if "y" in step.wanted:
+        # With no columns, the product is beta y alone.
+        nothing = {"a": g[..., None][..., :0], "x": g[..., :0], "y": g}
+        scaled = step.call("gemv", nothing, alpha=1.0, beta=options["beta"].conjugate(), conjugate=False)
+        found["y"] = _sum_to_vector(step, scaled, step.shapes["y"])
+    return found
+
+
+# Poisson. With the points' volumes V the equations of src/poisson/equations.hpp are K u = V f + b, and K is
+# symmetric. The adjoint potential w solves K w = g with all prescribed values at zero. The gradient is then
+# V w for f, and w . d(b - K u) / dp for a permittivity p.
+
+
+def _with_walls_scaled(step: Backward, array: Array, factor: float, but_axis: int | None = None) -> Array:
+    """A node on a wall has half the volume of one inside, for each wall that it lies on."""
+    np, kinds = step.framework.np, step.options["kinds"].split()
+    for axis in range(array.ndim):
+        if step.options["grid"] == "node" and axis != but_axis and kinds[2 * axis] != "periodic":
+            rows = np.moveaxis(array, axis, 0)
+            array = np.moveaxis(np.concatenate([rows[:1] * factor, rows[1:-1], rows[-1:] * factor]), 0, axis)
+    return array
+
+
+def _permittivity_terms(step: Backward, adjoint: Array, axis: int) -> list[Array]:
+    """Each point's part in the link or the wall below it along an axis, and in that above."""
+    np, options = step.framework.np, step.options
+    h, kinds = options["spacing"][axis % len(options["spacing"])], options["kinds"].split()
+
+    def wide(array: Array) -> Array:
+        return step.widened(step.framework.beside(array, adjoint))
+
+    u, w, own = (
+        np.moveaxis(np.broadcast_to(wide(array), adjoint.shape), axis, 0)
+        for array in (step.kept["result"], adjoint, step.kept["permittivity"])
+    )
+    # A link conducts the harmonic mean 2 p q / (p + q), whose derivative in p is 2 (q / (p + q))^2.
+    link = (u - np.roll(u, -1, 0)) * (w - np.roll(w, -1, 0)) * (-2 / h**2)
+    next_ = np.roll(own, -1, 0)
+    own_part, next_part = own / (own + next_), next_ / (own + next_)
+    below, above = np.roll(link * (own_part * own_part), 1, 0), link * (next_part * next_part)
+
+    def wall(side: int, edge: slice) -> Array:
+        value = wide(step.kept[FACES[2 * axis + side]])
+        if kinds[2 * axis + side] == "neumann":
+            return w[edge] * value * (1 / h)
+        return w[edge] * (value - u[edge]) * (2 / h**2)
+
+    if kinds[2 * axis] != "periodic":
+        below = np.concatenate([wall(0, slice(1)), below[1:]])
+        above = np.concatenate([above[:-1], wall(1, slice(-1, None))])
+    return [_with_walls_scaled(step, np.moveaxis(term, 0, axis), 0.5, axis) for term in (below, above)]
+
+
+def _poisson(step: Backward, g: Array) -> Arrays:
+    np, options, fixed = step.framework.np, step.options, step.kept["fixed"]
+    arrays = {
+        "f": _with_walls_scaled(step, g, 2),
+        "permittivity": step.kept["permittivity"],
+        "fixed": None if fixed is None else np.where(np.isnan(fixed), fixed, 0),
+        "initial": None,
+        **{face: 0.0 if number < 2 * g.ndim else None for number, face in enumerate(FACES)},
+    }
+    # Where nothing holds the potential, removing the mean is the adjoint of centring it.
+    solving = {"method": "multigrid", "max_iterations": None, "remove_mean": True}
+    adjoint = step.call("poisson", arrays, **options | solving)
+    found = {"f": _with_walls_scaled(step, adjoint, 0.5)}
+    if "permittivity" in step.wanted:
+        terms = np.stack(
+            [term for axis in range(g.ndim) for term in _permittivity_terms(step, adjoint, axis)]
+        )
+        found["permittivity"] = step.sum(terms if step.shapes["permittivity"] else terms.reshape(-1), 0)
+    return found
+
+
+class _Rule(NamedTuple):
+    backward: Callable[[Backward, Array], Arrays]
+    arguments: tuple[str, ...] = ("x",)
+    """Those that get a gradient."""
+    reads: tuple[str, ...] = ()
+    """The arrays that must be kept for it. "result" is the first result."""
+
+
+_RULES = {
+    "sum": _Rule(_sum),
+    "mean": _Rule(_mean),
+    "var": _Rule(_spread, reads=("x",)),
+    "std": _Rule(_spread, reads=("x", "result")),
+    "min": _Rule(_extreme, reads=("x", "result")),
+    "max": _Rule(_extreme, reads=("x", "result")),
+    "remove_dc": _Rule(_projection),
+    "detrend": _Rule(_projection),
+    "gemv": _Rule(_gemv, ("a", "x", "y"), ("a", "x")),
+    "poisson": _Rule(_poisson, ("f", "permittivity"), ("result", "permittivity", "fixed", *FACES)),
+}
+
+
+def kept_for_backward(operation: Operation, arrays: Arrays, options: Options, result: Array) -> Arrays:
+    reads = _RULES[operation.name].reads if operation.name in _RULES else ()
+    everything = arrays | {"result": result}
+    return {name: everything[name] for name in (*reads, *(["x"] if options.get("skipna") else []))}
+
+
+def require_derivative(operation: Operation, options: Options, wanted: Collection[str]) -> None:
+    name = operation.name
+    for argument in wanted:
+        if name not in _RULES or argument not in _RULES[name].arguments:
+            raise TypeError(
+                f"{name}: {'boundary' if argument in FACES else argument} needs a gradient, "
+                "which this call cannot carry; pass it through .detach() or jax.lax.stop_gradient"
+            )
+    if wanted and options.get("tol") == 0:
+        raise ValueError(
+            f"{name}: tol is 0, but the gradient is that of the solution and not of a count of iterations; "
+            "give a tol above 0"
+        )
