@@ -3,7 +3,8 @@
 /// A loop has no barrier. The caller offers it to each worker, and withdraws the offers that have not been
 /// taken by the time the work runs out, so it never waits for a worker that has had no core.
 ///
-/// A thread that waits spins only for about as long as waking it would take, and then sleeps.
+/// A thread that waits spins, since waking it would take longer than a small loop does. But once it has lost
+/// its core while it spun, others want that core, and for a while it soon goes to sleep.
 #include "cpu/threads.hpp"
 
 #include <linux/futex.h>
@@ -28,7 +29,12 @@ namespace {
 
 using Word = std::atomic<std::uint32_t>;
 
-constexpr std::chrono::microseconds longest_spin(200), yield_interval(20);
+using Clock = std::chrono::steady_clock;
+using std::chrono::microseconds;
+
+constexpr microseconds spin_alone(3000), spin_in_contention(100), yield_interval(50);
+/// A gap in a spin that is longer than an interrupt shows contention, which is then taken to last a while.
+constexpr microseconds least_lost_time(500), contention_lasts(50'000);
 
 /// Unless `word` has changed from `seen`. It may also return for no reason.
 void sleep_on(Word& word, std::uint32_t seen, std::uint32_t bit = 1) {
@@ -40,20 +46,23 @@ void wake(Word& word, std::uint32_t bits = 1) {
   syscall(SYS_futex, &word, FUTEX_WAKE_BITSET_PRIVATE, INT_MAX, nullptr, nullptr, bits);
 }
 
-/// False if `ready` stays false for the longest spin.
+thread_local Clock::time_point contended_until;
+
+/// False if `ready` stays false for as long as this thread should spin.
 template <class Ready>
 bool spin_until(const Ready& ready) {
   if (ready()) return true;
-  const auto start = std::chrono::steady_clock::now();
-  for (auto next_yield = start + yield_interval;;) {
-    for (int i = 0; i < 32; ++i) {
+  const auto start = Clock::now();
+  for (auto last = start, next_yield = start + yield_interval;;) {
+    for (int i = 0; i < 32 && !ready(); ++i) {
 #ifdef __x86_64__
       __builtin_ia32_pause();
 #endif
-      if (ready()) return true;
     }
-    const auto now = std::chrono::steady_clock::now();
-    if (now - start > longest_spin) return false;
+    const auto now = Clock::now();
+    if (now - std::exchange(last, now) > least_lost_time) contended_until = now + contention_lasts;
+    if (ready()) return true;
+    if (now - start > (now < contended_until ? spin_in_contention : spin_alone)) return false;
     if (now < next_yield) continue;
     std::this_thread::yield();
     next_yield = now + yield_interval;
