@@ -148,7 +148,7 @@ void variance(const char* operation, Statistic statistic, const ConstArrayView& 
   reduce_rows(input, out, variance_spec(input, options), context, [&](Executor& executor, Pass& pass) {
     choose_origins(executor, pass);
     // If the origin is an outlier, up to log2(length) bits cancel. A float32 result has them to spare. In
-    // float64 the rare rows where that happens are taken again, about their means.
+    // float64 the rare rows where that happens, or that overflow, are taken again, about their means.
     if (!needs_double(x.dtype) || x.shape[input.axis] <= 64)
       return compute_statistic(executor, pass, statistic, {options.ddof});
     const auto cancelled = executor.scratch<int>(1);

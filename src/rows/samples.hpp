@@ -42,11 +42,6 @@ struct Samples {
   bool is_signed;
   std::uint8_t greatest_byte;  ///< 1 for bool, where every other byte than 0 stands for 1; else 255.
 
-  TWINKERN_SHARED T canonical(T x) const {
-    if constexpr (std::is_same_v<T, std::uint8_t>) return min(x, greatest_byte);
-    return x;
-  }
-
   /// Positions are counted from the middle of the row, so that they sum to zero.
   TWINKERN_SHARED Ramp weights(Index /*outer*/, Index i) const {
     return {0.5 * static_cast<double>(2 * i + 1 - length)};
@@ -58,8 +53,10 @@ struct Samples {
 
   /// A sample as an origin is held: an integer in unsigned order, anything else in float64.
   TWINKERN_SHARED auto held(T x) const {
-    if constexpr (std::is_integral_v<T>) {
-      return static_cast<std::conditional_t<(sizeof(T) < 8), std::uint32_t, T>>(canonical(x) ^ sign_bit());
+    if constexpr (sizeof(T) == 1) {
+      return min<std::uint32_t>(x ^ sign_bit(), greatest_byte);
+    } else if constexpr (std::is_integral_v<T>) {
+      return static_cast<std::conditional_t<(sizeof(T) < 8), std::uint32_t, T>>(x ^ sign_bit());
     } else {
       return convert<Wide<T>>(x);
     }
@@ -77,9 +74,12 @@ struct Samples {
   /// x - origin. Integers are subtracted before they are rounded, so a large offset costs them nothing.
   template <class Origin>
   TWINKERN_SHARED Wide<T> deviation(T x, Origin origin) const {
-    const auto value = held(x);
+    [[maybe_unused]] const auto value = held(x);
     if constexpr (!std::is_integral_v<T>) {
       return value - origin;
+    } else if constexpr (sizeof(T) == 1) {
+      // held(x) - origin, in the form that Hopper subtracts and clamps in one instruction.
+      return min(static_cast<int>((x ^ sign_bit()) - origin), static_cast<int>(greatest_byte - origin));
     } else if constexpr (sizeof(T) < 4) {
       return static_cast<int>(value - origin);
     } else {

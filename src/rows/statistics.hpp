@@ -79,8 +79,8 @@ struct Variance : Total<T> {
 
   double ddof;
   Divisor freedom;  ///< The row's length less ddof.
-  /// If not null, a row whose origin is so far out that over six bits cancel gets the result -1, and this is
-  /// raised.
+  /// If not null, a row whose squares overflow, or whose origin is so far out that over six bits cancel, gets
+  /// the result -1, and this is raised.
   int* cancelled;
   bool only_cancelled;  ///< Leaves alone the results that are not -1.
 
@@ -123,7 +123,7 @@ struct Variance : Total<T> {
     auto& result = this->results.template at<RealOf<T>>(outer, inner);
     if constexpr (std::is_same_v<RealOf<T>, double>) {
       if (only_cancelled && result != -1) return;
-      if (cancelled != nullptr && 64 * squares < total.squares) {
+      if (cancelled != nullptr && (64 * squares < total.squares || total.squares == infinity)) {
         result = -1;
         return raise_flag(cancelled);
       }
@@ -206,7 +206,8 @@ struct Extreme : Samples<T> {
     // Which NaN came through depends on the device, and a complex one has another part to show it.
     if constexpr (is_complex<T>)
       value = is_nan(value) ? convert<Sum>(Complex<double>{not_a_number, not_a_number}) : value;
-    results.at<T>(outer, inner) = this->canonical(convert<T>(value));
+    if constexpr (sizeof(T) == 1) value = min<Sum>(value, this->greatest_byte);
+    results.at<T>(outer, inner) = convert<T>(value);
   }
 };
 
