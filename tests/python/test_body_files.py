@@ -33,6 +33,8 @@ def test_a_named_first_body_is_kept(tmp_path, first, others, heading):
         "# Columns: x y z u v w m",
         "# x y z v_x v_y v_z mass\n# -----",
         "# position velocity mass",
+        " # x1 x2 x3 v1 v2 v3 m",
+        "# r v m",
         "# 1:x 2:y 3:z 4:vx 5:vy 6:vz 7:m",
         "\n".join(
             f"# column {number}: {name}" for number, name in enumerate([*particles.COLUMNS[1:], "mass"], 1)
@@ -47,6 +49,7 @@ def test_columns_go_by_their_names(tmp_path, heading):
 @pytest.mark.parametrize(
     "text",
     [
+        f"# a b c d e f mass\n{ROWS}",
         f"# x y z a b c d\n{ROWS}",
         f"# positions first, then velocities and the mass\n{ROWS}",
         "1 0 0 0 0 0 0 0.1\n2 1 0 0 0 1 0 0.1\n",
@@ -76,6 +79,10 @@ def test_plain_ids_are_told(tmp_path, ids):
         ("softening length: 0.05", {"softening": 0.05}, 0),
         ("softening = 0,05", {"softening": None}, 0),
         ("N = 2, t = 2.5", {}, 2.5),
+        ("G = 2 time =\t2.5D+00", {"G": 2}, 2.5),
+        ("Snapshot at t = 2.5", {}, 2.5),
+        ("G_const 39.5", {"G": 39.5}, 0),
+        ("crossing time = 2.8", {}, 0),
         ("Time: 12:30", {}, 0),
         ("run this until t = 3", {}, 0),
     ],
@@ -93,6 +100,17 @@ def test_a_run_goes_on_from_the_time_of_its_input(command, between):
     command("nbody", "in.txt", "-o", between, "--G", 2, *line, 1)
     assert command("nbody", between, "-o", "halves.txt", *line, 2).json["steps"] == 8
     assert Path("halves.txt").read_text() == Path("whole.txt").read_text()
+
+
+def test_ids_and_a_time_with_a_unit(command):
+    Path("in.csv").write_text(
+        "# t = 2.5 Myr\nid,m,x,y,z,vx,vy,vz,radius\n17,1,0,0,0,0,0,0,1\n5,1,1,0,0,0,1,0,1\n"
+    )
+    line = ["nbody", "in.csv", "-o", "out.h5", "--steps", 0, "--G", 1]
+    assert "give --start" in command(*line, code=2).err
+    assert "not used: radius" in command(*line, "--start", 2.5).out
+    bodies = particles.read(Path("out.h5"))
+    assert (bodies.labels.ids.tolist(), bodies.time) == ([17, 5], 2.5)
 
 
 def snapshot(path, header, **groups):

@@ -73,7 +73,7 @@ def test_packing_that_is_not_applied_is_refused(command, attribute):
     "encoding", [{"dtype": "i2", **PACKING}, {"_FillValue": -999.0}], ids=["packed", "filled"]
 )
 def test_a_store_from_xarray(command, version, encoding):
-    zarr, xarray = map(pytest.importorskip, ["zarr", "xarray"])
+    _, xarray = map(pytest.importorskip, ["zarr", "xarray"])
     values = np.array([[281, 280], [np.nan, 280], [283, 280]])
     times = np.datetime64("2020-01-01") + np.arange(3)
     dataset = xarray.Dataset({"t2m": (("date", "lat"), values)}, {"date": times, "lat": [50.0, 50.5]})
@@ -82,8 +82,14 @@ def test_a_store_from_xarray(command, version, encoding):
     assert reduced(
         command, "in.zarr/t2m", "max", "--skipna", "--format", "zarr", "--axis", "lat"
     ) == pytest.approx([281, 280, 283])
-    command("detrend", "in.zarr", "-o", "out.zarr", "--skipna")
-    assert zarr.open_array("out.zarr").metadata.dimension_names == ("date", "lat")
+    for line in (["reduce", "--op", "max"], ["detrend"]):
+        command(*line, "in.zarr", "-o", "out.zarr", "--skipna")
+    xarray.testing.assert_equal(xarray.open_zarr("out.zarr").coords.to_dataset(), dataset.coords.to_dataset())
+    dataset.sortby("lat", ascending=False).to_zarr("flipped.zarr", consolidated=False)
+    assert (
+        "different grids"
+        in command("entropy", "in.zarr", "flipped.zarr", "-o", "h.npy", "--window", 3, code=2).err
+    )
     assert (read("out.zarr").axes[1].origin, read("out.zarr").axes[1].spacing) == (50, 0.5)
 
 
@@ -238,6 +244,9 @@ def test_an_imagej_hyperstack_stays_one(command):
         assert_array_equal(file.asarray(), tk.local_entropy(stack, (1, 3, 1, 3, 3)))
         assert (file.series[0].axes, file.pages.first.resolution) == ("TZCYX", (5, 5))
         assert {name: file.imagej_metadata[name] for name in said} == said
+    command("detrend", "in.tif", "-o", "out.nii")
+    assert_allclose(nibabel.load("out.nii").header.get_zooms(), [0.2, 0.2, 1.5, 0.5, 1])
+    assert_array_equal(nibabel.load("out.nii").dataobj, tk.detrend(stack, 0).transpose(4, 3, 1, 0, 2))
 
 
 def test_poisson_takes_the_voxels_for_its_spacing(command):

@@ -13,7 +13,7 @@ from .. import plots
 from .._entropy import BinsUsed, entropy_map
 from .._stored import pieces_of
 from ..files import arrays
-from ..files.data import Data
+from ..files.data import Axis, Data
 from ..sameness import Results
 from .options import Input, Output, Pieces, ReadingArrays, Running, numbers
 from .running import Job
@@ -42,6 +42,20 @@ _TITLES = {
 }
 
 
+def _places_differ(a: Axis, b: Axis) -> bool:
+    """Where both have coordinates in one unit. Two series may well be from different times."""
+    if (
+        "channel" in (a.kind, b.kind)
+        or a.unit != b.unit
+        or not all(each.spacing or each.labels for each in (a, b))
+    ):
+        return False
+    if not (a.spacing and b.spacing):
+        return a.kind != "time" and a.labels != b.labels
+    is_shifted = a.kind != "time" and abs(a.origin - b.origin) > 1e-3 * abs(a.spacing)
+    return is_shifted or not math.isclose(a.spacing, b.spacing, rel_tol=1e-3)
+
+
 def _check_same_grid(first: Path, a: Data, second: Path, b: Data) -> None:
     differ = False
     if a.affine and b.affine:
@@ -52,9 +66,9 @@ def _check_same_grid(first: Path, a: Data, second: Path, b: Data) -> None:
     elif a.values.shape == b.values.shape:
         names = [[axis.name for axis in each.axes] for each in (a, b)]
         differ = all(names[0]) and names[0] != names[1] and sorted(names[0]) == sorted(names[1])
-        for ours, theirs in zip(a.axes, b.axes, strict=False):
-            if ours.spacing and theirs.spacing and ours.unit and ours.unit == theirs.unit:
-                differ |= not math.isclose(ours.spacing, theirs.spacing, rel_tol=1e-3)
+        differ |= any(map(_places_differ, a.axes, b.axes))
+        places = [each.native.get("place") for each in (a, b)]
+        differ |= all(places) and places[0] != places[1]
     if differ:
         raise ValueError(f"{first} and {second} are on different grids; resample one onto the other")
 

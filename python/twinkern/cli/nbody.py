@@ -66,6 +66,8 @@ def _with_options(
         raise ValueError(
             f"{source} speaks of a softening, but not as one number for each body; give --softening"
         )
+    if np.isnan(start.time):
+        raise ValueError(f"{source} gives a time that is not one plain number; give --start")
     positions = start.positions if precision is None else start.positions.astype(precision.value)
     unchanged = positions.dtype == start.positions.dtype and all(
         np.array_equal(value, start.options.get(name, "")) for name, value in stated.items()
@@ -147,7 +149,9 @@ class _Run:
         job, end = self._job, self._checkpoints.labelled(self._simulation)
         before, after = results["energy"].tolist()
         job.summary = {
-            "input": f"{source}, {len(end.masses)} bodies, {end.positions.dtype}",
+            "input": ", ".join(
+                [f"{source}, {len(end.masses)} bodies, {end.positions.dtype}", *end.labels.remarks]
+            ),
             **_settings_used(end.options, (end.clock or {})["integrator"]),
             **({"resumed_at": self._latest.time} if self._latest is not self._course.start else {}),
             **({"ranks": self._rank.comm.size} if self._rank.comm else {}),
@@ -171,6 +175,9 @@ def nbody(
     dt: Annotated[
         float | None,
         typer.Option("--dt", metavar="DT", help="The time step; without it the integrator chooses."),
+    ] = None,
+    start: Annotated[
+        float | None, typer.Option(metavar="T", help="The input's time; by default the file's, else 0.")
     ] = None,
     softening: Annotated[
         float | None, typer.Option(metavar="E", help="A Plummer length; by default the file's, else 0.")
@@ -232,6 +239,8 @@ def nbody(
         bodies = particles.read(
             source, columns.replace(",", " ").split() if columns else None, job.request, to_physical
         )
+        if start is not None and start != bodies.time:
+            bodies = replace(bodies, time=start, clock=None)
         course = Course(_with_options(source, bodies, given | choices, precision), dt, steps, until)
         checkpoints = Checkpoints(job.output, course, every, running.overwrite)
         job.protect([source], [checkpoints.path, *(checkpoints.series.values() if every else ())])

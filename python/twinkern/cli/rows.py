@@ -179,6 +179,8 @@ def detrend(
     along = _choose_axis(job, data, axis)
     names = _row_names(data, index, along)
     job.summary["type"] = trend.value
+    if trend is Trend.linear and ((data.table and data.table.times) or data.all_axes[along].labels):
+        job.summary["fitted_against"] = "the samples' numbers"
     if data.sample_rate and not data.find("time"):
         data = data.with_axis(along, TIME)
     values = job.run(

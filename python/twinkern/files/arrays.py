@@ -1,6 +1,7 @@
 """The formats of arrays, and which of them a file is in."""
 
 import gzip
+import stat
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -118,7 +119,8 @@ def read(given: Path, request: Request | None = None) -> Data:
     remark = ", or --dtype and --shape for raw binary"
     reader = READERS[".raw" if is_raw else format_of(path, request.format, READERS, remark)]
     with reading(path):
-        path.stat()
+        if stat.S_ISFIFO(mode := path.stat().st_mode) or stat.S_ISCHR(mode):
+            raise ValueError("it is a pipe or a device, which cannot be read twice; save it to a file first")
         data = reader(path, request)
         if data.values.dtype.kind not in "biufc":
             raise ValueError(f"it holds {data.values.dtype}, not numbers")

@@ -1,5 +1,6 @@
 """Which column of a table of bodies is which, and what its heading says of G, the softening and the time."""
 
+import math
 import re
 from typing import Any
 
@@ -7,15 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .data import Data
-from .snapshots import Snapshot
+from .snapshots import Labels, Snapshot
 
 COLUMNS = ["m", "x", "y", "z", "vx", "vy", "vz"]
 _SPELLINGS = {
     "m": "m|mass(es)?",
     "eps": "eps(ilon)?|soft(ening)?",
-    **{axis: f"(r|q|pos(ition)?)?_?{axis}|{axis}_?(0|pos)" for axis in "xyz"},
+    **{axis: f"(r|q|pos(ition)?)?_?{axis}|{axis}_?(0|pos)|[rqx]_?{at}" for at, axis in enumerate("xyz", 1)},
     **{
-        f"v{axis}": f"(v|vel(ocity)?)_?{axis}0?|{axis}_?(dot|vel)|{short}"
+        f"v{axis}": f"(v|vel(ocity)?)_?{axis}0?|{axis}_?(dot|vel)|{short}|v_?{'xyz'.index(axis) + 1}"
         for axis, short in zip("xyz", "uvw", strict=True)
     },
 }
@@ -30,12 +31,14 @@ _VALUE = re.compile(
     r"(?:\w+ *= *)*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eEdD][-+]?\d+)?)"
     r"(?:\s*$|\s*[;)(]|[.,](?!\d)|\s+\w+ *=)"
 )
-# What stands before each value. A time counts only at the start of a clause, and not in "until t = 3".
+# What stands before each value.
 _KEYS = {
-    "G": r"(?:\bG|(?i:gravitational constant)) *[=:] *",
+    "G": r"(?:\bG(?:_?const\w*)?|(?i:gravitational constant))(?:\s*[=:]\s*| +(?=\.?\d))",
     "softening": r"(?i:\b(?:softening|eps(?:ilon)?)(?:[ _](?:length|radius|parameter))?)"
-    r"(?: *[=:] *| +(?=\.?\d))",
-    "time": r"(?:^[#%]*|[,;]) *(?:t|(?i:time)) *[=:] *(?=[-+]?\.?\d[^:/-]*(?:e-|$|[,;]))",
+    r"(?:\s*[=:]\s*| +(?=\.?\d))",
+    # Not a crossing time, "until t = 3" or a time of day.
+    "time": r"(?:^[#%\s]*|[\d,;]\s*|(?i:\b(?:at|snapshot|current|simulation))\s+)(?:t|(?i:time))\s*[=:]\s*"
+    r"(?=[-+]?\.?\d)(?!\d+[-:/.]\d+[-:/.]|\d+:)",
 }
 
 
@@ -61,6 +64,8 @@ def _words(line: str) -> list[str]:
     line = re.sub(
         r"\[.*?]|\([^,]*?\)|\w+ *=|\bcolumns?\b|\b\d\S*?(?=[\s:,.]|$)", " ", line, flags=re.IGNORECASE
     )
+    if re.fullmatch(r"[\W]*([rxvm]\W+){2}[rxvm]\W*", line):
+        line = re.sub("[rx]", "pos", line).replace("v", "vel")
     for pattern, components in _VECTORS.items():
         line = re.sub(rf"\b{pattern}\b", components, line, flags=re.IGNORECASE)
     return [_known_as(_bare(word)) for word in re.findall(r"[^\W\d]\w*", line)]
@@ -75,7 +80,9 @@ def _order_in(preamble: str, width: int) -> list[str] | None:
     mentioned: list[str] = []
     for line, words in lines:
         mentioned += [word for word in words if word in COLUMNS and word not in mentioned]
-        misplaced = len(words) == width == 7 and "x" in words and words.index("x") != 1
+        misplaced = len(words) == width == 7 and any(
+            name in words and words.index(name) != COLUMNS.index(name) for name in "mx"
+        )
         if misplaced or (len(mentioned) > 2 and mentioned != sorted(mentioned, key=COLUMNS.index)):
             raise ValueError(f"the line {line.strip()!r} may give the order of the columns; use --columns")
     return None
@@ -140,6 +147,11 @@ def from_columns(data: Data, chosen: list[str] | None) -> Snapshot:
     if "G" not in options and (list(map(_bare, headed)) != headed or _PHYSICAL_UNITS.search(preamble)):
         options["G"] = None
     if (time := options.pop("time", 0.0)) is None:
-        raise ValueError("its heading gives a time that is not one plain number; write it as in # time = 2.5")
+        time = math.nan
+    ids = values[:, names.index("id")] if "id" in names else None
+    are_ids = ids is not None and np.all(ids == np.abs(np.round(ids))) and len(np.unique(ids)) == len(ids)
+    unused = [name for name in names if name not in (*COLUMNS, "eps", "id")]
+    remarks = (*data.remarks, *[f"columns not used: {', '.join(unused)}"] * bool(unused))
+    labels = Labels(ids=ids.astype(np.uint64) if ids is not None and are_ids else None, remarks=remarks)
     motion = ordered[:, 1:].astype(options.pop("precision", ordered.dtype), copy=False)
-    return Snapshot(motion[:, :3], motion[:, 3:], ordered[:, 0], time, options)
+    return Snapshot(motion[:, :3], motion[:, 3:], ordered[:, 0], time, options, labels=labels)

@@ -75,8 +75,12 @@ def read(path: Path, request: Request) -> Data:
     for extension in getattr(image.header, "extensions", ()):
         if extension.get_code() == 6 and (content := extension.content).startswith(_NOTES):
             notes = json.loads(content[len(_NOTES) :].rstrip(b"\0"))
-            if tuple(notes.get("shape") or [1]) == data.values.shape:
-                return Data(data.values.reshape(notes["shape"])).with_notes(notes)
+            shape, order = notes["shape"], notes["order"]
+            if [shape[axis] for axis in order if shape[axis] != 1] == [
+                each for each in values.shape if each != 1
+            ]:
+                stored_order = values.reshape([shape[axis] for axis in order])
+                return Data(stored_order.transpose(np.argsort(order))).with_notes(notes)
     return data
 
 
@@ -86,9 +90,26 @@ def obstacle(path: Path) -> str | None:
     return None
 
 
+def _x_first(data: Data) -> tuple[Data, list[int]]:
+    """An image with named axes in NIfTI's order, and which of its own axes those are."""
+    space, time = data.find("space"), data.find("time")
+    if data.affine is not None or data.find("unknown") or len(space) not in (2, 3) or len(time) > 1:
+        return data, list(range(data.values.ndim))
+    by_name = sorted(space, key=lambda axis: data.axes[axis].name)
+    space = by_name if {data.axes[axis].name for axis in space} <= set("xyz") else space[::-1]
+    order = space + time + data.find("channel")
+    values, axes = data.values.transpose(order), [data.axes[axis] for axis in order]
+    for place, is_absent in enumerate((len(space) == 2, not time), 2):
+        if is_absent and len(axes) > place:
+            values = np.expand_dims(values, place)
+            axes.insert(place, Axis())
+    return replace(data, values=values, axes=tuple(axes)), order
+
+
 def write(file: IO[bytes], data: Data) -> None:
     import nibabel
 
+    given, (data, order) = data, _x_first(data)
     if data.values.ndim > 7:
         raise ValueError(f"the result has {data.values.ndim} axes and this format holds seven; use .npy")
     if not data.values.size:
@@ -113,7 +134,7 @@ def write(file: IO[bytes], data: Data) -> None:
     units = [next((data.axes[axis].unit for axis in data.find(kind)), None) for kind in ("space", "time")]
     image.header.set_xyzt_units(*(names.get(unit or "") for unit in units))
     said = Data(values, _axes(image.header), affine=data.affine).notes()
-    if (notes := data.notes()) != said and (notes or data.values.ndim > 3):
-        content = _NOTES + json.dumps({**notes, "shape": data.values.shape}).encode()
+    if (notes := given.notes()) != said and (notes or data.values.ndim > 3):
+        content = _NOTES + json.dumps({**notes, "shape": given.values.shape, "order": order}).encode()
         image.header.extensions.append(nibabel.nifti1.Nifti1Extension(6, content))
     image.to_stream(file)

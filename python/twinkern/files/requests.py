@@ -93,7 +93,7 @@ def choose(names: list[str], wanted: str | None, path: Path, main: list[str] | N
     if wanted is not None and wanted.strip("/") in names:
         return wanted.strip("/")
     if not names:
-        raise ValueError("it holds no array of numbers")
+        raise ValueError("it holds no plain array of numbers; save one that is in no struct, cell or record")
     lack = "" if wanted is None else f"it has no array {wanted!r}; "
     listed = ", ".join(offered[:30]) + f" and {len(offered) - 30} more" * (len(offered) > 30)
     raise ValueError(f"{lack}it holds {listed}; choose one, as in {path}:{offered[0]}")

@@ -40,6 +40,8 @@ class Labels:
     """Tells which run of the command a checkpoint belongs to."""
     every: int = 0
     """The steps between that run's numbered snapshots, if it wrote any."""
+    remarks: tuple[str, ...] = ()
+    """For the summary."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Snapshot:
     velocities: NDArray[Any]
     masses: NDArray[Any]
     time: float = 0.0
+    """NaN if the file only hints at it."""
     options: dict[str, Any] = field(default_factory=dict)
     """Keyword arguments of Simulation. G and the softening are None if the file only hints at them."""
     clock: dict[str, Any] | None = None

@@ -175,7 +175,8 @@ def _native(page: Any) -> dict[str, Any]:
     }
     if all(page.resolution):
         options.update(resolution=page.resolution, resolutionunit=page.resolutionunit)
-    return {"tiff": options} if page.tags.valueof("Orientation", 1) == 1 else {}
+    place = [tag.value for tag in tags if tag.code in _GEO_TAGS[:3]]
+    return {"tiff": options, "place": place} if page.tags.valueof("Orientation", 1) == 1 else {}
 
 
 def obstacle(path: Path) -> str | None:

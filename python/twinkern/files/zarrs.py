@@ -4,6 +4,7 @@ import base64
 import math
 import re
 import struct
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -19,7 +20,8 @@ from .data import Axis, Convention, Data
 from .requests import Request, choose
 
 _ARRAY_FILES = re.compile(r"zarr\.json|\.zarray|\.zattrs|c|(c\.)?[\d.]+")
-_IMAGE_FILES = {"zarr.json", ".zgroup", ".zattrs", "0"}
+_GROUP_FILES = {"zarr.json", ".zgroup", ".zattrs", ".zmetadata"}
+_NOT_COPIED = ("_ARRAY_DIMENSIONS", "_FillValue", "bounds")
 _OME_UNITS = {
     **{"µm": "micrometer", "nm": "nanometer", "mm": "millimeter", "cm": "centimeter", "m": "meter"},
     **{"s": "second", "ms": "millisecond", "min": "minute", "h": "hour"},
@@ -70,7 +72,7 @@ def _named_axes(name: str, arrays: dict[str, Any]) -> tuple[Axis, ...]:
         if scale is not None and scale.shape == (extent,):
             axis = replace(axis, unit=scale.attrs.get("units"))
             axis = replace(axis, kind="time") if " since " in str(axis.unit) else axis
-            axis = axis.at(np.array(scale[:].tolist(), None if scale.dtype.kind in "iuf" else str))
+            axis = axis.at(scale[:] if scale.dtype.kind in "iuf" else np.array(scale[:].tolist(), str))
         axes.append(axis)
     return tuple(axes)
 
@@ -113,7 +115,14 @@ def read(path: Path, request: Request) -> Data:
     }
     names = [key for key, item in arrays.items() if item.dtype.kind in "biufc"]
     images = [key for key, (ome, _, number) in levels.items() if number == 0 and "image-label" not in ome]
-    variables = [key for key in names if _dimensions(arrays[key]) != [PurePosixPath(key).name]]
+    auxiliary = " ".join(
+        str(item.attrs.get(key, ""))
+        for item in members.values()
+        for key in ("coordinates", "bounds", "grid_mapping")
+    ).split()
+    variables = [
+        key for key in names if PurePosixPath(key).name not in (*_dimensions(arrays[key]), *auxiliary)
+    ]
     if "" in arrays and request.name and request.name.strip("/"):
         raise ValueError(f"it is one array, and has none named {request.name!r}")
     name = choose(names, request.name, path, images or variables)
@@ -125,6 +134,10 @@ def read(path: Path, request: Request) -> Data:
     data = attributes.load(stored, _attributes(array), axes, request)
     if name in levels:
         data = replace(data, convention="ome" if array.metadata.zarr_format == 3 else "ome-0.4")
+    elif name and all(_dimensions(array) or [""]):
+        scales = {each: arrays.get(str(PurePosixPath(name).parent / each)) for each in _dimensions(array)}
+        kept = {each: scale for each, scale in scales.items() if scale is not None and scale.ndim == 1}
+        data = replace(data, native={"xarray": (PurePosixPath(name).name, kept)})
     return data if request.name or not name else data.remarking(f"the array {name}")
 
 
@@ -132,9 +145,12 @@ def obstacle(path: Path) -> str | None:
     zarr = need("zarr", "zarr")
     root = zarr.open(path, mode="r")
     if isinstance(root, zarr.Group):
-        if others := sorted({each.name for each in path.iterdir()} - _IMAGE_FILES):
-            return [*(name for name in others if not name.startswith(".")), *others][0]
-        return obstacle(path / "0") if "multiscales" in _ome(root) else "a group"
+        written = root.attrs.get(attributes.NOTES, {}).get(
+            "arrays", ["0"] if "multiscales" in _ome(root) else []
+        )
+        if others := sorted({each.name for each in path.iterdir()} - _GROUP_FILES - set(written)):
+            return others[0]
+        return obstacle(path / written[0]) if written else "a group"
     if root.dtype.kind not in "biufc":
         return f"an array of {root.dtype}"
     return next((each.name for each in path.iterdir() if not _ARRAY_FILES.fullmatch(each.name)), None)
@@ -144,6 +160,26 @@ def _image_convention(data: Data) -> Convention | None:
     """OME-Zarr takes time, channels and two or three axes of space, in that order."""
     kinds = "".join(axis.kind[0] for axis in data.axes)
     return data.convention if re.fullmatch("t?c?s{2,3}|t?sc?ss", kinds) else None
+
+
+def _place_of(data: Data | None) -> str:
+    """Of the result in its store, which is of the input's kind: an image, a dataset or a bare array."""
+    return "" if data is None else "0" if _image_convention(data) else str(data.native.get("xarray", [""])[0])
+
+
+def _complete_dataset(path: Path, data: Data) -> None:
+    """With the coordinates of the dimensions that are left, and consolidated, as xarray expects."""
+    zarr, (name, scales) = need("zarr", "zarr"), data.native["xarray"]
+    group, kept = zarr.open_group(path, mode="r+"), [axis.name for axis in data.axes if axis.name in scales]
+    with warnings.catch_warnings():
+        warnings.simplefilter(
+            "ignore"
+        )  # That neither text nor consolidation is in version 3 of the format yet.
+        for each in kept:
+            said = {key: value for key, value in scales[each].attrs.items() if key not in _NOT_COPIED}
+            group.create_array(each, data=scales[each][:], dimension_names=[each], attributes=said)
+        group.attrs[attributes.NOTES] = {"arrays": [name, *kept]}
+        zarr.consolidate_metadata(path)
 
 
 def create(path: Path, shape: Sequence[int], dtype: np.dtype[Any], like: Data | None = None) -> Stored:
@@ -158,16 +194,16 @@ def create(path: Path, shape: Sequence[int], dtype: np.dtype[Any], like: Data | 
         options.update(zarr_format=2, chunk_key_encoding={"name": "v2", "separator": "/"})
     elif like and any(axis.name for axis in like.axes):
         options["dimension_names"] = [axis.name or None for axis in like.axes]
-    name = "0" if convention else ""
+    name = _place_of(like)
     need("zarr", "zarr").create_array(path, name=name or None, **options)
     return Stored(partial(_open, path, name, "r+"))
 
 
 def complete(path: Path, data: Data) -> None:
     convention = _image_convention(data)
-    _open(path, "0" if convention else "", "r+").attrs.update(attributes.describing(data))
+    _open(path, _place_of(data), "r+").attrs.update(attributes.describing(data))
     if not convention:
-        return
+        return _complete_dataset(path, data) if _place_of(data) else None
     axes = [
         {"name": axis.name, "type": axis.kind}
         | ({"unit": _OME_UNITS.get(axis.unit, axis.unit)} if axis.unit else {})

@@ -79,7 +79,7 @@ def _unclosed_quote(text: str, delimiter: str) -> int | None:
 
 
 def _texts(file: TextIO, layout: Layout, footer: int) -> Iterator[tuple[int, int, str, str]]:
-    """Runs of whole rows: the first line's number, the count of lines, and the text with and without its comments."""
+    """Runs of whole rows: the first line's number, their count, and the text with and without comments."""
     for _ in islice(file, layout.first_line - 1):
         pass
     line, held = layout.first_line, ""

@@ -15,7 +15,7 @@ TIME_NAME = re.compile(
     re.IGNORECASE,
 )
 INDEX_NAME = re.compile(
-    r"(sample|row|frame|step)([ _]?(index|number|no\.?|id|#))?|#|nr\.?|no\.", re.IGNORECASE
+    r"(sample|record|row|frame|step)([ _]?(index|number|no\.?|id|#))?|#|nr\.?|no\.", re.IGNORECASE
 )
 _LABEL_NAME = re.compile(r"|index|idx|id|column|Unnamed: 0", re.IGNORECASE)
 

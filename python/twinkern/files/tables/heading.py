@@ -10,10 +10,10 @@ from .syntax import BLANK, is_date, is_number, is_word, value_of
 
 _UNIT = re.compile(
     r"[(\[].*[)\]]|[-%°]?|\S+/\S+|[fpnuµμmcdhkMG]?([smgAVWKNJTFCSL]|Hz|Pa|pc|yr|rad|eV|Ohm|Ω|bar|mol)"
-    r"|(?i:sec(onds?)?|min|h|days?|deg(rees?)?C?|°[CF]|dBm?|volts?|counts?|rpm|ppm|au|M_?sun|a\.u\.)"
+    r"|(?i:sec(onds?)?|min|h|days?|deg(rees?)?C?|°[CF]|dBm?|volts?|counts?|rpm|ppm|(?-i:TS|RN)|au|M_?sun|a\.u\.)"
 )
 # No one names a column so: a spreadsheet's error, an instrument's, or a number that is badly written.
-_SPOILT = re.compile(r"#[^a-z]+|ERR(OR)?|[<>].*|(\D*\s)?\W*\d+[.,]\d+\W*")
+_SPOILT = re.compile(r"#[^a-z]+|ERR(OR)?|ND|n\.d\.|\*+|[<>].*|(\D*\s)?\W*\d+[.,]\d+\W*")
 
 
 def _could_be_data(cells: list[str], layout: Layout) -> bool:
@@ -62,13 +62,15 @@ def _may_name_columns(rows: list[list[str]], layout: Layout) -> bool:
         return False
     if len(columns) > 1 and [rows[0][column] for column in columns] == [*map(str, range(len(columns)))]:
         return len(columns) > 2 or not even[0]
-    if len(columns) > 1 and not rows[0][0] and all(cells[0] for cells in rows[1:]):
-        return True
     if len(columns) > 1 and first[0] >= 1900 and first[-1] < 2100:
         return not any(min(values) >= 1900 and max(values) < 2100 for values in rest)
     is_apart = all(not 2 * min(low) - max(low) <= top <= 2 * max(low) - min(low) for top, *low in downwards)
     has_enough = len(rest) > (1 if all("." in cells[columns[0]] for cells in rows[1:]) else 4)
     return is_apart and has_enough and (len(columns) > 2 or first == [0])
+
+
+def counts_rows(rows: list[list[str]], start: int) -> bool:
+    return all(cells[0] == str(number) for number, cells in enumerate(rows, start))
 
 
 def is_header(first: Row, rest: list[list[str]], layout: Layout) -> bool:
@@ -78,13 +80,15 @@ def is_header(first: Row, rest: list[list[str]], layout: Layout) -> bool:
     words = [cells[column] for column in layout.numeric if is_word(cells[column])]
     if words and all(TIME_NAME.fullmatch(word) or INDEX_NAME.fullmatch(word) for word in words):
         return True
-    if layout.width > 1 and cells == ["", *map(str, range(layout.width - 1))] and all(row[0] for row in rest):
-        return True  # As pandas writes an index and columns with no names.
+    has_corner = layout.width > 1 and not cells[0] and all(cells[1:]) and all(row[0] for row in rest)
+    is_numbered = cells[1:] == [*map(str, range(layout.width - 1))] or counts_rows(rest, 0)
+    if has_corner and is_numbered:
+        return True  # As pandas writes its index.
     for column, cell in enumerate(cells):
         if not re.search(r"\d", cell) and all(is_date(row[column]) for row in rest):
             return True
-    if words or not any(cells) or _may_name_columns([cells, *rest], layout):
-        shown = repr(words[0]) if words else f"{cells[layout.numeric[0]]!r} and so on"
+    if words or has_corner or not any(cells) or _may_name_columns([cells, *rest], layout):
+        shown = repr(words[0]) if words else f"{cells[-1]!r} at its end"
         raise ValueError(
             f"line {first.line} has {shown}, and may be a header or data; give --header or --no-header"
         )
@@ -124,7 +128,21 @@ def with_header(layout: Layout, above: list[Row], comments: list[str], header: b
         names = names_in(listed[0].cells, layout) if listed and header is not False else None
         names = None if not names or any(map(is_number, names)) else names
         return replace(layout, names=names, commented=bool(names), titled=bool(above))
-    higher = above[-2].cells if len(above) > 1 and above[-2].line + 1 == above[-1].line else []
-    if len(higher) == layout.width > 1 and all(higher[1:]) and all(map(_UNIT.fullmatch, names)):
-        return replace(layout, names=higher, units=names, titled=len(above) > 2)
-    return replace(layout, names=names, titled=len(above) > 1)
+    # Rows of units, and of remarks on some of the columns, may follow the names.
+    stack, units = [names], None
+    for row, below in zip(reversed(above[:-1]), reversed(above), strict=False):
+        if row.line + 1 != below.line or not len(row.cells) == layout.width > 1 or not all(row.cells[1:]):
+            break
+        if is_units := all(map(_UNIT.fullmatch, stack[-1])):
+            units = stack[-1]
+        elif all(signals := [stack[-1][column] for column in layout.numeric if column]):
+            if len(set(signals)) == len(signals):
+                break
+            raise ValueError(
+                f"line {below.line} may be a header or data, as line {row.line} names the columns too; "
+                f"correct it, or give --skip {row.line} if it is the header"
+            )
+        stack.append(row.cells)
+        if is_units:
+            break
+    return replace(layout, names=stack[-1], units=units, titled=len(above) > len(stack))

@@ -77,6 +77,8 @@ class Numbers:
         if effort >= 3:
             if self._delimiter == BLANK:
                 cells = pc.replace_substring_regex(cells, r"(\.\d+(?:[eE].*)?),$", r"\1")
+            # Fortran drops the letter before an exponent of three digits.
+            cells = pc.replace_substring_regex(cells, r"(\.\d+)([-+]\d{3})$", r"\1e\2")
             cells = self._without_thousands(cells)
         if self.decimal == ",":
             # A point becomes a comma, which Arrow refuses.

@@ -37,7 +37,16 @@ STATED_RATE = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _SAMPLED_CHARACTERS, _FEWEST_SAMPLED, _MOST_SAMPLED = 1 << 15, 6, 1000
-_TOTAL = re.compile(r"(grand )?totals?:?|sum(me)?:?|gesamt|mean:?|average:?", re.IGNORECASE)
+_TOTAL = re.compile(
+    r"((grand )?totals?|sum(me|a)?|somme|gesamt|all|mean|average|avg|mittel(wert)?|moyenne|media):?",
+    re.IGNORECASE,
+)
+_STATED_MISSING = re.compile(
+    r"\b(?:(?:_?fill|missing)[ _]?(?:values?|flag|code)|no[ _]?data(?:[ _]value)?)\s*[=:,;]?\s*"
+    r"(-\d+\.?\d*(?:e[-+]?\d+)?|\d\.?\d*e\+?\d+|9{2,}\.?\d*)\W*$",
+    re.IGNORECASE | re.MULTILINE,
+)
+_LAST_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -108,6 +117,8 @@ class _Source:
     opener: Callable[[], TextIO]
     layout: Layout
     dialect: Dialect
+    missing: float | None = None
+    """The number that stands for a missing value."""
 
     def numbers(
         self, columns: Sequence[int], dtype: Any = np.float64
@@ -120,7 +131,11 @@ class _Source:
         for block in _ahead(blocks(self.opener, self.layout, self.dialect)):
             cells = block.columns(columns)
             try:
-                yield block, numbers.convert(cells, block.text, dtype)
+                values = numbers.convert(cells, block.text, dtype)
+                yield (
+                    block,
+                    values if self.missing is None else np.where(values == self.missing, np.nan, values),
+                )
             except CellError as error:
                 line = block.line_of(error.place // len(columns))
                 raise ValueError(f"line {line} has {cells[error.place].as_py()!r}{error.complaint}") from None
@@ -146,13 +161,16 @@ class _Source:
             yield cells
 
 
-def _gather(source: _Source, columns: Sequence[int], request: Request, dtype: Any) -> tuple[Any, list[str]]:
-    """The array, and the cells of its last row. One that would pass the cap goes to a temporary file."""
-    held, size, last = bytearray(), 0, []
+def _gather(
+    source: _Source, columns: Sequence[int], request: Request, dtype: Any
+) -> tuple[Any, list[list[str]]]:
+    """The array, and the cells of its last few rows. One that would pass the cap goes to a temporary file."""
+    held, size, width = bytearray(), 0, source.layout.width
+    ends: list[Any] = []
     spool: IO[bytes] | None = None
     for block, values in source.numbers(columns, dtype):
         held += values.data
-        size, last = size + values.size, block.cells[-source.layout.width :].to_pylist()
+        size, ends = size + values.size, [*ends[-1:], block.cells[-_LAST_ROWS * width :]]
         if spool or (request.most_bytes and request.stored_above and len(held) > request.most_bytes / 4):
             spool = spool or tempfile.TemporaryFile()  # noqa: SIM115
             spool.write(held)
@@ -160,6 +178,8 @@ def _gather(source: _Source, columns: Sequence[int], request: Request, dtype: An
         elif size > 1 << 24:
             check_fits("it", 2 * len(held))
     shape = size // len(columns), len(columns)
+    cells = [cell for end in ends for cell in end.to_pylist()]
+    last = [cells[start : start + width] for start in range(0, len(cells), width)][-_LAST_ROWS:]
     if spool is None:
         return np.frombuffer(held, dtype).reshape(shape), last
     spool.flush()
@@ -175,18 +195,24 @@ def _has_long_integers(values: Any) -> bool:
     return any(piece.max() >= 2**53 or piece.min() <= -(2**53) for piece in pieces)
 
 
-def _check_no_total(values: Any, last: list[str]) -> None:
-    label = next((cell for cell in last if _TOTAL.fullmatch(cell)), None)
-    if label is None or values.shape[0] < 3:
-        return
-    stated = values[values.shape[0] - 1]
-    sums = [np.nansum(values[:, column]) - stated[column] for column in range(min(len(stated), 20))]
-    for total, figure in zip(sums, stated, strict=False):
-        if any(math.isclose(each, figure, rel_tol=0.02) for each in (total, total / (values.shape[0] - 1))):
-            raise ValueError(
-                f"its last row, {label!r}, seems to sum up the others; "
-                "give --skip 0,1 to leave it out or --skip 0,0 to keep it"
-            )
+def _check_no_totals(values: Any, last: list[list[str]], layout: Layout) -> None:
+    """Among the `last` rows. One without a label must be the very sum."""
+    labels = [each for each in range(layout.width) if each not in layout.numeric + layout.empty]
+    for count in range(min(len(last), values.shape[0] - 2), 0, -1) if labels else ():
+        label, above = last[-count][labels[0]], values.shape[0] - count
+        is_bare = count == 1 and not label and all(cells[labels[0]] for cells in last[:-1])
+        if not _TOTAL.fullmatch(label) and not is_bare:
+            continue
+        for column in range(min(values.shape[1], 20)):
+            total, figure = np.nansum(values[:above, column]), values[above, column]
+            expected = (total, total / above) if label else (total,)
+            if figure and any(
+                math.isclose(each, figure, rel_tol=0.02 if label else 1e-9) for each in expected
+            ):
+                raise ValueError(
+                    f"the row {label!r} near its end seems to sum up those above; "
+                    f"give --skip 0,{count} to leave out it and what follows, or --skip 0,0 to keep them"
+                )
 
 
 def parse(opener: Callable[[], TextIO], request: Request) -> tuple[Data, Layout]:
@@ -203,7 +229,8 @@ def parse(opener: Callable[[], TextIO], request: Request) -> tuple[Data, Layout]
     preamble = "\n".join((skipped + sample).split("\n")[: layout.first_line - 1])
     _check_comments(sample, layout, dialect.skip)
 
-    source, names = _Source(opener, layout, dialect), layout.names
+    missing = None if request.as_stored else _STATED_MISSING.search(preamble)
+    source, names = _Source(opener, layout, dialect, float(missing[1]) if missing else None), layout.names
     signals = [each for each in layout.numeric if request.all_numbers or each not in layout.indices]
     if request.columns:
         signals = choose_columns(request.columns, names, layout.width)
@@ -214,13 +241,13 @@ def parse(opener: Callable[[], TextIO], request: Request) -> tuple[Data, Layout]
         raise ValueError("it holds no column of numbers")
     values, last = _gather(source, signals, request, np.float64)
     # Whole numbers too long for float64 keep their digits.
-    is_whole = all(re.fullmatch(r"[-+]?\d+", last[column]) for column in signals)
-    for dtype in (np.int64, np.uint64) if is_whole and _has_long_integers(values) else ():
+    is_whole = all(re.fullmatch(r"[-+]?\d+", last[-1][column]) for column in signals)
+    for dtype in (np.int64, np.uint64) if is_whole and not missing and _has_long_integers(values) else ():
         with suppress(ValueError):
             values = _gather(source, signals, request, dtype)[0]
             break
     if dialect.footer is None:
-        _check_no_total(values, last)
+        _check_no_totals(values, last, layout)
 
     others = sorted(set(range(layout.width)) - set(signals))
     timed = [each for each in others if names and each in layout.indices and TIME_NAME.fullmatch(names[each])]
@@ -246,7 +273,7 @@ def parse(opener: Callable[[], TextIO], request: Request) -> tuple[Data, Layout]
         data = replace(data, axes=(time, replace(CHANNEL, labels=table.signal_names)))
     if aside := [(names and names[each]) or str(each + 1) for each in others if each not in layout.empty]:
         data = data.remarking(f"columns set aside: {', '.join(aside[:20])}{' and more' * (len(aside) > 20)}")
-    return data.with_notes(notes), layout
+    return data.remarking(*[f"{missing[1]} is NaN"] if missing else ()).with_notes(notes), layout
 
 
 def _check_comments(sample: str, layout: Layout, skipped: int) -> None:

@@ -7,7 +7,7 @@ from itertools import groupby, takewhile
 
 from ..requests import Dialect
 from .columns import with_roles
-from .heading import first_row, is_header, names_in, with_header
+from .heading import counts_rows, first_row, is_header, names_in, with_header
 from .layout import Layout, Row
 from .syntax import BLANK, COMMENT, MISSING, is_number, is_word, resembles_number, uncommented
 
@@ -101,6 +101,19 @@ def settle(sample: str, dialect: Dialect) -> Layout:
     if not layout.numeric:
         raise ValueError("it holds no column of numbers")
     first = first_row(rows, layout, rows.index(_last_run(rows)[0]))
+    # R leaves out the name of its column of row numbers.
+    line, cells = rows[max(first - 1, 0)]
+    if (
+        first
+        and 1 < len(cells) == width - 1
+        and dialect.header is not False
+        and counts_rows([row.cells for row in rows[first:]], 1)
+    ):
+        if delimiter == BLANK and not dialect.header and '"' not in sample.split("\n")[line - 1]:
+            raise ValueError(
+                f"line {line} may be a title, or name all columns but the first; give --header or --no-header"
+            )
+        rows[first - 1] = Row(line, ["", *cells])
     headed = first > 0 and names_in(rows[first - 1].cells, layout)
     if headed and dialect.header is False:
         first -= 1

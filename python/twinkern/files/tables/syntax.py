@@ -13,7 +13,7 @@ MISSING = (
     *("#N/A", "#NV", "#N/D", "#N/B", "#I/T", "#SAKNAS!", "#PUUTTUU!", "#YOK", "#\u041d/\u0414"),
 )
 NUMBER = re.compile(
-    r"[-+\u2212]?((\d+[.,]?\d*|[.,]\d+)([ed][-+\u2212]?\d+)?|nan|inf|infinity"
+    r"[-+\u2212]?((\d+[.,]?\d*|[.,]\d+)([ed][-+\u2212]?\d+)?|\d*\.\d+[-+]\d{3}|nan|inf|infinity"
     rf"|[1-9]\d{{0,2}}([{GROUP_MARKS}.,]\d{{3}})+([.,]\d+)?)",
     re.IGNORECASE | re.ASCII,
 )
