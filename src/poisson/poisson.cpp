@@ -6,7 +6,8 @@
 #include "exec/destination.hpp"
 #include "exec/turns.hpp"
 #include "poisson/arguments.hpp"
-#include "poisson/solver.hpp"
+#include "poisson/operator/regular.hpp"
+#include "poisson/solver/solver.hpp"
 
 namespace twinkern {
 
@@ -69,7 +70,8 @@ PoissonReport poisson(const ConstArrayView& f, const Output& potential, const Po
   return execute(operation, context, workload_of(place_of(f), f.shape, varies(options), strategy),
                  [&](Executor& executor) {
                    require_memory(executor, f.shape, varies(options), strategy);
-                   Solver solver(executor, Problem(executor, f.shape, options), strategy);
+                   Solver solver(executor, std::make_unique<RegularOperator>(executor, f.shape, options),
+                                 strategy);
                    const PoissonReport report = solver.solve(executor, f, options.initial, out);
                    result.reset();
                    solver.check_converged(operation, report);
@@ -110,7 +112,8 @@ PoissonSolver::PoissonSolver(const Shape& shape, const PoissonOptions& options, 
   }
   execute(operation, context, workload_of(place, shape, state_->varying, state_->strategy),
           [&](Executor& executor) {
-            state_->set_up(executor, [&] { return Problem(executor, shape, options); });
+            state_->set_up(executor,
+                           [&] { return std::make_unique<RegularOperator>(executor, shape, options); });
           });
 }
 
@@ -138,7 +141,7 @@ PoissonReport PoissonSolver::solve(const ConstArrayView& f, const Output& potent
       execute(operation, context, workload_of(place, f.shape, state.varying, state.strategy),
               [&](Executor& executor) {
                 if (executor.place().gpu != gpu())
-                  state.set_up(executor, [&] { return Problem(executor, state.solver->problem()); });
+                  state.set_up(executor, [&] { return state.solver->equations().moved_to(executor); });
                 const PoissonReport found = state.solver->solve(executor, f, initial, out);
                 // The next call may be on another stream.
                 if (executor.on_gpu()) executor.gpu().wait();

@@ -2,7 +2,7 @@
 /// behind the last, and the sweeps take turns at two rings of planes in the cache. Tiles overlap by a point
 /// per sweep, so they need nothing from each other. Lines are swept with the usual weights in x, and the few
 /// other points then again.
-#include "poisson/uniform/sweeps.hpp"
+#include "poisson/operator/constant/sweeps.hpp"
 
 #include <algorithm>
 #include <cstring>

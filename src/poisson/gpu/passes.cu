@@ -1,13 +1,14 @@
 #include "exec/map.cuh"
-#include "poisson/coarsest.hpp"
+#include "poisson/derived/measures.hpp"
 #include "poisson/gpu/visit.cuh"
-#include "poisson/measures.hpp"
-#include "poisson/uniform/transfers.hpp"
+#include "poisson/operator/coarsest.hpp"
+#include "poisson/operator/constant/transfers.hpp"
 #include "reduce/gpu/reduce.cuh"
 
 namespace twinkern::gpu {
 
 template void find_maxima(Executor&, const Box&, const jobs::poisson::Extremes&, Maxima<3>*);
+template void find_maxima(Executor&, const Box&, const jobs::poisson::Peaks&, Maxima<2>*);
 template void map(Executor&, const Box&, const jobs::poisson::FieldAlong&);
 template struct Reduction<jobs::poisson::SumOfRuns>;
 

@@ -8,8 +8,8 @@
 
 #include "exec/executor.hpp"
 #include "gpu/launch.cuh"
-#include "poisson/equations.hpp"
-#include "poisson/uniform/cycle.hpp"
+#include "poisson/operator/constant/cycle.hpp"
+#include "poisson/operator/equations.hpp"
 
 namespace twinkern::jobs::poisson {
 

@@ -2,7 +2,7 @@
 /// equation of one point in registers through a level's sweeps, whose values are in shared memory.
 #include "exec/executor.hpp"
 #include "gpu/launch.cuh"
-#include "poisson/uniform/cycle.hpp"
+#include "poisson/operator/constant/cycle.hpp"
 
 namespace twinkern::jobs::poisson {
 namespace {

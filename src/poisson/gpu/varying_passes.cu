@@ -1,14 +1,14 @@
 #include "exec/map.cuh"
-#include "poisson/assembly.hpp"
 #include "poisson/gpu/visit.cuh"
-#include "poisson/varying/galerkin.hpp"
+#include "poisson/operator/assembly.hpp"
+#include "poisson/operator/varying/galerkin.hpp"
 
 namespace twinkern::gpu {
 
 template void map(Executor&, const Box&, const jobs::poisson::StoreFinest&);
 template void map(Executor&, const Box&, const jobs::poisson::InvertDiagonal&);
 template void map(Executor&, const Box&, const jobs::poisson::FindShares&);
-template void map(Executor&, const Box&, const jobs::poisson::MultiplyOut&);
+template void map(Executor&, const Box&, const jobs::poisson::GalerkinProduct&);
 
 }  // namespace twinkern::gpu
 
@@ -28,14 +28,14 @@ TWINKERN_VISIT(Relax<FinestLevel<double, 2>>);
 TWINKERN_VISIT(Relax<FinestLevel<double, 3>>);
 TWINKERN_VISIT(Relax<CoarseLevel<2>>);
 TWINKERN_VISIT(Relax<CoarseLevel<3>>);
-TWINKERN_VISIT(Gather<false>);
-TWINKERN_VISIT(Gather<true>);
+TWINKERN_VISIT(RestrictAxis<false>);
+TWINKERN_VISIT(RestrictAxis<true>);
 TWINKERN_VISIT(ProlongAxis<false, false>);
 TWINKERN_VISIT(ProlongAxis<false, true>);
 TWINKERN_VISIT(ProlongAxis<true, false>);
 TWINKERN_VISIT(ProlongAxis<true, true>);
-TWINKERN_VISIT(Products<2>);
-TWINKERN_VISIT(Products<3>);
+TWINKERN_VISIT(Products<FinestLevel<float, 2>>);
+TWINKERN_VISIT(Products<FinestLevel<float, 3>>);
 TWINKERN_VISIT(Step);
 
 }  // namespace twinkern::jobs::poisson

@@ -1,10 +1,10 @@
-/// The passes of poisson/visit.hpp on the GPU. A block is a tile across z, so that neighbours in y and x come
-/// from its own cache, and each thread walks some way along z, a few sites at a time.
+/// The passes of poisson/grid/visit.hpp on the GPU. A block is a tile across z, so that neighbours in y and x
+/// come from its own cache, and each thread walks some way along z, a few sites at a time.
 #pragma once
 
 #include "exec/executor.hpp"
 #include "gpu/launch.cuh"
-#include "poisson/visit.hpp"
+#include "poisson/grid/visit.hpp"
 
 namespace twinkern::jobs::poisson {
 

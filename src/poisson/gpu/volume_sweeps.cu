@@ -4,7 +4,7 @@
 /// overlap by a point per sweep, and wrap round the grid as its axes do.
 #include "exec/executor.hpp"
 #include "gpu/launch.cuh"
-#include "poisson/uniform/sweeps.hpp"
+#include "poisson/operator/constant/sweeps.hpp"
 
 namespace twinkern::jobs::poisson {
 namespace {

@@ -1,0 +1,49 @@
+/// The caller's arrays, as passes read them.
+#pragma once
+
+#include "exec/map.hpp"
+#include "poisson/grid/lattice.hpp"
+
+namespace twinkern::jobs::poisson {
+
+/// One of the caller's arrays, of any type and layout.
+struct Given {
+  const void* data = nullptr;
+  DType dtype = DType::float64;
+  Box strides;
+
+  TWINKERN_SHARED double operator()(Index z, Index y, Index x) const {
+    return read_as<double>(data, dtype, strides.offset(z, y, x));
+  }
+  TWINKERN_SHARED double operator()(const Site& site) const {
+    return (*this)(site.i[0], site.i[1], site.i[2]);
+  }
+};
+
+/// The greatest magnitude, with infinity and NaN on top; the greatest that is not NaN; and a key that falls
+/// as the least value rises.
+struct Extremes {
+  Given values;
+
+  static constexpr std::uint64_t sign = std::uint64_t{1} << 63;
+  static double least(std::uint64_t key) { return bit_cast<double>(key >= sign ? key : ~key - sign); }
+
+  TWINKERN_SHARED Maxima<3> operator()(Index z, Index y, Index x) const {
+    const double value = values(z, y, x);
+    const auto bits = bit_cast<std::uint64_t>(value);
+    return {{abs_key(value), is_nan(value) ? 0 : abs_key(value), bits >= sign ? bits : ~bits - sign}};
+  }
+};
+
+/// An array's shape or strides on the axes z, y and x.
+Box as_box(const Shape& values, Index absent);
+/// The array must be on the executor's device.
+Given given(const ConstArrayView& view);
+
+/// Returns the greatest magnitude.
+double check_finite(Executor& executor, const char* argument, const ConstArrayView& view);
+
+/// The array must be on the executor's device.
+Maxima<3> extremes_of(Executor& executor, const ConstArrayView& view);
+
+}  // namespace twinkern::jobs::poisson

@@ -1,0 +1,183 @@
+/// Passes over the sites of a lattice, written once for both devices. A pass has
+///
+///   value operator()(const Site&) const      reads, and writes nothing
+///   void store(const Site&, value) const     writes what no other site reads
+///
+/// so the GPU can have the loads of several sites in flight. gpu/ instantiates gpu::visit for it. It may
+/// declare
+///
+///   static constexpr int sums = K            it returns a Summed<.., K>, whose terms Totals adds up
+///   static constexpr int rank = R            of the grids that it is for
+///   static constexpr bool heavy = true       it is too long to vectorise or to interleave
+///
+/// Terms are added along z in runs of 16, in sequence, and the runs then in the order of
+/// reduce/ordered_sum.hpp.
+#pragma once
+
+#include <algorithm>
+
+#include "exec/map.hpp"
+#include "poisson/grid/lattice.hpp"
+#include "reduce/ordered_sum.hpp"
+
+namespace twinkern::jobs::poisson {
+
+constexpr Index run_length = 16;
+constexpr int most_sums = 5;
+
+template <class Value, int Count>
+struct Summed {
+  Value value;
+  double terms[Count];
+};
+
+template <class Pass>
+concept Summing = requires {
+  Pass::sums;
+};
+
+template <class Pass>
+concept Heavy = requires {
+  Pass::heavy;
+};
+
+TWINKERN_SHARED Index count_runs(const Lattice& lattice) {
+  return ceil_div(lattice.n[0], run_length) * lattice.n[1] * lattice.n[2];
+}
+
+template <class Pass>
+void visit_on_gpu(Executor& executor, const Lattice& lattice, const Pass& pass, double* partials);
+
+template <class Pass>
+TWINKERN_SHARED void visit_site(const Pass& pass, const Site& site, double* partial, Index runs) {
+  const auto found = pass(site);
+  if constexpr (Summing<Pass>) {
+    pass.store(site, found.value);
+    TWINKERN_UNROLL
+    for (int k = 0; k < Pass::sums; ++k) partial[k * runs] += found.terms[k];
+  } else {
+    pass.store(site, found);
+  }
+}
+
+template <class Pass>
+TWINKERN_SHARED void visit_line(const Pass& pass, const Lattice& lattice, Index z, Index y, Index first,
+                                Index last, double* partials) {
+  const Index runs = count_runs(lattice);
+  const Index run = (z / run_length * lattice.n[1] + y) * lattice.n[2];
+  const auto partial = [&](Index x) TWINKERN_INLINED { return Summing<Pass> ? partials + run + x : nullptr; };
+  const Index inner_first = min<Index>(max<Index>(first, rim), last);
+  const Index inner_last = Heavy<Pass> ? inner_first : max(min(last, lattice.n[2] - rim), inner_first);
+  if constexpr (!Heavy<Pass>) {
+    const Site line = lattice.site(z, y, 0);
+    const auto inner = [&](Index x)
+                           TWINKERN_INLINED { visit_site(pass, line.inwards(2, x, 1), partial(x), runs); };
+    TWINKERN_SIMD
+    for (Index x = inner_first; x < inner_last; ++x) inner(x);
+  }
+  for (Index x = first == inner_first ? inner_last : first; x < last;
+       x = x + 1 == inner_first ? inner_last : x + 1)
+    visit_site(pass, lattice.site(z, y, x), partial(x), runs);
+}
+
+/// A task takes some columns through one run.
+template <class Pass>
+void visit_on_cpu(Executor& executor, const Lattice& shared_lattice, const Pass& shared_pass,
+                  double* partials) {
+  const Box plane{1, shared_lattice.n[1], shared_lattice.n[2]};
+  const Index runs = count_runs(shared_lattice);
+  const Index pieces = ceil_div(plane.size(), std::clamp<Index>(runs / (4 * executor.threads()), 1024, 8192));
+  const Index width = ceil_div(plane.size(), pieces);
+  const Index tasks = pieces * ceil_div(shared_lattice.n[0], run_length);
+  parallel_for(executor, tasks, ceil_div(1024, width), [&](Index first_task, Index last_task) {
+    cpu::with_instruction_set(executor.instruction_set(), [&]() TWINKERN_INLINED {
+      const Pass pass = shared_pass;  // Copies, which no store can alias.
+      const Lattice lattice = shared_lattice;
+      for (Index task = first_task; task < last_task; ++task) {
+        const Index run = task / pieces;
+        const Index begin = min(task % pieces * width, plane.size());
+        const Index end = min(begin + width, plane.size());
+        if constexpr (Summing<Pass>) {
+          for (int k = 0; k < Pass::sums; ++k)
+            std::fill_n(partials + k * runs + run * plane.size() + begin, end - begin, 0.0);
+        }
+        for (Index z = run * run_length; z < min((run + 1) * run_length, lattice.n[0]); ++z) {
+          cpu::for_each_line(plane, begin, end,
+                             [&](Index, Index y, Index first, Index last) TWINKERN_INLINED {
+                               visit_line(pass, lattice, z, y, first, last, partials);
+                             });
+        }
+      }
+    });
+  });
+}
+
+template <class Pass>
+void visit(Executor& executor, const Lattice& lattice, const Pass& pass, double* partials = nullptr) {
+  on_device(
+      executor, [&](auto& e) { visit_on_cpu(e, lattice, pass, partials); },
+      [&](auto& e) { visit_on_gpu(e, lattice, pass, partials); });
+}
+
+/// An operation in the sense of reduce/ordered_sum.hpp.
+struct SumOfRuns {
+  using Element = double;
+  using Sum = double;
+  using Row = char;
+
+  const double* data;
+  RowStrides strides;
+  double* totals;
+
+  static TWINKERN_SHARED Row row(Index /*outer*/, Index /*inner*/) { return {}; }
+  static TWINKERN_SHARED Ramp weights(Index /*outer*/, Index /*i*/) { return {}; }
+  static TWINKERN_SHARED Sum zero() { return 0; }
+  static TWINKERN_SHARED Sum merge(Sum a, Sum b) { return a + b; }
+  static TWINKERN_SHARED Sum add(Sum sum, double x, Row /*row*/, double /*weight*/) { return sum + x; }
+  TWINKERN_SHARED void finish(Index /*outer*/, Index inner, Row /*row*/, Sum total) const {
+    totals[inner] = total + 0.0;
+  }
+};
+
+/// Adds up the terms of passes over one lattice.
+class Totals {
+ public:
+  using Sums = std::array<double, most_sums>;
+
+  Totals(Executor& executor, const Lattice& lattice, int sums);
+
+  /// Waits for the device.
+  template <class Pass>
+  Sums of(Executor& executor, const Pass& pass) const {
+    ignoring(executor, pass);
+    return finish(executor, Pass::sums);
+  }
+
+  template <class Pass>
+  void ignoring(Executor& executor, const Pass& pass) const {
+    visit(executor, lattice_, pass, partials_.get());
+  }
+
+  /// For a pass that sums two sets of squares: the ratio of the norms, or infinity unless it is `wanted`.
+  template <class Pass>
+  double ratio(Executor& executor, const Pass& pass, bool wanted) const {
+    ignoring(executor, pass);
+    if (!wanted) return infinity;
+    const Sums sums = finish(executor, 2);
+    return square_root(sums[0] / sums[1]);
+  }
+
+  /// The memory is free for other uses between passes. Makes it at least so large.
+  void reserve(Executor& executor, Index floats);
+  float* lend() const { return reinterpret_cast<float*>(partials_.get()); }
+
+ private:
+  Sums finish(Executor& executor, int sums) const;
+
+  Lattice lattice_;
+  Index capacity_;
+  Scratch<double> partials_;
+  Scratch<Sums> totals_;
+};
+
+}  // namespace twinkern::jobs::poisson

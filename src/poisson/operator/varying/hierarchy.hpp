@@ -1,0 +1,31 @@
+#pragma once
+
+#include "poisson/operator/coarsest.hpp"
+#include "poisson/operator/regular.hpp"
+#include "poisson/operator/varying/cycle.hpp"
+
+namespace twinkern::jobs::poisson {
+
+struct VaryingLevel {
+  Stencil stencil;                  ///< On the finest level only its lattice.
+  std::vector<Interpolation> down;  ///< To the next level, an axis at a time.
+  std::vector<float> weights;       ///< Of the sweeps before and after a coarse correction.
+  float* source;
+  Buffers<float> correction;
+};
+
+/// The levels of a problem with varying permittivity or electrodes.
+class Hierarchy {
+ public:
+  Hierarchy(Executor& executor, const RegularOperator& problem);
+
+  std::vector<VaryingLevel> levels;
+  Scratch<double> inverse;  ///< Of the last level's equations.
+
+ private:
+  float* keep(Executor& executor, const Lattice& lattice);
+
+  std::vector<Scratch<float>> kept_;
+};
+
+}  // namespace twinkern::jobs::poisson
