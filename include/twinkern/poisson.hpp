@@ -1,4 +1,4 @@
-/// The Poisson problem -div(permittivity grad u) = f in a 2D or 3D box. See docs/poisson.md.
+/// The Poisson problem -div(permittivity grad u) + screening u = f in a 2D or 3D box. See docs/poisson.md.
 #pragma once
 
 #include <memory>
@@ -11,13 +11,14 @@ namespace twinkern {
 
 /// The condition on one face of the box. A number stands for a face at that potential.
 struct Boundary {
-  enum class Kind { dirichlet, neumann, periodic };
+  enum class Kind { dirichlet, neumann, periodic, robin, open };
 
   Boundary(double potential = 0) : values(potential) {}
   Boundary(Kind of_face, Values over_face) : kind(of_face), values(std::move(over_face)) {}
 
   Kind kind = Kind::dirichlet;
   Values values;
+  double a = 0, b = 1;  ///< Of a Robin face.
 };
 
 struct Dirichlet : Boundary {
@@ -30,6 +31,25 @@ struct Neumann : Boundary {
 
 struct Periodic : Boundary {
   Periodic() : Boundary(Kind::periodic, 0.0) {}
+};
+
+/// a u + b du/dn = value, with n pointing outwards. a and b may not have opposite signs.
+struct Robin : Boundary {
+  Robin(double of_potential, double of_derivative, Values value = 0.0)
+      : Boundary(Kind::robin, std::move(value)) {
+    a = of_potential;
+    b = of_derivative;
+  }
+};
+
+/// The medium at the face goes on for ever, with no source in it.
+struct Open : Boundary {
+  Open() : Boundary(Kind::open, 0.0) {}
+};
+
+enum class Coordinates {
+  cartesian,
+  axisymmetric,  ///< Of a 2D grid whose axis 0 is the radius, from 0. The face there is ignored.
 };
 
 enum class PoissonGrid {
@@ -47,14 +67,22 @@ struct PoissonOptions {
   Values permittivity = 1.0;
   std::optional<ConstArrayView> fixed;  ///< The potentials of electrodes, and NaN at free points.
   PoissonMethod method = PoissonMethod::multigrid;
-  /// The residual's L2 norm to reach, relative to that of a zero guess. With 0, exactly `max_iterations` are
-  /// run.
+  /// The residual's L2 norm to reach, relative to that of a zero guess. Multigrid also goes on until its
+  /// estimate of the error is under 100 times this. With 0, exactly `max_iterations` are run.
   double tol = 1e-10;
   /// If set, stopping short of `tol` is reported in the result rather than thrown.
   std::optional<std::int64_t> max_iterations;
   std::optional<ConstArrayView> initial;  ///< A starting guess.
   /// Where no potential is prescribed, remove the part of `f` that the flux does not balance, however large.
   bool remove_mean = false;
+  Values screening = 0.0;
+  /// In place of `permittivity`, an array for each axis with a value for each link along it: one fewer than
+  /// the points, or as many if the axis is periodic. On a grid of cells, one more takes in the walls too.
+  std::vector<ConstArrayView> face_permittivity;
+  /// If not empty, for each axis the distances between its nodes or the widths of its cells. An axis that has
+  /// none here goes by `spacing`.
+  std::vector<std::vector<double>> graded;
+  Coordinates coordinates = Coordinates::cartesian;
 };
 
 struct PoissonReport {
@@ -64,6 +92,9 @@ struct PoissonReport {
   /// Converged although the residual is above `tol`, because corrections no longer change the answer.
   bool at_rounding_floor = false;
   double imbalance = 0;  ///< That was removed, as a fraction of the total absolute source and flux.
+  /// An estimate of the largest difference from the solution of the discrete equations, relative to the
+  /// largest |u|. Infinite if no iteration has been run to tell.
+  double error = 0;
 };
 
 /// Thrown after the last iterate has been written.
@@ -115,6 +146,11 @@ TWINKERN_API double field_energy(const ConstArrayView& potential, const PoissonO
 /// By Gauss's law, the charge on the points where `region` is neither zero nor NaN.
 TWINKERN_API double enclosed_charge(const ConstArrayView& potential, const ConstArrayView& region,
                                     const PoissonOptions& options = {}, const Context& context = {});
+
+/// The charge on the low and the high wall of each axis in turn: the flux that leaves it for the box.
+TWINKERN_API std::vector<double> wall_charges(const ConstArrayView& potential,
+                                              const PoissonOptions& options = {},
+                                              const Context& context = {});
 
 namespace infer {
 

@@ -38,7 +38,11 @@ void check_faces(const char* operation, const char* name, const Shape& shape, co
   }
   for (int axis = 0; axis < std::ssize(shape); ++axis) {
     for (int side = 0; side < 2; ++side) {
-      const auto& [kind, values] = face_of(options, axis, side);
+      const auto& [kind, values, a, b] = face_of(options, axis, side);
+      if (kind == Boundary::Kind::robin && (!is_finite(a + b) || a * b < 0 || (a == 0 && b == 0))) {
+        bad_value(operation, "boundary is Robin with a = ", a, " and b = ", b, " on ",
+                  name_of_face(axis, side), "; they must be finite, not both 0, and not of opposite signs");
+      }
       if (kind == Boundary::Kind::periodic) {
         if (face_of(options, axis, 1 - side).kind == kind) continue;
         bad_value(operation, "boundary is periodic on ", name_of_face(axis, side), " but not on ",
@@ -61,7 +65,80 @@ void check_faces(const char* operation, const char* name, const Shape& shape, co
   }
 }
 
+void check_graded(const char* operation, const Shape& shape, const PoissonOptions& options) {
+  if (!options.graded.empty() && options.graded.size() != shape.size())
+    bad_value(operation, "spacing is graded on ", options.graded.size(), " axes, but there are ",
+              shape.size());
+  for (int axis = 0; axis < std::ssize(shape); ++axis) {
+    if (!is_graded(options, axis)) continue;
+    if (const Index wanted = count_steps(options, axis, shape[axis]);
+        std::ssize(options.graded[axis]) != wanted) {
+      bad_value(operation, "spacing has ", options.graded[axis].size(), " values along axis ", axis,
+                "; give ", wanted,
+                options.grid == PoissonGrid::node ? ", one for each interval between nodes"
+                                                  : ", one for each cell");
+    }
+    for (const double step : options.graded[axis]) check_positive(operation, "spacing", step);
+  }
+}
+
+void check_face_permittivity(const char* operation, const Shape& shape, const PoissonOptions& options) {
+  if (options.face_permittivity.size() != shape.size()) {
+    bad_value(operation, "permittivity has faces for ", options.face_permittivity.size(),
+              " axes; give an array for each of the ", shape.size());
+  }
+  if (options.permittivity.array || options.permittivity.constant != 1)
+    bad_value(operation, "permittivity is given both at points and on faces; leave one out");
+  for (int axis = 0; axis < std::ssize(shape); ++axis) {
+    const ConstArrayView& faces = options.face_permittivity[axis];
+    check_real(operation, "permittivity", faces);
+    const bool periodic = face_of(options, axis, 0).kind == Boundary::Kind::periodic;
+    Shape links = shape;
+    Shape with_walls = shape;
+    links[axis] -= periodic ? 0 : 1;
+    with_walls[axis] += 1;
+    const bool takes_walls = !periodic && options.grid == PoissonGrid::cell;
+    if (faces.shape == links || (takes_walls && faces.shape == with_walls)) continue;
+    bad_value(operation, "permittivity is ", describe(faces.shape), " on the faces along axis ", axis,
+              "; it must be ", describe(links),
+              takes_walls ? ", or with the walls " + describe(with_walls) : "");
+  }
+}
+
+void check_equation(const char* operation, const char* name, const Shape& shape,
+                    const PoissonOptions& options) {
+  if (options.permittivity.array) {
+    check_on_grid(operation, name, shape, "permittivity", *options.permittivity.array);
+  } else {
+    check_positive(operation, "permittivity", options.permittivity.constant);
+  }
+  if (!options.face_permittivity.empty()) check_face_permittivity(operation, shape, options);
+  if (options.screening.array) {
+    check_on_grid(operation, name, shape, "screening", *options.screening.array);
+  } else if (!(options.screening.constant >= 0) || !is_finite(options.screening.constant)) {
+    bad_value(operation, "screening is ", options.screening.constant, "; it must be finite and 0 or more");
+  }
+}
+
 }  // namespace
+
+const Boundary& face_of(const PoissonOptions& options, int axis, int side) {
+  static const Neumann on_the_axis;
+  if (options.coordinates == Coordinates::axisymmetric && axis == 0 && side == 0) return on_the_axis;
+  return options.boundary[options.boundary.size() == 1 ? 0 : 2 * axis + side];
+}
+
+bool has_open_faces(const PoissonOptions& options) {
+  return std::ranges::find(options.boundary, Boundary::Kind::open, &Boundary::kind) != options.boundary.end();
+}
+
+bool needs_general_operator(const PoissonOptions& options) {
+  const auto is_plain = [](const Boundary& face) { return face.kind <= Boundary::Kind::periodic; };
+  return !std::ranges::all_of(options.boundary, is_plain) || options.screening.array ||
+         options.screening.constant != 0 || !options.face_permittivity.empty() ||
+         !std::ranges::all_of(options.graded, &std::vector<double>::empty) ||
+         options.coordinates != Coordinates::cartesian;
+}
 
 std::string name_of_face(int axis, int side) {
   return std::string(side == 0 ? "the low" : "the high") + " face of axis " + std::to_string(axis);
@@ -83,12 +160,11 @@ void check_options(const char* operation, const char* name, const Shape& shape,
               "; the limit is 1e9 points along axis 0 and 2e9 across it");
   }
   check_spacing(operation, shape, options.spacing);
+  if (options.coordinates == Coordinates::axisymmetric && shape.size() != 2)
+    bad_value(operation, name, " is ", describe(shape), ", but an axisymmetric grid is 2D: r and then z");
   check_faces(operation, name, shape, options);
-  if (options.permittivity.array) {
-    check_on_grid(operation, name, shape, "permittivity", *options.permittivity.array);
-  } else {
-    check_positive(operation, "permittivity", options.permittivity.constant);
-  }
+  check_graded(operation, shape, options);
+  check_equation(operation, name, shape, options);
   if (options.fixed) {
     check_on_grid(operation, name, shape, "fixed", *options.fixed);
     if (is_integer(options.fixed->dtype)) {

@@ -17,9 +17,22 @@ inline double spacing_of(const PoissonOptions& options, int axis) {
   return options.spacing[options.spacing.size() == 1 ? 0 : axis];
 }
 
-inline const Boundary& face_of(const PoissonOptions& options, int axis, int side) {
-  return options.boundary[options.boundary.size() == 1 ? 0 : 2 * axis + side];
+/// The axis of a radial grid insulates, whatever is given for it.
+const Boundary& face_of(const PoissonOptions& options, int axis, int side);
+bool has_open_faces(const PoissonOptions& options);
+
+inline bool is_graded(const PoissonOptions& options, int axis) {
+  return !options.graded.empty() && !options.graded[axis].empty();
 }
+
+/// Of an axis of `count` points: the intervals between its nodes, or its cells.
+inline Index count_steps(const PoissonOptions& options, int axis, Index count) {
+  const bool has_ends = face_of(options, axis, 0).kind != Boundary::Kind::periodic;
+  return options.grid == PoissonGrid::node && has_ends ? count - 1 : count;
+}
+
+/// Whether only the general operator can hold these options, whatever their arrays' values.
+bool needs_general_operator(const PoissonOptions& options);
 
 /// "the low face of axis 0"
 std::string name_of_face(int axis, int side);

@@ -6,7 +6,7 @@
 #include "exec/destination.hpp"
 #include "exec/turns.hpp"
 #include "poisson/arguments.hpp"
-#include "poisson/operator/regular.hpp"
+#include "poisson/operator/choice.hpp"
 #include "poisson/solver/solver.hpp"
 
 namespace twinkern {
@@ -27,14 +27,9 @@ Workload workload_of(const Place& place, const Shape& shape, bool varying, const
   return {place, 16 * points, points * steps * seconds, steps * waits + 2};
 }
 
-void require_memory(Executor& executor, const Shape& shape, bool varying, const Strategy& strategy) {
-  const double arrays = strategy.method == PoissonMethod::jacobi ? (varying ? 6.3 : 5.2)
-                        : varying                                ? 7.8
-                                                                 : 4.2;
-  executor.require(arrays * static_cast<double>(dense_bytes(executor.operation(), shape, DType::float64)));
+bool varies(const PoissonOptions& options) {
+  return options.permittivity.array || options.fixed || needs_general_operator(options);
 }
-
-bool varies(const PoissonOptions& options) { return options.permittivity.array || options.fixed; }
 
 ArraySpec potential_for(const char* operation, const ConstArrayView& f) {
   return dense_spec(operation, f.shape, floating_type(f.dtype != DType::float32));
@@ -45,6 +40,10 @@ void check_apart_from_medium(const char* operation, const ConstArrayView& potent
                              const PoissonOptions& options) {
   if (options.permittivity.array)
     check_apart(operation, "out", potential, "permittivity", *options.permittivity.array);
+  for (const ConstArrayView& faces : options.face_permittivity)
+    check_apart(operation, "out", potential, "permittivity", faces);
+  if (options.screening.array)
+    check_apart(operation, "out", potential, "screening", *options.screening.array);
   for (const Boundary& face : options.boundary) {
     if (face.values.array) check_apart(operation, "out", potential, "boundary", *face.values.array);
   }
@@ -69,9 +68,7 @@ PoissonReport poisson(const ConstArrayView& f, const Output& potential, const Po
   const Strategy strategy(options);
   return execute(operation, context, workload_of(place_of(f), f.shape, varies(options), strategy),
                  [&](Executor& executor) {
-                   require_memory(executor, f.shape, varies(options), strategy);
-                   Solver solver(executor, std::make_unique<RegularOperator>(executor, f.shape, options),
-                                 strategy);
+                   Solver solver(executor, make_operator(executor, f.shape, options), strategy);
                    const PoissonReport report = solver.solve(executor, f, options.initial, out);
                    result.reset();
                    solver.check_converged(operation, report);
@@ -92,7 +89,6 @@ struct PoissonSolver::State {
   /// `problem` makes the problem on the executor's device.
   template <class MakeProblem>
   void set_up(Executor& executor, const MakeProblem& problem) {
-    require_memory(executor, shape, varying, strategy);
     const Executor::Lasting lasting(executor);
     auto made = std::make_unique<Solver>(executor, problem(), strategy);
     if (executor.on_gpu()) executor.gpu().wait();
@@ -107,13 +103,14 @@ PoissonSolver::PoissonSolver(const Shape& shape, const PoissonOptions& options, 
   check_options(operation, "shape", shape, options);
   if (options.initial) bad_value(operation, "initial belongs to one source; pass it to solve");
   Place place;
-  for (const auto& array : {options.permittivity.array, options.fixed}) {
+  const auto faces =
+      options.face_permittivity.empty() ? std::nullopt : std::optional(options.face_permittivity[0]);
+  for (const auto& array : {options.permittivity.array, options.fixed, options.screening.array, faces}) {
     if (array && array->memory == Memory::gpu) place = place_of(*array);
   }
   execute(operation, context, workload_of(place, shape, state_->varying, state_->strategy),
           [&](Executor& executor) {
-            state_->set_up(executor,
-                           [&] { return std::make_unique<RegularOperator>(executor, shape, options); });
+            state_->set_up(executor, [&] { return make_operator(executor, shape, options); });
           });
 }
 

@@ -2,7 +2,8 @@
 
 #include "exec/destination.hpp"
 #include "poisson/arguments.hpp"
-#include "poisson/operator/regular.hpp"
+#include "poisson/operator/general/general.hpp"
+#include "poisson/solver/solver.hpp"
 
 namespace twinkern {
 
@@ -15,22 +16,39 @@ void check_potential(const char* operation, const ConstArrayView& potential, con
   check_options(operation, "potential", potential.shape, options);
 }
 
-/// The energy and the charge.
-std::pair<double, double> integrate(const char* operation, const ConstArrayView& potential,
-                                    const std::optional<ConstArrayView>& region, PoissonOptions options,
-                                    const Context& context) {
-  check_potential(operation, potential, options);
-  if (region) check_on_grid(operation, "potential", potential.shape, "region", *region);
-  Executor executor(operation, context, {place_of(potential)});
-  options.fixed.reset();  // The potential holds them.
-  RegularOperator problem(executor, potential.shape, options);
-  executor.copy(potential, problem.potential());
-  check_finite(executor, "potential", problem.potential());
-  EnergyAndCharge pass{problem.equations(), problem.faces(), {}, problem.iterate()};
-  if (region) pass.region = given(executor.input(*region));
-  const Totals::Sums sums = problem.totals().of(executor, pass);
-  return {sums[0] * problem.unit_charge() / 2, sums[1] * problem.unit_charge()};
-}
+/// The integrals over a potential. Past open faces it is first solved for again, with the box held as it is.
+class Integrals {
+ public:
+  Integrals(const char* operation, const ConstArrayView& potential, const PoissonOptions& options,
+            const Context& context)
+      : executor_(operation, context, {place_of(potential)}),
+        staged_(executor_, potential.shape, options, true),
+        u_(executor_.input(potential)) {
+    check_finite(executor_, "potential", u_);
+    if (!has_open_faces(options)) return;
+    StagedMedium held = staged_;
+    held.hold(u_);
+    auto outside = std::make_unique<GeneralOperator>(executor_, potential.rank(), held);
+    const ConstArrayView whole = outside->whole_potential();
+    const ArrayView nothing = executor_.temporary(potential.shape, DType::float64);
+    executor_.fill_bytes(static_cast<double*>(nothing.data), nothing.size(), 0);
+    solver_.emplace(executor_, std::move(outside), Strategy({}));
+    solver_->check_converged(operation, solver_->solve(executor_, nothing, {}, nothing));
+    u_ = whole;
+  }
+
+  Totals::Sums find(const std::optional<ConstArrayView>& region = {}, int wall_axis = 0) {
+    const Totals totals(executor_, staged_.medium.lattice, EnergyAndCharges::sums);
+    const Given inside = region ? given(executor_.input(*region)) : Given{};
+    return totals.of(executor_, EnergyAndCharges{staged_.medium, given(u_), inside, wall_axis});
+  }
+
+ private:
+  Executor executor_;
+  StagedMedium staged_;
+  ConstArrayView u_;
+  std::optional<Solver> solver_;
+};
 
 }  // namespace
 
@@ -49,30 +67,42 @@ void electric_field(const ConstArrayView& potential, const Output& field, const 
   const ConstArrayView written = result.view();
   check_apart(operation, "field", written, "potential", potential);
   const int rank = potential.rank();
-  const bool is_double = written.dtype == DType::float64;
-  Executor executor(
-      operation, context,
-      {.place = place_of(potential), .replay_obstacle = replay_obstacle({&potential, &written})});
+  Executor executor(operation, context, {place_of(potential)});
+  const StagedMedium staged(executor, potential.shape, options, false);
   const ConstArrayView u = executor.input(potential);
   const ArrayView out = executor.output(result.view());
   for (int i = 0; i < rank; ++i) {
     const Executor::Stage component(executor, i, rank);
     map(executor, as_box(u.shape, 1),
-        FieldAlong{given(u), u.shape[i], u.strides[i],
-                   face_of(options, i, 0).kind == Boundary::Kind::periodic, i * axis_step(rank),
-                   spacing_of(options, i), slice(out, rank, i, i + 1).data, is_double,
-                   as_box(without_axis(out.strides, rank), 0)});
+        FieldAlong{staged.medium, given(u), i * axis_step(rank), slice(out, rank, i, i + 1).data,
+                   written.dtype == DType::float64, as_box(without_axis(out.strides, rank), 0)});
   }
   executor.finish();
 }
 
 double field_energy(const ConstArrayView& potential, const PoissonOptions& options, const Context& context) {
-  return integrate("energy", potential, {}, options, context).first;
+  check_potential("energy", potential, options);
+  return Integrals("energy", potential, options, context).find()[EnergyAndCharges::twice_energy] / 2;
 }
 
 double enclosed_charge(const ConstArrayView& potential, const ConstArrayView& region,
                        const PoissonOptions& options, const Context& context) {
-  return integrate("charge", potential, region, options, context).second;
+  check_potential("charge", potential, options);
+  check_on_grid("charge", "potential", potential.shape, "region", region);
+  return Integrals("charge", potential, options, context).find(region)[EnergyAndCharges::in_region];
+}
+
+std::vector<double> wall_charges(const ConstArrayView& potential, const PoissonOptions& options,
+                                 const Context& context) {
+  check_potential("wall_charges", potential, options);
+  Integrals integrals("wall_charges", potential, options, context);
+  std::vector<double> charges;
+  for (int i = 0; i < potential.rank(); ++i) {
+    const Totals::Sums sums = integrals.find({}, i * axis_step(potential.rank()));
+    charges.insert(charges.end(),
+                   {sums[EnergyAndCharges::on_low_wall], sums[EnergyAndCharges::on_high_wall]});
+  }
+  return charges;
 }
 
 }  // namespace twinkern

@@ -1,13 +1,14 @@
 #include "exec/map.cuh"
 #include "poisson/derived/measures.hpp"
 #include "poisson/gpu/visit.cuh"
+#include "poisson/operator/assembly.hpp"
 #include "poisson/operator/coarsest.hpp"
 #include "poisson/operator/constant/transfers.hpp"
 #include "reduce/gpu/reduce.cuh"
 
 namespace twinkern::gpu {
 
-template void find_maxima(Executor&, const Box&, const jobs::poisson::Extremes&, Maxima<3>*);
+template void find_maxima(Executor&, const Box&, const jobs::poisson::Extremes&, Maxima<2>*);
 template void find_maxima(Executor&, const Box&, const jobs::poisson::Peaks&, Maxima<2>*);
 template void map(Executor&, const Box&, const jobs::poisson::FieldAlong&);
 template struct Reduction<jobs::poisson::SumOfRuns>;
@@ -23,7 +24,7 @@ TWINKERN_VISIT(Assemble<double, 2, false>);
 TWINKERN_VISIT(Assemble<double, 3, false>);
 TWINKERN_VISIT(TakeGuess);
 TWINKERN_VISIT(Shift);
-TWINKERN_VISIT(EnergyAndCharge);
+TWINKERN_VISIT(EnergyAndCharges);
 TWINKERN_VISIT(SolveCoarsest);
 TWINKERN_VISIT(Correct<float>);
 TWINKERN_VISIT(Correct<double>);

@@ -3,10 +3,13 @@
 #include "base/errors.hpp"
 
 namespace twinkern::jobs::poisson {
+namespace {
 
-Maxima<3> extremes_of(Executor& executor, const ConstArrayView& view) {
+Maxima<2> extremes_of(Executor& executor, const ConstArrayView& view) {
   return find_maxima(executor, as_box(view.shape, 1), Extremes{given(view)});
 }
+
+}  // namespace
 
 Box as_box(const Shape& values, Index absent) {
   const std::size_t rank = values.size();
@@ -20,6 +23,11 @@ double check_finite(Executor& executor, const char* argument, const ConstArrayVi
   if (!is_finite(largest))
     bad_value(executor.operation(), argument, " holds ", largest, "; it must be finite");
   return largest;
+}
+
+void check_fixed(Executor& executor, const ConstArrayView& fixed) {
+  if (!is_finite(bit_cast<double>(extremes_of(executor, fixed).keys[1])))
+    bad_value(executor.operation(), "fixed holds inf; it must be finite at electrodes and NaN elsewhere");
 }
 
 }  // namespace twinkern::jobs::poisson

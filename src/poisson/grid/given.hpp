@@ -20,18 +20,13 @@ struct Given {
   }
 };
 
-/// The greatest magnitude, with infinity and NaN on top; the greatest that is not NaN; and a key that falls
-/// as the least value rises.
+/// The greatest magnitude, with infinity and NaN on top, and the greatest that is not NaN.
 struct Extremes {
   Given values;
 
-  static constexpr std::uint64_t sign = std::uint64_t{1} << 63;
-  static double least(std::uint64_t key) { return bit_cast<double>(key >= sign ? key : ~key - sign); }
-
-  TWINKERN_SHARED Maxima<3> operator()(Index z, Index y, Index x) const {
+  TWINKERN_SHARED Maxima<2> operator()(Index z, Index y, Index x) const {
     const double value = values(z, y, x);
-    const auto bits = bit_cast<std::uint64_t>(value);
-    return {{abs_key(value), is_nan(value) ? 0 : abs_key(value), bits >= sign ? bits : ~bits - sign}};
+    return {{abs_key(value), is_nan(value) ? 0 : abs_key(value)}};
   }
 };
 
@@ -43,7 +38,6 @@ Given given(const ConstArrayView& view);
 /// Returns the greatest magnitude.
 double check_finite(Executor& executor, const char* argument, const ConstArrayView& view);
 
-/// The array must be on the executor's device.
-Maxima<3> extremes_of(Executor& executor, const ConstArrayView& view);
+void check_fixed(Executor& executor, const ConstArrayView& fixed);
 
 }  // namespace twinkern::jobs::poisson

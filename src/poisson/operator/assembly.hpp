@@ -87,7 +87,8 @@ struct PlaceElectrodes {
 
   TWINKERN_SHARED Summed<Point, sums> operator()(const Site& site) const {
     double potential = fixed.data != nullptr ? fixed(site) : not_a_number;
-    if (is_nan(potential)) potential = faces.potential(lattice, site);
+    if (!is_nan(potential)) return {{-metal, potential}, {1}};
+    potential = faces.potential(lattice, site);
     const double ratio = permittivity.data != nullptr ? greatest_permittivity / permittivity(site) : 1;
     if (is_nan(potential)) return {{ratio, 0}, {0}};
     return {{-ratio, potential}, {1}};

@@ -8,6 +8,9 @@
 
 namespace twinkern::jobs::poisson {
 
+/// The resistivity in an electrode. It is negligible, but has a sign.
+constexpr double metal = 0x1p-100;
+
 /// One point's equation.
 template <class T>
 struct Row {
@@ -31,11 +34,16 @@ struct Equations {
             found.free};  // g++ vectorises no copy of a whole.
   }
 
-  /// A face's permittivity is the harmonic mean of those of its two points.
+  /// A face's permittivity is the harmonic mean of those of its two points, but never takes that of metal.
   template <class T, int Rank, bool Varying>
   TWINKERN_SHARED Row<T> row(const Site& site) const {
     const auto resistivity_at = [&](Index step) TWINKERN_INLINED {
       return static_cast<T>(abs(resistivity[site.at + step]));
+    };
+    const auto across = [&](Index step) TWINKERN_INLINED {
+      const T own = resistivity_at(0);
+      const T other = resistivity_at(step);
+      return reciprocal(min(own, other) < T{0.5} ? 2 * max(max(own, other), T{1}) : own + other);
     };
     Row<T> row{{}, {}, {}, 0, 1, true};
     double free = 1;
@@ -49,12 +57,13 @@ struct Equations {
       row.volume *= static_cast<T>(along.volume);
       free *= along.free;
       if constexpr (Varying) {
-        row.low[axis] = 2 * row.low[axis] * reciprocal(resistivity_at(0) + resistivity_at(site.low[axis]));
-        row.high[axis] = 2 * row.high[axis] * reciprocal(resistivity_at(0) + resistivity_at(site.high[axis]));
+        row.low[axis] = 2 * row.low[axis] * across(site.low[axis]);
+        row.high[axis] = 2 * row.high[axis] * across(site.high[axis]);
       }
     }
     if constexpr (Varying) {
-      if (site.inner_axes != (Rank == 2 ? 0b101 : 0b111)) row.sink *= reciprocal(resistivity_at(0));
+      if (site.inner_axes != (Rank == 2 ? 0b101 : 0b111))
+        row.sink *= reciprocal(max(resistivity_at(0), T{1}));
       free = resistivity[site.at];
     }
     row.free = free > 0;

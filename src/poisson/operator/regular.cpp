@@ -8,9 +8,6 @@
 namespace twinkern::jobs::poisson {
 namespace {
 
-/// Beyond this, rounding in the float32 cycles can keep an island of high permittivity from settling.
-constexpr double greatest_contrast = 1e11;
-
 GridAxes make_axes(const Shape& shape, const PoissonOptions& options) {
   const int rank = static_cast<int>(shape.size());
   const double finest = std::ranges::min(options.spacing);
@@ -26,7 +23,8 @@ GridAxes make_axes(const Shape& shape, const PoissonOptions& options) {
 
 }  // namespace
 
-RegularOperator::RegularOperator(Executor& executor, const Shape& shape, const PoissonOptions& options)
+RegularOperator::RegularOperator(Executor& executor, const Shape& shape, const PoissonOptions& options,
+                                 double greatest_permittivity)
     : Operator(executor, shape, options.permittivity.array || options.fixed ? most_sums : 2),
       axes_(make_axes(shape, options)),
       equations_{lattice(), {}, nullptr, nullptr} {
@@ -35,7 +33,7 @@ RegularOperator::RegularOperator(Executor& executor, const Shape& shape, const P
   source_weight_ = normalise(axes_) * finest * finest;
   upload_axes(executor);
   take_faces(executor, options);
-  take_medium(executor, options);
+  take_medium(executor, options, greatest_permittivity);
   if (!(source_weight_ > 0x1p-1000 && source_weight_ < 0x1p1000)) {
     bad_value(executor.operation(), "spacing squared over permittivity is ", source_weight_,
               ", at the edge of float64; use other units");
@@ -78,7 +76,7 @@ void RegularOperator::take_faces(Executor& executor, const PoissonOptions& optio
     const int axis = i * axis_step(rank());
     faces_.spacing[axis] = spacing_of(options, i);
     for (int side = 0; side < 2; ++side) {
-      const auto& [kind, values] = face_of(options, i, side);
+      const auto& [kind, values, a, b] = face_of(options, i, side);
       floating_ = floating_ && kind != Boundary::Kind::dirichlet;
       Scratch<double>& kept = face_values_[axis][side];
       if (values.array) {
@@ -92,43 +90,15 @@ void RegularOperator::take_faces(Executor& executor, const PoissonOptions& optio
   }
 }
 
-void RegularOperator::take_medium(Executor& executor, const PoissonOptions& options) {
-  const char* operation = executor.operation();
-  PlaceElectrodes pass{lattice(), faces_, {}, {}, options.permittivity.constant, nullptr, iterate()};
-  Staged permittivity;
-  Staged fixed;
-  if (options.permittivity.array) {
-    permittivity = executor.stage(*options.permittivity.array);
-    const Maxima<3> found = extremes_of(executor, permittivity.view);
-    const auto greatest = bit_cast<double>(found.keys[0]);
-    const double least = Extremes::least(found.keys[2]);
-    if (!is_finite(greatest) || least <= 0) {
-      bad_value(operation, "permittivity holds ", is_finite(greatest) ? least : greatest,
-                "; it must be positive and finite");
-    }
-    if (greatest / least > greatest_contrast) {
-      bad_value(operation, "permittivity runs from ", least, " to ", greatest, "; the limit is a ratio of ",
-                greatest_contrast, ". Make conductors fixed instead");
-    }
-    pass.permittivity = given(permittivity.view);
-    pass.greatest_permittivity = greatest;
-  }
-  source_weight_ /= pass.greatest_permittivity;
-  if (options.fixed) {
-    fixed = executor.stage(*options.fixed);
-    if (!is_finite(bit_cast<double>(extremes_of(executor, fixed.view).keys[1])))
-      bad_value(operation, "fixed holds inf; it must be finite at electrodes and NaN elsewhere");
-    pass.fixed = given(fixed.view);
-  } else if (!options.permittivity.array) {
-    return;
-  }
+void RegularOperator::take_medium(Executor& executor, const PoissonOptions& options, double greatest) {
+  source_weight_ /= greatest;
+  if (!options.permittivity.array && !options.fixed) return;
+  const auto read = [](const std::optional<ConstArrayView>& view) { return view ? given(*view) : Given{}; };
+  PlaceElectrodes pass{lattice(), faces_,   read(options.permittivity.array), read(options.fixed), greatest,
+                       nullptr,   iterate()};
   resistivity_ = executor.scratch<double>(lattice().size());
   equations_.resistivity = pass.resistivity = resistivity_.get();
   floating_ = totals_.of(executor, pass)[0] == 0 && floating_;
-}
-
-double RegularOperator::unit_charge() const {
-  return faces_.spacing[0] / source_weight_ * faces_.spacing[1] * faces_.spacing[2];
 }
 
 double RegularOperator::set_source(Executor& executor, const ConstArrayView& f) {

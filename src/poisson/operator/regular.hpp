@@ -9,22 +9,20 @@ namespace twinkern::jobs::poisson {
 
 class RegularOperator final : public Operator {
  public:
-  /// The shapes and the options' numbers are checked already. This checks the values in their arrays.
-  RegularOperator(Executor& executor, const Shape& shape, const PoissonOptions& options);
+  /// `permittivity` and `fixed` are on the executor's device, and checked already.
+  RegularOperator(Executor& executor, const Shape& shape, const PoissonOptions& options,
+                  double greatest_permittivity);
 
   const GridAxes& axes() const { return axes_; }
   const Equations& equations() const { return equations_; }
-  const Faces& faces() const { return faces_; }
   bool is_uniform() const override { return equations_.resistivity == nullptr; }
-  /// The charge that a source of 1 at one point of the scaled equations stands for.
-  double unit_charge() const;
 
   std::unique_ptr<Operator> moved_to(Executor& executor) const override;
   std::unique_ptr<Levels> coarsen(Executor& executor) override;
 
   double set_source(Executor& executor, const ConstArrayView& f) override;
   double balance_source(Executor& executor, double source_scale) override {
-    return abs(remove_mean(executor, source_.get())) / source_scale;
+    return source_scale == 0 ? 0 : abs(remove_mean(executor, source_.get())) / source_scale;
   }
   void set_guess(Executor& executor, const ConstArrayView& guess) override;
   void centre_iterate(Executor& executor) override { remove_mean(executor, iterate()); }
@@ -52,7 +50,7 @@ class RegularOperator final : public Operator {
   void smooth_in(Executor& executor, const T* source, const std::vector<T>& weights,
                  Buffers<T>& correction) const;
   void take_faces(Executor& executor, const PoissonOptions& options);
-  void take_medium(Executor& executor, const PoissonOptions& options);
+  void take_medium(Executor& executor, const PoissonOptions& options, double greatest);
   void upload_axes(Executor& executor);
   /// Returns the sum that the values had.
   double remove_mean(Executor& executor, double* values) const;

@@ -32,6 +32,12 @@ class Jacobi : public Method {
     return equations_.correct(executor, buffers.current, scale, false);
   }
 
+  /// Its corrections are far smaller than the error, so this goes by the condition number of a plain box.
+  double error(Executor& /*executor*/, Scale /*scale*/, double residual) override {
+    const auto side = static_cast<double>(std::ranges::max(equations_.lattice().n));
+    return equations_.is_uniform() ? 0.4 * side * side * residual : residual == 0 ? 0 : infinity;
+  }
+
  private:
   Index size() const { return equations_.lattice().size(); }
 

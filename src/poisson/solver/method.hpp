@@ -23,6 +23,9 @@ class Method {
   /// `scale` is that of the last measurement. Returns the last correction's norm over that of the iterate, or
   /// may return infinity unless `sized`.
   virtual double iterate(Executor& executor, Index count, Scale scale, bool sized) = 0;
+  /// Estimates the largest error that the last iteration has left, relative to the largest |u|. `scale` is
+  /// that which the iteration was given, and `residual` is relative to that of a zero guess.
+  virtual double error(Executor& executor, Scale scale, double residual) = 0;
 };
 
 /// The operator must outlive the method. Jacobi sweeps are in the precision of the potential.

@@ -43,10 +43,17 @@ class RepeatedCycles : public Multigrid {
     for (Index i = 0; i < count; ++i) {
       if (i > 0) equations_.find_residual(executor, levels_->source(), scale, false);
       Update update{equations_.iterate(), scale.up};
-      cycle(executor, *levels_, 0, sized ? nullptr : &update);
-      if (!update.done) size = equations_.correct(executor, levels_->correction(), scale, sized);
+      // The last correction is kept, for the estimate of the error.
+      cycle(executor, *levels_, 0, i + 1 == count ? nullptr : &update);
+      if (!update.done)
+        size = equations_.correct(executor, levels_->correction(), scale, sized && i + 1 == count);
     }
     return size;
+  }
+
+  /// A cycle leaves at most a fifth of the error, which is a quarter of what it removes.
+  double error(Executor& executor, Scale scale, double /*residual*/) override {
+    return equations_.relative_peak(executor, levels_->correction(), levels_->correction(), scale) / 4;
   }
 };
 
@@ -82,6 +89,11 @@ class ConjugateGradients : public Multigrid {
 
     const Step pass{of_z, of_p, scale.down, scale.up, z, step_.get(), equations_.iterate()};
     return equations_.totals().ratio(executor, pass, sized);
+  }
+
+  /// The cycle's correction is about the error before the step, at weakly linked points as at any others.
+  double error(Executor& executor, Scale scale, double /*residual*/) override {
+    return equations_.relative_peak(executor, levels_->correction(), step_.get(), scale);
   }
 
  private:

@@ -10,8 +10,10 @@ namespace twinkern::jobs::poisson {
 namespace {
 
 constexpr double tolerated_imbalance = 0.01;
-/// A correction this much smaller than the iterate, or a hundredth of `tol`, no longer changes the answer.
-constexpr double negligible_correction = 0x1p-44;
+/// The default `tol` of 1e-10 stands for an error of 1e-8.
+constexpr double error_per_tol = 100;
+/// A correction this much smaller than the iterate no longer changes the answer, if its peak is small too.
+constexpr double negligible_correction = 0x1p-44, error_at_floor = 1e-10;
 
 }  // namespace
 
@@ -45,10 +47,12 @@ PoissonReport Solver::solve(Executor& executor, const ConstArrayView& f,
 }
 
 double Solver::balance(Executor& executor, double source_scale) {
-  const double imbalance = source_scale == 0 ? 0 : equations_->balance_source(executor, source_scale);
+  const double imbalance = equations_->balance_source(executor, source_scale);
   if (imbalance >= tolerated_imbalance && !strategy_.remove_mean) {
     bad_value(executor.operation(),
-              "the source f does not balance the flux through the faces: ", std::round(1000 * imbalance) / 10,
+              "the source f does not balance the flux through the faces, in the box or in a part that "
+              "insulators seal off: ",
+              std::round(1000 * imbalance) / 10,
               "% of the total is left over, so there is no solution; prescribe a potential somewhere, or set "
               "remove_mean (--remove-mean) to subtract the excess from f");
   }
@@ -92,15 +96,23 @@ PoissonReport Solver::iterate(Executor& executor, Method& method, double source_
   const Index limit = iteration_limit();
   PoissonReport report;
   double correction = infinity;
+  Scale of_correction = scale;
   for (double previous = infinity;; previous = report.residual) {
     report.residual = norms_.residual == 0 ? 0 : norms_.residual / reference;
     const bool at_floor = norms_.residual <= norms_.floor;
-    report.at_rounding_floor =
-        tol > 0 && report.residual > tol && at_floor && correction <= max(tol / 100, negligible_correction);
-    report.converged = report.residual <= tol || report.at_rounding_floor;
     // Jacobi's corrections are far smaller than the error, so theirs being negligible proves nothing.
     const bool stalled = !multigrid_ && norms_.residual <= 16 * norms_.floor && !(report.residual < previous);
-    if (report.iterations == limit || (tol > 0 && (report.converged || stalled))) return report;
+    const bool is_last = report.iterations == limit || (tol > 0 && stalled);
+    const bool is_near = tol > 0 && (report.residual <= tol || correction <= max(tol, negligible_correction));
+    report.error = norms_.residual == 0 ? 0 : infinity;
+    if (norms_.residual > 0 && report.iterations > 0 && (is_near || is_last))
+      report.error = method.error(executor, of_correction, report.residual);
+    const bool is_settled = report.error <= tol || (at_floor && correction <= negligible_correction &&
+                                                    report.error <= error_at_floor);
+    const bool is_reached = report.residual <= tol && (!multigrid_ || report.error <= error_per_tol * tol);
+    report.at_rounding_floor = tol > 0 && multigrid_ && !is_reached && is_settled;
+    report.converged = is_reached || report.at_rounding_floor;
+    if (is_last || (tol > 0 && report.converged)) return report;
 
     const int bits =
         at_floor ? 0 : exponent_of(norms_.residual) - exponent_of(max(tol * reference, norms_.floor));
@@ -108,7 +120,10 @@ PoissonReport Solver::iterate(Executor& executor, Method& method, double source_
     executor.report(max(static_cast<double>(report.iterations) / static_cast<double>(limit),
                         tol > 0 ? std::log(report.residual) / std::log(tol) : 0));
     const Executor::Stage round(executor);
-    correction = method.iterate(executor, count, scale, at_floor);
+    of_correction = scale;
+    // Where coefficients vary, the residual may stay large on strong links after the error has gone.
+    correction = method.iterate(executor, count, scale,
+                                at_floor || (!equations_->is_uniform() && report.iterations >= 12));
     measure(max(norms_.residual, norms_.floor));
     report.iterations += count;
   }

@@ -1,0 +1,225 @@
+/// Aggregation multigrid: coarse levels follow the strong links, whatever the grid, so islands, pores and
+/// long cells need no more cycles than a plain box.
+///
+/// A correction that is constant on each aggregate has too much energy at their edges, and so comes out too
+/// small. It is therefore enlarged, and every level but the finest is corrected twice (a W-cycle). Unlike a
+/// K-cycle, that needs no inner products, and treats weakly linked regions just like the rest.
+#include <cstdio>
+#include <cstdlib>
+#include <numeric>
+
+#include "poisson/operator/coarsest.hpp"
+#include "poisson/operator/general/general.hpp"
+#include "poisson/operator/general/matching.hpp"
+
+namespace twinkern::jobs::poisson {
+namespace {
+
+double knob(const char* name, double usual) { return getenv(name) ? atof(getenv(name)) : usual; }
+constexpr Node coarsest_nodes = 64;
+
+struct GraphLevel {
+  SparseGraph graph{};  ///< On the finest level only its count.
+  Aggregates down{};
+  float* source = nullptr;
+  Buffers<float> correction{};
+};
+
+class AggregatedLevels : public Levels {
+ public:
+  AggregatedLevels(Executor& executor, const GeneralOperator& fine) : fine_(fine) {
+    const auto size = static_cast<Node>(fine.lattice().size());
+    levels_.push_back({{size}});
+    Scratch<std::uint32_t> keys;
+    add_level(executor, LatticeGraph{fine.stencil(), size}, keys);
+    while (levels_.back().graph.count > coarsest_nodes)
+      add_level(executor, SparseGraph(levels_.back().graph), keys);
+    invert_coarsest(executor);
+    for (GraphLevel& level : levels_) {
+      level.source = keep<float>(executor, level.graph.count);
+      level.correction = {keep<float>(executor, level.graph.count), keep<float>(executor, level.graph.count)};
+    }
+  }
+
+  float* source() override { return levels_[0].source; }
+  const float* correction() const override { return levels_[0].correction.current; }
+  bool is_preconditioner() const override { return true; }
+
+  bool solve_outright(Executor& executor, std::size_t index) override {
+    if (index + 1 < levels_.size()) return false;
+    const GraphLevel& level = levels_[index];
+    const Lattice line = Lattice::of(1, 1, level.graph.count);
+    if (level.graph.count > 0)
+      visit(executor, line, SolveCoarsest{line, inverse_.get(), level.source, level.correction.current});
+    return true;
+  }
+
+  void presmooth(Executor& executor, std::size_t index) override {
+    GraphLevel& level = levels_[index];
+    if (index > 0) {
+      map(executor, box_of(level),
+          RelaxGraph{level.graph, coarse_weights_[0], level.source, nullptr, level.correction.current});
+    } else {
+      with_rank(fine_.rank(), [&](auto rank) {
+        visit(executor, fine_.lattice(),
+              FirstSweep<rank>{{fine_.stencil()}, fine_weights_[0], level.source, level.correction.current});
+      });
+    }
+    smooth(executor, index, 1);
+  }
+
+  /// Two corrections would make the work grow with depth where a level is not even three times smaller.
+  int coarse_corrections(std::size_t index) const override {
+    const bool shrinks =
+        index > 0 && levels_[index - 1].graph.count >= knob("K_SH", 2.5) * levels_[index].graph.count;
+    return shrinks && index + 2 < levels_.size() ? 2 : 1;
+  }
+
+  void restrict_residual(Executor& executor, std::size_t index) override {
+    const GraphLevel& level = levels_[index];
+    const GraphLevel& next = levels_[index + 1];
+    if (index > 0) {
+      map(executor, box_of(level),
+          RelaxGraph{level.graph, 0, level.source, level.correction.current, level.correction.spare});
+    } else {
+      Buffers<float> buffers = level.correction;
+      fine_.smooth(executor, level.source, {0.0F}, buffers);
+    }
+    map(executor, box_of(next), RestrictAggregates{level.down, level.correction.spare, next.source});
+  }
+
+  void prolong_and_smooth(Executor& executor, std::size_t index, Update* /*update*/) override {
+    const GraphLevel& level = levels_[index];
+    const float gain = index == 0 ? gain0_ : coarse_corrections(index) == 2 ? gain_ : gain1_;
+    map(executor, box_of(level),
+        ProlongAggregates{level.down.parent, gain, levels_[index + 1].correction.current,
+                          level.correction.current});
+    smooth(executor, index, 0);
+  }
+
+ private:
+  static Box box_of(const GraphLevel& level) { return {1, 1, level.graph.count}; }
+
+  /// Zeroed, with room for one element even if there are none.
+  template <class T>
+  T* keep(Executor& executor, Index count) {
+    const auto values = executor.scratch<T>(count + 1);
+    executor.fill_bytes(values.get(), count + 1, 0);
+    kept_.push_back(std::make_shared<Scratch<T>>(values));
+    return values.get();
+  }
+
+  void smooth(Executor& executor, std::size_t index, int skipped) {
+    GraphLevel& level = levels_[index];
+    if (index == 0)
+      return fine_.smooth(executor, level.source, {fine_weights_.begin() + skipped, fine_weights_.end()},
+                          level.correction);
+    for (std::size_t i = skipped; i < coarse_weights_.size(); ++i) {
+      map(executor, box_of(level),
+          RelaxGraph{level.graph, coarse_weights_[i], level.source, level.correction.current,
+                     level.correction.spare});
+      level.correction.swap();
+    }
+  }
+
+  /// Replaces the totals of blocks by where each block starts, and returns the sum of all.
+  static Index start_blocks(Executor& executor, Scratch<Index>& of_blocks, Index blocks) {
+    std::vector<Index> starts = executor.download(of_blocks.get(), blocks);
+    const Index total = std::accumulate(starts.begin(), starts.end(), Index{0});
+    std::exclusive_scan(starts.begin(), starts.end(), starts.begin(), Index{0});
+    of_blocks = executor.upload(starts);
+    return total;
+  }
+
+  /// Adds the level under `graph`, which is the last so far. `keys` are those of its nodes, and become the
+  /// next's.
+  template <class Graph>
+  void add_level(Executor& executor, const Graph& graph, Scratch<std::uint32_t>& keys) {
+    const Box nodes{1, 1, graph.count};
+    const auto choices = executor.scratch<Node>(graph.count);
+    auto groups = executor.scratch<Group>(graph.count);
+    const Groups all{keep<Node>(executor, graph.count), keep<Node>(executor, graph.count), choices.get(),
+                     groups.get()};
+    map(executor, nodes, StartGroups<Graph>{graph, all, fine_.lattice(), keys.get()});
+
+    const Index blocks = ceil_div(graph.count, scan_block);
+    auto of_blocks = executor.scratch<Index>(blocks);
+    const auto count_groups = [&] {
+      map(executor, {1, 1, blocks}, NumberRoots{all, graph.count, of_blocks.get(), nullptr, nullptr});
+      return start_blocks(executor, of_blocks, blocks);
+    };
+    Index count = count_groups();
+    const Index start = count;
+    double most_cost = knob("K_C", 5);
+    const int size = fine_.rank() == 3 ? knob("K_S3", 8) : knob("K_S2", 4);
+    int most_size = size;
+    int rounds = 0;
+    for (; count > coarsest_nodes / 2 && count * size > knob("K_E", 1.2) * start; ++rounds) {
+      executor.report(0);
+      map(executor, nodes, ChoosePartner<Graph>{graph, all, most_cost, most_size});
+      map(executor, nodes, MergePartners{all});
+      const Index before = std::exchange(count, count_groups());
+      if (before - count > knob("K_P", 0.1) * count) continue;
+      if (count * knob("K_R", 3.3) <= start || (most_cost > knob("K_M", 20) && count * 1.3 <= graph.count))
+        break;
+      most_cost *= 1.5;
+      most_size += size / 2;
+    }
+
+    SparseGraph coarse{static_cast<Node>(count), keep<Index>(executor, count), nullptr,
+                       keep<float>(executor, count), keep<float>(executor, count)};
+    Node* first = keep<Node>(executor, count);
+    keys = executor.scratch<std::uint32_t>(count + 1);
+    map(executor, {1, 1, blocks}, NumberRoots{all, graph.count, of_blocks.get(), first, keys.get()});
+    groups = {};
+    Index links = 0;
+    if (count > 0) {
+      const Box coarse_nodes{1, 1, count};
+      const Box coarse_blocks{1, 1, ceil_div(count, scan_block)};
+      map(executor, coarse_nodes, SumAggregates<Graph>{graph, all, first, coarse});
+      map(executor, coarse_blocks, ScanCounts{coarse.starts + 1, count, of_blocks.get(), false});
+      links = start_blocks(executor, of_blocks, coarse_blocks.x);
+      map(executor, coarse_blocks, ScanCounts{coarse.starts + 1, count, of_blocks.get(), true});
+      coarse.links = keep<Link>(executor, links);
+      map(executor, coarse_nodes, SumAggregates<Graph>{graph, all, first, coarse});
+    }
+    if (getenv("K_V"))
+      printf("[%ld r%d c%.0f l%.1f] ", count, rounds, most_cost, double(links) / (count + 1e-9)),
+          fflush(stdout);
+    map(executor, nodes, NameParents{all});
+    levels_.back().down = {all.root, first, all.next};
+    levels_.push_back({coarse});
+  }
+
+  void invert_coarsest(Executor& executor) {
+    const SparseGraph& graph = levels_.back().graph;
+    if (graph.count == 0) return;
+    const std::vector<Index> starts = executor.download(graph.starts, graph.count + 1);
+    const std::vector<Link> links = executor.download(graph.links, starts.back() + 1);
+    const std::vector<float> sinks = executor.download(graph.sinks, graph.count);
+    const Lattice line = Lattice::of(1, 1, graph.count);
+    DenseEquations dense(line);
+    for_each_site(line, [&](const Site& site) {
+      dense.sink(site, sinks[site.at]);
+      for (Index i = starts[site.at]; i < starts[site.at + 1]; ++i)
+        dense.link(site, links[i].to - site.at, links[i].weight);
+    });
+    inverse_ = executor.upload(std::move(dense).inverse());
+  }
+
+  const GeneralOperator& fine_;
+  std::vector<float> fine_weights_ = chebyshev_weights(knob("K_N0", 3), knob("K_L0", 0.2));
+  std::vector<float> coarse_weights_ = chebyshev_weights(knob("K_N1", 2), knob("K_L1", 0.35));
+  float gain0_ = knob("K_G0", 1.6), gain_ = knob("K_G", 1.6), gain1_ = knob("K_G1", 1.3);
+  std::vector<GraphLevel> levels_;
+  Scratch<double> inverse_;
+  std::vector<std::shared_ptr<void>> kept_;
+};
+
+}  // namespace
+
+std::unique_ptr<Levels> make_aggregated_levels(Executor& executor, const GeneralOperator& fine) {
+  return std::make_unique<AggregatedLevels>(executor, fine);
+}
+
+}  // namespace twinkern::jobs::poisson
