@@ -53,6 +53,12 @@ double call_charge(Call& call, const ConstArrayView& region, const PoissonOption
   return charge;
 }
 
+std::vector<double> call_wall_charges(Call& call, const PoissonOptions& options) {
+  std::vector<double> charges;
+  call.run([&](const Context& context) { charges = wall_charges(call.first(), options, context); });
+  return charges;
+}
+
 void bind_options(nb::module_& module) {
   nb::enum_<PoissonGrid>(module, "PoissonGrid")
       .value("node", PoissonGrid::node)
@@ -63,8 +69,17 @@ void bind_options(nb::module_& module) {
   nb::enum_<Boundary::Kind>(module, "BoundaryKind")
       .value("dirichlet", Boundary::Kind::dirichlet)
       .value("neumann", Boundary::Kind::neumann)
-      .value("periodic", Boundary::Kind::periodic);
-  nb::class_<Boundary>(module, "Boundary").def(nb::init<Boundary::Kind, Values>());
+      .value("periodic", Boundary::Kind::periodic)
+      .value("robin", Boundary::Kind::robin)
+      .value("open", Boundary::Kind::open);
+  nb::enum_<Coordinates>(module, "Coordinates")
+      .value("cartesian", Coordinates::cartesian)
+      .value("axisymmetric", Coordinates::axisymmetric);
+  nb::class_<Boundary>(module, "Boundary")
+      .def("__init__", [](Boundary* self, Boundary::Kind kind, const Values& values, double a, double b) {
+        new (self) Boundary(Robin(a, b, values));
+        self->kind = kind;
+      });
   bind_struct<PoissonOptions>(module, "PoissonOptions")
       .def_rw("spacing", &PoissonOptions::spacing)
       .def_rw("boundary", &PoissonOptions::boundary)
@@ -75,13 +90,18 @@ void bind_options(nb::module_& module) {
       .def_rw("tol", &PoissonOptions::tol)
       .def_rw("max_iterations", &PoissonOptions::max_iterations)
       .def_rw("initial", &PoissonOptions::initial)
-      .def_rw("remove_mean", &PoissonOptions::remove_mean);
+      .def_rw("remove_mean", &PoissonOptions::remove_mean)
+      .def_rw("screening", &PoissonOptions::screening)
+      .def_rw("face_permittivity", &PoissonOptions::face_permittivity)
+      .def_rw("graded", &PoissonOptions::graded)
+      .def_rw("coordinates", &PoissonOptions::coordinates);
   nb::class_<PoissonReport>(module, "PoissonReport")
       .def_ro("converged", &PoissonReport::converged)
       .def_ro("iterations", &PoissonReport::iterations)
       .def_ro("residual", &PoissonReport::residual)
       .def_ro("at_rounding_floor", &PoissonReport::at_rounding_floor)
-      .def_ro("imbalance", &PoissonReport::imbalance);
+      .def_ro("imbalance", &PoissonReport::imbalance)
+      .def_ro("error", &PoissonReport::error);
   nb::class_<Outcome>(module, "PoissonOutcome")
       .def_ro("potential", &Outcome::potential)
       .def_ro("report", &Outcome::report)
@@ -114,6 +134,7 @@ void bind_poisson(nb::module_& module) {
   define(module, "poisson", call_poisson, "call", "options", "out");
   define(module, "electric_field", call_field, "call", "options", "out");
   define(module, "field_energy", call_energy, "call", "options");
+  define(module, "wall_charges", call_wall_charges, "call", "options");
   define(module, "enclosed_charge", call_charge, "call", "region", "options");
 }
 

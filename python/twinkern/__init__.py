@@ -19,7 +19,16 @@ from ._entropy import (
 )
 from ._gemv import gemv
 from ._gravity import Model, colliding_discs, gravity, plummer_sphere
-from ._poisson import Dirichlet, Neumann, NotConvergedError, PoissonResult, PoissonSolver, poisson
+from ._poisson import (
+    Dirichlet,
+    Faces,
+    Neumann,
+    NotConvergedError,
+    PoissonResult,
+    PoissonSolver,
+    Robin,
+    poisson,
+)
 from ._rows import detrend, max, mean, min, remove_dc, std, sum, var
 from ._simulation import Simulation
 
@@ -30,6 +39,7 @@ if _sys.modules.get("torch") is not None:
 __all__ = [
     "DeviceError",
     "Dirichlet",
+    "Faces",
     "Hardware",
     "HeldMemory",
     "Model",
@@ -37,6 +47,7 @@ __all__ = [
     "NotConvergedError",
     "PoissonResult",
     "PoissonSolver",
+    "Robin",
     "Simulation",
     "__version__",
     "colliding_discs",

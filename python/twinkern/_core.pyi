@@ -223,9 +223,15 @@ class BoundaryKind(Enum):
     dirichlet = 0
     neumann = 1
     periodic = 2
+    robin = 3
+    open = 4
+
+class Coordinates(Enum):
+    cartesian = 0
+    axisymmetric = 1
 
 class Boundary:
-    def __init__(self, kind: BoundaryKind, values: Values, /) -> None: ...
+    def __init__(self, kind: BoundaryKind, values: Values, a: float, b: float, /) -> None: ...
 
 class PoissonOptions:
     def __init__(
@@ -241,6 +247,10 @@ class PoissonOptions:
         max_iterations: int | None,
         initial: View | None,
         remove_mean: bool,
+        screening: Values | None,
+        face_permittivity: Sequence[View],
+        graded: Sequence[Sequence[float]],
+        coordinates: Coordinates,
     ) -> None: ...
 
 class PoissonReport:
@@ -249,6 +259,7 @@ class PoissonReport:
     residual: float
     at_rounding_floor: bool
     imbalance: float
+    error: float
 
 class PoissonOutcome:
     potential: Array
@@ -262,6 +273,7 @@ class PoissonSolver:
 def poisson(call: Call, options: PoissonOptions, out: Array | None) -> PoissonOutcome: ...
 def electric_field(call: Call, options: PoissonOptions, out: Array | None) -> Array: ...
 def field_energy(call: Call, options: PoissonOptions) -> float: ...
+def wall_charges(call: Call, options: PoissonOptions) -> list[float]: ...
 def enclosed_charge(call: Call, region: View, options: PoissonOptions) -> float: ...
 
 # N-body.

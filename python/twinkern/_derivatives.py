@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from ._arrays import Array, Shape
 from ._operations import OPERATIONS, Arrays, Operation, Options
-from ._poisson import FACES
+from ._poisson import FACES, LINKS
 from ._transforms import Framework
 
 
@@ -180,7 +180,7 @@ def _gemv(step: Backward, g: Array) -> Arrays:
     return found
 
 
-# Poisson. With the points' volumes V the equations of src/poisson/equations.hpp are K u = V f + b, and K is
+# Poisson. With the points' volumes V the equations of src/poisson/operator are K u = V f + b, and K is
 # symmetric. The adjoint potential w solves K w = g with all prescribed values at zero. The gradient is then
 # V w for f, and w . d(b - K u) / dp for a permittivity p.
 
@@ -210,14 +210,22 @@ def _permittivity_terms(step: Backward, adjoint: Array, axis: int) -> list[Array
     # A link conducts the harmonic mean 2 p q / (p + q), whose derivative in p is 2 (q / (p + q))^2.
     link = (u - np.roll(u, -1, 0)) * (w - np.roll(w, -1, 0)) * (-2 / h**2)
     next_ = np.roll(own, -1, 0)
-    own_part, next_part = own / (own + next_), next_ / (own + next_)
-    below, above = np.roll(link * (own_part * own_part), 1, 0), link * (next_part * next_part)
+    total = np.where(own + next_ > 0, own + next_, 1)
+    of_next, of_own = (own / total) * (own / total), (next_ / total) * (next_ / total)
+    if (fixed := step.kept["fixed"]) is not None:
+        # A link into an electrode conducts p alone.
+        is_metal = ~np.isnan(np.moveaxis(wide(fixed), axis, 0))
+        is_next_metal = np.roll(is_metal, -1, 0)
+        of_own = np.where(is_metal, 0, np.where(is_next_metal, 0.5, of_own))
+        of_next = np.where(is_next_metal, 0, np.where(is_metal, 0.5, of_next))
+    below, above = np.roll(link * of_next, 1, 0), link * of_own
 
     def wall(side: int, edge: slice) -> Array:
         value = wide(step.kept[FACES[2 * axis + side]])
-        if kinds[2 * axis + side] == "neumann":
-            return w[edge] * value * (1 / h)
-        return w[edge] * (value - u[edge]) * (2 / h**2)
+        a, b = options["robin"][4 * axis + 2 * side :][:2]
+        resistance = b + a * h / 2 * (options["grid"] == "cell")
+        # Where that is 0 the wall holds its nodes, at which w is 0.
+        return w[edge] * (value - a * u[edge]) * (1 / (h * (resistance or 1)))
 
     if kinds[2 * axis] != "periodic":
         below = np.concatenate([wall(0, slice(1)), below[1:]])
@@ -229,7 +237,7 @@ def _poisson(step: Backward, g: Array) -> Arrays:
     np, options, fixed = step.framework.np, step.options, step.kept["fixed"]
     arrays = {
         "f": _with_walls_scaled(step, g, 2),
-        "permittivity": step.kept["permittivity"],
+        **{name: step.kept[name] for name in ("permittivity", "screening", *LINKS)},
         "fixed": None if fixed is None else np.where(np.isnan(fixed), fixed, 0),
         "initial": None,
         **{face: 0.0 if number < 2 * g.ndim else None for number, face in enumerate(FACES)},
@@ -264,8 +272,13 @@ _RULES = {
     "remove_dc": _Rule(_projection),
     "detrend": _Rule(_projection),
     "gemv": _Rule(_gemv, ("a", "x", "y"), ("a", "x")),
-    "poisson": _Rule(_poisson, ("f", "permittivity"), ("result", "permittivity", "fixed", *FACES)),
+    "poisson": _Rule(
+        _poisson, ("f", "permittivity"), ("result", "permittivity", "fixed", "screening", *FACES, *LINKS)
+    ),
 }
+
+
+_SPOKEN_OF = {**dict.fromkeys(FACES, "boundary"), **dict.fromkeys(LINKS, "the permittivity on faces")}
 
 
 def kept_for_backward(operation: Operation, arrays: Arrays, options: Options, result: Array) -> Arrays:
@@ -279,9 +292,18 @@ def require_derivative(operation: Operation, options: Options, wanted: Collectio
     for argument in wanted:
         if name not in _RULES or argument not in _RULES[name].arguments:
             raise TypeError(
-                f"{name}: {'boundary' if argument in FACES else argument} needs a gradient, "
+                f"{name}: {_SPOKEN_OF.get(argument, argument)} needs a gradient, "
                 "which this call cannot carry; pass it through .detach() or jax.lax.stop_gradient"
             )
+    if (
+        wanted
+        and name == "poisson"
+        and (any(options["graded"]) or "open" in options["kinds"] or options["coordinates"] != "cartesian")
+    ):
+        raise ValueError(
+            f"{name}: gradients need an even Cartesian grid with no open face; "
+            "pass the arrays through .detach() or jax.lax.stop_gradient"
+        )
     if wanted and options.get("tol") == 0:
         raise ValueError(
             f"{name}: tol is 0, but the gradient is that of the solution and not of a count of iterations; "

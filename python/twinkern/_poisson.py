@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from . import _core
@@ -15,11 +16,15 @@ from ._devices import Device
 from ._operations import Arrays, Axes, Operation, Options, Signature, apply, register, unfollowed
 
 Grid: TypeAlias = Literal["node", "cell"]
+Coordinates: TypeAlias = Literal["cartesian", "axisymmetric"]
+Spacing: TypeAlias = float | Sequence[float | Sequence[float] | Array]
 Method: TypeAlias = Literal["multigrid", "jacobi"]
 
 DEFAULT_TOLERANCE = 1e-10
 FACES = ("low_0", "high_0", "low_1", "high_1", "low_2", "high_2")
 """The names, as arrays of an operation, of the values on each axis's two faces."""
+LINKS = ("links_0", "links_1", "links_2")
+"""And of the permittivity on the links along each axis."""
 
 
 @dataclass(frozen=True)
@@ -36,26 +41,59 @@ class Neumann:
     value: Array = 0.0
 
 
-def _face(name: str, condition: Any) -> tuple[str, Array]:
-    """Its kind and its values."""
-    if isinstance(condition, (Dirichlet, Neumann)):
-        return "neumann" if isinstance(condition, Neumann) else "dirichlet", condition.value
+@dataclass(frozen=True)
+class Robin:
+    """A face on which a u + b du/dn = value, with n pointing outwards. `value` may be an array over it."""
+
+    a: float
+    b: float
+    value: Array = 0.0
+
+
+class Faces:
+    """A permittivity on the faces between points, as an array for each axis.
+
+    Along its own axis an array has one value fewer than the grid, or as many if the axis is periodic. On a
+    grid of cells it may have one more, to take in the walls.
+    """
+
+    def __init__(self, *along_axes: Array) -> None:
+        self.along_axes = along_axes
+
+
+_NAMED_FACES = {"periodic": "periodic", "open": "open", "insulating": "neumann"}
+
+
+def _face(name: str, condition: Any) -> tuple[str, Array, float, float]:
+    """Its kind, its values, and the a and b of a Robin face."""
+    if isinstance(condition, Robin):
+        return (
+            "robin",
+            condition.value,
+            real(name, "Robin's a", condition.a),
+            real(name, "Robin's b", condition.b),
+        )
+    if isinstance(condition, Neumann):
+        return "neumann", condition.value, 0.0, 1.0
     if isinstance(condition, str):
-        if condition != "periodic":
+        if condition not in _NAMED_FACES:
             raise ValueError(
-                f"{name}: boundary is {condition!r}; use 'periodic', a number, tk.Dirichlet or tk.Neumann"
+                f"{name}: boundary is {condition!r}; use 'periodic', 'insulating', 'open', a number, "
+                "tk.Dirichlet, tk.Neumann or tk.Robin"
             )
-        return condition, 0.0
+        return _NAMED_FACES[condition], 0.0, 0.0, 1.0
+    if isinstance(condition, Dirichlet):
+        return "dirichlet", condition.value, 1.0, 0.0
     if is_array(plain(name, "boundary", condition)):
         raise TypeError(f"{name}: boundary holds a bare array; wrap it in tk.Dirichlet or tk.Neumann")
-    return "dirichlet", condition
+    return "dirichlet", condition, 1.0, 0.0
 
 
 class _Box(NamedTuple):
     """All that the field, the energy and a charge need beside the potential."""
 
     arrays: Arrays
-    """The permittivity and the faces' values, each a number or an array."""
+    """The coefficients, the electrodes and the faces' values, each a number or an array."""
     options: Options
 
     def copied(self) -> _Box:
@@ -66,12 +104,46 @@ class _Box(NamedTuple):
         )
 
 
-_BOX_ARRAYS = ("permittivity", *FACES)
-# `kinds` has a word for each face, since torch.jit.trace takes no list of strings.
-_BOX_OPTIONS = {"spacing": list[float], "kinds": str, "grid": str}
+_OPTIONAL_ARRAYS = (*FACES, *LINKS, "screening", "fixed")
+_BOX_ARRAYS = ("permittivity", *_OPTIONAL_ARRAYS)
+# An operator takes only flat lists of numbers. So `kinds` has a word for each face and `robin` two numbers,
+# and `spacing` has for each axis as many values as `graded` says, or one where that is 0.
+_BOX_OPTIONS = {
+    "spacing": list[float],
+    "graded": list[int],
+    "kinds": str,
+    "robin": list[float],
+    "grid": str,
+    "coordinates": str,
+}
 
 
-def _box_of(name: str, rank: int, spacing: Any, boundary: Any, grid: Grid, permittivity: Array) -> _Box:
+def _spacing_options(name: str, spacing: Any) -> Options:
+    axes = plain(name, "spacing", spacing) if is_array(spacing) else [spacing]
+    steps = [
+        each if isinstance(each, (list, tuple)) else each.tolist() if is_array(each) else None
+        for each in axes
+    ]
+    if any(each is not None and not len(each) for each in steps):
+        raise ValueError(f"{name}: spacing is empty along an axis; give a number, or one for each interval")
+    flat = [step for axis, own in zip(axes, steps, strict=True) for step in ([axis] if own is None else own)]
+    return {
+        "spacing": tuple(real(name, "spacing", step) for step in flat),
+        "graded": tuple(0 if own is None else len(own) for own in steps),
+    }
+
+
+def _box_of(
+    name: str,
+    rank: int,
+    spacing: Any,
+    boundary: Any,
+    grid: Grid,
+    coordinates: Coordinates,
+    permittivity: Array,
+    screening: Array,
+    fixed: Array | None,
+) -> _Box:
     conditions = [boundary] * (2 * rank)
     if isinstance(boundary, (list, tuple)):
         pairs = [axis if isinstance(axis, (list, tuple)) else (axis, axis) for axis in boundary]
@@ -81,14 +153,20 @@ def _box_of(name: str, rank: int, spacing: Any, boundary: Any, grid: Grid, permi
             )
         conditions = [face for pair in pairs for face in pair]
     faces = [_face(name, condition) for condition in conditions[: len(FACES)]]
-    steps = plain(name, "spacing", spacing) if is_array(spacing) else [spacing]
     arrays = {face: faces[place][1] if place < len(faces) else None for place, face in enumerate(FACES)}
+    links = permittivity.along_axes if isinstance(permittivity, Faces) else ()
+    if isinstance(permittivity, Faces) and len(links) != rank:
+        raise ValueError(f"{name}: tk.Faces has {len(links)} arrays; give one for each of {rank} axes")
+    arrays |= {link: links[axis] if axis < len(links) else None for axis, link in enumerate(LINKS)}
+    at_points = 1.0 if permittivity is None or links else permittivity
     return _Box(
-        {"permittivity": 1.0 if permittivity is None else permittivity, **arrays},
+        {"permittivity": at_points, **arrays, "screening": screening, "fixed": fixed},
         {
-            "spacing": tuple(real(name, "spacing", step) for step in steps),
-            "kinds": " ".join([kind for kind, _ in faces]),
+            **_spacing_options(name, spacing),
+            "kinds": " ".join([face[0] for face in faces]),
+            "robin": tuple(factor for face in faces for factor in face[2:]),
             "grid": grid,
+            "coordinates": coordinates,
         },
     )
 
@@ -96,16 +174,25 @@ def _box_of(name: str, rank: int, spacing: Any, boundary: Any, grid: Grid, permi
 def _options(call: Call, given: Mapping[str, Any]) -> _core.PoissonOptions:
     """From an operation's arrays and options. Those of solving may be absent."""
     name, limit = call.name, given.get("max_iterations")
-    faces = zip(given["kinds"].split(), FACES, strict=False)
+    faces = zip(given["kinds"].split(), FACES, given["robin"][::2], given["robin"][1::2], strict=False)
+    steps = iter(given["spacing"])
+    axes = [list(islice(steps, count or 1)) for count in given["graded"]]
+    graded = [each if count else [] for each, count in zip(axes, given["graded"], strict=True)]
     return _core.PoissonOptions(
-        spacing=given["spacing"],
+        spacing=[each[0] for each in axes],
+        graded=graded if any(graded) else [],
         boundary=[
-            _core.Boundary(_core.BoundaryKind[kind], values(call, "boundary", given[face]))
-            for kind, face in faces
+            _core.Boundary(_core.BoundaryKind[kind], values(call, "boundary", given[face]), a, b)
+            for kind, face, a, b in faces
+        ],
+        coordinates=choice(name, "coordinates", given["coordinates"], _core.Coordinates),
+        screening=None if given["screening"] is None else values(call, "screening", given["screening"]),
+        face_permittivity=[
+            call.view("permittivity", given[link]) for link in LINKS if given[link] is not None
         ],
         grid=choice(name, "grid", given["grid"], _core.PoissonGrid),
         permittivity=values(call, "permittivity", given["permittivity"]),
-        fixed=call.optional_view("fixed", given.get("fixed")),
+        fixed=call.optional_view("fixed", given["fixed"]),
         method=choice(name, "method", given.get("method", "multigrid"), _core.PoissonMethod),
         tol=real(name, "tol", given.get("tol", DEFAULT_TOLERANCE)),
         max_iterations=None if limit is None else integer(name, "max_iterations", limit),
@@ -120,7 +207,7 @@ def _call(name: str, first: str, given: Mapping[str, Any]) -> Call:
 
 def _results(
     outcome: _core.PoissonOutcome, given: Mapping[str, Any]
-) -> tuple[Array, bool, int, float, bool, float]:
+) -> tuple[Array, bool, int, float, bool, float, float]:
     """The public fields of a PoissonResult."""
     report = outcome.report
     results = (
@@ -130,6 +217,7 @@ def _results(
         report.residual,
         report.at_rounding_floor,
         report.imbalance,
+        report.error,
     )
     if outcome.failure:
         box = _Box({name: given[name] for name in _BOX_ARRAYS}, {name: given[name] for name in _BOX_OPTIONS})
@@ -157,10 +245,21 @@ def _charge(**given: Any) -> float:
     return _core.enclosed_charge(call, call.view("region", given["region"]), _options(call, given))
 
 
+def _wall_charges(**given: Any) -> tuple[float, ...]:
+    call = _call("wall_charges", "potential", given)
+    return (*_core.wall_charges(call, _options(call, given)), 0.0, 0.0)[: len(FACES)]
+
+
 def _grid_axes(arguments: Sequence[str], rank: int) -> dict[str, Axes]:
-    """A face lacks its own axis, and the other arrays have all."""
+    """A face lacks its own axis, links have another in its place, and the other arrays have all."""
     across = {face: place // 2 for place, face in enumerate(FACES)}
-    return {name: tuple(axis for axis in range(rank) if axis != across.get(name)) for name in arguments}
+    along = {link: axis for axis, link in enumerate(LINKS)}
+    return {
+        name: tuple(
+            name if axis == along.get(name) else axis for axis in range(rank) if axis != across.get(name)
+        )
+        for name in arguments
+    }
 
 
 def _solving_signature(ranks: Mapping[str, int], options: Options) -> Signature:
@@ -184,13 +283,19 @@ _POISSON = register(
         _solving_signature,
         _BOX_OPTIONS | {"method": str, "tol": float, "max_iterations": int | None, "remove_mean": bool},
         ("f", "permittivity"),
-        (*FACES, "fixed", "initial"),
-        scalar_results=(bool, int, float, bool, float),
+        (*_OPTIONAL_ARRAYS, "initial"),
+        scalar_results=(bool, int, float, bool, float, float),
     )
 )
 _FIELD = register(
     Operation(
-        "field", "poisson", _field, _field_signature, _BOX_OPTIONS, ("potential", "permittivity"), FACES
+        "field",
+        "poisson",
+        _field,
+        _field_signature,
+        _BOX_OPTIONS,
+        ("potential", "permittivity"),
+        _OPTIONAL_ARRAYS,
     )
 )
 _ENERGY = register(
@@ -205,6 +310,9 @@ _ENERGY = register(
 )
 _CHARGE = register(
     replace(_ENERGY, name="charge", run=_charge, required=("potential", "region", "permittivity"))
+)
+_WALL_CHARGES = register(
+    replace(_ENERGY, name="wall_charges", run=_wall_charges, scalar_results=(float,) * len(FACES))
 )
 
 
@@ -221,6 +329,8 @@ class PoissonResult:
     """Converged although the residual is above `tol`, because corrections no longer change the answer."""
     imbalance: float
     """What was removed from `f` to balance the flux, as a fraction of the total absolute source and flux."""
+    error: float
+    """An estimate of the largest difference from the discrete solution, relative to the largest |u|."""
     _box: _Box = dataclasses.field(repr=False)
 
     def _derived(
@@ -250,6 +360,16 @@ class PoissonResult:
         charge: float = self._derived(_CHARGE, {"region": region}, None, device, threads)
         return charge
 
+    def wall_charges(self, *, device: Device = None, threads: int | None = None) -> list[tuple[float, float]]:
+        """The charge on the low and the high wall of each axis.
+
+        >>> plates = tk.poisson(np.zeros((4, 8)), boundary=[(0, 1), "insulating"], grid="cell")
+        >>> np.round(plates.wall_charges()[0], 6)
+        array([-2.,  2.])
+        """
+        charges = self._derived(_WALL_CHARGES, {}, None, device, threads)
+        return [(charges[2 * axis], charges[2 * axis + 1]) for axis in range(rank_of(self.potential))]
+
 
 def flatten_result(result: PoissonResult) -> tuple[list[Array], Any]:
     """Its arrays and the rest, so that a function under jit or vmap may return it."""
@@ -264,9 +384,9 @@ def flatten_result(result: PoissonResult) -> tuple[list[Array], Any]:
 
 def unflatten_result(rest: Any, arrays: Sequence[Array]) -> PoissonResult:
     numbers, options = map(dict, rest)
-    others = list(arrays[6:])
+    others = list(arrays[7:])
     box = _Box({name: numbers[name] if name in numbers else others.pop(0) for name in _BOX_ARRAYS}, options)
-    return _result(arrays[:6], box)
+    return _result(arrays[:7], box)
 
 
 class NotConvergedError(RuntimeError):
@@ -278,17 +398,19 @@ class NotConvergedError(RuntimeError):
 
 
 def _result(results: Sequence[Any], box: _Box) -> PoissonResult:
-    potential, converged, iterations, residual, at_rounding_floor, imbalance = results
-    return PoissonResult(potential, converged, iterations, residual, at_rounding_floor, imbalance, box)
+    potential, converged, iterations, residual, at_rounding_floor, imbalance, error = results
+    return PoissonResult(potential, converged, iterations, residual, at_rounding_floor, imbalance, error, box)
 
 
 def poisson(
     f: Array,
-    spacing: float | Sequence[float] = 1.0,
+    spacing: Spacing = 1.0,
     *,
     boundary: Any = 0.0,
     grid: Grid = "node",
-    permittivity: Array | None = None,
+    coordinates: Coordinates = "cartesian",
+    permittivity: Array | Faces | None = None,
+    screening: Array | None = None,
     fixed: Array | None = None,
     method: Method = "multigrid",
     tol: float = DEFAULT_TOLERANCE,
@@ -299,27 +421,30 @@ def poisson(
     device: Device = None,
     threads: int | None = None,
 ) -> PoissonResult:
-    """Solves -div(permittivity grad u) = f in a 2D or 3D box.
+    """Solves -div(permittivity grad u) + screening u = f in a 2D or 3D box.
 
-    A grid of nodes includes the walls; those of a grid of cells lie half a spacing outside it. `boundary` is
-    a number, "periodic", a `Dirichlet` or a `Neumann`, or a list with one of those or a (low, high) pair for
-    each axis. `fixed` holds the potentials of electrodes, and NaN at free points. Where no potential is
-    prescribed the solution has a mean of zero, and `f` must balance the flux to 1% unless `remove_mean`.
+    A grid of nodes includes the walls; those of a grid of cells lie half a spacing outside it. An axis's
+    `spacing` may be an array, which grades it. `boundary` is a number, "periodic", "insulating", "open", a
+    `Dirichlet`, a `Neumann` or a `Robin`, or a list with one of those or a (low, high) pair for each axis.
+    `fixed` holds the potentials of electrodes, and NaN at free points. Where no potential is prescribed, in the
+    box or in a part that insulators seal off, the solution has a mean of zero, and `f` must balance the flux to
+    1% unless `remove_mean`.
 
-    Iteration stops once the residual is `tol` times that of a zero guess. If it cannot get there it raises
-    `NotConvergedError`, unless `max_iterations` is given; with `tol=0` exactly that many are run.
+    Iteration stops once the residual is `tol` times that of a zero guess and the estimated error is under 100
+    `tol`. If it cannot get there it raises `NotConvergedError`, unless `max_iterations` is given; with `tol=0`
+    exactly that many are run.
 
     >>> f = np.zeros((66, 66))
     >>> f[33, 33] = 10 * 65**2
     >>> print(f"{tk.poisson(f, 1 / 65).potential[33, 33]:.6f}")
     8.233773
     """
-    box = _box_of("poisson", rank_of(f), spacing, boundary, grid, permittivity)
+    box = _box_of("poisson", rank_of(f), spacing, boundary, grid, coordinates, permittivity, screening, fixed)
     # `out` may be one of the box's arrays. Otherwise they are copied once the solver's memory is free again.
     if out is not None:
         box = box.copied()
     solving = {"method": method, "tol": tol, "max_iterations": max_iterations, "remove_mean": remove_mean}
-    arrays = {"f": f, **box.arrays, "fixed": fixed, "initial": initial}
+    arrays = {"f": f, **box.arrays, "initial": initial}
     results = apply(_POISSON, arrays, {**box.options, **solving, "device": device, "threads": threads}, out)
     return _result(results, box.copied() if out is None else box)
 
@@ -337,11 +462,13 @@ class PoissonSolver:
     def __init__(
         self,
         shape: Sequence[int],
-        spacing: float | Sequence[float] = 1.0,
+        spacing: Spacing = 1.0,
         *,
         boundary: Any = 0.0,
         grid: Grid = "node",
-        permittivity: Array | None = None,
+        coordinates: Coordinates = "cartesian",
+        permittivity: Array | Faces | None = None,
+        screening: Array | None = None,
         fixed: Array | None = None,
         method: Method = "multigrid",
         tol: float = DEFAULT_TOLERANCE,
@@ -352,18 +479,24 @@ class PoissonSolver:
     ) -> None:
         name = "PoissonSolver"
         extents = integers(name, "shape", shape)
-        box = _box_of(name, len(extents), spacing, boundary, grid, permittivity)
+        box = _box_of(
+            name, len(extents), spacing, boundary, grid, coordinates, permittivity, screening, fixed
+        )
         solving = {"method": method, "tol": tol, "max_iterations": max_iterations, "remove_mean": remove_mean}
         self._options = {**box.options, **solving, "device": device, "threads": threads}
         arrays = {"fixed": fixed, **box.arrays}
         given, _ = unfollowed(name, arrays, Signature(_grid_axes(list(arrays), len(extents)), []))
         first = next(
-            (each for each in ("permittivity", "fixed") if library_of(given[each]).is_on_gpu(given[each])),
+            (
+                each
+                for each in ("permittivity", "fixed", "screening", *LINKS)
+                if library_of(given[each]).is_on_gpu(given[each])
+            ),
             None,
         )
         call = Call(name, first, first and given[first], device, threads)
         self._solver = _core.PoissonSolver(call, extents, _options(call, given | self._options))
-        self._box, self._fixed = box.copied(), None if fixed is None else copy_of(fixed)
+        self._box = box.copied()
 
     def _run(self, **given: Any) -> tuple[Any, ...]:
         call = _call("solve", "f", given)
@@ -383,7 +516,7 @@ class PoissonSolver:
         """In a time-stepping loop, the last potential as `initial` saves iterations."""
         # Where PyTorch or JAX follows the call it is the operator `poisson`, which sets the problem up anew.
         # The solver's arrays come first, as for xarray theirs is the order of the axes.
-        arrays = {"fixed": self._fixed, **self._box.arrays, "f": f, "initial": initial}
+        arrays = {"fixed": None, **self._box.arrays, "f": f, "initial": initial}
         where = {"device": device or self._options["device"], "threads": threads or self._options["threads"]}
         return _result(
             apply(replace(_POISSON, run=self._run), arrays, {**self._options, **where}, out), self._box
