@@ -251,7 +251,17 @@ class SparseSystem:
         self.free, self._known = np.isnan(known), np.nan_to_num(known)
         # Links that wrap round from one row to the next join walls, and drop out with them.
         resistivity, steps = 1 / permittivity.ravel(), [math.prod(f.shape[i + 1 :]) for i in range(f.ndim)]
-        links = [2 / (resistivity[step:] + resistivity[:-step]) for step in steps]
+        # A link into an electrode takes the resistivity of its other end alone.
+        is_metal = np.zeros(f.size, bool) if fixed is None else ~np.isnan(fixed.ravel())
+        ends = [(slice(step, None), slice(-step)) for step in steps]
+        links = [
+            2
+            / sum(
+                np.where(is_metal[one], resistivity[other], resistivity[one])
+                for one, other in (pair, pair[::-1])
+            )
+            for pair in ends
+        ]
         neighbours = scipy.sparse.diags_array(links * 2, offsets=steps + [-step for step in steps]).tocsr()
         rows = (scipy.sparse.diags_array(neighbours.sum(axis=1)) - neighbours).tocsr()[self.free.ravel()]
         self.matrix = rows[:, self.free.ravel()].tocsr()

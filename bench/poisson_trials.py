@@ -24,11 +24,13 @@ def difference(found: Any, expected: Work) -> float:
 
 def plane_residual(u: Any, f: Any, permittivity: Any, fixed: Any) -> float:
     """Over the free inner nodes, relative to the source."""
+    is_metal = fixed == fixed
     left, middle = f[1:-1, 1:-1].copy(), (slice(1, -1), slice(1, -1))
     for axis, beside in ((0, slice(2, None)), (0, slice(-2)), (1, slice(2, None)), (1, slice(-2))):
         there = (beside, middle[1]) if axis == 0 else (middle[0], beside)
-        left += 2 / (1 / permittivity[middle] + 1 / permittivity[there]) * (u[there] - u[middle])
-    return float(((left[fixed[middle] != fixed[middle]] ** 2).sum() / (f**2).sum()) ** 0.5)
+        theirs = is_metal[there] * permittivity[middle] + ~is_metal[there] * permittivity[there]
+        left += 2 / (1 / permittivity[middle] + 1 / theirs) * (u[there] - u[middle])
+    return float(((left[~is_metal[middle]] ** 2).sum() / (f**2).sum()) ** 0.5)
 
 
 def _working_memory(device: str, shape: tuple[int, ...], varying: bool) -> float:

@@ -19,6 +19,7 @@ import entropy_trials
 import gravity_trials
 import large_trials
 import poisson_trials
+import pore_trials
 import rows_trials
 import sharing_trials
 import survey.command
@@ -43,6 +44,7 @@ SUITES: dict[str, Callable[[bool], Iterator[Trial | Experiment | Result]]] = {
     "gpu-small-calls": call_trials.gpu,
     "gpu-poisson": poisson_trials.gpu,
     "gpu-poisson-peers": partial(chosen_trials.poisson, "gpu"),
+    "gpu-pores": pore_trials.gpu,
     "gpu-gravity": gravity_trials.gpu,
     "gpu-gravity-small": partial(chosen_trials.small_systems, "gpu"),
     "gpu-rows": lambda with_peers: (
@@ -57,6 +59,7 @@ SUITES: dict[str, Callable[[bool], Iterator[Trial | Experiment | Result]]] = {
     "cpu-small-calls": call_trials.cpu,
     "cpu-poisson": poisson_trials.cpu,
     "cpu-poisson-peers": partial(chosen_trials.poisson, "cpu"),
+    "cpu-pores": pore_trials.cpu,
     "cpu-gravity": gravity_trials.cpu,
     "cpu-gravity-small": partial(chosen_trials.small_systems, "cpu"),
     "cpu-sharing": sharing_trials.cpu,

@@ -178,8 +178,9 @@ def _options(call: Call, given: Mapping[str, Any]) -> _core.PoissonOptions:
     steps = iter(given["spacing"])
     axes = [list(islice(steps, count or 1)) for count in given["graded"]]
     graded = [each if count else [] for each, count in zip(axes, given["graded"], strict=True)]
+    even = [each[0] for each, own in zip(axes, graded, strict=True) if not own] or [1.0]
     return _core.PoissonOptions(
-        spacing=[each[0] for each in axes],
+        spacing=[even[0] if own else each[0] for each, own in zip(axes, graded, strict=True)],
         graded=graded if any(graded) else [],
         boundary=[
             _core.Boundary(_core.BoundaryKind[kind], values(call, "boundary", given[face]), a, b)

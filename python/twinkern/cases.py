@@ -154,6 +154,48 @@ def _poisson(dtype: Any, **where: Any) -> Results:
     return results
 
 
+def _media(**where: Any) -> Results:
+    """What takes the general operator: high contrast, sealed pores, graded and radial grids, and open faces."""
+    plane, volume = (150, 201), (20, 31, 40)
+    links = [integers(np.subtract(volume, np.eye(3, dtype=int)[axis]).tolist(), 9) // 6 for axis in range(3)]
+    problems: dict[str, dict[str, Any]] = {
+        "islands": {
+            "f": fractions(plane),
+            "permittivity": np.where(integers(plane, 5) < 3, 2.0**30, 1),
+            "boundary": ["periodic", (1, tk.Robin(2, 3, fractions(plane[:1])))],
+        },
+        "pores": {
+            "f": fractions(volume),
+            "permittivity": tk.Faces(*links),
+            "grid": "cell",
+            "remove_mean": True,
+        },
+        "radial": {
+            "f": fractions(plane),
+            "spacing": [1 + np.arange(149) / 16, 2],
+            "coordinates": "axisymmetric",
+            "boundary": "open",
+            "screening": (integers(plane, 50) == 0) / 64,
+            "fixed": np.where(integers(plane, 2000) == 0, fractions(plane), np.nan),
+        },
+    }
+    problems["swept"] = problems["islands"] | {
+        "screening": 1,
+        "method": "jacobi",
+        "tol": 0,
+        "max_iterations": 5,
+    }
+    results = {}
+    for name, problem in problems.items():
+        solved = tk.poisson(**problem, **where)
+        results[name], results[f"{name} field"] = solved.potential, solved.field(**where)
+        walls = np.ravel(solved.wall_charges(**where))
+        results[f"{name} report"] = np.array(
+            [solved.iterations, solved.error, solved.energy(**where), *walls]
+        )
+    return results
+
+
 def _large_planes(**where: Any) -> Results:
     """From 500,000 points on, the GPU sweeps a plane in strips."""
     results = {}
@@ -216,6 +258,7 @@ CASES: dict[str, Case] = {
         for name in ("float16", "float32", "float64", "complex64", "complex128")
     },
     **{f"poisson {name}": partial(_poisson, name) for name in ("float32", "float64")},
+    "poisson media": _media,
     "poisson large planes": _large_planes,
     **{f"gravity {name}": partial(_gravity, name) for name in ("float32", "float64")},
     "hermite and radau": _chosen_steps,

@@ -59,6 +59,23 @@ TEST_P(EveryKernel, OfPoisson) {
   }
 }
 
+TEST_P(EveryKernel, OfAggregation) {
+  for (const Shape& shape : {Shape{20, 70}, Shape{5, 9, 30}}) {
+    const Array f = random(shape, DType::float64);
+    Array permittivity = random(shape, DType::float64, 0, 1);
+    auto* values = static_cast<double*>(permittivity.view().data);
+    for (Index i = 0; i < permittivity.view().size(); ++i) values[i] = values[i] < 0.4 ? 0 : values[i];
+    const PoissonOptions options{.boundary = {Neumann()},
+                                 .permittivity = permittivity,
+                                 .tol = 0,
+                                 .max_iterations = 2,
+                                 .initial = f,
+                                 .remove_mean = true};
+    check([&](Array& out, const Context& where) { poisson(f, out, options, where); });
+    check([&](Array& out, const Context& where) { electric_field(f, out, options, where); });
+  }
+}
+
 // A plane gets the strip kernel from 500,000 points on.
 TEST_P(EveryKernel, OfLargePoissonPlanes) {
   const auto check_method = [&](DType dtype, PoissonMethod method, int steps) {

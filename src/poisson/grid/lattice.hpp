@@ -66,6 +66,9 @@ struct Site {
 struct Lattice {
   Index n[3];
   Index pitch;  ///< The padding after each row holds nothing.
+  /// Whether the ends of a row may be visited like its middle, which the CPU vectorises. That needs
+  /// coefficients for every point, no link from a row's end to its start, and zeros in the padding.
+  bool has_plain_rows = false;
 
   static Lattice of(Index z, Index y, Index x) { return {{z, y, x}, round_up(x, x < 64 ? 4 : 8)}; }
 

@@ -66,8 +66,11 @@ TWINKERN_SHARED void visit_line(const Pass& pass, const Lattice& lattice, Index 
   const Index runs = count_runs(lattice);
   const Index run = (z / run_length * lattice.n[1] + y) * lattice.n[2];
   const auto partial = [&](Index x) TWINKERN_INLINED { return Summing<Pass> ? partials + run + x : nullptr; };
-  const Index inner_first = min<Index>(max<Index>(first, rim), last);
-  const Index inner_last = Heavy<Pass> ? inner_first : max(min(last, lattice.n[2] - rim), inner_first);
+  // The first and the last row have no memory beside them.
+  const Index row = z * lattice.n[1] + y;
+  const Index edge = lattice.has_plain_rows && row > 0 && row + 1 < lattice.n[0] * lattice.n[1] ? 0 : rim;
+  const Index inner_first = min<Index>(max<Index>(first, edge), last);
+  const Index inner_last = Heavy<Pass> ? inner_first : max(min(last, lattice.n[2] - edge), inner_first);
   if constexpr (!Heavy<Pass>) {
     const Site line = lattice.site(z, y, 0);
     const auto inner = [&](Index x)

@@ -27,7 +27,7 @@ class Jacobi : public Method {
     // Unweighted, the sweeps would never damp a floating problem's chequerboard.
     const std::vector<T> weights(count, static_cast<T>(equations_.floating() ? 0.8 : 1));
     Buffers<T> buffers{corrections_[0].get(), corrections_[1].get()};
-    executor.fill_bytes(buffers.current, size(), 0);
+    for (T* buffer : {buffers.current, buffers.spare}) executor.fill_bytes(buffer, size(), 0);
     equations_.smooth(executor, residual_.get(), weights, buffers);
     return equations_.correct(executor, buffers.current, scale, false);
   }

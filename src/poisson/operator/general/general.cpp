@@ -49,6 +49,7 @@ GeneralOperator::GeneralOperator(Executor& executor, int rank, const StagedMediu
       coefficients_(executor.scratch<float>(floats())),
       inflow_(executor.scratch<double>(lattice().size())) {
   const Executor::Stage preparing(executor);
+  lattice_.has_plain_rows = !staged.medium.periodic[2];
   stencil_.lattice = lattice();
   std::ranges::copy(staged.medium.periodic, stencil_.periodic);
   std::ranges::copy(staged.intervals, intervals_);
@@ -56,6 +57,8 @@ GeneralOperator::GeneralOperator(Executor& executor, int rank, const StagedMediu
   point_to_arrays();
   // The padding after each row is linked to nothing.
   executor.fill_bytes(coefficients_.get(), floats(), 0);
+  executor.fill_bytes(iterate(), lattice().size(), 0);
+  totals_ = Totals(executor, lattice(), most_sums);
   const double sinks =
       totals_.of(executor, StoreStencil{staged.medium, volumes_.scale, stencil_, iterate()})[0];
   floating_ = sinks == 0 || staged.range.has_zeros;

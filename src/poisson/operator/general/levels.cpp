@@ -4,8 +4,6 @@
 /// A correction that is constant on each aggregate has too much energy at their edges, and so comes out too
 /// small. It is therefore enlarged, and every level but the finest is corrected twice (a W-cycle). Unlike a
 /// K-cycle, that needs no inner products, and treats weakly linked regions just like the rest.
-#include <cstdio>
-#include <cstdlib>
 #include <numeric>
 
 #include "poisson/operator/coarsest.hpp"
@@ -15,8 +13,19 @@
 namespace twinkern::jobs::poisson {
 namespace {
 
-double knob(const char* name, double usual) { return getenv(name) ? atof(getenv(name)) : usual; }
 constexpr Node coarsest_nodes = 64;
+
+// The next three were the fastest on pores, discs, rings and graded grids, of 1 to 4 sweeps and gains
+// from 1.3 to 1.9. From a gain of 2 the cycle is not positive, and 1.9 already failed on pores at a contrast
+// of 1e8.
+constexpr float correction_gain = 1.6F;
+constexpr int fine_sweeps = 3, coarse_sweeps = 2;
+constexpr double least_fine_eigenvalue = 0.26, least_coarse_eigenvalue = 0.42;
+
+/// Cubes of 8 points cost 3. Where too few groups can merge, the limit rises in steps towards the second.
+constexpr double usual_cost = 5, greatest_cost = 20;
+/// A level this many times smaller than the one above is small enough.
+constexpr double enough_coarsening = 3.3;
 
 struct GraphLevel {
   SparseGraph graph{};  ///< On the finest level only its count.
@@ -68,10 +77,9 @@ class AggregatedLevels : public Levels {
     smooth(executor, index, 1);
   }
 
-  /// Two corrections would make the work grow with depth where a level is not even three times smaller.
+  /// Two corrections would make the work grow with depth where a level is hardly more than halved.
   int coarse_corrections(std::size_t index) const override {
-    const bool shrinks =
-        index > 0 && levels_[index - 1].graph.count >= knob("K_SH", 2.5) * levels_[index].graph.count;
+    const bool shrinks = index > 0 && levels_[index - 1].graph.count >= 2.5 * levels_[index].graph.count;
     return shrinks && index + 2 < levels_.size() ? 2 : 1;
   }
 
@@ -90,7 +98,8 @@ class AggregatedLevels : public Levels {
 
   void prolong_and_smooth(Executor& executor, std::size_t index, Update* /*update*/) override {
     const GraphLevel& level = levels_[index];
-    const float gain = index == 0 ? gain0_ : coarse_corrections(index) == 2 ? gain_ : gain1_;
+    // Gains would multiply from level to level if no second correction took back the excess.
+    const float gain = index == 0 || coarse_corrections(index) == 2 ? correction_gain : 1;
     map(executor, box_of(level),
         ProlongAggregates{level.down.parent, gain, levels_[index + 1].correction.current,
                           level.correction.current});
@@ -150,20 +159,20 @@ class AggregatedLevels : public Levels {
     };
     Index count = count_groups();
     const Index start = count;
-    double most_cost = knob("K_C", 5);
-    const int size = fine_.rank() == 3 ? knob("K_S3", 8) : knob("K_S2", 4);
-    int most_size = size;
-    int rounds = 0;
-    for (; count > coarsest_nodes / 2 && count * size > knob("K_E", 1.2) * start; ++rounds) {
+    const int full_size = 1 << fine_.rank();
+    ChoosePartner<Graph> choose{graph, all, usual_cost, full_size, false};
+    while (count > coarsest_nodes / 2 && 5 * count * full_size > 6 * start) {
       executor.report(0);
-      map(executor, nodes, ChoosePartner<Graph>{graph, all, most_cost, most_size});
+      map(executor, nodes, choose);
       map(executor, nodes, MergePartners{all});
       const Index before = std::exchange(count, count_groups());
-      if (before - count > knob("K_P", 0.1) * count) continue;
-      if (count * knob("K_R", 3.3) <= start || (most_cost > knob("K_M", 20) && count * 1.3 <= graph.count))
+      choose.is_retrying = 10 * (before - count) <= count;
+      if (!choose.is_retrying) continue;
+      const auto ratio = [&](Index above) { return static_cast<double>(above) / static_cast<double>(count); };
+      if (ratio(start) >= enough_coarsening || (choose.most_cost > greatest_cost && ratio(graph.count) > 1.3))
         break;
-      most_cost *= 1.5;
-      most_size += size / 2;
+      choose.most_cost *= 1.5;
+      choose.most_size += full_size / 2;
     }
 
     SparseGraph coarse{static_cast<Node>(count), keep<Index>(executor, count), nullptr,
@@ -183,9 +192,6 @@ class AggregatedLevels : public Levels {
       coarse.links = keep<Link>(executor, links);
       map(executor, coarse_nodes, SumAggregates<Graph>{graph, all, first, coarse});
     }
-    if (getenv("K_V"))
-      printf("[%ld r%d c%.0f l%.1f] ", count, rounds, most_cost, double(links) / (count + 1e-9)),
-          fflush(stdout);
     map(executor, nodes, NameParents{all});
     levels_.back().down = {all.root, first, all.next};
     levels_.push_back({coarse});
@@ -208,9 +214,8 @@ class AggregatedLevels : public Levels {
   }
 
   const GeneralOperator& fine_;
-  std::vector<float> fine_weights_ = chebyshev_weights(knob("K_N0", 3), knob("K_L0", 0.2));
-  std::vector<float> coarse_weights_ = chebyshev_weights(knob("K_N1", 2), knob("K_L1", 0.35));
-  float gain0_ = knob("K_G0", 1.6), gain_ = knob("K_G", 1.6), gain1_ = knob("K_G1", 1.3);
+  std::vector<float> fine_weights_ = chebyshev_weights(fine_sweeps, least_fine_eigenvalue);
+  std::vector<float> coarse_weights_ = chebyshev_weights(coarse_sweeps, least_coarse_eigenvalue);
   std::vector<GraphLevel> levels_;
   Scratch<double> inverse_;
   std::vector<std::shared_ptr<void>> kept_;

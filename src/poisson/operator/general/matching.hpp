@@ -101,7 +101,8 @@ struct StartGroups {
     const float sink = graph.sink(node);
     const bool is_kept = links > sink;
     all.root[node] = is_kept ? node : no_node;
-    all.next[node] = all.choice[node] = no_node;
+    all.next[node] = no_node;
+    all.choice[node] = node;
     if (is_kept)
       all.groups[node] = {links + sink, sink, keys != nullptr ? keys[node] : key_of(lattice, node), 1};
   }
@@ -115,10 +116,11 @@ struct ChoosePartner {
   Groups all;
   double most_cost;
   int most_size;
+  bool is_retrying;  ///< With higher limits, so that a group which found no partner may find one now.
 
   TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index index) const {
     const auto node = static_cast<Node>(index);
-    if (all.root[node] != node) return;
+    if (all.root[node] != node || (all.choice[node] == no_node && !is_retrying)) return;
     const Group own = all.groups[node];
     Node best = no_node;
     std::uint64_t least = ~std::uint64_t{0};
