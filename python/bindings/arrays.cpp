@@ -1,7 +1,5 @@
 #include "arrays.hpp"
 
-#include <nanobind/ndarray.h>
-
 #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
 #define NPY_TARGET_VERSION NPY_2_0_API_VERSION
 #include <numpy/arrayobject.h>
@@ -85,41 +83,6 @@ std::optional<ConstArrayView> view_of_numpy(nb::handle object) {
   return view;
 }
 
-ConstArrayView view_of_dlpack(const nb::dlpack::dltensor& tensor, nb::handle source) {
-  const auto* type = std::ranges::find(element_types, tensor.dtype, dlpack_type);
-  if (type == std::end(element_types)) refuse_type(source);
-  ConstArrayView view;
-  view.data = static_cast<const std::byte*>(tensor.data) + tensor.byte_offset;
-  view.dtype = type->dtype;
-  view.shape = Shape(tensor.shape, tensor.shape + tensor.ndim);
-  view.strides = tensor.strides != nullptr ? Shape(tensor.strides, tensor.strides + tensor.ndim)
-                                           : row_major_strides(view.shape);
-  const int device = tensor.device.device_type;
-  if (device == nb::device::cuda::value || device == nb::device::cuda_managed::value) {
-    view.memory = Memory::gpu;
-    view.gpu = tensor.device.device_id;
-  } else if (device != nb::device::cpu::value && device != nb::device::cuda_host::value) {
-    throw Unsuitable("is on a device that is neither the CPU nor a CUDA GPU; copy it to one of those");
-  }
-  return view;
-}
-
-/// The start of DLPackExchangeAPI, major version 1. It describes a tensor in 30 ns, where a capsule takes
-/// microseconds.
-struct ExchangeApi {
-  std::uint32_t major, minor;
-  void *previous_version, *allocate, *export_managed, *import_managed;
-  int (*describe)(void* object, nb::dlpack::dltensor* out);
-};
-
-const ExchangeApi* exchange_api_of(nb::handle object) {
-  static const nb::handle name = PyUnicode_InternFromString("__dlpack_c_exchange_api__");
-  const nb::object capsule = nb::getattr(object.type(), name, nb::none());
-  if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") == 0) return nullptr;
-  const auto* api = static_cast<ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
-  return api->major == 1 && api->describe != nullptr ? api : nullptr;
-}
-
 /// Memory of our own, for a library whose arrays cannot be written to adopt.
 struct GpuArray {
   Array array;
@@ -158,6 +121,33 @@ void make_view(ConstArrayView* self, std::uintptr_t address, DType dtype, const 
 
 }  // namespace
 
+ConstArrayView view_of_dlpack(const nb::dlpack::dltensor& tensor, nb::handle source) {
+  const auto* type = std::ranges::find(element_types, tensor.dtype, dlpack_type);
+  if (type == std::end(element_types)) refuse_type(source);
+  ConstArrayView view;
+  view.data = static_cast<const std::byte*>(tensor.data) + tensor.byte_offset;
+  view.dtype = type->dtype;
+  view.shape = Shape(tensor.shape, tensor.shape + tensor.ndim);
+  view.strides = tensor.strides != nullptr ? Shape(tensor.strides, tensor.strides + tensor.ndim)
+                                           : row_major_strides(view.shape);
+  const int device = tensor.device.device_type;
+  if (device == nb::device::cuda::value || device == nb::device::cuda_managed::value) {
+    view.memory = Memory::gpu;
+    view.gpu = tensor.device.device_id;
+  } else if (device != nb::device::cpu::value && device != nb::device::cuda_host::value) {
+    throw Unsuitable("is on a device that is neither the CPU nor a CUDA GPU; copy it to one of those");
+  }
+  return view;
+}
+
+const ExchangeApi* exchange_api_of(nb::handle type) {
+  static const nb::handle name = PyUnicode_InternFromString("__dlpack_c_exchange_api__");
+  const nb::object capsule = nb::getattr(type, name, nb::none());
+  if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") == 0) return nullptr;
+  const auto* api = static_cast<ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+  return api->major == 1 && api->describe != nullptr ? api : nullptr;
+}
+
 bool is_plain_numpy(nb::handle object) { return PyArray_CheckExact(object.ptr()); }
 
 bool is_writable_numpy(nb::handle array) { return PyArray_ISWRITEABLE(as_numpy(array)); }
@@ -170,7 +160,7 @@ std::optional<ConstArrayView> view_of(nb::handle memory) {
     return view_of_dlpack(*static_cast<nb::dlpack::dltensor*>(PyCapsule_GetPointer(memory.ptr(), "dltensor")),
                           memory);
   }
-  if (const ExchangeApi* api = exchange_api_of(memory)) {
+  if (const ExchangeApi* api = exchange_api_of(memory.type())) {
     nb::dlpack::dltensor tensor;
     if (api->describe(memory.ptr(), &tensor) != 0) throw nb::python_error();
     return view_of_dlpack(tensor, memory);

@@ -1,6 +1,8 @@
 /// The forms in which an array's memory reaches the extension. twinkern/_arrays.py gives every array one.
 #pragma once
 
+#include <nanobind/ndarray.h>
+
 #include "binding.hpp"
 
 namespace twinkern::python {
@@ -9,6 +11,20 @@ namespace twinkern::python {
 struct Unsuitable : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
+
+/// DLPackExchangeAPI, major version 1. It describes a tensor in 30 ns, where a capsule takes microseconds.
+struct ExchangeApi {
+  std::uint32_t major, minor;
+  void *previous_version, *allocate, *export_managed, *import_managed;
+  int (*describe)(void* object, nb::dlpack::dltensor* out);
+  int (*current_stream)(std::int32_t device_type, std::int32_t device, void** out);
+};
+
+/// Null if the type has none.
+const ExchangeApi* exchange_api_of(nb::handle type);
+
+/// `source` is for messages.
+ConstArrayView view_of_dlpack(const nb::dlpack::dltensor& tensor, nb::handle source);
 
 /// Of the type numpy.ndarray itself. A subclass may have a mask or a unit.
 bool is_plain_numpy(nb::handle object);

@@ -25,6 +25,19 @@ void bind_entropy(nb::module_& module);
 void bind_nbody(nb::module_& module);
 void bind_poisson(nb::module_& module);
 void bind_rows(nb::module_& module);
+void bind_tensors(nb::module_& module);
+
+/// Calls a method, named by a string that is made once.
+struct Method {
+  explicit Method(const char* text) : name(PyUnicode_InternFromString(text)) {}
+
+  template <class... Arguments>
+  nb::object operator()(nb::handle object, const Arguments&... arguments) const {
+    return object.attr(name)(arguments...);
+  }
+
+  nb::handle name;
+};
 
 /// Counts a thread as inside the extension. Python ends its daemon threads wherever they ask for the GIL,
 /// which aborts the process if that is within C++, so at exit they are first made to leave.

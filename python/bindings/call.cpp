@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include "arrays.hpp"
+#include "tensors.hpp"
 
 namespace twinkern::python {
 namespace {
@@ -12,18 +13,6 @@ struct Package {
   nb::handle arguments;  ///< The module _arguments.
   nb::handle library_of_type, numpy, unsuitable_error, current_settings, default_settings;
 } package;
-
-/// A method of _arrays.Library, named by a string that is made once.
-struct Method {
-  explicit Method(const char* text) : name(PyUnicode_InternFromString(text)) {}
-
-  template <class... Arguments>
-  nb::object operator()(nb::handle library, const Arguments&... arguments) const {
-    return library.attr(name)(arguments...);
-  }
-
-  nb::handle name;
-};
 
 // The GIL guards these.
 int threads_inside = 0;
@@ -36,9 +25,36 @@ void leave_if_exiting() {
 }
 
 void* stream_of(nb::handle library, nb::handle array, int gpu) {
+  if (library_of_tensor(array).is_valid()) {
+    if (const std::optional<void*> stream = stream_of_tensors(gpu)) return *stream;
+  }
   static const Method stream("stream");
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   return reinterpret_cast<void*>(nb::cast<std::uintptr_t>(stream(library, array, gpu)));
+}
+
+nb::object library_of(nb::handle array) {
+  if (is_plain_numpy(array)) return nb::borrow(package.numpy);
+  if (const nb::handle torch = library_of_tensor(array); torch.is_valid()) return nb::borrow(torch);
+  return package.library_of_type(array.type());
+}
+
+/// As _arrays.Library.is_direct says of each. For tensors, PyTorch's state is looked at only once.
+bool are_direct(const nb::tuple& arrays) {
+  static const Method is_direct("is_direct");
+  static const nb::handle requires_grad = PyUnicode_InternFromString("requires_grad");
+  static const nb::handle is_meta = PyUnicode_InternFromString("is_meta");
+  bool tensor_was_direct = false;
+  for (const nb::handle array : arrays) {
+    if (array.is_none() || is_plain_numpy(array)) continue;
+    const bool tensor = library_of_tensor(array).is_valid();
+    if (tensor && tensor_was_direct && array.attr(requires_grad).is(Py_False) &&
+        array.attr(is_meta).is(Py_False))
+      continue;
+    if (!is_direct(library_of(array), array).is(Py_True)) return false;
+    tensor_was_direct = tensor_was_direct || tensor;
+  }
+  return true;
 }
 
 ArrayView as_writable(const ConstArrayView& view) {
@@ -94,12 +110,6 @@ void Call::take_settings() {
   take("piece_memory", context_.piece_bytes);
 }
 
-nb::object Call::library_of(nb::handle array) const {
-  if (is_plain_numpy(array)) return nb::borrow(package.numpy);
-  if (library_.is_valid() && array.type().is(first_.type())) return library_;
-  return package.library_of_type(array.type());
-}
-
 ConstArrayView Call::describe(const char* argument, nb::handle array, nb::handle library, Access access) {
   const auto refusal = [&](const char* reason) {
     return Error(Error::Kind::type, name_ + ": " + argument + " " + reason);
@@ -107,6 +117,12 @@ ConstArrayView Call::describe(const char* argument, nb::handle array, nb::handle
   try {
     if (is_plain_numpy(array) && (access == Access::read || is_writable_numpy(array))) {
       if (std::optional<ConstArrayView> view = view_of(array)) return *std::move(view);
+    }
+    if (std::optional<ConstArrayView> view = view_of_tensor(array)) {
+      static const Method mark_changed("mark_changed");
+      if (access == Access::write) mark_changed(library, array);
+      all_on_host_ = all_on_host_ && !view->gpu;
+      return *std::move(view);
     }
     static const Method readable("readable");
     static const Method writable("writable");
@@ -214,7 +230,7 @@ ArrayView Call::allocate(int index, const Shape& shape, DType dtype, const Shape
 nb::object Call::result(int index) {
   static const Method finish("result");
   nb::object array = std::move(results_[index]);
-  if (given_[index]) return array;
+  if (given_[index] || library_of_tensor(array).is_valid()) return array;
   return library_.is_valid() ? finish(library_, first_, array) : numpy_result(std::move(array));
 }
 
@@ -228,6 +244,7 @@ void bind_call(nb::module_& module) {
       },
       nb::arg("arguments"), nb::arg("library_of_type"), nb::arg("numpy"), nb::arg("unsuitable_error"),
       nb::arg("current_settings"), nb::arg("default_settings"));
+  define(module, "are_direct", are_direct, "arrays");
   module.def("stop_other_threads", [] {
     exiting_thread = PyThread_get_thread_ident();
     return threads_inside;

@@ -64,7 +64,6 @@ class Call {
   enum class Access { read, write };
 
   void take_settings();
-  nb::object library_of(nb::handle array) const;
   ConstArrayView describe(const char* argument, nb::handle array, nb::handle library, Access access);
   void order_after(const char* argument, nb::handle array, nb::handle library, int gpu);
   ArrayView allocate(int index, const Shape& shape, DType dtype, const Shape& strides);

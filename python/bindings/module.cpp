@@ -53,6 +53,7 @@ void bind(nb::module_& module) {
   module.attr("version") = version();
   bind_machine(module);
   bind_arrays(module);
+  bind_tensors(module);
   bind_call(module);
   bind_entropy(module);
   bind_rows(module);

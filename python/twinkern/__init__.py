@@ -23,8 +23,9 @@ from ._poisson import Dirichlet, Neumann, NotConvergedError, PoissonResult, Pois
 from ._rows import detrend, max, mean, min, remove_dc, std, sum, var
 from ._simulation import Simulation
 
-# Otherwise the first tensor that needs the operators registers them.
-if _sys.modules.get("torch") is not None:
+# Otherwise the first tensor that needs the operators registers them. Plain calls also work with a
+# PyTorch that is too old for them, as one without this tag is.
+if hasattr(getattr(_sys.modules.get("torch"), "Tag", None), "cudagraph_unsafe"):
     from . import _torch  # noqa: F401
 
 __all__ = [

@@ -129,10 +129,11 @@ class Torch(Library):
         self.internals, self.forward_ad, self.strided = torch._C, torch.autograd.forward_ad, torch.strided
         self.is_jit_tracing = getattr(torch._C, "_is_tracing", bool)  # PyTorch is dropping torch.jit.
         self.plain_types = (torch.Tensor, torch.nn.Parameter)
-        self.has_exchange_api = hasattr(torch.Tensor, "__dlpack_c_exchange_api__")
+        self.mark_changed = torch.autograd.graph.increment_version
         self.streams: dict[int, Any] = {}
         # What Inductor allocates with. It takes a third of the time of Tensor.new_empty_strided.
         self.empty_on_current_gpu = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
+        _core.connect_torch(self, *self.plain_types)
 
     def is_direct(self, array: Array) -> bool:
         internals = self.internals
@@ -171,8 +172,6 @@ class Torch(Library):
             )
         if array.is_conj() or array.is_neg():
             array = array.detach().resolve_conj().resolve_neg()
-        if self.has_exchange_api:
-            return array
         gpu = array.get_device() if array.is_cuda else None
         return _core.View(
             array.data_ptr(), element_type(array.dtype), array.shape, array.stride(), gpu, array
@@ -182,7 +181,7 @@ class Torch(Library):
         if array.is_conj() or array.is_neg():
             raise UnsuitableError(_NOT_WRITABLE)
         memory = self.readable(array)
-        self.internals._increment_version((array,))
+        self.mark_changed(array)
         return memory
 
     def on_host(self, array: Array) -> Array:

@@ -163,11 +163,8 @@ def _gemv(step: Backward, g: Array) -> Arrays:
     if "a" in step.wanted:
         x = step.framework.beside(step.kept["x"], g)
         axes = _broadcast_axes(g.shape[:-1], step.shapes["a"][:-2])
-        if not axes and alpha == 1 and g.dtype == x.dtype and g.dtype in (np.float32, np.float64):
-            outer = g[..., :, None] * x[..., None, :]
-        else:
-            xs = _gathered(step, np.broadcast_to(x, (*g.shape[:-1], x.shape[-1])), axes)
-            outer = product(xs[..., None, :, :], _gathered(step, g, axes), alpha, True)
+        xs = _gathered(step, np.broadcast_to(x, (*g.shape[:-1], x.shape[-1])), axes)
+        outer = product(xs[..., None, :, :], _gathered(step, g, axes), alpha, True)
         found["a"] = (np.conj(outer) if conjugate else outer).reshape(step.shapes["a"])
     if "x" in step.wanted:
         back = product(np.swapaxes(step.kept["a"], -1, -2), g, alpha, not conjugate)

@@ -14,9 +14,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from . import _call  # noqa: F401  (No call works before it is imported.)
+from . import _call, _core  # noqa: F401  (No call works before _call is imported.)
 from ._arguments import readable
-from ._arrays import Array, Dask, Jax, Torch, Xarray, is_tensor, library_of, library_of_type
+from ._arrays import Array, Dask, Jax, Torch, Xarray, is_tensor, library_of
 
 Arrays: TypeAlias = dict[str, Array | None]
 Options: TypeAlias = dict[str, Any]
@@ -77,11 +77,8 @@ def is_compiling() -> bool:
 def is_direct(*arrays: Array | None) -> bool:
     """Whether the extension can take all of them. Every small call pays for this."""
     for array in arrays:
-        if array is None or type(array) is np.ndarray:
-            continue
-        kind: Any = type(array)
-        if is_compiling() or not library_of_type(kind).is_direct(array):
-            return False
+        if array is not None and type(array) is not np.ndarray:
+            return not is_compiling() and _core.are_direct(arrays)
     return True
 
 

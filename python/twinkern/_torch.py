@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from ._arguments import plain
-from ._arrays import Array, library_of
+from ._arrays import NUMPY, Array, library_of
 from ._derivatives import Backward, kept_for_backward, require_derivative
 from ._operations import OPERATIONS, Arrays, Operation, Options, as_tuple, is_compiling, one_or_all
 from ._poisson import PoissonResult, flatten_result, unflatten_result
@@ -21,7 +21,7 @@ _SCHEMA_TYPES = {bool: "bool", int: "int", float: "float", complex: "Scalar", st
 _SCALAR_TYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
 # Their kernels wait for numbers from the GPU.
 _NOT_CAPTURED = ("entropy", "poisson", "gravity")
-_SAME_AS_NUMPY = ("complex128", "conj", "float32", "float64", "isnan", "ones_like", "roll", "stack", "where")
+_SAME_AS_NUMPY = ("complex128", "conj", "float64", "isnan", "ones_like", "roll", "stack", "where")
 
 
 class _Torch:
@@ -36,9 +36,9 @@ class _Torch:
 
     def apply(self, operation: Operation, arrays: Arrays, options: Options) -> tuple[Array, ...]:
         tensors = [_as_tensor(operation.name, argument, arrays[argument]) for argument in operation.arrays]
-        if not isinstance(arrays[operation.arrays[0]], torch.Tensor):
-            followed: Array = next(each for each in arrays.values() if isinstance(each, torch.Tensor))
-            tensors[0] = tensors[0].to(followed.device)
+        given: list[Array] = [each for each in arrays.values() if isinstance(each, torch.Tensor)]
+        if given and not isinstance(arrays[operation.arrays[0]], torch.Tensor):
+            tensors[0] = tensors[0].to(given[0].device)
         return call(operation.name, *tensors, *plain_options(operation, options).values())
 
     def map(self, function: Callable[[Arrays], tuple[Array, ...]], arrays: Arrays) -> tuple[Array, ...]:
@@ -64,10 +64,11 @@ def _as_tensor(name: str, argument: str, array: Array | None) -> Array:
         return array
     if type(array) in (float, int):
         return torch.scalar_tensor(array, dtype=torch.float64, device="cpu")
+    plain(name, argument, array)
     if is_compiling():
         return torch.as_tensor(np.asarray(array))
     # A copy, since a tensor is writable and has no negative strides.
-    return torch.from_numpy(np.array(library_of(None).readable(plain(name, argument, array))))
+    return torch.from_numpy(np.array(NUMPY.readable(array)))
 
 
 def apply(operation: Operation, arrays: Arrays, options: Options, out: Array | None) -> Any:
@@ -80,10 +81,6 @@ def apply(operation: Operation, arrays: Arrays, options: Options, out: Array | N
         given = [each for each in (*arrays.values(), out) if isinstance(each, torch.Tensor)]
         if torch.is_grad_enabled() and any(each.requires_grad for each in given):
             raise TypeError(f"{name}: out cannot carry a gradient; leave it out, or use torch.no_grad()")
-        if len(given) == 1:
-            arrays = arrays | {
-                operation.arrays[0]: _as_tensor(name, operation.arrays[0], arrays[operation.arrays[0]])
-            }
     results = list(_TORCH.apply(operation, arrays, options))
     if out is not None:
         if out.dtype != results[0].dtype:

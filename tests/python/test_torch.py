@@ -8,7 +8,6 @@ import pytest
 import twinkern as tk
 from numpy.testing import assert_allclose, assert_array_equal
 from traced_cases import CASES, DIFFERENTIABLE, NOT_DIFFERENTIABLE, batches, normal, single, weights_for
-from twinkern._arrays import library_of
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
@@ -293,6 +292,15 @@ def test_out_tells_autograd_that_the_tensor_changed(tensors):
         assert tk.remove_dc(inferred, out=inferred) is inferred
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_other_arrays_join_a_followed_call_unless_they_are_masked():
+    w = torch.ones(2, requires_grad=True)
+    for product in (tk.gemv, torch.compile(tk.gemv, backend="eager")):
+        assert product([[1, 2], [3, 4]], w).tolist() == [3, 7]
+        with pytest.raises(TypeError, match="a has masked values"):
+            product(np.ma.masked_equal(np.eye(2), 0), w)
+
+
 def test_tensors_of_other_kinds():
     class Named(torch.Tensor):
         pass
@@ -305,21 +313,16 @@ def test_tensors_of_other_kinds():
         tk.sum(torch.eye(2).to_sparse())
 
 
-def test_a_pytorch_without_the_exchange_api(monkeypatch, tensors):
-    (x,) = tensors([np.arange(12.0).reshape(3, 4)])
-    monkeypatch.setattr(library_of(x), "has_exchange_api", False)
-    monkeypatch.delattr(torch.Tensor, "__dlpack_c_exchange_api__")
-    assert tk.sum(x.T[1:]).tolist() == [15, 18, 21]
-
-
 @pytest.mark.parametrize(
     "program",
     [
         "import torch, twinkern; assert torch.ops.twinkern.mean",
         "import twinkern as tk, torch; w = torch.ones(4, requires_grad=True); "
         "torch.compile(tk.mean, fullgraph=True, backend='aot_eager')(w).backward(); assert w.grad[0] == 0.25",
+        "import torch, twinkern as tk; del torch.Tensor.__dlpack_c_exchange_api__; "
+        "assert tk.sum(torch.arange(6).reshape(2, 3).T[1:]).tolist() == [5, 7]",
     ],
-    ids=["PyTorch first", "twinkern first"],
+    ids=["PyTorch first", "twinkern first", "a PyTorch without DLPack's exchange API"],
 )
-def test_either_may_be_imported_first(program):
+def test_in_a_new_process(program):
     subprocess.run([sys.executable, "-c", program], check=True)
