@@ -1,5 +1,6 @@
 #pragma once
 
+#include "twinkern/electrostatics.hpp"
 #include "twinkern/entropy.hpp"
 #include "twinkern/gemv.hpp"
 #include "twinkern/nbody.hpp"
