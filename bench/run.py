@@ -15,6 +15,7 @@ from pathlib import Path
 
 import call_trials
 import chosen_trials
+import electrostatics_trials
 import entropy_trials
 import gravity_trials
 import large_trials
@@ -57,6 +58,7 @@ SUITES: dict[str, Callable[[bool], Iterator[Trial | Experiment | Result]]] = {
     "cpu-small-calls": call_trials.cpu,
     "cpu-poisson": poisson_trials.cpu,
     "cpu-poisson-peers": partial(chosen_trials.poisson, "cpu"),
+    "cpu-electrostatics": electrostatics_trials.cpu,
     "cpu-gravity": gravity_trials.cpu,
     "cpu-gravity-small": partial(chosen_trials.small_systems, "cpu"),
     "cpu-sharing": sharing_trials.cpu,

@@ -21,6 +21,7 @@ namespace nb = nanobind;
 
 void bind_arrays(nb::module_& module);
 void bind_call(nb::module_& module);
+void bind_electrostatics(nb::module_& module);
 void bind_entropy(nb::module_& module);
 void bind_nbody(nb::module_& module);
 void bind_poisson(nb::module_& module);

@@ -57,6 +57,7 @@ void bind(nb::module_& module) {
   bind_entropy(module);
   bind_rows(module);
   bind_poisson(module);
+  bind_electrostatics(module);
   bind_nbody(module);
 }
 

@@ -10,6 +10,20 @@ import sys as _sys
 from ._core import DeviceError
 from ._core import version as __version__
 from ._devices import Hardware, HeldMemory, hardware, held_memory, last_device, release_memory, settings
+from ._electrostatics import (
+    Ball,
+    Box,
+    Charge,
+    Cylinder,
+    Dielectric,
+    Distance,
+    Electrode,
+    ElectrostaticsResult,
+    Mask,
+    Polygon,
+    Region,
+    electrostatics,
+)
 from ._entropy import (
     direction_bins,
     local_conditional_entropy,
@@ -37,22 +51,34 @@ if _sys.modules.get("torch") is not None:
     from . import _torch  # noqa: F401
 
 __all__ = [
+    "Ball",
+    "Box",
+    "Charge",
+    "Cylinder",
     "DeviceError",
+    "Dielectric",
     "Dirichlet",
+    "Distance",
+    "Electrode",
+    "ElectrostaticsResult",
     "Faces",
     "Hardware",
     "HeldMemory",
+    "Mask",
     "Model",
     "Neumann",
     "NotConvergedError",
     "PoissonResult",
     "PoissonSolver",
+    "Polygon",
+    "Region",
     "Robin",
     "Simulation",
     "__version__",
     "colliding_discs",
     "detrend",
     "direction_bins",
+    "electrostatics",
     "gemv",
     "gravity",
     "hardware",

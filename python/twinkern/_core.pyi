@@ -276,6 +276,80 @@ def field_energy(call: Call, options: PoissonOptions) -> float: ...
 def wall_charges(call: Call, options: PoissonOptions) -> list[float]: ...
 def enclosed_charge(call: Call, region: View, options: PoissonOptions) -> float: ...
 
+# Electrostatics.
+
+class Box:
+    def __init__(self, start: list[float], end: list[float], /) -> None: ...
+
+class Ball:
+    def __init__(self, centre: list[float], radius: float, /) -> None: ...
+
+class Cylinder:
+    def __init__(self, start: list[float], end: list[float], radius: float, /) -> None: ...
+
+class Polygon:
+    def __init__(self, vertices: list[list[float]], z: list[float] | None) -> None: ...
+
+class Distance:
+    def __init__(self, values: View, /) -> None: ...
+
+class Mask:
+    def __init__(self, values: View, /) -> None: ...
+
+class Region:
+    def __init__(
+        self, shape: Box | Ball | Cylinder | Polygon | Distance | Mask, outside: bool, /
+    ) -> None: ...
+
+class Electrode:
+    def __init__(
+        self, *, regions: list[Region], potential: float | None, charge: float, name: str
+    ) -> None: ...
+
+class Dielectric:
+    def __init__(self, region: Region, permittivity: float, /) -> None: ...
+
+class Charge:
+    def __init__(self, at: list[float], charge: float, /) -> None: ...
+
+class FaceKind(Enum):
+    potential = 0
+    derivative = 1
+    periodic = 2
+    open = 3
+
+class Face:
+    def __init__(self, kind: FaceKind, value: float, /) -> None: ...
+
+class ElectrostaticsProblem:
+    def __init__(self, **fields: Any) -> None: ...
+
+class ElectrostaticsOptions:
+    def __init__(self, **fields: Any) -> None: ...
+
+class ElectrostaticsOutcome:
+    coordinates: list[list[float]]
+    potentials: list[float]
+    charges: list[float]
+    wall_charges: list[float]
+    energy: float
+    capacitance: float | None
+    impedance: float | None
+    capacitance_matrix: list[float]
+    peak_field: float
+    peak_at: list[float]
+    error_estimate: float
+    peak_field_error: float | None
+    notes: list[str]
+    report: PoissonReport
+    def potential(self) -> Array: ...
+    def field(self) -> Array | None: ...
+
+def electrostatics(
+    call: Call, problem: ElectrostaticsProblem, options: ElectrostaticsOptions
+) -> ElectrostaticsOutcome | str:
+    """The outcome, or the message of NotConverged."""
+
 # N-body.
 
 class GravityMethod(Enum):

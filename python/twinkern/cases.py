@@ -166,6 +166,26 @@ def _large_planes(**where: Any) -> Results:
     return results
 
 
+def _electrostatics(**where: Any) -> Results:
+    electrodes = [
+        tk.Electrode(tk.Ball((0.3, 0.4), 0.1), 1),
+        tk.Electrode(tk.Polygon([(0.6, 0.2), (0.8, 0.3), (0.7, 0.5)]), floating=True),
+    ]
+    lens = tk.Dielectric(tk.Ball((0.45, 0.75), 0.2), 4)
+    rod = tk.Electrode(tk.Cylinder((0.2, 0.3, 0.2), (0.7, 0.6, 0.8), 0.01), 1)
+    solved = {
+        "graded": tk.electrostatics(
+            (1, 1), electrodes, dielectrics=[lens], boundary=["open", 0], accuracy=0.01, **where
+        ),
+        "even": tk.electrostatics((1, 1, 1), [rod], points=(20, 21, 22), tol=0, max_iterations=12, **where),
+    }
+    results = {}
+    for name, result in solved.items():
+        results[name], results[f"{name} field"] = result.potential, np.asarray(result.field)
+        results[f"{name} figures"] = np.append(np.asarray(result.capacitance_matrix), result.energy)
+    return results
+
+
 def _gravity(dtype: Any, **where: Any) -> Results:
     positions, _, masses = cluster(1500, dtype)
     accelerations, potentials = tk.gravity(positions, masses, potential=True, **where)
@@ -217,6 +237,7 @@ CASES: dict[str, Case] = {
     },
     **{f"poisson {name}": partial(_poisson, name) for name in ("float32", "float64")},
     "poisson large planes": _large_planes,
+    "electrostatics": _electrostatics,
     **{f"gravity {name}": partial(_gravity, name) for name in ("float32", "float64")},
     "hermite and radau": _chosen_steps,
     "euler float32, 10000 steps": partial(_orbits, "float32", 0.9999),

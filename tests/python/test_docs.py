@@ -86,7 +86,7 @@ def test_commands_run(page, command):
 def test_problem_files_are_solved(page, command):
     for problem in blocks(page, "toml"):
         Path("problem.toml").write_text(problem)
-        assert command("poisson", "problem.toml", "-o", "out.npy", "--json").json["residual"] < 1e-10
+        assert command("poisson", "problem.toml", "-o", "out.npy", "--json").json["error_estimate"] < 1e-3
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

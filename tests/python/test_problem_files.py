@@ -4,6 +4,9 @@ import imageio.v3
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from twinkern.files import arrays
+from twinkern.plots import outlines
+from twinkern.plots.outlines import draw as draw_outlines
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 EPSILON0 = 8.8541878188e-12
@@ -26,15 +29,29 @@ def shipped(name):
 def test_the_coaxial_line(solve):
     summary = solve(shipped("coaxial_line"), "--plot", "u.png").json
     assert summary["capacitance"] == pytest.approx(
-        2 * np.pi * 2.25 * EPSILON0 / np.log(1.5 / 0.45), rel=4e-3, abs=0
+        2 * np.pi * 2.25 * EPSILON0 / np.log(1.5 / 0.45), rel=1e-4, abs=0
     )
-    assert_allclose(list(summary["charges"].values()), np.array([1, -1]) * summary["capacitance"], rtol=1e-7)
+    assert_allclose(list(summary["charges"].values()), np.array([1, -1]) * summary["capacitance"], rtol=1e-5)
+    assert summary["impedance"] == pytest.approx(59.9585 / 1.5 * np.log(1.5 / 0.45), rel=1e-4)
+    assert summary["peak_field"] == pytest.approx(1845.741, rel=1e-2)
+    assert_allclose(
+        summary["capacitance_matrix"], summary["capacitance"] * np.array([[1, -1], [-1, 1]]), 1e-5
+    )
+    assert summary["potentials"] == {"core": 1, "shield": 0}
+    assert 0 < summary["error_estimate"] < 1e-3
     assert imageio.v3.imread("u.png").std() > 10
 
 
 def test_the_plate_capacitor_has_fringes(solve):
     ideal = EPSILON0 * (1 + 5) * 0.01 / 0.004
-    assert ideal < solve(shipped("plate_capacitor")).json["capacitance"] < 1.3 * ideal
+    summary = solve(shipped("plate_capacitor")).json
+    assert ideal < summary["capacitance"] < 1.3 * ideal
+    assert summary["peak_field"] is None
+    assert "infinite at a sharp edge" in summary["notes"][0]
+
+
+def test_the_microstrip_has_hammerstad_and_jensens_impedance(solve):
+    assert solve(shipped("microstrip")).json["impedance"] == pytest.approx(71.03, rel=2e-3)
 
 
 def test_the_point_charge_follows_coulomb_nearby(solve):
@@ -75,9 +92,71 @@ def test_a_charge_anywhere_is_whole(solve, at, grid):
     assert solve(text).json["charges"] == {"electrode 1": pytest.approx(-3)}
 
 
-def test_a_plate_between_the_points_takes_the_nearest(solve):
-    solve(BOX + "[[electrode]]\npotential = 1\nrectangle = { from = [0.5, 0.33], to = [1.5, 0.33] }")
-    assert np.argwhere(np.load("u.npy") == 1).tolist() == [[3, x] for x in range(5, 16)]
+def test_a_plate_between_the_points_stays_there(solve):
+    summary = solve(
+        f"epsilon0 = 1\n{BOX}[faces]\nx = 'insulating'\n{electrode(1, [0, 0.33], [2, 0.33])}"
+    ).json
+    assert summary["wall_charges"] == pytest.approx({"y_low": -2 / 0.33, "y_high": -2 / 0.67})
+
+
+@pytest.mark.parametrize("name", ["u.npy", "u.h5", "u.nii", "u.tif"])
+def test_a_graded_grid_is_saved_with_the_potential(command, name):
+    command("poisson", EXAMPLES / "coaxial_line.toml", "-o", name)
+    data = arrays.read(Path(name))
+    first, second = (np.array(axis.labels) for axis in data.axes)
+    radii = np.hypot(first[:, None], second).clip(0.45e-3, 1.5e-3)
+    assert_allclose(data.values, np.log(radii / 1.5e-3) / np.log(0.3), atol=2e-3)
+
+
+def test_a_sphere_in_free_space_by_its_axis(solve):
+    text = """epsilon0 = 1
+        box = { size = [2, 4], origin = [0, -2], coordinates = "axisymmetric", accuracy = 1e-4 }
+        faces.all = "open"
+        [[electrode]]
+        floating = true
+        charge = 2
+        disc = { centre = [0, 0], radius = 1 }
+        """
+    summary = solve(text, "--verify", "--plot", "u.png").json
+    assert summary["potentials"]["electrode 1"] == pytest.approx(2 / (4 * np.pi), rel=1e-4)
+    assert "impedance" not in summary
+
+
+def test_every_shape_of_a_volume_is_read_and_drawn(solve):
+    z, y, x = np.mgrid[0:1:21j, 0:1:21j, 0:1:21j]
+    np.save("ball.npy", np.sqrt((x - 0.75) ** 2 + (y - 0.25) ** 2 + (z - 0.5) ** 2) - 0.15)
+    text = """box = { size = [1, 1, 1], points = [21, 21, 21] }
+        [[electrode]]
+        name = "pair"
+        potential = 1
+        distance = "ball.npy"
+        [[electrode]]
+        name = "pair"
+        potential = 1
+        cylinder = { from = [0.2, 0.2, 0.2], to = [0.3, 0.3, 0.8], radius = 0.1 }
+        [[electrode]]
+        potential = 0
+        polygon = { vertices = [[0.2, 0.6], [0.8, 0.6], [0.5, 0.9]], z = [0.3, 0.7] }
+        """
+    assert list(solve(text, "--plot", "u.png").json["charges"]) == ["pair", "electrode 3"]
+    u = np.load("u.npy")
+    assert (u[10, 5, 15], u[10, 5, 5], u[10, 14, 10]) == (1, 1, 0)
+    assert 0 < u[16, 14, 10] < 1
+
+
+def test_a_plot_has_the_whole_range_and_the_true_outlines(solve, monkeypatch):
+    figures = []
+    monkeypatch.setattr(
+        outlines, "draw", lambda axes, *rest: (draw_outlines(axes, *rest), figures.append(axes))
+    )
+    solve(
+        BOX + "[[electrode]]\npotential = 7\ndisc = { centre = [1.03, 0.52], radius = 0.004 }",
+        "--plot",
+        "u.png",
+    )
+    shown, *_, drawn = figures[0].collections
+    assert shown.get_clim() == (0, np.load("u.npy").max())
+    assert_allclose(np.linalg.norm(drawn.get_segments()[0] - [1.03, 0.52], axis=1), 0.004)
 
 
 def test_a_picture_as_a_mask_stands_as_it_was_drawn(solve, command):
@@ -107,17 +186,28 @@ def test_a_file_from_windows(solve):
         (BOX + "[electrode]", "with double brackets"),
         (BOX + "[faces]\nz = 0", "unknown key 'z'"),
         (BOX + "[faces]\nx_low = 'periodic'", "only one of x_low and x_high is periodic"),
-        (BOX + "[faces]\nall = 'open'", "all in [faces] is 'open'"),
+        (BOX + "[faces]\nall = 'free'", "all in [faces] is 'free'"),
+        (BOX + "accuracy = 1e-3", "both accuracy and points"),
+        (BOX + "coordinates = 'polar'", "'cartesian' or 'axisymmetric'"),
+        (BOX + "coordinates = 'axisymmetric'\norigin = [-1, 0]", "r at -1, below 0"),
+        (
+            BOX + "[[electrode]]\npotential = 1\npolygon = [[0, 0], [1, 1], [1, 0], [0, 1]]",
+            "electrode 1 crosses itself",
+        ),
+        (BOX + "[[electrode]]\npotential = 1\npolygon = [[0, 0], [1]]", "[x, y] pairs"),
+        (
+            BOX + "[[electrode]]\npotential = 1\nfloating = true\npolygon = [[0, 0], [1, 1]]",
+            "has a potential but floats",
+        ),
         (BOX + "[[charge]]\nat = [3, 0]\ncharge = 1", "at in [[charge]] 1 is [3, 0]; it must be inside"),
         (BOX + "[[charge]]\nat = [1, 0]\ncharge = nan", "charge in [[charge]] 1 is nan"),
         (BOX + "[[electrode]]\npotential = 1", "[[electrode]] 1 needs exactly one of rectangle, disc, mask"),
         (BOX + "[[electrode]]\npotential = 1\ndisc = { centre = [9, 9], radius = 1 }", "outside the box"),
         (BOX + "[[electrode]]\npotential = 1\nmask = 'absent.npy'", "absent.npy"),
         (
-            BOX + "[[dielectric]]\npermittivity = 0\ndisc = { centre = [1, 1], radius = 1 }",
-            "a positive number",
+            BOX + "[[dielectric]]\npermittivity = -1\ndisc = { centre = [1, 1], radius = 1 }",
+            "permittivity in [[dielectric]] 1 is -1",
         ),
-        (BOX + "[[dielectric]]\ndisc = { centre = [1.05, 0.55], radius = 0.01 }", "covers no point"),
         (BOX.replace("[2, 1]", "[2, 0]"), "size in [box] is [2, 0]"),
         (BOX.replace("11]", "11.5]"), "whole numbers"),
         ("format = 2\n" + BOX, "its format is 2"),
@@ -146,9 +236,11 @@ def test_a_charge_induces_its_opposite_however_near(solve, height):
     assert "inside an electrode" in solve(f"{text}[[charge]]\nat = [1, 0.5]\ncharge = 1\n", code=2).err
 
 
-def test_an_electrode_that_another_hides_is_an_error(solve):
-    plates = electrode(1, [0.2, 0.51], [1.8, 0.52]) + electrode(-1, [0.2, 0.53], [1.8, 0.54])
-    assert "cover all of electrode 1" in solve(BOX + plates, code=2).err
+def test_plates_within_one_cell_stay_apart_unless_they_overlap(solve):
+    text = f"epsilon0 = 1\n{BOX}[faces]\nall = 'insulating'\n{electrode(1, [0, 0.51], [2, 0.52])}"
+    assert solve(text + electrode(-1, [0, 0.53], [2, 0.54])).json["capacitance"] == pytest.approx(200)
+    overlapping = solve(text + electrode(-1, [0, 0.515], [2, 0.54]), code=2)
+    assert "electrode 1 and electrode 2 overlap" in overlapping.err
 
 
 def test_walls_under_electrodes_are_no_third_conductor(solve):

@@ -16,7 +16,7 @@ import twinkern as tk
 from .. import cases, plots
 from ..files.data import Data
 from ..files.outputs import Output
-from ..plots import saving
+from ..plots import potentials, saving
 from ..sameness import digest
 from .options import DeviceName, Overwrite, Threads
 from .running import DifferenceError
@@ -80,7 +80,13 @@ def _poisson(stage: Stage) -> tuple[bool, str]:
     exact = 40 / 65**2 * (np.outer(weights, weights) / np.add.outer(rates, rates)).sum()
     peak = result.potential[33, 33]
     stage.table.save(Data(result.potential))
-    plots.potential(stage.axes, result, [np.linspace(0, 1, 66)] * 2, "Potential of a point charge")
+    potentials.draw(
+        stage.axes,
+        result.potential,
+        result.field()[..., ::-1],
+        [np.linspace(0, 1, 66)] * 2,
+        "Potential of a point charge",
+    )
     return abs(peak - exact) < 1e-7, f"peak {peak:.7f} after {result.iterations} cycles; exactly {exact:.7f}"
 
 

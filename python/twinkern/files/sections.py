@@ -55,6 +55,21 @@ class Section:
             raise self.refusal(key, f"a list of {count} {'positive' if positive else 'finite'} numbers")
         return [float(each) for each in values]
 
+    def pairs(self, key: str) -> list[list[float]]:
+        values = self.get(key)
+        if not isinstance(values, list) or not all(
+            isinstance(pair, list) and [_is_number(each, False) for each in pair] == [True, True]
+            for pair in values
+        ):
+            raise self.refusal(key, "a list of [x, y] pairs of finite numbers")
+        return [[float(x), float(y)] for x, y in values]
+
+    def word(self, key: str, choices: Sequence[str]) -> str:
+        """The first choice is the default."""
+        if (value := self.get(key, choices[0])) not in choices:
+            raise self.refusal(key, " or ".join(map(repr, choices)))
+        return str(value)
+
     def table(self, key: str, known: Sequence[str], default: Any = None) -> Section:
         return Section(f"{key} in {self.place}", self.get(key, default), known)
 

@@ -11,8 +11,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from .._poisson import PoissonResult
-
 _MOST_TRACES = 8
 _MOST_SAMPLES = 2000
 _MOST_PIXELS = 2100
@@ -118,59 +116,6 @@ def traces(
     axes.set_yticks(-np.arange(len(rows)), labels, parse_math=False)
     axes.secondary_yaxis("right").set_ticks(-np.arange(len(rows)), [f"±{peak:.4g}" for peak in peaks])
     axes.set(title=title + cut, xlabel="time (s)" if rate else "sample")
-
-
-def _liveliest_plane(u: NDArray[Any]) -> int:
-    """The one in which the potential varies most, and of several the nearest to the middle."""
-    spreads = np.ptp(u, axis=(1, 2))
-    lively = np.flatnonzero(spreads >= 0.99 * spreads.max())
-    return int(lively[np.abs(lively - len(u) // 2).argmin()])
-
-
-def _field_lines(axes: Axes, x: NDArray[Any], y: NDArray[Any], u: NDArray[Any], field: NDArray[Any]) -> None:
-    # Contours that enclose equal areas show the surroundings of a peak as well as the peak.
-    varying = u[(u > u.min()) & (u < u.max())]
-    levels = np.unique(np.quantile(varying, np.linspace(0, 1, 14)[1:-1])) if varying.size else 1
-    axes.contour(x, y, u, levels, colors="white", linewidths=0.7, linestyles="solid")
-    field = field / (np.abs(np.nan_to_num(field)).max() or 1)
-    axes.streamplot(x, y, field[..., -1], field[..., -2], 1.3, color="0.2", linewidth=0.5, arrowsize=0.7)
-
-
-def potential(
-    axes: Axes,
-    result: PoissonResult,
-    points: list[NDArray[Any]],
-    title: str,
-    medium: dict[str, Any] | None = None,
-    si: bool = False,
-) -> None:
-    """With contours, field lines, and the outlines of the `fixed` and `permittivity` in `medium`."""
-    u, length, volts = result.potential, " (m)" * si, " (V)" * si
-    plane = (_liveliest_plane(u),) if u.ndim == 3 else ()
-    if plane:
-        title += f", z = {points[0][plane]:.4g}{' m' * si}"
-    shown = (*plane, *(slice(None, None, -(-count // _MOST_PIXELS)) for count in u.shape[-2:]))
-    fixed, permittivity = (
-        np.broadcast_to((medium or {}).get(name, absent), u.shape)[shown]
-        for name, absent in (("fixed", np.nan), ("permittivity", 1))
-    )
-    y, x, u = points[-2][shown[-2]], points[-1][shown[-1]], u[shown]
-    # The peak of a point charge would leave no colours for the rest.
-    low, high = np.quantile(u, [0.005, 0.995])
-    clipped = 0 < high - low < np.ptp(u) / 2
-    image = axes.pcolormesh(x, y, u, cmap="coolwarm", rasterized=True, clim=(low, high) if clipped else None)
-    axes.figure.colorbar(image, ax=axes, label="potential" + volts, extend="both" if clipped else "neither")
-    axes.set(xlim=axes.get_xlim(), ylim=axes.get_ylim())
-    if min(u.shape) > 1 and np.ptp(u) > 0:
-        conducting = np.isfinite(fixed)
-        _field_lines(axes, x, y, u, np.where(conducting[..., None], np.nan, result.field()[shown]))
-        if conducting.any():
-            axes.contour(x, y, conducting, [0.5], colors="black", linewidths=1.5)
-        for edge in np.unique(permittivity)[1:_MOST_TRACES]:
-            axes.contour(x, y, permittivity >= edge, [0.5], colors="black", linewidths=0.8, linestyles="--")
-    squarish = 0.2 * np.ptp(x) < np.ptp(y) < 5 * np.ptp(x)
-    axes.set(title=title, xlabel="x" + length, ylabel="y" + length, aspect="equal" if squarish else "auto")
-    axes.locator_params(nbins=6)
 
 
 def bodies(axes: Axes, before: NDArray[Any], after: NDArray[Any], title: str) -> None:
