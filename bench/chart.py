@@ -14,11 +14,14 @@ def main() -> None:
     figure = Figure(figsize=(9, 0.5 * len(rows) + 0.8), layout="constrained")
     axes = figure.subplots()
     bars = axes.barh(
-        [f"{job}\n({peer})" for job, peer, _ in rows], [float(ratio) - 1 for *_, ratio in rows], left=1
+        [f"{job}\n({peer})" for job, peer, _ in rows],
+        [float(ratio) - 1 for *_, ratio in rows],
+        left=1,
+        color=["tab:blue" if float(ratio) >= 1 else "tab:red" for *_, ratio in rows],
     )
     axes.bar_label(bars, [ratio for *_, ratio in rows], padding=4)
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(xscale="log", xlim=(0.5, 1000), xlabel="Times as fast as the peer, on an H200")
+    axes.set(xscale="log", xlim=(0.008, 20), xlabel="Times as fast as the peer, on an H200")
     axes.xaxis.set_major_formatter("{x:g}")
     axes.invert_yaxis()
     figure.savefig(ROOT / "docs/speed.png", dpi=110)

@@ -66,10 +66,13 @@ def box_filters(window: tuple[int, ...], compiles: bool) -> Callable[[Any, int],
     """
     import torch
 
-    counter = torch.int16 if math.prod(window) < 1 << 15 else torch.int32
+    widest = 15 if compiles else 3
+    # PyTorch 2.11 cannot compile a running sum of int16 for the GPU.
+    narrow = math.prod(window) < 1 << 15 and not (compiles and max(window) > widest)
+    counter = torch.int16 if narrow else torch.int32
 
     def add_batch(labels: Any, batch: Any, totals: Any, sums: Any) -> tuple[Any, Any]:
-        counts = _box_sums((labels == batch).to(counter), window, 15 if compiles else 3).float()
+        counts = _box_sums((labels == batch).to(counter), window, widest).float()
         return totals + counts.sum(0), sums + torch.xlogy(counts, counts).sum(0)
 
     step: Callable[..., Any] = compiled(add_batch) if compiles else add_batch

@@ -1,4 +1,4 @@
-"""Local entropy beside cuCIM and scikit-image."""
+"""Local entropy beside cuCIM, box filters in PyTorch and scikit-image."""
 
 import importlib
 from collections.abc import Iterator
@@ -6,9 +6,10 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
+import arrays
 import numpy as np
 import twinkern as tk
-from entropy_peers import counting_error
+from entropy_peers import box_filters, counting_error
 from skimage import data
 from skimage.filters import rank
 from trials import Trial, added_memory
@@ -87,6 +88,11 @@ def gpu(with_peers: bool) -> Iterator[Trial]:
             trial.peers = {"cuCIM": partial(cucim_rank.entropy, image, cupy.asarray(footprint))}
             trial.targets = {"cuCIM": speedup}
             trial.with_transfers = lambda: tk.local_entropy(host, window, device="gpu")
+        if speedup and with_peers and footprint.all():
+            for peer, compiles in (("box filters", False), ("compiled box filters", True)):
+                trial.peers[peer] = box_filters(footprint.shape, compiles)(
+                    arrays.put(host, "gpu", "int16"), 256
+                )
         return trial
 
     photograph = np.tile(data.camera(), (8, 8))

@@ -222,7 +222,7 @@ def quieten_peers() -> None:
     """Stops their warnings, and the compiler's idle processes, which would take cores from what is timed."""
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
     warnings.filterwarnings(
-        "ignore", "Bad rank filter performance|.*is experimental|Sparse (CSR|invariant)|Grid size"
+        "ignore", "Bad rank filter performance|.*is experimental|Sparse (CSR|invariant)|.*Grid size"
     )
     warnings.filterwarnings("ignore", module="torch")
 

@@ -191,5 +191,6 @@ def as_experiment(case: Case, with_peers: bool, target: float | None = None) -> 
         ours = outcome.milliseconds
         return {"ms": ours}, {name: taken / ours for name, taken in outcome.peers.items()}
 
-    name = f"{type(case).__name__.lower()} {case}"
+    job = type(case).__name__.lower()
+    name = f"{job} {str(case).removeprefix(f'{job} ')}"
     return Experiment(name, figures, {} if target is None else {"best peer": target})

@@ -7,6 +7,7 @@ import argparse
 import contextlib
 import json
 import math
+import multiprocessing
 import shlex
 import statistics
 import time
@@ -106,7 +107,8 @@ def _compile_ahead(cases: list[Case], seconds: float) -> None:
     print(f"Compiling the peers of {len(cases)} cases", flush=True)
     with compiling_pool() as pool:
         wait([pool.submit(_compile, case) for case in cases], None if seconds == math.inf else seconds)
-        pool.shutdown(cancel_futures=True)
+        for worker in multiprocessing.active_children():  # One compilation can outlast the whole budget.
+            worker.terminate()
 
 
 def summary(entries: list[Entry]) -> list[str]:
