@@ -33,16 +33,8 @@ from ._entropy import (
 )
 from ._gemv import gemv
 from ._gravity import Model, colliding_discs, gravity, plummer_sphere
-from ._poisson import (
-    Dirichlet,
-    Faces,
-    Neumann,
-    NotConvergedError,
-    PoissonResult,
-    PoissonSolver,
-    Robin,
-    poisson,
-)
+from ._poisson import NotConvergedError, PoissonResult, PoissonSolver, poisson
+from ._poisson_problem import Dirichlet, Faces, Neumann, Robin
 from ._rows import detrend, max, mean, min, remove_dc, std, sum, var
 from ._simulation import Simulation
 

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from ._arrays import Array, Shape
 from ._operations import OPERATIONS, Arrays, Operation, Options
-from ._poisson import FACES, LINKS
+from ._poisson_problem import FACES, LINKS
 from ._transforms import Framework
 
 

@@ -17,7 +17,8 @@ from ._arguments import choice, integer, integers, readable, real
 from ._arrays import Array
 from ._call import Call
 from ._devices import Device
-from ._poisson import Dirichlet, Grid, Neumann, NotConvergedError
+from ._poisson import NotConvergedError
+from ._poisson_problem import Dirichlet, Grid, Neumann
 
 _NAME = "electrostatics"
 Point: TypeAlias = Sequence[float]

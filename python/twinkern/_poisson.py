@@ -5,201 +5,30 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any
 
 from . import _core
-from ._arguments import choice, integer, integers, plain, real
-from ._arrays import Array, copy_of, is_array, library_of, rank_of
-from ._call import Call, values
+from ._arguments import integers
+from ._arrays import Array, library_of, rank_of
+from ._call import Call
 from ._devices import Device
 from ._operations import Arrays, Axes, Operation, Options, Signature, apply, register, unfollowed
-
-Grid: TypeAlias = Literal["node", "cell"]
-Coordinates: TypeAlias = Literal["cartesian", "axisymmetric"]
-Spacing: TypeAlias = float | Sequence[float | Sequence[float] | Array]
-Method: TypeAlias = Literal["multigrid", "jacobi"]
-
-DEFAULT_TOLERANCE = 1e-10
-FACES = ("low_0", "high_0", "low_1", "high_1", "low_2", "high_2")
-"""The names, as arrays of an operation, of the values on each axis's two faces."""
-LINKS = ("links_0", "links_1", "links_2")
-"""And of the permittivity on the links along each axis."""
-
-
-@dataclass(frozen=True)
-class Dirichlet:
-    """A face held at a potential: a number, or an array over the face."""
-
-    value: Array = 0.0
-
-
-@dataclass(frozen=True)
-class Neumann:
-    """A face with a given outward derivative of the potential: a number, or an array over the face."""
-
-    value: Array = 0.0
-
-
-@dataclass(frozen=True)
-class Robin:
-    """A face on which a u + b du/dn = value, with n pointing outwards. `value` may be an array over it."""
-
-    a: float
-    b: float
-    value: Array = 0.0
-
-
-class Faces:
-    """A permittivity on the faces between points, as an array for each axis.
-
-    Along its own axis an array has one value fewer than the grid, or as many if the axis is periodic. On a
-    grid of cells it may have one more, to take in the walls.
-    """
-
-    def __init__(self, *along_axes: Array) -> None:
-        self.along_axes = along_axes
-
-
-_NAMED_FACES = {"periodic": "periodic", "open": "open", "insulating": "neumann"}
-
-
-def _face(name: str, condition: Any) -> tuple[str, Array, float, float]:
-    """Its kind, its values, and the a and b of a Robin face."""
-    if isinstance(condition, Robin):
-        return (
-            "robin",
-            condition.value,
-            real(name, "Robin's a", condition.a),
-            real(name, "Robin's b", condition.b),
-        )
-    if isinstance(condition, Neumann):
-        return "neumann", condition.value, 0.0, 1.0
-    if isinstance(condition, str):
-        if condition not in _NAMED_FACES:
-            raise ValueError(
-                f"{name}: boundary is {condition!r}; use 'periodic', 'insulating', 'open', a number, "
-                "tk.Dirichlet, tk.Neumann or tk.Robin"
-            )
-        return _NAMED_FACES[condition], 0.0, 0.0, 1.0
-    if isinstance(condition, Dirichlet):
-        return "dirichlet", condition.value, 1.0, 0.0
-    if is_array(plain(name, "boundary", condition)):
-        raise TypeError(f"{name}: boundary holds a bare array; wrap it in tk.Dirichlet or tk.Neumann")
-    return "dirichlet", condition, 1.0, 0.0
-
-
-class _Box(NamedTuple):
-    """All that the field, the energy and a charge need beside the potential."""
-
-    arrays: Arrays
-    """The coefficients, the electrodes and the faces' values, each a number or an array."""
-    options: Options
-
-    def copied(self) -> _Box:
-        """So that the caller may go on to change the arrays."""
-        return _Box(
-            {name: None if given is None else copy_of(given) for name, given in self.arrays.items()},
-            self.options,
-        )
-
-
-_OPTIONAL_ARRAYS = (*FACES, *LINKS, "screening", "fixed")
-_BOX_ARRAYS = ("permittivity", *_OPTIONAL_ARRAYS)
-# An operator takes only flat lists of numbers. So `kinds` has a word for each face and `robin` two numbers,
-# and `spacing` has for each axis as many values as `graded` says, or one where that is 0.
-_BOX_OPTIONS = {
-    "spacing": list[float],
-    "graded": list[int],
-    "kinds": str,
-    "robin": list[float],
-    "grid": str,
-    "coordinates": str,
-}
-
-
-def _spacing_options(name: str, spacing: Any) -> Options:
-    axes = plain(name, "spacing", spacing) if is_array(spacing) else [spacing]
-    steps = [
-        each if isinstance(each, (list, tuple)) else each.tolist() if is_array(each) else None
-        for each in axes
-    ]
-    if any(each is not None and not len(each) for each in steps):
-        raise ValueError(f"{name}: spacing is empty along an axis; give a number, or one for each interval")
-    flat = [step for axis, own in zip(axes, steps, strict=True) for step in ([axis] if own is None else own)]
-    return {
-        "spacing": tuple(real(name, "spacing", step) for step in flat),
-        "graded": tuple(0 if own is None else len(own) for own in steps),
-    }
-
-
-def _box_of(
-    name: str,
-    rank: int,
-    spacing: Any,
-    boundary: Any,
-    grid: Grid,
-    coordinates: Coordinates,
-    permittivity: Array,
-    screening: Array,
-    fixed: Array | None,
-) -> _Box:
-    conditions = [boundary] * (2 * rank)
-    if isinstance(boundary, (list, tuple)):
-        pairs = [axis if isinstance(axis, (list, tuple)) else (axis, axis) for axis in boundary]
-        if len(pairs) != rank or any(len(pair) != 2 for pair in pairs):
-            raise ValueError(
-                f"{name}: boundary must give each of {rank} axes one condition or a (low, high) pair"
-            )
-        conditions = [face for pair in pairs for face in pair]
-    faces = [_face(name, condition) for condition in conditions[: len(FACES)]]
-    arrays = {face: faces[place][1] if place < len(faces) else None for place, face in enumerate(FACES)}
-    links = permittivity.along_axes if isinstance(permittivity, Faces) else ()
-    if isinstance(permittivity, Faces) and len(links) != rank:
-        raise ValueError(f"{name}: tk.Faces has {len(links)} arrays; give one for each of {rank} axes")
-    arrays |= {link: links[axis] if axis < len(links) else None for axis, link in enumerate(LINKS)}
-    at_points = 1.0 if permittivity is None or links else permittivity
-    return _Box(
-        {"permittivity": at_points, **arrays, "screening": screening, "fixed": fixed},
-        {
-            **_spacing_options(name, spacing),
-            "kinds": " ".join([face[0] for face in faces]),
-            "robin": tuple(factor for face in faces for factor in face[2:]),
-            "grid": grid,
-            "coordinates": coordinates,
-        },
-    )
-
-
-def _options(call: Call, given: Mapping[str, Any]) -> _core.PoissonOptions:
-    """From an operation's arrays and options. Those of solving may be absent."""
-    name, limit = call.name, given.get("max_iterations")
-    faces = zip(given["kinds"].split(), FACES, given["robin"][::2], given["robin"][1::2], strict=False)
-    steps = iter(given["spacing"])
-    axes = [list(islice(steps, count or 1)) for count in given["graded"]]
-    graded = [each if count else [] for each, count in zip(axes, given["graded"], strict=True)]
-    even = [each[0] for each, own in zip(axes, graded, strict=True) if not own] or [1.0]
-    return _core.PoissonOptions(
-        spacing=[even[0] if own else each[0] for each, own in zip(axes, graded, strict=True)],
-        graded=graded if any(graded) else [],
-        boundary=[
-            _core.Boundary(_core.BoundaryKind[kind], values(call, "boundary", given[face]), a, b)
-            for kind, face, a, b in faces
-        ],
-        coordinates=choice(name, "coordinates", given["coordinates"], _core.Coordinates),
-        screening=None if given["screening"] is None else values(call, "screening", given["screening"]),
-        face_permittivity=[
-            call.view("permittivity", given[link]) for link in LINKS if given[link] is not None
-        ],
-        grid=choice(name, "grid", given["grid"], _core.PoissonGrid),
-        permittivity=values(call, "permittivity", given["permittivity"]),
-        fixed=call.optional_view("fixed", given["fixed"]),
-        method=choice(name, "method", given.get("method", "multigrid"), _core.PoissonMethod),
-        tol=real(name, "tol", given.get("tol", DEFAULT_TOLERANCE)),
-        max_iterations=None if limit is None else integer(name, "max_iterations", limit),
-        initial=call.optional_view("initial", given.get("initial")),
-        remove_mean=bool(given.get("remove_mean")),
-    )
+from ._poisson_problem import (
+    DEFAULT_TOLERANCE,
+    FACES,
+    LINKS,
+    OPTIONAL_ARRAYS,
+    PROBLEM_ARRAYS,
+    PROBLEM_OPTIONS,
+    Coordinates,
+    Faces,
+    Grid,
+    Method,
+    Problem,
+    Spacing,
+    core_options,
+    problem_of,
+)
 
 
 def _call(name: str, first: str, given: Mapping[str, Any]) -> Call:
@@ -221,34 +50,36 @@ def _results(
         report.error,
     )
     if outcome.failure:
-        box = _Box({name: given[name] for name in _BOX_ARRAYS}, {name: given[name] for name in _BOX_OPTIONS})
+        box = Problem(
+            {name: given[name] for name in PROBLEM_ARRAYS}, {name: given[name] for name in PROBLEM_OPTIONS}
+        )
         raise NotConvergedError(outcome.failure, PoissonResult(*results, box.copied()))
     return results
 
 
 def _poisson(**given: Any) -> tuple[Any, ...]:
     call = _call("poisson", "f", given)
-    return _results(_core.poisson(call, _options(call, given), given["out"]), given)
+    return _results(_core.poisson(call, core_options(call, given), given["out"]), given)
 
 
 def _field(**given: Any) -> Array:
     call = _call("field", "potential", given)
-    return _core.electric_field(call, _options(call, given), given["out"])
+    return _core.electric_field(call, core_options(call, given), given["out"])
 
 
 def _energy(**given: Any) -> float:
     call = _call("energy", "potential", given)
-    return _core.field_energy(call, _options(call, given))
+    return _core.field_energy(call, core_options(call, given))
 
 
 def _charge(**given: Any) -> float:
     call = _call("charge", "potential", given)
-    return _core.enclosed_charge(call, call.view("region", given["region"]), _options(call, given))
+    return _core.enclosed_charge(call, call.view("region", given["region"]), core_options(call, given))
 
 
 def _wall_charges(**given: Any) -> tuple[float, ...]:
     call = _call("wall_charges", "potential", given)
-    return (*_core.wall_charges(call, _options(call, given)), 0.0, 0.0)[: len(FACES)]
+    return (*_core.wall_charges(call, core_options(call, given)), 0.0, 0.0)[: len(FACES)]
 
 
 def _grid_axes(arguments: Sequence[str], rank: int) -> dict[str, Axes]:
@@ -282,9 +113,9 @@ _POISSON = register(
         "poisson",
         _poisson,
         _solving_signature,
-        _BOX_OPTIONS | {"method": str, "tol": float, "max_iterations": int | None, "remove_mean": bool},
+        PROBLEM_OPTIONS | {"method": str, "tol": float, "max_iterations": int | None, "remove_mean": bool},
         ("f", "permittivity"),
-        (*_OPTIONAL_ARRAYS, "initial"),
+        (*OPTIONAL_ARRAYS, "initial"),
         scalar_results=(bool, int, float, bool, float, float),
     )
 )
@@ -294,9 +125,9 @@ _FIELD = register(
         "poisson",
         _field,
         _field_signature,
-        _BOX_OPTIONS,
+        PROBLEM_OPTIONS,
         ("potential", "permittivity"),
-        _OPTIONAL_ARRAYS,
+        OPTIONAL_ARRAYS,
     )
 )
 _ENERGY = register(
@@ -332,7 +163,7 @@ class PoissonResult:
     """What was removed from `f` to balance the flux, as a fraction of the total absolute source and flux."""
     error: float
     """An estimate of the largest difference from the discrete solution, relative to the largest |u|."""
-    _box: _Box = dataclasses.field(repr=False)
+    _box: Problem = dataclasses.field(repr=False)
 
     def _derived(
         self, operation: Operation, arrays: Arrays, out: Array | None, device: Device, threads: int | None
@@ -386,7 +217,9 @@ def flatten_result(result: PoissonResult) -> tuple[list[Array], Any]:
 def unflatten_result(rest: Any, arrays: Sequence[Array]) -> PoissonResult:
     numbers, options = map(dict, rest)
     others = list(arrays[7:])
-    box = _Box({name: numbers[name] if name in numbers else others.pop(0) for name in _BOX_ARRAYS}, options)
+    box = Problem(
+        {name: numbers[name] if name in numbers else others.pop(0) for name in PROBLEM_ARRAYS}, options
+    )
     return _result(arrays[:7], box)
 
 
@@ -398,7 +231,7 @@ class NotConvergedError(RuntimeError):
         self.result = result
 
 
-def _result(results: Sequence[Any], box: _Box) -> PoissonResult:
+def _result(results: Sequence[Any], box: Problem) -> PoissonResult:
     potential, converged, iterations, residual, at_rounding_floor, imbalance, error = results
     return PoissonResult(potential, converged, iterations, residual, at_rounding_floor, imbalance, error, box)
 
@@ -440,7 +273,9 @@ def poisson(
     >>> print(f"{tk.poisson(f, 1 / 65).potential[33, 33]:.6f}")
     8.233773
     """
-    box = _box_of("poisson", rank_of(f), spacing, boundary, grid, coordinates, permittivity, screening, fixed)
+    box = problem_of(
+        "poisson", rank_of(f), spacing, boundary, grid, coordinates, permittivity, screening, fixed
+    )
     # `out` may be one of the box's arrays. Otherwise they are copied once the solver's memory is free again.
     if out is not None:
         box = box.copied()
@@ -480,7 +315,7 @@ class PoissonSolver:
     ) -> None:
         name = "PoissonSolver"
         extents = integers(name, "shape", shape)
-        box = _box_of(
+        box = problem_of(
             name, len(extents), spacing, boundary, grid, coordinates, permittivity, screening, fixed
         )
         solving = {"method": method, "tol": tol, "max_iterations": max_iterations, "remove_mean": remove_mean}
@@ -496,7 +331,7 @@ class PoissonSolver:
             None,
         )
         call = Call(name, first, first and given[first], device, threads)
-        self._solver = _core.PoissonSolver(call, extents, _options(call, given | self._options))
+        self._solver = _core.PoissonSolver(call, extents, core_options(call, given | self._options))
         self._box = box.copied()
 
     def _run(self, **given: Any) -> tuple[Any, ...]:

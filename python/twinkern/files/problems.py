@@ -23,7 +23,7 @@ from .._electrostatics import (
     Polygon,
     Region,
 )
-from .._poisson import Dirichlet, Neumann
+from .._poisson_problem import Dirichlet, Neumann
 from . import arrays
 from .requests import check_fits, reading
 from .sections import Section
