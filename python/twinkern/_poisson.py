@@ -260,13 +260,13 @@ def poisson(
     A grid of nodes includes the walls; those of a grid of cells lie half a spacing outside it. An axis's
     `spacing` may be an array, which grades it. `boundary` is a number, "periodic", "insulating", "open", a
     `Dirichlet`, a `Neumann` or a `Robin`, or a list with one of those or a (low, high) pair for each axis.
-    `fixed` holds the potentials of electrodes, and NaN at free points. Where no potential is prescribed, in the
-    box or in a part that insulators seal off, the solution has a mean of zero, and `f` must balance the flux to
-    1% unless `remove_mean`.
+    `fixed` holds the potentials of electrodes, and NaN at free points. Where no potential is prescribed, in
+    the box or in a part that insulators seal off, the solution has a mean of zero, and `f` must balance the
+    flux to 1% unless `remove_mean`.
 
-    Iteration stops once the residual is `tol` times that of a zero guess and the estimated error is under 100
-    `tol`. If it cannot get there it raises `NotConvergedError`, unless `max_iterations` is given; with `tol=0`
-    exactly that many are run.
+    Iteration stops once the residual is `tol` times that of a zero guess and the estimated error is under
+    100 `tol`. If it cannot get there it raises `NotConvergedError`, unless `max_iterations` is given; with
+    `tol=0` exactly that many are run.
 
     >>> f = np.zeros((66, 66))
     >>> f[33, 33] = 10 * 65**2

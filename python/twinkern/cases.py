@@ -155,7 +155,7 @@ def _poisson(dtype: Any, **where: Any) -> Results:
 
 
 def _media(**where: Any) -> Results:
-    """What takes the general operator: high contrast, sealed pores, graded and radial grids, and open faces."""
+    """The general operator: high contrast, sealed pores, graded and radial grids, and open faces."""
     plane, volume = (150, 201), (20, 31, 40)
     links = [integers(np.subtract(volume, np.eye(3, dtype=int)[axis]).tolist(), 9) // 6 for axis in range(3)]
     problems: dict[str, dict[str, Any]] = {

@@ -88,7 +88,7 @@ def solve_directly(
     if free.any():
         matrix = scipy.sparse.diags_array(sinks + links.sum(axis=1)) - links
         factors, pairs = scipy.sparse.linalg.splu(matrix.tocsr()[free][:, free].tocsc()), links.tocoo()
-        # Refinement by differences in extended precision, since the factors lose weak links beside strong ones.
+        # Refined by differences in extended precision, as the factors lose weak links beside strong ones.
         for _ in range(8):
             residual = charges - sinks * u
             np.add.at(residual, pairs.row, pairs.data * (u[pairs.col] - u[pairs.row]))
