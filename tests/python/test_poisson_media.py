@@ -193,8 +193,8 @@ def test_a_charge_in_free_space(device):
     f[8, 10, 9] = 1
     result = tk.poisson(f, boundary="open", device=device)
     # Watson's integral gives the potential at a lattice's own source, and far away Coulomb's law holds.
-    assert result.potential[8, 10, 9] == pytest.approx(0.2527310, rel=5e-4)
-    assert result.potential[0, 0, 0] == pytest.approx(1 / (4 * np.pi * np.linalg.norm([8, 10, 9])), rel=5e-3)
+    assert result.potential[8, 10, 9] == pytest.approx(0.2527310, rel=2e-5)
+    assert result.potential[0, 0, 0] == pytest.approx(1 / (4 * np.pi * np.linalg.norm([8, 10, 9])), rel=2e-3)
     assert result.energy() == pytest.approx(result.potential[8, 10, 9] / 2)
     assert result.charge(np.ones(f.shape)) == pytest.approx(1)
 

@@ -1,5 +1,6 @@
 #include "poisson/grid/metrics.hpp"
 
+#include <algorithm>
 #include <numbers>
 #include <numeric>
 
@@ -8,8 +9,8 @@
 namespace twinkern::jobs::poisson {
 namespace {
 
-/// In sizes of the box: cells grow gently up to the first distance, and ever faster up to the second.
-constexpr double near_field = 3, far_field = 1e4;
+/// In sizes of the box, how far the grid goes on past an open face.
+constexpr double far_field = 1e4;
 
 /// Between nodes, or across cells.
 std::vector<double> steps_of(const PoissonOptions& options, int axis, Index count) {
@@ -18,16 +19,20 @@ std::vector<double> steps_of(const PoissonOptions& options, int axis, Index coun
   return steps;
 }
 
-/// The error of a graded grid goes with the square of its growth, so a finer grid grows more slowly.
-std::vector<double> growing_steps(double last, double size) {
-  double growth = 1 + std::clamp(1.5 * square_root(last / size), 0.04, 0.25);
-  std::vector<double> steps;
-  for (double reach = 0; reach < far_field * size; reach += last) {
-    steps.push_back(last);
-    last *= growth;
-    if (reach > near_field * size) growth = min(1 + 1.3 * (growth - 1), 4.0);
+/// The points past an open face, outwards. Links and widths are alternate samples of one smoothly growing
+/// length, which leaves far less error inside the box than widths from midpoint to midpoint would (Ingerman,
+/// Druskin and Knizhnerman, 2000).
+std::vector<Interval> continuation(double step, double size) {
+  std::vector<Interval> intervals;
+  double growth = 1;
+  const auto next = [&] { return step *= growth *= 1.01; };
+  for (double reach = 0; reach < far_field * size; reach += step) {
+    Interval& interval = intervals.emplace_back();
+    interval.below = step / 2;
+    interval.width = next();
+    interval.above = next() / 2;
   }
-  return steps;
+  return intervals;
 }
 
 double size_of_box(const PoissonOptions& options, const Shape& shape) {
@@ -43,28 +48,33 @@ double size_of_box(const PoissonOptions& options, const Shape& shape) {
 
 AxisMetric metric_of(const PoissonOptions& options, int axis, const Shape& shape, bool continued) {
   AxisMetric metric{{}, 0, shape[axis], face_of(options, axis, 0).kind == Boundary::Kind::periodic};
-  std::vector<double> steps = steps_of(options, axis, metric.count);
-  for (int side = 0; continued && side < 2; ++side) {
-    if (face_of(options, axis, side).kind != Boundary::Kind::open) continue;
-    const auto more = growing_steps(side == 0 ? steps.front() : steps.back(), size_of_box(options, shape));
-    if (side == 0) metric.first = std::ssize(more);
-    side == 0 ? steps.insert(steps.begin(), more.rbegin(), more.rend())
-              : steps.insert(steps.end(), more.begin(), more.end());
+  const std::vector<double> steps = steps_of(options, axis, metric.count);
+  const auto goes_on = [&](int side) {
+    return continued && face_of(options, axis, side).kind == Boundary::Kind::open;
+  };
+  std::vector<Interval>& intervals = metric.intervals;
+  if (goes_on(0)) {
+    intervals = continuation(steps.front(), size_of_box(options, shape));
+    std::ranges::reverse(intervals);
+    for (Interval& interval : intervals) std::swap(interval.below, interval.above);
+    metric.first = std::ssize(intervals);
   }
 
   const bool on_nodes = options.grid == PoissonGrid::node;
-  const Index last = std::ssize(steps);
-  const bool is_radial = axis == 0 && options.coordinates == Coordinates::axisymmetric;
-  double radius = 0;
-  for (Index i = 0; i < last + (on_nodes && !metric.periodic ? 1 : 0); ++i) {
-    Interval& interval = metric.intervals.emplace_back();
-    interval.above = i < last ? steps[i] / 2 : 0;
-    interval.below = !on_nodes         ? interval.above
-                     : i > 0           ? steps[i - 1] / 2
-                     : metric.periodic ? steps.back() / 2
-                                       : 0;
+  const double before_first = metric.periodic ? steps.back() : goes_on(0) ? steps.front() : 0;
+  const double after_last = goes_on(1) ? steps.back() : 0;
+  for (Index i = 0; i < metric.count; ++i) {
+    Interval& interval = intervals.emplace_back();
+    interval.above = (i < std::ssize(steps) ? steps[i] : after_last) / 2;
+    interval.below = on_nodes ? (i > 0 ? steps[i - 1] : before_first) / 2 : interval.above;
     interval.width = interval.below + interval.above;
-    if (!is_radial) continue;
+  }
+  if (goes_on(1))
+    std::ranges::copy(continuation(steps.back(), size_of_box(options, shape)), std::back_inserter(intervals));
+
+  if (axis > 0 || options.coordinates != Coordinates::axisymmetric) return metric;
+  double radius = 0;
+  for (Interval& interval : intervals) {
     interval.low_area = 2 * std::numbers::pi * radius;
     radius += interval.width;
     interval.high_area = 2 * std::numbers::pi * radius;
