@@ -74,8 +74,9 @@ void Circuit::solve_network(const std::vector<double>& f, State& state, bool is_
   state.report = solver_->solve({f.data(), shape_}, u,
                                 is_guess ? std::optional<ConstArrayView>(u) : std::nullopt, context_);
   if (state.report.converged || options_.tol == 0) return;
-  throw NotConverged(compose(operation, "the residual is ", state.report.residual, " after ",
-                             state.report.iterations, " iterations; raise max_iterations or tol"),
+  throw NotConverged(compose(operation, "the residual is ", state.report.residual, " and the error about ",
+                             state.report.error, " after ", state.report.iterations,
+                             " iterations; raise max_iterations or tol"),
                      state.report);
 }
 

@@ -145,7 +145,11 @@ const std::vector<Layer>& Lines::Line::layers(const Vec& through) {
   layers_.assign(1, {infinity, lines_.scene_.permittivity, unit_vector(axis)});
   for (const int index : bodies_) {
     const Body& body = lines_.scene_.bodies[index];
-    body.chords(axis, through, body.conducts() ? 0 : lines_.scene_.tolerance, chords_);
+    Vec on_line = point_;
+    for (const int across : {lines_.inner_, lines_.outer_}) {
+      if (through[across] != point_[across] && varies_across(body, across)) on_line[across] = through[across];
+    }
+    body.chords(axis, on_line, body.conducts() ? 0 : lines_.scene_.tolerance, chords_);
     if (chords_.empty()) continue;
     spare_.clear();
     auto old = layers_.begin();
@@ -162,27 +166,42 @@ const std::vector<Layer>& Lines::Line::layers(const Vec& through) {
   return layers_;
 }
 
-std::vector<Lines::Line::Strip> Lines::Line::strips(int across, int parts_if_curved) const {
+Interval Lines::Line::face(int across) const {
+  const double* edge = &lines_.mesh_.axes[across].edges[lines_.mesh_.index_along(across, first_)];
+  return {edge[0], edge[1]};
+}
+
+bool Lines::Line::varies_across(const Body& body, int across) const {
+  if (across >= lines_.scene_.rank) return false;
+  const auto [low, high] = face(across);
+  if (body.bounds.extent(across) < 2 * (high - low)) return true;
+  return std::ranges::any_of(body.shifts, [&](const Vec& shift) {
+    const auto plane = std::ranges::lower_bound(body.solid->planes[across], low - shift[across]);
+    return plane != body.solid->planes[across].end() && *plane + shift[across] < high;
+  });
+}
+
+std::vector<Lines::Line::Strip> Lines::Line::strips(int across) const {
   const Mesh& mesh = lines_.mesh_;
   if (across >= lines_.scene_.rank) return {{0, 1}};
-  const Index i = mesh.index_along(across, first_);
-  const double low = mesh.axes[across].edges[i], high = mesh.axes[across].edges[i + 1];
-  std::vector<double> breaks = {low, high};
+  const Interval whole = face(across);
+  std::vector<double> breaks = {whole.low, whole.high};
   const auto add = [&](double x) {
-    if (x > low + mesh.slack && x < high - mesh.slack) breaks.push_back(x);
+    if (x > whole.low + mesh.slack && x < whole.high - mesh.slack) breaks.push_back(x);
   };
   int parts = 1;
   for (const int index : bodies_) {
     const Body& body = lines_.scene_.bodies[index];
-    if (body.conducts()) break;
+    if (body.conducts() || !varies_across(body, across)) continue;
     const std::vector<double>& planes = body.solid->planes[across];
     for (const Vec& shift : body.shifts) {
-      auto plane = std::ranges::lower_bound(planes, low - shift[across]);
-      for (; plane != planes.end() && *plane + shift[across] < high; ++plane) add(*plane + shift[across]);
+      auto plane = std::ranges::lower_bound(planes, whole.low - shift[across]);
+      for (; plane != planes.end() && *plane + shift[across] < whole.high; ++plane)
+        add(*plane + shift[across]);
     }
     add(body.bounds.low[across]);
     add(body.bounds.high[across]);
-    if (is_finite(body.solid->curvature_radius[across])) parts = parts_if_curved;
+    if (is_finite(body.solid->curvature_radius[across])) parts = 3;
   }
   std::ranges::sort(breaks);
   std::vector<Strip> found;
@@ -200,11 +219,10 @@ const std::vector<double>& Lines::Line::permittivities(const std::vector<Interva
   const std::size_t count = intervals.size();
   if (!has_dielectrics()) return sums_.assign(count, lines_.scene_.permittivity), sums_;
   const bool radial = lines_.mesh_.axisymmetric && lines_.axis_ == 0;
-  const int parts = lines_.scene_.rank == 2 ? 4 : 3;
   sums_.assign(count, 0);
   weights_.assign(count, 0);
-  const std::vector<Strip> inner_strips = strips(lines_.inner_, parts);
-  for (const Strip& outer : strips(lines_.outer_, parts)) {
+  const std::vector<Strip> inner_strips = strips(lines_.inner_);
+  for (const Strip& outer : strips(lines_.outer_)) {
     for (const Strip& inner : inner_strips) {
       Vec through{};
       through[lines_.inner_] = inner.middle;

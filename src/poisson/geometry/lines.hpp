@@ -67,18 +67,24 @@ class Lines {
     const std::vector<Stop>& metal(std::vector<Contact>* contacts = nullptr);
     /// With the walls at its ends, given the conductor that holds each point of the grid.
     const std::vector<Stop>& stops(const std::vector<int>& owners);
-    /// Of the parallel line through a point of the same control volumes.
+    /// Of the parallel line through a point of the same control volumes. Curved surfaces are taken where the
+    /// line itself meets them, so that no flux leaks round a thin layer.
     const std::vector<Layer>& layers(const Vec& through);
     /// For each interval: in series along lines across the face, and those in parallel.
     const std::vector<double>& permittivities(const std::vector<Interval>& intervals);
 
+   private:
     struct Strip {
       double middle, measure;
     };
-    /// Parts of the face along another axis, with no flat interface within any.
-    std::vector<Strip> strips(int across, int parts_if_curved) const;
 
-   private:
+    /// The extent of its control volumes along another axis.
+    Interval face(int across) const;
+    /// Whether a body has a flat side there, or is tiny.
+    bool varies_across(const Body& body, int across) const;
+    /// Parts of the face along another axis, with no flat interface within any.
+    std::vector<Strip> strips(int across) const;
+
     const Lines& lines_;
     std::span<const int> bodies_;
     Index first_ = 0, stride_ = 0;

@@ -204,6 +204,12 @@ std::array<Demands, 3> graded_demands(const Scene& scene, Detail detail) {
         for (const double plane : body.solid->planes[axis]) wanted.planes.push_back(plane + shift[axis]);
       }
     }
+    // Round a cylinder about the axis the potential goes as log r.
+    if (scene.axisymmetric && axis == 0) {
+      for (const double r : wanted.planes) {
+        if (r > scene.tolerance && r < 2 * wanted.largest) wanted.features.push_back({r, r, r / 2});
+      }
+    }
     for (const auto& [at, charge] : scene.charges) {
       if (detail != Detail::edges) break;
       wanted.planes.push_back(at[axis]);
