@@ -97,6 +97,66 @@ def test_curved_dielectrics_are_of_second_order_at_any_contrast(permittivity):
     assert solve(problem, points=(161, 161)).capacitance == approx(right, rel=3e-4)
 
 
+@pytest.mark.parametrize("inner", [0.45, 0.8])
+@pytest.mark.parametrize("points", [None, (101, 101)])
+def test_a_thin_curved_insulator_is_not_lost(inner, points):
+    shell = [Dielectric(Ball((0, 0), inner + 0.002), 0.01), Dielectric(Ball((0, 0), inner), 1)]
+    result = solve(COAX.problem, dielectrics=shell, points=points)
+    right = 2 * pi / (np.log(1.5 / 0.45) + 99 * np.log(1 + 0.002 / inner))
+    assert_right(result, result.capacitance, right)
+    assert result.peak_field == approx(right / (2 * pi * 0.01 * inner), rel=0.1 if points else 0.02)
+
+
+def test_a_thin_shell_of_high_permittivity_is_resolved_or_its_error_stated():
+    """In a uniform field it acts as a solid cylinder of the permittivity `like`."""
+
+    def polarisation(dielectrics, **options):
+        result = solve(centred(3, 3, boundary=[(0, 1), "insulating"]), dielectrics=dielectrics, **options)
+        return result.capacitance, result.error_estimate
+
+    def shell(thickness):
+        return [Dielectric(Ball((0, 0), 0.5), 0.5 / thickness), Dielectric(Ball((0, 0), 0.5 - thickness), 1)]
+
+    ratio = 0.98**2 * 49 / 51
+    like = 50 * (1 - ratio) / (1 + ratio)
+    right, _ = polarisation([Dielectric(Ball((0, 0), 0.5), like)])
+    for options, tolerance in (({}, 1e-3), ({"points": (51, 51)}, 1)):
+        found, estimate = polarisation(shell(0.01), **options)
+        assert abs(found / right - 1) < min(2 * estimate, tolerance)
+    with pytest.raises(MemoryError, match="thin part that slants"):
+        polarisation(shell(1e-7))
+
+
+@pytest.mark.parametrize("points", [None, (51, 11)])
+def test_a_thin_rod_on_the_axis(points):
+    rod = Electrode(Box((0, 0), (1e-4, 1)), 1)
+    result = solve(
+        {"size": (1, 1)},
+        electrodes=[rod],
+        coordinates="axisymmetric",
+        boundary=[0, "insulating"],
+        points=points,
+    )
+    assert_right(result, result.capacitance, 2 * pi / np.log(1e4))
+
+
+@pytest.mark.parametrize("grid", ["node", "cell"])
+def test_an_empty_box_has_the_potential_of_one_with_an_idle_dielectric(grid):
+    charges = [Charge((0.31, 0.02, 1.2), 1), Charge((0.9, 1.5, 2.9), -1)]
+    for boundary in ([(1, tk.Neumann(2)), "periodic", (0, 3)], ["insulating", "periodic", "insulating"]):
+        problem = {
+            "size": (1, 2, 3),
+            "charges": charges,
+            "boundary": boundary,
+            "points": (9, 10, 11),
+            "grid": grid,
+            "permittivity": 2,
+        }
+        empty, filled = solve(problem), solve(problem, dielectrics=[Dielectric(Box((0, 0, 0), (1, 2, 3)), 2)])
+        assert_allclose(empty.potential, filled.potential, atol=1e-7)
+        assert empty.wall_charges == approx(filled.wall_charges, rel=1e-6)
+
+
 def test_the_field_in_a_dielectric_cylinder_is_uniform():
     result = KNOWN["dielectric cylinder"].solve()
     x, y = result.coordinates
@@ -165,10 +225,11 @@ def test_a_thin_rod_has_one_capacitance_at_any_angle():
         result = solve(centred(1, 1, 1, electrodes=[rod, shell]), points=(40, 41, 42), field=False)
         return result.capacitance, result.error_estimate
 
-    along, _ = capacitance((0, 0, 1))
-    for direction in ((1, 1, 0), (1, 2, 3), (1, 1, 1)):
-        slanting, estimate = capacitance(direction)
-        assert abs(slanting / along - 1) < min(2 * estimate, 0.05)
+    parts = [Electrode(Box((0, -0.25), (1e-3, 0.25)), 1), Electrode(Ball((0, 0), 0.5, outside=True), 0)]
+    right = solve({"size": (0.5, 1), "origin": (0, -0.5)}, electrodes=parts, coordinates="axisymmetric").capacitance
+    for direction in ((0, 0, 1), (1, 1, 0), (1, 2, 3)):
+        found, estimate = capacitance(direction)
+        assert abs(found / right - 1) < min(2 * estimate, 0.03)
 
 
 def test_extruded_shapes_give_the_answer_of_their_cross_section():

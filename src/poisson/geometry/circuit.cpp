@@ -25,27 +25,39 @@ Circuit::Circuit(Executor& executor, const Context& context, const Scene& scene,
       scene_(scene),
       mesh_(mesh),
       network_(network),
-      options_(options) {
-  if (context.progress) context_.progress = [&executor](double) { executor.report(0); };
+      options_(options),
+      is_uniform_(mesh.spacing && !mesh.axisymmetric) {
+  if (context.progress) context_.progress = [&executor](double fraction) { executor.report(fraction); };
   PoissonOptions equations{.grid = PoissonGrid::cell,
                            .method = options.method,
                            .tol = options.tol.value_or(0),
-                           .max_iterations = options.max_iterations};
+                           .max_iterations = options.max_iterations,
+                           .remove_mean = network.ties.empty()};
   equations.boundary.clear();
   for (int axis = scene.rank - 1; axis >= 0; --axis) {
     shape_.push_back(mesh.axes[axis].size());
-    equations.boundary.insert(equations.boundary.end(), 2,
-                              scene.periodic[axis] ? Boundary(Periodic()) : Boundary(Neumann()));
+    for (int side = 0; side < 2; ++side) {
+      const bool is_grounded = is_uniform_ && scene.is_wall(axis, side);
+      equations.boundary.push_back(scene.periodic[axis] ? Periodic()
+                                   : is_grounded        ? Boundary(0.0)
+                                                        : Neumann());
+    }
   }
-  for (int axis = scene.rank - 1; axis >= 0; --axis) {
-    Shape faces = shape_;
-    faces[scene.rank - 1 - axis] -= scene.periodic[axis] ? 0 : 1;
-    equations.face_permittivity.emplace_back(network.links[axis].data(), faces);
+  std::vector<double> screening;
+  if (mesh.spacing && is_uniform_) {
+    equations.spacing.assign(mesh.spacing->rend() - scene.rank, mesh.spacing->rend());
+    equations.grid = scene.cells ? PoissonGrid::cell : PoissonGrid::node;
+    equations.permittivity = scene.permittivity;
+  } else {
+    for (int axis = scene.rank - 1; axis >= 0; --axis) {
+      Shape faces = shape_;
+      faces[scene.rank - 1 - axis] -= scene.periodic[axis] ? 0 : 1;
+      equations.face_permittivity.emplace_back(network.links[axis].data(), faces);
+    }
+    screening.resize(mesh.size());
+    for (const Tie& tie : network.ties) screening[tie.node] += tie.conductance;
+    equations.screening = ConstArrayView(screening.data(), shape_);
   }
-  std::vector<double> screening(mesh.size());
-  for (const Tie& tie : network.ties) screening[tie.node] += tie.conductance;
-  equations.screening = ConstArrayView(screening.data(), shape_);
-  equations.remove_mean = network.ties.empty();
   solver_.emplace(shape_, equations, context_);
   network.links = {};
 }
@@ -85,7 +97,7 @@ void Circuit::solve_network(const std::vector<double>& f, State& state, bool is_
 void Circuit::correct_interfaces(std::vector<double>& f, State& state) {
   constexpr int most_steps = 12;
   const InterfaceFluxes& interfaces = network_.interfaces;
-  const double tolerance = std::clamp(100 * square_root(options_.tol.value_or(0)), 1e-4, 0.02);
+  const double tolerance = std::clamp(30 * square_root(options_.tol.value_or(0)), 1e-4, 0.02);
   std::vector<double> applied(interfaces.nodes.size()), last_wanted, last_residual;
   std::vector<std::vector<double>> residual_steps, wanted_steps;  // The first are orthonormal.
   for (int step = 0; step < most_steps; ++step) {
@@ -127,6 +139,9 @@ State Circuit::respond(std::vector<double> potentials, bool with_sources) {
   if (with_sources) {
     for (const auto& [node, charge] : network_.sources) f[node] += charge;
     if (network_.ties.empty()) neutralise(f);
+  }
+  for (Index node = 0; node < mesh_.size() && is_uniform_; ++node) {
+    if (f[node] != 0) f[node] /= volume(node);
   }
   State state{std::vector<double>(mesh_.size()), std::move(potentials),
               std::vector<double>(scene_.conductors())};

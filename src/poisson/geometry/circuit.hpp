@@ -40,6 +40,7 @@ class Circuit {
   const Network& network_;
   const Options& options_;
   Shape shape_;
+  bool is_uniform_;  ///< The solver has the grid's own spacing, walls and permittivity, and takes densities.
   std::optional<PoissonSolver> solver_;
   double imbalance_ = 0;
 };

@@ -200,11 +200,15 @@ std::vector<Contact> tie_filaments(const Scene& scene, const Mesh& mesh, Network
           size /= 2;
       }
       const Cell cell(mesh, point, course.across, first_node);
-      auto drops = cell.drops(course.radius * (1 + course.stretch) / (2 * course.stretch));
+      // A slanting wire meets the plane in an ellipse, whose conformal radius is the mean of its half-axes.
+      auto drops = cell.drops(course.radius * (1 + course.stretch) / 2);
       if (course.stretch > 1) {
         double mean = 0;
         for (int i = 0; i < cell.corners; ++i) mean += cell.weights[i] * drops[i];
         drops.fill(mean);
+        // Rods at four angles had errors of 1% to 10%, the most where a third of a cell in radius.
+        network.slanting_wires = {
+            0.06, max(network.slanting_wires.finer, min(cell.sides[0], cell.sides[1]) / (2 * course.radius))};
       }
       const std::size_t first = network.ties.size();
       for (int i = 0; i < cell.corners && size > 0; ++i) {
@@ -231,7 +235,6 @@ std::vector<Contact> tie_filaments(const Scene& scene, const Mesh& mesh, Network
       if (low < high)
         tie(course.at((low + high) / 2), i * mesh.stride(course.along), (high - low) * course.stretch);
     }
-    if (course.stretch > 1) network.model_error = 0.03;
   }
   return contacts;
 }

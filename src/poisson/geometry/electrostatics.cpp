@@ -43,9 +43,11 @@ class Refinement {
   static Index after(Index splits) { return splits + max<Index>(1, power_of_two_below(splits) / 2); }
 
   void step() {
+    const Executor::Stage stage(executor_, levels_, levels_ + 3);
     const Figures coarser = solution ? solution->figures : Figures{};
     solution.reset();
-    const Solution& made = solution.emplace(executor_, context_, scene_, meshes_.mesh(next_), options_);
+    Solution& made = solution.emplace(executor_, context_, scene_, meshes_.mesh(next_), options_);
+    made.find_empty_energy(executor_, context_, scene_, options_);
     if (levels_ > 0) {
       const double ratio = static_cast<double>(next_) / static_cast<double>(last_),
                    factor = 1 / (ratio * ratio - 1);
@@ -56,9 +58,10 @@ class Refinement {
         // not extrapolated, and are taken to be of first order.
         Figures earlier = before;
         earlier.probes = best.probes;
-        const double correction = factor * change.figures * (made.figures.probes.empty() ? 0.15 : 1);
+        const double correction =
+            factor * change.figures * (made.figures.probes.empty() ? (scene_.rank == 2 ? 0.3 : 0.15) : 1);
         error = {max(max(2 * made.difference(best, earlier).figures, correction),
-                     max(made.model_error, 100 * *options_.tol)),
+                     max(made.unresolved.error, 100 * *options_.tol)),
                  change.fields / (ratio - 1), change.peak / (ratio - 1)};
       }
     }
@@ -169,13 +172,13 @@ Result solve_to_accuracy(Executor& executor, const Context& context, const Probl
     // At best the error falls as the cube of the cell size.
     double finer = 1;
     while (is_finite(error.figures) && finer * finer * finer * 1.4 * accuracy < error.figures) finer *= 1.1;
+    if (refinement.solution && refinement.solution->unresolved.error > accuracy)
+      finer = max(finer, refinement.solution->unresolved.finer);
     if (const double bytes = bytes_per_point * refinement.points_needed(finer); bytes > memory) {
-      const std::string reached = is_finite(error.figures)
-                                      ? compose("", "the error is ", error.figures, " so far").substr(2)
-                                      : "the shapes have very fine parts";
+      const bool slants = refinement.solution && refinement.solution->unresolved.error > accuracy;
       fail(Error::Kind::memory, operation, "an accuracy of ", accuracy, " needs at least ",
-           describe_bytes(bytes), " of memory, and this machine has ", describe_bytes(memory), " (", reached,
-           "); raise accuracy, or give points");
+           describe_bytes(bytes), " of memory", slants ? " to resolve a thin part that slants" : "",
+           ", and this machine has ", describe_bytes(memory), "; raise accuracy, or give points");
     }
     refinement.advance();
   }
@@ -189,9 +192,10 @@ Result solve_to_accuracy(Executor& executor, const Context& context, const Probl
 }
 
 /// Of a solution on an even grid: its distance from graded grids that cost less or, where the shapes are too
-/// many for those, from two coarser even ones.
+/// many for those, from two coarser even ones. A solution that lacks its empty energy takes the graded
+/// grids'.
 Difference error_of(Executor& executor, const Context& context, const Scene& scene, const Options& given,
-                    const Solution& solution) {
+                    Solution& solution) {
   Options options = given;
   options.method = PoissonMethod::multigrid;
   options.tol = 1e-8;
@@ -205,13 +209,18 @@ Difference error_of(Executor& executor, const Context& context, const Scene& sce
       refinement.advance();
       apart = solution.difference(solution.figures, refinement.best);
     }
-    if (apart) return {apart->figures + refinement.error.figures, 0, apart->peak + refinement.error.peak};
+    if (apart) {
+      if (!solution.figures.empty_energy) solution.figures.empty_energy = refinement.best.empty_energy;
+      return {apart->figures + refinement.error.figures, 0, apart->peak + refinement.error.peak};
+    }
   }
-  Difference error{solution.model_error};
+  solution.find_empty_energy(executor, context, scene, options);
+  Difference error{solution.unresolved.error};
   for (const Index coarser : {2, 3}) {
     std::vector<Index> points = options.points;
     for (Index& count : points) count = max<Index>(2, ceil_div(count, coarser));
-    const Solution other(executor, context, scene, even_mesh(scene, points, true), options);
+    Solution other(executor, context, scene, even_mesh(scene, points), options);
+    other.find_empty_energy(executor, context, scene, options);
     const Difference apart = solution.difference(solution.figures, other.figures);
     // Edges and dielectrics may leave only first order.
     const bool is_smooth = solution.infinite_field.empty() && !scene.has_dielectrics();
@@ -229,18 +238,21 @@ Result solve_on_points(Executor& executor, const Context& context, const Problem
   double points = 1;
   for (const Index count : options.points) points *= static_cast<double>(count);
   executor.require(bytes_per_point * points);
-  Mesh mesh = even_mesh(scene, options.points, true);
+  Mesh mesh = even_mesh(scene, options.points);
   executor.require(bytes_per_point * static_cast<double>(mesh.size()));
-  const Solution solution(executor, context, scene, std::move(mesh), options);
+  Solution solution(executor, context, scene, std::move(mesh), options);
   check_seen(scene, solution);
+  // On a large grid the graded ones give that better, at a small part of the cost.
+  solution.find_empty_energy(executor, context, scene, options, points < 2.5e5 || options.tol == 0);
+  Difference error{not_a_number, not_a_number, not_a_number};
+  if (options.tol != 0) {
+    // A mask's outline is known only to half a cell, which the comparison then shows.
+    const bool has_masks = std::ranges::any_of(
+        scene.bodies, [](const Body& body) { return body.conducts() && body.solid->is_stepped; });
+    error = error_of(executor, context, has_masks ? Scene(executor, problem, options, false) : scene, options,
+                     solution);
+  }
   Result result = result_of(problem, scene, options, solution, solution.figures);
-  result.error_estimate = not_a_number;
-  if (options.tol == 0) return result;
-  // A mask's outline is known only to half a cell, which the comparison then shows.
-  const bool has_masks = std::ranges::any_of(
-      scene.bodies, [](const Body& body) { return body.conducts() && body.solid->is_stepped; });
-  const Difference error = error_of(
-      executor, context, has_masks ? Scene(executor, problem, options, false) : scene, options, solution);
   result.error_estimate = error.figures;
   if (is_finite(result.peak_field)) result.peak_field_error = error.peak;
   return result;

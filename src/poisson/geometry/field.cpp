@@ -35,6 +35,15 @@ struct Reach {
   Vec at;
 };
 
+/// Where a line passes through a slanting layer that is under a cell and a half thick.
+struct Sheet {
+  Index node;  ///< The last before it.
+  Vec normal;
+  double excess;  ///< Of its permittivity over that round it, times the volume that this line stands for.
+  double gain;    ///< Of the normal field in it over that at the point.
+  double finer;
+};
+
 /// Through the slopes from `first` on in the direction `step`, for as long as they lie in one material.
 double extrapolate(const std::vector<Slope>& slopes, const std::vector<Stop>& stops, Index first, int step,
                    int most, double x) {
@@ -197,6 +206,32 @@ void add_reaches(const std::vector<Stop>& stops, const std::vector<Slope>& slope
   }
 }
 
+void add_sheets(const Mesh& mesh, int rank, int axis, const Lines::Line& line,
+                const std::vector<Layer>& layers, std::vector<Sheet>& sheets) {
+  const Ruler& ruler = mesh.axes[axis];
+  for (std::size_t j = 1; j + 1 < layers.size(); ++j) {
+    const Layer &before = layers[j - 1], &layer = layers[j];
+    const double round = min(before.permittivity, layers[j + 1].permittivity),
+                 cosine = abs(layer.normal[axis]);
+    if (!(round >= 0 && layer.permittivity > 0)) continue;
+    if (cosine < 0.4 || cosine == 1 || abs(dot(before.normal, layer.normal)) < 0.97) continue;
+    if (before.end < ruler.start() || layer.end > ruler.end()) continue;
+    const Ruler::Bracket around = ruler.bracket(before.end - mesh.slack);
+    const Index node = line.node(around.index[0]);
+    double cell = 0;
+    for (int each = 0; each < rank; ++each) {
+      const double* edge = &mesh.axes[each].edges[mesh.index_along(each, node)];
+      cell = max(cell, abs(layer.normal[each]) * (edge[1] - edge[0]));
+    }
+    const double finer = 1.5 * cell / ((layer.end - before.end) * cosine);
+    const double volume = line.area() * cosine * cosine * mesh.measure(axis, before.end, layer.end);
+    const double excess = max(0.0, layer.permittivity - max(before.permittivity, layers[j + 1].permittivity));
+    const double outside = std::ranges::lower_bound(layers, around.place[0], {}, &Layer::end)->permittivity;
+    if (finer > 1 && volume > 0)
+      sheets.push_back({node, layer.normal, excess * volume, outside / layer.permittivity, finer});
+  }
+}
+
 }  // namespace
 
 Field field_of(Executor& executor, const Scene& scene, const Mesh& mesh, const Network& network,
@@ -205,18 +240,21 @@ Field field_of(Executor& executor, const Scene& scene, const Mesh& mesh, const N
   Field field{std::vector<double>(mesh.size() * rank)};
   std::vector<std::vector<Reach>> reaches;
   std::vector<std::vector<Sample>> samples;
+  std::vector<std::vector<Sheet>> sheets;
   for (int axis = 0; axis < rank; ++axis) {
     const Ruler& ruler = mesh.axes[axis];
     const Lines lines(scene, mesh, network.modelled, axis);
     samples.resize(max(std::ssize(samples), lines.pieces()));
     std::vector<Field> in_layers(lines.pieces());
-    reaches.resize(max(std::ssize(reaches), lines.pieces()));
+    reaches.resize(samples.size());
+    sheets.resize(samples.size());
     lines.for_each(executor, [&](Lines::Line& line, Index piece) {
       if (line.wall() != no_conductor) return;
       const std::vector<Stop>& stops = line.stops(network.owners);
       const std::vector<Layer>& layers = line.layers(line.point());
       const std::vector<Slope> slopes = slopes_along(scene, mesh, axis, stops, layers, state);
       add_reaches(stops, slopes, layers, axis, line.point(), mesh.slack, reaches[piece]);
+      add_sheets(mesh, rank, axis, line, layers, sheets[piece]);
       std::size_t layer = 0;
       for (Index i = 0; i < std::ssize(stops); ++i) {
         const Stop& stop = stops[i];
@@ -276,6 +314,14 @@ Field field_of(Executor& executor, const Scene& scene, const Mesh& mesh, const N
   }
   for (const Reach& reach : joined(reaches))
     raise_peak(field, length(at(reach.node) + reach.beyond * (at(reach.node) - at(reach.behind))), reach.at);
+  for (const Sheet& sheet : joined(sheets)) {
+    const Vec along = cross(at(sheet.node), sheet.normal);
+    const double across = sheet.gain * dot(at(sheet.node), sheet.normal);
+    raise_peak(field, square_root(across * across + dot(along, along)), mesh.place(sheet.node));
+    const double energy = sheet.excess * dot(along, along);
+    field.sheets.error += energy;
+    if (energy > 0) field.sheets.finer += energy / field.sheets.error * (sheet.finer - field.sheets.finer);
+  }
   for (const Filament& filament : network.filaments) {
     double charge = 0;
     for (std::size_t i = filament.first_tie; i < filament.last_tie; ++i) {

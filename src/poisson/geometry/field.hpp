@@ -8,6 +8,8 @@ struct Field {
   std::vector<double> values;  ///< -grad u at each point, with the components side by side.
   double peak = 0;             ///< The greatest magnitude there and on the conductors' surfaces.
   Vec peak_at{};
+  /// Of thin slanting layers, whose flux along themselves the grid misses. The error is twice an energy.
+  Unresolved sheets;
 };
 
 Field field_of(Executor& executor, const Scene& scene, const Mesh& mesh, const Network& network,

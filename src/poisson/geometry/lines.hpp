@@ -107,6 +107,7 @@ class Lines {
 
 template <class Visit>
 void Lines::for_each(Executor& executor, const Visit& visit) const {
+  const Executor::Stage preparing(executor);
   parallel_for(executor, count(), grain(), [&](Index begin, Index end) {
     Line line(*this);
     for (Index number = begin; number < end; ++number) {

@@ -333,7 +333,7 @@ double Mesh::interpolate(const double* values, const Vec& point, Index step) con
   return sum;
 }
 
-Mesh even_mesh(const Scene& scene, const std::vector<Index>& points, bool resolves) {
+Mesh even_mesh(const Scene& scene, const std::vector<Index>& points) {
   Vec spacing{};
   for (int axis = 0; axis < scene.rank; ++axis)
     spacing[axis] = scene.box.extent(axis) /
@@ -345,7 +345,9 @@ Mesh even_mesh(const Scene& scene, const std::vector<Index>& points, bool resolv
     return completed(std::move(mesh), scene);
   };
   Mesh plain = made({});
-  if (!resolves || scene.bodies.size() > few_bodies) return plain;
+  if (scene.domain.low == scene.box.low && scene.domain.high == scene.box.high && scene.bodies.empty())
+    plain.spacing = spacing;
+  if (scene.bodies.empty() || scene.bodies.size() > few_bodies) return plain;
   Mesh resolving = made(thin_demands(scene, spacing));
   return resolving.size() <= plain.size() * 3 / 2 + 1'000'000 ? resolving : plain;
 }

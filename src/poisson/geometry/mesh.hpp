@@ -33,7 +33,8 @@ struct Ruler {
 struct Mesh {
   std::array<Ruler, 3> axes;  ///< In 2D the last has one point, of unit width.
   bool axisymmetric = false;
-  double slack = 0;  ///< A point so near a surface is on it.
+  std::optional<Vec> spacing;  ///< If it is even throughout, and has no body on it.
+  double slack = 0;            ///< A point so near a surface is on it.
 
   Index size() const { return axes[0].size() * axes[1].size() * axes[2].size(); }
   Index stride(int axis) const { return axis == 0 ? 1 : axes[0].size() * (axis == 1 ? 1 : axes[1].size()); }
@@ -58,8 +59,8 @@ inline Index link_index(const Mesh& mesh, int axis, Index node) {
   return node - node / (stride * mesh.axes[axis].size()) * stride;
 }
 
-/// With points added beyond open faces and, if `resolves` and that costs little, round thin parts.
-Mesh even_mesh(const Scene& scene, const std::vector<Index>& points, bool resolves);
+/// With points added beyond open faces and, if that costs little, round thin parts.
+Mesh even_mesh(const Scene& scene, const std::vector<Index>& points);
 
 /// Grids that differ only in how many cells each cell of the coarsest is split into along each axis, so that
 /// their errors follow a power law.

@@ -28,6 +28,13 @@ struct Filament {
   Vec at;
 };
 
+/// A part that slants across the grid and is too thin for it, which refining does not show until it is
+/// resolved.
+struct Unresolved {
+  double error = 0;  ///< Relative.
+  double finer = 1;  ///< How many times smaller the cells must be.
+};
+
 struct Network {
   Network(Executor& executor, const Scene& scene, const Mesh& mesh);
 
@@ -43,7 +50,7 @@ struct Network {
 
   std::vector<char> modelled;  ///< Whether each body is left out of the grid, for filaments to stand for it.
   std::vector<Filament> filaments;
-  double model_error = 0;  ///< Relative, of filaments that the grid's lines do not follow.
+  Unresolved slanting_wires;
 
  private:
   void find_owners(Executor& executor, const Scene& scene, const Mesh& mesh, const std::vector<Lines>& lines);

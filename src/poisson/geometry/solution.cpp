@@ -112,7 +112,6 @@ Solution::Solution(Executor& executor, const Context& context, const Scene& scen
   for (const auto& [first, second] : network.contacts) {
     if (second < electrodes) unseen[first] = unseen[second] = 0;
   }
-  model_error = network.model_error;
   infinite_energy = why_infinite_energy(scene, network);
   infinite_field = infinite_energy.empty() ? why_infinite_field(scene) : "because " + infinite_energy;
   energy_grows_with_space = is_driven_far_away(scene, network);
@@ -127,19 +126,26 @@ Solution::Solution(Executor& executor, const Context& context, const Scene& scen
   for (int c = 0; c < electrodes; ++c) {
     if (scene.floats(c)) floating.push_back(c);
   }
-  if (voltage && scene.rank == 2 && !scene.axisymmetric) {
-    figures.empty_energy = figures.energy / scene.permittivity;
-    if (scene.has_dielectrics()) {
-      const Scene empty = scene.emptied();
-      Network vacuum(executor, empty, mesh);
-      Circuit circuit(executor, context, empty, mesh, vacuum, options);
-      figures.empty_energy = circuit.energy(circuit.solve());
-    }
-  }
   field = field_of(executor, scene, mesh, network, state);
+  unresolved = {figures.energy > 0 ? min(1.0, field.sheets.error / (2 * figures.energy)) : 0,
+                field.sheets.finer};
+  if (network.slanting_wires.error > unresolved.error) unresolved = network.slanting_wires;
   if (!has_energy) figures.probes = probe(scene, mesh, state);
   figures.fields = fields_in_dielectrics(scene, mesh, field);
   if (infinite_field.empty()) figures.fields.insert(figures.fields.begin(), field.peak);
+}
+
+void Solution::find_empty_energy(Executor& executor, const Context& context, const Scene& scene,
+                                 const Options& options, bool may_solve) {
+  if (!voltage || scene.rank != 2 || scene.axisymmetric || figures.empty_energy) return;
+  if (!scene.has_dielectrics()) {
+    figures.empty_energy = figures.energy / scene.permittivity;
+  } else if (may_solve) {
+    const Scene empty = scene.emptied();
+    Network vacuum(executor, empty, mesh);
+    Circuit circuit(executor, context, empty, mesh, vacuum, options);
+    figures.empty_energy = circuit.energy(circuit.solve());
+  }
 }
 
 Figures Figures::extrapolated(const Figures& coarser, double factor) const {

@@ -27,6 +27,9 @@ struct Solution {
   /// `options` has its `tol` and `capacitance_matrix` set.
   Solution(Executor& executor, const Context& context, const Scene& scene, Mesh grid, const Options& options);
 
+  /// Finds `figures.empty_energy`, if the problem is a line. Unless `may_solve`, only where that is free.
+  void find_empty_energy(Executor& executor, const Context& context, const Scene& scene,
+                         const Options& options, bool may_solve = true);
   Difference difference(const Figures& a, const Figures& b) const;
 
   Mesh mesh;
@@ -37,7 +40,7 @@ struct Solution {
   std::optional<double> voltage;  ///< Between the conductors, if two potentials alone drive a finite field.
   std::string infinite_energy, infinite_field;  ///< The reason, if any.
   bool energy_grows_with_space = false;
-  double model_error = 0;
+  Unresolved unresolved;
   int electrodes;
   std::vector<int> floating;
 };
