@@ -134,6 +134,7 @@ class ElectrostaticsResult:
     peak_field: float
     """Infinite at a sharp edge or a point charge."""
     peak_at: tuple[float, ...]
+    """Empty if that is infinite."""
     error_estimate: float
     """Relative, of the capacitances, the impedance and the energy; of the potential if that is infinite."""
     peak_field_error: float | None

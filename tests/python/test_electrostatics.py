@@ -215,6 +215,15 @@ def test_hundreds_of_thin_wires_are_modelled(radius):
     assert result.peak_field == approx(right / count / (2 * pi * radius), rel=0.02)
 
 
+def test_the_end_of_a_plate_is_not_moved_to_a_point():
+    def strip(half):
+        return solve(centred(4, 1, electrodes=[Electrode(Box((-half, 0), (half, 0)), 1)]), points=(81, 21))
+
+    results = [strip(half) for half in (0.5, 0.51, 0.52, 0.53, 0.54, 0.55)]
+    assert np.diff([result.capacitance for result in results]).min() > 0.03
+    assert_right(results[0], results[0].impedance, 65.354, 0.03)
+
+
 def test_a_thin_rod_has_one_capacitance_at_any_angle():
     def capacitance(direction):
         half = 0.25 * np.array(direction) / np.linalg.norm(direction)
@@ -226,7 +235,9 @@ def test_a_thin_rod_has_one_capacitance_at_any_angle():
         return result.capacitance, result.error_estimate
 
     parts = [Electrode(Box((0, -0.25), (1e-3, 0.25)), 1), Electrode(Ball((0, 0), 0.5, outside=True), 0)]
-    right = solve({"size": (0.5, 1), "origin": (0, -0.5)}, electrodes=parts, coordinates="axisymmetric").capacitance
+    right = solve(
+        {"size": (0.5, 1), "origin": (0, -0.5)}, electrodes=parts, coordinates="axisymmetric"
+    ).capacitance
     for direction in ((0, 0, 1), (1, 1, 0), (1, 2, 3)):
         found, estimate = capacitance(direction)
         assert abs(found / right - 1) < min(2 * estimate, 0.03)

@@ -131,7 +131,7 @@ def _sum_up(result: tk.ElectrostaticsResult, problem: problems.Problem, as_json:
         "capacitance_matrix": None if matrix is None else matrix.tolist(),
         "impedance": result.impedance,
         "peak_field": result.peak_field,
-        "peak_at": list(result.peak_at) if np.isfinite(result.peak_field) else None,
+        "peak_at": list(result.peak_at) or None,
         "peak_field_error": result.peak_field_error,
         "error_estimate": result.error_estimate,
         "notes": (list(result.notes) if as_json else "; ".join(result.notes)) or None,

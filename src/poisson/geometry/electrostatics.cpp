@@ -36,7 +36,8 @@ class Refinement {
 
   std::optional<Solution> solution;  ///< On the finest grid.
   Figures best;
-  Difference error{infinity, infinity, infinity};
+  double error_of_best = infinity;
+  Difference error{infinity, infinity, infinity};  ///< Of all that a result holds.
 
  private:
   /// 1, 2, 3, 4, 6, 8, 12, ...
@@ -54,15 +55,11 @@ class Refinement {
       const Figures before = std::exchange(best, made.figures.extrapolated(coarser, factor));
       const Difference change = made.difference(made.figures, coarser);
       if (levels_ > 1) {
-        // Two extrapolations may agree by chance, so the correction itself counts too. Fields and probes are
-        // not extrapolated, and are taken to be of first order.
-        Figures earlier = before;
-        earlier.probes = best.probes;
-        const double correction =
-            factor * change.figures * (made.figures.probes.empty() ? (scene_.rank == 2 ? 0.3 : 0.15) : 1);
-        error = {max(max(2 * made.difference(best, earlier).figures, correction),
-                     max(made.unresolved.error, 100 * *options_.tol)),
-                 change.fields / (ratio - 1), change.peak / (ratio - 1)};
+        // Two extrapolations may agree by chance, so a part of the correction counts too.
+        const double correction = factor * change.figures, least = max(made.unresolved.error, 100 * options_.tol.value_or(0));
+        error_of_best = max(least, max(2 * made.difference(best, before).figures, (scene_.rank == 2 ? 0.3 : 0.15) * correction));
+        // The arrays are not extrapolated. Fields are taken to be of first order.
+        error = {max(error_of_best, made.figures.probes.empty() ? 0 : correction), change.fields / (ratio - 1), change.peak / (ratio - 1)};
       }
     }
     ++levels_;
@@ -124,7 +121,7 @@ Result result_of(const Problem& problem, const Scene& scene, const Options& opti
           vacuum_impedance * square / (2 * square_root(figures.energy * *figures.empty_energy));
   }
   result.peak_field = solution.infinite_field.empty() ? solution.field.peak : infinity;
-  result.peak_at.assign(solution.field.peak_at.begin(), solution.field.peak_at.begin() + rank);
+  if (solution.infinite_field.empty()) result.peak_at.assign(solution.field.peak_at.begin(), solution.field.peak_at.begin() + rank);
 
   if (!solution.infinite_field.empty())
     result.notes.push_back("the field is infinite " + solution.infinite_field);
@@ -200,18 +197,19 @@ Difference error_of(Executor& executor, const Context& context, const Scene& sce
   options.method = PoissonMethod::multigrid;
   options.tol = 1e-8;
   options.max_iterations.reset();
+  options.field = false;
   const double budget = max(static_cast<double>(solution.mesh.size()) / 6, scene.rank == 2 ? 1e5 : 5e5);
   if (scene.bodies.size() <= few_bodies) {
     Refinement refinement(executor, context, scene, options);
     std::optional<Difference> apart;
     while (refinement.points_needed() <= budget &&
-           (!apart || refinement.error.figures > max(apart->figures / 2, 1e-6))) {
+           (!apart || refinement.error_of_best > max(apart->figures / 2, 1e-6))) {
       refinement.advance();
       apart = solution.difference(solution.figures, refinement.best);
     }
     if (apart) {
       if (!solution.figures.empty_energy) solution.figures.empty_energy = refinement.best.empty_energy;
-      return {apart->figures + refinement.error.figures, 0, apart->peak + refinement.error.peak};
+      return {apart->figures + refinement.error_of_best, 0, apart->peak + refinement.error.peak};
     }
   }
   solution.find_empty_energy(executor, context, scene, options);

@@ -247,10 +247,7 @@ class Builder {
 InterfaceFluxes::InterfaceFluxes(Executor& executor, const Scene& scene, const Mesh& mesh,
                                  const std::vector<Lines>& lines, const std::vector<int>& owners,
                                  std::array<std::vector<double>, 3>& links) {
-  const auto slants = [](const Body& body) {
-    return !body.conducts() && is_finite(std::ranges::min(body.solid->curvature_radius));
-  };
-  if (std::ranges::none_of(scene.bodies, slants)) return;
+  if (!scene.has_slanting_dielectrics()) return;
   Builder builder(executor, scene, mesh, lines, owners);
   builder.correct_links(links);
   std::ranges::sort(builder.scales);

@@ -118,6 +118,14 @@ Bounds outline_of(const Body& body, const Vec& shift) {
   return {own.low + shift, own.high + shift};
 }
 
+/// Whether an edge lies in one of its body's planes across an axis.
+bool lies_in_plane(const Scene& scene, const Singularity& edge, int axis) {
+  const Body& body = scene.bodies[edge.body];
+  return abs(edge.along[axis]) < 1e-9 && std::ranges::any_of(body.solid->planes[axis], [&](double plane) {
+    return abs(plane + body.shifts[0][axis] - edge.at[axis]) <= scene.tolerance;
+  });
+}
+
 /// How far an edge is from the next thing: a side of its own body, another body, or a face.
 double clearance(const Scene& scene, const Singularity& edge) {
   double least = max(scene.box.extent(0), scene.box.extent(1)) / 2;
@@ -210,6 +218,7 @@ std::array<Demands, 3> graded_demands(const Scene& scene, Detail detail) {
         if (r > scene.tolerance && r < 2 * wanted.largest) wanted.features.push_back({r, r, r / 2});
       }
     }
+    for (int i = 0; i < probes_per_axis && !scene.charges.empty(); ++i) wanted.planes.push_back(probe_place(scene, axis, i));
     for (const auto& [at, charge] : scene.charges) {
       if (detail != Detail::edges) break;
       wanted.planes.push_back(at[axis]);
@@ -223,10 +232,7 @@ std::array<Demands, 3> graded_demands(const Scene& scene, Detail detail) {
       const double size = clearance(scene, edge);
       for (int axis = 0; axis < scene.rank; ++axis) {
         const double x = edge.at[axis];
-        const auto is_here = [&](double plane) {
-          return abs(plane + body.shifts[0][axis] - x) <= scene.tolerance;
-        };
-        if (abs(edge.along[axis]) < 1e-9 && std::ranges::any_of(body.solid->planes[axis], is_here))
+        if (lies_in_plane(scene, edge, axis))
           demands[axis].features.push_back(body.conducts() ? Feature{x, x, size, true}
                                                            : Feature{x, x, size / 4});
       }
@@ -242,8 +248,14 @@ std::array<Demands, 3> graded_demands(const Scene& scene, Detail detail) {
 double growth(const Scene& scene) { return scene.rank == 2 ? 0.1 : 0.2; }
 
 /// What bodies ask for that are under three cells across in two directions, or so near the axis.
+/// Sharp edges of conductors get lines too, or the end of a plate would move to the nearest one.
 std::array<Demands, 3> thin_demands(const Scene& scene, const Vec& spacing) {
   std::array<Demands, 3> demands;
+  for (const Singularity& edge : scene.singularities) {
+    for (int axis = 0; axis < scene.rank; ++axis) {
+      if (scene.bodies[edge.body].conducts() && lies_in_plane(scene, edge, axis)) demands[axis].planes.push_back(edge.at[axis]);
+    }
+  }
   for (const Body& body : scene.bodies) {
     std::vector<int> thin;
     double size = 0;

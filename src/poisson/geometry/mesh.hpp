@@ -59,6 +59,12 @@ inline Index link_index(const Mesh& mesh, int axis, Index node) {
   return node - node / (stride * mesh.axes[axis].size()) * stride;
 }
 
+/// Where the energy is infinite, the potential is watched on a lattice over the box.
+constexpr int probes_per_axis = 4;
+inline double probe_place(const Scene& scene, int axis, int i) {
+  return scene.box.low[axis] + scene.box.extent(axis) * (i + 0.5) / probes_per_axis;
+}
+
 /// With points added beyond open faces and, if that costs little, round thin parts.
 Mesh even_mesh(const Scene& scene, const std::vector<Index>& points);
 

@@ -43,6 +43,7 @@ struct Scene : Frame {
   bool is_open(int axis, int side) const { return faces[axis][side].kind == Face::Kind::open; }
   bool floats(int conductor) const { return is_nan(potentials[conductor]); }
   bool has_dielectrics() const { return !bodies.empty() && !bodies.front().conducts(); }
+  bool has_slanting_dielectrics() const;
 
   /// The last of the bodies that hold a point, or null.
   const Body* body_at(const Vec& point) const;

@@ -52,14 +52,14 @@ std::optional<double> voltage_of(const Scene& scene, const Network& network) {
   return potentials.size() == 2 ? std::optional(*potentials.rbegin() - *potentials.begin()) : std::nullopt;
 }
 
-/// On a lattice over the box, away from point charges.
+/// Leaves out the places near point charges.
 std::vector<double> probe(const Scene& scene, const Mesh& mesh, const State& state) {
-  constexpr int side = 4;
+  constexpr int side = probes_per_axis;
   std::vector<double> found;
   for (int number = 0; number < side * side * (scene.rank == 3 ? side : 1); ++number) {
     Vec point{};
     for (int axis = 0, rest = number; axis < scene.rank; ++axis, rest /= side)
-      point[axis] = scene.box.low[axis] + scene.box.extent(axis) * (rest % side + 0.5) / side;
+      point[axis] = probe_place(scene, axis, rest % side);
     const bool is_clear = std::ranges::all_of(scene.charges, [&](const auto& charge) {
       Vec apart = charge.first - point;
       for (int axis = 0; axis < scene.rank; ++axis) apart[axis] /= scene.box.extent(axis);
@@ -126,7 +126,8 @@ Solution::Solution(Executor& executor, const Context& context, const Scene& scen
   for (int c = 0; c < electrodes; ++c) {
     if (scene.floats(c)) floating.push_back(c);
   }
-  field = field_of(executor, scene, mesh, network, state);
+  if (options.field || infinite_field.empty() || scene.has_slanting_dielectrics())
+    field = field_of(executor, scene, mesh, network, state);
   unresolved = {figures.energy > 0 ? min(1.0, field.sheets.error / (2 * figures.energy)) : 0,
                 field.sheets.finer};
   if (network.slanting_wires.error > unresolved.error) unresolved = network.slanting_wires;
@@ -153,8 +154,8 @@ Figures Figures::extrapolated(const Figures& coarser, double factor) const {
   const auto move = [&](double& value, double from) {
     if (is_finite(value) && is_finite(from)) value += factor * (value - from);
   };
-  for (const auto list : {&Figures::potentials, &Figures::charges, &Figures::matrix}) {
-    for (std::size_t i = 0; i < (this->*list).size(); ++i) move((better.*list)[i], (coarser.*list)[i]);
+  for (const auto list : {&Figures::potentials, &Figures::charges, &Figures::matrix, &Figures::probes}) {
+    for (std::size_t i = 0; i < min((this->*list).size(), (coarser.*list).size()); ++i) move((better.*list)[i], (coarser.*list)[i]);
   }
   // Where there are probes the energy has no limit.
   if (probes.empty()) move(better.energy, coarser.energy);
