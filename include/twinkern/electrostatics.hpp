@@ -121,7 +121,7 @@ struct Result {
   /// Maxwell's, by rows, or empty. Infinite between conductors that touch.
   std::vector<double> capacitance_matrix;
   double peak_field = 0;  ///< Infinite at a sharp edge or a point charge.
-  Point peak_at;  ///< Empty if that is infinite.
+  Point peak_at;          ///< Empty if that is infinite.
 
   /// The relative error of the capacitances, the impedance and the energy or, where the energy is infinite,
   /// of the potential. NaN if `tol` is 0.

@@ -56,10 +56,13 @@ class Refinement {
       const Difference change = made.difference(made.figures, coarser);
       if (levels_ > 1) {
         // Two extrapolations may agree by chance, so a part of the correction counts too.
-        const double correction = factor * change.figures, least = max(made.unresolved.error, 100 * options_.tol.value_or(0));
-        error_of_best = max(least, max(2 * made.difference(best, before).figures, (scene_.rank == 2 ? 0.3 : 0.15) * correction));
+        const double correction = factor * change.figures,
+                     least = max(made.unresolved.error, 100 * options_.tol.value_or(0));
+        error_of_best = max(least, max(2 * made.difference(best, before).figures,
+                                       (scene_.rank == 2 ? 0.3 : 0.15) * correction));
         // The arrays are not extrapolated. Fields are taken to be of first order.
-        error = {max(error_of_best, made.figures.probes.empty() ? 0 : correction), change.fields / (ratio - 1), change.peak / (ratio - 1)};
+        error = {max(error_of_best, made.figures.probes.empty() ? 0 : correction),
+                 change.fields / (ratio - 1), change.peak / (ratio - 1)};
       }
     }
     ++levels_;
@@ -121,7 +124,8 @@ Result result_of(const Problem& problem, const Scene& scene, const Options& opti
           vacuum_impedance * square / (2 * square_root(figures.energy * *figures.empty_energy));
   }
   result.peak_field = solution.infinite_field.empty() ? solution.field.peak : infinity;
-  if (solution.infinite_field.empty()) result.peak_at.assign(solution.field.peak_at.begin(), solution.field.peak_at.begin() + rank);
+  if (solution.infinite_field.empty())
+    result.peak_at.assign(solution.field.peak_at.begin(), solution.field.peak_at.begin() + rank);
 
   if (!solution.infinite_field.empty())
     result.notes.push_back("the field is infinite " + solution.infinite_field);

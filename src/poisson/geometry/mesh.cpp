@@ -122,8 +122,8 @@ Bounds outline_of(const Body& body, const Vec& shift) {
 bool lies_in_plane(const Scene& scene, const Singularity& edge, int axis) {
   const Body& body = scene.bodies[edge.body];
   return abs(edge.along[axis]) < 1e-9 && std::ranges::any_of(body.solid->planes[axis], [&](double plane) {
-    return abs(plane + body.shifts[0][axis] - edge.at[axis]) <= scene.tolerance;
-  });
+           return abs(plane + body.shifts[0][axis] - edge.at[axis]) <= scene.tolerance;
+         });
 }
 
 /// How far an edge is from the next thing: a side of its own body, another body, or a face.
@@ -218,7 +218,8 @@ std::array<Demands, 3> graded_demands(const Scene& scene, Detail detail) {
         if (r > scene.tolerance && r < 2 * wanted.largest) wanted.features.push_back({r, r, r / 2});
       }
     }
-    for (int i = 0; i < probes_per_axis && !scene.charges.empty(); ++i) wanted.planes.push_back(probe_place(scene, axis, i));
+    for (int i = 0; i < probes_per_axis && !scene.charges.empty(); ++i)
+      wanted.planes.push_back(probe_place(scene, axis, i));
     for (const auto& [at, charge] : scene.charges) {
       if (detail != Detail::edges) break;
       wanted.planes.push_back(at[axis]);
@@ -253,7 +254,8 @@ std::array<Demands, 3> thin_demands(const Scene& scene, const Vec& spacing) {
   std::array<Demands, 3> demands;
   for (const Singularity& edge : scene.singularities) {
     for (int axis = 0; axis < scene.rank; ++axis) {
-      if (scene.bodies[edge.body].conducts() && lies_in_plane(scene, edge, axis)) demands[axis].planes.push_back(edge.at[axis]);
+      if (scene.bodies[edge.body].conducts() && lies_in_plane(scene, edge, axis))
+        demands[axis].planes.push_back(edge.at[axis]);
     }
   }
   for (const Body& body : scene.bodies) {

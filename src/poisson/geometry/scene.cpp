@@ -283,7 +283,9 @@ void Scene::add_body(std::shared_ptr<const Solid> solid, Body body) {
 }
 
 bool Scene::has_slanting_dielectrics() const {
-  return std::ranges::any_of(bodies, [](const Body& body) { return !body.conducts() && is_finite(std::ranges::min(body.solid->curvature_radius)); });
+  return std::ranges::any_of(bodies, [](const Body& body) {
+    return !body.conducts() && is_finite(std::ranges::min(body.solid->curvature_radius));
+  });
 }
 
 const Body* Scene::body_at(const Vec& point) const {

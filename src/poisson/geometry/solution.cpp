@@ -155,7 +155,8 @@ Figures Figures::extrapolated(const Figures& coarser, double factor) const {
     if (is_finite(value) && is_finite(from)) value += factor * (value - from);
   };
   for (const auto list : {&Figures::potentials, &Figures::charges, &Figures::matrix, &Figures::probes}) {
-    for (std::size_t i = 0; i < min((this->*list).size(), (coarser.*list).size()); ++i) move((better.*list)[i], (coarser.*list)[i]);
+    for (std::size_t i = 0; i < min((this->*list).size(), (coarser.*list).size()); ++i)
+      move((better.*list)[i], (coarser.*list)[i]);
   }
   // Where there are probes the energy has no limit.
   if (probes.empty()) move(better.energy, coarser.energy);
