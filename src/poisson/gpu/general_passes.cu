@@ -21,9 +21,6 @@ template void map(Executor&, const Box&, const ScanCounts&);
 template void map(Executor&, const Box&, const SumAggregates<LatticeGraph>&);
 template void map(Executor&, const Box&, const SumAggregates<SparseGraph>&);
 template void map(Executor&, const Box&, const NameParents&);
-template void map(Executor&, const Box&, const RelaxGraph&);
-template void map(Executor&, const Box&, const RestrictAggregates&);
-template void map(Executor&, const Box&, const ProlongAggregates&);
 
 }  // namespace twinkern::gpu
 

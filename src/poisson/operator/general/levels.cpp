@@ -6,9 +6,9 @@
 /// K-cycle, that needs no inner products, and treats weakly linked regions just like the rest.
 #include <numeric>
 
-#include "poisson/operator/coarsest.hpp"
 #include "poisson/operator/general/general.hpp"
 #include "poisson/operator/general/matching.hpp"
+#include "poisson/operator/general/steps.hpp"
 
 namespace twinkern::jobs::poisson {
 namespace {
@@ -58,17 +58,19 @@ class AggregatedLevels : public Levels {
     if (index + 1 < levels_.size()) return false;
     const GraphLevel& level = levels_[index];
     const Lattice line = Lattice::of(1, 1, level.graph.count);
-    if (level.graph.count > 0)
-      visit(executor, line, SolveCoarsest{line, inverse_.get(), level.source, level.correction.current});
+    steps_.add(executor, level.graph.count,
+               SolveGraph{{line, inverse_.get(), level.source, level.correction.current}});
     return true;
   }
 
   void presmooth(Executor& executor, std::size_t index) override {
     GraphLevel& level = levels_[index];
     if (index > 0) {
-      map(executor, box_of(level),
+      steps_.add(
+          executor, level.graph.count,
           RelaxGraph{level.graph, coarse_weights_[0], level.source, nullptr, level.correction.current});
     } else {
+      steps_.clear();  // Of a cycle that was cancelled.
       with_rank(fine_.rank(), [&](auto rank) {
         visit(executor, fine_.lattice(),
               FirstSweep<rank>{{fine_.stencil()}, fine_weights_[0], level.source, level.correction.current});
@@ -87,28 +89,27 @@ class AggregatedLevels : public Levels {
     const GraphLevel& level = levels_[index];
     const GraphLevel& next = levels_[index + 1];
     if (index > 0) {
-      map(executor, box_of(level),
-          RelaxGraph{level.graph, 0, level.source, level.correction.current, level.correction.spare});
+      steps_.add(executor, level.graph.count,
+                 RelaxGraph{level.graph, 0, level.source, level.correction.current, level.correction.spare});
     } else {
       Buffers<float> buffers = level.correction;
       fine_.smooth(executor, level.source, {0.0F}, buffers);
     }
-    map(executor, box_of(next), RestrictAggregates{level.down, level.correction.spare, next.source});
+    steps_.add(executor, next.graph.count,
+               RestrictAggregates{level.down, level.correction.spare, next.source});
   }
 
   void prolong_and_smooth(Executor& executor, std::size_t index, Update* /*update*/) override {
     const GraphLevel& level = levels_[index];
     // Gains would multiply from level to level if no second correction took back the excess.
     const float gain = index == 0 || coarse_corrections(index) == 2 ? correction_gain : 1;
-    map(executor, box_of(level),
-        ProlongAggregates{level.down.parent, gain, levels_[index + 1].correction.current,
-                          level.correction.current});
+    steps_.add(executor, level.graph.count,
+               ProlongAggregates{level.down.parent, gain, levels_[index + 1].correction.current,
+                                 level.correction.current});
     smooth(executor, index, 0);
   }
 
  private:
-  static Box box_of(const GraphLevel& level) { return {1, 1, level.graph.count}; }
-
   /// Zeroed, with room for one element even if there are none.
   template <class T>
   T* keep(Executor& executor, Index count) {
@@ -120,13 +121,15 @@ class AggregatedLevels : public Levels {
 
   void smooth(Executor& executor, std::size_t index, int skipped) {
     GraphLevel& level = levels_[index];
-    if (index == 0)
+    if (index == 0) {
+      steps_.flush(executor);
       return fine_.smooth(executor, level.source, {fine_weights_.begin() + skipped, fine_weights_.end()},
                           level.correction);
+    }
     for (std::size_t i = skipped; i < coarse_weights_.size(); ++i) {
-      map(executor, box_of(level),
-          RelaxGraph{level.graph, coarse_weights_[i], level.source, level.correction.current,
-                     level.correction.spare});
+      steps_.add(executor, level.graph.count,
+                 RelaxGraph{level.graph, coarse_weights_[i], level.source, level.correction.current,
+                            level.correction.spare});
       level.correction.swap();
     }
   }
@@ -218,6 +221,7 @@ class AggregatedLevels : public Levels {
   std::vector<float> coarse_weights_ = chebyshev_weights(coarse_sweeps, least_coarse_eigenvalue);
   std::vector<GraphLevel> levels_;
   Scratch<double> inverse_;
+  StepQueue steps_;
   std::vector<std::shared_ptr<void>> kept_;
 };
 
