@@ -49,7 +49,7 @@ def integers(name: str, argument: str, given: Any) -> list[int]:
     """From one, or from a sequence or an array of them."""
     if type(given) is int:
         return [integer(name, argument, given)]
-    if isinstance(given, (list, tuple)):
+    if isinstance(given, (list, tuple, range)):
         return [each for part in given for each in integers(name, argument, part)]
     return [integer(name, argument, each) for each in np.ravel(readable(name, argument, given)).tolist()]
 

@@ -286,6 +286,11 @@ def kept_for_backward(operation: Operation, arrays: Arrays, options: Options, re
 
 def require_derivative(operation: Operation, options: Options, wanted: Collection[str]) -> None:
     name = operation.name
+    if "potential" in wanted:
+        raise TypeError(
+            f"{name}: the potential needs a gradient, which this call cannot carry; "
+            "call it under torch.no_grad(), or pass the result through jax.lax.stop_gradient"
+        )
     for argument in wanted:
         if name not in _RULES or argument not in _RULES[name].arguments:
             raise TypeError(

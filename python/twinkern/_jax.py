@@ -41,6 +41,9 @@ class _Jax:
                 for argument, array in arrays.items()
                 if array is not None
             }
+            # Under shard_map, the gradient of an array that shards share is summed by this cast's transpose.
+            axes = _varying_axes(*given.values())
+            given = {argument: _varying(array, axes) for argument, array in given.items()}
             return self._differentiable(OPERATIONS[operation.name], given, options)
 
     def map(self, function: Callable[[Arrays], tuple[Array, ...]], arrays: Arrays) -> tuple[Array, ...]:
@@ -111,7 +114,17 @@ class _Jax:
 
         function = jax.custom_batching.custom_vmap(staged)
         function.def_vmap(rule)
-        return tuple(function(given))
+        return tuple(_varying(result, _varying_axes(*given.values())) for result in function(given))
+
+
+def _varying_axes(*arrays: Array) -> frozenset[Any]:
+    """The axes of shard_map's mesh along which any of the arrays differs from shard to shard."""
+    return frozenset().union(*(jax.typeof(array).manual_axis_type.varying for array in arrays))
+
+
+def _varying(array: Array, axes: frozenset[Any]) -> Array:
+    missing = axes - _varying_axes(array)
+    return jax.lax.pcast(array, tuple(missing), to="varying") if missing else array
 
 
 def _as_jax(name: str, argument: str, array: Array) -> Array:

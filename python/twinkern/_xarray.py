@@ -73,10 +73,14 @@ class Labels:
         result = xr.DataArray(array, dims=dims)
         # An axis that the result lacks may have lent its name to one that it has.
         kept = {self.dims[axis] for axis in axes if axis in self.dims}
-        for source in reversed(self.sources.values()):
-            gone = [name for name, coord in source.coords.items() if not kept.issuperset(coord.dims)]
-            result = result.assign_coords(source.drop_vars(gone).coords)
-        return result
+        coords = [
+            source.coords.to_dataset().drop_vars(
+                [name for name, coord in source.coords.items() if not kept.issuperset(coord.dims)]
+            )
+            for source in self.sources.values()
+        ]
+        # As in xarray's arithmetic, a coordinate on which the arrays disagree is dropped.
+        return result.assign_coords(xr.merge(coords, compat="minimal", join="exact").coords)
 
 
 def _position(name: str, x: Array, axis: Any) -> Any:
@@ -107,11 +111,14 @@ def _gemv_arrays(arrays: Arrays) -> Arrays:
     )
     batch = {dim: size for array in labelled.values() for dim, size in array.sizes.items() if dim not in own}
     return arrays | {
-        argument: array.expand_dims(
-            {dim: size for dim, size in batch.items() if dim not in array.dims}
-        ).transpose(*batch, ...)
-        for argument, array in labelled.items()
+        argument: _expanded(array, batch).transpose(*batch, ...) for argument, array in labelled.items()
     }
+
+
+def _expanded(array: xr.DataArray, sizes: Mapping[Hashable, int]) -> xr.DataArray:
+    """Repeated along the dimensions that it lacks. A slice still has a coordinate of such a name."""
+    missing = {dim: size for dim, size in sizes.items() if dim not in array.dims}
+    return array.drop_vars(list(missing), errors="ignore").expand_dims(missing)
 
 
 def _footprint(name: str, window: xr.DataArray, dims: list[Hashable]) -> Array:

@@ -1,5 +1,9 @@
 """JAX: jit, vmap and grad."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import twinkern as tk
@@ -140,3 +144,30 @@ def test_errors_come_when_tracing_or_else_when_running():
         jax.jit(lambda x: tk.mean(x, 3)).trace(jnp.ones(3))
     with pytest.raises(Exception, match="poisson: f holds nan"):
         jax.block_until_ready(jax.jit(tk.poisson)(jnp.full((3, 3), np.nan)))
+
+
+SHARDED = """
+import jax, jax.numpy as jnp, numpy as np, twinkern as tk
+from jax.sharding import Mesh, NamedSharding, PartitionSpec as P
+jax.config.update("jax_num_cpu_devices", 2)
+mesh = Mesh(np.array(jax.devices("cpu")), ("batch",))
+data = jax.random.normal(jax.random.key(0), (4, 5, 5))
+for layer, shared in (
+    (tk.gemv, jnp.ones(5)),
+    (lambda x, gain: tk.std(tk.detrend(x * gain)), jnp.arange(5.0)),
+    (lambda x, k: jax.vmap(lambda f: tk.poisson(f, permittivity=k).potential)(x), 2.0),
+):
+    def trained(layer, data):
+        return jax.jit(jax.value_and_grad(lambda x, w: (layer(x, w) ** 2).sum(), (0, 1)))(data, shared)
+
+    by_hand = jax.shard_map(layer, mesh=mesh, in_specs=(P("batch"), P()), out_specs=P("batch"))
+    spread = jax.device_put(data, NamedSharding(mesh, P("batch")))
+    for found in (trained(by_hand, data), trained(layer, spread)):
+        jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-4, 1e-5), found, trained(layer, data))
+"""
+
+
+def test_gradients_add_up_over_shards(device):
+    if device == "gpu":
+        pytest.skip("the shards are on the CPU")
+    subprocess.run([sys.executable, "-c", SHARDED], check=True, env=os.environ | {"JAX_PLATFORMS": "cpu"})

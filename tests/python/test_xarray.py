@@ -134,3 +134,12 @@ def test_dask_backed_data_stays_lazy(field):
 def test_arrays_that_do_not_match_are_refused(field, call, words):
     with pytest.raises(ValueError, match=words):
         call(field)
+
+
+def test_slices_keep_only_the_coordinates_on_which_they_agree():
+    values = np.random.default_rng(0).integers(0, 4, (4, 3, 2)).astype(float)
+    a = xr.DataArray(values, dims=("time", "y", "x"), coords={"time": np.arange(4), "y": [5, 6, 7]})
+    vector = a.isel(time=0, x=0)
+    xr.testing.assert_equal(tk.gemv(a, vector), xr.dot(a, vector.drop_vars("time"), dim="y"))
+    assert list(tk.local_joint_entropy(a[0], a[1], 3).coords) == ["y"]
+    assert tk.local_joint_entropy(a[1], a[1], 3).time == 1
