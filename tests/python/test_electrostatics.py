@@ -277,6 +277,16 @@ def test_signed_distances_and_masks():
     assert line(Mask, radii <= 0.45, radii < 1.5).capacitance == approx(COAX.capacitance, rel=0.02)
 
 
+def test_masks_one_link_apart_are_two_electrodes():
+    upper, lower = np.zeros((2, 12, 12), bool)
+    upper[6, 3:9] = lower[5, 3:9] = True
+    result = solve(
+        {"size": (11, 11)}, electrodes=[Electrode(Mask(upper), 1), Electrode(Mask(lower), 0)], points=(12, 12)
+    )
+    fixed = np.select([upper, lower], [1, 0], np.nan)
+    assert result.energy == approx(tk.poisson(np.zeros((12, 12)), fixed=fixed).energy())
+
+
 def test_the_matrix_gives_the_charges_and_the_floating_potentials():
     electrodes = [
         Electrode(Ball((0.3, 0.3), 0.1), 2, name="a"),

@@ -246,17 +246,23 @@ Result solve_on_points(Executor& executor, const Context& context, const Problem
   check_seen(scene, solution);
   // On a large grid the graded ones give that better, at a small part of the cost.
   solution.find_empty_energy(executor, context, scene, options, points < 2.5e5 || options.tol == 0);
-  Difference error{not_a_number, not_a_number, not_a_number};
-  if (options.tol != 0) {
-    // A mask's outline is known only to half a cell, which the comparison then shows.
-    const bool has_masks = std::ranges::any_of(
-        scene.bodies, [](const Body& body) { return body.conducts() && body.solid->is_stepped; });
-    error = error_of(executor, context, has_masks ? Scene(executor, problem, options, false) : scene, options,
-                     solution);
+  std::optional<Difference> error;
+  if (options.tol == 0) error = {not_a_number, not_a_number, not_a_number};
+  if (!error && std::ranges::any_of(scene.bodies, [](const Body& body) {
+        return body.conducts() && body.solid->is_stepped;
+      })) {
+    // A mask's outline is known only to half a cell, which a comparison with its whole cells shows. Those may
+    // touch where the points do not.
+    try {
+      error = error_of(executor, context, Scene(executor, problem, options, false), options, solution);
+    } catch (const Error& refusal) {
+      if (refusal.kind() != Error::Kind::value) throw;
+    }
   }
+  if (!error) error = error_of(executor, context, scene, options, solution);
   Result result = result_of(problem, scene, options, solution, solution.figures);
-  result.error_estimate = error.figures;
-  if (is_finite(result.peak_field)) result.peak_field_error = error.peak;
+  result.error_estimate = error->figures;
+  if (is_finite(result.peak_field)) result.peak_field_error = error->peak;
   return result;
 }
 

@@ -33,8 +33,6 @@ struct Candidate {
   Index node;
   double distance;  ///< Negative for its own crossing.
   Index crossing;
-
-  auto operator<=>(const Candidate&) const = default;
 };
 
 /// The part of a rectangle about the origin in which offset + (p, q) . (s, t) > 0, for s and t in [-1/2,
@@ -152,7 +150,7 @@ class Builder {
         }
       }
     }
-    std::ranges::sort(found);
+    std::ranges::sort(found, {}, [](const Candidate& c) { return std::tuple(c.axis, c.node, c.distance, c.crossing); });
     return found;
   }
 

@@ -173,7 +173,7 @@ Interval Lines::Line::face(int across) const {
 
 bool Lines::Line::varies_across(const Body& body, int across) const {
   if (across >= lines_.scene_.rank) return false;
-  const auto [low, high] = face(across);
+  const double low = face(across).low, high = face(across).high;
   if (body.bounds.extent(across) < 2 * (high - low)) return true;
   return std::ranges::any_of(body.shifts, [&](const Vec& shift) {
     const auto plane = std::ranges::lower_bound(body.solid->planes[across], low - shift[across]);

@@ -14,7 +14,7 @@ struct Feature {
   double low, high, size;
   bool sharp = false;
 
-  auto operator<=>(const Feature&) const = default;
+  bool operator==(const Feature&) const = default;
 };
 
 /// What one axis must resolve.
@@ -69,7 +69,7 @@ struct Demands {
     planes.erase(
         std::unique(planes.begin(), planes.end(), [&](double a, double b) { return b - a <= tolerance; }),
         planes.end());
-    std::ranges::sort(features);
+    std::ranges::sort(features, {}, [](const Feature& f) { return std::tuple(f.low, f.high, f.size, f.sharp); });
     features.erase(std::unique(features.begin(), features.end()), features.end());
   }
 };
