@@ -150,7 +150,8 @@ class Builder {
         }
       }
     }
-    std::ranges::sort(found, {}, [](const Candidate& c) { return std::tuple(c.axis, c.node, c.distance, c.crossing); });
+    std::ranges::sort(found, {},
+                      [](const Candidate& c) { return std::tuple(c.axis, c.node, c.distance, c.crossing); });
     return found;
   }
 

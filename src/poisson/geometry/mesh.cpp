@@ -69,7 +69,8 @@ struct Demands {
     planes.erase(
         std::unique(planes.begin(), planes.end(), [&](double a, double b) { return b - a <= tolerance; }),
         planes.end());
-    std::ranges::sort(features, {}, [](const Feature& f) { return std::tuple(f.low, f.high, f.size, f.sharp); });
+    std::ranges::sort(features, {},
+                      [](const Feature& f) { return std::tuple(f.low, f.high, f.size, f.sharp); });
     features.erase(std::unique(features.begin(), features.end()), features.end());
   }
 };

@@ -86,7 +86,7 @@ class MaskSolid final : public SampledSolid {
 
   void chords(int axis, const Vec& point, double slack, std::vector<Chord>& found) const override {
     if (misses(axis, point, slack)) return;
-    // A line between two rows of cells sees both.
+    // A line between two rows of whole cells sees both.
     std::vector<Indices> rows(1);
     for (int other = 0; other < frame_.rank; ++other) {
       if (other == axis) continue;
@@ -94,7 +94,7 @@ class MaskSolid final : public SampledSolid {
       const Index below = nearest(point[other] - abs(slack)), above = nearest(point[other] + abs(slack));
       for (std::size_t row = 0, count = rows.size(); row < count; ++row) {
         rows[row][other] = below;
-        if (above != below) rows.push_back(moved(rows[row], other, 1));
+        if (above != below && reach_ > 0) rows.push_back(moved(rows[row], other, 1));
       }
     }
     const Index margin = frame_.periodic[axis] ? 2 : 0, last = counts_[axis] - 1 + margin;
