@@ -73,14 +73,26 @@ class Labels:
         result = xr.DataArray(array, dims=dims)
         # An axis that the result lacks may have lent its name to one that it has.
         kept = {self.dims[axis] for axis in axes if axis in self.dims}
-        coords = [
-            source.coords.to_dataset().drop_vars(
+        offered = [
+            source.drop_vars(
                 [name for name, coord in source.coords.items() if not kept.issuperset(coord.dims)]
             )
             for source in self.sources.values()
         ]
-        # As in xarray's arithmetic, a coordinate on which the arrays disagree is dropped.
-        return result.assign_coords(xr.merge(coords, compat="minimal", join="exact").coords)
+        for source in reversed(offered):
+            result = result.assign_coords(source.coords)
+        return result.drop_vars([name for source in offered for name in _disputed(source, result)])
+
+
+def _disputed(first: xr.DataArray, second: xr.DataArray) -> list[Hashable]:
+    """The coordinates that xarray's arithmetic would drop, but for lazy ones, which are not computed."""
+    pairs = {name: (coord, second.coords[name]) for name, coord in first.coords.items()}
+    return [
+        name
+        for name, (ours, theirs) in pairs.items()
+        if name not in second.xindexes
+        and not (ours.chunks or theirs.chunks or ours.variable.broadcast_equals(theirs.variable))
+    ]
 
 
 def _position(name: str, x: Array, axis: Any) -> Any:
