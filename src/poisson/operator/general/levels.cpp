@@ -154,7 +154,7 @@ class AggregatedLevels : public Levels {
                      groups.get()};
     map(executor, nodes, StartGroups<Graph>{graph, all, fine_.lattice(), keys.get()});
 
-    const Index blocks = ceil_div(graph.count, scan_block);
+    const Index blocks = ceil_div(graph.count, scan_block(graph.count));
     auto of_blocks = executor.scratch<Index>(blocks);
     const auto count_groups = [&] {
       map(executor, {1, 1, blocks}, NumberRoots{all, graph.count, of_blocks.get(), nullptr, nullptr});
@@ -187,7 +187,8 @@ class AggregatedLevels : public Levels {
     Index links = 0;
     if (count > 0) {
       const Box coarse_nodes{1, 1, count};
-      const Box coarse_blocks{1, 1, ceil_div(count, scan_block)};
+      const Box coarse_blocks{1, 1, ceil_div(count, scan_block(count))};
+      of_blocks = executor.scratch<Index>(coarse_blocks.x);
       map(executor, coarse_nodes, SumAggregates<Graph>{graph, all, first, coarse});
       map(executor, coarse_blocks, ScanCounts{coarse.starts + 1, count, of_blocks.get(), false});
       links = start_blocks(executor, of_blocks, coarse_blocks.x);

@@ -162,7 +162,7 @@ struct MergePartners {
 };
 
 /// Prefix sums are taken in blocks of so many, each by one thread, and the blocks' totals on the host.
-constexpr Index scan_block = 256;
+TWINKERN_SHARED Index scan_block(Index count) { return min<Index>(8 + count / 16384, 256); }
 
 /// Counts the roots in each block or, given where each block starts, numbers them.
 struct NumberRoots {
@@ -174,7 +174,8 @@ struct NumberRoots {
 
   TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index block) const {
     Index number = first != nullptr ? of_blocks[block] : 0;
-    for (Index node = block * scan_block; node < min((block + 1) * scan_block, count); ++node) {
+    const Index begin = block * scan_block(count), end = min(begin + scan_block(count), count);
+    for (Index node = begin; node < end; ++node) {
       if (all.root[node] != node) continue;
       if (first != nullptr) {
         first[number] = static_cast<Node>(node);
@@ -196,7 +197,8 @@ struct ScanCounts {
 
   TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index block) const {
     Index total = is_placing ? of_blocks[block] : 0;
-    for (Index i = block * scan_block; i < min((block + 1) * scan_block, count); ++i) {
+    const Index begin = block * scan_block(count), end = min(begin + scan_block(count), count);
+    for (Index i = begin; i < end; ++i) {
       total += counts[i];
       if (is_placing) counts[i] = total;
     }
