@@ -148,7 +148,8 @@ TWINKERN_API double enclosed_charge(const ConstArrayView& potential, const Const
                                     const PoissonOptions& options = {}, const Context& context = {});
 
 /// The charge on the low and the high wall of each axis in turn: the flux that leaves it for the box.
-TWINKERN_API std::vector<double> wall_charges(const ConstArrayView& potential,
+/// `f` is the source, which is needed where nodes lie on a wall of prescribed potential.
+TWINKERN_API std::vector<double> wall_charges(const ConstArrayView& potential, const std::optional<Values>& f,
                                               const PoissonOptions& options = {},
                                               const Context& context = {});
 

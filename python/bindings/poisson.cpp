@@ -53,9 +53,10 @@ double call_charge(Call& call, const ConstArrayView& region, const PoissonOption
   return charge;
 }
 
-std::vector<double> call_wall_charges(Call& call, const PoissonOptions& options) {
+std::vector<double> call_wall_charges(Call& call, const std::optional<Values>& f,
+                                      const PoissonOptions& options) {
   std::vector<double> charges;
-  call.run([&](const Context& context) { charges = wall_charges(call.first(), options, context); });
+  call.run([&](const Context& context) { charges = wall_charges(call.first(), f, options, context); });
   return charges;
 }
 
@@ -134,7 +135,7 @@ void bind_poisson(nb::module_& module) {
   define(module, "poisson", call_poisson, "call", "options", "out");
   define(module, "electric_field", call_field, "call", "options", "out");
   define(module, "field_energy", call_energy, "call", "options");
-  define(module, "wall_charges", call_wall_charges, "call", "options");
+  define(module, "wall_charges", call_wall_charges, "call", "f", "options");
   define(module, "enclosed_charge", call_charge, "call", "region", "options");
 }
 

@@ -10,7 +10,7 @@ from typing import Any
 from . import _core
 from ._arguments import integers
 from ._arrays import Array, library_of, rank_of
-from ._call import Call
+from ._call import Call, values
 from ._devices import Device
 from ._operations import Arrays, Axes, Operation, Options, Signature, apply, register, unfollowed
 from ._poisson_problem import (
@@ -79,7 +79,8 @@ def _charge(**given: Any) -> float:
 
 def _wall_charges(**given: Any) -> tuple[float, ...]:
     call = _call("wall_charges", "potential", given)
-    return (*_core.wall_charges(call, core_options(call, given)), 0.0, 0.0)[: len(FACES)]
+    f = None if given["f"] is None else values(call, "f", given["f"])
+    return (*_core.wall_charges(call, f, core_options(call, given)), 0.0, 0.0)[: len(FACES)]
 
 
 def _grid_axes(arguments: Sequence[str], rank: int) -> dict[str, Axes]:
@@ -144,7 +145,13 @@ _CHARGE = register(
     replace(_ENERGY, name="charge", run=_charge, required=("potential", "region", "permittivity"))
 )
 _WALL_CHARGES = register(
-    replace(_ENERGY, name="wall_charges", run=_wall_charges, scalar_results=(float,) * len(FACES))
+    replace(
+        _ENERGY,
+        name="wall_charges",
+        run=_wall_charges,
+        optional=("f", *OPTIONAL_ARRAYS),
+        scalar_results=(float,) * len(FACES),
+    )
 )
 
 
@@ -192,14 +199,18 @@ class PoissonResult:
         charge: float = self._derived(_CHARGE, {"region": region}, None, device, threads)
         return charge
 
-    def wall_charges(self, *, device: Device = None, threads: int | None = None) -> list[tuple[float, float]]:
+    def wall_charges(
+        self, f: Array | None = None, *, device: Device = None, threads: int | None = None
+    ) -> list[tuple[float, float]]:
         """The charge on the low and the high wall of each axis.
+
+        Where nodes lie on a wall of prescribed potential it needs the source `f`, which may be one number.
 
         >>> plates = tk.poisson(np.zeros((4, 8)), boundary=[(0, 1), "insulating"], grid="cell")
         >>> np.round(plates.wall_charges()[0], 6)
         array([-2.,  2.])
         """
-        charges = self._derived(_WALL_CHARGES, {}, None, device, threads)
+        charges = self._derived(_WALL_CHARGES, {"f": f}, None, device, threads)
         return [(charges[2 * axis], charges[2 * axis + 1]) for axis in range(rank_of(self.potential))]
 
 

@@ -142,8 +142,9 @@ def problem_of(
     screening: Array,
     fixed: Array | None,
 ) -> Problem:
-    conditions = [boundary] * (2 * rank)
-    if isinstance(boundary, (list, tuple)):
+    conditions = [boundary if rank in (2, 3) else 0.0] * (2 * rank)
+    # With another rank the fault is the grid's, as the call will say.
+    if isinstance(boundary, (list, tuple)) and rank in (2, 3):
         pairs = [axis if isinstance(axis, (list, tuple)) else (axis, axis) for axis in boundary]
         if len(pairs) != rank or any(len(pair) != 2 for pair in pairs):
             raise ValueError(

@@ -189,7 +189,7 @@ def _media(**where: Any) -> Results:
     for name, problem in problems.items():
         solved = tk.poisson(**problem, **where)
         results[name], results[f"{name} field"] = solved.potential, solved.field(**where)
-        walls = np.ravel(solved.wall_charges(**where))
+        walls = np.ravel(solved.wall_charges(problem["f"], **where))
         results[f"{name} report"] = np.array(
             [solved.iterations, solved.error, solved.energy(**where), *walls]
         )

@@ -70,9 +70,9 @@ def test_every_back_end_and_a_kept_solver_give_the_same_bits(on, seed):
         tk.PoissonSolver(f.shape, **problem, device="cpu").solve(f, **on).potential, found.potential
     )
     assert_array_equal(found.field(**on), expected.field(device="cpu"))
-    assert (found.energy(**on), found.wall_charges(**on)) == (
+    assert (found.energy(**on), found.wall_charges(f, **on)) == (
         expected.energy(device="cpu"),
-        expected.wall_charges(device="cpu"),
+        expected.wall_charges(f, device="cpu"),
     )
 
 
@@ -171,7 +171,25 @@ def test_the_field_is_one_sided_on_a_plate_and_at_an_interface():
 def test_energy_and_charge_reach_the_walls(grid, count):
     result = tk.poisson(np.zeros((count, 4)), boundary=[(0, tk.Neumann(1)), "periodic"], grid=grid)
     assert result.energy() == pytest.approx(8)
-    assert_allclose(result.wall_charges(), [(-4, 4), (0, 0)], atol=1e-9)
+    assert_allclose(result.wall_charges(0), [(-4, 4), (0, 0)], atol=1e-9)
+
+
+@pytest.mark.parametrize("grid", ["node", "cell"])
+def test_the_walls_take_up_all_of_the_source(device, grid):
+    f = np.ones((21, 21) if grid == "node" else (20, 20))
+    result = tk.poisson(f, 1 / 20, grid=grid, device=device)
+    assert_allclose(result.wall_charges(f, device=device), -0.25, rtol=1e-8)
+
+
+def test_the_heat_into_a_fin_converges_at_second_order():
+    def fin(cells):
+        faces = [(1, "insulating"), "periodic"]
+        return tk.poisson(np.zeros((cells + 1, 4)), (1 / cells, 0.25), screening=100, boundary=faces)
+
+    coarse, fine = (fin(cells).wall_charges(0)[0][0] - 10 * np.tanh(10) for cells in (40, 80))
+    assert coarse / fine == pytest.approx(4, rel=0.01)
+    with pytest.raises(ValueError, match="give the f that was solved for"):
+        fin(4).wall_charges()
 
 
 def test_a_graded_radial_grid_converges_at_second_order():

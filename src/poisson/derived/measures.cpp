@@ -1,5 +1,6 @@
 #include "poisson/derived/measures.hpp"
 
+#include "base/errors.hpp"
 #include "exec/destination.hpp"
 #include "poisson/arguments.hpp"
 #include "poisson/operator/general/general.hpp"
@@ -37,10 +38,15 @@ class Integrals {
     u_ = whole;
   }
 
-  Totals::Sums find(const std::optional<ConstArrayView>& region = {}, int wall_axis = 0) {
+  Totals::Sums find(const std::optional<ConstArrayView>& region = {}, const Coefficient& f = {},
+                    int wall_axis = 0) {
     const Totals totals(executor_, staged_.medium.lattice, EnergyAndCharges::sums);
     const Given inside = region ? given(executor_.input(*region)) : Given{};
-    return totals.of(executor_, EnergyAndCharges{staged_.medium, given(u_), inside, wall_axis});
+    return totals.of(executor_, EnergyAndCharges{staged_.medium, given(u_), inside, f, wall_axis});
+  }
+
+  Coefficient stage(const Values& values) {
+    return {values.constant, values.array ? given(executor_.input(*values.array)) : Given{}};
   }
 
  private:
@@ -92,13 +98,22 @@ double enclosed_charge(const ConstArrayView& potential, const ConstArrayView& re
   return Integrals("charge", potential, options, context).find(region)[EnergyAndCharges::in_region];
 }
 
-std::vector<double> wall_charges(const ConstArrayView& potential, const PoissonOptions& options,
-                                 const Context& context) {
+std::vector<double> wall_charges(const ConstArrayView& potential, const std::optional<Values>& f,
+                                 const PoissonOptions& options, const Context& context) {
   check_potential("wall_charges", potential, options);
+  if (f && f->array) check_on_grid("wall_charges", "potential", potential.shape, "f", *f->array);
+  for (int face = 0; !f && options.grid == PoissonGrid::node && face < 2 * potential.rank(); ++face) {
+    const Boundary& wall = face_of(options, face / 2, face % 2);
+    if (wall.kind == Boundary::Kind::dirichlet || (wall.kind == Boundary::Kind::robin && wall.b == 0)) {
+      bad_value("wall_charges", "on a grid of nodes the source on a wall counts towards its charge; ",
+                "give the f that was solved for, or 0");
+    }
+  }
   Integrals integrals("wall_charges", potential, options, context);
+  const Coefficient source = integrals.stage(f.value_or(0.0));
   std::vector<double> charges;
   for (int i = 0; i < potential.rank(); ++i) {
-    const Totals::Sums sums = integrals.find({}, i * axis_step(potential.rank()));
+    const Totals::Sums sums = integrals.find({}, source, i * axis_step(potential.rank()));
     charges.insert(charges.end(),
                    {sums[EnergyAndCharges::on_low_wall], sums[EnergyAndCharges::on_high_wall]});
   }

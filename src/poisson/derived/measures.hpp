@@ -87,6 +87,7 @@ struct EnergyAndCharges {
 
   Medium medium;
   Given u, region;
+  Coefficient f;
   int wall_axis;
 
   TWINKERN_SHARED Summed<char, sums> operator()(const Site& site) const {
@@ -118,12 +119,15 @@ struct EnergyAndCharges {
         if (is_nan(here.metal) && medium.is_held_by(here, axis, side)) ++holding_walls;
       }
     }
-    // The nodes of a wall carry its charge, and one in a corner shares its own.
-    for (int side = 0; side < 2 && holding_walls > 0; ++side) {
-      if (medium.is_held_by(here, wall_axis, side)) found.terms[on_low_wall + side] = outflow / holding_walls;
-    }
     Index i[3];
-    if (region.data != nullptr && medium.window.locate(site.i, i) && is_inside(region(i[0], i[1], i[2])))
+    const bool is_in_box = medium.window.locate(site.i, i);
+    // A wall supplies what leaves its nodes' cells, less the source in them. In a corner the walls share.
+    for (int side = 0; side < 2 && holding_walls > 0; ++side) {
+      if (!medium.is_held_by(here, wall_axis, side)) continue;
+      const double source = ((is_in_box ? f(i) : 0) - medium.screening(i) * own) * medium.volume(here);
+      found.terms[on_low_wall + side] = (outflow - source) / holding_walls;
+    }
+    if (region.data != nullptr && is_in_box && is_inside(region(i[0], i[1], i[2])))
       found.terms[in_region] = outflow;
     return found;
   }

@@ -18,8 +18,10 @@ class Refinement {
  public:
   Refinement(Executor& executor, const Context& context, const Scene& scene, const Options& options)
       : executor_(executor), context_(context), scene_(scene), options_(options), meshes_(scene) {
-    const double enough = scene.rank == 2 ? 3e3 : 2e4;
-    while (next_ < (scene.rank == 2 ? 4 : 2) && meshes_.points(next_) < enough) next_ = after(next_);
+    // On the coarsest grids, a thin curved layer can give the same wrong answer three times.
+    const Index finer = scene.rank == 2 && scene.has_slanting_dielectrics() ? 2 : 1;
+    const double enough = (scene.rank == 2 ? 3e3 : 2e4) * static_cast<double>(finer * finer);
+    while (next_ < finer * (scene.rank == 2 ? 4 : 2) && meshes_.points(next_) < enough) next_ = after(next_);
   }
 
   /// Of the last grid that it takes to get another estimate, with its cells `finer` times smaller still.
@@ -58,12 +60,16 @@ class Refinement {
         // Two extrapolations may agree by chance, so a part of the correction counts too.
         const double correction = factor * change.figures,
                      least = max(made.unresolved.error, 100 * options_.tol.value_or(0));
-        error_of_best = max(least, max(2 * made.difference(best, before).figures,
-                                       (scene_.rank == 2 ? 0.3 : 0.15) * correction));
-        // The arrays are not extrapolated. Fields are taken to be of first order.
+        // Slanting dielectrics converge less evenly.
+        const double share = scene_.has_slanting_dielectrics() ? 1 : scene_.rank == 2 ? 0.3 : 0.15;
+        error_of_best = max(least, max(2 * made.difference(best, before).figures, share * correction));
+        // The arrays are not extrapolated. Fields are taken to be of first order, and as two grids may agree
+        // on them by chance, what the two before foretold counts too.
         error = {max(error_of_best, made.figures.probes.empty() ? 0 : correction),
-                 change.fields / (ratio - 1), change.peak / (ratio - 1)};
+                 max(change.fields / (ratio - 1), foretold_.fields / ratio),
+                 max(change.peak / (ratio - 1), foretold_.peak / ratio)};
       }
+      foretold_ = {0, change.fields / (ratio - 1), change.peak / (ratio - 1)};
     }
     ++levels_;
     last_ = std::exchange(next_, after(next_));
@@ -76,6 +82,7 @@ class Refinement {
   GradedMeshes meshes_;
   Index next_ = 1, last_ = 0;
   int levels_ = 0;
+  Difference foretold_;  ///< The fields' errors on the last grid, by its change from the one before.
 };
 
 Result result_of(const Problem& problem, const Scene& scene, const Options& options, const Solution& solution,
@@ -138,9 +145,14 @@ Result result_of(const Problem& problem, const Scene& scene, const Options& opti
     result.notes.push_back("the energy is only this grid's, and grows without limit because " +
                            solution.infinite_energy);
   }
-  if (!std::ranges::all_of(figures.matrix, [](double entry) { return is_finite(entry); }))
+  for (int c = 0; c < scene.electrodes && !figures.matrix.empty(); ++c) {
+    if (!is_finite(figures.matrix[c * scene.electrodes + c]))
+      result.notes.push_back("the matrix is infinite for " + scene.names[c] +
+                             ", which touches another conductor");
+  }
+  if (figures.energy == 0 && scene.electrodes > 0)
     result.notes.emplace_back(
-        "capacitances are infinite between conductors that touch; make them one electrode");
+        "there is no field, as all conductors are at one potential; is a ground missing?");
   return result;
 }
 
@@ -188,7 +200,8 @@ Result solve_to_accuracy(Executor& executor, const Context& context, const Probl
   result.error_estimate = error.figures;
   if (is_finite(result.peak_field)) result.peak_field_error = error.peak;
   if (result.peak_field_error > max(10 * accuracy, 0.02))
-    result.notes.emplace_back("the peak field has not converged, and may be infinite where materials meet");
+    result.notes.emplace_back(
+        "the peak field has not converged; where materials meet at an edge it may be infinite");
   return result;
 }
 

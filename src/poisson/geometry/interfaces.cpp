@@ -71,14 +71,16 @@ class Builder {
     const std::vector<Candidate> all = candidates();
     for (auto first = all.begin(); first != all.end();) {
       const Crossing& nearest = crossings_[first->crossing];
-      bool is_plain = abs(nearest.normal[nearest.axis]) < 1;
+      // A curved interface may meet one line squarely, so all the crossings near a link are asked.
+      bool slants = false, is_plain = true;
       auto last = first;
       for (; last != all.end() && last->axis == first->axis && last->node == first->node; ++last) {
         const Crossing& other = crossings_[last->crossing];
+        slants = slants || abs(other.normal[other.axis]) < 1;
         is_plain = is_plain && other.is_simple && other.lesser == nearest.lesser &&
                    other.greater == nearest.greater && dot(other.normal, nearest.normal) > 0.5;
       }
-      if (is_plain)
+      if (slants && is_plain)
         correct(first->axis, first->node, nearest,
                 links[first->axis][link_index(mesh_, first->axis, first->node)]);
       first = last;

@@ -139,7 +139,11 @@ Scene::Scene(Executor& executor, const Problem& problem, const Options& options,
 
   for (const Dielectric& dielectric : problem.dielectrics) {
     const std::string name = "dielectric " + std::to_string(&dielectric - problem.dielectrics.data() + 1);
-    add_body(solid_of(executor, name, dielectric.region, *this, false),
+    auto solid = solid_of(executor, name, dielectric.region, *this, false);
+    if (solid->bounds.extent(0) == 0 || solid->bounds.extent(1) == 0 ||
+        (rank == 3 && solid->bounds.extent(2) == 0))
+      notes.push_back(name + " has no thickness, and so no effect");
+    add_body(std::move(solid),
              {.outside = dielectric.region.outside, .permittivity = dielectric.permittivity, .name = name});
   }
   for (int conductor = 0; conductor < electrodes; ++conductor) {
