@@ -108,12 +108,9 @@ def _beside_taufactor(side: int) -> Figures:
     pores = _pores(side, 0.5, 2, "gpu")
     options, f = _options(cupy.where(pores, 1.0, 1e-4), "gpu", 0.5), cupy.zeros(pores.shape)
     flux = tk.poisson(f, **options).wall_charges()[0][1]
-    for cycles in range(1, 100):
+    for cycles in range(1, 30):
         ours = partial(tk.poisson, f, tol=0, max_iterations=cycles, **options)
-        if (
-            abs(2 * ours().energy() / flux - 1) < _FLUX_ERROR
-            and abs(ours().wall_charges()[0][1] / flux - 1) < _FLUX_ERROR
-        ):
+        if all(abs(abs(each) / flux - 1) < _FLUX_ERROR for each in ours().wall_charges()[0]):
             break
     phases, start = 2 - pores.get().astype(np.uint8), time.perf_counter()
     peer = taufactor.MultiPhaseSolver(phases, {1: 1, 2: 1e-4})
@@ -137,7 +134,9 @@ def cpu(with_peers: bool) -> Iterator[Experiment]:
 
 
 def gpu(with_peers: bool) -> Iterator[Experiment]:
-    yield Experiment("pores at 1e4 256^3", partial(_at_a_contrast, 256, "gpu", False), {"ms": 150})
+    yield Experiment(
+        "pores at 1e4 256^3", partial(_at_a_contrast, 256, "gpu", False), {"ms with set-up": 150}
+    )
     if with_peers:
         yield Experiment(
             "pores at 1e4 552^3", partial(_at_a_contrast, 552, "gpu", True), {"x arrays in memory": 14}

@@ -85,7 +85,8 @@ class StepQueue {
   void clear() { small_.count = 0; }
 
  private:
-  Node most_nodes = std::getenv("TK_MOST") ? std::atoi(std::getenv("TK_MOST")) : 2048;
+  /// One for each thread of the block. With 2,048, pores of 256^3 took a quarter longer on an H200.
+  static constexpr Node most_nodes = 1024;
 
   SmallSteps small_;
 };
