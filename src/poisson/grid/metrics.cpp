@@ -20,8 +20,7 @@ std::vector<double> steps_of(const PoissonOptions& options, int axis, Index coun
 }
 
 /// The points past an open face, outwards. Links and widths are alternate samples of one smoothly growing
-/// length, which leaves far less error inside the box than widths from midpoint to midpoint would (Ingerman,
-/// Druskin and Knizhnerman, 2000).
+/// length, which leaves far less error inside the box than widths from midpoint to midpoint would.
 std::vector<Interval> continuation(double step, double size) {
   std::vector<Interval> intervals;
   double growth = 1;
