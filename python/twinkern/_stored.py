@@ -89,7 +89,10 @@ class Stored:
         return np.asarray(values[tuple(slice(None) if isinstance(part, slice) else 0 for part in parts)])
 
     def __setitem__(self, index: Any, values: NDArray[Any]) -> None:
-        self.source[self._region(index)] = np.transpose(values, np.argsort(self._order).tolist())
+        self._write(self._region(index), np.transpose(values, np.argsort(self._order).tolist()))
+
+    def _write(self, region: tuple[slice, ...], values: NDArray[Any]) -> None:
+        self.source[region] = values
 
     def _move(
         self, start: list[int], address: int, shape: list[int], steps: list[int], writing: bool

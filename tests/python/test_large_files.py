@@ -1,5 +1,4 @@
 import os
-import resource
 import signal
 import subprocess
 import sys
@@ -90,16 +89,19 @@ def test_a_full_disk_leaves_the_old_output(tmp_path, job, output):
     np.save(tmp_path / "in.npy", fractions(SHAPE))
     (tmp_path / output).write_text("an earlier result")
     line = [sys.executable, "-B", "-m", "twinkern", *job.split(), "-o", output, "--overwrite"]
-    run = subprocess.run(
-        line,
-        cwd=tmp_path,
-        capture_output=True,
-        text=True,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, 10**6)),
-    )
+    run = subprocess.run(["prlimit", "--fsize=1000000", *line], cwd=tmp_path, capture_output=True, text=True)
     assert (run.returncode, f"cannot write {output}" in run.stderr) == (2, True), run.stderr
     assert sorted(os.listdir(tmp_path)) == ["in.npy", output]
     assert (tmp_path / output).read_text() == "an earlier result"
+
+
+def test_no_chunk_is_written_after_one_has_failed(tmp_path):
+    pytest.importorskip("zarr")
+    np.save(tmp_path / "in.npy", np.random.default_rng(0).random((3000, 2000)))
+    line = [sys.executable, "-B", "-m", "twinkern", "detrend", "in.npy", "--device", "cpu", "-o", "out.zarr"]
+    run = subprocess.run(["prlimit", "--fsize=1000000", *line], cwd=tmp_path, capture_output=True, text=True)
+    assert run.stderr == "twinkern: cannot write out.zarr: File too large\n"
+    assert os.listdir(tmp_path) == ["in.npy"]
 
 
 def test_a_kill_leaves_nothing_that_looks_complete(tmp_path):

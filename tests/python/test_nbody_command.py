@@ -48,10 +48,7 @@ def test_a_run_that_is_stopped_resumes(command, blow):
     endless = [sys.executable, "-m", "twinkern", *line, "out.txt", "--until", "1e9", "--every", "5000"]
     # What a shell starts in the background ignores SIGINT, and so would its children.
     with subprocess.Popen(
-        endless,
-        stderr=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        ["env", "--default-signal=INT", *endless], stderr=subprocess.PIPE, text=True
     ) as process:
         try:
             while not Path("out.checkpoint.h5").exists() and process.poll() is None:

@@ -1,5 +1,6 @@
 """Zarr arrays: alone, in xarray's groups, and as OME-Zarr images."""
 
+import asyncio
 import base64
 import math
 import re
@@ -12,6 +13,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._extras import need
 from .._stored import Stored
@@ -182,6 +184,12 @@ def _complete_dataset(path: Path, data: Data) -> None:
         zarr.consolidate_metadata(path)
 
 
+class _Draft(Stored):
+    def _write(self, region: tuple[slice, ...], values: NDArray[Any]) -> None:
+        """In a loop of its own: Zarr's would go on writing other chunks after one has failed."""
+        asyncio.run(self.source.async_array.setitem(region, values))
+
+
 def create(path: Path, shape: Sequence[int], dtype: np.dtype[Any], like: Data | None = None) -> Stored:
     """`like` has the axes that the array is to have."""
     chunks = [max(extent, 1) for extent in shape]
@@ -196,7 +204,7 @@ def create(path: Path, shape: Sequence[int], dtype: np.dtype[Any], like: Data | 
         options["dimension_names"] = [axis.name or None for axis in like.axes]
     name = _place_of(like)
     need("zarr", "zarr").create_array(path, name=name or None, **options)
-    return Stored(partial(_open, path, name, "r+"))
+    return _Draft(partial(_open, path, name, "r+"))
 
 
 def complete(path: Path, data: Data) -> None:
