@@ -100,7 +100,7 @@ struct Options {
   bool field = true;                       ///< Whether to keep the field at each point.
 
   // As in PoissonOptions, for each solve.
-  PoissonMethod method = PoissonMethod::multigrid;
+  PoissonMethod method = PoissonMethod::automatic;
   std::optional<double> tol;
   std::optional<std::int64_t> max_iterations;
   bool remove_mean = false;

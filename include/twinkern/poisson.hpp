@@ -57,7 +57,12 @@ enum class PoissonGrid {
   cell,  ///< The walls lie half a spacing outside the array.
 };
 
-enum class PoissonMethod { multigrid, jacobi };
+enum class PoissonMethod {
+  multigrid,
+  jacobi,
+  direct,     ///< By transforms and tridiagonal systems. An error unless the problem separates.
+  automatic,  ///< Direct wherever the problem separates, unless `tol` or `max_iterations` is 0. Else multigrid.
+};
 
 struct PoissonOptions {
   std::vector<double> spacing = {1};  ///< One for all axes, or one for each.
@@ -66,13 +71,13 @@ struct PoissonOptions {
   PoissonGrid grid = PoissonGrid::node;
   Values permittivity = 1.0;
   std::optional<ConstArrayView> fixed;  ///< The potentials of electrodes, and NaN at free points.
-  PoissonMethod method = PoissonMethod::multigrid;
+  PoissonMethod method = PoissonMethod::automatic;
   /// The residual's L2 norm to reach, relative to that of a zero guess. Multigrid also goes on until its
   /// estimate of the error is under 100 times this. With 0, exactly `max_iterations` are run.
   double tol = 1e-10;
   /// If set, stopping short of `tol` is reported in the result rather than thrown.
   std::optional<std::int64_t> max_iterations;
-  std::optional<ConstArrayView> initial;  ///< A starting guess.
+  std::optional<ConstArrayView> initial;  ///< A starting guess, which a direct solve does not need.
   /// Where no potential is prescribed, remove the part of `f` that the flux does not balance, however large.
   bool remove_mean = false;
   Values screening = 0.0;
@@ -83,6 +88,9 @@ struct PoissonOptions {
   /// none here goes by `spacing`.
   std::vector<std::vector<double>> graded;
   Coordinates coordinates = Coordinates::cartesian;
+  /// If set, only so many last axes of `f` are the grid, and those before them are a batch of sources. Each
+  /// source gets the bits that it would alone, and the report has the worst of each figure.
+  std::optional<int> rank;
 };
 
 struct PoissonReport {
@@ -120,6 +128,8 @@ class TWINKERN_API PoissonSolver {
   PoissonSolver& operator=(PoissonSolver&& other) noexcept;
   ~PoissonSolver();
 
+  /// Axes of `f` before the grid's are a batch of sources.
+  ///
   /// The set-up moves if the call runs on another device than the last. Calls from several threads take
   /// turns, and one from this call's own progress callback is an error.
   PoissonReport solve(const ConstArrayView& f, const Output& potential,
@@ -133,7 +143,7 @@ class TWINKERN_API PoissonSolver {
   std::unique_ptr<State> state_;
 };
 
-// These take the options that the potential was solved with.
+// These take the options that the potential was solved with. Only the field takes a batch.
 
 /// -grad u at each point, with the components on a last axis.
 TWINKERN_API void electric_field(const ConstArrayView& potential, const Output& field,

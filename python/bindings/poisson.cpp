@@ -65,6 +65,8 @@ void bind_options(nb::module_& module) {
       .value("node", PoissonGrid::node)
       .value("cell", PoissonGrid::cell);
   nb::enum_<PoissonMethod>(module, "PoissonMethod")
+      .value("auto", PoissonMethod::automatic)
+      .value("direct", PoissonMethod::direct)
       .value("multigrid", PoissonMethod::multigrid)
       .value("jacobi", PoissonMethod::jacobi);
   nb::enum_<Boundary::Kind>(module, "BoundaryKind")
@@ -95,7 +97,8 @@ void bind_options(nb::module_& module) {
       .def_rw("screening", &PoissonOptions::screening)
       .def_rw("face_permittivity", &PoissonOptions::face_permittivity)
       .def_rw("graded", &PoissonOptions::graded)
-      .def_rw("coordinates", &PoissonOptions::coordinates);
+      .def_rw("coordinates", &PoissonOptions::coordinates)
+      .def_rw("rank", &PoissonOptions::rank);
   nb::class_<PoissonReport>(module, "PoissonReport")
       .def_ro("converged", &PoissonReport::converged)
       .def_ro("iterations", &PoissonReport::iterations)

@@ -220,6 +220,8 @@ class PoissonGrid(Enum):
 class PoissonMethod(Enum):
     multigrid = 0
     jacobi = 1
+    direct = 2
+    auto = 3
 
 class BoundaryKind(Enum):
     dirichlet = 0
@@ -253,6 +255,7 @@ class PoissonOptions:
         face_permittivity: Sequence[View],
         graded: Sequence[Sequence[float]],
         coordinates: Coordinates,
+        rank: int | None,
     ) -> None: ...
 
 class PoissonReport:

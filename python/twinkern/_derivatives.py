@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from ._arrays import Array, Shape
 from ._operations import OPERATIONS, Arrays, Operation, Options
-from ._poisson_problem import FACES, LINKS
+from ._poisson_problem import FACES, LINKS, grid_rank
 from ._transforms import Framework
 
 
@@ -185,10 +185,12 @@ def _gemv(step: Backward, g: Array) -> Arrays:
 def _with_walls_scaled(step: Backward, array: Array, factor: float, but_axis: int | None = None) -> Array:
     """A node on a wall has half the volume of one inside, for each wall that it lies on."""
     np, kinds = step.framework.np, step.options["kinds"].split()
-    for axis in range(array.ndim):
+    rank = grid_rank(step.options)
+    for axis in range(rank):
         if step.options["grid"] == "node" and axis != but_axis and kinds[2 * axis] != "periodic":
-            rows = np.moveaxis(array, axis, 0)
-            array = np.moveaxis(np.concatenate([rows[:1] * factor, rows[1:-1], rows[-1:] * factor]), 0, axis)
+            rows = np.moveaxis(array, axis - rank, 0)
+            scaled = np.concatenate([rows[:1] * factor, rows[1:-1], rows[-1:] * factor])
+            array = np.moveaxis(scaled, 0, axis - rank)
     return array
 
 
@@ -196,14 +198,15 @@ def _permittivity_terms(step: Backward, adjoint: Array, axis: int) -> list[Array
     """Each point's part in the link or the wall below it along an axis, and in that above."""
     np, options = step.framework.np, step.options
     h, kinds = options["spacing"][axis % len(options["spacing"])], options["kinds"].split()
+    place = axis - grid_rank(options)  # From the end, as a batch has more axes in front.
 
     def wide(array: Array) -> Array:
         return step.widened(step.framework.beside(array, adjoint))
 
-    u, w, own = (
-        np.moveaxis(np.broadcast_to(wide(array), adjoint.shape), axis, 0)
-        for array in (step.kept["result"], adjoint, step.kept["permittivity"])
-    )
+    def along_axis(array: Array) -> Array:
+        return np.moveaxis(np.broadcast_to(wide(array), adjoint.shape), place, 0)
+
+    u, w, own = map(along_axis, (step.kept["result"], adjoint, step.kept["permittivity"]))
     # A link conducts the harmonic mean 2 p q / (p + q), whose derivative in p is 2 (q / (p + q))^2.
     link = (u - np.roll(u, -1, 0)) * (w - np.roll(w, -1, 0)) * (-2 / h**2)
     next_ = np.roll(own, -1, 0)
@@ -211,7 +214,7 @@ def _permittivity_terms(step: Backward, adjoint: Array, axis: int) -> list[Array
     of_next, of_own = (own / total) * (own / total), (next_ / total) * (next_ / total)
     if (fixed := step.kept["fixed"]) is not None:
         # A link into an electrode conducts p alone.
-        is_metal = ~np.isnan(np.moveaxis(wide(fixed), axis, 0))
+        is_metal = ~np.isnan(along_axis(fixed))
         is_next_metal = np.roll(is_metal, -1, 0)
         of_own = np.where(is_metal, 0, np.where(is_next_metal, 0.5, of_own))
         of_next = np.where(is_next_metal, 0, np.where(is_metal, 0.5, of_next))
@@ -227,27 +230,28 @@ def _permittivity_terms(step: Backward, adjoint: Array, axis: int) -> list[Array
     if kinds[2 * axis] != "periodic":
         below = np.concatenate([wall(0, slice(1)), below[1:]])
         above = np.concatenate([above[:-1], wall(1, slice(-1, None))])
-    return [_with_walls_scaled(step, np.moveaxis(term, 0, axis), 0.5, axis) for term in (below, above)]
+    return [_with_walls_scaled(step, np.moveaxis(term, 0, place), 0.5, axis) for term in (below, above)]
 
 
 def _poisson(step: Backward, g: Array) -> Arrays:
     np, options, fixed = step.framework.np, step.options, step.kept["fixed"]
+    rank = grid_rank(options)
     arrays = {
         "f": _with_walls_scaled(step, g, 2),
         **{name: step.kept[name] for name in ("permittivity", "screening", *LINKS)},
         "fixed": None if fixed is None else np.where(np.isnan(fixed), fixed, 0),
         "initial": None,
-        **{face: 0.0 if number < 2 * g.ndim else None for number, face in enumerate(FACES)},
+        **{face: 0.0 if number < 2 * rank else None for number, face in enumerate(FACES)},
     }
     # Where nothing holds the potential, removing the mean is the adjoint of centring it.
-    solving = {"method": "multigrid", "max_iterations": None, "remove_mean": True}
+    solving = {"method": "auto", "max_iterations": None, "remove_mean": True}
     adjoint = step.call("poisson", arrays, **options | solving)
     found = {"f": _with_walls_scaled(step, adjoint, 0.5)}
     if "permittivity" in step.wanted:
         terms = np.stack(
-            [term for axis in range(g.ndim) for term in _permittivity_terms(step, adjoint, axis)]
+            [term for axis in range(rank) for term in _permittivity_terms(step, adjoint, axis)]
         )
-        found["permittivity"] = step.sum(terms if step.shapes["permittivity"] else terms.reshape(-1), 0)
+        found["permittivity"] = step.sum(terms.reshape((-1, *step.shapes["permittivity"])), 0)
     return found
 
 

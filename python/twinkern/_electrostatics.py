@@ -18,7 +18,7 @@ from ._arrays import Array
 from ._call import Call
 from ._devices import Device
 from ._poisson import NotConvergedError
-from ._poisson_problem import Dirichlet, Grid, Neumann
+from ._poisson_problem import Dirichlet, Grid, Method, Neumann
 
 _NAME = "electrostatics"
 Point: TypeAlias = Sequence[float]
@@ -277,7 +277,7 @@ def electrostatics(
     grid: Grid = "node",
     capacitance_matrix: bool | None = None,
     field: bool = True,
-    method: Literal["multigrid", "jacobi"] = "multigrid",
+    method: Method = "auto",
     tol: float | None = None,
     max_iterations: int | None = None,
     remove_mean: bool = False,

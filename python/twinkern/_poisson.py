@@ -27,6 +27,7 @@ from ._poisson_problem import (
     Problem,
     Spacing,
     core_options,
+    grid_rank,
     problem_of,
 )
 
@@ -95,16 +96,25 @@ def _grid_axes(arguments: Sequence[str], rank: int) -> dict[str, Axes]:
     }
 
 
+def _batch_axes(ranks: Mapping[str, int], options: Options, first: str) -> dict[str, Axes]:
+    """The first array and a starting guess may have the axes of a batch before the grid's."""
+    rank = min(grid_rank(options) or ranks[first], ranks[first])
+    batch = tuple(f"batch {axis}" for axis in range(ranks[first] - rank))
+    axes = _grid_axes(list(ranks), rank)
+    return {name: batch + own if name in (first, "initial") else own for name, own in axes.items()}
+
+
 def _solving_signature(ranks: Mapping[str, int], options: Options) -> Signature:
-    return Signature(_grid_axes(list(ranks), ranks["f"]), [tuple(range(ranks["f"]))])
+    axes = _batch_axes(ranks, options, "f")
+    return Signature(axes, [axes["f"]])
 
 
 def _number_signature(ranks: Mapping[str, int], options: Options) -> Signature:
-    return Signature(_grid_axes(list(ranks), ranks["potential"]), [])
+    return Signature(_batch_axes(ranks, options, "potential"), [])
 
 
 def _field_signature(ranks: Mapping[str, int], options: Options) -> Signature:
-    axes = _grid_axes(list(ranks), ranks["potential"])
+    axes = _batch_axes(ranks, options, "potential")
     return Signature(axes, [(*axes["potential"], "component")])
 
 
@@ -257,7 +267,7 @@ def poisson(
     permittivity: Array | Faces | None = None,
     screening: Array | None = None,
     fixed: Array | None = None,
-    method: Method = "multigrid",
+    method: Method = "auto",
     tol: float = DEFAULT_TOLERANCE,
     max_iterations: int | None = None,
     initial: Array | None = None,
@@ -275,7 +285,7 @@ def poisson(
     the box or in a part that insulators seal off, the solution has a mean of zero, and `f` must balance the
     flux to 1% unless `remove_mean`.
 
-    Iteration stops once the residual is `tol` times that of a zero guess and the estimated error is under
+    A plain box is solved directly, by transforms, and any other by multigrid. Iteration stops once the residual is `tol` times that of a zero guess and the estimated error is under
     100 `tol`. If it cannot get there it raises `NotConvergedError`, unless `max_iterations` is given; with
     `tol=0` exactly that many are run.
 
@@ -317,7 +327,7 @@ class PoissonSolver:
         permittivity: Array | Faces | None = None,
         screening: Array | None = None,
         fixed: Array | None = None,
-        method: Method = "multigrid",
+        method: Method = "auto",
         tol: float = DEFAULT_TOLERANCE,
         max_iterations: int | None = None,
         remove_mean: bool = False,
@@ -360,7 +370,10 @@ class PoissonSolver:
         device: Device = None,
         threads: int | None = None,
     ) -> PoissonResult:
-        """In a time-stepping loop, the last potential as `initial` saves iterations."""
+        """Axes of `f` before the solver's shape are a batch, and the result has the worst of each figure.
+
+        In a time-stepping loop with multigrid, the last potential as `initial` saves cycles.
+        """
         # Where PyTorch or JAX follows the call it is the operator `poisson`, which sets the problem up anew.
         # The solver's arrays come first, as for xarray theirs is the order of the axes.
         arrays = {"fixed": None, **self._box.arrays, "f": f, "initial": initial}

@@ -16,7 +16,7 @@ from ._operations import Arrays, Options
 Grid: TypeAlias = Literal["node", "cell"]
 Coordinates: TypeAlias = Literal["cartesian", "axisymmetric"]
 Spacing: TypeAlias = float | Sequence[float | Sequence[float] | Array]
-Method: TypeAlias = Literal["multigrid", "jacobi"]
+Method: TypeAlias = Literal["auto", "direct", "multigrid", "jacobi"]
 
 DEFAULT_TOLERANCE = 1e-10
 FACES = ("low_0", "high_0", "low_1", "high_1", "low_2", "high_2")
@@ -142,8 +142,8 @@ def problem_of(
     screening: Array,
     fixed: Array | None,
 ) -> Problem:
-    conditions = [boundary if rank in (2, 3) else 0.0] * (2 * rank)
     # With another rank the fault is the grid's, as the call will say.
+    conditions = [boundary] * (2 * rank) if rank in (2, 3) else []
     if isinstance(boundary, (list, tuple)) and rank in (2, 3):
         pairs = [axis if isinstance(axis, (list, tuple)) else (axis, axis) for axis in boundary]
         if len(pairs) != rank or any(len(pair) != 2 for pair in pairs):
@@ -151,7 +151,7 @@ def problem_of(
                 f"{name}: boundary must give each of {rank} axes one condition or a (low, high) pair"
             )
         conditions = [face for pair in pairs for face in pair]
-    faces = [_face(name, condition) for condition in conditions[: len(FACES)]]
+    faces = [_face(name, condition) for condition in conditions]
     arrays = {face: faces[place][1] if place < len(faces) else None for place, face in enumerate(FACES)}
     links = permittivity.along_axes if isinstance(permittivity, Faces) else ()
     if isinstance(permittivity, Faces) and len(links) != rank:
@@ -168,6 +168,11 @@ def problem_of(
             "coordinates": coordinates,
         },
     )
+
+
+def grid_rank(options: Options) -> int:
+    """Axes of `f` before so many last ones are a batch. 0 if `f` was no grid, as the call will say."""
+    return len(options["kinds"].split()) // 2
 
 
 def core_options(call: Call, given: Mapping[str, Any]) -> _core.PoissonOptions:
@@ -193,9 +198,10 @@ def core_options(call: Call, given: Mapping[str, Any]) -> _core.PoissonOptions:
         grid=choice(name, "grid", given["grid"], _core.PoissonGrid),
         permittivity=values(call, "permittivity", given["permittivity"]),
         fixed=call.optional_view("fixed", given["fixed"]),
-        method=choice(name, "method", given.get("method", "multigrid"), _core.PoissonMethod),
+        method=choice(name, "method", given.get("method", "auto"), _core.PoissonMethod),
         tol=real(name, "tol", given.get("tol", DEFAULT_TOLERANCE)),
         max_iterations=None if limit is None else integer(name, "max_iterations", limit),
         initial=call.optional_view("initial", given.get("initial")),
         remove_mean=bool(given.get("remove_mean")),
+        rank=grid_rank(given) or None,
     )

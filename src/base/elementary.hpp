@@ -36,12 +36,26 @@ TWINKERN_SHARED double turns_of(double x, double y) {
   return y < 0 ? 1 - turns : turns;
 }
 
-/// The cosine of an angle in turns.
-TWINKERN_SHARED double cosine_of_turns(double turns) {
-  const double angle = 2 * pi * (0.25 - abs(turns - round_down(turns + 0.5)));
+/// The sine of an angle of at most a quarter turn either way, in radians.
+TWINKERN_SHARED double sine_series(double angle) {
   double sine = 1;
   for (int odd = 25; odd > 1; odd -= 2) sine = fma(sine, -angle * angle / (odd * (odd - 1)), 1.0);
   return sine * angle;
+}
+
+/// The cosine of an angle in turns.
+TWINKERN_SHARED double cosine_of_turns(double turns) {
+  return sine_series(2 * pi * (0.25 - abs(turns - round_down(turns + 0.5))));
+}
+
+/// exp(-x) for x of 0 or more. It is 0 where it would be under 2^-100.
+TWINKERN_SHARED double decay(double x) {
+  const double halvings = round_down(x * 1.4426950408889634 + 0.5);  // 1 / ln 2
+  if (!(halvings <= 100)) return 0;
+  const double rest = fma(halvings, 0.6931471805599453, -x);
+  double sum = 1;
+  for (int k = 14; k > 0; --k) sum = fma(sum, rest / k, 1.0);
+  return sum * power_of_two(-static_cast<int>(halvings));
 }
 
 }  // namespace twinkern

@@ -23,6 +23,13 @@
 #define TWINKERN_UNROLL _Pragma("GCC unroll 16")
 #endif
 
+/// The same for a loop whose body is too long to repeat on the CPU.
+#ifdef __CUDA_ARCH__
+#define TWINKERN_UNROLL_ON_GPU _Pragma("unroll")
+#else
+#define TWINKERN_UNROLL_ON_GPU
+#endif
+
 namespace twinkern {
 
 using Index = std::int64_t;
@@ -64,6 +71,8 @@ constexpr Index power_of_two_below(Index a) { return power_of_two_above(a / 2 + 
 
 TWINKERN_SHARED float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 TWINKERN_SHARED double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
+/// c - a b, rounded once.
+TWINKERN_SHARED double fnma(double a, double b, double c) { return __builtin_fma(-a, b, c); }
 TWINKERN_SHARED double square_root(double x) { return __builtin_sqrt(x); }
 TWINKERN_SHARED double abs(double x) { return __builtin_fabs(x); }
 TWINKERN_SHARED double round_down(double x) { return __builtin_floor(x); }

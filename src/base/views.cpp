@@ -28,6 +28,8 @@ bool reaches(const std::vector<Step>& steps, std::size_t next, Index low, Index 
   return false;
 }
 
+}  // namespace
+
 bool overlap(const ConstArrayView& a, const ConstArrayView& b) {
   if (a.memory != b.memory || a.memory == Memory::none || a.size() == 0 || b.size() == 0) return false;
   if (a.memory == Memory::stored) return a.data == b.data;
@@ -52,8 +54,6 @@ bool overlap(const ConstArrayView& a, const ConstArrayView& b) {
   int budget = 10000;
   return reaches(steps, 0, gap - size_of(a.dtype) - size_of(b.dtype) + 1, gap - 1, budget);
 }
-
-}  // namespace
 
 SmallVector<int, 8> axes_by_stride(const Shape& strides) {
   // An insertion sort, which finds the axes of a C-ordered array in order.

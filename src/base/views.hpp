@@ -29,6 +29,8 @@ void check_real(const char* operation, const char* argument, const ConstArrayVie
 void check_same_shape(const char* operation, const char* a_name, const Shape& a, const char* b_name,
                       const Shape& b);
 
+/// Whether two views may share memory.
+bool overlap(const ConstArrayView& a, const ConstArrayView& b);
 /// Refuses an output that shares memory with an input.
 void check_apart(const char* operation, const char* out_name, const ConstArrayView& out, const char* in_name,
                  const ConstArrayView& in);

@@ -80,6 +80,18 @@ Lanes<T> fma(const Lanes<T>& a, const Lanes<T>& b, const Lanes<T>& c) {
 #endif
 }
 
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+template <class T>
+Lanes<T> fnma(const Lanes<T>& a, const Lanes<T>& b, const Lanes<T>& c) {
+  return hn::NegMulAdd(a.raw, b.raw, c.raw);
+}
+#endif
+
+template <class T>
+Lanes<T> abs(const Lanes<T>& x) {
+  return hn::Abs(x.raw);
+}
+
 template <class T>
 Lanes<T> max(const Lanes<T>& a, const Lanes<T>& b) {
   return hn::Max(a.raw, b.raw);

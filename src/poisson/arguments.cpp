@@ -140,6 +140,11 @@ bool needs_general_operator(const PoissonOptions& options) {
          options.coordinates != Coordinates::cartesian;
 }
 
+void check_source_weight(const char* operation, double weight) {
+  if (!(weight > 0x1p-1000 && weight < 0x1p1000))
+    bad_value(operation, "spacing squared over permittivity is ", weight, ", at the edge of float64; use other units");
+}
+
 std::string name_of_face(int axis, int side) {
   return std::string(side == 0 ? "the low" : "the high") + " face of axis " + std::to_string(axis);
 }
@@ -148,6 +153,11 @@ void check_on_grid(const char* operation, const char* name, const Shape& shape, 
                    const ConstArrayView& view) {
   check_real(operation, argument, view);
   check_same_shape(operation, name, shape, argument, view.shape);
+}
+
+Shape grid_of(const Shape& shape, const PoissonOptions& options) {
+  if (options.rank != 2 && options.rank != 3) return shape;
+  return {shape.end() - min<Index>(*options.rank, std::ssize(shape)), shape.end()};
 }
 
 void check_options(const char* operation, const char* name, const Shape& shape,
@@ -172,7 +182,8 @@ void check_options(const char* operation, const char* name, const Shape& shape,
                ", which would fix every point; give floats, with NaN at the free points");
     }
   }
-  if (options.initial) check_on_grid(operation, name, shape, "initial", *options.initial);
+  if (options.rank && *options.rank != std::ssize(shape))
+    bad_value(operation, name, " is ", describe(shape), ", but rank is ", *options.rank, "; leave it out");
   if (!(options.tol >= 0) || !is_finite(options.tol))
     bad_value(operation, "tol is ", options.tol, "; it must be 0 or more");
   if (options.max_iterations.value_or(0) < 0)

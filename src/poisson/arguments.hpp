@@ -7,7 +7,10 @@
 
 namespace twinkern::jobs::poisson {
 
-/// Checks all but the values in arrays. `name` is the argument that has the grid's shape.
+/// The last axes of an array that may be a batch.
+Shape grid_of(const Shape& shape, const PoissonOptions& options);
+
+/// Checks all but `initial` and the values in arrays. `name` is the argument that has the grid's shape.
 void check_options(const char* operation, const char* name, const Shape& shape,
                    const PoissonOptions& options);
 void check_on_grid(const char* operation, const char* name, const Shape& shape, const char* argument,
@@ -33,6 +36,9 @@ inline Index count_steps(const PoissonOptions& options, int axis, Index count) {
 
 /// Whether only the general operator can hold these options, whatever their arrays' values.
 bool needs_general_operator(const PoissonOptions& options);
+
+/// The spacing squared over the permittivity.
+void check_source_weight(const char* operation, double weight);
 
 /// "the low face of axis 0"
 std::string name_of_face(int axis, int side);

@@ -59,6 +59,14 @@ TEST_P(EveryKernel, OfPoisson) {
   }
 }
 
+TEST_P(EveryKernel, OfTransforms) {
+  for (const Shape& shape : {Shape{41, 36}, Shape{23, 20, 22}}) {
+    const Array f = random(shape, DType::float64);
+    for (const Boundary& face : std::vector<Boundary>{Periodic(), 1.0, Open()})
+      check([&](Array& out, const Context& where) { poisson(f, out, {.boundary = {face}, .remove_mean = true}, where); });
+  }
+}
+
 TEST_P(EveryKernel, OfAggregation) {
   for (const Shape& shape : {Shape{20, 70}, Shape{5, 9, 30}}) {
     const Array f = random(shape, DType::float64);

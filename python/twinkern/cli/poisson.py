@@ -22,6 +22,8 @@ _TITLE = "Potential and field lines"
 
 
 class Method(StrEnum):
+    auto = "auto"
+    direct = "direct"
     multigrid = "multigrid"
     jacobi = "jacobi"
 
@@ -195,7 +197,7 @@ def poisson(
     grid: Annotated[
         Grid | None, typer.Option(help="Of F: nodes, the default, include the walls and cells do not.")
     ] = None,
-    method: Method = Method.multigrid,
+    method: Method = Method.auto,
     tol: Annotated[
         float | None,
         typer.Option(

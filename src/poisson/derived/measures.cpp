@@ -4,7 +4,7 @@
 #include "exec/destination.hpp"
 #include "poisson/arguments.hpp"
 #include "poisson/operator/general/general.hpp"
-#include "poisson/solver/solver.hpp"
+#include "poisson/solver/iterative.hpp"
 
 namespace twinkern {
 
@@ -14,6 +14,10 @@ namespace {
 
 void check_potential(const char* operation, const ConstArrayView& potential, const PoissonOptions& options) {
   check_real(operation, "potential", potential);
+  if (grid_of(potential.shape, options) != potential.shape) {
+    bad_value(operation, "the potential is a batch, ", describe(potential.shape),
+              "; take one item of it, in Python by dataclasses.replace(result, potential=result.potential[i])");
+  }
   check_options(operation, "potential", potential.shape, options);
 }
 
@@ -53,15 +57,17 @@ class Integrals {
   Executor executor_;
   StagedMedium staged_;
   ConstArrayView u_;
-  std::optional<Solver> solver_;
+  std::optional<IterativeSolver> solver_;
 };
 
 }  // namespace
 
 ArraySpec infer::electric_field(const ConstArrayView& potential, const PoissonOptions& options) {
-  check_potential("field", potential, options);
+  check_real("field", "potential", potential);
+  const Shape grid = grid_of(potential.shape, options);
+  check_options("field", "potential", grid, options);
   Shape shape = potential.shape;
-  shape.push_back(potential.rank());
+  shape.push_back(std::ssize(grid));
   return dense_spec("field", shape, floating_type(potential.dtype != DType::float32));
 }
 
@@ -72,16 +78,24 @@ void electric_field(const ConstArrayView& potential, const Output& field, const 
                            place_of(potential), context);
   const ConstArrayView written = result.view();
   check_apart(operation, "field", written, "potential", potential);
-  const int rank = potential.rank();
+  const Shape grid = grid_of(potential.shape, options);
+  const int rank = static_cast<int>(grid.size());
   Executor executor(operation, context, {place_of(potential)});
-  const StagedMedium staged(executor, potential.shape, options, false);
+  const StagedMedium staged(executor, grid, options, false);
   const ConstArrayView u = executor.input(potential);
   const ArrayView out = executor.output(result.view());
-  for (int i = 0; i < rank; ++i) {
-    const Executor::Stage component(executor, i, rank);
-    map(executor, as_box(u.shape, 1),
-        FieldAlong{staged.medium, given(u), i * axis_step(rank), slice(out, rank, i, i + 1).data,
-                   written.dtype == DType::float64, as_box(without_axis(out.strides, rank), 0)});
+  Shape batch = u.shape;
+  std::fill(batch.end() - rank, batch.end(), 1);
+  const Axes items = merged_axes(batch, {&u.strides, &out.strides});
+  const Box from = as_box(grid_of(u.strides, options), 0);
+  const Box to = as_box(grid_of(without_axis(out.strides, u.rank()), options), 0);
+  for (Index part = 0, parts = count_positions(items) * rank; part < parts; ++part) {
+    const Executor::Stage component(executor, static_cast<double>(part), static_cast<double>(parts));
+    const int i = static_cast<int>(part % rank);
+    const Axis::Strides offsets = offsets_at(items, part / rank);
+    map(executor, as_box(grid, 1),
+        FieldAlong{staged.medium, Given{advance(u.data, u.dtype, offsets[0]), u.dtype, from}, i * axis_step(rank),
+                   advance(out.data, out.dtype, offsets[1] + i * out.strides.back()), written.dtype == DType::float64, to});
   }
   executor.finish();
 }

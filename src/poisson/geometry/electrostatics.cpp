@@ -211,7 +211,7 @@ Result solve_to_accuracy(Executor& executor, const Context& context, const Probl
 Difference error_of(Executor& executor, const Context& context, const Scene& scene, const Options& given,
                     Solution& solution) {
   Options options = given;
-  options.method = PoissonMethod::multigrid;
+  options.method = PoissonMethod::automatic;
   options.tol = 1e-8;
   options.max_iterations.reset();
   options.field = false;

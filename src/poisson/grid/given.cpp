@@ -18,8 +18,12 @@ Box as_box(const Shape& values, Index absent) {
 
 Given given(const ConstArrayView& view) { return {view.data, view.dtype, as_box(view.strides, 0)}; }
 
+double greatest_magnitude_in(Executor& executor, const ConstArrayView& view) {
+  return bit_cast<double>(extremes_of(executor, view).keys[0]);
+}
+
 double check_finite(Executor& executor, const char* argument, const ConstArrayView& view) {
-  const auto largest = bit_cast<double>(extremes_of(executor, view).keys[0]);
+  const double largest = greatest_magnitude_in(executor, view);
   if (!is_finite(largest))
     bad_value(executor.operation(), argument, " holds ", largest, "; it must be finite");
   return largest;

@@ -35,6 +35,8 @@ Box as_box(const Shape& values, Index absent);
 /// The array must be on the executor's device.
 Given given(const ConstArrayView& view);
 
+/// Infinity or NaN if there is one.
+double greatest_magnitude_in(Executor& executor, const ConstArrayView& view);
 /// Returns the greatest magnitude.
 double check_finite(Executor& executor, const char* argument, const ConstArrayView& view);
 

@@ -21,11 +21,11 @@ std::vector<double> steps_of(const PoissonOptions& options, int axis, Index coun
 
 /// The points past an open face, outwards. Links and widths are alternate samples of one smoothly growing
 /// length, which leaves far less error inside the box than widths from midpoint to midpoint would.
-std::vector<Interval> continuation(double step, double size) {
+std::vector<Interval> continuation(double step, double distance) {
   std::vector<Interval> intervals;
   double growth = 1;
   const auto next = [&] { return step *= growth *= 1.01; };
-  for (double reach = 0; reach < far_field * size; reach += step) {
+  for (double reach = 0; reach < distance; reach += step) {
     Interval& interval = intervals.emplace_back();
     interval.below = step / 2;
     interval.width = next();
@@ -34,16 +34,16 @@ std::vector<Interval> continuation(double step, double size) {
   return intervals;
 }
 
-double size_of_box(const PoissonOptions& options, const Shape& shape) {
+}  // namespace
+
+double far_field_distance(const PoissonOptions& options, const Shape& shape) {
   double size = 0;
   for (int axis = 0; axis < std::ssize(shape); ++axis) {
     const std::vector<double> steps = steps_of(options, axis, shape[axis]);
     size = max(size, std::accumulate(steps.begin(), steps.end(), 0.0));
   }
-  return size;
+  return far_field * size;
 }
-
-}  // namespace
 
 AxisMetric metric_of(const PoissonOptions& options, int axis, const Shape& shape, bool continued) {
   AxisMetric metric{{}, 0, shape[axis], face_of(options, axis, 0).kind == Boundary::Kind::periodic};
@@ -53,7 +53,7 @@ AxisMetric metric_of(const PoissonOptions& options, int axis, const Shape& shape
   };
   std::vector<Interval>& intervals = metric.intervals;
   if (goes_on(0)) {
-    intervals = continuation(steps.front(), size_of_box(options, shape));
+    intervals = continuation(steps.front(), far_field_distance(options, shape));
     std::ranges::reverse(intervals);
     for (Interval& interval : intervals) std::swap(interval.below, interval.above);
     metric.first = std::ssize(intervals);
@@ -69,7 +69,7 @@ AxisMetric metric_of(const PoissonOptions& options, int axis, const Shape& shape
     interval.width = interval.below + interval.above;
   }
   if (goes_on(1))
-    std::ranges::copy(continuation(steps.back(), size_of_box(options, shape)), std::back_inserter(intervals));
+    std::ranges::copy(continuation(steps.back(), far_field_distance(options, shape)), std::back_inserter(intervals));
 
   if (axis > 0 || options.coordinates != Coordinates::axisymmetric) return metric;
   double radius = 0;

@@ -24,6 +24,9 @@ struct AxisMetric {
 /// `axis` is one of the caller's. With `continued`, cells that grow outwards follow each open face.
 AxisMetric metric_of(const PoissonOptions& options, int axis, const Shape& shape, bool continued);
 
+/// How far those cells reach, at least.
+double far_field_distance(const PoissonOptions& options, const Shape& shape);
+
 /// The shape with those cells.
 Shape continued_shape(const Shape& shape, const PoissonOptions& options);
 

@@ -9,14 +9,14 @@ namespace {
 /// Beyond this, rounding in the float32 cycles can keep an island of high permittivity from settling.
 constexpr double greatest_contrast = 1e11;
 
+}  // namespace
+
 Wall wall_of(const Boundary& face) {
   if (face.kind == Boundary::Kind::dirichlet) return {1, 0, {face.values.constant, {}}};
   if (face.kind == Boundary::Kind::robin) return {face.a, face.b, {face.values.constant, {}}};
   return {0, 1, {face.kind == Boundary::Kind::neumann ? face.values.constant : 0, {}}};
 }
 
-/// Far away the potential vanishes in three dimensions. In fewer, or beside a wall that goes on as far, the
-/// flux vanishes instead, unless nothing else would settle the potential.
 bool is_grounded_far_away(const Shape& shape, const PoissonOptions& options) {
   const int rank = static_cast<int>(shape.size());
   int open_axes = options.coordinates == Coordinates::axisymmetric ? 1 : 0;
@@ -30,8 +30,6 @@ bool is_grounded_far_away(const Shape& shape, const PoissonOptions& options) {
   }
   return open_axes == 3 || !options.fixed;
 }
-
-}  // namespace
 
 PermittivityRange find_range(Executor& executor, const char* argument, const ConstArrayView& values,
                              const Given& fixed) {

@@ -23,6 +23,13 @@ struct Wall {
   Coefficient value;
 };
 
+/// An open face insulates. An array of values is left out.
+Wall wall_of(const Boundary& face);
+
+/// Far away the potential vanishes in three dimensions. In fewer, or beside a wall that goes on as far, the
+/// flux vanishes instead, unless nothing else would settle the potential.
+bool is_grounded_far_away(const Shape& shape, const PoissonOptions& options);
+
 /// The caller's points within a lattice that may go on past open faces.
 struct Window {
   Index first[3], count[3];

@@ -34,10 +34,7 @@ RegularOperator::RegularOperator(Executor& executor, const Shape& shape, const P
   upload_axes(executor);
   take_faces(executor, options);
   take_medium(executor, options, greatest_permittivity);
-  if (!(source_weight_ > 0x1p-1000 && source_weight_ < 0x1p1000)) {
-    bad_value(executor.operation(), "spacing squared over permittivity is ", source_weight_,
-              ", at the edge of float64; use other units");
-  }
+  check_source_weight(executor.operation(), source_weight_);
 }
 
 std::unique_ptr<Operator> RegularOperator::moved_to(Executor& executor) const {

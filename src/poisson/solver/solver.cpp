@@ -1,141 +1,85 @@
-/// What all methods share: the start, the rule for stopping, and the result.
 #include "poisson/solver/solver.hpp"
 
 #include <cmath>
 
 #include "base/errors.hpp"
-#include "poisson/grid/given.hpp"
 
 namespace twinkern::jobs::poisson {
 namespace {
 
-constexpr double tolerated_imbalance = 0.01;
-/// The default `tol` of 1e-10 stands for an error of 1e-8.
-constexpr double error_per_tol = 100;
-/// A correction this much smaller than the iterate no longer changes the answer, if its peak is small too.
-constexpr double negligible_correction = 0x1p-44, error_at_floor = 1e-10;
+/// The items along one axis of a batch, from an offset.
+template <class Void>
+BasicView<Void> items_of(const BasicView<Void>& view, int rank, Index offset, Index count, Index stride) {
+  BasicView<Void> items{advance(view.data, view.dtype, offset), view.dtype, {count}, {stride}, view.memory, view.gpu};
+  for (int axis = view.rank() - rank; axis < view.rank(); ++axis) {
+    items.shape.push_back(view.shape[axis]);
+    items.strides.push_back(view.strides[axis]);
+  }
+  return items;
+}
 
 }  // namespace
 
-Solver::Solver(Executor& executor, std::unique_ptr<Operator> equations, const Strategy& strategy)
-    : equations_(std::move(equations)), strategy_(strategy) {
-  const Executor::Stage preparing(executor);
-  if (strategy.method == PoissonMethod::multigrid) multigrid_ = make_multigrid(executor, *equations_);
-  equations_->reserve_source(executor);
-}
-
 PoissonReport Solver::solve(Executor& executor, const ConstArrayView& f,
                             const std::optional<ConstArrayView>& initial, const ArrayView& potential) {
-  std::optional<Executor::Stage> preparing(executor);
-  const double source_scale = equations_->set_source(executor, f);
-  const double imbalance = equations_->floating() ? balance(executor, source_scale) : 0;
-  preparing.reset();
-  PoissonReport report = multigrid_ ? iterate(executor, *multigrid_, source_scale, initial)
-                                    : iterate(executor, *make_jacobi(executor, *equations_, potential.dtype),
-                                              source_scale, initial);
-  report.imbalance = imbalance;
+  PoissonReport worst{.converged = true};
+  if (f.size() == 0) return worst;
+  Shape batch = f.shape;
+  for (int axis = f.rank() - rank_; axis < f.rank(); ++axis) batch[axis] = 1;
+  // One item's potential must not replace an input that a later item needs, or that a later error would lose.
+  const bool is_batch = f.rank() > rank_;
+  const bool overlaps = is_batch && (overlap(potential, f) || (initial && overlap(potential, *initial)));
+  const ArrayView out = overlaps ? executor.temporary(potential.shape, potential.dtype) : potential;
 
-  if (equations_->floating()) equations_->centre_iterate(executor);
-  // No fixed potential exceeds the source_scale and, where the diagonal is 1, no free one exceeds the norm.
-  const bool may_overflow = !equations_->is_uniform() || source_scale + 0x1p52 * norms_.floor > 1e37;
-  if (potential.dtype == DType::float32 && may_overflow &&
-      !is_finite(static_cast<float>(check_finite(executor, "the potential", equations_->potential())))) {
-    bad_value(executor.operation(), "the potential overflows float32; use smaller units or float64");
+  Axes axes = merged_axes(batch, {&out.strides, &f.strides, initial ? &initial->strides : &f.strides});
+  const Axis items = take_longest_axis(axes);
+  const Index runs = count_positions(axes);
+  for (Index run = 0; run < runs; ++run) {
+    const Executor::Stage stage(executor, static_cast<double>(run), static_cast<double>(runs));
+    const Axis::Strides offsets = offsets_at(axes, run);
+    const auto part = [&](const auto& view, int array) {
+      return items_of(view, rank_, offsets[array], items.extent, items.strides[array]);
+    };
+    solve_items(executor, part(f, 1), initial ? std::optional(part(*initial, 2)) : std::nullopt, part(out, 0),
+                worst);
   }
-  executor.copy(equations_->potential(), potential);
-  return report;
+  if (overlaps) executor.copy(out, potential);
+  return worst;
 }
 
-double Solver::balance(Executor& executor, double source_scale) {
-  const double imbalance = equations_->balance_source(executor, source_scale);
-  if (imbalance >= tolerated_imbalance && !strategy_.remove_mean) {
-    bad_value(executor.operation(),
-              "the source f does not balance the flux through the faces, in the box or in a part that "
-              "insulators seal off: ",
-              std::round(1000 * imbalance) / 10,
-              "% of the total is left over, so there is no solution; prescribe a potential somewhere, or set "
-              "remove_mean (--remove-mean) to subtract the excess from f");
-  }
-  return imbalance;
+void Solver::include(PoissonReport& worst, const PoissonReport& report) {
+  worst.converged = worst.converged && report.converged;
+  worst.iterations = max(worst.iterations, report.iterations);
+  worst.residual = max(worst.residual, report.residual);
+  worst.at_rounding_floor = worst.converged && (worst.at_rounding_floor || report.at_rounding_floor);
+  worst.imbalance = max(worst.imbalance, report.imbalance);
+  worst.error = max(worst.error, report.error);
 }
 
-Index Solver::iteration_limit() const {
-  if (strategy_.max_iterations) return *strategy_.max_iterations;
-  if (multigrid_) return 1000;
-  const Index side = min<Index>(std::ranges::max(equations_->lattice().n), 1 << 24);
-  return 1000 * side * side;
+void Solver::check_balanced(const char* operation, double imbalance) const {
+  if (!(imbalance >= tolerated_imbalance) || strategy_.remove_mean) return;
+  bad_value(operation,
+            "the source f does not balance the flux through the faces, in the box or in a part that "
+            "insulators seal off: ",
+            std::round(1000 * imbalance) / 10,
+            "% of the total is left over, so there is no solution; prescribe a potential somewhere, or set "
+            "remove_mean (--remove-mean) to subtract the excess from f");
 }
 
-PoissonReport Solver::iterate(Executor& executor, Method& method, double source_scale,
-                              const std::optional<ConstArrayView>& initial) {
-  Scale scale(source_scale);
-  const auto measure = [&](double size) {
-    scale = Scale(size);
-    norms_ = method.measure(executor, scale);
-    if (!is_finite(norms_.residual))
-      bad_value(executor.operation(), "the potential overflows; use smaller units");
-  };
-  const double tol = strategy_.tol;
-  std::optional<Executor::Stage> preparing(executor);
-  method.restart(executor);
-  measure(source_scale);
-  double reference = norms_.residual;
-  // Where a zero guess is the solution, there is nothing for a residual to be relative to.
-  if (initial && reference == 0 && tol > 0) {
-    check_finite(executor, "initial", executor.stage(*initial).view);
-  } else if (initial) {
-    const Staged guess = executor.stage(*initial);
-    const double largest = check_finite(executor, "initial", guess.view);
-    equations_->set_guess(executor, guess.view);
-    if (equations_->floating()) equations_->centre_iterate(executor);
-    measure(max(source_scale, largest));
-    if (reference == 0) reference = norms_.residual;
-  }
-  preparing.reset();
-
-  const Index limit = iteration_limit();
-  PoissonReport report;
-  double correction = infinity;
-  Scale of_correction = scale;
-  for (double previous = infinity;; previous = report.residual) {
-    report.residual = norms_.residual == 0 ? 0 : norms_.residual / reference;
-    const bool at_floor = norms_.residual <= norms_.floor;
-    // Jacobi's corrections are far smaller than the error, so theirs being negligible proves nothing.
-    const bool stalled = !multigrid_ && norms_.residual <= 16 * norms_.floor && !(report.residual < previous);
-    const bool is_last = report.iterations == limit || (tol > 0 && stalled);
-    const bool is_near = tol > 0 && (report.residual <= tol || correction <= max(tol, negligible_correction));
-    report.error = norms_.residual == 0 ? 0 : infinity;
-    if (norms_.residual > 0 && report.iterations > 0 && (is_near || is_last))
-      report.error = method.error(executor, of_correction, report.residual);
-    const bool is_settled = report.error <= tol || (at_floor && correction <= negligible_correction &&
-                                                    report.error <= error_at_floor);
-    const bool is_reached = report.residual <= tol && (!multigrid_ || report.error <= error_per_tol * tol);
-    report.at_rounding_floor = tol > 0 && multigrid_ && !is_reached && is_settled;
-    report.converged = is_reached || report.at_rounding_floor;
-    if (is_last || (tol > 0 && report.converged)) return report;
-
-    const int bits =
-        at_floor ? 0 : exponent_of(norms_.residual) - exponent_of(max(tol * reference, norms_.floor));
-    const Index count = min(method.check_interval(bits), limit - report.iterations);
-    executor.report(max(static_cast<double>(report.iterations) / static_cast<double>(limit),
-                        tol > 0 ? std::log(report.residual) / std::log(tol) : 0));
-    const Executor::Stage round(executor);
-    of_correction = scale;
-    // Where coefficients vary, the residual may stay large on strong links after the error has gone.
-    correction = method.iterate(executor, count, scale,
-                                at_floor || (!equations_->is_uniform() && report.iterations >= 12));
-    measure(max(norms_.residual, norms_.floor));
-    report.iterations += count;
-  }
+void Solver::check_fits(const char* operation, double peak, DType dtype) {
+  if (!is_finite(peak)) bad_value(operation, "the potential overflows; use smaller units");
+  if (dtype == DType::float32 && !is_finite(static_cast<float>(peak)))
+    bad_value(operation, "the potential overflows float32; use smaller units or float64");
 }
 
 void Solver::check_converged(const char* operation, const PoissonReport& report) const {
   if (report.converged || strategy_.max_iterations) return;
-  const bool stalled = report.iterations < iteration_limit();
+  const bool stalled = report.iterations != iteration_limit();
   throw NotConverged(
       compose(operation, stalled ? "rounding stalled the residual at " : "the residual is still ",
               report.residual, " after ", report.iterations, " iterations, above tol = ", strategy_.tol,
-              "; use a larger tol", multigrid_ ? " or set max_iterations" : " or the multigrid method"),
+              "; use a larger tol",
+              strategy_.method == PoissonMethod::multigrid ? " or set max_iterations" : " or the multigrid method"),
       report);
 }
 

@@ -1,9 +1,17 @@
+/// A problem and its set-up, on one device.
 #pragma once
 
-#include "poisson/solver/method.hpp"
+#include <memory>
+
+#include "exec/executor.hpp"
 #include "twinkern/poisson.hpp"
 
 namespace twinkern::jobs::poisson {
+
+/// A greater share of a floating source that the flux leaves over is an error, unless `remove_mean`.
+constexpr double tolerated_imbalance = 0.01;
+/// An answer whose error is under this has converged, however high rounding keeps its residual.
+constexpr double error_at_floor = 1e-10;
 
 /// The options that are left once a problem is set up.
 struct Strategy {
@@ -19,32 +27,45 @@ struct Strategy {
   bool remove_mean;
 };
 
-/// A problem and its set-up, on one device.
 class Solver {
  public:
-  Solver(Executor& executor, std::unique_ptr<Operator> equations, const Strategy& strategy);
   Solver(const Solver&) = delete;
   Solver& operator=(const Solver&) = delete;
+  virtual ~Solver() = default;
 
-  const Operator& equations() const { return *equations_; }
+  virtual std::unique_ptr<Solver> moved_to(Executor& executor) const = 0;
 
-  /// The shapes are checked already. The arrays may be in any memory.
+  /// The shapes are checked already, and axes before the grid's are a batch. The arrays may be in any memory.
   PoissonReport solve(Executor& executor, const ConstArrayView& f,
                       const std::optional<ConstArrayView>& initial, const ArrayView& potential);
 
   /// Throws unless the solve converged or the caller chose when to stop.
   void check_converged(const char* operation, const PoissonReport& report) const;
 
- private:
-  double balance(Executor& executor, double source_scale);
-  PoissonReport iterate(Executor& executor, Method& method, double source_scale,
-                        const std::optional<ConstArrayView>& initial);
-  Index iteration_limit() const;
+ protected:
+  Solver(int rank, const Strategy& strategy) : rank_(rank), strategy_(strategy) {}
 
-  std::unique_ptr<Operator> equations_;
+  /// The same with exactly one axis before the grid's. Takes each item's report into `worst`.
+  virtual void solve_items(Executor& executor, const ConstArrayView& f,
+                           const std::optional<ConstArrayView>& initial, const ArrayView& potential,
+                           PoissonReport& worst) = 0;
+  /// Empty for a method that no number of iterations would help.
+  virtual std::optional<Index> iteration_limit() const { return {}; }
+
+  static void include(PoissonReport& worst, const PoissonReport& report);
+  void check_balanced(const char* operation, double imbalance) const;
+  /// `peak` is the greatest magnitude in the potential.
+  static void check_fits(const char* operation, double peak, DType dtype);
+
+  int rank_;
   Strategy strategy_;
-  Norms norms_{};  ///< Of the iterate.
-  std::unique_ptr<Method> multigrid_;
 };
+
+/// One item of an array whose first axis is a batch.
+template <class Void>
+BasicView<Void> item_of(const BasicView<Void>& view, Index item) {
+  return {advance(view.data, view.dtype, item * view.strides[0]), view.dtype, without_axis(view.shape, 0),
+          without_axis(view.strides, 0), view.memory, view.gpu};
+}
 
 }  // namespace twinkern::jobs::poisson

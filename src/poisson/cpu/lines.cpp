@@ -1,0 +1,248 @@
+/// The direct solver's passes over lines. A SIMD register holds one element of as many lines as it has lanes,
+/// so a butterfly needs no shuffles. Rows are transposed on the way in and out.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "poisson/cpu/lines.cpp"
+#include "cpu/simd.hpp"
+#include "exec/map.hpp"
+#include "poisson/direct/line_blocks.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace twinkern::jobs::poisson::HWY_NAMESPACE {
+
+using cpu::points_per_piece;
+
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+
+namespace hn = hwy::HWY_NAMESPACE;
+using Doubles = cpu::HWY_NAMESPACE::Lanes<double>;
+constexpr int lanes = Doubles::count;
+constexpr Doubles::Tag tag;
+constexpr hn::Rebind<float, Doubles::Tag> float_tag;
+
+HWY_INLINE Doubles load_lanes(const double* from) { return Doubles::load(from); }
+HWY_INLINE Doubles load_lanes(const float* from) { return hn::PromoteTo(tag, hn::LoadU(float_tag, from)); }
+HWY_INLINE void store_lanes(const Doubles& values, double* to) { values.store(to); }
+HWY_INLINE void store_lanes(const Doubles& values, float* to) {
+  hn::StoreU(hn::DemoteTo(float_tag, values.raw), float_tag, to);
+}
+
+HWY_INLINE void transpose(Doubles (&rows)[lanes]) {
+  TWINKERN_UNROLL
+  for (int width = lanes; width > 1; width /= 2) {
+    Doubles next[lanes];
+    TWINKERN_UNROLL
+    for (int i = 0; i < lanes / 2; ++i) {
+      next[i] = hn::ConcatEven(tag, rows[2 * i + 1].raw, rows[2 * i].raw);
+      next[i + lanes / 2] = hn::ConcatOdd(tag, rows[2 * i + 1].raw, rows[2 * i].raw);
+    }
+    TWINKERN_UNROLL
+    for (int i = 0; i < lanes; ++i) rows[i] = next[i];
+  }
+}
+
+/// Does what PairTile does, for a complex line in each lane. The real parts' lines come first in its arrays.
+class Tile {
+ public:
+  using Value = Doubles;
+  using Element = Complex<Doubles>;
+  struct Places {
+    Index at[2 * lanes];
+  };
+
+  Tile(const LinePass& pass, Index pair) {
+    const Index first = first_line_of(pair);
+    for (int half = 0; half < 2; ++half) {
+      const Index number = first + half * pairs_per_group;
+      counts_[half] = static_cast<int>(std::clamp<Index>(pass.lines - number, 0, lanes));
+      Line line = pass.line(number);
+      for (int lane = 0; lane < lanes; ++lane) {
+        lines_[half * lanes + lane] = lane < counts_[half] ? line : lines_[half == 0 ? 0 : lane];
+        ++line.number;
+        if (++line.y == pass.inner_lines) line.y = 0, ++line.z;
+      }
+    }
+  }
+
+  Index group() const { return lines_[0].number / lines_per_group; }
+
+  template <class F>
+  void each(int count, const F& f) const {
+    for (int i = 0; i < count; ++i) f(i);
+  }
+  template <class F>
+  void each(int outer, int inner, const F& f) const {
+    for (int i = 0; i < outer; ++i) {
+      for (int j = 0; j < inner; ++j) f(i, j);
+    }
+  }
+
+  template <class F>
+  Places locate(const F& offset_of) const {
+    Places places;
+    for (int i = 0; i < 2 * lanes; ++i) places.at[i] = offset_of(lines_[i]);
+    return places;
+  }
+  template <class F>
+  bool any(const F& holds_for) const {
+    bool found = false;
+    for (const Line& line : lines_) found |= holds_for(line);
+    return found;
+  }
+  template <class F>
+  Element gather(const F& value_of) const {
+    double values[2 * lanes];
+    for (int i = 0; i < 2 * lanes; ++i) values[i] = value_of(lines_[i]);
+    return {Doubles::load(values), Doubles::load(values + lanes)};
+  }
+  template <class F>
+  void scatter(const Element& element, const F& put) const {
+    for_each_value(element, [&](int i, double value) TWINKERN_INLINED { put(lines_[i], value); });
+  }
+  Element fetch(const double* values, const Places& places) const {
+    const hn::RebindToSigned<Doubles::Tag> offsets;
+    return {hn::GatherIndex(tag, values, hn::LoadU(offsets, places.at)),
+            hn::GatherIndex(tag, values, hn::LoadU(offsets, places.at + lanes))};
+  }
+
+  HWY_NOINLINE HWY_FLATTEN void load(const Strided& from, const Places& places, int count, Element* to) const {
+    if (from.dtype == DType::float64) return load(static_cast<const double*>(from.data), from.strides.x, places, count, to);
+    if (from.dtype == DType::float32) return load(static_cast<const float*>(from.data), from.strides.x, places, count, to);
+    load_singly(places, count, from.strides.x, to, [&](Index at) TWINKERN_INLINED { return from.read(at); });
+  }
+
+  template <class F>
+  void store(const Strided& to, const Places& places, int count, const F& value_of) const {
+    if (to.dtype == DType::float32) return store(static_cast<float*>(to.data), to.strides.x, places, count, value_of);
+    store(static_cast<double*>(to.data), to.strides.x, places, count, value_of);
+  }
+
+ private:
+  /// Whether each register's lines lie next to each other.
+  bool are_adjacent(const Places& places) const {
+    bool adjacent = counts_[1] == lanes;
+    for (int i = 0; i < 2 * lanes; ++i) adjacent &= places.at[i] == places.at[i / lanes * lanes] + i % lanes;
+    return adjacent;
+  }
+
+  template <class F>
+  void for_each_value(const Element& element, const F& f) const {
+    double values[2 * lanes];
+    element.re.store(values);
+    element.im.store(values + lanes);
+    for (int half = 0; half < 2; ++half) {
+      for (int i = half * lanes; i < half * lanes + counts_[half]; ++i) f(i, values[i]);
+    }
+  }
+
+  template <class Read>
+  static void load_singly(const Places& places, int count, Index stride, Element* to, const Read& read) {
+    auto* values = reinterpret_cast<double*>(to);
+    for (int j = 0; j < count; ++j) {
+      TWINKERN_UNROLL
+      for (int i = 0; i < 2 * lanes; ++i) values[j * 2 * lanes + i] = read(places.at[i] + j * stride);
+    }
+  }
+
+  template <class T>
+  void load(const T* from, Index stride, const Places& places, int count, Element* to) const {
+    if (stride == 1 && count >= lanes) {
+      for (int next = 0; next < count; next += lanes) {
+        const int j = min(next, count - lanes);
+        TWINKERN_UNROLL
+        for (int half = 0; half < 2; ++half) {
+          Doubles block[lanes];
+          TWINKERN_UNROLL
+          for (int i = 0; i < lanes; ++i) block[i] = load_lanes(from + places.at[half * lanes + i] + j);
+          transpose(block);
+          TWINKERN_UNROLL
+          for (int i = 0; i < lanes; ++i) (half == 0 ? to[j + i].re : to[j + i].im) = block[i];
+        }
+      }
+    } else if (are_adjacent(places)) {
+      const T *re = from + places.at[0], *im = from + places.at[lanes];
+      for (int j = 0; j < count; ++j) to[j] = {load_lanes(re + j * stride), load_lanes(im + j * stride)};
+    } else {
+      load_singly(places, count, stride, to, [&](Index at) TWINKERN_INLINED { return from[at]; });
+    }
+  }
+
+  template <class T, class F>
+  void store(T* to, Index stride, const Places& places, int count, const F& value_of) const {
+    if (stride == 1 && count >= lanes) {
+      for (int next = 0; next < count; next += lanes) {
+        const int j = min(next, count - lanes);
+        Doubles blocks[2][lanes];
+        TWINKERN_UNROLL
+        for (int i = 0; i < lanes; ++i) {
+          const Element element = value_of(j + i);
+          blocks[0][i] = element.re;
+          blocks[1][i] = element.im;
+        }
+        TWINKERN_UNROLL
+        for (int half = 0; half < 2; ++half) {
+          transpose(blocks[half]);
+          TWINKERN_UNROLL
+          for (int i = 0; i < lanes; ++i) {
+            if (i < counts_[half]) store_lanes(blocks[half][i], to + places.at[half * lanes + i] + j);
+          }
+        }
+      }
+    } else if (are_adjacent(places)) {
+      T *re = to + places.at[0], *im = to + places.at[lanes];
+      for (int j = 0; j < count; ++j) {
+        const Element element = value_of(j);
+        store_lanes(element.re, re + j * stride);
+        store_lanes(element.im, im + j * stride);
+      }
+    } else {
+      for (int j = 0; j < count; ++j) {
+        for_each_value(value_of(j), [&](int i, double value) TWINKERN_INLINED {
+          to[places.at[i] + j * stride] = static_cast<T>(value);
+        });
+      }
+    }
+  }
+
+  Line lines_[2 * lanes];
+  int counts_[2];  ///< Of the lines that exist, among the real parts and among the imaginary.
+};
+
+HWY_FLATTEN void run_tile(const LinePass& pass, Index item, Index pair, Tile::Element* buffers) {
+  run_lines(pass, Tile(pass, pair), item, Exchange<Tile::Element*>{buffers, buffers + pass.capacity()});
+}
+
+void run_pass(Executor& executor, const LinePass& pass) {
+  const Index tiles = pass.groups() * pairs_per_group / lanes, elements = 2 * Index{pass.capacity()};
+  parallel_for(executor, pass.items * tiles, ceil_div(points_per_piece, elements * lanes), [&](Index begin, Index end) {
+    const Scratch<Tile::Element> buffers(allocate_host(executor.operation(), elements * Index{sizeof(Tile::Element)}));
+    for (Index i = begin; i < end; ++i) {
+      if (const Index pair = i % tiles * lanes; first_line_of(pair) < pass.lines) run_tile(pass, i / tiles, pair, buffers.get());
+    }
+  });
+}
+
+#else
+
+void run_pass(Executor& executor, const LinePass& pass) {
+  const LineBlocks blocks(pass, 48 << 10, 64, 1);
+  parallel_for(executor, pass.items * blocks.per_item, ceil_div(points_per_piece, blocks.elements), [&](Index begin, Index end) {
+    std::vector<Complex<double>> memory(blocks.elements);
+    for (Index block = begin; block < end; ++block) {
+      for (int thread = 0; thread < blocks.threads(); ++thread) blocks.run_thread(pass, block, thread, memory.data());
+    }
+  });
+}
+
+#endif
+}  // namespace twinkern::jobs::poisson::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace twinkern::jobs::poisson {
+
+void run_lines_on_cpu(Executor& executor, const LinePass& pass) {
+  TWINKERN_FOR_INSTRUCTION_SET(executor.instruction_set(), run_pass)(executor, pass);
+}
+
+}  // namespace twinkern::jobs::poisson
+#endif

@@ -1,0 +1,25 @@
+/// The eigenvectors of the second difference along an even axis, as transforms, and its eigenvalues.
+#pragma once
+
+#include "poisson/direct/fourier_plan.hpp"
+#include "poisson/direct/separation.hpp"
+
+namespace twinkern::jobs::poisson {
+
+/// As many as the free points. An open axis is padded to twice its length or more, and taken as periodic.
+Index count_modes(const SeparateAxis& axis);
+
+/// The first is 0 unless a wall is grounded, and its eigenvector is then 1 everywhere.
+std::vector<double> eigenvalues_of(const SeparateAxis& axis);
+
+/// In cycles for each free point, roughly.
+double transform_cost(const SeparateAxis& axis);
+
+struct Basis {
+  PlannedTransform forward, inverse;
+};
+
+/// The forward transform has `outputs` outputs, of which those past the modes are 0.
+Basis plan_basis(Executor& executor, const SeparateAxis& axis, Index outputs);
+
+}  // namespace twinkern::jobs::poisson

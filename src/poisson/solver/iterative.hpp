@@ -1,0 +1,33 @@
+#pragma once
+
+#include "poisson/solver/method.hpp"
+#include "poisson/solver/solver.hpp"
+
+namespace twinkern::jobs::poisson {
+
+/// By multigrid, unless the strategy asks for Jacobi sweeps.
+class IterativeSolver final : public Solver {
+ public:
+  IterativeSolver(Executor& executor, std::unique_ptr<Operator> equations, const Strategy& strategy);
+
+  std::unique_ptr<Solver> moved_to(Executor& executor) const override {
+    return std::make_unique<IterativeSolver>(executor, equations_->moved_to(executor), strategy_);
+  }
+
+ private:
+  void solve_items(Executor& executor, const ConstArrayView& f, const std::optional<ConstArrayView>& initial,
+                   const ArrayView& potential, PoissonReport& worst) override;
+  std::optional<Index> iteration_limit() const override { return most_iterations(); }
+
+  PoissonReport solve_one(Executor& executor, const ConstArrayView& f,
+                          const std::optional<ConstArrayView>& initial, const ArrayView& potential);
+  PoissonReport iterate(Executor& executor, Method& method, double source_scale,
+                        const std::optional<ConstArrayView>& initial);
+  Index most_iterations() const;
+
+  std::unique_ptr<Operator> equations_;
+  Norms norms_{};  ///< Of the iterate.
+  std::unique_ptr<Method> multigrid_;
+};
+
+}  // namespace twinkern::jobs::poisson
