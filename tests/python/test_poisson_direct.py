@@ -110,7 +110,7 @@ def test_rounding_is_the_only_error(device, shape, boundary):
     result = tk.poisson(f, boundary=boundary, device=device)
     found = result.potential + (0 if boundary == 0 else (u - result.potential).mean())
     assert result.iterations == 1 and result.converged and error_of(found, u) < 1e-9
-    assert 0 < result.residual < 1e-10 and 0 < result.error < 1e-10
+    assert 0 < result.residual < 1e-10 and error_of(found, u) / 10 < result.error < 1e-8
 
     single = tk.poisson(f.astype(np.float32), boundary=boundary, remove_mean=True, device=device)
     double = tk.poisson(f.astype(np.float32).astype(float), boundary=boundary, remove_mean=True)

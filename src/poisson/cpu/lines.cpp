@@ -15,7 +15,10 @@ using cpu::points_per_piece;
 
 namespace hn = hwy::HWY_NAMESPACE;
 using Doubles = cpu::HWY_NAMESPACE::Lanes<double>;
+using Register = hn::Vec<Doubles::Tag>;
 constexpr int lanes = Doubles::count;
+/// A pass over more than this prefetches.
+constexpr Index cached_points = 1 << 16;
 constexpr Doubles::Tag tag;
 constexpr hn::Rebind<float, Doubles::Tag> float_tag;
 
@@ -26,14 +29,14 @@ HWY_INLINE void store_lanes(const Doubles& values, float* to) {
   hn::StoreU(hn::DemoteTo(float_tag, values.raw), float_tag, to);
 }
 
-HWY_INLINE void transpose(Doubles (&rows)[lanes]) {
+HWY_INLINE void transpose(Register (&rows)[lanes]) {
   TWINKERN_UNROLL
   for (int width = lanes; width > 1; width /= 2) {
-    Doubles next[lanes];
+    Register next[lanes];
     TWINKERN_UNROLL
     for (int i = 0; i < lanes / 2; ++i) {
-      next[i] = hn::ConcatEven(tag, rows[2 * i + 1].raw, rows[2 * i].raw);
-      next[i + lanes / 2] = hn::ConcatOdd(tag, rows[2 * i + 1].raw, rows[2 * i].raw);
+      next[i] = hn::ConcatEven(tag, rows[2 * i + 1], rows[2 * i]);
+      next[i + lanes / 2] = hn::ConcatOdd(tag, rows[2 * i + 1], rows[2 * i]);
     }
     TWINKERN_UNROLL
     for (int i = 0; i < lanes; ++i) rows[i] = next[i];
@@ -54,13 +57,32 @@ class Tile {
     for (int half = 0; half < 2; ++half) {
       const Index number = first + half * pairs_per_group;
       counts_[half] = static_cast<int>(std::clamp<Index>(pass.lines - number, 0, lanes));
-      Line line = pass.line(number);
-      for (int lane = 0; lane < lanes; ++lane) {
-        lines_[half * lanes + lane] = lane < counts_[half] ? line : lines_[half == 0 ? 0 : lane];
-        ++line.number;
-        if (++line.y == pass.inner_lines) line.y = 0, ++line.z;
+      Index z = number / pass.inner_lines, y = number % pass.inner_lines;
+      for (int lane = 0; lane < counts_[half]; ++lane) {
+        lines_[half * lanes + lane] = {number + lane, z, y};
+        if (++y == pass.inner_lines) y = 0, ++z;
       }
+      for (int lane = counts_[half]; lane < lanes; ++lane) lines_[half * lanes + lane] = lines_[half == 0 ? 0 : lane];
     }
+  }
+
+  /// Has the butterflies ask for the memory that this tile writes, and for what the next group reads.
+  void look_ahead(const LinePass& pass, Index item) {
+    const auto plan = [&](const Strided& array, Index lines_on, int count) {
+      Ahead& ahead = ahead_[ahead_count_++];
+      const Index size = array.dtype == DType::float32 ? 4 : 8;
+      const Index step = array.strides.x * size;
+      const Index first = array.offset(item, 0, lines_on, 0);
+      for (int i = 0; i < 2 * lanes; ++i) {
+        const Index offset = (first + array.strides.offset(lines_[i].z, lines_[i].y, 0)) * size + i % lanes * step;
+        ahead.addresses[i] = static_cast<const char*>(array.data) + offset;
+      }
+      ahead.step = step == size ? 64 : lanes * step;
+      ahead.offset = 0;
+      ahead.left = static_cast<int>(ceil_div(count, step == size ? 64 / size : lanes));
+    };
+    plan(pass.from, lines_per_group, pass.transform.inputs);
+    if (pass.to.data != pass.from.data) plan(pass.to, 0, pass.transform.outputs);
   }
 
   Index group() const { return lines_[0].number / lines_per_group; }
@@ -72,7 +94,10 @@ class Tile {
   template <class F>
   void each(int outer, int inner, const F& f) const {
     for (int i = 0; i < outer; ++i) {
-      for (int j = 0; j < inner; ++j) f(i, j);
+      for (int j = 0; j < inner; ++j) {
+        f(i, j);
+        if (next_ahead_ < ahead_count_) prefetch();
+      }
     }
   }
 
@@ -117,6 +142,20 @@ class Tile {
   }
 
  private:
+  struct Ahead {
+    const char* addresses[2 * lanes];
+    Index step, offset;  ///< In bytes.
+    int left;
+  };
+
+  void prefetch() const {
+    Ahead& ahead = ahead_[next_ahead_];
+    TWINKERN_UNROLL
+    for (const char* address : ahead.addresses) __builtin_prefetch(address + ahead.offset, 0, 2);
+    ahead.offset += ahead.step;
+    if (--ahead.left == 0) ++next_ahead_;
+  }
+
   /// Whether each register's lines lie next to each other.
   bool are_adjacent(const Places& places) const {
     bool adjacent = counts_[1] == lanes;
@@ -150,9 +189,9 @@ class Tile {
         const int j = min(next, count - lanes);
         TWINKERN_UNROLL
         for (int half = 0; half < 2; ++half) {
-          Doubles block[lanes];
+          Register block[lanes];
           TWINKERN_UNROLL
-          for (int i = 0; i < lanes; ++i) block[i] = load_lanes(from + places.at[half * lanes + i] + j);
+          for (int i = 0; i < lanes; ++i) block[i] = load_lanes(from + places.at[half * lanes + i] + j).raw;
           transpose(block);
           TWINKERN_UNROLL
           for (int i = 0; i < lanes; ++i) (half == 0 ? to[j + i].re : to[j + i].im) = block[i];
@@ -171,12 +210,12 @@ class Tile {
     if (stride == 1 && count >= lanes) {
       for (int next = 0; next < count; next += lanes) {
         const int j = min(next, count - lanes);
-        Doubles blocks[2][lanes];
+        Register blocks[2][lanes];
         TWINKERN_UNROLL
         for (int i = 0; i < lanes; ++i) {
           const Element element = value_of(j + i);
-          blocks[0][i] = element.re;
-          blocks[1][i] = element.im;
+          blocks[0][i] = element.re.raw;
+          blocks[1][i] = element.im.raw;
         }
         TWINKERN_UNROLL
         for (int half = 0; half < 2; ++half) {
@@ -203,12 +242,17 @@ class Tile {
     }
   }
 
+  mutable Ahead ahead_[2];
+  mutable int next_ahead_ = 0;
+  int ahead_count_ = 0;
   Line lines_[2 * lanes];
   int counts_[2];  ///< Of the lines that exist, among the real parts and among the imaginary.
 };
 
 HWY_FLATTEN void run_tile(const LinePass& pass, Index item, Index pair, Tile::Element* buffers) {
-  run_lines(pass, Tile(pass, pair), item, Exchange<Tile::Element*>{buffers, buffers + pass.capacity()});
+  Tile tile(pass, pair);
+  if (pass.items * pass.lines * pass.transform.inputs > cached_points) tile.look_ahead(pass, item);
+  run_lines(pass, tile, item, Exchange<Tile::Element*>{buffers, buffers + pass.capacity()});
 }
 
 void run_pass(Executor& executor, const LinePass& pass) {
