@@ -142,6 +142,7 @@ def _poisson(dtype: Any, **where: Any) -> Results:
         }
         sweeps = {"method": "jacobi", "tol": 0, "max_iterations": 41}
         problems[name] = problem
+        problems[f"cycled {name}"] = problem | {"method": "multigrid"}
         problems[f"swept {name}"] = problem | sweeps
         problems[f"varying {name}"] = problem | medium
         problems[f"swept varying {name}"] = problem | medium | sweeps | {"max_iterations": 3}
@@ -193,6 +194,26 @@ def _media(**where: Any) -> Results:
         results[f"{name} report"] = np.array(
             [solved.iterations, solved.error, solved.energy(**where), *walls]
         )
+    return results
+
+
+def _direct(**where: Any) -> Results:
+    """Each kind of transform and of line, a batch, and open faces."""
+    mixed = [(0, tk.Neumann(1)), (tk.Neumann(), 2), "insulating"]
+    problems: dict[str, tuple[tuple[int, ...], dict[str, Any]]] = {
+        "batch": ((5, 48, 35, 22), {"boundary": "periodic", "remove_mean": True}),
+        "primes": ((19, 97, 331), {"boundary": [tk.Robin(1, 2, 3), "periodic", 1], "grid": "cell"}),
+        "mixed": ((40, 37, 18), {"boundary": mixed, "screening": 0.25}),
+        "radial": ((300, 129), {"spacing": [1 + np.arange(299) / 16, 2], "coordinates": "axisymmetric"}),
+        "slab": ((50, 64), {"boundary": ["open", "periodic"]}),
+        "open plane": ((50, 37), {"boundary": "open"}),
+        "open volume": ((12, 17, 25), {"spacing": (1, 2, 0.5), "boundary": "open"}),
+    }
+    results = {}
+    for name, (shape, options) in problems.items():
+        solved = tk.PoissonSolver(shape[-3:], method="direct", **options, **where).solve(fractions(shape))
+        results[name] = solved.potential
+        results[f"{name} report"] = np.array([solved.residual, solved.imbalance, solved.error])
     return results
 
 
@@ -278,6 +299,7 @@ CASES: dict[str, Case] = {
         for name in ("float16", "float32", "float64", "complex64", "complex128")
     },
     **{f"poisson {name}": partial(_poisson, name) for name in ("float32", "float64")},
+    "poisson direct": _direct,
     "poisson media": _media,
     "poisson large planes": _large_planes,
     "electrostatics": _electrostatics,

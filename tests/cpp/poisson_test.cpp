@@ -65,6 +65,7 @@ TEST_P(Poisson, HasTheSameBitsForEveryKindOfProblem) {
       PoissonOptions options{.spacing = {},
                              .boundary = {},
                              .grid = engine() % 2 == 0 ? PoissonGrid::node : PoissonGrid::cell,
+                             .method = PoissonMethod::multigrid,
                              .remove_mean = true};
       for (std::size_t axis = 0; axis < shape.size(); ++axis) {
         options.spacing.push_back(engine() % 4 == 0 ? 7 : 1);

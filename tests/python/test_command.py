@@ -250,7 +250,7 @@ def test_colour_is_not_read_as_depth(command):
         ("detrend a.npy -o out.wav", 2, "needs a sample rate"),
         ("gemv a.npy b.npy -o out.npy", 2, "x must have 7 elements"),
         ("poisson a.npy -o out.tsv --spacing 0", 2, "spacing is 0"),
-        ("poisson a.npy -o out.tsv --max-iterations 1", 3, "raise --max-iterations"),
+        ("poisson a.npy -o out.tsv --method multigrid --max-iterations 1", 3, "raise --max-iterations"),
         ("nbody lost.txt -o out.txt --dt 1 --steps 1", 2, "positions[1] holds nan"),
         ("nbody a.npy -o out.txt --dt 1", 2, "--steps or --until"),
         ("nbody b.npy -o out.txt --dt 1 --steps 1", 2, "a row must be m x y z"),

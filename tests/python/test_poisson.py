@@ -10,6 +10,11 @@ from twinkern.cases import point_charge
 PAIRS = ["periodic", *itertools.product((tk.Dirichlet, tk.Neumann), repeat=2)]
 
 
+@pytest.fixture(params=["auto", "multigrid"])
+def method(request):
+    return request.param
+
+
 def random_problem(random, shape, pairs, grid, varying):
     def face(kind, axis):
         return kind(random.standard_normal(np.delete(shape, axis) if random.random() < 0.5 else None))
@@ -44,7 +49,7 @@ def test_every_combination_of_faces_matches_a_direct_solver(device, rank, grid, 
         shape = random.integers(1 + (grid == "node"), 33 if rank == 2 else 9, rank)
         problem = random_problem(random, shape, pairs, grid, varying)
         expected = solve_directly(**problem)
-        result = tk.poisson(**problem, tol=1e-12, remove_mean=True, device=device)
+        result = tk.poisson(**problem, method="multigrid", tol=1e-12, remove_mean=True, device=device)
         assert_allclose(
             result.potential, expected, atol=1e-9 * np.abs(expected).max(), err_msg=f"{shape} {pairs}"
         )
@@ -60,7 +65,7 @@ def test_jacobi_reaches_the_same_solution(device, shape, varying):
         assert_allclose(result.potential, solve_directly(**problem), atol=1e-6)
 
 
-@pytest.mark.parametrize("method", ["multigrid", "jacobi"])
+@pytest.mark.parametrize("method", ["direct", "multigrid", "jacobi"])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_the_point_charge(on, method, dtype):
     result = tk.poisson(point_charge(dtype), 1 / 65, method=method, **on)
@@ -105,29 +110,29 @@ def test_a_manufactured_solution_and_its_field_converge_at_second_order(grid):
     assert_allclose(np.divide(errors(64), errors(128)), 4, rtol=0.05)
 
 
-def test_float32_converges_below_its_own_resolution(device):
-    result = tk.poisson(np.ones((257, 257), np.float32), 1 / 256, device=device)
+def test_float32_converges_below_its_own_resolution(device, method):
+    result = tk.poisson(np.ones((257, 257), np.float32), 1 / 256, method=method, device=device)
     assert result.converged
     assert result.potential[128, 128] == pytest.approx(0.07367, abs=1e-6)
 
 
-def test_a_floating_box_has_a_mean_of_zero(device):
+def test_a_floating_box_has_a_mean_of_zero(device, method):
     f = np.broadcast_to(np.cos(np.pi * (np.arange(16) + 0.5) / 16), (16, 16, 16))
-    result = tk.poisson(f, 1 / 16, boundary=tk.Neumann(), grid="cell", device=device)
+    result = tk.poisson(f, 1 / 16, boundary=tk.Neumann(), grid="cell", method=method, device=device)
     assert_allclose(result.potential, f / 9.83794, rtol=1e-6)
     assert result.potential.mean() == pytest.approx(0, abs=1e-16)
 
 
-def test_a_small_imbalance_is_removed_and_reported(device):
+def test_a_small_imbalance_is_removed_and_reported(device, method):
     u = np.exp((np.arange(16) + 0.5) / 16)[None]
     faces = [tk.Neumann(), (tk.Neumann(-1), tk.Neumann(np.e))]
-    result = tk.poisson(-u, 1 / 16, boundary=faces, grid="cell", device=device)
+    result = tk.poisson(-u, 1 / 16, boundary=faces, grid="cell", method=method, device=device)
     assert result.imbalance == pytest.approx((np.e - 1 - u.mean()) / (np.e + 1 + u.mean()))
     assert_allclose(result.potential, u - u.mean(), atol=1e-3)
 
 
-def test_a_large_imbalance_needs_consent(device):
-    problem = {"f": np.ones((9, 9)), "boundary": tk.Neumann(), "device": device}
+def test_a_large_imbalance_needs_consent(device, method):
+    problem = {"f": np.ones((9, 9)), "boundary": tk.Neumann(), "method": method, "device": device}
     with pytest.raises(ValueError, match="does not balance the flux"):
         tk.poisson(**problem)
     result = tk.poisson(**problem, remove_mean=True)
@@ -143,7 +148,8 @@ def test_a_large_imbalance_needs_consent(device):
 def test_plain_problems_take_at_most_12_cycles(device, shape, boundary):
     f = np.random.default_rng(0).standard_normal(shape)
     for grid in ("node", "cell"):
-        assert tk.poisson(f, boundary=boundary, grid=grid, remove_mean=True, device=device).iterations <= 12
+        options = {"boundary": boundary, "grid": grid, "remove_mean": True, "device": device}
+        assert tk.poisson(f, method="multigrid", **options).iterations <= 12
 
 
 @pytest.mark.parametrize("shape", [(100, 100), (515, 700), (40, 41, 42), (70, 66, 90)])
@@ -166,7 +172,8 @@ def test_hard_problems_take_at_most_30_cycles(device, shape, hardship):
         "long cells and electrodes": {"fixed": fixed, **long_cells},
         "both": {"fixed": fixed, "permittivity": np.where(ball, 1e4, 1)},
     }[hardship]
-    assert tk.poisson(np.random.default_rng(0).random(shape), **options, device=device).iterations <= 30
+    f = np.random.default_rng(0).random(shape)
+    assert tk.poisson(f, method="multigrid", **options, device=device).iterations <= 30
 
 
 @pytest.mark.parametrize("contrast", [1e4, 1e8])
@@ -222,9 +229,9 @@ def test_gauss_law_finds_the_source(device):
     [(1e5, 1e-20, "f8"), (1e5, 1e-20, "f4"), (1e-200, 0, "f8"), (1e200, 0, "f8"), (0, 0, "f8")],
 )
 @pytest.mark.parametrize("permittivity", [None, np.full((32, 19), 1e-11)], ids=["uniform", "array"])
-def test_any_scale(on, wall, source, dtype, permittivity):
+def test_any_scale(on, method, wall, source, dtype, permittivity):
     f = np.full((32, 19), source * (1 if permittivity is None else 1e-11), dtype)
-    result = tk.poisson(f, boundary=wall, permittivity=permittivity, **on)
+    result = tk.poisson(f, boundary=wall, permittivity=permittivity, method=method, **on)
     assert result.converged
     assert_allclose(result.potential, wall, rtol=1e-9)
 
@@ -240,15 +247,15 @@ def test_many_thin_layers_take_at_most_30_cycles_with_the_same_bits(device):
 
 def test_a_good_guess_needs_only_the_cycle_that_shows_it(on):
     f = np.ones((20, 20))
-    solved = tk.poisson(f, **on)
-    again = tk.poisson(f, initial=solved.potential, **on)
+    solved = tk.poisson(f, method="multigrid", **on)
+    again = tk.poisson(f, method="multigrid", initial=solved.potential, **on)
     assert (again.iterations, again.residual <= solved.residual) == (1, True)
 
 
 @pytest.mark.parametrize("varying", [False, True])
-def test_a_solver_gives_the_bits_of_single_calls(device, varying):
+def test_a_solver_gives_the_bits_of_single_calls(device, method, varying):
     random = np.random.default_rng(0)
-    problem = random_problem(random, (40, 57), PAIRS[1:3], "cell", varying)
+    problem = random_problem(random, (40, 57), PAIRS[1:3], "cell", varying) | {"method": method}
     del problem["f"]
     solver = tk.PoissonSolver((40, 57), **problem, device=device)
     last = None
@@ -262,16 +269,16 @@ def test_a_solver_gives_the_bits_of_single_calls(device, varying):
 
 
 @pytest.mark.parametrize("permittivity", [None, np.ones((200, 200))], ids=["uniform", "array"])
-def test_the_rounding_floor_counts_as_converged(device, permittivity):
-    result = tk.poisson(np.ones((200, 200)), permittivity=permittivity, tol=1e-20, device=device)
+def test_the_rounding_floor_counts_as_converged(device, method, permittivity):
+    result = tk.poisson(np.ones((200, 200)), permittivity=permittivity, tol=1e-20, method=method, device=device)
     assert (result.converged, result.at_rounding_floor) == (True, True)
     assert 1e-20 < result.residual < 1e-11
-    assert not tk.poisson(np.ones((200, 200)), device=device).at_rounding_floor
+    assert not tk.poisson(np.ones((200, 200)), method=method, device=device).at_rounding_floor
 
 
 def test_stopping_short_is_never_silent(device):
     f = np.random.default_rng(0).random((20, 20))
-    assert not tk.poisson(f, max_iterations=3, device=device).converged
+    assert not tk.poisson(f, method="multigrid", max_iterations=3, device=device).converged
     with pytest.raises(tk.NotConvergedError, match="stalled") as failure:
         tk.poisson(f, method="jacobi", tol=1e-25, device=device)
     assert_allclose(failure.value.result.potential, tk.poisson(f).potential, rtol=1e-8)
@@ -302,6 +309,6 @@ def test_stopping_short_is_never_silent(device):
         ({"grid": "face"}, "grid is 'face'"),
     ],
 )
-def test_bad_input_is_named(device, changes, words):
+def test_bad_input_is_named(device, method, changes, words):
     with pytest.raises(ValueError, match=words):
-        tk.poisson(**{"f": np.ones((4, 5)), "device": device, **changes})
+        tk.poisson(**{"f": np.ones((4, 5)), "method": method, "device": device, **changes})

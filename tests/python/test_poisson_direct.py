@@ -193,6 +193,7 @@ def test_a_charge_in_an_open_plane():
 @pytest.mark.parametrize(
     "boundary",
     [
+        ["open", "open"],
         ["open", "periodic"],
         [0, ("open", tk.Neumann(1))],
         [(2, "open"), "insulating", "periodic"],
@@ -209,6 +210,9 @@ def test_some_open_faces_match_multigrid(device, boundary, grid):
         found, expected = solve(method="direct", device=device), solve(method="multigrid")
         assert found.converged and found.residual < 1e-8
         assert error_of(found.field(), expected.field()) < 1e-3
+        assert error_of(found.potential, expected.potential) < 1e-3
+        if not screening:
+            assert found.charge(np.ones(f.shape)) == pytest.approx(expected.charge(np.ones(f.shape)), rel=1e-3)
 
 
 @pytest.mark.parametrize(

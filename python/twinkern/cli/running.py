@@ -223,7 +223,7 @@ class Job:
             difference = first_difference(results, run_on(other))
             if difference is None:
                 continue
-            if steps is not None:
+            if steps is not None and steps(results) > 1:
 
                 def compare_after(step: int, other: Backend = other) -> str | None:
                     return first_difference(run_on(ours, stop=step), run_on(other, stop=step))

@@ -14,19 +14,21 @@
 namespace twinkern::jobs::poisson {
 namespace {
 
+constexpr double ratio = std::numbers::sqrt2, step = std::numbers::ln2 / 2;
+
+double time_of(int k) { return power_of_two(k >> 1) * ((k & 1) == 1 ? ratio : 1); }
+
 struct Time {
   double t, weight;
 };
 
 std::vector<Time> quadrature(const Separation& problem) {
-  constexpr double ratio = std::numbers::sqrt2, step = std::numbers::ln2 / 2;
   double size = 0;
   int open_axes = 0;
   for (const SeparateAxis& axis : problem.axes) {
     size = max(size, static_cast<double>(axis.points) * axis.spacing);
     open_axes += axis.is_open() ? 1 : 0;
   }
-  const auto time_of = [](int k) { return power_of_two(k >> 1) * ((k & 1) == 1 ? ratio : 1); };
   const int first = -2 * (22 + exponent_of(6 + problem.screening));
   const int last = 2 * (44 + 2 * exponent_of(size));
   // One point stands for all those below the first, with their total weight and their mean time.
@@ -36,7 +38,7 @@ std::vector<Time> quadrature(const Separation& problem) {
   for (Time& time : times) time.weight *= decay(problem.screening * time.t);
 
   // After the last time an open axis's kernel is level and falls as 1 / sqrt t. Without screening the integral
-  // over a plane does not converge, and stopping there chooses the potential's free constant.
+  // over a plane does not converge, and `set_constant` says where it ends.
   const double end = times.back().t;
   for (int k = last + 1; (open_axes == 3 || problem.screening > 0) && k < last + 400; ++k) {
     const double fall = open_axes == 3 ? square_root(end / time_of(k)) : 1;
@@ -73,16 +75,50 @@ void heat_kernel_by_recurrence(double x, Index count, double* kernel) {
   for (Index n = 1; n < count; ++n) kernel[n] = n <= reach && kernel[n - 1] > 0x1p-100 ? kernel[n - 1] * kernel[n] : 0;
 }
 
+void heat_kernel(const SeparateAxis& axis, double t, Index count, double* kernel) {
+  const double x = 2 * t / (axis.spacing * axis.spacing);
+  const bool is_late = x >= max(50.0, static_cast<double>(count * count));
+  (is_late ? heat_kernel_by_series : heat_kernel_by_recurrence)(x, count, kernel);
+}
+
+/// The potential of the middle point of an open axis for a unit density on it, with the screening `s`.
+Complex<double> middle_impedance(const SeparateAxis& axis, Complex<double> s) {
+  Complex<double> total = s * axis.spacing;
+  for (int side = 0; side < 2; ++side) {
+    Complex<double> admittance = admittance_beyond(axis.ends[side], s);
+    for (Index i = 0; i < (axis.count - side) / 2; ++i)
+      admittance = admittance_through({axis.spacing, 1 / axis.spacing, 0}, admittance, s);
+    total = total + admittance;
+  }
+  return inverse_of(total) * axis.spacing;
+}
+
+/// In a plane, gives a source the potential at its own point that it has in the middle of multigrid's grid.
+/// By Parseval's theorem that is the integral of Z0 conj(Z1) / pi over the frequencies, with an impedance Z
+/// for each axis. The last time's kernel is level, so its weight sets the constant.
+void set_constant(const SeparateAxis& first, const SeparateAxis& second, std::vector<Time>& times) {
+  double excess = 0;
+  for (int k = -2 * exponent_of(times.back().t) - 40; k < 60; ++k) {
+    const Complex<double> a = middle_impedance(first, {0, time_of(k)}), b = middle_impedance(second, {0, time_of(k)});
+    excess -= fma(a.re, b.re, a.im * b.im) * step * time_of(k) / pi;
+  }
+  double level = 0;
+  for (const Time& time : times) {
+    double peaks[2];
+    heat_kernel(first, time.t, 1, &peaks[0]);
+    heat_kernel(second, time.t, 1, &peaks[1]);
+    level = peaks[0] * peaks[1];
+    excess += time.weight * level;
+  }
+  times.back().weight -= excess / level;
+}
+
 /// For each time a row of the heat kernel's eigenvalues, for the modes up to the middle one.
 Scratch<double> open_factors(Executor& executor, const SeparateAxis& axis, const std::vector<Time>& times) {
   const Index modes = count_modes(axis), count = axis.count, width = modes / 2 + 1;
   std::vector<double> kernels(times.size() * count);
   parallel_for(executor, std::ssize(times), max<Index>(8192 / count, 1), [&](Index begin, Index end) {
-    for (Index i = begin; i < end; ++i) {
-      const double x = 2 * times[i].t / (axis.spacing * axis.spacing);
-      const bool is_late = x >= max(50.0, static_cast<double>(count * count));
-      (is_late ? heat_kernel_by_series : heat_kernel_by_recurrence)(x, count, &kernels[i * count]);
-    }
+    for (Index i = begin; i < end; ++i) heat_kernel(axis, times[i].t, count, &kernels[i * count]);
   });
   SparseMatrix mirror(modes), first_half(width);
   for (int n = 0; n < count; ++n) mirror[n] = mirror[(modes - n) % modes] = {{1, 0}, {}, n};
@@ -109,7 +145,12 @@ Scratch<double> closed_factors(Executor& executor, const SeparateAxis& axis, con
 }  // namespace
 
 GreensFunction find_greens_function(Executor& executor, const Separation& problem) {
-  const std::vector<Time> times = quadrature(problem);
+  std::vector<Time> times = quadrature(problem);
+  std::vector<const SeparateAxis*> continued;
+  for (const SeparateAxis& axis : problem.axes) {
+    if (!axis.ends[0].beyond.empty()) continued.push_back(&axis);
+  }
+  if (continued.size() == 2 && problem.screening == 0) set_constant(*continued[0], *continued[1], times);
   std::vector<double> weights(times.size());
   std::ranges::transform(times, weights.begin(), &Time::weight);
   const Scratch<double> staged_weights = executor.upload(weights);

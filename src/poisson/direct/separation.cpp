@@ -204,19 +204,56 @@ double least_eigenvalue(const Separation& problem) {
   return of_grounded > 0 ? of_grounded : of_others;
 }
 
-double finest_spacing(const Shape& shape, const PoissonOptions& options) {
-  double finest = infinity;
-  for (int axis = 0; axis < std::ssize(shape); ++axis)
-    finest = min(finest, is_graded(options, axis) ? std::ranges::min(options.graded[axis]) : spacing_of(options, axis));
-  return finest;
+void continue_axis(SeparateAxis& axis, double distance) {
+  for (int side = 0; side < 2; ++side) {
+    if (!axis.ends[side].open) continue;
+    const double step = axis.chain()[side * (axis.count - 1)].width;
+    std::vector<ChainNode>& nodes = axis.ends[side].beyond;
+    double inner = step / 2;
+    for (const Interval& cell : continuation(step, distance)) {
+      nodes.insert(nodes.begin(), {cell.width, 1 / (inner + cell.below), 0});
+      inner = cell.above;
+    }
+    // On a grid of nodes the last one is the ground.
+    const double to_ground = axis.on_nodes ? nodes[0].link : 1 / inner;
+    if (axis.on_nodes) nodes.erase(nodes.begin());
+    nodes[0].sink = to_ground;
+  }
+}
+
+/// The least and the greatest.
+std::pair<double, double> spacing_range(const Shape& shape, const PoissonOptions& options) {
+  std::pair range{infinity, 0.0};
+  const auto include = [&](double step) { range = {min(range.first, step), max(range.second, step)}; };
+  for (int axis = 0; axis < std::ssize(shape); ++axis) {
+    if (is_graded(options, axis)) {
+      std::ranges::for_each(options.graded[axis], include);
+    } else {
+      include(spacing_of(options, axis));
+    }
+  }
+  return range;
 }
 
 }  // namespace
+
+Complex<double> admittance_through(const ChainNode& node, Complex<double> behind, Complex<double> s) {
+  const Complex<double> shunt = fma(s, node.width, behind) + Complex<double>{node.sink, 0};
+  return inverse_of(inverse_of(shunt) + Complex<double>{1 / node.link, 0});
+}
+
+Complex<double> admittance_beyond(const AxisEnd& end, Complex<double> s) {
+  Complex<double> admittance{};
+  for (const ChainNode& node : end.beyond) admittance = admittance_through(node, admittance, s);
+  return admittance;
+}
 
 std::string why_inseparable(const Shape& shape, const PoissonOptions& options) {
   if (options.permittivity.array || !options.face_permittivity.empty()) return "permittivity is an array";
   if (options.screening.array) return "screening is an array";
   if (options.fixed) return "there are electrodes (fixed)";
+  if (const auto [least, greatest] = spacing_range(shape, options); greatest > 1e15 * least)
+    return "the spacings span a ratio of over 1e15";
   std::string first;
   for (int axis = 0; axis < std::ssize(shape); ++axis) {
     if (std::string why = has_open_faces(options) ? why_not_open(shape, options, axis) : ""; !why.empty()) return why;
@@ -230,7 +267,7 @@ std::string why_inseparable(const Shape& shape, const PoissonOptions& options) {
 }
 
 Separation separate(Executor& executor, const Shape& shape, const PoissonOptions& options) {
-  const double unit = finest_spacing(shape, options);
+  const double unit = spacing_range(shape, options).first;
   Separation problem;
   problem.source_weight = unit * unit / options.permittivity.constant;
   check_source_weight(executor.operation(), problem.source_weight);
@@ -260,8 +297,9 @@ Separation separate(Executor& executor, const Shape& shape, const PoissonOptions
     }
   }
   if (problem.free_points() > 0) problem.least_eigenvalue = least_eigenvalue(problem);
-  if (has_open_faces(options) && is_grounded_far_away(shape, options))
-    problem.far_conductance = unit / far_field_distance(options, shape);
+  if (has_open_faces(options) && is_grounded_far_away(shape, options)) {
+    for (SeparateAxis& axis : problem.axes) continue_axis(axis, far_field_distance(options, shape) / unit);
+  }
   return problem;
 }
 

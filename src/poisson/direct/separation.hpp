@@ -21,6 +21,9 @@ struct AxisEnd {
   double constant = 0;
   std::vector<double> values;  ///< In C order; empty if constant.
   Box strides{0, 0, 0};        ///< Of those, in the order of Separation::axes.
+  /// Multigrid's cells past an open face, from the far end inwards. Empty unless that end is grounded. Where
+  /// the potential does not die away they fix its constant, which the charges and the energy rely on.
+  std::vector<ChainNode> beyond;
 };
 
 struct SeparateAxis {
@@ -50,10 +53,18 @@ struct Separation {
   double least_eigenvalue = 0;  ///< Roughly, and apart from the 0 of a floating problem.
   double face_magnitude = 0;  ///< The sum over the volume of all that the faces add to the right side.
   double greatest_held = 0;  ///< Of the potentials of nodes on walls, in magnitude.
-  double far_conductance = 0;  ///< Per area, from an open face to ground, of a potential that is even along it.
 
   Index free_points() const { return axes[0].count * axes[1].count * axes[2].count; }
 };
+
+inline Complex<double> inverse_of(Complex<double> z) {
+  return Complex<double>{z.re, -z.im} * (1 / fma(z.re, z.re, z.im * z.im));
+}
+
+/// Per area, from a node to ground through `node` and what lies behind it, with the screening `s`.
+Complex<double> admittance_through(const ChainNode& node, Complex<double> behind, Complex<double> s);
+/// The same from the last point before an open face, through the cells beyond.
+Complex<double> admittance_beyond(const AxisEnd& end, Complex<double> s);
 
 /// Empty if the problem separates. The options are checked already.
 std::string why_inseparable(const Shape& shape, const PoissonOptions& options);

@@ -19,7 +19,9 @@ std::vector<double> steps_of(const PoissonOptions& options, int axis, Index coun
   return steps;
 }
 
-/// The points past an open face, outwards. Links and widths are alternate samples of one smoothly growing
+}  // namespace
+
+/// Links and widths are alternate samples of one smoothly growing
 /// length, which leaves far less error inside the box than widths from midpoint to midpoint would.
 std::vector<Interval> continuation(double step, double distance) {
   std::vector<Interval> intervals;
@@ -33,8 +35,6 @@ std::vector<Interval> continuation(double step, double distance) {
   }
   return intervals;
 }
-
-}  // namespace
 
 double far_field_distance(const PoissonOptions& options, const Shape& shape) {
   double size = 0;

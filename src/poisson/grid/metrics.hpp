@@ -24,6 +24,8 @@ struct AxisMetric {
 /// `axis` is one of the caller's. With `continued`, cells that grow outwards follow each open face.
 AxisMetric metric_of(const PoissonOptions& options, int axis, const Shape& shape, bool continued);
 
+/// Those cells, outwards, after a last spacing of `step`.
+std::vector<Interval> continuation(double step, double distance);
 /// How far those cells reach, at least.
 double far_field_distance(const PoissonOptions& options, const Shape& shape);
 
