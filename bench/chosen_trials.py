@@ -17,21 +17,11 @@ def _experiments(with_peers: bool, cases: list[Case], target: float = 1) -> Iter
 
 
 def poisson(device: Device, with_peers: bool) -> Iterator[Experiment]:
-    box = partial(Poisson, device=device, threads=1, dtype="float64")
-    if device == "gpu":
-        periodic = [(256, 2), (1024, 2), (3000, 2), (4096, 2), (4099, 2), (64, 3), (256, 3), (512, 3)]
-        grounded = [(257, 2), (1025, 2), (4097, 2), (4098, 2), (129, 3), (257, 3), (502, 3), (513, 3)]
-        insulated, electrodes, pores = [(4096, 2), (256, 3)], 2049, 96
-    else:
-        periodic, grounded = [(1024, 2), (128, 3)], [(257, 2), (1025, 2), (129, 3), (257, 3)]
-        insulated, electrodes, pores = [(1024, 2)], 1026, 64
+    medium = partial(Poisson, device=device, threads=1, dtype="float64", faces="grounded")
+    electrodes, pores = (2049, 96) if device == "gpu" else (1026, 64)
     cases: list[Case] = [
-        *(box(shape=(side,) * rank, faces="periodic") for side, rank in periodic),
-        box(shape=(4096 if device == "gpu" else 1024,) * 2, faces="periodic", dtype="float32"),
-        *(box(shape=(side,) * rank, faces="grounded") for side, rank in grounded),
-        *(box(shape=(side,) * rank, faces="insulated", grid="cell") for side, rank in insulated),
-        box(shape=(electrodes,) * 2, faces="grounded", medium="electrodes"),
-        box(shape=(pores,) * 3, faces="grounded", medium="pores"),
+        medium(shape=(electrodes,) * 2, medium="electrodes"),
+        medium(shape=(pores,) * 3, medium="pores"),
     ]
     return _experiments(with_peers, cases)
 

@@ -33,13 +33,13 @@ def plane_residual(u: Any, f: Any, permittivity: Any, fixed: Any) -> float:
     return float(((left[~is_metal[middle]] ** 2).sum() / (f**2).sum()) ** 0.5)
 
 
-def _working_memory(device: str, shape: tuple[int, ...], varying: bool) -> float:
+def working_arrays(device: str, shape: tuple[int, ...], varying: bool, method: str = "multigrid") -> float:
     """In float64 arrays of the grid's size, beside the arguments and the result."""
     xp = importlib.import_module("cupy" if device == "gpu" else "numpy")
     f, out = xp.ones(shape), xp.ones(shape)
     medium = capacitor(xp, shape) if varying else {}
     tk.poisson(xp.ones((9, 9)), device=device)  # type: ignore[arg-type]
-    solve = partial(potential, f, **medium, out=out, device=device)
+    solve = partial(potential, f, **medium, method=method, out=out, device=device)
     return added_memory(device, solve) / (8 * math.prod(shape))
 
 
@@ -54,12 +54,12 @@ def _whole_call(device: str, side: int, varying: bool, memory: bool) -> Trial:
     }
     tol = 1e-10 if device == "gpu" else 1e-8
     return Trial(
-        f"poisson {side}^2{' electrodes' * varying} to {tol:g}, with set-up",
-        partial(potential, f, tol=tol, device=device, threads=1, **medium),
+        f"multigrid {side}^2{' electrodes' * varying} to {tol:g}, with set-up",
+        partial(potential, f, method="multigrid", tol=tol, device=device, threads=1, **medium),
         partial(plane_residual, f=f, **uniform | medium),
         2 * tol,
         on_gpu=device == "gpu",
-        working_memory=partial(_working_memory, device, f.shape, varying) if memory else None,
+        working_memory=partial(working_arrays, device, f.shape, varying) if memory else None,
         targets={"x arrays in memory": 8},
     )
 

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import call_trials
 import chosen_trials
+import direct_trials
 import electrostatics_trials
 import entropy_trials
 import gravity_trials
@@ -44,6 +45,7 @@ SUITES: dict[str, Callable[[bool], Iterator[Trial | Experiment | Result]]] = {
     "gpu-calls": rows_trials.gpu_calls,
     "gpu-small-calls": call_trials.gpu,
     "gpu-poisson": poisson_trials.gpu,
+    "gpu-poisson-direct": direct_trials.gpu,
     "gpu-poisson-peers": partial(chosen_trials.poisson, "gpu"),
     "gpu-pores": pore_trials.gpu,
     "gpu-gravity": gravity_trials.gpu,
@@ -59,6 +61,7 @@ SUITES: dict[str, Callable[[bool], Iterator[Trial | Experiment | Result]]] = {
     "cpu-shapes": chosen_trials.cpu_shapes,
     "cpu-small-calls": call_trials.cpu,
     "cpu-poisson": poisson_trials.cpu,
+    "cpu-poisson-direct": direct_trials.cpu,
     "cpu-poisson-peers": partial(chosen_trials.poisson, "cpu"),
     "cpu-pores": pore_trials.cpu,
     "cpu-electrostatics": electrostatics_trials.cpu,

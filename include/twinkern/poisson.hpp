@@ -61,7 +61,8 @@ enum class PoissonMethod {
   multigrid,
   jacobi,
   direct,     ///< By transforms and tridiagonal systems. An error unless the problem separates.
-  automatic,  ///< Direct wherever the problem separates, unless `tol` or `max_iterations` is 0. Else multigrid.
+  automatic,  ///< Direct wherever the problem separates, unless `tol` or `max_iterations` is 0. Else
+              ///< multigrid.
 };
 
 struct PoissonOptions {

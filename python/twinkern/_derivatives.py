@@ -198,15 +198,14 @@ def _permittivity_terms(step: Backward, adjoint: Array, axis: int) -> list[Array
     """Each point's part in the link or the wall below it along an axis, and in that above."""
     np, options = step.framework.np, step.options
     h, kinds = options["spacing"][axis % len(options["spacing"])], options["kinds"].split()
-    place = axis - grid_rank(options)  # From the end, as a batch has more axes in front.
 
     def wide(array: Array) -> Array:
         return step.widened(step.framework.beside(array, adjoint))
 
-    def along_axis(array: Array) -> Array:
-        return np.moveaxis(np.broadcast_to(wide(array), adjoint.shape), place, 0)
-
-    u, w, own = map(along_axis, (step.kept["result"], adjoint, step.kept["permittivity"]))
+    u, w, own = (
+        np.moveaxis(np.broadcast_to(wide(array), adjoint.shape), axis, 0)
+        for array in (step.kept["result"], adjoint, step.kept["permittivity"])
+    )
     # A link conducts the harmonic mean 2 p q / (p + q), whose derivative in p is 2 (q / (p + q))^2.
     link = (u - np.roll(u, -1, 0)) * (w - np.roll(w, -1, 0)) * (-2 / h**2)
     next_ = np.roll(own, -1, 0)
@@ -214,7 +213,7 @@ def _permittivity_terms(step: Backward, adjoint: Array, axis: int) -> list[Array
     of_next, of_own = (own / total) * (own / total), (next_ / total) * (next_ / total)
     if (fixed := step.kept["fixed"]) is not None:
         # A link into an electrode conducts p alone.
-        is_metal = ~np.isnan(along_axis(fixed))
+        is_metal = ~np.isnan(np.moveaxis(wide(fixed), axis, 0))
         is_next_metal = np.roll(is_metal, -1, 0)
         of_own = np.where(is_metal, 0, np.where(is_next_metal, 0.5, of_own))
         of_next = np.where(is_next_metal, 0, np.where(is_metal, 0.5, of_next))
@@ -230,7 +229,7 @@ def _permittivity_terms(step: Backward, adjoint: Array, axis: int) -> list[Array
     if kinds[2 * axis] != "periodic":
         below = np.concatenate([wall(0, slice(1)), below[1:]])
         above = np.concatenate([above[:-1], wall(1, slice(-1, None))])
-    return [_with_walls_scaled(step, np.moveaxis(term, 0, place), 0.5, axis) for term in (below, above)]
+    return [_with_walls_scaled(step, np.moveaxis(term, 0, axis), 0.5, axis) for term in (below, above)]
 
 
 def _poisson(step: Backward, g: Array) -> Arrays:
@@ -248,10 +247,8 @@ def _poisson(step: Backward, g: Array) -> Arrays:
     adjoint = step.call("poisson", arrays, **options | solving)
     found = {"f": _with_walls_scaled(step, adjoint, 0.5)}
     if "permittivity" in step.wanted:
-        terms = np.stack(
-            [term for axis in range(rank) for term in _permittivity_terms(step, adjoint, axis)]
-        )
-        found["permittivity"] = step.sum(terms.reshape((-1, *step.shapes["permittivity"])), 0)
+        terms = np.stack([term for axis in range(rank) for term in _permittivity_terms(step, adjoint, axis)])
+        found["permittivity"] = step.sum(terms if step.shapes["permittivity"] else terms.reshape(-1), 0)
     return found
 
 

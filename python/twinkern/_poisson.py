@@ -12,7 +12,7 @@ from ._arguments import integers
 from ._arrays import Array, library_of, rank_of
 from ._call import Call, values
 from ._devices import Device
-from ._operations import Arrays, Axes, Operation, Options, Signature, apply, register, unfollowed
+from ._operations import Arrays, Axes, Operation, Options, Signature, apply, is_direct, register, unfollowed
 from ._poisson_problem import (
     DEFAULT_TOLERANCE,
     FACES,
@@ -36,12 +36,10 @@ def _call(name: str, first: str, given: Mapping[str, Any]) -> Call:
     return Call(name, first, given[first], given["device"], given["threads"])
 
 
-def _results(
-    outcome: _core.PoissonOutcome, given: Mapping[str, Any]
-) -> tuple[Array, bool, int, float, bool, float, float]:
+def _fields(outcome: _core.PoissonOutcome) -> tuple[Array, bool, int, float, bool, float, float]:
     """The public fields of a PoissonResult."""
     report = outcome.report
-    results = (
+    return (
         outcome.potential,
         report.converged,
         report.iterations,
@@ -50,12 +48,15 @@ def _results(
         report.imbalance,
         report.error,
     )
+
+
+def _results(outcome: _core.PoissonOutcome, given: Mapping[str, Any]) -> tuple[Any, ...]:
     if outcome.failure:
         box = Problem(
             {name: given[name] for name in PROBLEM_ARRAYS}, {name: given[name] for name in PROBLEM_OPTIONS}
         )
-        raise NotConvergedError(outcome.failure, PoissonResult(*results, box.copied()))
-    return results
+        raise NotConvergedError(outcome.failure, PoissonResult(*_fields(outcome), box.copied()))
+    return _fields(outcome)
 
 
 def _poisson(**given: Any) -> tuple[Any, ...]:
@@ -354,12 +355,16 @@ class PoissonSolver:
         call = Call(name, first, first and given[first], device, threads)
         self._solver = _core.PoissonSolver(call, extents, core_options(call, given | self._options))
         self._box = box.copied()
+        self._is_direct = is_direct(*self._box.arrays.values())
+
+    def _outcome(
+        self, f: Array, initial: Array | None, out: Array | None, device: Device, threads: int | None
+    ) -> _core.PoissonOutcome:
+        call = Call("solve", "f", f, device, threads)
+        return self._solver.solve(call, call.optional_view("initial", initial), out)
 
     def _run(self, **given: Any) -> tuple[Any, ...]:
-        call = _call("solve", "f", given)
-        return _results(
-            self._solver.solve(call, call.optional_view("initial", given["initial"]), given["out"]), given
-        )
+        return _results(self._outcome(*map(given.get, ("f", "initial", "out", "device", "threads"))), given)
 
     def solve(
         self,
@@ -374,10 +379,15 @@ class PoissonSolver:
 
         In a time-stepping loop with multigrid, the last potential as `initial` saves cycles.
         """
+        device, threads = device or self._options["device"], threads or self._options["threads"]
+        if self._is_direct and is_direct(f, initial, out):
+            outcome = self._outcome(f, initial, out, device, threads)
+            result = PoissonResult(*_fields(outcome), self._box)
+            if outcome.failure:
+                raise NotConvergedError(outcome.failure, result)
+            return result
         # Where PyTorch or JAX follows the call it is the operator `poisson`, which sets the problem up anew.
         # The solver's arrays come first, as for xarray theirs is the order of the axes.
         arrays = {"fixed": None, **self._box.arrays, "f": f, "initial": initial}
-        where = {"device": device or self._options["device"], "threads": threads or self._options["threads"]}
-        return _result(
-            apply(replace(_POISSON, run=self._run), arrays, {**self._options, **where}, out), self._box
-        )
+        options = {**self._options, "device": device, "threads": threads}
+        return _result(apply(replace(_POISSON, run=self._run), arrays, options, out), self._box)

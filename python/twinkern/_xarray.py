@@ -168,5 +168,5 @@ def apply(operation: Operation, arrays: Arrays, options: Options, out: Array | N
             if operation.family == "rows" and name != "var":
                 result.attrs = dict(first.attrs)
             if name == "field":
-                result.coords[result.dims[-1]] = list(first.dims)
+                result.coords[result.dims[-1]] = list(first.dims[-result.shape[-1] :])
     return one_or_all(results)

@@ -198,20 +198,21 @@ def _media(**where: Any) -> Results:
 
 
 def _direct(**where: Any) -> Results:
-    """Each kind of transform and of line, a batch, and open faces."""
+    """Each kind of transform and of line, a batch, open faces, and the preconditioner."""
     mixed = [(0, tk.Neumann(1)), (tk.Neumann(), 2), "insulating"]
     problems: dict[str, tuple[tuple[int, ...], dict[str, Any]]] = {
         "batch": ((5, 48, 35, 22), {"boundary": "periodic", "remove_mean": True}),
         "primes": ((19, 97, 331), {"boundary": [tk.Robin(1, 2, 3), "periodic", 1], "grid": "cell"}),
         "mixed": ((40, 37, 18), {"boundary": mixed, "screening": 0.25}),
         "radial": ((300, 129), {"spacing": [1 + np.arange(299) / 16, 2], "coordinates": "axisymmetric"}),
+        "mild medium": ((60, 45), {"permittivity": 1 + integers((60, 45), 9) / 8, "grid": "cell"}),
         "slab": ((50, 64), {"boundary": ["open", "periodic"]}),
         "open plane": ((50, 37), {"boundary": "open"}),
         "open volume": ((12, 17, 25), {"spacing": (1, 2, 0.5), "boundary": "open"}),
     }
     results = {}
     for name, (shape, options) in problems.items():
-        solved = tk.PoissonSolver(shape[-3:], method="direct", **options, **where).solve(fractions(shape))
+        solved = tk.PoissonSolver(shape[-3:], **options, **where).solve(fractions(shape))
         results[name] = solved.potential
         results[f"{name} report"] = np.array([solved.residual, solved.imbalance, solved.error])
     return results

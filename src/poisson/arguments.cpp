@@ -142,7 +142,8 @@ bool needs_general_operator(const PoissonOptions& options) {
 
 void check_source_weight(const char* operation, double weight) {
   if (!(weight > 0x1p-1000 && weight < 0x1p1000))
-    bad_value(operation, "spacing squared over permittivity is ", weight, ", at the edge of float64; use other units");
+    bad_value(operation, "spacing squared over permittivity is ", weight,
+              ", at the edge of float64; use other units");
 }
 
 std::string name_of_face(int axis, int side) {

@@ -17,17 +17,21 @@ using namespace jobs::poisson;
 
 namespace {
 
+bool counts_iterations(const PoissonOptions& options) {
+  return options.tol == 0 || options.max_iterations == 0;
+}
+
 /// Direct, multigrid or Jacobi. The options are checked already.
 Strategy strategy_for(const char* operation, const Shape& shape, const PoissonOptions& options) {
   Strategy strategy(options);
-  const bool counts_iterations = options.tol == 0 || options.max_iterations == 0;
   if (options.method == PoissonMethod::automatic) {
-    const bool is_direct = !counts_iterations && why_inseparable(shape, options).empty();
+    const bool is_direct = !counts_iterations(options) && why_inseparable(shape, options).empty();
     strategy.method = is_direct ? PoissonMethod::direct : PoissonMethod::multigrid;
   } else if (options.method == PoissonMethod::direct) {
     if (const std::string why = why_inseparable(shape, options); !why.empty())
-      bad_value(operation, "method is direct, but the problem does not separate: ", why, "; use auto or multigrid");
-    if (counts_iterations) {
+      bad_value(operation, "method is direct, but the problem does not separate: ", why,
+                "; use auto or multigrid");
+    if (counts_iterations(options)) {
       bad_value(operation, "method is direct, but ", options.tol == 0 ? "tol" : "max_iterations",
                 " is 0, which asks for a number of cycles; leave it out, or use multigrid");
     }
@@ -39,10 +43,15 @@ std::unique_ptr<Solver> make_solver(Executor& executor, const Shape& shape, cons
                                     const Strategy& strategy) {
   if (strategy.method == PoissonMethod::direct)
     return make_direct_solver(executor, separate(executor, shape, options), strategy);
-  return std::make_unique<IterativeSolver>(executor, make_operator(executor, shape, options), strategy);
+  std::unique_ptr<Operator> equations = make_operator(executor, shape, options);
+  std::optional<Separation> likeness;
+  if (options.method == PoissonMethod::automatic && !counts_iterations(options))
+    likeness = uniform_likeness(executor, *equations, shape, options);
+  return std::make_unique<IterativeSolver>(executor, std::move(equations), strategy, std::move(likeness));
 }
 
-Workload workload_of(const Place& place, const Shape& shape, Index sources, bool varying, const Strategy& strategy) {
+Workload workload_of(const Place& place, const Shape& shape, Index sources, bool varying,
+                     const Strategy& strategy) {
   auto points = static_cast<double>(sources);
   for (const Index extent : shape) points *= static_cast<double>(extent);
   if (strategy.method == PoissonMethod::direct) return {place, 16 * points, 4e-9 * points, 2};
@@ -109,7 +118,8 @@ PoissonReport poisson(const ConstArrayView& f, const Output& potential, const Po
   check_apart_from_medium(operation, out, options);
   const Shape grid = grid_of(f.shape, options);
   const Strategy strategy = strategy_for(operation, grid, options);
-  return execute(operation, context, workload_of(place_of(f), grid, count_sources(operation, grid, f), varies(options), strategy),
+  return execute(operation, context,
+                 workload_of(place_of(f), grid, count_sources(operation, grid, f), varies(options), strategy),
                  [&](Executor& executor) {
                    const auto solver = make_solver(executor, grid, options, strategy);
                    const PoissonReport report = solver->solve(executor, f, options.initial, out);

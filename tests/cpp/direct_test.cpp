@@ -33,7 +33,9 @@ TEST_P(DirectPoisson, HasTheSameBitsForAnyShapeFacesAndLayout) {
       const bool periodic = engine() % 3 == 0;
       for (int side = 0; side < 2; ++side) {
         const auto value = static_cast<double>(engine() % 2);
-        options.boundary.push_back(periodic ? Periodic() : engine() % 2 == 0 ? Boundary(value) : Neumann(value));
+        options.boundary.push_back(periodic            ? Periodic()
+                                   : engine() % 2 == 0 ? Boundary(value)
+                                                       : Neumann(value));
       }
     }
     check(shape, options, types[trial % 3], layouts[engine() % 4], layouts[engine() % 4]);
@@ -46,8 +48,8 @@ TEST_P(DirectPoisson, HasTheSameBitsOnLongLines) {
     const PoissonOptions options{.boundary = {Robin(1, 1), 0.0, Periodic(), Periodic()}};
     check({19, length}, options, DType::float64, Layout::c_order, Layout::c_order);
   }
-  check({3, 1500, 20}, {.boundary = {Robin(1, 1), 0.0, 0.0, 1.0, Neumann(), 0.0}}, DType::float32, Layout::c_order,
-        Layout::c_order);
+  check({3, 1500, 20}, {.boundary = {Robin(1, 1), 0.0, 0.0, 1.0, Neumann(), 0.0}}, DType::float32,
+        Layout::c_order, Layout::c_order);
 }
 
 TEST_P(DirectPoisson, HasTheSameBitsWithOpenFaces) {

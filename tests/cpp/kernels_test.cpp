@@ -63,7 +63,9 @@ TEST_P(EveryKernel, OfTransforms) {
   for (const Shape& shape : {Shape{41, 36}, Shape{23, 20, 22}}) {
     const Array f = random(shape, DType::float64);
     for (const Boundary& face : std::vector<Boundary>{Periodic(), 1.0, Open()})
-      check([&](Array& out, const Context& where) { poisson(f, out, {.boundary = {face}, .remove_mean = true}, where); });
+      check([&](Array& out, const Context& where) {
+        poisson(f, out, {.boundary = {face}, .remove_mean = true}, where);
+      });
   }
 }
 

@@ -270,7 +270,9 @@ def test_a_solver_gives_the_bits_of_single_calls(device, method, varying):
 
 @pytest.mark.parametrize("permittivity", [None, np.ones((200, 200))], ids=["uniform", "array"])
 def test_the_rounding_floor_counts_as_converged(device, method, permittivity):
-    result = tk.poisson(np.ones((200, 200)), permittivity=permittivity, tol=1e-20, method=method, device=device)
+    result = tk.poisson(
+        np.ones((200, 200)), permittivity=permittivity, tol=1e-20, method=method, device=device
+    )
     assert (result.converged, result.at_rounding_floor) == (True, True)
     assert 1e-20 < result.residual < 1e-11
     assert not tk.poisson(np.ones((200, 200)), method=method, device=device).at_rounding_floor

@@ -75,7 +75,9 @@ def test_every_combination_of_faces(device, rank, grid):
         problem |= {"permittivity": random.uniform(0.5, 5), "screening": random.choice([0, 0, 0.3])}
         result = tk.poisson(**problem, method="direct", remove_mean=True, device=device)
         assert error_of(result.potential, solve_directly(**problem)) < 1e-12, (shape, pairs)
-        assert result.converged and result.iterations <= 1 and result.residual < 1e-12
+        assert result.converged
+        assert result.iterations <= 1
+        assert result.residual < 1e-12
 
 
 @pytest.mark.parametrize("grid", ["node", "cell"])
@@ -92,10 +94,13 @@ def test_one_graded_or_radial_axis_with_any_faces(device, shape, grid):
             problem["coordinates"] = "axisymmetric"
         result = tk.poisson(**problem, method="direct", remove_mean=True, device=device)
         assert error_of(result.potential, solve_directly(**problem)) < 1e-11, (axis, pairs)
-        assert result.converged and result.residual < 1e-9
+        assert result.converged
+        assert result.residual < 1e-9
 
 
-@pytest.mark.parametrize("shape", [(1031, 1021), (257, 258, 3), (3, 101, 331), (70001, 5), (2, 4099), (97, 97, 97)])
+@pytest.mark.parametrize(
+    "shape", [(1031, 1021), (257, 258, 3), (3, 101, 331), (70001, 5), (2, 4099), (97, 97, 97)]
+)
 @pytest.mark.parametrize("boundary", [0, "periodic", "insulating"])
 def test_rounding_is_the_only_error(device, shape, boundary):
     """The potential has whole values, smooth and rough at once, so that its source is exact."""
@@ -109,8 +114,11 @@ def test_rounding_is_the_only_error(device, shape, boundary):
         f -= np.roll(padded, by, axis)[(slice(1, -1),) * u.ndim]
     result = tk.poisson(f, boundary=boundary, device=device)
     found = result.potential + (0 if boundary == 0 else (u - result.potential).mean())
-    assert result.iterations == 1 and result.converged and error_of(found, u) < 1e-9
-    assert 0 < result.residual < 1e-10 and error_of(found, u) / 10 < result.error < 1e-8
+    assert result.iterations == 1
+    assert result.converged
+    assert error_of(found, u) < 1e-9
+    assert 0 < result.residual < 1e-10
+    assert error_of(found, u) / 10 < result.error < 1e-8
 
     single = tk.poisson(f.astype(np.float32), boundary=boundary, remove_mean=True, device=device)
     double = tk.poisson(f.astype(np.float32).astype(float), boundary=boundary, remove_mean=True)
@@ -133,13 +141,16 @@ def test_a_large_mean_costs_no_digits(device):
     solve = functools.partial(tk.poisson, boundary="periodic", remove_mean=True, device=device)
     assert error_of(solve(f + 2.0**40).potential, solve(f).potential) < 1e-13
     even = solve(np.full(f.shape, 0.1))
-    assert even.converged and not even.potential.any() and even.imbalance == pytest.approx(1)
+    assert even.converged
+    assert not even.potential.any()
+    assert even.imbalance == pytest.approx(1)
 
 
 def test_a_flux_that_cancels_the_source_point_by_point_is_balanced():
     faces = [tk.Neumann(-0.05), "periodic"]
     result = tk.poisson(np.full((1, 7), 1 / 3), (0.3, 1), boundary=faces, grid="cell")
-    assert result.imbalance < 1e-15 and np.abs(result.potential).max() < 1e-15
+    assert result.imbalance < 1e-15
+    assert np.abs(result.potential).max() < 1e-15
 
 
 @pytest.mark.parametrize("screening", [1e-20, 1e-9, 1e4, 1e30])
@@ -149,7 +160,8 @@ def test_any_screening(device, screening):
     result = tk.poisson(f, boundary="periodic", screening=screening, device=device)
     angles = np.meshgrid(*(np.pi * np.arange(count) / count for count in f.shape), indexing="ij")
     expected = np.fft.ifft2(np.fft.fft2(f) / (screening + sum(4 * np.sin(each) ** 2 for each in angles))).real
-    assert result.converged and error_of(result.potential, expected) < 1e-13
+    assert result.converged
+    assert error_of(result.potential, expected) < 1e-13
 
 
 def lattice_green(offset, spacing, screening):
@@ -162,20 +174,28 @@ def lattice_green(offset, spacing, screening):
         heat = np.where(x < 1e8, scipy.special.ive(offset, np.minimum(x, 1e8)), late)
         return t * np.exp(-screening * t) * heat.prod()
 
-    return scipy.integrate.quad(integrand, -40, 80, points=range(-10, 30, 5), epsabs=0, epsrel=1e-11, limit=500)[0]
+    return scipy.integrate.quad(
+        integrand, -40, 80, points=range(-10, 30, 5), epsabs=0, epsrel=1e-11, limit=500
+    )[0]
 
 
 @pytest.mark.parametrize("grid", ["node", "cell"])
 @pytest.mark.parametrize(
     ("shape", "spacing", "screening"),
-    [((9, 12, 17), (1, 1, 1), 0), ((3, 20, 7), (2, 0.1, 1), 0), ((8, 6, 5), (1, 2, 1), 3), ((33, 14), (1, 3), 1e-3)],
+    [
+        ((9, 12, 17), (1, 1, 1), 0),
+        ((3, 20, 7), (2, 0.1, 1), 0),
+        ((8, 6, 5), (1, 2, 1), 3),
+        ((33, 14), (1, 3), 1e-3),
+    ],
 )
 def test_open_faces_give_the_lattice_greens_function(device, shape, spacing, screening, grid):
     f = np.zeros(shape)
     f[(0,) * len(shape)] = 1
     options = {"boundary": "open", "screening": screening, "grid": grid, "method": "direct"}
     result = tk.poisson(f, spacing, **options, device=device)
-    assert result.converged and result.residual < 1e-10
+    assert result.converged
+    assert result.residual < 1e-10
     for offset in (np.zeros(len(shape), int), np.array(shape) // 2, np.array(shape) - 1):
         expected = lattice_green(offset, spacing, screening)
         assert result.potential[*offset] == pytest.approx(expected, abs=1e-10 * result.potential.max())
@@ -208,21 +228,27 @@ def test_some_open_faces_match_multigrid(device, boundary, grid):
     for screening in (0, 0.05):
         solve = functools.partial(tk.poisson, f, boundary=boundary, grid=grid, screening=screening)
         found, expected = solve(method="direct", device=device), solve(method="multigrid")
-        assert found.converged and found.residual < 1e-8
+        assert found.converged
+        assert found.residual < 1e-8
         assert error_of(found.field(), expected.field()) < 1e-3
         assert error_of(found.potential, expected.potential) < 1e-3
         if not screening:
-            assert found.charge(np.ones(f.shape)) == pytest.approx(expected.charge(np.ones(f.shape)), rel=1e-3)
+            assert found.charge(np.ones(f.shape)) == pytest.approx(
+                expected.charge(np.ones(f.shape)), rel=1e-3
+            )
 
 
 @pytest.mark.parametrize(
     ("options", "why"),
     [
-        ({"permittivity": np.ones((6, 6))}, "permittivity is an array"),
+        ({"permittivity": 1 + 9 * np.eye(6)}, "permittivity is an array"),
         ({"screening": np.ones((6, 6))}, "screening is an array"),
         ({"fixed": np.full((6, 6), np.nan)}, "electrodes"),
         ({"spacing": [np.arange(1, 6)] * 2}, "axis 0 is graded and axis 1 is graded"),
-        ({"boundary": tk.Robin(1, 1), "coordinates": "axisymmetric"}, "axis 0 is radial and axis 1 has a Robin"),
+        (
+            {"boundary": tk.Robin(1, 1), "coordinates": "axisymmetric"},
+            "axis 0 is radial and axis 1 has a Robin",
+        ),
         ({"boundary": ["open", ("open", 0)]}, "axis 1 at one end only"),
         ({"boundary": ["open", 1]}, "goes on past an open face"),
         ({"boundary": ["open", 0], "coordinates": "axisymmetric"}, "radial axis is open"),
@@ -235,7 +261,33 @@ def test_a_problem_that_does_not_separate_goes_to_multigrid(options, why):
         tk.poisson(f, method="direct", **options)
     with pytest.raises(ValueError, match=why):
         tk.PoissonSolver(f.shape, method="direct", **options)
-    assert_array_equal(tk.poisson(f, **options).potential, tk.poisson(f, method="multigrid", **options).potential)
+    assert_array_equal(
+        tk.poisson(f, **options).potential, tk.poisson(f, method="multigrid", **options).potential
+    )
+
+
+@pytest.mark.parametrize("grid", ["node", "cell"])
+@pytest.mark.parametrize("on_faces", [False, True])
+def test_a_mild_medium_is_preconditioned_by_the_uniform_one(device, grid, on_faces):
+    random = np.random.default_rng(8)
+    for pairs in [*itertools.product(PAIRS, repeat=2), *zip(PAIRS, PAIRS[::-1], PAIRS, strict=True)]:
+        shape = random.integers(3, 25 if len(pairs) == 2 else 8, len(pairs))
+        problem = random_problem(random, shape, pairs, grid, False)
+        links = shape - np.diag([pair != "periodic" for pair in pairs])
+        medium = [1e-11 * random.uniform(1, 3, each) for each in (links if on_faces else [shape])]
+        problem["permittivity"] = tk.Faces(*medium) if on_faces else medium[0]
+        problem["screening"] = random.choice([0, 1e-12])
+        result = tk.poisson(**problem, remove_mean=True, device=device)
+        assert error_of(result.potential, solve_directly(**problem)) < max(result.error, 1e-11) < 1e-8, pairs
+
+    # The uniform medium all but solves this one, which multigrid has no way to tell.
+    f = random.standard_normal((200, 150))
+    medium = [1 + 1e-6 * random.random(f.shape) for _ in range(2)]
+    options = {"boundary": "periodic", "grid": grid, "remove_mean": True}
+    options["permittivity"] = tk.Faces(*medium) if on_faces else medium[0]
+    moved = tk.PoissonSolver(f.shape, **options, device="cpu").solve(f, device=device)
+    assert moved.iterations <= 4 < tk.poisson(f, **options, method="multigrid").iterations
+    assert_array_equal(moved.potential, tk.poisson(f, **options, device=device).potential)
 
 
 def test_equal_steps_grade_nothing():
@@ -254,7 +306,8 @@ def test_a_batch_gives_each_source_its_own_bits(device, shape, boundary, method)
     batch = solver.solve(f)
     assert_array_equal(batch.potential, np.reshape([each.potential for each in alone], f.shape))
     assert_array_equal(batch.field()[2, 1], alone[7].field())
-    assert batch.converged and batch.residual == max(each.residual for each in alone)
+    assert batch.converged
+    assert batch.residual == max(each.residual for each in alone)
     with pytest.raises(ValueError, match="the potential is a batch"):
         batch.energy()
     assert dataclasses.replace(batch, potential=batch.potential[0, 1]).energy() == alone[1].energy()
@@ -292,6 +345,8 @@ def test_weak_screening_that_overflows_float32_is_an_error(device):
 def test_units_change_no_digit(device, power):
     f, wall = np.random.default_rng(7).standard_normal((40, 33)), np.arange(33.0)
     plain = tk.poisson(f, boundary=[(tk.Dirichlet(wall), INSULATED), 0], device=device)
-    scaled = tk.poisson(np.ldexp(f, power), boundary=[(tk.Dirichlet(np.ldexp(wall, power)), INSULATED), 0], device=device)
+    scaled = tk.poisson(
+        np.ldexp(f, power), boundary=[(tk.Dirichlet(np.ldexp(wall, power)), INSULATED), 0], device=device
+    )
     assert_array_equal(scaled.potential, np.ldexp(plain.potential, power))
     assert scaled.residual == plain.residual

@@ -85,6 +85,14 @@ def test_poisson_matches_its_arrays_by_name():
         assert found.charge((f > 0).T) == expected.charge(f.values > 0)
 
 
+def test_a_batch_of_sources_keeps_its_labels():
+    f = labelled(fractions((3, 4, 5), np.float64), "time y x")
+    solver = tk.PoissonSolver((4, 5))
+    found = solver.solve(f)
+    xr.testing.assert_equal(found.potential, f.copy(data=solver.solve(f.values).potential))
+    assert found.field().dims == ("time", "y", "x", "component")
+
+
 def test_bodies_are_told_from_components_by_the_masses():
     model = tk.plummer_sphere(3)
     x, v, m = (

@@ -95,6 +95,8 @@ def _poisson():
         yield f"poisson on {grid}s with one permittivity", solve, [normal(2, 3, 3), np.array(1.7)]
     solver = tk.PoissonSolver((4, 5), fixed=fixed, permittivity=positive(4, 5), tol=1e-13)
     yield "PoissonSolver", lambda f: solver.solve(f).potential, [normal(4, 5)]
+    plain = tk.PoissonSolver((3, 4), boundary=[(tk.Neumann(1), 2), "insulating"])
+    yield "a batch of sources", lambda f: plain.solve(f).potential, [normal(2, 3, 4)]
 
 
 def _others():

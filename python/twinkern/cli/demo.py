@@ -87,7 +87,7 @@ def _poisson(stage: Stage) -> tuple[bool, str]:
         [np.linspace(0, 1, 66)] * 2,
         "Potential of a point charge",
     )
-    return abs(peak - exact) < 1e-7, f"peak {peak:.7f} after {result.iterations} cycles; exactly {exact:.7f}"
+    return abs(peak - exact) < 1e-7, f"peak {peak:.7f}; exactly {exact:.7f}"
 
 
 def _gemv(stage: Stage) -> tuple[bool, str]:

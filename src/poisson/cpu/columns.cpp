@@ -46,7 +46,8 @@ struct Registers {
 
 template <int Count>
 Registers<Count> fma(const Registers<Count>& a, const Registers<Count>& b, const Registers<Count>& c) {
-  return Registers<Count>::of([&](int i) TWINKERN_INLINED { return hn::MulAdd(a.raw[i], b.raw[i], c.raw[i]); });
+  return Registers<Count>::of([&](int i)
+                                  TWINKERN_INLINED { return hn::MulAdd(a.raw[i], b.raw[i], c.raw[i]); });
 }
 
 template <int Count>

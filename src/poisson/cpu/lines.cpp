@@ -62,7 +62,8 @@ class Tile {
         lines_[half * lanes + lane] = {number + lane, z, y};
         if (++y == pass.inner_lines) y = 0, ++z;
       }
-      for (int lane = counts_[half]; lane < lanes; ++lane) lines_[half * lanes + lane] = lines_[half == 0 ? 0 : lane];
+      for (int lane = counts_[half]; lane < lanes; ++lane)
+        lines_[half * lanes + lane] = lines_[half == 0 ? 0 : lane];
     }
   }
 
@@ -74,7 +75,8 @@ class Tile {
       const Index step = array.strides.x * size;
       const Index first = array.offset(item, 0, lines_on, 0);
       for (int i = 0; i < 2 * lanes; ++i) {
-        const Index offset = (first + array.strides.offset(lines_[i].z, lines_[i].y, 0)) * size + i % lanes * step;
+        const Index offset =
+            (first + array.strides.offset(lines_[i].z, lines_[i].y, 0)) * size + i % lanes * step;
         ahead.addresses[i] = static_cast<const char*>(array.data) + offset;
       }
       ahead.step = step == size ? 64 : lanes * step;
@@ -129,15 +131,19 @@ class Tile {
             hn::GatherIndex(tag, values, hn::LoadU(offsets, places.at + lanes))};
   }
 
-  HWY_NOINLINE HWY_FLATTEN void load(const Strided& from, const Places& places, int count, Element* to) const {
-    if (from.dtype == DType::float64) return load(static_cast<const double*>(from.data), from.strides.x, places, count, to);
-    if (from.dtype == DType::float32) return load(static_cast<const float*>(from.data), from.strides.x, places, count, to);
+  HWY_NOINLINE HWY_FLATTEN void load(const Strided& from, const Places& places, int count,
+                                     Element* to) const {
+    if (from.dtype == DType::float64)
+      return load(static_cast<const double*>(from.data), from.strides.x, places, count, to);
+    if (from.dtype == DType::float32)
+      return load(static_cast<const float*>(from.data), from.strides.x, places, count, to);
     load_singly(places, count, from.strides.x, to, [&](Index at) TWINKERN_INLINED { return from.read(at); });
   }
 
   template <class F>
   void store(const Strided& to, const Places& places, int count, const F& value_of) const {
-    if (to.dtype == DType::float32) return store(static_cast<float*>(to.data), to.strides.x, places, count, value_of);
+    if (to.dtype == DType::float32)
+      return store(static_cast<float*>(to.data), to.strides.x, places, count, value_of);
     store(static_cast<double*>(to.data), to.strides.x, places, count, value_of);
   }
 
@@ -257,24 +263,29 @@ HWY_FLATTEN void run_tile(const LinePass& pass, Index item, Index pair, Tile::El
 
 void run_pass(Executor& executor, const LinePass& pass) {
   const Index tiles = pass.groups() * pairs_per_group / lanes, elements = 2 * Index{pass.capacity()};
-  parallel_for(executor, pass.items * tiles, ceil_div(points_per_piece, elements * lanes), [&](Index begin, Index end) {
-    const Scratch<Tile::Element> buffers(allocate_host(executor.operation(), elements * Index{sizeof(Tile::Element)}));
-    for (Index i = begin; i < end; ++i) {
-      if (const Index pair = i % tiles * lanes; first_line_of(pair) < pass.lines) run_tile(pass, i / tiles, pair, buffers.get());
-    }
-  });
+  parallel_for(executor, pass.items * tiles, ceil_div(points_per_piece, elements * lanes),
+               [&](Index begin, Index end) {
+                 const Scratch<Tile::Element> buffers(
+                     allocate_host(executor.operation(), elements * Index{sizeof(Tile::Element)}));
+                 for (Index i = begin; i < end; ++i) {
+                   if (const Index pair = i % tiles * lanes; first_line_of(pair) < pass.lines)
+                     run_tile(pass, i / tiles, pair, buffers.get());
+                 }
+               });
 }
 
 #else
 
 void run_pass(Executor& executor, const LinePass& pass) {
   const LineBlocks blocks(pass, 48 << 10, 64, 1);
-  parallel_for(executor, pass.items * blocks.per_item, ceil_div(points_per_piece, blocks.elements), [&](Index begin, Index end) {
-    std::vector<Complex<double>> memory(blocks.elements);
-    for (Index block = begin; block < end; ++block) {
-      for (int thread = 0; thread < blocks.threads(); ++thread) blocks.run_thread(pass, block, thread, memory.data());
-    }
-  });
+  parallel_for(executor, pass.items * blocks.per_item, ceil_div(points_per_piece, blocks.elements),
+               [&](Index begin, Index end) {
+                 std::vector<Complex<double> > memory(blocks.elements);
+                 for (Index block = begin; block < end; ++block) {
+                   for (int thread = 0; thread < blocks.threads(); ++thread)
+                     blocks.run_thread(pass, block, thread, memory.data());
+                 }
+               });
 }
 
 #endif

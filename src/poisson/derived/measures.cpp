@@ -15,8 +15,9 @@ namespace {
 void check_potential(const char* operation, const ConstArrayView& potential, const PoissonOptions& options) {
   check_real(operation, "potential", potential);
   if (grid_of(potential.shape, options) != potential.shape) {
-    bad_value(operation, "the potential is a batch, ", describe(potential.shape),
-              "; take one item of it, in Python by dataclasses.replace(result, potential=result.potential[i])");
+    bad_value(
+        operation, "the potential is a batch, ", describe(potential.shape),
+        "; take one item of it, in Python by dataclasses.replace(result, potential=result.potential[i])");
   }
   check_options(operation, "potential", potential.shape, options);
 }
@@ -94,8 +95,9 @@ void electric_field(const ConstArrayView& potential, const Output& field, const 
     const int i = static_cast<int>(part % rank);
     const Axis::Strides offsets = offsets_at(items, part / rank);
     map(executor, as_box(grid, 1),
-        FieldAlong{staged.medium, Given{advance(u.data, u.dtype, offsets[0]), u.dtype, from}, i * axis_step(rank),
-                   advance(out.data, out.dtype, offsets[1] + i * out.strides.back()), written.dtype == DType::float64, to});
+        FieldAlong{staged.medium, Given{advance(u.data, u.dtype, offsets[0]), u.dtype, from},
+                   i * axis_step(rank), advance(out.data, out.dtype, offsets[1] + i * out.strides.back()),
+                   written.dtype == DType::float64, to});
   }
   executor.finish();
 }

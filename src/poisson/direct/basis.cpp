@@ -111,7 +111,8 @@ double transform_cost(const SeparateAxis& axis) {
   constexpr double long_line = 4096;
   const Index length = count_spacings(axis) * (is_mirrored(axis) ? 2 : 1);
   const double stretch = static_cast<double>(length) / static_cast<double>(max<Index>(axis.count, 1));
-  return (fourier_cost(length) + of_matrices) * min(stretch, 2.0) * max(static_cast<double>(length) / long_line, 1.0);
+  return (fourier_cost(length) + of_matrices) * min(stretch, 2.0) *
+         max(static_cast<double>(length) / long_line, 1.0);
 }
 
 Basis plan_basis(Executor& executor, const SeparateAxis& axis, Index outputs) {
@@ -121,11 +122,12 @@ Basis plan_basis(Executor& executor, const SeparateAxis& axis, Index outputs) {
   // The FFT's matrix is symmetric, so the inverse is the transpose without the weights of the nodes.
   SparseMatrix to_points = transposed(before, axis.count);
   for (int side = 0; side < 2; ++side) {
-    if (!wraps(axis) && axis.on_nodes && !is_grounded(axis, side)) scale(to_points[side * (axis.count - 1)], 2);
+    if (!wraps(axis) && axis.on_nodes && !is_grounded(axis, side))
+      scale(to_points[side * (axis.count - 1)], 2);
   }
   Basis basis;
-  basis.inverse = plan_transform(executor, static_cast<int>(after.size()), transposed(after, std::ssize(before)),
-                                 std::move(to_points));
+  basis.inverse = plan_transform(executor, static_cast<int>(after.size()),
+                                 transposed(after, std::ssize(before)), std::move(to_points));
   const Index n = count_spacings(axis);
   for (Index mode = 0; mode < std::ssize(after); ++mode) {
     const bool has_unit_size = wraps(axis) || twice_wavenumber(axis, mode) % (2 * n) == 0;

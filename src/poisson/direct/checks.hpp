@@ -62,7 +62,8 @@ struct Sample {
   TWINKERN_SHARED double* partial(Index item) const { return values(item) + 3 * count; }
 };
 
-/// Follows the forward transforms. It also notes the right side in the sample, as the potential may replace f.
+/// Follows the forward transforms. It also notes the right side in the sample, as the potential may replace
+/// f.
 struct JudgeSource {
   RightSide right;
   ConstantMode constant;
@@ -76,8 +77,9 @@ struct JudgeSource {
   TWINKERN_SHARED void operator()(const Team& team, Index item) const {
     double* partial = sample.partial(item);
     const auto total = [&](int which) TWINKERN_INLINED {
-      return sum_in_order(team, lines, partial,
-                          [&](Index line) TWINKERN_INLINED { return totals[2 * (item * lines + line) + which]; });
+      return sum_in_order(team, lines, partial, [&](Index line) TWINKERN_INLINED {
+        return totals[2 * (item * lines + line) + which];
+      });
     };
     const double of_f = total(0), squares = total(1);
     // In two steps, because the first leaves a mean that is small only beside what it removed.
@@ -93,9 +95,12 @@ struct JudgeSource {
       Findings& found = findings[item];
       found.magnitude = fma(of_f, right.weight, face_magnitude);
       found.norm = square_root(max(fnma(mean * mean, volume, squares), 0x1p-50 * squares));
-      found.imbalance = !right.floating || found.magnitude == 0 ? 0 : abs(fma(level, right.weight, mean)) * volume / found.magnitude;
+      found.imbalance = !right.floating || found.magnitude == 0
+                            ? 0
+                            : abs(fma(level, right.weight, mean)) * volume / found.magnitude;
       const bool is_in_range = found.magnitude >= least_magnitude && found.magnitude <= greatest_magnitude;
-      found.accepted = found.is_spoilt == 0 && (is_in_range || found.magnitude == 0) && found.imbalance < greatest_imbalance;
+      found.accepted = found.is_spoilt == 0 && (is_in_range || found.magnitude == 0) &&
+                       found.imbalance < greatest_imbalance;
     });
   }
 };
@@ -128,7 +133,9 @@ struct MeasureResidual {
       TWINKERN_UNROLL
       for (int axis = 0; axis < 3; ++axis) {
         const Chain& chain = chains[axis];
-        const Index i = point.i[axis], stride = axis == 0 ? u.strides.z : axis == 1 ? u.strides.y : u.strides.x;
+        const Index i = point.i[axis], stride = axis == 0   ? u.strides.z
+                                                : axis == 1 ? u.strides.y
+                                                            : u.strides.x;
         const Index low = before(i, chain.count), high = after(i, chain.count);
         const auto flux = [&](double link, Index to) TWINKERN_INLINED {
           return link == 0 ? 0 : link * (here - u.read(at + (to - i) * stride));
@@ -148,7 +155,8 @@ struct MeasureResidual {
     double squares = 0, sampled = 0, correction = 0, stiffest = 0, peak = 0;
     for (Index s = 0; s < sample.count; ++s) {
       const SamplePoint& point = sample.points[s];
-      const double own = chains[0][point.i[0]].width * chains[1][point.i[1]].width * chains[2][point.i[2]].width;
+      const double own =
+          chains[0][point.i[0]].width * chains[1][point.i[1]].width * chains[2][point.i[2]].width;
       const double residual = values[3 * s], diagonal = values[3 * s + 1];
       squares = fma(residual * residual, own, squares);
       sampled += own;
@@ -164,8 +172,8 @@ struct MeasureResidual {
   }
 };
 
-/// Calls `pass(item, z, y, x)` on one or both walls of an axis, with indices that count all points. The box is
-/// the walls of each item in turn, and then the other two axes.
+/// Calls `pass(item, z, y, x)` on one or both walls of an axis, with indices that count all points. The box
+/// is the walls of each item in turn, and then the other two axes.
 template <class Pass>
 struct OnWalls {
   Pass pass;
@@ -175,7 +183,10 @@ struct OnWalls {
   TWINKERN_SHARED void operator()(Index wall, Index first, Index second) const {
     const bool has_both = second_wall > 0;
     const Index across = has_both && wall % 2 == 1 ? second_wall : first_wall;
-    pass(has_both ? wall / 2 : wall, axis == 0 ? across : first, axis == 0 ? first : axis == 1 ? across : second,
+    pass(has_both ? wall / 2 : wall, axis == 0 ? across : first,
+         axis == 0   ? first
+         : axis == 1 ? across
+                     : second,
          axis == 2 ? across : second);
   }
 };
@@ -196,9 +207,11 @@ struct HoldNode {
   double divisors[3][2];  ///< Of the values; 0 where a face holds no nodes.
   Index last[3];
   const Findings* findings;  ///< May be null.
+  double common;             ///< The potential of all those walls, or NaN if they differ.
 
   TWINKERN_SHARED void operator()(Index item, Index z, Index y, Index x) const {
     if (findings != nullptr && !findings[item].accepted) return;
+    if (!is_nan(common)) return out.write(out.offset(item, z, y, x), common);
     double sum = 0, count = 0;
     TWINKERN_UNROLL
     for (int face = 0; face < 6; ++face) {

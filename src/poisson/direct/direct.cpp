@@ -2,14 +2,16 @@
 /// potential for one that it refuses.
 #include "poisson/direct/direct.hpp"
 
+#include <utility>
+
 #include "poisson/direct/inverse.hpp"
 #include "poisson/direct/sample.hpp"
 
 namespace twinkern::jobs::poisson {
 namespace {
 
-/// Between these magnitudes of a source, sums of squares neither overflow nor lose digits. A float32 potential
-/// that is written straight to the caller's array must also be far from overflowing.
+/// Between these magnitudes of a source, sums of squares neither overflow nor lose digits. A float32
+/// potential that is written straight to the caller's array must also be far from overflowing.
 constexpr double least_magnitude = 0x1p-400, greatest_magnitude = 0x1p400, greatest_in_float32 = 0x1p60;
 
 class DirectSolver final : public Solver {
@@ -23,7 +25,8 @@ class DirectSolver final : public Solver {
  private:
   void solve_items(Executor& executor, const ConstArrayView& f, const std::optional<ConstArrayView>& initial,
                    const ArrayView& potential, PoissonReport& worst) override;
-  std::vector<Findings> attempt(Executor& executor, const ConstArrayView& f, const ArrayView& out, double scale);
+  std::vector<Findings> attempt(Executor& executor, const ConstArrayView& f, const ArrayView& out,
+                                double scale);
   void queue(Executor& executor, const ConstArrayView& f, const ArrayView& out, double scale, double* memory,
              Findings* findings) const;
   Findings solve_rescaled(Executor& executor, const ConstArrayView& f, const ArrayView& out, Findings found);
@@ -72,7 +75,9 @@ Strided DirectSolver::strided(const ConstArrayView& items, bool free) const {
     strides[axis] = own.number < 0 ? 0 : items.strides[1 + own.number];
     offset += free ? own.first * strides[axis] : 0;
   }
-  return {const_cast<void*>(advance(items.data, items.dtype, offset)), items.dtype, items.strides[0],
+  return {const_cast<void*>(advance(items.data, items.dtype, offset)),
+          items.dtype,
+          items.strides[0],
           {strides[0], strides[1], strides[2]}};
 }
 
@@ -85,7 +90,8 @@ FaceValues DirectSolver::face(int axis, int side, bool free) const {
 }
 
 RightSide DirectSolver::right_side(const ConstArrayView& f, double scale) const {
-  RightSide right{strided(f, true), {}, {}, {}, min(problem_.source_weight * scale, 0x1p1023), problem_.floating};
+  RightSide right{strided(f, true), {}, {}, {}, min(problem_.source_weight * scale, 0x1p1023),
+                  problem_.floating};
   for (int axis = 0; axis < 3; ++axis) {
     right.chains[axis] = inverse_->chain(axis);
     for (int side = 0; side < 2; ++side) {
@@ -104,19 +110,24 @@ void DirectSolver::visit_walls(Executor& executor, const ConstArrayView& items, 
     const bool low = axes[axis].ends[0].holds_nodes, high = axes[axis].ends[1].holds_nodes;
     if (!low && !high) continue;
     const Index last = axes[axis].points - 1;
-    const Box box{items.shape[0] * (low && high ? 2 : 1), axes[axis == 0 ? 1 : 0].points, axes[axis == 2 ? 1 : 2].points};
+    const Box box{items.shape[0] * (low && high ? 2 : 1), axes[axis == 0 ? 1 : 0].points,
+                  axes[axis == 2 ? 1 : 2].points};
     map(executor, box, OnWalls<Pass>{pass, axis, low ? 0 : last, low && high ? last : 0});
   }
 }
 
 void DirectSolver::hold_walls(Executor& executor, const ArrayView& out, const Findings* findings) const {
-  HoldNode pass{strided(out, false), {}, {}, {}, findings};
+  HoldNode pass{strided(out, false), {}, {}, {}, findings, not_a_number};
+  bool is_first = true;
   for (int axis = 0; axis < 3; ++axis) {
     pass.last[axis] = problem_.axes[axis].points - 1;
     for (int side = 0; side < 2; ++side) {
       const AxisEnd& end = problem_.axes[axis].ends[side];
       pass.faces[axis][side] = face(axis, side, false);
       pass.divisors[axis][side] = end.holds_nodes ? end.a : 0;
+      if (!end.holds_nodes) continue;
+      const double own = end.values.empty() ? end.constant / end.a : not_a_number;
+      pass.common = std::exchange(is_first, false) || own == pass.common ? own : not_a_number;
     }
   }
   visit_walls(executor, out, pass);
@@ -144,14 +155,21 @@ void DirectSolver::queue(Executor& executor, const ConstArrayView& f, const Arra
   inverse.solve_modes(executor, items, memory);
   if (problem_.floating) run_teams(executor, items, CentreSolution{constant, sample});
   stage.emplace(executor, 2, 3);
-  inverse.backward(
-      executor,
-      {.items = items, .to = strided(out, true), .findings = findings, .kept = kept_groups_.get(), .factor = 1 / scale},
-      memory);
+  inverse.backward(executor,
+                   {.items = items,
+                    .to = strided(out, true),
+                    .findings = findings,
+                    .kept = kept_groups_.get(),
+                    .factor = 1 / scale},
+                   memory);
   hold_walls(executor, out, findings);
   run_teams(executor, items,
-            MeasureResidual{{right.chains[0], right.chains[1], right.chains[2]}, inverse.rows(memory), sample,
-                            problem_.screening, problem_.volume, findings});
+            MeasureResidual{{right.chains[0], right.chains[1], right.chains[2]},
+                            inverse.rows(memory),
+                            sample,
+                            problem_.screening,
+                            problem_.volume,
+                            findings});
 }
 
 /// The source is multiplied by `scale`, and the potential divided by it.
@@ -159,7 +177,9 @@ std::vector<Findings> DirectSolver::attempt(Executor& executor, const ConstArray
                                             double scale) {
   // Small items go through each pass together, so that they fill the device.
   const Index items = f.shape[0];
-  const Index busy = executor.on_gpu() ? 1 << 23 : executor.threads() > 1 ? Index{executor.threads()} << 17 : 1 << 15;
+  const Index busy = executor.on_gpu()        ? 1 << 23
+                     : executor.threads() > 1 ? Index{executor.threads()} << 17
+                                              : 1 << 15;
   const Index together = std::clamp<Index>(busy / memory_size(), 1, items);
   const Scratch<double> memory = together == 1 ? memory_ : executor.scratch<double>(together * memory_size());
   const Scratch<Findings> findings = executor.scratch<Findings>(items);
@@ -169,7 +189,8 @@ std::vector<Findings> DirectSolver::attempt(Executor& executor, const ConstArray
                                 static_cast<double>(ceil_div(items, together)));
     executor.report(0);
     const Index last = min(first + together, items);
-    queue(executor, slice(f, 0, first, last), slice(out, 0, first, last), scale, memory.get(), findings.get() + first);
+    queue(executor, slice(f, 0, first, last), slice(out, 0, first, last), scale, memory.get(),
+          findings.get() + first);
   }
   return executor.download(findings.get(), items);
 }
@@ -185,7 +206,8 @@ Findings DirectSolver::solve_rescaled(Executor& executor, const ConstArrayView& 
       check_balanced(executor.operation(), found.imbalance);
     const double by = is_finite(found.magnitude) ? power_of_two(-exponent_of(found.magnitude)) : 0x1p-512;
     scale *= by;
-    if (by == 1 || !(scale >= 0x1p-1023 && is_finite(scale))) check_fits(executor.operation(), infinity, out.dtype);
+    if (by == 1 || !(scale >= 0x1p-1023 && is_finite(scale)))
+      check_fits(executor.operation(), infinity, out.dtype);
     found = attempt(executor, f, wide, scale)[0];
   }
   check_fits(executor.operation(), greatest_magnitude_in(executor, item_of(wide, 0)), out.dtype);
@@ -194,8 +216,10 @@ Findings DirectSolver::solve_rescaled(Executor& executor, const ConstArrayView& 
 }
 
 PoissonReport DirectSolver::report_of(const Findings& found) const {
-  // The transforms' rounding errors are spread evenly over the modes, and the lowest mode magnifies its share.
-  const double share = found.norm / square_root(problem_.volume * static_cast<double>(problem_.free_points()));
+  // The transforms' rounding errors are spread evenly over the modes, and the lowest mode magnifies its
+  // share.
+  const double share =
+      found.norm / square_root(problem_.volume * static_cast<double>(problem_.free_points()));
   const double magnified = share == 0 ? 0 : share / problem_.least_eigenvalue / found.peak;
   const double error = 8 * found.backward_error + 0x1p-50 * magnified;
   const double residual = found.residual == 0 ? 0 : found.residual / found.norm;

@@ -1,8 +1,9 @@
 /// Sine, cosine and Hartley transforms of any length, as both devices run them.
 ///
 /// Two real lines are the real and imaginary parts of one complex line. Each transform is a sparse matrix, a
-/// complex FFT and another sparse matrix; basis.cpp makes the matrices. The FFT is Stockham's, which goes back
-/// and forth between two buffers (Van Loan, Computational Frameworks for the Fast Fourier Transform, 1992).
+/// complex FFT and another sparse matrix; basis.cpp makes the matrices. The FFT is Stockham's, which goes
+/// back and forth between two buffers (Van Loan, Computational Frameworks for the Fast Fourier Transform,
+/// 1992).
 ///
 /// `V` is a double, or a SIMD register that holds one element of several lines.
 #pragma once
@@ -67,7 +68,8 @@ TWINKERN_SHARED auto evaluate(const Term& term, const Buffer& x) {
   if (term.q < 0) return first;
   const C second = x[term.q];
   const V re(term.b.re), im(term.b.im);
-  return C{fnma(second.im, im, fma(second.re, re, first.re)), fma(second.re, im, fma(second.im, re, first.im))};
+  return C{fnma(second.im, im, fma(second.re, re, first.re)),
+           fma(second.re, im, fma(second.im, re, first.im))};
 }
 
 template <class V>
@@ -148,7 +150,8 @@ TWINKERN_SHARED void butterfly(Complex<V> (&x)[Radix], const Twiddle* rotations,
     write(0, total);
     TWINKERN_UNROLL
     for (int q = 1; q <= Radix / 2; ++q)
-      odd_outputs<1>(Radix, q, rotations, [&](int t) TWINKERN_INLINED { return x[t]; }, write);
+      odd_outputs<1>(
+          Radix, q, rotations, [&](int t) TWINKERN_INLINED { return x[t]; }, write);
   }
 }
 
@@ -187,7 +190,8 @@ struct Butterflies {
       C x[Radix];
       TWINKERN_UNROLL
       for (int r = 0; r < Radix; ++r) x[r] = input(Radix, group, k, r);
-      butterfly(x, rotations, [&](int q, const C& y) TWINKERN_INLINED { to[output(Radix, group, k, q)] = y; });
+      butterfly(x, rotations,
+                [&](int q, const C& y) TWINKERN_INLINED { to[output(Radix, group, k, q)] = y; });
     });
   }
 

@@ -23,7 +23,9 @@ std::vector<int> radices_of(Index length) {
 double mixed_radix_cost(Index length) {
   double cost = 0;
   for (const int radix : radices_of(length))
-    cost += radix > greatest_small_radix ? 8 + 0.6 * radix : radix % 2 == 1 ? 3 + 0.7 * radix : 4 + 0.3 * radix;
+    cost += radix > greatest_small_radix ? 8 + 0.6 * radix
+            : radix % 2 == 1             ? 3 + 0.7 * radix
+                                         : 4 + 0.3 * radix;
   return cost;
 }
 
@@ -33,7 +35,9 @@ double bluestein_cost(Index length) {
   return (2 * mixed_radix_cost(padded) + 3) * static_cast<double>(padded) / static_cast<double>(length);
 }
 
-Term scaled(const Term& term, const Twiddle& by) { return {times(term.a, by), times(term.b, by), term.p, term.q}; }
+Term scaled(const Term& term, const Twiddle& by) {
+  return {times(term.a, by), times(term.b, by), term.p, term.q};
+}
 
 struct Plan {
   std::vector<FourierStep> steps;
@@ -45,7 +49,8 @@ struct Plan {
     const int length = static_cast<int>(matrix.size());
     std::vector<Twiddle> roots(length);
     for (int k = 0; k < length; ++k)
-      roots[k] = 2 * k <= length ? root_of_unity(k, length) : Twiddle{roots[length - k].re, -roots[length - k].im};
+      roots[k] =
+          2 * k <= length ? root_of_unity(k, length) : Twiddle{roots[length - k].re, -roots[length - k].im};
     int span = 1;
     for (const int radix : radices_of(length)) {
       FourierStep& step = steps.emplace_back(FourierStep{radix, span, length / radix, 0, 0});
@@ -132,7 +137,9 @@ double fourier_cost(Index length) {
 }
 
 Index fast_length(Index least) {
-  const auto total = [](Index length) { return (mixed_radix_cost(length) + 8) * static_cast<double>(length); };
+  const auto total = [](Index length) {
+    return (mixed_radix_cost(length) + 8) * static_cast<double>(length);
+  };
   const Index limit = power_of_two_above(least);
   Index best = limit;
   for (Index sevens = 1; sevens < limit; sevens *= 7) {

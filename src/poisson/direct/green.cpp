@@ -1,7 +1,7 @@
-/// The inverse of A is the integral of exp(-t A) over all t, and exp(-t A) is a product of one heat kernel for
-/// each axis. Along an open axis that is exp(-x) I_n(x) at a distance of n points, where x = 2 t / spacing^2.
-/// It is cut off at the box's size and transformed, so that a periodic convolution on twice the box is the
-/// open one on the box (Hockney and Eastwood, Computer Simulation Using Particles, 1981).
+/// The inverse of A is the integral of exp(-t A) over all t, and exp(-t A) is a product of one heat kernel
+/// for each axis. Along an open axis that is exp(-x) I_n(x) at a distance of n points, where x = 2 t /
+/// spacing^2. It is cut off at the box's size and transformed, so that a periodic convolution on twice the
+/// box is the open one on the box (Hockney and Eastwood, Computer Simulation Using Particles, 1981).
 ///
 /// The integral is the trapezoidal rule in log t, with two points an octave. Its error is under 1e-11.
 #include "poisson/direct/green.hpp"
@@ -37,8 +37,8 @@ std::vector<Time> quadrature(const Separation& problem) {
   for (int k = first; k <= last; ++k) times.push_back({time_of(k), step * time_of(k)});
   for (Time& time : times) time.weight *= decay(problem.screening * time.t);
 
-  // After the last time an open axis's kernel is level and falls as 1 / sqrt t. Without screening the integral
-  // over a plane does not converge, and `set_constant` says where it ends.
+  // After the last time an open axis's kernel is level and falls as 1 / sqrt t. Without screening the
+  // integral over a plane does not converge, and `set_constant` says where it ends.
   const double end = times.back().t;
   for (int k = last + 1; (open_axes == 3 || problem.screening > 0) && k < last + 400; ++k) {
     const double fall = open_axes == 3 ? square_root(end / time_of(k)) : 1;
@@ -72,7 +72,8 @@ void heat_kernel_by_recurrence(double x, Index count, double* kernel) {
     if (n < count) kernel[n] = ratio;
   }
   kernel[0] = 1 / (1 + 2 * tail);
-  for (Index n = 1; n < count; ++n) kernel[n] = n <= reach && kernel[n - 1] > 0x1p-100 ? kernel[n - 1] * kernel[n] : 0;
+  for (Index n = 1; n < count; ++n)
+    kernel[n] = n <= reach && kernel[n - 1] > 0x1p-100 ? kernel[n - 1] * kernel[n] : 0;
 }
 
 void heat_kernel(const SeparateAxis& axis, double t, Index count, double* kernel) {
@@ -99,7 +100,8 @@ Complex<double> middle_impedance(const SeparateAxis& axis, Complex<double> s) {
 void set_constant(const SeparateAxis& first, const SeparateAxis& second, std::vector<Time>& times) {
   double excess = 0;
   for (int k = -2 * exponent_of(times.back().t) - 40; k < 60; ++k) {
-    const Complex<double> a = middle_impedance(first, {0, time_of(k)}), b = middle_impedance(second, {0, time_of(k)});
+    const Complex<double> a = middle_impedance(first, {0, time_of(k)}),
+                          b = middle_impedance(second, {0, time_of(k)});
     excess -= fma(a.re, b.re, a.im * b.im) * step * time_of(k) / pi;
   }
   double level = 0;
@@ -167,8 +169,11 @@ GreensFunction find_greens_function(Executor& executor, const Separation& proble
   const Box box{widths[0], widths[1], widths[2]};
   const Scratch<double> values = executor.scratch<double>(box.size());
   map_columns(executor, box,
-              SumProducts{staged_weights.get(), {factors[0].get(), factors[1].get(), factors[2].get()}, box,
-                          static_cast<int>(times.size()), values.get()});
+              SumProducts{staged_weights.get(),
+                          {factors[0].get(), factors[1].get(), factors[2].get()},
+                          box,
+                          static_cast<int>(times.size()),
+                          values.get()});
   return {{values.get(),
            {count_modes(*axes[1]), count_modes(*axes[2]), count_modes(*axes[0])},
            {axes[1]->is_open(), axes[2]->is_open(), axes[0]->is_open()},

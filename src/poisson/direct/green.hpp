@@ -7,7 +7,8 @@
 
 namespace twinkern::jobs::poisson {
 
-/// Fills `values` with a weighted sum of products of one factor for each axis. A table has a row for each term.
+/// Fills `values` with a weighted sum of products of one factor for each axis. A table has a row for each
+/// term.
 struct SumProducts {
   const double* weights;
   const double* factors[3];

@@ -53,7 +53,8 @@ void SeparableInverse::tabulate_modes(Executor& executor) {
     std::vector<double> sinks(modes());
     const double width = line_axis().chain()[side * (planes_ - 1)].width;
     for (Index mode = 0; line_axis().ends[side].open && mode < modes(); ++mode)
-      sinks[mode] = eigenvalues[mode] == 0 ? admittance_beyond(line_axis().ends[side], {}).re : ladder_conductance(eigenvalues[mode], width);
+      sinks[mode] = eigenvalues[mode] == 0 ? admittance_beyond(line_axis().ends[side], {}).re
+                                           : ladder_conductance(eigenvalues[mode], width);
     // A balanced source sends nothing through this sink, which fixes the free constant.
     if (problem_.floating && side == 0) sinks[0] = 1 / width;
     end_sinks_[side] = executor.upload(sinks);

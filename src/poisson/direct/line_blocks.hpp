@@ -1,4 +1,5 @@
-/// How the threads of a GPU share a pass over lines. A CPU without SIMD runs the same code, a thread at a time.
+/// How the threads of a GPU share a pass over lines. A CPU without SIMD runs the same code, a thread at a
+/// time.
 #pragma once
 
 #include "poisson/direct/lines.hpp"
@@ -55,7 +56,8 @@ struct PairTile : Team {
   TWINKERN_SHARED void load(const Strided& from, const Places& places, int count, const Buffer& to) const {
     each(count, [&](int j) TWINKERN_INLINED {
       const Index along = j * from.strides.x;
-      to[j] = has_re ? Complex<double>{from.read(places.re + along), from.read(places.im + along)} : Complex<double>{};
+      to[j] = has_re ? Complex<double>{from.read(places.re + along), from.read(places.im + along)}
+                     : Complex<double>{};
     });
   }
 
@@ -85,7 +87,8 @@ struct LineBlocks {
     const Index wanted = max(most_threads / 2 / butterflies, Index{pairs_per_group});
     const Index across = pass.from.strides.x == 1 && pass.to.strides.x == 1 ? 1 : 4;
     pairs = static_cast<int>(power_of_two_below(min(wanted, max(fit / 3, min(fit, across)))));
-    team_size = static_cast<int>(min<Index>(min(most_threads / pairs, most_in_team), max<Index>(butterflies, 32 / pairs)));
+    team_size = static_cast<int>(
+        min<Index>(min(most_threads / pairs, most_in_team), max<Index>(butterflies, 32 / pairs)));
     per_item = ceil_div(pass.groups() * pairs_per_group, pairs);
     elements = per_pair * pairs;
   }
@@ -93,7 +96,8 @@ struct LineBlocks {
   TWINKERN_SHARED int threads() const { return pairs * team_size; }
 
   /// `memory` has the block's `elements`.
-  TWINKERN_SHARED void run_thread(const LinePass& pass, Index block, int thread, Complex<double>* memory) const {
+  TWINKERN_SHARED void run_thread(const LinePass& pass, Index block, int thread,
+                                  Complex<double>* memory) const {
     const int pair = thread % pairs;
     const PairTile tile(pass, {thread / pairs, team_size}, block % per_item * pairs + pair);
     run_lines(pass, tile, block / per_item,

@@ -56,14 +56,17 @@ struct LinePass {
 
   TWINKERN_SHARED Index groups() const { return ceil_div(lines, lines_per_group); }
   TWINKERN_SHARED int capacity() const { return max(transform.capacity, inverse.capacity); }
-  TWINKERN_SHARED Line line(Index number) const { return {number, number / inner_lines, number % inner_lines}; }
+  TWINKERN_SHARED Line line(Index number) const {
+    return {number, number / inner_lines, number % inner_lines};
+  }
 };
 
 /// Sums run through chunks of so many elements, and then through the chunks. Odd, for the GPU's memory banks.
 constexpr int chunk_length = 31;
 
 template <class Tile, class Buffer>
-TWINKERN_SHARED void assemble(const LinePass& pass, const Tile& tile, Index item, const Exchange<Buffer>& buffers) {
+TWINKERN_SHARED void assemble(const LinePass& pass, const Tile& tile, Index item,
+                              const Exchange<Buffer>& buffers) {
   using V = typename Tile::Value;
   using C = Complex<V>;
   const RightSide& right = pass.right;
@@ -80,7 +83,8 @@ TWINKERN_SHARED void assemble(const LinePass& pass, const Tile& tile, Index item
     for (int j = chunk * chunk_length; j < min(count, (chunk + 1) * chunk_length); ++j) {
       C inflow{zero, zero};
       if (is_beside_face || ((j == 0 || j == count - 1) && right.is_driven(2, j)))
-        inflow = tile.gather([&](const Line& line) TWINKERN_INLINED { return right.inflow(line.z, line.y, j); });
+        inflow =
+            tile.gather([&](const Line& line) TWINKERN_INLINED { return right.inflow(line.z, line.y, j); });
       const C f = values[j];
       const C b = values[j] = fma(f - C{level, level}, weight, inflow);
       const V width(row[j].width);
@@ -119,7 +123,8 @@ TWINKERN_SHARED void run_lines(const LinePass& pass, const Tile& tile, Index ite
   using V = typename Tile::Value;
   if (pass.findings != nullptr && !pass.findings[item].accepted) return;
   const auto places_in = [&](const Strided& array) TWINKERN_INLINED {
-    return tile.locate([&](const Line& line) TWINKERN_INLINED { return array.offset(item, line.z, line.y, 0); });
+    return tile.locate([&](const Line& line)
+                           TWINKERN_INLINED { return array.offset(item, line.z, line.y, 0); });
   };
   tile.load(pass.from, places_in(pass.from), pass.transform.inputs, buffers.here);
   if (pass.totals != nullptr) assemble(pass, tile, item, buffers);
@@ -143,7 +148,8 @@ template <class Pass>
 void run_lines_on_gpu(Executor& executor, const Pass& pass);
 
 inline void run_lines(Executor& executor, const LinePass& pass) {
-  on_device(executor, [&](auto& e) { run_lines_on_cpu(e, pass); }, [&](auto& e) { run_lines_on_gpu(e, pass); });
+  on_device(
+      executor, [&](auto& e) { run_lines_on_cpu(e, pass); }, [&](auto& e) { run_lines_on_gpu(e, pass); });
 }
 
 }  // namespace twinkern::jobs::poisson

@@ -26,8 +26,8 @@ std::vector<SamplePoint> choose_sample(const Separation& problem) {
   for (Index line = 0; line < lines; ++line) {
     for (Index i = 0; i < along; ++i) {
       const double x = (static_cast<double>(i) + spread(line, 0.41421356)) / static_cast<double>(along);
-      points.push_back({{point_at(axes[0], spread(line, 0.75487767)), point_at(axes[1], spread(line, 0.61803399)),
-                         point_at(axes[2], x)}});
+      points.push_back({{point_at(axes[0], spread(line, 0.75487767)),
+                         point_at(axes[1], spread(line, 0.61803399)), point_at(axes[2], x)}});
     }
   }
   return points;

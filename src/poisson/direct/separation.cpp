@@ -66,7 +66,8 @@ std::string why_not_open(const Shape& shape, const PoissonOptions& options, int 
 
 /// The geometry alone, in units of `unit`. An even axis is cut down to its ends and a little of its middle.
 AxisMetric short_metric(const Shape& shape, const PoissonOptions& options, int axis, double unit) {
-  PoissonOptions scaled{.boundary = options.boundary, .grid = options.grid, .coordinates = options.coordinates};
+  PoissonOptions scaled{
+      .boundary = options.boundary, .grid = options.grid, .coordinates = options.coordinates};
   scaled.spacing = {(is_graded(options, axis) ? options.graded[axis][0] : spacing_of(options, axis)) / unit};
   Shape cut = shape;
   if (is_uneven(options, axis)) {
@@ -82,13 +83,15 @@ SeparateAxis make_axis(const Shape& shape, const PoissonOptions& options, int nu
   const AxisMetric metric = short_metric(shape, options, number, unit);
   const std::vector<Interval>& intervals = metric.intervals;
   const Index last = std::ssize(intervals) - 1;
-  SeparateAxis axis{number, shape[number], 0, shape[number], metric.periodic, options.grid == PoissonGrid::node};
+  SeparateAxis axis{number,        shape[number],   0,
+                    shape[number], metric.periodic, options.grid == PoissonGrid::node};
   const bool is_even = !is_uneven(options, number) && !is_radial(options, number);
   axis.spacing = is_even ? 2 * intervals[0].above : 0;
   axis.nodes.clear();
   for (Index i = 0; i <= last; ++i) {
     const double length = intervals[i].above + intervals[i == last ? 0 : i + 1].below;
-    axis.nodes.push_back({intervals[i].width, i < last || axis.periodic ? intervals[i].high_area / length : 0, 0});
+    axis.nodes.push_back(
+        {intervals[i].width, i < last || axis.periodic ? intervals[i].high_area / length : 0, 0});
   }
   if (axis.periodic) return axis;
 
@@ -97,7 +100,8 @@ SeparateAxis make_axis(const Shape& shape, const PoissonOptions& options, int nu
   for (int side = 0; side < 2; ++side) {
     const Wall wall = wall_of(face_of(options, number, side));
     const Interval& own = intervals[side * last];
-    AxisEnd& end = axis.ends[side] = {wall.a, wall.b, face_of(options, number, side).kind == Boundary::Kind::open};
+    AxisEnd& end =
+        axis.ends[side] = {wall.a, wall.b, face_of(options, number, side).kind == Boundary::Kind::open};
     end.holds_nodes = axis.on_nodes && wall.b == 0;
     const double area = side == 0 ? own.low_area : own.high_area;
     const double length = side == 0 ? own.below : own.above;
@@ -119,15 +123,18 @@ SeparateAxis make_axis(const Shape& shape, const PoissonOptions& options, int nu
   return axis;
 }
 
-/// Tridiagonal systems go along an axis that has no transform, or else along the one whose transform costs the
-/// most. Rows of a C array are the quickest to transform, and its planes to eliminate.
-int choose_line_axis(const Shape& shape, const PoissonOptions& options, const std::vector<SeparateAxis>& axes) {
+/// Tridiagonal systems go along an axis that has no transform, or else along the one whose transform costs
+/// the most. Rows of a C array are the quickest to transform, and its planes to eliminate.
+int choose_line_axis(const Shape& shape, const PoissonOptions& options,
+                     const std::vector<SeparateAxis>& axes) {
   if (has_many_open_axes(shape, options)) return 0;
   int chosen = 0;
   double greatest = 0;
   for (const SeparateAxis& axis : axes) {
     if (why_no_transform(shape, options, axis.number) != nullptr) return axis.number;
-    const double cost = transform_cost(axis) - (axis.number == 0 ? 0 : axis.number + 1 < std::ssize(axes) ? 2 : 12);
+    const double cost = transform_cost(axis) - (axis.number == 0                     ? 0
+                                                : axis.number + 1 < std::ssize(axes) ? 2
+                                                                                     : 12);
     if (axis.number == 0 || cost > greatest) chosen = axis.number, greatest = cost;
   }
   return chosen;
@@ -175,7 +182,8 @@ double length_of(const SeparateAxis& axis) {
 }
 
 double face_magnitude(const Separation& problem, int along, int side) {
-  const SeparateAxis &axis = problem.axes[along], &u = problem.axes[(along + 1) % 3], &v = problem.axes[(along + 2) % 3];
+  const SeparateAxis &axis = problem.axes[along], &u = problem.axes[(along + 1) % 3],
+                     &v = problem.axes[(along + 2) % 3];
   const AxisEnd& end = axis.ends[side];
   const Index strides[3] = {end.strides.z, end.strides.y, end.strides.x};
   double sum = end.values.empty() ? abs(end.constant) * u.length * v.length : 0;
@@ -256,7 +264,8 @@ std::string why_inseparable(const Shape& shape, const PoissonOptions& options) {
     return "the spacings span a ratio of over 1e15";
   std::string first;
   for (int axis = 0; axis < std::ssize(shape); ++axis) {
-    if (std::string why = has_open_faces(options) ? why_not_open(shape, options, axis) : ""; !why.empty()) return why;
+    if (std::string why = has_open_faces(options) ? why_not_open(shape, options, axis) : ""; !why.empty())
+      return why;
     const char* why = why_no_transform(shape, options, axis);
     if (why == nullptr) continue;
     const std::string fault = "axis " + std::to_string(axis) + " " + why;
@@ -273,16 +282,16 @@ Separation separate(Executor& executor, const Shape& shape, const PoissonOptions
   check_source_weight(executor.operation(), problem.source_weight);
   problem.screening = options.screening.constant * problem.source_weight;
   if (!(problem.screening < 0x1p500)) {
-    bad_value(executor.operation(), "screening times spacing squared over permittivity is ", problem.screening,
-              "; the limit is 1e150, and the potential is f / screening long before that");
+    bad_value(executor.operation(), "screening times spacing squared over permittivity is ",
+              problem.screening, "; the limit is 1e150, and the potential is f / screening long before that");
   }
   problem.convolves = has_many_open_axes(shape, options);
 
   std::vector<SeparateAxis> axes(shape.size());
   for (int axis = 0; axis < std::ssize(shape); ++axis) {
- axes[axis] = make_axis(shape, options, axis, unit);
- axes[axis].length = length_of(axes[axis]);
-}
+    axes[axis] = make_axis(shape, options, axis, unit);
+    axes[axis].length = length_of(axes[axis]);
+  }
   const int line_number = choose_line_axis(shape, options, axes);
   put_in_order(std::move(axes), line_number, problem);
 

@@ -51,8 +51,8 @@ struct Separation {
   double source_weight = 1;  ///< Of f, on the right side.
   double volume = 1;
   double least_eigenvalue = 0;  ///< Roughly, and apart from the 0 of a floating problem.
-  double face_magnitude = 0;  ///< The sum over the volume of all that the faces add to the right side.
-  double greatest_held = 0;  ///< Of the potentials of nodes on walls, in magnitude.
+  double face_magnitude = 0;    ///< The sum over the volume of all that the faces add to the right side.
+  double greatest_held = 0;     ///< Of the potentials of nodes on walls, in magnitude.
 
   Index free_points() const { return axes[0].count * axes[1].count * axes[2].count; }
 };

@@ -49,8 +49,8 @@ struct RightSide {
   double weight;              ///< Of f.
   bool floating;
 
-  /// A floating problem's mean is removed in any case. Removing most of it first keeps its rounding errors out
-  /// of the transforms. This is the median of three values, which a point charge does not move.
+  /// A floating problem's mean is removed in any case. Removing most of it first keeps its rounding errors
+  /// out of the transforms. This is the median of three values, which a point charge does not move.
   TWINKERN_SHARED double level(Index item) const {
     if (!floating) return 0;
     const auto at = [&](Index sevenths_z, Index sevenths_y, Index sevenths_x) TWINKERN_INLINED {
@@ -64,7 +64,9 @@ struct RightSide {
   TWINKERN_SHARED bool is_driven(int axis, int side, Index i) const {
     return face_weights[axis][side] != 0 && i == side * (chains[axis].count - 1);
   }
-  TWINKERN_SHARED bool is_driven(int axis, Index i) const { return is_driven(axis, 0, i) || is_driven(axis, 1, i); }
+  TWINKERN_SHARED bool is_driven(int axis, Index i) const {
+    return is_driven(axis, 0, i) || is_driven(axis, 1, i);
+  }
 
   /// What the faces add.
   TWINKERN_SHARED double inflow(Index z, Index y, Index x) const {
@@ -84,11 +86,12 @@ struct Findings {
   double magnitude;  ///< The sum of |f| and of the faces' terms, as they enter the right side.
   double norm;       ///< Of the right side that was solved for.
   double imbalance;
-  double residual;  ///< Its norm, from a sample.
+  double residual;        ///< Its norm, from a sample.
   double backward_error;  ///< The greatest residual in the sample, relative to the terms that cancel in it.
-  double peak;  ///< The greatest |u| in the sample, or that there must be elsewhere.
-  int is_spoilt;  ///< Whether f is not finite on a wall, where the transforms do not read it.
-  /// Whether the source is finite, well inside the range of float64, and balanced. If not, nothing is written.
+  double peak;            ///< The greatest |u| in the sample, or that there must be elsewhere.
+  int is_spoilt;          ///< Whether f is not finite on a wall, where the transforms do not read it.
+  /// Whether the source is finite, well inside the range of float64, and balanced. If not, nothing is
+  /// written.
   bool accepted;
 };
 

@@ -56,20 +56,23 @@ struct ReducedRing {
   }
   template <class Columns>
   TWINKERN_SHARED auto node(const Columns& columns, Index item, Index i, Index mode) const {
-    const auto read = [&](Index of, Part part) TWINKERN_INLINED { return columns.load(at(item, of, part, mode)); };
+    const auto read = [&](Index of, Part part)
+                          TWINKERN_INLINED { return columns.load(at(item, of, part, mode)); };
     const Index before = (i == 0 ? count : i) - 1;
     return RingNode<typename Columns::Value>{read(i, link), read(i, own_sink) + read(before, next_sink),
                                              read(i, own_source) + read(before, next_source)};
   }
-  TWINKERN_SHARED double* solution(Index item, Index i, Index mode) const { return at(item, i, own_source, mode); }
+  TWINKERN_SHARED double* solution(Index item, Index i, Index mode) const {
+    return at(item, i, own_source, mode);
+  }
 };
 
 /// The elimination of a segment's nodes in turn, from its second on.
 template <class V>
 struct Elimination {
-  V link{0.0};                        ///< From the first node to the one whose turn it is.
-  V sink{0.0}, source{0.0};           ///< That the eliminated nodes have passed on to that one.
-  V own_sink{0.0}, own_source{0.0};   ///< And to the first.
+  V link{0.0};                       ///< From the first node to the one whose turn it is.
+  V sink{0.0}, source{0.0};          ///< That the eliminated nodes have passed on to that one.
+  V own_sink{0.0}, own_source{0.0};  ///< And to the first.
 
   /// A node's solution is `constant + to_first u_first + to_next u_next`.
   struct Row {
@@ -91,7 +94,8 @@ struct Elimination {
 };
 
 template <class Ring, class Columns>
-TWINKERN_SHARED auto condense(const Ring& ring, const Columns& columns, Index item, Index segment, Index mode) {
+TWINKERN_SHARED auto condense(const Ring& ring, const Columns& columns, Index item, Index segment,
+                              Index mode) {
   using V = typename Columns::Value;
   const Index first = segment * segment_length;
   const RingNode<V> own = ring.node(columns, item, first, mode);

@@ -17,9 +17,11 @@ __global__ void __launch_bounds__(team_threads) team_kernel(Index first_block, J
 
 /// `spill` has the buffers of each block of the launch, or is null if they fit in shared memory.
 __global__ void __launch_bounds__(most_line_threads)
-    lines_kernel(Index first_block, Index first_of_launch, LinePass pass, LineBlocks blocks, Complex<double>* spill) {
+    lines_kernel(Index first_block, Index first_of_launch, LinePass pass, LineBlocks blocks,
+                 Complex<double>* spill) {
   const Index block = first_block + blockIdx.x;
-  Complex<double>* memory = spill != nullptr ? spill + block * blocks.elements : gpu::shared_memory<Complex<double>>();
+  Complex<double>* memory =
+      spill != nullptr ? spill + block * blocks.elements : gpu::shared_memory<Complex<double>>();
   blocks.run_thread(pass, first_of_launch + block, gpu::thread_index(), memory);
 }
 
@@ -27,7 +29,8 @@ __global__ void __launch_bounds__(most_line_threads)
 
 template <class Job>
 void run_teams_on_gpu(Executor& executor, Index count, const Job& job) {
-  gpu::launch(executor.gpu(), team_kernel<Job>, {.blocks = count, .threads = team_threads, .cost = {0, 1e5}}, job);
+  gpu::launch(executor.gpu(), team_kernel<Job>, {.blocks = count, .threads = team_threads, .cost = {0, 1e5}},
+              job);
 }
 
 template <class Pass>
@@ -38,13 +41,18 @@ void run_lines_on_gpu(Executor& executor, const Pass& pass) {
   const Index bytes = blocks.elements * Index{sizeof(Complex<double>)};
   const bool spills = bytes > device.shared_bytes;
   // Spilled buffers take at most 256 MB, unless one block's are larger.
-  const Index most = spills ? std::clamp<Index>((Index{1} << 28) / bytes, 1, min<Index>(count, 2 * device.multiprocessors)) : count;
-  const auto spill = spills ? executor.scratch<Complex<double>>(most * blocks.elements) : Scratch<Complex<double>>();
+  const Index most =
+      spills ? std::clamp<Index>((Index{1} << 28) / bytes, 1, min<Index>(count, 2 * device.multiprocessors))
+             : count;
+  const auto spill =
+      spills ? executor.scratch<Complex<double>>(most * blocks.elements) : Scratch<Complex<double>>();
   const double steps = 2 + pass.transform.step_count + pass.inverse.step_count;
-  const gpu::BlockCost cost{static_cast<double>(bytes) * (spills ? steps : 1),
-                            gpu::arithmetic_cycles<double>(device, 40 * steps * static_cast<double>(blocks.elements))};
+  const gpu::BlockCost cost{
+      static_cast<double>(bytes) * (spills ? steps : 1),
+      gpu::arithmetic_cycles<double>(device, 40 * steps * static_cast<double>(blocks.elements))};
   for (Index first = 0; first < count; first += most) {
-    const gpu::Grid grid{min(most, count - first), blocks.threads(), cost, spills ? 0 : static_cast<int>(bytes)};
+    const gpu::Grid grid{min(most, count - first), blocks.threads(), cost,
+                         spills ? 0 : static_cast<int>(bytes)};
     gpu::launch(executor.gpu(), lines_kernel, grid, first, pass, blocks, spill.get());
   }
 }

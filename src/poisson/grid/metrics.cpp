@@ -69,7 +69,8 @@ AxisMetric metric_of(const PoissonOptions& options, int axis, const Shape& shape
     interval.width = interval.below + interval.above;
   }
   if (goes_on(1))
-    std::ranges::copy(continuation(steps.back(), far_field_distance(options, shape)), std::back_inserter(intervals));
+    std::ranges::copy(continuation(steps.back(), far_field_distance(options, shape)),
+                      std::back_inserter(intervals));
 
   if (axis > 0 || options.coordinates != Coordinates::axisymmetric) return metric;
   double radius = 0;

@@ -54,7 +54,7 @@ std::unique_ptr<Operator> make_operator(Executor& executor, const Shape& shape,
   }
   const bool is_mild = range.greatest > 0 && (is_jacobi || range.greatest <= mild_contrast * range.least);
   if (range.has_zeros || !is_mild) return make_general(executor, shape, here);
-  return std::make_unique<RegularOperator>(executor, shape, here, range.greatest);
+  return std::make_unique<RegularOperator>(executor, shape, here, range);
 }
 
 }  // namespace twinkern::jobs::poisson

@@ -4,6 +4,7 @@
 
 #include "poisson/grid/given.hpp"
 #include "poisson/grid/metrics.hpp"
+#include "poisson/operator/operator.hpp"
 
 namespace twinkern::jobs::poisson {
 
@@ -163,12 +164,6 @@ struct Medium {
     }
     return count == 0 ? not_a_number : sum / count;
   }
-};
-
-/// The least permittivity that is not zero and the greatest, outside electrodes.
-struct PermittivityRange {
-  double least, greatest;
-  bool has_zeros;
 };
 
 /// A medium on the executor's device, with the memory that it points to. Making one checks the arrays'

@@ -28,11 +28,6 @@ void Operator::move_to(Executor& executor, int sums) {
   memory_ = executor.memory();
 }
 
-ArrayView Operator::view_of(double* values) const {
-  const Box strides = lattice().strides();
-  return {values, shape_, rank() == 2 ? Shape{strides.z, 1} : Shape{strides.z, strides.y, 1}, memory_};
-}
-
 Norms Operator::norms_of(const Totals::Sums& squares, Scale scale) {
   return {square_root(squares[0]) * scale.up, square_root(squares[1]) * 0x1p-52 * scale.up};
 }

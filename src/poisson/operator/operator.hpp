@@ -19,6 +19,12 @@ struct Scale {
   double down, up;
 };
 
+/// The least permittivity that is not zero and the greatest, outside electrodes.
+struct PermittivityRange {
+  double least, greatest;
+  bool has_zeros;
+};
+
 /// L2 norms over the free points.
 struct Norms {
   double residual;
@@ -76,6 +82,15 @@ class Operator {
   bool floating() const { return floating_; }
   /// Whether every free point's equation has a diagonal of about 1.
   virtual bool is_uniform() const = 0;
+  const PermittivityRange& permittivity_range() const { return range_; }
+  /// What f is multiplied by in the equations, or 0 if that is not the same at every free point.
+  double source_weight() const { return source_weight_; }
+  /// An array on the lattice.
+  template <class T>
+  ArrayView view_of(T* values) const {
+    const Box strides = lattice().strides();
+    return {values, shape_, rank() == 2 ? Shape{strides.z, 1} : Shape{strides.z, strides.y, 1}, memory_};
+  }
 
   /// The same equations on another device.
   virtual std::unique_ptr<Operator> moved_to(Executor& executor) const = 0;
@@ -129,13 +144,14 @@ class Operator {
     return values.get();
   }
 
-  ArrayView view_of(double* values) const;
   static Norms norms_of(const Totals::Sums& squares, Scale scale);
 
   Shape shape_;
   Memory memory_;
   Lattice lattice_;
   bool floating_ = true;
+  PermittivityRange range_{};
+  double source_weight_ = 0;
   Totals totals_;
   Scratch<double> iterate_, source_;
 };

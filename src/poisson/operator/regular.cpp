@@ -24,7 +24,7 @@ GridAxes make_axes(const Shape& shape, const PoissonOptions& options) {
 }  // namespace
 
 RegularOperator::RegularOperator(Executor& executor, const Shape& shape, const PoissonOptions& options,
-                                 double greatest_permittivity)
+                                 const PermittivityRange& range)
     : Operator(executor, shape, options.permittivity.array || options.fixed ? most_sums : 2),
       axes_(make_axes(shape, options)),
       equations_{lattice(), {}, nullptr, nullptr} {
@@ -33,7 +33,8 @@ RegularOperator::RegularOperator(Executor& executor, const Shape& shape, const P
   source_weight_ = normalise(axes_) * finest * finest;
   upload_axes(executor);
   take_faces(executor, options);
-  take_medium(executor, options, greatest_permittivity);
+  range_ = range;
+  take_medium(executor, options, range.greatest);
   check_source_weight(executor.operation(), source_weight_);
 }
 

@@ -11,7 +11,7 @@ class RegularOperator final : public Operator {
  public:
   /// `permittivity` and `fixed` are on the executor's device, and checked already.
   RegularOperator(Executor& executor, const Shape& shape, const PoissonOptions& options,
-                  double greatest_permittivity);
+                  const PermittivityRange& range);
 
   const GridAxes& axes() const { return axes_; }
   const Equations& equations() const { return equations_; }
@@ -58,7 +58,6 @@ class RegularOperator final : public Operator {
   GridAxes axes_;
   Equations equations_;
   Faces faces_{};
-  double source_weight_ = 0;
   Scratch<AxisPoint> points_;
   Scratch<double> face_values_[3][2], resistivity_;
 };

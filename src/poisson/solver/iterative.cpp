@@ -16,12 +16,14 @@ constexpr double negligible_correction = 0x1p-44;
 
 }  // namespace
 
-IterativeSolver::IterativeSolver(Executor& executor, std::unique_ptr<Operator> equations, const Strategy& strategy)
-    : Solver(equations->rank(), strategy), equations_(std::move(equations)) {
+IterativeSolver::IterativeSolver(Executor& executor, std::unique_ptr<Operator> equations,
+                                 const Strategy& strategy, std::optional<Separation> likeness)
+    : Solver(equations->rank(), strategy), equations_(std::move(equations)), likeness_(std::move(likeness)) {
   const Executor::Stage preparing(executor);
   if (strategy.method != PoissonMethod::jacobi) {
     strategy_.method = PoissonMethod::multigrid;
-    multigrid_ = make_multigrid(executor, *equations_);
+    multigrid_ = likeness_ ? make_uniform_medium(executor, *equations_, *likeness_)
+                           : make_multigrid(executor, *equations_);
   }
   equations_->reserve_source(executor);
 }
@@ -37,7 +39,8 @@ void IterativeSolver::solve_items(Executor& executor, const ConstArrayView& f,
 }
 
 PoissonReport IterativeSolver::solve_one(Executor& executor, const ConstArrayView& f,
-                            const std::optional<ConstArrayView>& initial, const ArrayView& potential) {
+                                         const std::optional<ConstArrayView>& initial,
+                                         const ArrayView& potential) {
   std::optional<Executor::Stage> preparing(executor);
   const double source_scale = equations_->set_source(executor, f);
   const double imbalance = equations_->floating() ? equations_->balance_source(executor, source_scale) : 0;
@@ -52,7 +55,8 @@ PoissonReport IterativeSolver::solve_one(Executor& executor, const ConstArrayVie
   // No fixed potential exceeds the source_scale and, where the diagonal is 1, no free one exceeds the norm.
   const bool may_overflow = !equations_->is_uniform() || source_scale + 0x1p52 * norms_.floor > 1e37;
   if (potential.dtype == DType::float32 && may_overflow)
-    check_fits(executor.operation(), greatest_magnitude_in(executor, equations_->potential()), potential.dtype);
+    check_fits(executor.operation(), greatest_magnitude_in(executor, equations_->potential()),
+               potential.dtype);
   executor.copy(equations_->potential(), potential);
   return report;
 }
@@ -65,7 +69,7 @@ Index IterativeSolver::most_iterations() const {
 }
 
 PoissonReport IterativeSolver::iterate(Executor& executor, Method& method, double source_scale,
-                              const std::optional<ConstArrayView>& initial) {
+                                       const std::optional<ConstArrayView>& initial) {
   Scale scale(source_scale);
   const auto measure = [&](double size) {
     scale = Scale(size);

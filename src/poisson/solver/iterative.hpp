@@ -1,17 +1,19 @@
 #pragma once
 
-#include "poisson/solver/method.hpp"
 #include "poisson/solver/solver.hpp"
+#include "poisson/solver/uniform_medium.hpp"
 
 namespace twinkern::jobs::poisson {
 
-/// By multigrid, unless the strategy asks for Jacobi sweeps.
+/// By multigrid, unless the strategy asks for Jacobi sweeps or there is a uniform likeness to precondition
+/// with.
 class IterativeSolver final : public Solver {
  public:
-  IterativeSolver(Executor& executor, std::unique_ptr<Operator> equations, const Strategy& strategy);
+  IterativeSolver(Executor& executor, std::unique_ptr<Operator> equations, const Strategy& strategy,
+                  std::optional<Separation> likeness = {});
 
   std::unique_ptr<Solver> moved_to(Executor& executor) const override {
-    return std::make_unique<IterativeSolver>(executor, equations_->moved_to(executor), strategy_);
+    return std::make_unique<IterativeSolver>(executor, equations_->moved_to(executor), strategy_, likeness_);
   }
 
  private:
@@ -27,7 +29,8 @@ class IterativeSolver final : public Solver {
 
   std::unique_ptr<Operator> equations_;
   Norms norms_{};  ///< Of the iterate.
-  std::unique_ptr<Method> multigrid_;
+  std::optional<Separation> likeness_;
+  std::unique_ptr<Method> multigrid_;  ///< Or what takes its place. Null for Jacobi sweeps.
 };
 
 }  // namespace twinkern::jobs::poisson

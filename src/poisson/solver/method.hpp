@@ -28,9 +28,25 @@ class Method {
   virtual double error(Executor& executor, Scale scale, double residual) = 0;
 };
 
+/// An approximate inverse of the equations that is symmetric, in float32.
+class Preconditioner {
+ public:
+  Preconditioner() = default;
+  Preconditioner(const Preconditioner&) = delete;
+  Preconditioner& operator=(const Preconditioner&) = delete;
+  virtual ~Preconditioner() = default;
+
+  virtual float* source() = 0;
+  virtual const float* correction() const = 0;
+  /// Finds the correction from the source. It may work harder after steps that have gained little.
+  virtual void apply(Executor& executor, int slow_steps) = 0;
+};
+
 /// The operator must outlive the method. Jacobi sweeps are in the precision of the potential.
 std::unique_ptr<Method> make_jacobi(Executor& executor, Operator& equations, DType precision);
 /// Repeats cycles, or has them precondition conjugate gradients, as the operator's levels ask.
 std::unique_ptr<Method> make_multigrid(Executor& executor, Operator& equations);
+std::unique_ptr<Method> make_conjugate_gradients(Executor& executor, Operator& equations,
+                                                 std::unique_ptr<Preconditioner> preconditioner);
 
 }  // namespace twinkern::jobs::poisson

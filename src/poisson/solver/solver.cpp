@@ -10,7 +10,8 @@ namespace {
 /// The items along one axis of a batch, from an offset.
 template <class Void>
 BasicView<Void> items_of(const BasicView<Void>& view, int rank, Index offset, Index count, Index stride) {
-  BasicView<Void> items{advance(view.data, view.dtype, offset), view.dtype, {count}, {stride}, view.memory, view.gpu};
+  BasicView<Void> items{
+      advance(view.data, view.dtype, offset), view.dtype, {count}, {stride}, view.memory, view.gpu};
   for (int axis = view.rank() - rank; axis < view.rank(); ++axis) {
     items.shape.push_back(view.shape[axis]);
     items.strides.push_back(view.strides[axis]);
@@ -20,8 +21,14 @@ BasicView<Void> items_of(const BasicView<Void>& view, int rank, Index offset, In
 
 }  // namespace
 
-PoissonReport Solver::solve(Executor& executor, const ConstArrayView& f,
-                            const std::optional<ConstArrayView>& initial, const ArrayView& potential) {
+PoissonReport Solver::solve(Executor& executor, const ConstArrayView& source,
+                            const std::optional<ConstArrayView>& guess, const ArrayView& potential) {
+  // A view of a store cannot be cut into items.
+  const auto loaded = [&](const ConstArrayView& view) {
+    return view.memory == Memory::stored ? executor.input(view) : view;
+  };
+  const ConstArrayView f = loaded(source);
+  const auto initial = guess ? std::optional(loaded(*guess)) : std::nullopt;
   PoissonReport worst{.converged = true};
   if (f.size() == 0) return worst;
   Shape batch = f.shape;
@@ -29,7 +36,8 @@ PoissonReport Solver::solve(Executor& executor, const ConstArrayView& f,
   // One item's potential must not replace an input that a later item needs, or that a later error would lose.
   const bool is_batch = f.rank() > rank_;
   const bool overlaps = is_batch && (overlap(potential, f) || (initial && overlap(potential, *initial)));
-  const ArrayView out = overlaps ? executor.temporary(potential.shape, potential.dtype) : potential;
+  const bool is_indirect = overlaps || potential.memory == Memory::stored;
+  const ArrayView out = is_indirect ? executor.temporary(potential.shape, potential.dtype) : potential;
 
   Axes axes = merged_axes(batch, {&out.strides, &f.strides, initial ? &initial->strides : &f.strides});
   const Axis items = take_longest_axis(axes);
@@ -43,7 +51,7 @@ PoissonReport Solver::solve(Executor& executor, const ConstArrayView& f,
     solve_items(executor, part(f, 1), initial ? std::optional(part(*initial, 2)) : std::nullopt, part(out, 0),
                 worst);
   }
-  if (overlaps) executor.copy(out, potential);
+  if (is_indirect) executor.copy(out, potential);
   return worst;
 }
 
@@ -79,7 +87,8 @@ void Solver::check_converged(const char* operation, const PoissonReport& report)
       compose(operation, stalled ? "rounding stalled the residual at " : "the residual is still ",
               report.residual, " after ", report.iterations, " iterations, above tol = ", strategy_.tol,
               "; use a larger tol",
-              strategy_.method == PoissonMethod::multigrid ? " or set max_iterations" : " or the multigrid method"),
+              strategy_.method == PoissonMethod::multigrid ? " or set max_iterations"
+                                                           : " or the multigrid method"),
       report);
 }
 

@@ -36,8 +36,8 @@ class Solver {
   virtual std::unique_ptr<Solver> moved_to(Executor& executor) const = 0;
 
   /// The shapes are checked already, and axes before the grid's are a batch. The arrays may be in any memory.
-  PoissonReport solve(Executor& executor, const ConstArrayView& f,
-                      const std::optional<ConstArrayView>& initial, const ArrayView& potential);
+  PoissonReport solve(Executor& executor, const ConstArrayView& source,
+                      const std::optional<ConstArrayView>& guess, const ArrayView& potential);
 
   /// Throws unless the solve converged or the caller chose when to stop.
   void check_converged(const char* operation, const PoissonReport& report) const;
@@ -64,8 +64,12 @@ class Solver {
 /// One item of an array whose first axis is a batch.
 template <class Void>
 BasicView<Void> item_of(const BasicView<Void>& view, Index item) {
-  return {advance(view.data, view.dtype, item * view.strides[0]), view.dtype, without_axis(view.shape, 0),
-          without_axis(view.strides, 0), view.memory, view.gpu};
+  return {advance(view.data, view.dtype, item * view.strides[0]),
+          view.dtype,
+          without_axis(view.shape, 0),
+          without_axis(view.strides, 0),
+          view.memory,
+          view.gpu};
 }
 
 }  // namespace twinkern::jobs::poisson

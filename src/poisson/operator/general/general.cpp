@@ -1,5 +1,7 @@
 #include "poisson/operator/general/general.hpp"
 
+#include <span>
+
 #include "base/errors.hpp"
 
 namespace twinkern::jobs::poisson {
@@ -41,6 +43,24 @@ double scale_of(const char* operation, const StagedMedium& staged, int rank) {
   return Scale(largest).down;
 }
 
+/// Of the points that no wall holds, or 0 if they differ.
+double common_volume(const StagedMedium& staged) {
+  double volume = 1;
+  for (int axis = 0; axis < 3; ++axis) {
+    const auto& intervals = staged.metrics[axis].intervals;
+    const auto held = [&](int side) {
+      return staged.medium.on_nodes && !staged.medium.periodic[axis] && staged.medium.walls[axis][side].b == 0
+                 ? 1
+                 : 0;
+    };
+    const std::span free(intervals.begin() + held(0), intervals.end() - held(1));
+    if (free.empty()) return 0;
+    const auto [least, greatest] = std::ranges::minmax(free, {}, &Interval::width);
+    volume *= least.width == greatest.width ? least.width : 0;
+  }
+  return volume;
+}
+
 }  // namespace
 
 GeneralOperator::GeneralOperator(Executor& executor, int rank, const StagedMedium& staged)
@@ -54,6 +74,8 @@ GeneralOperator::GeneralOperator(Executor& executor, int rank, const StagedMediu
   std::ranges::copy(staged.medium.periodic, stencil_.periodic);
   std::ranges::copy(staged.intervals, intervals_);
   volumes_.scale = scale_of(executor.operation(), staged, rank);
+  range_ = staged.range;
+  source_weight_ = volumes_.scale * common_volume(staged);
   point_to_arrays();
   // The padding after each row is linked to nothing.
   executor.fill_bytes(coefficients_.get(), floats(), 0);

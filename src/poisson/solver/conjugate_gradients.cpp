@@ -1,0 +1,77 @@
+#include "poisson/operator/corrections.hpp"
+#include "poisson/solver/method.hpp"
+
+namespace twinkern::jobs::poisson {
+namespace {
+
+/// With z the preconditioner's answer to b - A u, each step is the one of least energy in the plane of z and
+/// the last step p, and the residual is then found anew in float64. In exact arithmetic that is the usual
+/// recurrence, and with a float32 preconditioner it cannot drift.
+class ConjugateGradients : public Method {
+ public:
+  ConjugateGradients(Executor& executor, Operator& equations, std::unique_ptr<Preconditioner> preconditioner)
+      : equations_(equations),
+        preconditioner_(std::move(preconditioner)),
+        step_(executor.scratch<float>(equations.lattice().size())) {}
+
+  void restart(Executor& executor) override {
+    executor.fill_bytes(step_.get(), equations_.lattice().size(), 0);
+    slow_steps_ = 0;
+    gain_ = infinity;
+    unit_ = 1;
+  }
+
+  Norms measure(Executor& executor, Scale scale) override {
+    return equations_.find_residual(executor, preconditioner_->source(), scale, true);
+  }
+
+  Index check_interval(int /*bits*/) const override { return 1; }
+
+  double iterate(Executor& executor, Index /*count*/, Scale scale, bool sized) override {
+    preconditioner_->apply(executor, slow_steps_);
+    const float* z = preconditioner_->correction();
+    const auto [z_z, z_p, p_p, z_residual, p_residual] =
+        equations_.products(executor, z, step_.get(), preconditioner_->source());
+    // The part of z that is conjugate to p, and the best multiples of the two.
+    const double along_p = p_p > 0 ? z_p / p_p : 0;
+    const double energy = z_z - along_p * z_p;
+    const double of_z = energy > 0x1p-30 * z_z ? (z_residual - along_p * p_residual) / energy : 0;
+    const double of_p = (p_p > 0 ? p_residual / p_p : 0) - of_z * along_p;
+    note_gain(of_z * z_residual + of_p * p_residual, scale.up);
+
+    const Step pass{of_z, of_p, scale.down, scale.up, z, step_.get(), equations_.iterate()};
+    return equations_.totals().ratio(executor, pass, sized);
+  }
+
+  /// The preconditioner's correction is about the error before the step, at weakly linked points as at any
+  /// others.
+  double error(Executor& executor, Scale scale, double /*residual*/) override {
+    return equations_.relative_peak(executor, preconditioner_->correction(), step_.get(), scale);
+  }
+
+ private:
+  /// A step is slow if it gains more than this share of the energy that the last one did.
+  static constexpr double slow_gain = 0.06;
+
+  /// The gain is in units of `unit` squared.
+  void note_gain(double gain, double unit) {
+    if (gain * (unit / unit_) * (unit / unit_) > slow_gain * gain_) ++slow_steps_;
+    gain_ = gain;
+    unit_ = unit;
+  }
+
+  Operator& equations_;
+  std::unique_ptr<Preconditioner> preconditioner_;
+  Scratch<float> step_;
+  int slow_steps_ = 0;
+  double gain_ = infinity, unit_ = 1;
+};
+
+}  // namespace
+
+std::unique_ptr<Method> make_conjugate_gradients(Executor& executor, Operator& equations,
+                                                 std::unique_ptr<Preconditioner> preconditioner) {
+  return std::make_unique<ConjugateGradients>(executor, equations, std::move(preconditioner));
+}
+
+}  // namespace twinkern::jobs::poisson
