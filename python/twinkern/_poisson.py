@@ -286,9 +286,10 @@ def poisson(
     the box or in a part that insulators seal off, the solution has a mean of zero, and `f` must balance the
     flux to 1% unless `remove_mean`.
 
-    A plain box is solved directly, by transforms, and any other by multigrid. Iteration stops once the residual is `tol` times that of a zero guess and the estimated error is under
-    100 `tol`. If it cannot get there it raises `NotConvergedError`, unless `max_iterations` is given; with
-    `tol=0` exactly that many are run.
+    A plain box is solved directly, by transforms, and any other problem by iteration. That stops once the
+    residual is `tol` times that of a zero guess and the estimated error is under 100 `tol`. If it cannot get
+    there it raises `NotConvergedError`, unless `max_iterations` is given; with `tol=0` exactly that many
+    multigrid cycles are run.
 
     >>> f = np.zeros((66, 66))
     >>> f[33, 33] = 10 * 65**2

@@ -170,7 +170,7 @@ def problem_of(
     )
 
 
-def grid_rank(options: Options) -> int:
+def grid_rank(options: Mapping[str, Any]) -> int:
     """Axes of `f` before so many last ones are a batch. 0 if `f` was no grid, as the call will say."""
     return len(options["kinds"].split()) // 2
 
