@@ -51,8 +51,8 @@ class Robin:
 class Faces:
     """A permittivity on the faces between points, as an array for each axis.
 
-    Along its own axis an array has one value fewer than the grid, or as many if the axis is periodic. On a
-    grid of cells it may have one more, to take in the walls.
+    Entry i along an array's own axis joins points i and i + 1. So there is one fewer than points, or as many
+    if the axis is periodic. Between walls a grid of cells may have one more, from the low wall on.
     """
 
     def __init__(self, *along_axes: Array) -> None:
@@ -82,6 +82,8 @@ def _face(name: str, condition: Any) -> tuple[str, Array, float, float]:
         return _NAMED_FACES[condition], 0.0, 0.0, 1.0
     if isinstance(condition, Dirichlet):
         return "dirichlet", condition.value, 1.0, 0.0
+    if isinstance(condition, type):
+        raise TypeError(f"{name}: boundary holds the class {condition.__name__}; call it, as in tk.Neumann()")
     if is_array(plain(name, "boundary", condition)):
         raise TypeError(f"{name}: boundary holds a bare array; wrap it in tk.Dirichlet or tk.Neumann")
     return "dirichlet", condition, 1.0, 0.0

@@ -45,6 +45,9 @@ void check_faces(const char* operation, const char* name, const Shape& shape, co
       }
       if (kind == Boundary::Kind::periodic) {
         if (face_of(options, axis, 1 - side).kind == kind) continue;
+        if (axis == 0 && options.coordinates == Coordinates::axisymmetric)
+          bad_value(operation,
+                    "boundary is periodic on axis 0, which is the radius; give it a wall or an open face");
         bad_value(operation, "boundary is periodic on ", name_of_face(axis, side), " but not on ",
                   name_of_face(axis, 1 - side), "; make both periodic or neither");
       }

@@ -7,7 +7,7 @@
 #include "exec/destination.hpp"
 #include "exec/turns.hpp"
 #include "poisson/arguments.hpp"
-#include "poisson/direct/direct.hpp"
+#include "poisson/direct/widened.hpp"
 #include "poisson/operator/choice.hpp"
 #include "poisson/solver/iterative.hpp"
 
@@ -42,7 +42,7 @@ Strategy strategy_for(const char* operation, const Shape& shape, const PoissonOp
 std::unique_ptr<Solver> make_solver(Executor& executor, const Shape& shape, const PoissonOptions& options,
                                     const Strategy& strategy) {
   if (strategy.method == PoissonMethod::direct)
-    return make_direct_solver(executor, separate(executor, shape, options), strategy);
+    return make_widened_solver(executor, shape, options, strategy);
   std::unique_ptr<Operator> equations = make_operator(executor, shape, options);
   std::optional<Separation> likeness;
   if (options.method == PoissonMethod::automatic && !counts_iterations(options))

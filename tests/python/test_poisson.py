@@ -218,6 +218,11 @@ def test_two_dielectrics_in_series(device):
     assert_allclose(result.field(device=device)[1, 2, [1, 8]], [[0, 0, -4], [0, 0, -1]], atol=1e-8)
 
 
+def test_the_field_across_a_single_cell(device):
+    plates = tk.poisson(np.zeros((1, 3)), 0.5, grid="cell", boundary=[(0, 1), "insulating"], permittivity=4)
+    assert_allclose(plates.field(device=device), np.tile([-2, 0], (1, 3, 1)), atol=1e-14)
+
+
 def test_gauss_law_finds_the_source(device):
     f = np.random.default_rng(0).random((20, 21))
     region = np.pad(np.ones((10, 11), bool), 5)

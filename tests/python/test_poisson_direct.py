@@ -164,6 +164,24 @@ def test_any_screening(device, screening):
     assert error_of(result.potential, expected) < 1e-13
 
 
+def test_a_nearly_singular_problem_is_not_called_converged(device):
+    f = np.zeros((13, 17))
+    f[3, 3], f[8, 8] = 1, -1
+    with pytest.raises(tk.NotConvergedError, match="very weak screening"):
+        tk.poisson(f, boundary="periodic", screening=1e-20, device=device)
+    assert tk.poisson(np.ones((9, 9, 9)), boundary="open", screening=1e-20, device=device).error < 1e-10
+
+
+@pytest.mark.parametrize("thickness", [1, 2])
+@pytest.mark.parametrize("boundary", ["open", [("open", 1), "periodic", "insulating"]], ids=str)
+def test_a_thin_open_box_is_part_of_a_thick_one(device, thickness, boundary):
+    f = np.random.default_rng(9).standard_normal((thickness, 20, 21))
+    solve = functools.partial(tk.poisson, boundary=boundary, grid="cell", method="direct", device=device)
+    thick = solve(np.pad(f, [(9, 0), (0, 0), (0, 0)]))
+    assert error_of(solve(f).potential, thick.potential[9:]) < 1e-10
+    assert 0 < solve(f).residual < 1e-10
+
+
 def lattice_green(offset, spacing, screening):
     """The potential of a unit density at one point, as an integral of Bessel functions."""
 

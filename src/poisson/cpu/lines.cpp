@@ -17,8 +17,8 @@ namespace hn = hwy::HWY_NAMESPACE;
 using Doubles = cpu::HWY_NAMESPACE::Lanes<double>;
 using Register = hn::Vec<Doubles::Tag>;
 constexpr int lanes = Doubles::count;
-/// A pass over more than this prefetches.
-constexpr Index cached_points = 1 << 16;
+/// A pass over more than this prefetches, unless its lines are short.
+constexpr Index cached_points = 1 << 18;
 constexpr Doubles::Tag tag;
 constexpr hn::Rebind<float, Doubles::Tag> float_tag;
 
@@ -257,7 +257,8 @@ class Tile {
 
 HWY_FLATTEN void run_tile(const LinePass& pass, Index item, Index pair, Tile::Element* buffers) {
   Tile tile(pass, pair);
-  if (pass.items * pass.lines * pass.transform.inputs > cached_points) tile.look_ahead(pass, item);
+  const Index length = pass.transform.inputs;
+  if (length > 2 * lanes && pass.items * pass.lines * length > cached_points) tile.look_ahead(pass, item);
   run_lines(pass, tile, item, Exchange<Tile::Element*>{buffers, buffers + pass.capacity()});
 }
 

@@ -49,6 +49,18 @@ struct FieldAlong {
     return in(is_nan(here.metal) ? here : next, density);
   }
 
+  /// Across an axis of one cell, the mean of the fields at its two walls.
+  TWINKERN_SHARED double between_walls(const Point& here) const {
+    double sum = 0;
+    for (int side = 0; side < 2; ++side) {
+      const Medium::Contact contact = medium.contact(here, axis, side);
+      const double inflow = contact.inflow - contact.conductance * u(here.i[0], here.i[1], here.i[2]);
+      const double through = medium.wall_permittivity(here, axis, side) * medium.wall_area(here, axis, side);
+      if (through > 0) sum += (side == 0 ? inflow : -inflow) / through;
+    }
+    return sum / 2;
+  }
+
   TWINKERN_SHARED double at(const Point& here) const {
     const bool has_low = medium.has_neighbour(here, axis, 0);
     const bool has_high = medium.has_neighbour(here, axis, 1);
@@ -57,6 +69,7 @@ struct FieldAlong {
       const Flux high = flux(here, medium.neighbour(here, axis, 1), 1);
       return in(here, (low.density * high.length + high.density * low.length) / (low.length + high.length));
     }
+    if (is_nan(here.metal) && !has_low && !has_high && !medium.periodic[axis]) return between_walls(here);
     // A plate one point thick has a field on each side, and shows the stronger.
     double strongest = 0;
     for (int side = 0; side < 2; ++side) {

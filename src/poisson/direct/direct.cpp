@@ -14,6 +14,9 @@ namespace {
 /// potential that is written straight to the caller's array must also be far from overflowing.
 constexpr double least_magnitude = 0x1p-400, greatest_magnitude = 0x1p400, greatest_in_float32 = 0x1p60;
 
+/// Beyond this estimate of the error, a problem is too nearly singular for its answer to count as converged.
+constexpr double greatest_error = 1e-6;
+
 class DirectSolver final : public Solver {
  public:
   DirectSolver(Executor& executor, Separation problem, const Strategy& strategy);
@@ -216,15 +219,14 @@ Findings DirectSolver::solve_rescaled(Executor& executor, const ConstArrayView& 
 }
 
 PoissonReport DirectSolver::report_of(const Findings& found) const {
-  // The transforms' rounding errors are spread evenly over the modes, and the lowest mode magnifies its
-  // share.
+  // Rounding errors are spread evenly over the modes, and the lowest mode magnifies its share.
   const double share =
       found.norm / square_root(problem_.volume * static_cast<double>(problem_.free_points()));
   const double magnified = share == 0 ? 0 : share / problem_.least_eigenvalue / found.peak;
   const double error = 8 * found.backward_error + 0x1p-50 * magnified;
   const double residual = found.residual == 0 ? 0 : found.residual / found.norm;
-  const bool is_reached = residual <= strategy_.tol;
-  const bool at_floor = !is_reached && found.backward_error <= error_at_floor;
+  const bool is_reached = residual <= strategy_.tol && error <= error_per_tol * strategy_.tol;
+  const bool at_floor = !is_reached && found.backward_error <= error_at_floor && error <= greatest_error;
   return {is_reached || at_floor, 1, residual, at_floor, found.imbalance, error};
 }
 

@@ -51,7 +51,8 @@ const char* why_no_transform(const Shape& shape, const PoissonOptions& options, 
 std::string why_not_open(const Shape& shape, const PoissonOptions& options, int axis) {
   const std::string name = "axis " + std::to_string(axis);
   if (count_open_faces(options, axis) > 0 && is_radial(options, axis)) return "the radial axis is open";
-  if (count_open_faces(options, axis) > 0 && shape[axis] < 3) return name + " is open and has under 3 points";
+  if (count_open_faces(options, axis) > 0 && shape[axis] < 3 && is_uneven(options, axis))
+    return name + " is open and graded, and has under 3 points";
   if (!has_many_open_axes(shape, options) && count_open_faces(options, axis) > 0) return "";
   for (int side = 0; side < 2; ++side) {
     const Values& values = face_of(options, axis, side).values;
@@ -203,7 +204,14 @@ double least_eigenvalue(const Separation& problem) {
   for (const SeparateAxis& axis : problem.axes) {
     double resistance = static_cast<double>(axis.count - std::ssize(axis.nodes)) * axis.spacing;
     for (const ChainNode& node : axis.nodes) resistance += node.link > 0 ? 1 / node.link : 0;
-    if (const double sinks = axis.nodes.front().sink + axis.nodes.back().sink; sinks > 0) {
+    double sinks = axis.nodes.front().sink + axis.nodes.back().sink;
+    for (const AxisEnd& end : axis.ends) {
+      if (!end.open) continue;
+      sinks += problem.convolves       ? 1 / resistance
+               : problem.screening > 0 ? square_root(problem.screening)
+                                       : admittance_beyond(end, {}).re;
+    }
+    if (sinks > 0) {
       of_grounded += 1 / (axis.length * (resistance / 4 + 1 / sinks));
     } else if (resistance > 0) {
       of_others = min(of_others, 10 / (axis.length * resistance));
@@ -305,10 +313,10 @@ Separation separate(Executor& executor, const Shape& shape, const PoissonOptions
       if (problem.free_points() > 0) problem.face_magnitude += face_magnitude(problem, along, side);
     }
   }
-  if (problem.free_points() > 0) problem.least_eigenvalue = least_eigenvalue(problem);
   if (has_open_faces(options) && is_grounded_far_away(shape, options)) {
     for (SeparateAxis& axis : problem.axes) continue_axis(axis, far_field_distance(options, shape) / unit);
   }
+  if (problem.free_points() > 0) problem.least_eigenvalue = least_eigenvalue(problem);
   return problem;
 }
 

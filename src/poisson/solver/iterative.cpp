@@ -9,8 +9,6 @@
 namespace twinkern::jobs::poisson {
 namespace {
 
-/// The default `tol` of 1e-10 stands for an error of 1e-8.
-constexpr double error_per_tol = 100;
 /// A correction this much smaller than the iterate no longer changes the answer, if its peak is small too.
 constexpr double negligible_correction = 0x1p-44;
 

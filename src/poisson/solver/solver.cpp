@@ -82,6 +82,14 @@ void Solver::check_fits(const char* operation, double peak, DType dtype) {
 
 void Solver::check_converged(const char* operation, const PoissonReport& report) const {
   if (report.converged || strategy_.max_iterations) return;
+  if (strategy_.method == PoissonMethod::direct) {
+    throw NotConverged(
+        compose(operation, "rounding may have left an error of ", report.error,
+                " of the largest |u|, with a residual of ", report.residual,
+                ". If a very weak screening or Robin face is all that ties the potential down, ",
+                "make it 0 or insulating; else use a larger tol"),
+        report);
+  }
   const bool stalled = report.iterations != iteration_limit();
   throw NotConverged(
       compose(operation, stalled ? "rounding stalled the residual at " : "the residual is still ",

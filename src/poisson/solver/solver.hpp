@@ -10,6 +10,8 @@ namespace twinkern::jobs::poisson {
 
 /// A greater share of a floating source that the flux leaves over is an error, unless `remove_mean`.
 constexpr double tolerated_imbalance = 0.01;
+/// The default `tol` of 1e-10 stands for an error of 1e-8.
+constexpr double error_per_tol = 100;
 /// An answer whose error is under this has converged, however high rounding keeps its residual.
 constexpr double error_at_floor = 1e-10;
 
