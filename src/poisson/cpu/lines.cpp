@@ -50,12 +50,14 @@ class Tile {
   using Element = Complex<Doubles>;
   struct Places {
     Index at[2 * lanes];
+    /// Whether each register's lines lie next to each other. Only the first of each need then be in `at`.
+    bool adjacent = false;
   };
 
-  Tile(const LinePass& pass, Index pair) {
-    const Index first = first_line_of(pair);
-    for (int half = 0; half < 2; ++half) {
-      const Index number = first + half * pairs_per_group;
+  Tile(const LinePass& pass, Index pair) : first_(pass.line(first_line_of(pair))) {
+    is_straight_ = first_.y + pairs_per_group + lanes <= pass.inner_lines;
+    for (int half = 0; half < 2 && !is_straight_; ++half) {
+      const Index number = first_.number + half * pairs_per_group;
       counts_[half] = static_cast<int>(std::clamp<Index>(pass.lines - number, 0, lanes));
       Index z = number / pass.inner_lines, y = number % pass.inner_lines;
       for (int lane = 0; lane < counts_[half]; ++lane) {
@@ -74,11 +76,10 @@ class Tile {
       const Index size = array.dtype == DType::float32 ? 4 : 8;
       const Index step = array.strides.x * size;
       const Index first = array.offset(item, 0, lines_on, 0);
-      for (int i = 0; i < 2 * lanes; ++i) {
-        const Index offset =
-            (first + array.strides.offset(lines_[i].z, lines_[i].y, 0)) * size + i % lanes * step;
+      for_each_line([&](int i, const Line& line) TWINKERN_INLINED {
+        const Index offset = (first + array.strides.offset(line.z, line.y, 0)) * size + i % lanes * step;
         ahead.addresses[i] = static_cast<const char*>(array.data) + offset;
-      }
+      });
       ahead.step = step == size ? 64 : lanes * step;
       ahead.offset = 0;
       ahead.left = static_cast<int>(ceil_div(count, step == size ? 64 / size : lanes));
@@ -87,7 +88,7 @@ class Tile {
     if (pass.to.data != pass.from.data) plan(pass.to, 0, pass.transform.outputs);
   }
 
-  Index group() const { return lines_[0].number / lines_per_group; }
+  Index group() const { return first_.number / lines_per_group; }
 
   template <class F>
   void each(int count, const F& f) const {
@@ -106,24 +107,45 @@ class Tile {
   template <class F>
   Places locate(const F& offset_of) const {
     Places places;
-    for (int i = 0; i < 2 * lanes; ++i) places.at[i] = offset_of(lines_[i]);
+    for_each_line([&](int i, const Line& line) TWINKERN_INLINED { places.at[i] = offset_of(line); });
+    return places;
+  }
+  Places places_in(const Strided& array, Index item) const {
+    Places places;
+    const Index first = array.offset(item, first_.z, first_.y, 0);
+    if (is_straight_ && array.strides.y == 1 && array.dtype == DType::float64) {
+      places.at[0] = first;
+      places.at[lanes] = first + pairs_per_group;
+      places.adjacent = true;
+      return places;
+    }
+    for_each_line([&](int i, const Line& line)
+                      TWINKERN_INLINED { places.at[i] = array.offset(item, line.z, line.y, 0); });
+    places.adjacent = counts_[1] == lanes;
+    for (int i = 1; i < 2 * lanes && places.adjacent; ++i)
+      places.adjacent = i == lanes || places.at[i] == places.at[i - 1] + 1;
     return places;
   }
   template <class F>
   bool any(const F& holds_for) const {
     bool found = false;
-    for (const Line& line : lines_) found |= holds_for(line);
+    for_each_line([&](int, const Line& line) TWINKERN_INLINED { found |= holds_for(line); });
     return found;
   }
   template <class F>
   Element gather(const F& value_of) const {
     double values[2 * lanes];
-    for (int i = 0; i < 2 * lanes; ++i) values[i] = value_of(lines_[i]);
+    for_each_line([&](int i, const Line& line) TWINKERN_INLINED { values[i] = value_of(line); });
     return {Doubles::load(values), Doubles::load(values + lanes)};
   }
   template <class F>
   void scatter(const Element& element, const F& put) const {
-    for_each_value(element, [&](int i, double value) TWINKERN_INLINED { put(lines_[i], value); });
+    double values[2 * lanes];
+    element.re.store(values);
+    element.im.store(values + lanes);
+    for_each_line([&](int i, const Line& line) TWINKERN_INLINED {
+      if (i % lanes < counts_[i / lanes]) put(line, values[i]);
+    });
   }
   Element fetch(const double* values, const Places& places) const {
     const hn::RebindToSigned<Doubles::Tag> offsets;
@@ -162,11 +184,20 @@ class Tile {
     if (--ahead.left == 0) ++next_ahead_;
   }
 
-  /// Whether each register's lines lie next to each other.
-  bool are_adjacent(const Places& places) const {
-    bool adjacent = counts_[1] == lanes;
-    for (int i = 0; i < 2 * lanes; ++i) adjacent &= places.at[i] == places.at[i / lanes * lanes] + i % lanes;
-    return adjacent;
+  /// Calls `f(i, line)` for each lane of the two registers.
+  template <class F>
+  void for_each_line(const F& f) const {
+    if (!is_straight_) {
+      for (int i = 0; i < 2 * lanes; ++i) f(i, lines_[i]);
+      return;
+    }
+    const Line first = first_;
+    for (int half = 0; half < 2; ++half) {
+      for (int lane = 0; lane < lanes; ++lane) {
+        const int by = half * pairs_per_group + lane;
+        f(half * lanes + lane, Line{first.number + by, first.z, first.y + by});
+      }
+    }
   }
 
   template <class F>
@@ -190,7 +221,7 @@ class Tile {
 
   template <class T>
   void load(const T* from, Index stride, const Places& places, int count, Element* to) const {
-    if (stride == 1 && count >= lanes) {
+    if (!places.adjacent && stride == 1 && count >= lanes) {
       for (int next = 0; next < count; next += lanes) {
         const int j = min(next, count - lanes);
         TWINKERN_UNROLL
@@ -203,7 +234,7 @@ class Tile {
           for (int i = 0; i < lanes; ++i) (half == 0 ? to[j + i].re : to[j + i].im) = block[i];
         }
       }
-    } else if (are_adjacent(places)) {
+    } else if (places.adjacent) {
       const T *re = from + places.at[0], *im = from + places.at[lanes];
       for (int j = 0; j < count; ++j) to[j] = {load_lanes(re + j * stride), load_lanes(im + j * stride)};
     } else {
@@ -213,7 +244,7 @@ class Tile {
 
   template <class T, class F>
   void store(T* to, Index stride, const Places& places, int count, const F& value_of) const {
-    if (stride == 1 && count >= lanes) {
+    if (!places.adjacent && stride == 1 && count >= lanes) {
       for (int next = 0; next < count; next += lanes) {
         const int j = min(next, count - lanes);
         Register blocks[2][lanes];
@@ -232,7 +263,7 @@ class Tile {
           }
         }
       }
-    } else if (are_adjacent(places)) {
+    } else if (places.adjacent) {
       T *re = to + places.at[0], *im = to + places.at[lanes];
       for (int j = 0; j < count; ++j) {
         const Element element = value_of(j);
@@ -251,8 +282,12 @@ class Tile {
   mutable Ahead ahead_[2];
   mutable int next_ahead_ = 0;
   int ahead_count_ = 0;
+  Line first_;
+  bool
+      is_straight_;  ///< Whether all the lines exist and share their first index. If so, `lines_` is not set.
   Line lines_[2 * lanes];
-  int counts_[2];  ///< Of the lines that exist, among the real parts and among the imaginary.
+  int counts_[2] = {lanes,
+                    lanes};  ///< Of the lines that exist, among the real parts and among the imaginary.
 };
 
 HWY_FLATTEN void run_tile(const LinePass& pass, Index item, Index pair, Tile::Element* buffers) {

@@ -36,6 +36,9 @@ struct PairTile : Team {
   TWINKERN_SHARED Places locate(const F& offset_of) const {
     return {offset_of(re), offset_of(im)};
   }
+  TWINKERN_SHARED Places places_in(const Strided& array, Index item) const {
+    return {array.offset(item, re.z, re.y, 0), array.offset(item, im.z, im.y, 0)};
+  }
   template <class F>
   TWINKERN_SHARED bool any(const F& holds_for) const {
     return holds_for(re) || holds_for(im);

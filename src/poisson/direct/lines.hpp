@@ -122,11 +122,7 @@ template <class Tile, class Buffer>
 TWINKERN_SHARED void run_lines(const LinePass& pass, const Tile& tile, Index item, Exchange<Buffer> buffers) {
   using V = typename Tile::Value;
   if (pass.findings != nullptr && !pass.findings[item].accepted) return;
-  const auto places_in = [&](const Strided& array) TWINKERN_INLINED {
-    return tile.locate([&](const Line& line)
-                           TWINKERN_INLINED { return array.offset(item, line.z, line.y, 0); });
-  };
-  tile.load(pass.from, places_in(pass.from), pass.transform.inputs, buffers.here);
+  tile.load(pass.from, tile.places_in(pass.from, item), pass.transform.inputs, buffers.here);
   if (pass.totals != nullptr) assemble(pass, tile, item, buffers);
   Transform transform = pass.transform;
   for (bool convolves = pass.spectrum.values != nullptr;; convolves = false) {
@@ -138,7 +134,7 @@ TWINKERN_SHARED void run_lines(const LinePass& pass, const Tile& tile, Index ite
   for (int copy = pass.kept != nullptr && pass.kept[tile.group()] != 0 ? 1 : 0; copy >= 0; --copy) {
     const Strided to = copy == 1 ? pass.from : pass.to;
     const V factor(copy == 1 ? 1 : pass.factor);
-    tile.store(to, places_in(to), transform.outputs,
+    tile.store(to, tile.places_in(to, item), transform.outputs,
                [&](int k) TWINKERN_INLINED { return evaluate(transform.last[k], buffers.here) * factor; });
   }
 }
