@@ -160,8 +160,9 @@ void check_on_grid(const char* operation, const char* name, const Shape& shape, 
 }
 
 Shape grid_of(const Shape& shape, const PoissonOptions& options) {
-  if (options.rank != 2 && options.rank != 3) return shape;
-  return {shape.end() - min<Index>(*options.rank, std::ssize(shape)), shape.end()};
+  const int rank = options.rank.value_or(0);
+  if (rank < 2 || rank > 3) return shape;
+  return {shape.end() - min<Index>(rank, std::ssize(shape)), shape.end()};
 }
 
 void check_options(const char* operation, const char* name, const Shape& shape,

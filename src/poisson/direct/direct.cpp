@@ -108,7 +108,7 @@ RightSide DirectSolver::right_side(const ConstArrayView& f, double scale) const 
 
 template <class Pass>
 void DirectSolver::visit_walls(Executor& executor, const ConstArrayView& items, const Pass& pass) const {
-  const SeparateAxis* axes = problem_.axes;
+  const auto& axes = problem_.axes;
   for (int axis = 0; axis < 3; ++axis) {
     const bool low = axes[axis].ends[0].holds_nodes, high = axes[axis].ends[1].holds_nodes;
     if (!low && !high) continue;

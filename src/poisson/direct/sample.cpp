@@ -14,7 +14,7 @@ Index point_at(const SeparateAxis& axis, double fraction) {
 }  // namespace
 
 std::vector<SamplePoint> choose_sample(const Separation& problem) {
-  const SeparateAxis* axes = problem.axes;
+  const auto& axes = problem.axes;
   const Index lines = std::clamp<Index>(axes[0].count * axes[1].count / 64, 3, 16);
   const Index along = min(std::clamp<Index>(problem.free_points() / 256 / lines, 4, 16), axes[2].count);
   // Multiples of an irrational number, less their whole parts, are spread evenly.

@@ -150,7 +150,7 @@ void put_in_order(std::vector<SeparateAxis> axes, int line_number, Separation& p
   }
   problem.axes[2] = std::move(axes[row]);
   axes.erase(axes.begin() + row);
-  std::ranges::move(axes, problem.axes + (axes.size() == 1 ? 1 : 0));
+  std::ranges::move(axes, problem.axes.begin() + (axes.size() == 1 ? 1 : 0));
   problem.line_axis = problem.axes[0].number == line_number ? 0 : 1;
 }
 

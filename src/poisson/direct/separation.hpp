@@ -4,6 +4,7 @@
 /// point's volume. Only free points count: nodes on a Dirichlet wall enter through the right side.
 #pragma once
 
+#include <array>
 #include <string>
 
 #include "poisson/direct/chain.hpp"
@@ -33,7 +34,7 @@ struct SeparateAxis {
   bool periodic = true, on_nodes = false;
   double spacing = 1;  ///< 0 if graded or radial.
   double length = 1;   ///< The sum of the free points' widths.
-  AxisEnd ends[2];
+  std::array<AxisEnd, 2> ends;
   std::vector<ChainNode> nodes{{1, 0, 0}};
 
   Chain chain() const { return {nodes.data(), std::ssize(nodes), count}; }
@@ -42,7 +43,7 @@ struct SeparateAxis {
 
 struct Separation {
   /// The last is transformed first, along the rows of the work array. The others keep the caller's order.
-  SeparateAxis axes[3];
+  std::array<SeparateAxis, 3> axes;
   /// 0 or 1: the axis of the tridiagonal systems, or with `convolves` the one that is transformed last.
   int line_axis = 0;
   bool convolves = false;  ///< With the Green's function of two or three open axes.
