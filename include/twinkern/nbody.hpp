@@ -1,12 +1,14 @@
 /// Newtonian gravity between bodies, and their motion. See docs/nbody.md.
 ///
 /// Positions and velocities are N x 3 and masses have length N. The precision is float32 if the positions
-/// are, else float64.
+/// are, else float64. A Simulation also takes S x N x 3: an ensemble of S systems that do not interact. See
+/// docs/planets.md.
 #pragma once
 
 #include <array>
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "twinkern/array.hpp"
 
@@ -43,13 +45,29 @@ TWINKERN_API void gravity(const ConstArrayView& positions, const ConstArrayView&
                           const Context& context = {});
 
 enum class Integrator {
-  automatic,  ///< With dt, leapfrog, or Euler if there is damping. Without, Radau up to 48 bodies, else
-              ///< Hermite.
+  automatic,  ///< With dt, leapfrog, or Euler if there is damping. Without, Hermite for a cluster, else Radau.
   euler,      ///< Kick, damp, drift.
   leapfrog,   ///< Kick, drift, kick.
   hermite,    ///< Fourth order, with a step for each body.
   radau,      ///< Gauss-Radau of 15th order.
+  wisdom_holman,  ///< Kepler drifts and kicks in Jacobi coordinates, with a symplectic corrector.
 };
+
+/// A fixed potential. Its kind decides which of the numbers it uses.
+struct Potential {
+  enum class Kind { point_mass, plummer, hernquist, nfw, miyamoto_nagai, logarithmic };
+
+  Kind kind = Kind::point_mass;
+  double mass = 0;        ///< For NFW, 4 pi times the scale density times the scale radius cubed.
+  double scale = 0;       ///< The scale radius, a disc's scale length, or the logarithmic potential's core.
+  double height = 0;      ///< A disc's scale height.
+  double speed = 0;       ///< The logarithmic potential's circular speed, far from its core.
+  double flattening = 1;  ///< Its ratio of the z axis to the others.
+  std::array<double, 3> centre = {};
+};
+
+/// What becomes of two bodies with mass that touch.
+enum class Collisions { merge, stop };
 
 struct SimulationOptions {
   Values softening = 0.0;
@@ -62,6 +80,12 @@ struct SimulationOptions {
   bool exact = true;
   double step_factor = 1;  ///< Multiplies the steps that Hermite and Radau choose.
   Ranks ranks;
+  std::optional<Values> radii;  ///< Without them bodies do not collide.
+  Collisions collisions = Collisions::merge;
+  /// Bodies are removed beyond this distance from the centre of mass or, with external potentials, the origin.
+  std::optional<double> escape;
+  std::vector<Potential> external;
+  std::optional<double> relativity;  ///< The speed of light, for the precession round the heaviest body.
 };
 
 /// How far to run: until the first of `steps` and `until` that is given and reached.
@@ -69,6 +93,7 @@ struct Leg {
   std::optional<std::int64_t> steps;
   std::optional<double> dt;  ///< Hermite and Radau choose their own without it.
   std::optional<double> until;
+  bool whole_steps = false;  ///< With dt, stop at the last whole step rather than land on `until`.
 };
 
 /// Where an integrator has got to. A change of integrator, of dt or of direction starts a new epoch.
@@ -80,9 +105,32 @@ struct Clock {
   bool backwards = false;
   std::int64_t steps_in_epoch = 0;
   /// Of chosen steps, from the epoch: the time covered, what rounding left out of that, and the time at which
-  /// the bodies are shown.
+  /// the bodies are shown. For Wisdom-Holman `shown` is the time from the last whole step.
   double elapsed = 0, elapsed_low = 0, shown = 0;
   double last_step = 0;
+};
+
+/// Whether a system goes on, or why it has ended.
+enum class Status { running, collision, encounter, failure };
+
+struct Event {
+  enum class Kind {
+    collision,  ///< A tracer is removed. Between bodies with mass it ends the system.
+    merger,     ///< `body` has become part of `other`.
+    escape,
+    encounter,  ///< Too close for Wisdom-Holman. It ends a tracer or a system as a collision does.
+    failure,    ///< A step has shrunk to nothing, or a position is not finite. So does this.
+  };
+
+  Kind kind = Kind::collision;
+  std::int64_t system = 0, body = 0, other = -1;
+  double time = 0;
+  double energy_lost = 0;  ///< By the system, in a merger or an escape.
+};
+
+/// What to replace. Masses may be N or S x N.
+struct Changes {
+  std::optional<ConstArrayView> positions, velocities, masses;
 };
 
 struct Energy {
@@ -111,6 +159,17 @@ class TWINKERN_API Simulation {
   void positions(const Output& out, const Context& context = {}) const;
   void velocities(const Output& out, const Context& context = {}) const;
   void masses(const Output& out, const Context& context = {}) const;
+  void radii(const Output& out, const Context& context = {}) const;
+
+  /// The integrator starts afresh, and systems that had ended go on. Removed bodies stay removed.
+  void set(const Changes& changes, const Context& context = {});
+  /// Puts each system's centre of mass at rest at the origin.
+  void move_to_centre_of_mass(const Context& context = {});
+
+  /// Positions and velocities at each time, T x N x 6 or T x S x N x 6, from a run of a copy. The times lead away
+  /// from the present one. Without `dt` it takes that of the last run. Systems that have ended by then give NaN.
+  void sample(const ConstArrayView& times, std::optional<double> dt, const Output& out,
+              const Context& context = {}) const;
 
   /// In float64, with the softening that the forces use.
   Energy energy(const Context& context = {}) const;
@@ -118,6 +177,23 @@ class TWINKERN_API Simulation {
   /// About the origin.
   std::array<double, 3> angular_momentum(const Context& context = {}) const;
 
+  /// The same for each system of an ensemble, for which those above are errors.
+  std::vector<Energy> energies(const Context& context = {}) const;
+  std::vector<std::array<double, 3>> momenta(const Context& context = {}) const;
+  std::vector<std::array<double, 3>> angular_momenta(const Context& context = {}) const;
+
+  /// For each system, the mean exponential growth factor of nearby orbits since the epoch. It is NaN before the
+  /// first step and after an event. It runs the steps again with the variational equations, from where the last
+  /// call left off.
+  std::vector<double> megno(const Context& context = {}) const;
+  std::vector<Status> statuses(const Context& context = {}) const;
+  /// An ended system stays at the time of its end.
+  std::vector<double> times(const Context& context = {}) const;
+  /// By system, and then in the order that they happened. A removed body has no mass, and NaN for its position
+  /// and velocity.
+  std::vector<Event> events(const Context& context = {}) const;
+
+  /// Of an ensemble, that of the running system which has got least far.
   double time() const { return clock().time; }
   /// The GPU that the bodies are on; empty on the host. They stay there unless a context names another.
   std::optional<int> gpu() const;
@@ -128,9 +204,15 @@ class TWINKERN_API Simulation {
   Clock clock() const;
   void history(const Output& out, const Context& context = {}) const;
   void resume(const Clock& clock, const ConstArrayView& history, const Context& context = {});
+  /// If this has any rows, one for each system, then it and the events take the place of the clock and the history.
+  void systems(const Output& out, const Context& context = {}) const;
+  void resume(const ConstArrayView& systems, const std::vector<Event>& events, const Context& context = {});
 
  private:
   struct State;
+  explicit Simulation(std::unique_ptr<State> state);
+  Simulation copy(const char* operation, const Context& context) const;
+
   std::unique_ptr<State> state_;
 };
 
@@ -146,6 +228,21 @@ TWINKERN_API Model plummer_sphere(std::int64_t count, std::uint64_t seed = 0);
 constexpr double disc_softening = 0.05;
 /// Two discs round heavy cores, which pass each other at about time 9. Run them with `disc_softening`.
 TWINKERN_API Model colliding_discs(std::int64_t count, std::uint64_t seed = 0);
+
+/// Orbital elements are (N - 1) x 6 or S x (N - 1) x 6, for the bodies after the first: the semi-major axis,
+/// which is negative for a hyperbola, the eccentricity, the inclination, the longitude of the ascending node, the
+/// argument of pericentre and the mean anomaly. Angles are in radians.
+struct ElementOptions {
+  double G = 1;
+  bool jacobi = false;  ///< Each orbit is round all the bodies before it, rather than round the first.
+};
+
+/// At rest about the origin, on the host and in float64.
+TWINKERN_API Model from_elements(const ConstArrayView& elements, const ConstArrayView& masses,
+                                 const ElementOptions& options = {}, const Context& context = {});
+TWINKERN_API Array to_elements(const ConstArrayView& positions, const ConstArrayView& velocities,
+                               const ConstArrayView& masses, const ElementOptions& options = {},
+                               const Context& context = {});
 
 struct GravitySpecs {
   ArraySpec accelerations, potentials;

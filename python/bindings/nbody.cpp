@@ -35,14 +35,51 @@ void bind_options(nb::module_& module) {
       .value("euler", Integrator::euler)
       .value("leapfrog", Integrator::leapfrog)
       .value("hermite", Integrator::hermite)
-      .value("radau", Integrator::radau);
+      .value("radau", Integrator::radau)
+      .value("wisdom-holman", Integrator::wisdom_holman);
+  nb::enum_<Collisions>(module, "Collisions").value("merge", Collisions::merge).value("stop", Collisions::stop);
+  nb::enum_<Potential::Kind>(module, "PotentialKind")
+      .value("point_mass", Potential::Kind::point_mass)
+      .value("plummer", Potential::Kind::plummer)
+      .value("hernquist", Potential::Kind::hernquist)
+      .value("nfw", Potential::Kind::nfw)
+      .value("miyamoto_nagai", Potential::Kind::miyamoto_nagai)
+      .value("logarithmic", Potential::Kind::logarithmic);
+  nb::enum_<Status>(module, "Status")
+      .value("running", Status::running)
+      .value("collision", Status::collision)
+      .value("encounter", Status::encounter)
+      .value("failure", Status::failure);
+  nb::enum_<Event::Kind>(module, "EventKind")
+      .value("collision", Event::Kind::collision)
+      .value("merger", Event::Kind::merger)
+      .value("escape", Event::Kind::escape)
+      .value("encounter", Event::Kind::encounter)
+      .value("failure", Event::Kind::failure);
+  bind_struct<Potential>(module, "Potential")
+      .def_rw("kind", &Potential::kind)
+      .def_rw("mass", &Potential::mass)
+      .def_rw("scale", &Potential::scale)
+      .def_rw("height", &Potential::height)
+      .def_rw("speed", &Potential::speed)
+      .def_rw("flattening", &Potential::flattening)
+      .def_rw("centre", &Potential::centre);
+  bind_struct<Changes>(module, "Changes")
+      .def_rw("positions", &Changes::positions)
+      .def_rw("velocities", &Changes::velocities)
+      .def_rw("masses", &Changes::masses);
   nb::class_<Ranks>(module, "Ranks").def("__init__", make_ranks, nb::keep_alive<1, 4>());
   bind_force_options<GravityOptions>(module, "GravityOptions").def_rw("targets", &GravityOptions::targets);
   bind_force_options<SimulationOptions>(module, "SimulationOptions")
       .def_rw("integrator", &SimulationOptions::integrator)
       .def_rw("damping", &SimulationOptions::damping)
       .def_rw("time", &SimulationOptions::time)
-      .def_rw("step_factor", &SimulationOptions::step_factor);
+      .def_rw("step_factor", &SimulationOptions::step_factor)
+      .def_rw("radii", &SimulationOptions::radii)
+      .def_rw("collisions", &SimulationOptions::collisions)
+      .def_rw("escape", &SimulationOptions::escape)
+      .def_rw("external", &SimulationOptions::external)
+      .def_rw("relativity", &SimulationOptions::relativity);
   bind_struct<Leg>(module, "Leg")
       .def_rw("steps", &Leg::steps)
       .def_rw("dt", &Leg::dt)
@@ -87,21 +124,71 @@ auto measure(const Simulation& self, Call& call) {
   return value;
 }
 
-/// Positions, velocities and masses, as NumPy's arrays.
+nb::object to_numpy(const Array& array) {
+  const ArrayView& view = array.view();
+  nb::object made = empty_numpy(view.shape, view.dtype, view.strides);
+  std::copy_n(array.data<double>(), view.size(),
+              static_cast<double*>(const_cast<void*>(view_of(made).value().data)));
+  return made;
+}
+
+nb::tuple to_numpy(const Model& model) {
+  return nb::make_tuple(to_numpy(model.positions), to_numpy(model.velocities), to_numpy(model.masses));
+}
+
 template <auto Make>
 nb::tuple make_model(std::int64_t count, std::uint64_t seed) {
-  const Model model = [&] {
+  return to_numpy([&] {
     const nb::gil_scoped_release released;
     return Make(count, seed);
-  }();
-  const auto to_numpy = [](const Array& array) {
-    const ArrayView& view = array.view();
-    nb::object made = empty_numpy(view.shape, view.dtype, view.strides);
-    std::copy_n(array.data<double>(), view.size(),
-                static_cast<double*>(const_cast<void*>(view_of(made).value().data)));
-    return made;
-  };
-  return nb::make_tuple(to_numpy(model.positions), to_numpy(model.velocities), to_numpy(model.masses));
+  }());
+}
+
+nb::tuple call_from_elements(Call& call, const ConstArrayView& masses, double G, bool jacobi) {
+  Model model;
+  call.run([&](const Context& context) { model = from_elements(call.first(), masses, {G, jacobi}, context); });
+  return to_numpy(model);
+}
+
+nb::object call_to_elements(Call& call, const ConstArrayView& velocities, const ConstArrayView& masses, double G,
+                            bool jacobi) {
+  Array found;
+  call.run([&](const Context& context) { found = to_elements(call.first(), velocities, masses, {G, jacobi}, context); });
+  return to_numpy(found);
+}
+
+/// The fields of twinkern.Event.
+using EventFields = std::tuple<Event::Kind, double, std::int64_t, std::int64_t, std::int64_t, double>;
+
+std::vector<EventFields> events_from(const Simulation& self, Call& call, std::size_t first) {
+  const std::vector<Event> events = measure<&Simulation::events>(self, call);
+  std::vector<EventFields> fields;
+  for (std::size_t i = first; i < events.size(); ++i) {
+    const Event& event = events[i];
+    fields.emplace_back(event.kind, event.time, event.system, event.body, event.other, event.energy_lost);
+  }
+  return fields;
+}
+
+void resume_systems(Simulation& self, Call& call, const ConstArrayView& systems,
+                    const std::vector<EventFields>& fields) {
+  std::vector<Event> events;
+  events.reserve(fields.size());
+  for (const auto& [kind, time, system, body, other, lost] : fields)
+    events.push_back({kind, system, body, other, time, lost});
+  call.run([&](const Context& context) { self.resume(systems, events, context); });
+}
+
+nb::object sample(const Simulation& self, Call& call, const ConstArrayView& times, std::optional<double> dt) {
+  const Output output = call.output(nb::none());
+  call.run([&](const Context& context) { self.sample(times, dt, output, context); });
+  return call.result();
+}
+
+std::vector<double> total_energies(const Simulation& self, Call& call) {
+  std::vector<double> totals;
+  for (const Energy& energy : measure<&Simulation::energies>(self, call)) totals.push_back(energy.total());
+  return totals;
 }
 
 void bind_simulation(nb::module_& module) {
@@ -131,11 +218,28 @@ void bind_simulation(nb::module_& module) {
   define(simulation, "velocities", &copy_of<&Simulation::velocities>, "call");
   define(simulation, "masses", &copy_of<&Simulation::masses>, "call");
   define(simulation, "history", &copy_of<&Simulation::history>, "call");
-  define(simulation, "momentum", &measure<&Simulation::momentum>, "call");
-  define(simulation, "angular_momentum", &measure<&Simulation::angular_momentum>, "call");
+  define(simulation, "radii", &copy_of<&Simulation::radii>, "call");
+  define(simulation, "systems", &copy_of<&Simulation::systems>, "call");
+  define(simulation, "momenta", &measure<&Simulation::momenta>, "call");
+  define(simulation, "angular_momenta", &measure<&Simulation::angular_momenta>, "call");
+  define(simulation, "energies", total_energies, "call");
+  define(simulation, "megno", &measure<&Simulation::megno>, "call");
+  define(simulation, "statuses", &measure<&Simulation::statuses>, "call");
+  define(simulation, "times", &measure<&Simulation::times>, "call");
+  define(simulation, "events", events_from, "call", "first");
+  define(simulation, "resume_systems", resume_systems, "call", "systems", "events");
+  define(simulation, "sample", sample, "call", "times", "dt");
   define(
-      simulation, "energy",
-      [](const Simulation& self, Call& call) { return measure<&Simulation::energy>(self, call).total(); },
+      simulation, "set",
+      [](Simulation& self, Call& call, const Changes& changes) {
+        call.run([&](const Context& context) { self.set(changes, context); });
+      },
+      "call", "changes");
+  define(
+      simulation, "move_to_centre_of_mass",
+      [](Simulation& self, Call& call) {
+        call.run([&](const Context& context) { self.move_to_centre_of_mass(context); });
+      },
       "call");
   simulation.def("clock", [](const Simulation& self) -> Clock { return self.clock(); });
 }
@@ -146,6 +250,8 @@ void bind_nbody(nb::module_& module) {
   bind_options(module);
   bind_simulation(module);
   define(module, "gravity", call_gravity, "call", "masses", "options", "potential", "out");
+  define(module, "from_elements", call_from_elements, "call", "masses", "G", "jacobi");
+  define(module, "to_elements", call_to_elements, "call", "velocities", "masses", "G", "jacobi");
   define(module, "plummer_sphere", &make_model<plummer_sphere>, "count", "seed");
   define(module, "colliding_discs", &make_model<colliding_discs>, "count", "seed");
   module.attr("default_opening_angle") = default_opening_angle;

@@ -33,8 +33,10 @@ from ._entropy import (
 )
 from ._gemv import gemv
 from ._gravity import Model, colliding_discs, gravity, plummer_sphere
+from ._orbits import Elements, Event, from_elements
 from ._poisson import NotConvergedError, PoissonResult, PoissonSolver, poisson
 from ._poisson_problem import Dirichlet, Faces, Neumann, Robin
+from ._potentials import NFW, Hernquist, Logarithmic, MiyamotoNagai, Plummer, PointMass
 from ._rows import detrend, max, mean, min, remove_dc, std, sum, var
 from ._simulation import Simulation
 
@@ -44,6 +46,7 @@ if hasattr(getattr(_sys.modules.get("torch"), "Tag", None), "cudagraph_unsafe"):
     from . import _torch  # noqa: F401
 
 __all__ = [
+    "NFW",
     "Ball",
     "Box",
     "Charge",
@@ -54,13 +57,20 @@ __all__ = [
     "Distance",
     "Electrode",
     "ElectrostaticsResult",
+    "Elements",
+    "Event",
     "Faces",
     "Hardware",
     "HeldMemory",
+    "Hernquist",
+    "Logarithmic",
     "Mask",
+    "MiyamotoNagai",
     "Model",
     "Neumann",
     "NotConvergedError",
+    "Plummer",
+    "PointMass",
     "PoissonResult",
     "PoissonSolver",
     "Polygon",
@@ -72,6 +82,7 @@ __all__ = [
     "detrend",
     "direction_bins",
     "electrostatics",
+    "from_elements",
     "gemv",
     "gravity",
     "hardware",

@@ -127,7 +127,7 @@ def gravity(
 
 
 class Model(NamedTuple):
-    """Bodies for G = 1, with a total mass of 1, at rest about the origin."""
+    """Bodies at rest about the origin. The named models are for G = 1, with a total mass of 1."""
 
     positions: NDArray[np.float64]
     velocities: NDArray[np.float64]

@@ -1,43 +1,66 @@
-"""Bodies in motion. docs/nbody.md has the integrators and the checkpoints."""
+"""Bodies in motion. docs/nbody.md has the integrators and the checkpoints, and docs/planets.md the rest."""
 
 from __future__ import annotations
 
 import os
 import threading
+import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from . import _core
 from ._arguments import choice, integer, readable, real
 from ._arrays import NUMPY, Array, is_array, is_lazy, library_of
-from ._call import Call
+from ._call import Call, values
 from ._devices import Device
-from ._gravity import BODY_AXES, Method, force_options, ranks_of
-from ._operations import Signature, unfollowed
+from ._gravity import Method, force_options, ranks_of
+from ._operations import Axes, Signature, unfollowed
+from ._orbits import Elements, Event
+from ._potentials import Potential, as_text, potentials_of
 
 if TYPE_CHECKING:
     from .files.snapshots import Labels, Snapshot
 
-_AXES = {**BODY_AXES, "velocities": BODY_AXES["positions"]}
 # The fields of twinkern::Clock that a checkpoint holds.
 _CLOCK = (
     *("integrator", "steps", "time", "epoch", "dt", "backwards", "steps_in_epoch"),
     *("elapsed", "elapsed_low", "shown", "last_step"),
 )
 
+_MISHAPS = {
+    "encounter": "came within the Hill sphere of body {other}, which wisdom-holman cannot follow; use radau",
+    "collision": "fell onto {onto}",
+    "failure": "could not be followed; give radii or a softening if bodies collide, or a smaller dt",
+}
+
+
+def _axes_of(argument: str, array: Array) -> Axes:
+    own = ("body", "component") if argument in ("positions", "velocities") else ("body",)
+    return ("system", *own) if getattr(array, "ndim", 0) > len(own) else own
+
+
+def _on_host(given: Array) -> Any:
+    return library_of(given).on_host(given) if is_array(given) else float(given)
+
 
 class Simulation:
     """Bodies moving under their gravity. They stay on the device between steps.
 
-    `integrator` is "euler" (kick, damp, drift), "leapfrog", "hermite" (for clusters), "radau" (for few
-    bodies) or "auto". With a `dt` that takes leapfrog, or Euler if there is damping; without one, Radau up to
-    48 bodies and Hermite above. `damping` multiplies the velocities in each step, and `step_factor` the steps
-    that Hermite and Radau choose. The rest is as for `gravity`. A run that fails or is interrupted leaves the
-    bodies at a whole step.
+    Positions and velocities are N x 3, or S x N x 3 for an ensemble of S systems that do not interact.
+
+    `integrator` is "euler" (kick, damp, drift), "leapfrog", "hermite" (for clusters), "radau" (for few bodies, or
+    one that dominates), "wisdom-holman" (for planets over many orbits) or "auto". With a `dt` that takes leapfrog,
+    or Euler if there is damping; without one, Hermite for a cluster and else Radau. `damping` multiplies the
+    velocities in each step, and `step_factor` the steps that Hermite and Radau choose.
+
+    Bodies with `radii` collide, and then "merge" or "stop" their system. Those beyond `escape` are removed.
+    `external` lists fixed potentials, and `relativity` is the speed of light. The rest is as for `gravity`. A run
+    that fails or is interrupted leaves the bodies at a whole step.
 
     >>> s = tk.Simulation([[-1, 0, 0], [1, 0, 0]], [[0, -0.5, 0], [0, 0.5, 0]], [1, 1])
     >>> s.run(until=2 * np.pi)
@@ -60,14 +83,23 @@ class Simulation:
         exact: bool = True,
         step_factor: float = 1,
         time: float = 0,
+        radii: Array | None = None,
+        collisions: str = "merge",
+        escape: float | None = None,
+        external: Potential | str | Sequence[Potential | str] = (),
+        relativity: float | None = None,
         comm: Any = None,
         device: Device = None,
         threads: int | None = None,
     ) -> None:
         name = "Simulation"
         arrays = {"positions": positions, "velocities": velocities, "masses": masses, "softening": softening}
-        arrays, self._label = unfollowed(name, arrays, Signature(_AXES, []))
-        positions, velocities, masses, softening = arrays.values()
+        arrays["radii"] = radii
+        # The masses come first so that, for xarray, their dimension tells the bodies from the components.
+        axes = {argument: _axes_of(argument, arrays[argument]) for argument in ("masses", *arrays)}
+        arrays, self._label = unfollowed(name, arrays, Signature(axes, []))
+        positions, velocities, masses, softening, radii = arrays.values()
+        potentials = potentials_of(external)
         call = Call(name, "positions", positions, device, threads)
         self._ranks = ranks_of(comm)
         options = _core.SimulationOptions(
@@ -77,14 +109,17 @@ class Simulation:
             step_factor=real(name, "step_factor", step_factor),
             time=real(name, "time", time),
             ranks=self._ranks,
+            radii=None if radii is None else values(call, "radii", radii),
+            collisions=choice(name, "collisions", collisions, _core.Collisions),
+            escape=None if escape is None else real(name, "escape", escape),
+            external=[potential.native() for potential in potentials],
+            relativity=None if relativity is None else real(name, "relativity", relativity),
         )
         self._state = _core.Simulation(
             call, call.view("velocities", velocities), call.view("masses", masses), options
         )
         self._options: dict[str, Any] = {
-            "softening": library_of(softening).on_host(softening)
-            if is_array(softening)
-            else float(softening),
+            "softening": _on_host(softening),
             "G": float(G),
             "integrator": integrator,
             "method": method,
@@ -93,6 +128,15 @@ class Simulation:
             "exact": bool(exact),
             "step_factor": float(step_factor),
         }
+        added = {
+            "collisions": None if radii is None else collisions,
+            "escape": escape and float(escape),
+            "external": as_text(potentials),
+            "relativity": relativity and float(relativity),
+        }
+        self._options |= {option: value for option, value in added.items() if value}
+        self._systems: Axes = ("system",) if np.ndim(positions) == 3 else ()
+        self._events_seen = 0
         # What the results are to be like, unless they are NumPy's.
         self._like = None if library_of(positions) is NUMPY or is_lazy(positions) else positions
         self._device, self._threads = device, threads
@@ -108,8 +152,9 @@ class Simulation:
     def run(self, steps: int | None = None, dt: float | None = None, *, until: float | None = None) -> None:
         """Takes `steps`, or runs to the time `until` exactly; given both, it stops at the first.
 
-        With `dt`, the last step is shortened to end at `until`. Without, the integrator chooses its steps,
-        and where a run stops changes nothing that follows.
+        With `dt`, the last step is shortened to end at `until`. Without, the integrator chooses its steps.
+        Then, and under Wisdom-Holman, where a run stops changes nothing that follows. A system that has
+        ended stays as it is: see `status`.
         """
         leg = _core.Leg(
             steps=None if steps is None else integer("run", "steps", steps),
@@ -118,23 +163,94 @@ class Simulation:
         )
         with self._lock:
             self._state.run(self._call("run"), leg)
+            if not self._systems:
+                self._warn_of_mishaps()
+
+    def _events_from(self, first: int) -> list[Event]:
+        found = self._state.events(self._call("events", on_host=True), first)
+        return [Event(each[0].name, *each[1:]) for each in found]
+
+    def _warn_of_mishaps(self) -> None:
+        """Of events that no option asked for."""
+        events = self._events_from(self._events_seen)
+        self._events_seen += len(events)
+        expected = "collision" if "collisions" in self._options else ""
+        if mishaps := [event for event in events if event.kind in _MISHAPS and event.kind != expected]:
+            last = mishaps[-1]
+            onto = f"body {last.other}" if last.other >= 0 else "the centre of a potential"
+            what = _MISHAPS[last.kind].format(other=last.other, onto=onto)
+            outcome = "tracers were removed" if self.status == "running" else "the system has ended"
+            warnings.warn(
+                f"run: {outcome}, see events. At time {last.time:g} body {last.body} {what}",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+
+    def _set(self, argument: str, given: Array) -> None:
+        name = "Simulation"
+        signature = Signature({argument: _axes_of(argument, given)}, [])
+        given = unfollowed(name, {argument: given}, signature)[0][argument]
+        call = Call(name, argument, given, self._device, self._threads)
+        with self._lock:
+            self._state.set(call, _core.Changes(**{argument: call.view(argument, given)}))
 
     @property
     def positions(self) -> Array:
-        """A copy, as are `velocities` and `masses`."""
-        return self._label(self._state.positions(self._call("Simulation")), _AXES["positions"])
+        """A copy, as are `velocities` and `masses`. Setting any of them starts the integrator afresh."""
+        return self._label(self._state.positions(self._call("Simulation")), (*self._systems, "body", "component"))
+
+    @positions.setter
+    def positions(self, given: Array) -> None:
+        self._set("positions", given)
 
     @property
     def velocities(self) -> Array:
-        return self._label(self._state.velocities(self._call("Simulation")), _AXES["velocities"])
+        return self._label(self._state.velocities(self._call("Simulation")), (*self._systems, "body", "component"))
+
+    @velocities.setter
+    def velocities(self, given: Array) -> None:
+        self._set("velocities", given)
 
     @property
     def masses(self) -> Array:
-        return self._label(self._state.masses(self._call("Simulation")), _AXES["masses"])
+        return self._label(self._state.masses(self._call("Simulation")), (*self._systems, "body"))
+
+    @masses.setter
+    def masses(self, given: Array) -> None:
+        self._set("masses", given)
+
+    @property
+    def radii(self) -> Array:
+        return self._label(self._state.radii(self._call("Simulation")), (*self._systems, "body"))
+
+    def move_to_centre_of_mass(self) -> None:
+        """Puts each system's at rest at the origin."""
+        with self._lock:
+            self._state.move_to_centre_of_mass(self._call("move_to_centre_of_mass"))
+
+    def _each(self, found: list[Any]) -> Any:
+        """An array for an ensemble, and else the one system's."""
+        return np.array(found) if self._systems else found[0]
 
     @property
     def time(self) -> float:
+        """Of an ensemble, that of the running system which has got least far."""
         return self._state.clock().time
+
+    @property
+    def times(self) -> Any:
+        """Of each system. One that has ended stays at the time of its end."""
+        return self._each(self._state.times(self._call("times")))
+
+    @property
+    def status(self) -> Any:
+        """For each system, "running", or why it has ended: "collision", "encounter" or "failure"."""
+        return self._each([status.name for status in self._state.statuses(self._call("status"))])
+
+    @property
+    def events(self) -> list[Event]:
+        """By system, and then in the order that they happened."""
+        return self._events_from(0)
 
     @property
     def steps(self) -> int:
@@ -147,16 +263,44 @@ class Simulation:
         used = self._state.clock().integrator
         return str(self._options["integrator"]) if used is _core.Integrator.auto else used.name
 
-    def energy(self) -> float:
-        """Kinetic plus potential, in float64, with the softening that the forces use."""
-        return self._state.energy(self._call("energy"))
+    def energy(self) -> Any:
+        """Kinetic plus potential for each system, in float64, with the softening and the added forces."""
+        return self._each(self._state.energies(self._call("energy")))
 
     def momentum(self) -> NDArray[np.float64]:
-        return np.array(self._state.momentum(self._call("momentum")))
+        return np.asarray(self._each(self._state.momenta(self._call("momentum"))))
 
     def angular_momentum(self) -> NDArray[np.float64]:
         """About the origin."""
-        return np.array(self._state.angular_momentum(self._call("angular_momentum")))
+        return np.asarray(self._each(self._state.angular_momenta(self._call("angular_momentum"))))
+
+    def _exported(self, *exports: Any) -> list[NDArray[Any]]:
+        with self._lock:
+            return [export(self._call("Simulation", on_host=True)) for export in exports]
+
+    def elements(self, *, jacobi: bool = False) -> Elements:
+        """Of each body's orbit round the first or, with `jacobi`, round all the bodies before it."""
+        state = self._state
+        positions, velocities, masses = self._exported(state.positions, state.velocities, state.masses)
+        call = Call("elements", "positions", positions, "cpu", self._threads)
+        views = call.view("velocities", velocities), call.view("masses", masses)
+        return Elements(*np.moveaxis(_core.to_elements(call, *views, self._options["G"], bool(jacobi)), -1, 0))
+
+    def megno(self) -> Any:
+        """For each system, the mean exponential growth factor of nearby orbits: 2 if regular, more if chaotic.
+
+        It covers the steps since the integrator last started afresh, which it takes again with the variational
+        equations. It is NaN for a system that has had an event since then.
+        """
+        return self._each(self._state.megno(self._call("megno")))
+
+    def sample(self, times: ArrayLike, dt: float | None = None) -> Array:
+        """Positions and velocities at each time, as T x N x 6 or T x S x N x 6.
+
+        It runs a copy, so the simulation stays where it is. `dt` is by default that of the last run.
+        """
+        call, wanted = self._call("sample"), np.asarray(readable("sample", "times", times), float)
+        return self._state.sample(call, call.view("times", wanted), None if dt is None else real("sample", "dt", dt))
 
     def snapshot(self) -> Snapshot:
         """The whole state, in NumPy's arrays."""
@@ -164,10 +308,12 @@ class Simulation:
 
         state = self._state
         with self._lock:
-            positions, velocities, masses, history = (
-                export(self._call("Simulation", on_host=True))
-                for export in (state.positions, state.velocities, state.masses, state.history)
+            positions, velocities, masses, history, systems = self._exported(
+                state.positions, state.velocities, state.masses, state.history, state.systems
             )
+            options = dict(self._options)
+            if "collisions" in options:
+                options["radii"] = self._exported(state.radii)[0]
             now = state.clock()
             clock = {field: getattr(now, field) for field in _CLOCK} | {"integrator": now.integrator.name}
             return Snapshot(
@@ -175,20 +321,31 @@ class Simulation:
                 velocities,
                 masses,
                 self.time,
-                dict(self._options),
+                options,
                 clock,
                 history,
                 self._labels or Labels(),
+                systems if systems.shape[1] else None,
+                self.events,
             )
 
     @classmethod
     def from_snapshot(cls, snapshot: Snapshot, **where: Any) -> Simulation:
         """`where` may hold `comm`, `device` and `threads`."""
         options = {"time": snapshot.time, **snapshot.options, **where}
-        simulation = cls(snapshot.positions, snapshot.velocities, snapshot.masses, **options)
+        systems = None if snapshot.clock is None else snapshot.systems
+        # Removed bodies are NaN, and the systems' record replaces all these values.
+        positions, velocities = (
+            each if systems is None else np.zeros_like(each) for each in (snapshot.positions, snapshot.velocities)
+        )
+        simulation = cls(positions, velocities, snapshot.masses, **options)
         simulation._labels = replace(snapshot.labels, run="")
-        if snapshot.clock is not None:
-            call = simulation._call("load")
+        call = simulation._call("load")
+        if systems is not None:
+            events = [(choice("load", "an event", kind, _core.EventKind), *rest) for kind, *rest in snapshot.events]
+            simulation._state.resume_systems(call, call.view("systems", systems), events)
+            simulation._events_seen = len(events)
+        elif snapshot.clock is not None:
             fields = {field: snapshot.clock[field] for field in _CLOCK}
             fields["integrator"] = choice("load", "integrator", fields["integrator"], _core.Integrator)
             simulation._state.resume(call, _core.Clock(**fields), call.view("history", snapshot.history))

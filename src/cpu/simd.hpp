@@ -37,6 +37,15 @@ namespace twinkern::cpu::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
+/// The result of comparing Lanes.
+template <class T>
+struct LaneMask {
+  LaneMask operator!() const { return {hn::Not(raw)}; }
+  LaneMask operator&(const LaneMask& other) const { return {hn::And(raw, other.raw)}; }
+
+  hn::Mask<hn::ScalableTag<T>> raw;
+};
+
 /// A SIMD register that reads as a number, so that the arithmetic which the GPU uses can be used as it is.
 template <class T>
 struct Lanes {
@@ -60,6 +69,9 @@ struct Lanes {
   Lanes operator+(const Lanes& other) const { return hn::Add(raw, other.raw); }
   Lanes operator-(const Lanes& other) const { return hn::Sub(raw, other.raw); }
   Lanes operator*(const Lanes& other) const { return hn::Mul(raw, other.raw); }
+  Lanes operator/(const Lanes& other) const { return hn::Div(raw, other.raw); }
+  LaneMask<T> operator<(const Lanes& other) const { return {hn::Lt(raw, other.raw)}; }
+  LaneMask<T> operator<=(const Lanes& other) const { return {hn::Le(raw, other.raw)}; }
 
   hn::Vec<Tag> raw;
 };
@@ -83,6 +95,46 @@ Lanes<T> fma(const Lanes<T>& a, const Lanes<T>& b, const Lanes<T>& c) {
 template <class T>
 Lanes<T> max(const Lanes<T>& a, const Lanes<T>& b) {
   return hn::Max(a.raw, b.raw);
+}
+
+template <class T>
+Lanes<T> min(const Lanes<T>& a, const Lanes<T>& b) {
+  return hn::Min(a.raw, b.raw);
+}
+
+template <class T>
+Lanes<T> abs(const Lanes<T>& x) {
+  return hn::Abs(x.raw);
+}
+
+template <class T>
+Lanes<T> select(const LaneMask<T>& condition, const Lanes<T>& yes, const Lanes<T>& no) {
+  return hn::IfThenElse(condition.raw, yes.raw, no.raw);
+}
+
+/// Bit i is set if the condition holds in lane i. For up to eight lanes.
+template <class T>
+unsigned lanes_of(const LaneMask<T>& condition) {
+  static_assert(Lanes<T>::count <= 8);
+  std::uint8_t bits[8] = {};
+  hn::StoreMaskBits(typename Lanes<T>::Tag{}, condition.raw, bits);
+  return bits[0];
+}
+
+template <class T, class F>
+Lanes<T> in_each_lane(const Lanes<T>& x, const F& f) {
+  T values[Lanes<T>::count];
+  x.store(values);
+  for (T& value : values) value = f(value);
+  return Lanes<T>::load(values);
+}
+
+inline Lanes<double> square_root(const Lanes<double>& x) {
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+  return hn::Sqrt(x.raw);
+#else
+  return in_each_lane(x, [](double value) { return twinkern::square_root(value); });
+#endif
 }
 
 /// The number whose bits are `minuend` less half those of `x`.

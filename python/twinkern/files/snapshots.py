@@ -10,13 +10,18 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._orbits import Event
 from . import cosmology, hdf5
 from .arrays import Writer
 from .attributes import plain
 from .outputs import Output
 from .requests import check_fits, reading
 
-FORMAT_VERSION = 1
+# Format 2 only adds to format 1, so one reader serves both.
+FORMAT_VERSION = 2
+# Options with a value for each body, and their datasets.
+_COLUMNS = {"softening": "Softenings", "radii": "Radii"}
+_EVENT = np.dtype(list(zip(Event._fields, ("S9", "<f8", "<i8", "<i8", "<i8", "<f8"), strict=True)))
 _TYPES = 6
 _G_IN_CGS = 6.6743e-8  # CODATA 2018
 _UNITS = ("UnitLength_in_cm", "UnitMass_in_g", "UnitVelocity_in_cm_per_s")
@@ -24,7 +29,8 @@ _SWIFT_UNITS = ("Unit length in cgs (U_L)", "Unit mass in cgs (U_M)", "Unit time
 # AREPO stores the radius of its spline kernel, which is 2.8 times the Plummer length of equal depth.
 _SPLINE_TO_PLUMMER = 2.8
 _OWN_PATHS = re.compile(
-    r"Header|twinkern(/(options|clock|history))?|PartType\d+(/(Coordinates|Velocities|Masses|ParticleIDs|Softenings))?"
+    r"Header|twinkern(/(options|clock|history|systems|events))?"
+    r"|PartType\d+(/(Coordinates|Velocities|Masses|ParticleIDs|Softenings|Radii))?"
 )
 
 
@@ -56,6 +62,21 @@ class Snapshot:
     clock: dict[str, Any] | None = None
     history: NDArray[Any] | None = None
     labels: Labels = field(default_factory=Labels)
+    systems: NDArray[Any] | None = None
+    """A row for each system, in place of the history. Like that, it counts only with a clock."""
+    events: list[Event] = field(default_factory=list)
+
+    def without_removed(self) -> "Snapshot":
+        """Of one system, the bodies that are left, to start afresh from."""
+        if self.systems is None or self.masses.ndim > 1:
+            return self
+        kept = ~(np.isnan(self.positions[:, 0]) & (self.masses == 0))
+        options = {name: value[kept] if np.ndim(value) else value for name, value in self.options.items()}
+        ids = np.arange(len(kept), dtype=np.uint64) if self.labels.ids is None else self.labels.ids
+        parts = np.split(kept, np.cumsum(self.labels.counts)[:-1]) if self.labels.counts else None
+        labels = replace(self.labels, counts=parts and [int(part.sum()) for part in parts], ids=ids[kept])
+        bodies = self.positions[kept], self.velocities[kept], self.masses[kept]
+        return Snapshot(*bodies, self.time, options, labels=labels)
 
 
 def _digest(state: Snapshot) -> str:
@@ -68,19 +89,20 @@ def _digest(state: Snapshot) -> str:
 def write(stream: IO[bytes], state: Snapshot) -> None:
     import h5py
 
-    labels, total = state.labels, len(state.masses)
+    labels, total = state.labels, state.masses.size
     counts = np.array(labels.counts or [0, total, 0, 0, 0, 0], np.uint32)
     options = dict(state.options)
     bodies = {
-        "Coordinates": state.positions,
-        "Velocities": state.velocities,
-        "Masses": state.masses,
+        "Coordinates": state.positions.reshape(-1, 3),
+        "Velocities": state.velocities.reshape(-1, 3),
+        "Masses": state.masses.ravel(),
         "ParticleIDs": np.arange(total, dtype=np.uint64) if labels.ids is None else labels.ids,
     }
-    if np.ndim(options.get("softening", 0)):
-        bodies["Softenings"] = options.pop("softening")
+    for option, name in _COLUMNS.items():
+        if np.ndim(options.get(option, 0)):
+            bodies[name] = np.broadcast_to(options.pop(option), state.masses.shape).ravel()
     # Readers divide by the size of the box, so it is one that would hold the bodies.
-    box = 2 * float(np.abs(state.positions).max(initial=0)) or 1.0
+    box = 2 * float(np.abs(state.positions).max(initial=0, where=np.isfinite(state.positions))) or 1.0
     # HDF5 can crash the process after a write has failed, so it writes to memory.
     with h5py.File(image := io.BytesIO(), "w", libver=("v110", "latest")) as file:
         file.create_group("Header").attrs.update(
@@ -100,12 +122,17 @@ def write(stream: IO[bytes], state: Snapshot) -> None:
                 )
         own = file.create_group("twinkern")
         own.attrs["format_version"] = FORMAT_VERSION
+        if state.masses.ndim > 1:
+            own.attrs["shape"] = state.masses.shape
         own.attrs.update(run=labels.run, every=labels.every)
         own.create_group("options").attrs.update(options)
         if state.clock is not None and state.history is not None:
             own.attrs["bodies"] = _digest(state)
             own.create_group("clock").attrs.update(state.clock)
             own.create_dataset("history", data=state.history, fletcher32=state.history.size > 0)
+            if state.systems is not None:
+                for name, values in (("systems", state.systems), ("events", np.array(state.events, _EVENT))):
+                    own.create_dataset(name, data=values, fletcher32=values.size > 0)
     stream.write(image.getbuffer())
 
 
@@ -227,6 +254,8 @@ def _read_bodies(file: Any, to_physical: bool = False) -> Snapshot:
         options["softening"] = softenings
     elif any("softening" in name.lower() for name in stated):
         options["softening"] = None
+    if "twinkern" in file and (radii := optional("Radii")) is not None:
+        options["radii"] = radii
     labels = Labels(counts, optional("ParticleIDs"), kept)
     return Snapshot(positions, velocities, masses, time, options, labels=labels)
 
@@ -249,6 +278,16 @@ def _is_arepo(file: Any, header: dict[str, Any]) -> bool:
     return "twinkern" not in file and bool(marks & {*file, *header, *said})
 
 
+def _as_ensemble(state: Snapshot, shape: tuple[int, ...]) -> Snapshot:
+    return replace(
+        state,
+        positions=state.positions.reshape(*shape, 3),
+        velocities=state.velocities.reshape(*shape, 3),
+        masses=state.masses.reshape(shape),
+        options={name: value.reshape(shape) if np.ndim(value) else value for name, value in state.options.items()},
+    )
+
+
 def read(path: Path, to_physical: bool = False) -> Snapshot:
     import h5py
 
@@ -264,9 +303,14 @@ def read(path: Path, to_physical: bool = False) -> Snapshot:
         options = {**state.options, **_plain(own["options"].attrs)}
         labels = replace(state.labels, run=own.attrs["run"], every=int(own.attrs.get("every", 0)))
         state = replace(state, options=options, labels=labels)
+        if "shape" in own.attrs:
+            state = _as_ensemble(state, tuple(own.attrs["shape"]))
         # Bodies that someone has edited start afresh.
         if own.attrs.get("bodies") != _digest(state):
             return state
+        if "systems" in own:
+            events = [Event(kind.decode(), *rest) for kind, *rest in own["events"][()].tolist()]
+            state = replace(state, systems=own["systems"][()], events=events)
         return replace(state, clock=_plain(own["clock"].attrs), history=own["history"][()])
 
 

@@ -5,8 +5,6 @@
 namespace twinkern::jobs::nbody {
 namespace {
 
-/// Fewer bodies do not fill a ring of tiles.
-constexpr Index least_for_pairs = 2048;
 /// Fewer pairs take less time than ranks do to talk.
 constexpr double least_to_share = 1e6;
 

@@ -12,6 +12,8 @@ namespace twinkern::jobs::nbody {
 constexpr int tile_sources = 128;
 constexpr int tile_lanes = 8;
 constexpr Index slab_sources = 32768;
+/// From so many sources on, each pair is visited once instead. Fewer do not fill a ring of tiles.
+constexpr Index least_for_pairs = 2048;
 
 /// They do nothing if `only_if`, which is on the device, points to zero.
 template <class T>

@@ -11,6 +11,7 @@ using namespace jobs::nbody;
 
 #define TWINKERN_PASSES_IN(T)                                                      \
   template void map(Executor&, const Box&, const Pack<T>&);                        \
+  template void map(Executor&, const Box&, const AddExternal<T>&); \
   template void map(Executor&, const Box&, const Narrow<T>&);                      \
   template void map(Executor&, const Box&, const Reorder<T>&);                     \
   template void map(Executor&, const Box&, const SumUp<T>&);                       \
@@ -24,6 +25,7 @@ TWINKERN_PASSES_IN(double);
 
 template void find_maxima(Executor&, const Box&, const hermite::Earliest&, Maxima<1>*);
 template void map(Executor&, const Box&, const hermite::Predict&);
+template void map(Executor&, const Box&, const hermite::PullExternally&);
 template void find_maxima(Executor&, const Box&, const hermite::Correct&, Maxima<1>*);
 
 template void find_maxima(Executor&, const Box&, const radau::From<radau::Begin>&, Maxima<2>*);

@@ -2,19 +2,25 @@
 /// one with the velocities reversed.
 #pragma once
 
+#include "nbody/external.hpp"
 #include "nbody/roster.hpp"
 
 namespace twinkern::jobs::nbody {
 
 /// An integrator's whole state: rows with a column for each body. The first six are positions and velocities.
-struct History {
+template <class T>
+struct Rows {
   static constexpr int position = 0, velocity = 3;
 
-  double* values;
+  T* values;
   Index count;
 
-  TWINKERN_SHARED double& operator()(int row, Index body) const { return values[row * count + body]; }
+  TWINKERN_SHARED T& operator()(int row, Index body) const { return values[row * count + body]; }
 };
+using History = Rows<double>;
+
+/// Thrown by Radau at a whole step, when a tracer falls onto a body. An Ensemble can go on from there.
+struct TracerCollapse {};
 
 /// Everything is on the executor's device, and the clock is kept up to date with each step.
 struct Course {
@@ -23,6 +29,7 @@ struct Course {
   double step_factor;
   History history;
   Clock& clock;
+  std::vector<External> external;  ///< Only Hermite takes them here.
 
   /// N x 3.
   ArrayView rows_from(int row) const {

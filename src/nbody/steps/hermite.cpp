@@ -48,6 +48,8 @@ class Hermite : public Adaptive {
     on_device(
         executor_, [&](auto& e) { pull_on_cpu(e, block_, active); },
         [&](auto& e) { pull_on_gpu(e, block_, active); });
+    for (const External& external : course_.external)
+      map(executor_, {1, 1, active}, PullExternally{block_, external});
     Correct pass{block_, now, course_.step_factor, all, true};
     const std::uint64_t key = find_maxima(executor_, {1, 1, active}, pass).keys[0];
     if (key != 0) course_.collapse(index_of(key));

@@ -95,6 +95,23 @@ struct Predict {
   }
 };
 
+/// Over the active bodies. The jerk is the derivative of the acceleration along the velocity.
+struct PullExternally {
+  Block block;
+  External external;
+
+  TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index slot) const {
+    const auto row = [&](int number) { return block.predicted(number, block.active[slot]); };
+    Pull<double>& pull = block.pulls[slot];
+    double(&sums)[6] = pull.sums;
+    const Vector<Dual<double>> found =
+        external.accelerate<Dual<double>>({{row(x), row(vx)}, {row(y), row(vy)}, {row(z), row(vz)}},
+                                          {{sums[0], sums[3]}, {sums[1], sums[4]}, {sums[2], sums[5]}});
+    pull = {{found.x.value, found.y.value, found.z.value, found.x.slope, found.y.slope, found.z.slope},
+            max(pull.rate, external.rate<double>({row(x), row(y), row(z)}, {row(vx), row(vy), row(vz)}))};
+  }
+};
+
 /// Over the active bodies. Returns the first whose step collapses.
 struct Correct {
   Block block;

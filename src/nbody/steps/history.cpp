@@ -11,7 +11,8 @@ Course course_of(Executor& executor, const Bodies& bodies, const ArrayView& hist
           bodies.roster(executor),
           bodies.options.step_factor,
           {static_cast<double*>(history.data), bodies.count()},
-          clock};
+          clock,
+          externals_of(bodies.options)};
 }
 
 std::unique_ptr<Adaptive> integrator_for(const Course& course) {
@@ -62,7 +63,7 @@ void follow_history(Executor& executor, Bodies& bodies, const Leg& leg) {
     return steps.note(clock, steps.count);
   }
 
-  const double limit = leg.until ? abs(*leg.until - clock.epoch) : infinity;
+  const double limit = elapsed_at_end(clock, leg);
   const double from = clock.elapsed;
   const Index most = leg.steps.value_or(INT64_MAX);
   for (Index done = 0; done < most; ++done) {
@@ -70,15 +71,9 @@ void follow_history(Executor& executor, Bodies& bodies, const Leg& leg) {
         max(static_cast<double>(done) / static_cast<double>(most), (clock.elapsed - from) / (limit - from)));
     const Executor::Stage within(executor);
     const bool taken = integrator->step_within(limit);
-    clock.shown = taken ? clock.elapsed : limit;
-    // Rounding must not carry the time past `until`, or the next leg would seem to turn back.
-    const double time = clock.backwards ? max(clock.epoch - clock.elapsed, leg.until.value_or(-infinity))
-                                        : min(clock.epoch + clock.elapsed, leg.until.value_or(infinity));
-    clock.time = taken ? time : leg.until.value_or(time);
+    note_chosen_steps(clock, leg, taken ? 1 : 0, !taken);
     bodies.shown = false;
     if (!taken) return;
-    ++clock.steps;
-    ++clock.steps_in_epoch;
   }
 }
 

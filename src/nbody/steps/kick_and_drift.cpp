@@ -34,7 +34,7 @@ class Stepper {
     assign(kept, work_);
     // Ranks must agree on the batches, whatever their devices.
     const Index pairs = executor_.on_gpu() && bodies_.options.ranks.count == 1 ? 10'000'000'000 : 100'000'000;
-    Index batch = std::clamp<Index>(pairs / bodies_.count() / bodies_.count(), 1, 256);
+    Index batch = std::clamp<Index>(pairs / bodies_.count() / (bodies_.sources + 1), 1, 256);
     for (Index done = 0; done < steps.count;) {
       const Index end = done + min(batch, steps.count - done);
       for (Index i = done; i < end; ++i) {
@@ -76,6 +76,10 @@ class Stepper {
   void accelerate(bool checked) const {
     auto* accelerations = static_cast<T*>(work_.accelerations.data);
     checked ? forces_.evaluate_checked(accelerations) : forces_.evaluate(accelerations);
+    for (const Potential& potential : bodies_.options.external) {
+      map(executor_, {1, 1, bodies_.count()},
+          AddExternal<T>{{potential, bodies_.options.G}, static_cast<const T*>(work_.positions.data), accelerations});
+    }
   }
 
   void advance(double kick, double drift, bool checked) const {

@@ -5,13 +5,6 @@ namespace {
 
 using namespace radau;
 
-// Of the pairs' shortest time scale. Errors stay at the level of rounding up to here, and are 20 times that
-// at 0.25.
-constexpr double step_fraction = 0.2;
-/// What another sweep would change is then lost in rounding. Errors were the same from 1e-15 to 1e-12.
-constexpr double settled_change = 1e-13;
-constexpr int most_sweeps = 12;
-
 /// Runs passes in a plain loop, since a few bodies take less time than handing them out would.
 struct Inline {
   Index count;
@@ -70,22 +63,23 @@ class Radau : public Adaptive {
 
   bool step_within(double limit) override {
     Clock& clock = course_.clock;
-    if (!step(0, left_until(limit))) return false;
-    add_compensated(clock.elapsed, clock.elapsed_low, 1, clock.last_step, 0);
+    if (!step(0, left_until(clock, limit))) return false;
+    add_compensated(clock.elapsed, clock.elapsed_low, 1.0, clock.last_step, 0.0);
     return true;
   }
 
   void step_by(double dt) override { step(dt, infinity); }
 
   void synchronise(double elapsed) override {
-    if (elapsed != course_.clock.elapsed) step_by(left_until(elapsed));
+    if (elapsed != course_.clock.elapsed) step_by(left_until(course_.clock, elapsed));
   }
 
  private:
-  static constexpr Tables tables{};
-
-  double left_until(double elapsed) const {
-    return (elapsed - course_.clock.elapsed) - course_.clock.elapsed_low;
+  /// A tracer that starts where a body is, or is given a dt, is an error as any other body would be.
+  [[noreturn]] void collapse(Index body, bool chooses) const {
+    if (chooses && course_.clock.elapsed > 0 && course_.executor.download(course_.roster.masses + body) == 0)
+      throw TracerCollapse{};
+    course_.collapse(body);
   }
 
   /// It chooses the step if `dt` is zero.
@@ -100,6 +94,21 @@ class Radau : public Adaptive {
     return taken;
   }
 
+  /// Refines the coefficients until they settle, and returns the relative change in the last sweep.
+  template <class Run>
+  TWINKERN_SHARED double sweep(const Run& run, const Step& step) const {
+    const double last_step = course_.clock.last_step;
+    run(Guess{step, abs(step.dt) <= 4 * last_step ? step.dt / last_step : 0}, false);
+    double change = infinity;
+    for (int turn = 0; turn < most_sweeps * (nodes - 1) && change >= settled_change;) {
+      const bool ends_sweep = (turn + 1) % (nodes - 1) == 0;
+      const Maxima<2> found = run(Refine{step, turn++}, ends_sweep);
+      if (!ends_sweep) continue;
+      change = found.keys[0] == 0 ? 0 : bit_cast<double>(found.keys[0]) / bit_cast<double>(found.keys[1]);
+    }
+    return change;
+  }
+
   template <class Run>
   TWINKERN_SHARED bool step_with(const Run& run, double dt, double room) {
     Clock& clock = course_.clock;
@@ -107,22 +116,19 @@ class Radau : public Adaptive {
     const Maxima<2> fastest = run(Begin{step}, true);
     const auto rate = bit_cast<double>(fastest.keys[0]);
     const Index culprit = ~static_cast<std::uint32_t>(fastest.keys[1]);
-    if (!is_finite(rate)) course_.collapse(culprit);
+    if (!is_finite(rate)) collapse(culprit, dt == 0);
     if (dt == 0) {
-      step.dt = step_fraction * course_.step_factor / square_root(max(rate, 0x1p-1000));
+      step.dt = chosen_step(rate, course_.step_factor);
       if (step.dt > room) return false;
-      if (!(step.dt > clock.elapsed * 0x1p-60)) course_.collapse(culprit);
+      if (!(step.dt > clock.elapsed * least_step)) collapse(culprit, true);
     }
 
-    run(Guess{step, abs(step.dt) <= 4 * clock.last_step ? step.dt / clock.last_step : 0}, false);
-    for (int turn = 0; turn < most_sweeps * (nodes - 1);) {
-      const bool ends_sweep = (turn + 1) % (nodes - 1) == 0;
-      const Maxima<2> found = run(Refine{step, turn++}, ends_sweep);
-      if (!ends_sweep) continue;
-      const double change =
-          found.keys[0] == 0 ? 0 : bit_cast<double>(found.keys[0]) / bit_cast<double>(found.keys[1]);
-      if (is_nan(change)) course_.collapse(culprit);
-      if (change < settled_change) break;
+    for (int halvings = 0;; ++halvings) {
+      const double change = sweep(run, step);
+      if (is_nan(change)) collapse(culprit, dt == 0);
+      if (dt != 0 || change <= tolerated_change) break;
+      if (halvings == most_halvings) collapse(culprit, true);
+      step.dt /= 2;
     }
     const Executor::Uninterrupted whole(course_.executor);
     run(Finish{step}, false);

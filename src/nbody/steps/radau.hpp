@@ -46,157 +46,212 @@ struct Tables {
   }
 };
 
-struct Step {
-  Roster roster;
-  History history, work;
+inline constexpr Tables tables{};
+
+// Of the pairs' shortest time scale. Errors stay at the level of rounding up to here, and are 20 times that
+// at 0.25.
+constexpr double step_fraction = 0.2;
+/// What another sweep would change is then lost in rounding. Errors were the same from 1e-15 to 1e-12.
+constexpr double settled_change = 1e-13;
+constexpr int most_sweeps = 12;
+/// A chosen step whose last sweep still changes the accelerations by more is taken again at half the length.
+constexpr double tolerated_change = 1e-11;
+constexpr int most_halvings = 8;
+/// A step has collapsed when it is this part of the time that has elapsed.
+constexpr double least_step = 0x1p-60;
+
+template <class V>
+TWINKERN_SHARED V chosen_step(const V& rate, double step_factor) {
+  return V(step_fraction * step_factor) / square_root(max(rate, V(0x1p-1000)));
+}
+
+inline double left_until(const Clock& clock, double elapsed) {
+  return (elapsed - clock.elapsed) - clock.elapsed_low;
+}
+
+/// Returns x + y, and leaves in `error` what rounding takes from it.
+template <class T>
+TWINKERN_SHARED T two_sum(T x, T y, T& error) {
+  const T sum = x + y;
+  error = (x - (sum - (sum - x))) + (y - (sum - x));
+  return sum;
+}
+
+/// Adds `a b + small` to `high + low`, and leaves in `low` what rounding takes from `high`.
+template <class T>
+TWINKERN_SHARED void add_compensated(T& high, T& low, T a, T b, T small) {
+  T error(0.0);
+  const T sum = two_sum(high, a * b, error);
+  high = two_sum(sum, (error + fma(a, b, -(a * b)) + low) + small, low);
+}
+
+/// What a step does for one body. T is a double, or holds a system in each SIMD lane. `Sources` is a Roster, or
+/// something like one that also adds forces.
+template <class T, class Sources>
+struct BasicStep {
+  static constexpr bool adds_forces = !std::is_same_v<Sources, Roster>;
+
+  Sources roster;
+  Rows<T> history, work;
   const Tables* tables;
-  double dt;
+  T dt;
 
   /// Writes the acceleration of a body when all are moved by the three rows at `moved`. Calls `meet(other,
   /// r^2, r^3)`. Differences come first, so a close pair far from the origin keeps its accuracy.
   template <class Meet>
-  TWINKERN_SHARED void pull(Index body, const History& moved, double (&sums)[3], const Meet& meet) const {
-    sums[0] = sums[1] = sums[2] = 0;
+  TWINKERN_SHARED void pull(Index body, const Rows<T>& moved, T (&sums)[3], const Meet& meet) const {
+    sums[0] = sums[1] = sums[2] = T(0.0);
     for (Index place = roster.massive - 1; place >= 0; --place) {
       const Index other = roster.body_at(place);
       if (other == body) continue;
-      double d[3];
+      T d[3];
       TWINKERN_UNROLL
       for (int k = 0; k < 3; ++k)
         d[k] = (history(k, other) - history(k, body)) + (moved(k, other) - moved(k, body));
-      const double squared =
+      const T squared =
           fma(d[0], d[0], fma(d[1], d[1], fma(d[2], d[2], roster.spread(body) + roster.spread(other))));
-      const double cubed = squared * square_root(squared);
-      const double weight = roster.G * roster.masses[other] / cubed;
+      const T cubed = squared * square_root(squared);
+      T weight = T(roster.G) * roster.masses[other] / cubed;
+      if constexpr (adds_forces) weight = roster.with_relativity(weight, body, other, squared, cubed);
       TWINKERN_UNROLL
       for (int k = 0; k < 3; ++k) sums[k] = fma(weight, d[k], sums[k]);
       meet(other, squared, cubed);
     }
+    if constexpr (adds_forces) roster.add_external(body, moved, sums);
   }
 
-  TWINKERN_SHARED History offsets_at(int turn) const {
+  TWINKERN_SHARED Rows<T> offsets_at(int turn) const {
     return {&work(offsets + 3 * (turn % 2), 0), work.count};
   }
 
   /// A sum over the coefficients, the small ones first.
-  TWINKERN_SHARED double weigh(const double (&weights)[nodes], Index body, int k, int lowest = 0) const {
-    double sum = 0;
+  TWINKERN_SHARED T weigh(const double (&weights)[nodes], Index body, int k, int lowest = 0) const {
+    T sum(0.0);
     TWINKERN_UNROLL
-    for (int n = nodes - 1; n >= lowest; --n) sum = fma(weights[n], work(3 * n + k, body), sum);
+    for (int n = nodes - 1; n >= lowest; --n) sum = fma(T(weights[n]), work(3 * n + k, body), sum);
     return sum;
   }
 
   TWINKERN_SHARED void move_to(int node, int turn, Index body, int k) const {
-    const double speed = fma(dt, weigh(tables->travel[node], body, k),
-                             tables->node[node] * history(History::velocity + k, body));
+    const T speed = fma(dt, weigh(tables->travel[node], body, k),
+                        T(tables->node[node]) * history(History::velocity + k, body));
     offsets_at(turn)(k, body) = fma(dt, speed, history(position_low + k, body));
   }
 
-  TWINKERN_SHARED void interpolate(int node, double acceleration, Index body, int k) const {
+  TWINKERN_SHARED void interpolate(int node, T acceleration, Index body, int k) const {
     for (int n = 0; n < node; ++n)
-      acceleration = (acceleration - work(3 * n + k, body)) * tables->per_gap[node][n];
+      acceleration = (acceleration - work(3 * n + k, body)) * T(tables->per_gap[node][n]);
     work(3 * node + k, body) = acceleration;
   }
-};
 
-/// Finds the acceleration at the start. Returns the greatest inverse square of the time in which a pair
-/// passes or falls together, and the same with the body in its low bits. A polynomial holds over a fixed part
-/// of that time, and unlike the acceleration's own derivatives it is never noise.
+  /// Finds the acceleration at the start. For each source it calls `note` with the inverse squares of the times in
+  /// which the pair passes and falls together. A polynomial holds over a fixed part of those times, and unlike the
+  /// acceleration's own derivatives they are never noise.
+  template <class Note>
+  TWINKERN_SHARED void begin(Index body, const Note& note) const {
+    T sums[3];
+    pull(body, {&history(position_low, 0), history.count}, sums,
+         [&](Index other, const T& squared, const T& cubed) TWINKERN_INLINED {
+           T speed(0.0);
+           TWINKERN_UNROLL
+           for (int k = History::velocity; k < History::velocity + 3; ++k)
+             speed = speed + (history(k, other) - history(k, body)) * (history(k, other) - history(k, body));
+           note(speed / squared, T(abs(roster.G)) * (roster.masses[body] + roster.masses[other]) / cubed);
+         });
+    for (int k = 0; k < 3; ++k) work(k, body) = sums[k];
+  }
+
+  /// Continues the last step's polynomial, unless it starts `afresh`. `ratio` is this step over that one.
+  template <class Mask>
+  TWINKERN_SHARED void guess(Index body, const T& ratio, const Mask& afresh) const {
+    for (int node = 1; node < nodes; ++node) {
+      const T at = fma(ratio, T(tables->node[node]), T(1.0));
+      TWINKERN_UNROLL
+      for (int k = 0; k < 3; ++k) {
+        T value(0.0);
+        TWINKERN_UNROLL
+        for (int n = nodes - 1; n >= 0; --n)
+          value = fma(value, at - T(tables->node[n]), history(coefficients + 3 * n + k, body));
+        work(at_last_node + k, body) = select(afresh, work(k, body), value);
+        interpolate(node, work(at_last_node + k, body), body, k);
+      }
+    }
+    for (int k = 0; k < 3; ++k) move_to(1, 0, body, k);
+  }
+
+  /// Finds the acceleration at a node, and moves on to the next. At the last node it calls `note` with the change
+  /// in each component since the last sweep, and the component.
+  template <class Note>
+  TWINKERN_SHARED void refine(Index body, int turn, const Note& note) const {
+    const int node = turn % (nodes - 1) + 1;
+    T sums[3];
+    pull(body, offsets_at(turn), sums,
+         [](Index /*other*/, const T& /*squared*/, const T& /*cubed*/) TWINKERN_INLINED {});
+    TWINKERN_UNROLL
+    for (int k = 0; k < 3; ++k) {
+      interpolate(node, sums[k], body, k);
+      move_to(node % (nodes - 1) + 1, turn + 1, body, k);
+      if (node < nodes - 1) continue;
+      note(sums[k] - work(at_last_node + k, body), sums[k]);
+      work(at_last_node + k, body) = sums[k];
+    }
+  }
+
+  TWINKERN_SHARED void finish(Index body) const {
+    for (int k = 0; k < 3; ++k) {
+      T& velocity = history(History::velocity + k, body);
+      const T bend = fma(dt, weigh(tables->travel[nodes], body, k), history(velocity_low + k, body));
+      add_compensated(history(History::position + k, body), history(position_low + k, body), dt, velocity,
+                      dt * bend);
+      add_compensated(velocity, history(velocity_low + k, body), dt, work(k, body),
+                      dt * weigh(tables->gain, body, k, 1));
+      for (int n = 0; n < nodes; ++n) history(coefficients + 3 * n + k, body) = work(3 * n + k, body);
+    }
+  }
+};
+using Step = BasicStep<double, Roster>;
+
+/// Returns the greatest rate, and the same with the body in its low bits.
 struct Begin {
   Step step;
 
   TWINKERN_SHARED Maxima<2> operator()(Index body) const {
-    const History& history = step.history;
-    double sums[3];
     std::uint64_t rate = 0;
-    step.pull(body, {&history(position_low, 0), history.count}, sums,
-              [&](Index other, double squared, double cubed) TWINKERN_INLINED {
-                double speed = 0;
-                TWINKERN_UNROLL
-                for (int k = History::velocity; k < History::velocity + 3; ++k)
-                  speed += (history(k, other) - history(k, body)) * (history(k, other) - history(k, body));
-                const double fall =
-                    abs(step.roster.G) * (step.roster.masses[body] + step.roster.masses[other]) / cubed;
-                rate = max(rate, max(abs_key(speed / squared), abs_key(fall)));
-              });
-    for (int k = 0; k < 3; ++k) step.work(k, body) = sums[k];
+    step.begin(body, [&](double passing, double falling)
+                         TWINKERN_INLINED { rate = max(rate, max(abs_key(passing), abs_key(falling))); });
     return {{rate, rate >> 32 << 32 | static_cast<std::uint32_t>(~body)}};
   }
 };
 
-/// Continues the last step's polynomial, if `ratio`, this step over that one, is not zero.
+/// Starts afresh if `ratio` is zero.
 struct Guess {
   Step step;
   double ratio;
 
   TWINKERN_SHARED Maxima<2> operator()(Index body) const {
-    for (int node = 1; node < nodes; ++node) {
-      const double at = fma(ratio, step.tables->node[node], 1.0);
-      TWINKERN_UNROLL
-      for (int k = 0; k < 3; ++k) {
-        double value = 0;
-        TWINKERN_UNROLL
-        for (int n = nodes - 1; n >= 0; --n)
-          value = fma(value, at - step.tables->node[n], step.history(coefficients + 3 * n + k, body));
-        step.work(at_last_node + k, body) = ratio == 0 ? step.work(k, body) : value;
-        step.interpolate(node, step.work(at_last_node + k, body), body, k);
-      }
-    }
-    for (int k = 0; k < 3; ++k) step.move_to(1, 0, body, k);
+    step.guess(body, ratio, ratio == 0);
     return {};
   }
 };
 
-/// Finds the acceleration at a node, and moves on to the next. At the last node it returns the greatest
-/// change in an acceleration and the greatest acceleration.
+/// At the last node it returns the greatest change in an acceleration and the greatest acceleration.
 struct Refine {
   Step step;
   int turn;
 
   TWINKERN_SHARED Maxima<2> operator()(Index body) const {
-    const int node = turn % (nodes - 1) + 1;
-    double sums[3];
-    step.pull(body, step.offsets_at(turn), sums,
-              [](Index /*other*/, double /*squared*/, double /*cubed*/) {});
     Maxima<2> found{};
-    TWINKERN_UNROLL
-    for (int k = 0; k < 3; ++k) {
-      step.interpolate(node, sums[k], body, k);
-      step.move_to(node % (nodes - 1) + 1, turn + 1, body, k);
-      if (node < nodes - 1) continue;
-      found.include({{abs_key(sums[k] - step.work(at_last_node + k, body)), abs_key(sums[k])}});
-      step.work(at_last_node + k, body) = sums[k];
-    }
+    step.refine(body, turn, [&](double change, double acceleration)
+                                TWINKERN_INLINED { found.include({{abs_key(change), abs_key(acceleration)}}); });
     return found;
   }
 };
-
-/// Adds `a b + small` to `high + low`, and leaves in `low` what rounding takes from `high`.
-TWINKERN_SHARED void add_compensated(double& high, double& low, double a, double b, double small) {
-  const auto add = [](double x, double y, double& error) {
-    const double sum = x + y;
-    error = (x - (sum - (sum - x))) + (y - (sum - x));
-    return sum;
-  };
-  double error = 0;
-  const double sum = add(high, a * b, error);
-  high = add(sum, (error + fma(a, b, -(a * b)) + low) + small, low);
-}
 
 struct Finish {
   Step step;
 
   TWINKERN_SHARED Maxima<2> operator()(Index body) const {
-    const auto row = [&](int number) -> double& { return step.history(number, body); };
-    const double dt = step.dt;
-    for (int k = 0; k < 3; ++k) {
-      const double bend = fma(dt, step.weigh(step.tables->travel[nodes], body, k), row(velocity_low + k));
-      add_compensated(row(History::position + k), row(position_low + k), dt, row(History::velocity + k),
-                      dt * bend);
-      add_compensated(row(History::velocity + k), row(velocity_low + k), dt, step.work(k, body),
-                      dt * step.weigh(step.tables->gain, body, k, 1));
-      for (int n = 0; n < nodes; ++n) row(coefficients + 3 * n + k) = step.work(3 * n + k, body);
-    }
+    step.finish(body);
     return {};
   }
 };

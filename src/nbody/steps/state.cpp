@@ -23,18 +23,61 @@ FixedSteps::FixedSteps(const char* operation, const Clock& clock, const Leg& leg
   if (steps - done > static_cast<double>(count)) return;
   count = static_cast<Index>(steps - done);
   landing = until;
-  if (steps - span > slack) last_dt = until - fma(steps - 1, clock.dt, clock.epoch);
+  if (steps - span <= slack) return;
+  const double rest = until - fma(steps - 1, clock.dt, clock.epoch);
+  if (!leg.whole_steps && clock.integrator != Integrator::wisdom_holman) {
+    last_dt = rest;
+  } else if (count > 0) {
+    --count;
+    remainder = rest;
+    if (leg.whole_steps) landing.reset();
+  }
 }
 
 void FixedSteps::note(Clock& clock, Index done) const {
   clock.steps = start.steps + done;
   clock.steps_in_epoch = start.steps_in_epoch + done;
   if (done > 0) clock.time = fma(static_cast<double>(clock.steps_in_epoch), start.dt, start.epoch);
-  if (done < count || !landing) return;
+  if (done > 0) clock.shown = 0;
+  if (done < count || !landing || remainder != 0) return;
   clock.time = *landing;
   if (last_dt == start.dt) return;
   clock.epoch = clock.time;
   clock.steps_in_epoch = 0;
+}
+
+void FixedSteps::finish(Clock& clock) const {
+  note(clock, count);
+  if (!landing) return;
+  clock.time = *landing;
+  clock.shown = remainder;
+}
+
+Clock clock_for(const Clock& clock, Integrator integrator, const Leg& leg) {
+  const double dt = leg.dt.value_or(0);
+  const double until = leg.until.value_or(clock.time);
+  const bool backwards = leg.dt ? dt < 0 : until == clock.time ? clock.backwards : until < clock.time;
+  const Clock next{.integrator = integrator,
+                   .steps = clock.steps,
+                   .time = clock.time,
+                   .epoch = clock.time,
+                   .dt = dt,
+                   .backwards = backwards};
+  return same_epoch(next, clock) ? clock : next;
+}
+
+void note_chosen_steps(Clock& clock, const Leg& leg, Index steps, bool arrived) {
+  clock.steps += steps;
+  clock.steps_in_epoch += steps;
+  if (arrived) {
+    clock.shown = elapsed_at_end(clock, leg);
+    clock.time = leg.until.value_or(clock.time);
+  } else if (steps > 0) {
+    clock.shown = clock.elapsed;
+    // Rounding must not carry the time past `until`, or the next leg would seem to turn back.
+    clock.time = clock.backwards ? max(clock.epoch - clock.elapsed, leg.until.value_or(-infinity))
+                                 : min(clock.epoch + clock.elapsed, leg.until.value_or(infinity));
+  }
 }
 
 Array new_array(Executor& executor, const Context& context, const Shape& shape, DType dtype) {
@@ -47,8 +90,21 @@ Array copy_of(Executor& executor, const Context& context, const ConstArrayView& 
   return copy;
 }
 
+void Bodies::take(Executor& executor, const Context& context, const ConstArrayView& new_positions,
+                  const ConstArrayView& new_velocities, const ConstArrayView& new_masses) {
+  positions = copy_of(executor, context, new_positions, precision);
+  check_values(executor, "positions", positions);
+  velocities = copy_of(executor, context, new_velocities, precision);
+  check_values(executor, "velocities", velocities);
+  masses = copy_of(executor, context, new_masses, DType::float64);
+  sources = enrol(executor, masses, 0.0, options.G).massive;
+}
+
 void Bodies::move_to(Executor& executor, const Context& context) {
-  if (place() == executor.place()) return;
+  if (place() != executor.place()) copy_to(executor, context);
+}
+
+void Bodies::copy_to(Executor& executor, const Context& context) {
   const Executor::Stage preparing(executor);
   Bodies moved = *this;
   for (Array* array : {&moved.masses, &moved.softenings, &moved.positions, &moved.velocities,
@@ -66,9 +122,9 @@ Roster Bodies::roster(Executor& executor) const {
 Workload Bodies::workload(const Clock& running, double steps) const {
   const auto approach = Approach::of(options);
   if (running.integrator == Integrator::radau)
-    return approach.workload(place(), 8 * count(), count(), 20 * steps);
-  if (running.integrator != Integrator::hermite) return approach.workload(place(), count(), count(), steps);
-  Workload work = approach.workload(place(), 3 * count(), running.dt == 0 ? count() / 30 : count(), steps);
+    return approach.workload(place(), 8 * sources, count(), 20 * steps);
+  if (running.integrator != Integrator::hermite) return approach.workload(place(), sources, count(), steps);
+  Workload work = approach.workload(place(), 3 * sources, running.dt == 0 ? count() / 30 : count(), steps);
   work.waits += steps;
   return work;
 }

@@ -12,12 +12,30 @@ struct FixedSteps {
   double dt_of(Index step) const { return step + 1 == count ? last_dt : start.dt; }
   /// Sets the clock to when so many are done.
   void note(Clock& clock, Index done) const;
+  /// Sets it to the end of the leg. Wisdom-Holman may be shown there, a `remainder` after its last step.
+  void finish(Clock& clock) const;
 
   Clock start;
   Index count;
   double last_dt;
   std::optional<double> landing;
+  double remainder = 0;
 };
+
+/// The present clock, or that of a new epoch if the leg needs one.
+Clock clock_for(const Clock& clock, Integrator integrator, const Leg& leg);
+
+inline bool same_epoch(const Clock& a, const Clock& b) {
+  return a.integrator == b.integrator && a.dt == b.dt && a.backwards == b.backwards;
+}
+
+/// Of a leg of chosen steps.
+inline double elapsed_at_end(const Clock& clock, const Leg& leg) {
+  return leg.until ? abs(*leg.until - clock.epoch) : infinity;
+}
+
+/// After the integrator has added so many steps to `elapsed`, and has `arrived` if the next would pass `until`.
+void note_chosen_steps(Clock& clock, const Leg& leg, Index steps, bool arrived);
 
 /// All arrays are in one place.
 struct Bodies {
@@ -29,10 +47,17 @@ struct Bodies {
   Array accelerations;          ///< Of Euler and leapfrog, if they are known.
   Array history;
   bool shown = true;
+  Index sources = 0;           ///< How many have mass.
+  std::vector<double> origin;  ///< The first six rows of Radau's history at the epoch, if they are known.
 
   Index count() const { return masses.view().size(); }
   Place place() const { return place_of(masses.view()); }
 
+  /// Copies the arrays to the executor's device, and checks their values.
+  void take(Executor& executor, const Context& context, const ConstArrayView& new_positions,
+            const ConstArrayView& new_velocities, const ConstArrayView& new_masses);
+  /// Gives it arrays of its own on the executor's device.
+  void copy_to(Executor& executor, const Context& context);
   void move_to(Executor& executor, const Context& context);
   Roster roster(Executor& executor) const;
   Workload workload(const Clock& running, double steps) const;

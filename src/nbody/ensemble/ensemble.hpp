@@ -1,0 +1,59 @@
+/// Systems that do not interact, each with its own clock, status and events. They run on the CPU, in float64, with
+/// a system in each SIMD lane and groups of them on each thread. A Simulation of one system uses an Ensemble too, for
+/// Wisdom-Holman, events and relativity, and for Radau in an external potential.
+#pragma once
+
+#include "nbody/ensemble/stepping.hpp"
+#include "nbody/steps/state.hpp"
+
+namespace twinkern::jobs::nbody {
+
+class Ensemble {
+ public:
+  /// Takes the values of the arrays in `options`. The executor is on the CPU, here and below.
+  Ensemble(Executor& executor, const ConstArrayView& positions, const ConstArrayView& velocities,
+           const ConstArrayView& masses, const SimulationOptions& options);
+  /// Goes on with one system. It is under Radau, or its bodies are shown.
+  Ensemble(Executor& executor, const Bodies& bodies);
+
+  Index size() const { return std::ssize(systems_); }
+  const std::vector<System>& systems() const { return systems_; }
+  /// That of the running system which has got least far, with the most steps of any.
+  Clock clock() const;
+
+  /// All systems have taken the same number of steps whenever it reports progress, but for those that have ended or
+  /// arrived. It calls `changed` before each report.
+  void run(Executor& executor, const Leg& leg, const std::function<void()>& changed);
+  void set(Executor& executor, const Changes& changes);
+
+  /// `width` rows of the plain systems from `first` on, as S x N x width. Removed bodies get `absent`.
+  std::vector<double> values(Executor& executor, int first, int width, double absent);
+  /// Calls `f(stepping, plain system)` for each, on the executor's threads.
+  void measure(Executor& executor, const std::function<void(const Stepping&, const System&)>& f);
+  std::vector<double> megno(Executor& executor);
+
+  /// The whole state but for the events, with a row for each system.
+  Array record() const;
+  void restore(Executor& executor, const ConstArrayView& record, const std::vector<Event>& events);
+
+ private:
+  struct Plan;
+
+  /// Calls `f(stepping, begin, end)` for groups of `count` systems, on the executor's threads.
+  void for_groups(Executor& executor, Index count, const std::function<void(const Stepping&, Index, Index)>& f) const;
+  const std::vector<System>& shown(Executor& executor);
+  void check_start(Executor& executor, Integrator integrator, const Leg& leg);
+  /// Takes the plans' steps in rounds.
+  void follow(Executor& executor, std::vector<Plan>& plans, const std::function<void()>& changed);
+
+  SimulationOptions options_;
+  Physics physics_;
+  Shape shape_;  ///< Of the caller's positions.
+  Index bodies_;
+  bool is_float32_;
+  std::vector<System> systems_;
+  std::vector<System> shown_;     ///< Plain copies, if they are up to date.
+  std::vector<System> tangents_;  ///< Copies with tangent vectors, which `megno` has brought part of the way.
+};
+
+}  // namespace twinkern::jobs::nbody

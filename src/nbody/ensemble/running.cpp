@@ -1,0 +1,232 @@
+/// Runs an ensemble in rounds, between which it can be stopped. In a round each system takes the same number of
+/// steps. That number follows the speed of the machine, and changes no result.
+#include <algorithm>
+#include <chrono>
+
+#include "base/errors.hpp"
+#include "nbody/direct/one_sided.hpp"
+#include "nbody/ensemble/ensemble.hpp"
+#include "nbody/options.hpp"
+
+namespace twinkern::jobs::nbody {
+namespace {
+
+/// A system's copy at its epoch, with a tangent vector whose direction is arbitrary but always the same.
+System with_tangent(const System& system) {
+  const Clock& now = system.clock;
+  System copy = system;
+  copy.clock = {.integrator = now.integrator, .time = now.epoch, .epoch = now.epoch, .dt = now.dt, .backwards = now.backwards};
+  const Index count = system.count();
+  copy.rows.resize(row::position * count);
+  copy.rows.insert(copy.rows.end(), system.origin.begin(), system.origin.end());
+  copy.rows.resize(system.rows.size());
+
+  Growth& growth = copy.growth;
+  growth.tangent.resize(copy.rows.size() - row::position * count);
+  // The centre of mass, which has the first slot in Jacobi coordinates, takes no part.
+  const Index first = now.integrator == Integrator::wisdom_holman ? 1 : 0;
+  double length = 0;
+  std::uint64_t random = 0;
+  for (int half = 0; half < 2; ++half) {
+    double scale = 0;
+    for (Index slot = first; slot < count; ++slot) scale += copy.vector(row::position + 3 * half, slot).squared();
+    if (scale == 0) scale = 1;
+    growth.weights[half] = 1 / scale;
+    for (Index i = 3 * first; i < 3 * count; ++i) {
+      random = random * 6364136223846793005U + 1442695040888963407U;
+      const double direction = static_cast<double>(random >> 40) * 0x1p-24 - 0.5;
+      growth.tangent[(3 * half + i % 3) * count + i / 3] = direction * square_root(scale);
+      length += direction * direction;
+    }
+  }
+  growth.log2_squared = binary_logarithm(length);
+  return copy;
+}
+
+}  // namespace
+
+/// One system's part of a leg.
+struct Ensemble::Plan {
+  Plan(const char* operation, System& of, const Clock& clock, const Leg& given)
+      : system(&of), leg(given), start(clock), most(leg.steps.value_or(INT64_MAX)) {
+    if (!leg.dt) return;
+    fixed.emplace(operation, clock, leg);
+    most = fixed->count;
+  }
+
+  Lane lane() const {
+    if (!fixed) return {system, system->clock, 0, elapsed_at_end(start, leg)};
+    return {system, system->clock, start.integrator == Integrator::radau ? abs(fixed->dt_of(done)) : fixed->dt_of(done)};
+  }
+
+  /// How many steps of that lane's dt are left in this round.
+  Index steps_alike() const {
+    const bool ends_short = fixed && fixed->last_dt != start.dt && done + 1 < most;
+    return min(end_of_round, ends_short ? most - 1 : most) - done;
+  }
+
+  /// Returns whether it has more to do in this round.
+  bool note(const Stepping& stepping, const Lane& lane, Index steps) {
+    done += steps;
+    Clock& clock = system->clock = lane.clock;
+    fixed ? fixed->note(clock, done) : note_chosen_steps(clock, leg, steps, lane.arrived);
+    if (!lane.contacts.empty()) {
+      const Executor::Uninterrupted whole(stepping.executor);
+      stepping.resolve(*system, lane.contacts);
+      finished = system->status != Status::running;
+      return !finished;
+    }
+    finished = lane.arrived || done == most;
+    if (finished && fixed) fixed->finish(clock);
+    return !finished && done < end_of_round;
+  }
+
+  double fraction() const {
+    if (finished) return 1;
+    const double of_time = (system->clock.elapsed - start.elapsed) / (elapsed_at_end(start, leg) - start.elapsed);
+    return max(static_cast<double>(done) / static_cast<double>(most), fixed ? 0 : of_time);
+  }
+
+  System* system;
+  Leg leg;
+  Clock start;
+  std::optional<FixedSteps> fixed;
+  Index most, done = 0, end_of_round = 0;
+  bool finished = false;
+};
+
+void Ensemble::follow(Executor& executor, std::vector<Plan>& plans, const std::function<void()>& changed) {
+  const auto take_round = [&](const Stepping& stepping, Index begin, Index end) {
+    std::vector<Plan*> waiting;
+    for (Index i = begin; i < end; ++i) waiting.push_back(&plans[i]);
+    while (!waiting.empty()) {
+      std::vector<Lane> lanes;
+      lanes.reserve(waiting.size());
+      for (const Plan* plan : waiting) lanes.push_back(plan->lane());
+      const std::span<Lane> batch = stepping.first_batch(lanes);
+      const auto plan_of = [&](const Lane& lane) { return std::ranges::find(waiting, lane.system, &Plan::system); };
+      Index steps = INT64_MAX;
+      for (const Lane& lane : batch) steps = min(steps, (*plan_of(lane))->steps_alike());
+      steps = stepping.perform(Task::Kind::run, batch, steps);
+      for (const Lane& lane : batch) {
+        if (const auto plan = plan_of(lane); !(*plan)->note(stepping, lane, steps)) waiting.erase(plan);
+      }
+      // One system can be stopped within a round, and must then be found as it is.
+      if (size() == 1) changed();
+    }
+  };
+
+  const auto total = static_cast<double>(plans.size());
+  for (Index steps = 1; !plans.empty();) {
+    const auto began = std::chrono::steady_clock::now();
+    for (Plan& plan : plans) plan.end_of_round = plan.done + steps;
+    {
+      const Executor::Stage within(executor);
+      std::optional<Executor::Uninterrupted> whole;
+      if (size() > 1) whole.emplace(executor);
+      for_groups(executor, std::ssize(plans), take_round);
+    }
+    changed();
+    std::erase_if(plans, [](const Plan& plan) { return plan.finished; });
+    double left = 0;
+    for (const Plan& plan : plans) left += 1 - plan.fraction();
+    if (!plans.empty()) executor.report(1 - left / total);
+
+    constexpr double round_seconds = 0.25;
+    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - began;
+    const double growth = min(round_seconds / taken.count(), 16.0);
+    steps = max<Index>(static_cast<Index>(static_cast<double>(steps) * growth), 1);
+  }
+}
+
+void Ensemble::check_start(Executor& executor, Integrator integrator, const Leg& leg) {
+  const char* operation = executor.operation();
+  // Whether a system by itself would run without an Ensemble. It must get the same bits here.
+  const bool has_twin = shape_.size() == 3 && needs_ensemble(options_) == nullptr;
+  if (integrator == Integrator::leapfrog && has_twin && is_float32_)
+    bad_value(operation, "positions is float32, but leapfrog runs an ensemble in float64; give float64");
+  for (const System& system : systems_) {
+    if (system.status != Status::running || same_epoch(system.clock, clock_for(system.clock, integrator, leg)))
+      continue;
+    const std::string which = shape_.size() == 3 ? "system " + std::to_string(system.index) : "the system";
+    if (integrator == Integrator::wisdom_holman && system.sources == 0)
+      bad_value(operation, which, " has no mass for wisdom-holman's orbits to go round; use radau");
+    if (!has_twin || system.sources <= most_sources_for_radau) continue;
+    if (integrator == Integrator::leapfrog && system.sources >= least_for_pairs) {
+      bad_value(operation, which, " has ", system.sources, " bodies with mass, and leapfrog takes under ",
+                least_for_pairs, " in an ensemble; run such systems one at a time");
+    }
+    if (options_.integrator == Integrator::automatic && integrator == Integrator::radau &&
+        system.clock.integrator != Integrator::radau &&
+        !suits_radau(Stepping{executor, options_, physics_}.bodies_of(shown(executor)[system.index]), options_.G)) {
+      bad_value(operation, which, " is a cluster, which 'auto' gives to hermite, and that takes no ensemble; ",
+                "name radau, or give dt");
+    }
+  }
+}
+
+void Ensemble::run(Executor& executor, const Leg& leg, const std::function<void()>& changed) {
+  Integrator integrator = options_.integrator;
+  if (integrator == Integrator::automatic) integrator = leg.dt ? Integrator::leapfrog : Integrator::radau;
+  check_start(executor, integrator, leg);
+  std::vector<Plan> plans;
+  plans.reserve(systems_.size());
+  for (System& system : systems_) {
+    if (system.status == Status::running)
+      plans.emplace_back(executor.operation(), system, clock_for(system.clock, integrator, leg), leg);
+  }
+  const auto begins_epoch = [](const Plan& plan) { return !same_epoch(plan.system->clock, plan.start); };
+  if (std::ranges::any_of(plans, begins_epoch)) {
+    const Executor::Uninterrupted whole(executor);
+    tangents_.clear();
+    for_groups(executor, std::ssize(plans), [&](const Stepping& stepping, Index begin, Index end) {
+      std::vector<System*> group;
+      std::vector<Clock> clocks;
+      for (Index i = begin; i < end; ++i) {
+        if (!begins_epoch(plans[i])) continue;
+        group.push_back(plans[i].system);
+        clocks.push_back(plans[i].start);
+      }
+      stepping.show(group);
+      stepping.start(group, clocks);
+      for (System* system : group) {
+        const auto first = system->rows.begin() + row::position * system->count();
+        system->origin.assign(first, first + 6 * system->count());
+      }
+    });
+  }
+  const auto note_change = [&] {
+    shown_.clear();
+    changed();
+  };
+  note_change();
+  follow(executor, plans, note_change);
+}
+
+std::vector<double> Ensemble::megno(Executor& executor) {
+  // They are kept only if all get as far as they should.
+  std::vector<System> tangents = std::move(tangents_);
+  tangents_.clear();
+  tangents.resize(systems_.size());
+  std::vector<Plan> plans;
+  for (const System& system : systems_) {
+    System& copy = tangents[system.index];
+    if (system.origin.empty() || system.clock.integrator == Integrator::leapfrog) {
+      copy = {};
+      continue;
+    }
+    if (copy.ids.empty()) copy = with_tangent(system);
+    Leg leg{.steps = system.clock.steps_in_epoch - copy.clock.steps_in_epoch};
+    if (system.clock.dt != 0) leg.dt = system.clock.dt;
+    plans.emplace_back(executor.operation(), copy, copy.clock, leg);
+  }
+  follow(executor, plans, [] {});
+  std::vector<double> found(tangents.size());
+  std::ranges::transform(tangents, found.begin(), [](const System& copy) {
+    return copy.growth.time > 0 ? copy.growth.integral / copy.growth.time : not_a_number;
+  });
+  tangents_ = std::move(tangents);
+  return found;
+}
+
+}  // namespace twinkern::jobs::nbody

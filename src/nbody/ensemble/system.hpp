@@ -1,0 +1,140 @@
+/// One system of an ensemble, on the host and in float64, and the work that kernels do on several at a time.
+#pragma once
+
+#include <span>
+
+#include "nbody/external.hpp"
+#include "nbody/steps/adaptive.hpp"
+
+namespace twinkern::jobs::nbody {
+
+/// The rows of a system. The last three of its properties follow from the others when an integrator starts.
+namespace row {
+constexpr int mass = 0, radius = 1, softening = 2;
+/// Wisdom-Holman's. For a source, its Hill radius over its distance. For a tracer, the slot of the outermost
+/// source that it orbits.
+constexpr int hierarchy = 3;
+constexpr int relativity = 4;  ///< 6 G m / c^2 for the heaviest body, and 0 for the others.
+/// From here on the rows are the integrator's, and start with positions and velocities.
+constexpr int position = 5, velocity = 8, plain = 11;
+}  // namespace row
+
+inline int system_rows(Integrator integrator) {
+  return integrator == Integrator::radau ? row::position + radau_rows : row::plain;
+}
+
+/// The sums behind MEGNO. With d the length of the tangent vector, Y(t) = (2 / t) int s d(ln d), and MEGNO is
+/// the mean of Y over time.
+struct Growth {
+  std::vector<double> tangent;  ///< Laid out as the integrator's rows. Empty unless MEGNO is being found.
+  double weights[2] = {};       ///< Of squared positions and velocities in d^2.
+  double time = 0, log2_squared = 0, weighted = 0, integral = 0;
+};
+
+/// A system is plain while its clock names no integrator: its rows then hold the caller's coordinates.
+struct System {
+  Index index = 0;  ///< In the ensemble.
+  Clock clock;
+  Status status = Status::running;
+  std::vector<Index> ids;    ///< Of the body in each slot. Removed bodies have none.
+  Index sources = 0;         ///< The bodies with mass, which take the first slots.
+  std::vector<double> rows;  ///< With a column for each slot.
+  /// The integrator's positions and velocities at the epoch. Empty once a body has been removed since.
+  std::vector<double> origin;
+  std::vector<Event> events;
+  Growth growth;
+
+  Index count() const { return std::ssize(ids); }
+  double& at(int number, Index slot) { return rows[number * count() + slot]; }
+  double at(int number, Index slot) const { return rows[number * count() + slot]; }
+  Vector<double> vector(int first, Index slot) const {
+    return {at(first, slot), at(first + 1, slot), at(first + 2, slot)};
+  }
+  void set(int first, Index slot, const Vector<double>& to) {
+    at(first, slot) = to.x;
+    at(first + 1, slot) = to.y;
+    at(first + 2, slot) = to.z;
+  }
+
+  /// Keeps these slots, in this order. Those with mass must come first.
+  void keep(const std::vector<Index>& slots);
+  /// Of a plain system: sources and then tracers, each by id, as a Roster has them.
+  void sort_by_id();
+  /// The slot of the first of the heaviest bodies.
+  Index heaviest() const;
+};
+
+/// What all systems of an ensemble share.
+struct Physics {
+  explicit Physics(const SimulationOptions& options)
+      : G(options.G),
+        step_factor(options.step_factor),
+        escape(options.escape.value_or(infinity)),
+        light_speed(options.relativity.value_or(infinity)),
+        has_radii(options.radii.has_value()),
+        merges(options.collisions == Collisions::merge),
+        external(externals_of(options)) {}
+
+  bool is_relativistic() const { return light_speed < infinity; }
+
+  double G, step_factor, escape, light_speed;
+  bool has_radii, merges;
+  std::vector<External> external;
+};
+
+/// Something that a kernel saw and stopped for. Bodies are given by their slots.
+struct Contact {
+  enum class Kind {
+    collision,
+    encounter,
+    astray,    ///< The body is beyond the escape distance, or its position is not finite.
+    collapse,  ///< Its step has shrunk to nothing.
+  };
+
+  Kind kind;
+  Index body, other = -1;
+};
+
+/// A system's place in a SIMD register.
+struct Lane {
+  System* system;
+  Clock clock;              ///< A copy, in which Radau counts the time.
+  double dt;                ///< Zero for steps that Radau chooses.
+  double limit = infinity;  ///< Those end before so much time has elapsed.
+  bool arrived = false;     ///< Set if the next would not.
+  std::vector<Contact> contacts;
+};
+
+/// Systems with one integrator and equal numbers of sources and of tracers. Either all or none have a dt, and a
+/// tangent vector.
+struct Task {
+  enum class Kind {
+    run,    ///< Takes steps until any lane has arrived or has a contact.
+    step,   ///< The same without looking for contacts.
+    enter,  ///< From Jacobi coordinates to those of the Wisdom-Holman map.
+    leave,  ///< And back.
+  };
+
+  Kind kind;
+  const Physics& physics;
+  std::span<Lane> lanes;
+  Index steps;         ///< At most.
+  Executor& executor;  ///< Its threads share the bodies of a large system.
+};
+
+/// How many systems a task may have.
+int lanes_for(InstructionSet set);
+
+/// Each returns the number of steps taken. No system's bits depend on the others, or on how many there are.
+Index run_wisdom_holman(const Task& task);
+Index run_leapfrog(const Task& task);
+Index run_radau(const Task& task);
+
+double cube_root(double x);
+
+/// Orders the sources of a plain system outwards from the heaviest, and goes to Jacobi coordinates: slot 0 has the
+/// centre of mass, and each body is relative to the centre of mass of the sources inside it.
+void to_jacobi(System& system);
+void from_jacobi(System& system);
+
+}  // namespace twinkern::jobs::nbody
