@@ -19,6 +19,7 @@ import electrostatics_trials
 import entropy_trials
 import gravity_trials
 import large_trials
+import planet_trials
 import poisson_trials
 import pore_trials
 import rows_trials
@@ -64,6 +65,7 @@ SUITES: dict[str, Callable[[bool], Iterator[Trial | Experiment | Result]]] = {
     "cpu-electrostatics": electrostatics_trials.cpu,
     "cpu-gravity": gravity_trials.cpu,
     "cpu-gravity-small": partial(chosen_trials.small_systems, "cpu"),
+    "cpu-planets": planet_trials.cpu,
     "cpu-sharing": sharing_trials.cpu,
     "cpu-files": large_trials.files,
     "cpu-tables": table_trials.cpu,

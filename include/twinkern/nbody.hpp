@@ -21,8 +21,8 @@ enum class GravityMethod {
 
 constexpr double default_opening_angle = 0.7;
 
-/// Processes that share direct summation. Each makes the same calls with the same arguments, and gets the
-/// bits that one process alone would.
+/// Processes that share direct summation, or the systems of an ensemble. Each makes the same calls with the
+/// same arguments, and gets the bits that one process alone would.
 struct Ranks {
   int rank = 0, count = 1;
   /// Replaces values on the host by their sums over all ranks, as MPI_Allreduce does with MPI_UINT64_T.
@@ -45,11 +45,12 @@ TWINKERN_API void gravity(const ConstArrayView& positions, const ConstArrayView&
                           const Context& context = {});
 
 enum class Integrator {
-  automatic,  ///< With dt, leapfrog, or Euler if there is damping. Without, Hermite for a cluster, else Radau.
-  euler,      ///< Kick, damp, drift.
-  leapfrog,   ///< Kick, drift, kick.
-  hermite,    ///< Fourth order, with a step for each body.
-  radau,      ///< Gauss-Radau of 15th order.
+  automatic,      ///< With dt, leapfrog, or Euler if there is damping. Without, Hermite for a cluster, else
+                  ///< Radau.
+  euler,          ///< Kick, damp, drift.
+  leapfrog,       ///< Kick, drift, kick.
+  hermite,        ///< Fourth order, with a step for each body.
+  radau,          ///< Gauss-Radau of 15th order.
   wisdom_holman,  ///< Kepler drifts and kicks in Jacobi coordinates, with a symplectic corrector.
 };
 
@@ -82,7 +83,8 @@ struct SimulationOptions {
   Ranks ranks;
   std::optional<Values> radii;  ///< Without them bodies do not collide.
   Collisions collisions = Collisions::merge;
-  /// Bodies are removed beyond this distance from the centre of mass or, with external potentials, the origin.
+  /// Bodies are removed beyond this distance from the centre of mass or, with external potentials, the
+  /// origin.
   std::optional<double> escape;
   std::vector<Potential> external;
   std::optional<double> relativity;  ///< The speed of light, for the precession round the heaviest body.
@@ -166,8 +168,9 @@ class TWINKERN_API Simulation {
   /// Puts each system's centre of mass at rest at the origin.
   void move_to_centre_of_mass(const Context& context = {});
 
-  /// Positions and velocities at each time, T x N x 6 or T x S x N x 6, from a run of a copy. The times lead away
-  /// from the present one. Without `dt` it takes that of the last run. Systems that have ended by then give NaN.
+  /// Positions and velocities at each time, T x N x 6 or T x S x N x 6, from a run of a copy. The times lead
+  /// away from the present one. Without `dt` it takes that of the last run. Systems that have ended by then
+  /// give NaN.
   void sample(const ConstArrayView& times, std::optional<double> dt, const Output& out,
               const Context& context = {}) const;
 
@@ -182,15 +185,15 @@ class TWINKERN_API Simulation {
   std::vector<std::array<double, 3>> momenta(const Context& context = {}) const;
   std::vector<std::array<double, 3>> angular_momenta(const Context& context = {}) const;
 
-  /// For each system, the mean exponential growth factor of nearby orbits since the epoch. It is NaN before the
-  /// first step and after an event. It runs the steps again with the variational equations, from where the last
-  /// call left off.
+  /// For each system, the mean exponential growth factor of nearby orbits since the epoch. It is NaN before
+  /// the first step and after an event. It runs the steps again with the variational equations, from where
+  /// the last call left off.
   std::vector<double> megno(const Context& context = {}) const;
   std::vector<Status> statuses(const Context& context = {}) const;
   /// An ended system stays at the time of its end.
   std::vector<double> times(const Context& context = {}) const;
-  /// By system, and then in the order that they happened. A removed body has no mass, and NaN for its position
-  /// and velocity.
+  /// By system, and then in the order that they happened. A removed body has no mass, and NaN for its
+  /// position and velocity.
   std::vector<Event> events(const Context& context = {}) const;
 
   /// Of an ensemble, that of the running system which has got least far.
@@ -204,7 +207,8 @@ class TWINKERN_API Simulation {
   Clock clock() const;
   void history(const Output& out, const Context& context = {}) const;
   void resume(const Clock& clock, const ConstArrayView& history, const Context& context = {});
-  /// If this has any rows, one for each system, then it and the events take the place of the clock and the history.
+  /// If this has any rows, one for each system, then it and the events take the place of the clock and the
+  /// history.
   void systems(const Output& out, const Context& context = {}) const;
   void resume(const ConstArrayView& systems, const std::vector<Event>& events, const Context& context = {});
 
@@ -230,8 +234,8 @@ constexpr double disc_softening = 0.05;
 TWINKERN_API Model colliding_discs(std::int64_t count, std::uint64_t seed = 0);
 
 /// Orbital elements are (N - 1) x 6 or S x (N - 1) x 6, for the bodies after the first: the semi-major axis,
-/// which is negative for a hyperbola, the eccentricity, the inclination, the longitude of the ascending node, the
-/// argument of pericentre and the mean anomaly. Angles are in radians.
+/// which is negative for a hyperbola, the eccentricity, the inclination, the longitude of the ascending node,
+/// the argument of pericentre and the mean anomaly. Angles are in radians.
 struct ElementOptions {
   double G = 1;
   bool jacobi = false;  ///< Each orbit is round all the bodies before it, rather than round the first.

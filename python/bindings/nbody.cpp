@@ -37,7 +37,9 @@ void bind_options(nb::module_& module) {
       .value("hermite", Integrator::hermite)
       .value("radau", Integrator::radau)
       .value("wisdom-holman", Integrator::wisdom_holman);
-  nb::enum_<Collisions>(module, "Collisions").value("merge", Collisions::merge).value("stop", Collisions::stop);
+  nb::enum_<Collisions>(module, "Collisions")
+      .value("merge", Collisions::merge)
+      .value("stop", Collisions::stop);
   nb::enum_<Potential::Kind>(module, "PotentialKind")
       .value("point_mass", Potential::Kind::point_mass)
       .value("plummer", Potential::Kind::plummer)
@@ -146,14 +148,18 @@ nb::tuple make_model(std::int64_t count, std::uint64_t seed) {
 
 nb::tuple call_from_elements(Call& call, const ConstArrayView& masses, double G, bool jacobi) {
   Model model;
-  call.run([&](const Context& context) { model = from_elements(call.first(), masses, {G, jacobi}, context); });
+  call.run([&](const Context& context) {
+    model = from_elements(call.first(), masses, {G, jacobi}, context);
+  });
   return to_numpy(model);
 }
 
-nb::object call_to_elements(Call& call, const ConstArrayView& velocities, const ConstArrayView& masses, double G,
-                            bool jacobi) {
+nb::object call_to_elements(Call& call, const ConstArrayView& velocities, const ConstArrayView& masses,
+                            double G, bool jacobi) {
   Array found;
-  call.run([&](const Context& context) { found = to_elements(call.first(), velocities, masses, {G, jacobi}, context); });
+  call.run([&](const Context& context) {
+    found = to_elements(call.first(), velocities, masses, {G, jacobi}, context);
+  });
   return to_numpy(found);
 }
 

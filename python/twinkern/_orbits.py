@@ -53,8 +53,8 @@ def from_elements(
 ) -> Model:
     """Positions, velocities and masses, with the centre of mass at rest at the origin.
 
-    `masses` starts with the central body's, and the elements are those of the others. All are broadcast, and a
-    first axis of S makes an ensemble. With `jacobi` each orbit is round all the bodies before it.
+    `masses` starts with the central body's, and the elements are those of the others. All are broadcast, and
+    a first axis of S makes an ensemble. With `jacobi` each orbit is round all the bodies before it.
 
     >>> tk.from_elements([1, 0], a=2, e=0.5).positions.round(12) + 0
     array([[0., 0., 0.],
@@ -69,7 +69,9 @@ def from_elements(
     try:
         shape = np.broadcast_shapes(orbits, *(values.shape for values in each))
     except ValueError:
-        shapes = ", ".join(f"{key} {values.shape}" for key, values in zip(Elements._fields, each, strict=True))
+        shapes = ", ".join(
+            f"{key} {values.shape}" for key, values in zip(Elements._fields, each, strict=True)
+        )
         raise ValueError(
             f"{name}: masses has the shape {weights.shape}, so the elements must broadcast with {orbits}; "
             f"they are {shapes}"

@@ -53,14 +53,14 @@ class Simulation:
 
     Positions and velocities are N x 3, or S x N x 3 for an ensemble of S systems that do not interact.
 
-    `integrator` is "euler" (kick, damp, drift), "leapfrog", "hermite" (for clusters), "radau" (for few bodies, or
-    one that dominates), "wisdom-holman" (for planets over many orbits) or "auto". With a `dt` that takes leapfrog,
-    or Euler if there is damping; without one, Hermite for a cluster and else Radau. `damping` multiplies the
-    velocities in each step, and `step_factor` the steps that Hermite and Radau choose.
+    `integrator` is "euler" (kick, damp, drift), "leapfrog", "hermite" (for clusters), "radau" (for few
+    bodies, or one that dominates), "wisdom-holman" (for planets over many orbits) or "auto". With a `dt` that
+    takes leapfrog, or Euler if there is damping; without one, Hermite for a cluster and else Radau. `damping`
+    multiplies the velocities in each step, and `step_factor` the steps that Hermite and Radau choose.
 
     Bodies with `radii` collide, and then "merge" or "stop" their system. Those beyond `escape` are removed.
-    `external` lists fixed potentials, and `relativity` is the speed of light. The rest is as for `gravity`. A run
-    that fails or is interrupted leaves the bodies at a whole step.
+    `external` lists fixed potentials, and `relativity` is the speed of light. The rest is as for `gravity`. A
+    run that fails or is interrupted leaves the bodies at a whole step.
 
     >>> s = tk.Simulation([[-1, 0, 0], [1, 0, 0]], [[0, -0.5, 0], [0, 0.5, 0]], [1, 1])
     >>> s.run(until=2 * np.pi)
@@ -197,7 +197,9 @@ class Simulation:
     @property
     def positions(self) -> Array:
         """A copy, as are `velocities` and `masses`. Setting any of them starts the integrator afresh."""
-        return self._label(self._state.positions(self._call("Simulation")), (*self._systems, "body", "component"))
+        return self._label(
+            self._state.positions(self._call("Simulation")), (*self._systems, "body", "component")
+        )
 
     @positions.setter
     def positions(self, given: Array) -> None:
@@ -205,7 +207,9 @@ class Simulation:
 
     @property
     def velocities(self) -> Array:
-        return self._label(self._state.velocities(self._call("Simulation")), (*self._systems, "body", "component"))
+        return self._label(
+            self._state.velocities(self._call("Simulation")), (*self._systems, "body", "component")
+        )
 
     @velocities.setter
     def velocities(self, given: Array) -> None:
@@ -284,13 +288,15 @@ class Simulation:
         positions, velocities, masses = self._exported(state.positions, state.velocities, state.masses)
         call = Call("elements", "positions", positions, "cpu", self._threads)
         views = call.view("velocities", velocities), call.view("masses", masses)
-        return Elements(*np.moveaxis(_core.to_elements(call, *views, self._options["G"], bool(jacobi)), -1, 0))
+        return Elements(
+            *np.moveaxis(_core.to_elements(call, *views, self._options["G"], bool(jacobi)), -1, 0)
+        )
 
     def megno(self) -> Any:
-        """For each system, the mean exponential growth factor of nearby orbits: 2 if regular, more if chaotic.
+        """For each system, the mean exponential growth factor of nearby orbits. It tends to 2 if regular.
 
-        It covers the steps since the integrator last started afresh, which it takes again with the variational
-        equations. It is NaN for a system that has had an event since then.
+        It covers the steps since the integrator last started afresh, which it takes again with the
+        variational equations. It is NaN for a system that has had an event since then.
         """
         return self._each(self._state.megno(self._call("megno")))
 
@@ -300,7 +306,9 @@ class Simulation:
         It runs a copy, so the simulation stays where it is. `dt` is by default that of the last run.
         """
         call, wanted = self._call("sample"), np.asarray(readable("sample", "times", times), float)
-        return self._state.sample(call, call.view("times", wanted), None if dt is None else real("sample", "dt", dt))
+        return self._state.sample(
+            call, call.view("times", wanted), None if dt is None else real("sample", "dt", dt)
+        )
 
     def snapshot(self) -> Snapshot:
         """The whole state, in NumPy's arrays."""
@@ -336,13 +344,16 @@ class Simulation:
         systems = None if snapshot.clock is None else snapshot.systems
         # Removed bodies are NaN, and the systems' record replaces all these values.
         positions, velocities = (
-            each if systems is None else np.zeros_like(each) for each in (snapshot.positions, snapshot.velocities)
+            each if systems is None else np.zeros_like(each)
+            for each in (snapshot.positions, snapshot.velocities)
         )
         simulation = cls(positions, velocities, snapshot.masses, **options)
         simulation._labels = replace(snapshot.labels, run="")
         call = simulation._call("load")
         if systems is not None:
-            events = [(choice("load", "an event", kind, _core.EventKind), *rest) for kind, *rest in snapshot.events]
+            events = [
+                (choice("load", "an event", kind, _core.EventKind), *rest) for kind, *rest in snapshot.events
+            ]
             simulation._state.resume_systems(call, call.view("systems", systems), events)
             simulation._events_seen = len(events)
         elif snapshot.clock is not None:

@@ -265,6 +265,34 @@ def _chosen_steps(**where: Any) -> Results:
     return results
 
 
+def _ensembles(**where: Any) -> Results:
+    shape = (11, 5)
+    bodies = tk.from_elements(
+        [1, 2**-10, 2**-12, 2**-14, 0, 0],
+        1 + integers(shape, 64) / 16,
+        integers(shape, 61) / 128,
+        0.125,
+        M=integers(shape, 7),
+    )
+    added: dict[str, Any] = {
+        "radii": 2**-4,
+        "escape": 6,
+        "relativity": 256,
+        "external": [tk.NFW(0.125, 8), tk.MiyamotoNagai(0.125, 4, 1)],
+    }
+    results = {"elements": np.array(tk.Simulation(*bodies).elements())}
+    for name, dt in (("wisdom-holman", 0.125), ("leapfrog", 0.03125), ("radau", None)):
+        simulation = tk.Simulation(*bodies, integrator=name, **(added | where))
+        simulation.run(until=10.1, dt=dt)
+        measures = [
+            simulation.energy(),
+            simulation.times,
+            *([] if name == "leapfrog" else [simulation.megno()]),
+        ]
+        results[name] = np.append(simulation.positions, measures)
+    return results
+
+
 CASES: dict[str, Case] = {
     "joint entropy": _joint_entropy,
     "entropy measures": _entropy_measures,
@@ -283,6 +311,7 @@ CASES: dict[str, Case] = {
     "electrostatics": _electrostatics,
     **{f"gravity {name}": partial(_gravity, name) for name in ("float32", "float64")},
     "hermite and radau": _chosen_steps,
+    "ensembles of planets": _ensembles,
     "euler float32, 10000 steps": partial(_orbits, "float32", 0.9999),
     "leapfrog float32, 10000 steps": partial(_orbits, "float32", 1),
     "leapfrog float64, 10000 steps": partial(_orbits, "float64", 1),

@@ -47,9 +47,11 @@ double added_energy(const SimulationOptions& options, const HostBodies& bodies) 
     for (const External& external : externals) potential += external.potential(bodies.position(i));
     if (options.relativity && i != central) {
       const double strength = options.G * bodies.masses[central] / *options.relativity;
-      const double spread =
-          (bodies.softening(i) * bodies.softening(i) + bodies.softening(central) * bodies.softening(central)) / 2;
-      potential -= 3 * strength * strength / ((bodies.position(i) - bodies.position(central)).squared() + spread);
+      const double spread = (bodies.softening(i) * bodies.softening(i) +
+                             bodies.softening(central) * bodies.softening(central)) /
+                            2;
+      potential -=
+          3 * strength * strength / ((bodies.position(i) - bodies.position(central)).squared() + spread);
     }
     return bodies.masses[i] * potential;
   });
@@ -66,16 +68,21 @@ Approach energy_approach(const SimulationOptions& options, Index count) {
 Energy energy_of(Executor& executor, const SimulationOptions& options, const HostBodies& bodies) {
   const Executor::Scope scope(executor);
   const Index count = bodies.count();
-  const auto [xx, yy, zz] = moment(bodies, [](const double* /*x*/, const double* v, int k) { return v[k] * v[k]; });
-  const Values softening = bodies.softenings.empty() ? Values(bodies.common_softening)
-                                                     : Values(ConstArrayView(bodies.softenings.data(), {count}));
+  const auto [xx, yy, zz] =
+      moment(bodies, [](const double* /*x*/, const double* v, int k) { return v[k] * v[k]; });
+  const Values softening = bodies.softenings.empty()
+                               ? Values(bodies.common_softening)
+                               : Values(ConstArrayView(bodies.softenings.data(), {count}));
   const Roster roster = enrol(executor, {bodies.masses.data(), {count}}, softening, options.G);
-  const ConstArrayView positions = dense_input(executor, {bodies.positions.data(), {count, 3}}, DType::float64);
+  const ConstArrayView positions =
+      dense_input(executor, {bodies.positions.data(), {count, 3}}, DType::float64);
   const ArrayView potentials = executor.temporary({count}, DType::float64);
-  Forces<double>(executor, roster, energy_approach(options, count), static_cast<const double*>(positions.data))
+  Forces<double>(executor, roster, energy_approach(options, count),
+                 static_cast<const double*>(positions.data))
       .evaluate_checked(executor.scratch<double>(3 * count).get(), static_cast<double*>(potentials.data));
   const auto depths = executor.download_all<double>(potentials);
-  Energy energy{(xx + yy + zz) / 2, sum_over(count, [&](Index i) { return bodies.masses[i] * depths[i]; }) / 2};
+  Energy energy{(xx + yy + zz) / 2,
+                sum_over(count, [&](Index i) { return bodies.masses[i] * depths[i]; }) / 2};
   if (options.relativity || !options.external.empty()) energy.potential += added_energy(options, bodies);
   return energy;
 }

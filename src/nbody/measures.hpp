@@ -13,7 +13,9 @@ struct HostBodies {
   double common_softening = 0;
 
   Index count() const { return std::ssize(masses); }
-  Vector<double> position(Index i) const { return {positions[3 * i], positions[3 * i + 1], positions[3 * i + 2]}; }
+  Vector<double> position(Index i) const {
+    return {positions[3 * i], positions[3 * i + 1], positions[3 * i + 2]};
+  }
   Vector<double> velocity(Index i) const {
     return {velocities[3 * i], velocities[3 * i + 1], velocities[3 * i + 2]};
   }

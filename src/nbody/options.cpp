@@ -27,7 +27,8 @@ void check_potential(const char* operation, const Potential& potential, Index nu
   if (kind == Kind::plummer || kind == Kind::hernquist || kind == Kind::nfw)
     check_positive(operation, of + "scale", potential.scale);
   if (kind == Kind::point_mass && potential.scale != 0)
-    bad_value(operation, of, "scale is ", potential.scale, ", but a point mass has none; use a Plummer sphere");
+    bad_value(operation, of, "scale is ", potential.scale,
+              ", but a point mass has none; use a Plummer sphere");
   if (!(potential.scale >= 0) || !is_finite(potential.scale))
     bad_value(operation, of, "scale is ", potential.scale, "; it must be finite and 0 or more");
   for (const double coordinate : potential.centre) {
@@ -35,7 +36,7 @@ void check_potential(const char* operation, const Potential& potential, Index nu
   }
 }
 
-void check_options(const char* operation, const SimulationOptions& options) {
+void check_options(const char* operation, const SimulationOptions& options, bool several) {
   if (!(options.damping >= 0 && options.damping <= 1))
     bad_value(operation, "damping is ", options.damping, "; use 0 to 1, where 1 is none");
   if (options.damping != 1 && options.integrator != Integrator::automatic &&
@@ -44,7 +45,7 @@ void check_options(const char* operation, const SimulationOptions& options) {
   if (keeps_history(options.integrator) && options.method == GravityMethod::tree)
     bad_value(operation,
               "the tree is too rough for hermite and radau; use leapfrog with dt, or the direct method");
-  if (keeps_history(options.integrator) && options.ranks.count > 1)
+  if (keeps_history(options.integrator) && options.ranks.count > 1 && !several)
     bad_value(operation, "hermite and radau are not shared among ranks; use leapfrog with dt, or one rank");
   if (!is_finite(options.time)) bad_value(operation, "time is ", options.time, "; it must be finite");
   if (!(options.step_factor > 0 && options.step_factor <= 4))
@@ -56,21 +57,22 @@ void check_options(const char* operation, const SimulationOptions& options) {
   for (Index i = 0; i < std::ssize(options.external); ++i) check_potential(operation, options.external[i], i);
   if (options.integrator != Integrator::wisdom_holman) return;
   if (options.softening.array || options.softening.constant != 0)
-    bad_value(operation, "wisdom-holman follows Kepler orbits, which have no softening; leave it out, or use radau");
+    bad_value(operation,
+              "wisdom-holman follows Kepler orbits, which have no softening; leave it out, or use radau");
   if (!(options.G > 0)) bad_value(operation, "G is ", options.G, "; for wisdom-holman it must be above 0");
 }
 
 /// `cause` is why an Ensemble runs the bodies.
 void check_ensemble(const char* operation, const SimulationOptions& options, const char* cause) {
   const char* remedy = "use radau, leapfrog or wisdom-holman";
-  if (options.integrator == Integrator::euler) bad_value(operation, "euler cannot take ", cause, "; ", remedy);
-  if (options.integrator == Integrator::hermite) bad_value(operation, "hermite cannot take ", cause, "; ", remedy);
+  if (options.integrator == Integrator::euler)
+    bad_value(operation, "euler cannot take ", cause, "; ", remedy);
+  if (options.integrator == Integrator::hermite)
+    bad_value(operation, "hermite cannot take ", cause, "; ", remedy);
   if (options.damping != 1)
     bad_value(operation, "damping is ", options.damping, ", which cannot go with ", cause, "; leave it out");
   if (options.method == GravityMethod::tree)
     bad_value(operation, "the tree cannot go with ", cause, "; use the direct method");
-  if (options.ranks.count > 1)
-    bad_value(operation, "ranks cannot share a run with ", cause, "; give each rank its own systems");
 }
 
 ConstArrayView first_system(ConstArrayView view, int rank) {
@@ -81,7 +83,8 @@ ConstArrayView first_system(ConstArrayView view, int rank) {
 }
 
 /// Whether two bodies are bound on an orbit of eccentricity above 0.9 that no third comes near.
-bool is_eccentric_binary(const HostBodies& bodies, const std::vector<Index>& sources, double G, Index i, Index j) {
+bool is_eccentric_binary(const HostBodies& bodies, const std::vector<Index>& sources, double G, Index i,
+                         Index j) {
   const Vector<double> x = bodies.position(j) - bodies.position(i);
   const Vector<double> v = bodies.velocity(j) - bodies.velocity(i);
   const double mu = G * (bodies.masses[i] + bodies.masses[j]);
@@ -113,8 +116,9 @@ void check_for_each_body(const char* operation, const char* argument, const Cons
             "; give one for each body", positions.size() == 3 ? ", as N or S x N" : "");
 }
 
-void check_simulation(const char* operation, const ConstArrayView& positions, const ConstArrayView& velocities,
-                      const ConstArrayView& masses, const SimulationOptions& options) {
+void check_simulation(const char* operation, const ConstArrayView& positions,
+                      const ConstArrayView& velocities, const ConstArrayView& masses,
+                      const SimulationOptions& options) {
   const bool several = positions.rank() == 3;
   if (several) {
     check_real(operation, "positions", positions);
@@ -135,12 +139,14 @@ void check_simulation(const char* operation, const ConstArrayView& positions, co
   check_same_shape(operation, "positions", positions.shape, "velocities", velocities.shape);
   if (options.radii && options.radii->array)
     check_for_each_body(operation, "radii", *options.radii->array, positions.shape);
-  check_options(operation, options);
+  check_options(operation, options, several);
+  if (const char* cause = needs_ensemble(options); cause != nullptr && options.ranks.count > 1 && !several)
+    bad_value(operation, "ranks cannot share one system with ", cause, "; use one rank");
   if (const char* cause = several ? "an ensemble" : needs_ensemble(options))
     check_ensemble(operation, options, cause);
 }
 
-void check_leg(const char* operation, const SimulationOptions& options, const Leg& leg) {
+void check_leg(const char* operation, const SimulationOptions& options, const Leg& leg, bool several) {
   if (!leg.steps && !leg.until) bad_value(operation, "give steps or until");
   if (leg.steps.value_or(0) < 0)
     bad_value(operation, "steps is ", leg.steps.value_or(0), "; it must be 0 or more");
@@ -152,12 +158,13 @@ void check_leg(const char* operation, const SimulationOptions& options, const Le
     return;
   }
   if (options.integrator == Integrator::wisdom_holman)
-    bad_value(operation, "wisdom-holman needs a time step; give dt, such as a twentieth of the shortest period");
+    bad_value(operation,
+              "wisdom-holman needs a time step; give dt, such as a twentieth of the shortest period");
   const char* needy = options.method == GravityMethod::tree        ? "the tree"
                       : options.damping != 1                       ? "damping"
                       : options.integrator == Integrator::euler    ? "euler"
                       : options.integrator == Integrator::leapfrog ? "leapfrog"
-                      : options.ranks.count > 1                    ? "a run on several ranks"
+                      : options.ranks.count > 1 && !several        ? "a run on several ranks"
                                                                    : nullptr;
   if (needy != nullptr) bad_value(operation, needy, " needs a time step; give dt");
 }
@@ -169,7 +176,8 @@ bool suits_radau(const HostBodies& bodies, double G) {
   }
   if (std::ssize(sources) <= most_sources_for_radau) return true;
 
-  // (sum m)^2 / sum m^2 counts the bodies that matter. It is at most 4 if one has half the mass.
+  // (sum m)^2 / sum m^2 counts the bodies that matter. A few that are softened are galaxies' cores, not
+  // stars.
   const double largest = std::ranges::max(bodies.masses);
   double sum = 0;
   double squares = 0;
@@ -177,7 +185,9 @@ bool suits_radau(const HostBodies& bodies, double G) {
     sum += bodies.masses[i] / largest;
     squares += (bodies.masses[i] / largest) * (bodies.masses[i] / largest);
   }
-  if (sum * sum <= 4 * squares) return true;
+  const bool is_softened =
+      bodies.softening(std::ranges::max_element(bodies.masses) - bodies.masses.begin()) > 0;
+  if (sum <= 2 || (sum * sum <= 4 * squares && !is_softened)) return true;
 
   // In a larger cluster, steps that all bodies share would make one binary too dear.
   constexpr Index most_with_a_binary = 256;
@@ -189,8 +199,8 @@ bool suits_radau(const HostBodies& bodies, double G) {
   return false;
 }
 
-std::vector<double> for_each_body(Executor& executor, const char* argument, const Values& values, Index systems,
-                                  Index bodies) {
+std::vector<double> for_each_body(Executor& executor, const char* argument, const Values& values,
+                                  Index systems, Index bodies) {
   const char* remedy = "; it must be finite and 0 or more";
   const auto is_bad = [](double value) { return !(value >= 0) || !is_finite(value); };
   std::vector<double> all(systems * bodies, values.constant);

@@ -126,7 +126,8 @@ std::vector<Energy> Simulation::energies(const Context& context) const {
   };
   return state.read("energy", context, measure, [&] {
     if (state.ensemble) return Workload{};
-    return energy_approach(state.options, state.count()).workload(state.place(), state.sources, state.count(), 1);
+    return energy_approach(state.options, state.count())
+        .workload(state.place(), state.sources, state.count(), 1);
   });
 }
 
@@ -155,7 +156,8 @@ std::array<double, 3> Simulation::angular_momentum(const Context& context) const
 
 std::vector<Status> Simulation::statuses(const Context& context) const {
   return for_systems(
-      *state_, "status", context, [](const System& system) { return system.status; }, [] { return Status::running; });
+      *state_, "status", context, [](const System& system) { return system.status; },
+      [] { return Status::running; });
 }
 
 std::vector<double> Simulation::times(const Context& context) const {
@@ -180,7 +182,8 @@ std::vector<double> Simulation::megno(const Context& context) const {
   const Context cpu = State::on_cpu(operation, access.context);
   Executor executor(operation, cpu, {state.place()});
   const Integrator integrator = state.clock.integrator;
-  if (integrator != Integrator::automatic && integrator != Integrator::radau && integrator != Integrator::wisdom_holman)
+  if (integrator != Integrator::automatic && integrator != Integrator::radau &&
+      integrator != Integrator::wisdom_holman)
     bad_value(operation, "this integrator has no variational equations; use wisdom-holman or radau");
   if (state.ensemble) return state.ensemble->megno(executor);
   if (integrator == Integrator::radau && state.origin.empty() && state.count() > 0) {
@@ -239,8 +242,9 @@ void Simulation::sample(const ConstArrayView& times, std::optional<double> dt, c
     }
     const Simulation& there = landed ? *landed : ahead;
     const std::vector<double> reached = there.times(within);
-    const HostBodies all = there.state_->read(
-        operation, within, [&](Executor& by, const Context& own) { return there.state_->all_on_host(by, own); });
+    const HostBodies all = there.state_->read(operation, within, [&](Executor& by, const Context& own) {
+      return there.state_->all_on_host(by, own);
+    });
     for (Index body = 0; body < all.count(); ++body) {
       for (const std::vector<double>* vectors : {&all.positions, &all.velocities}) {
         for (int k = 0; k < 3; ++k)

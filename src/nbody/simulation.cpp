@@ -1,5 +1,5 @@
-/// Makes, runs and changes a Simulation. One system of point masses stays on its device as Bodies. All else is an
-/// Ensemble's.
+/// Makes, runs and changes a Simulation. One system of point masses stays on its device as Bodies. All else
+/// is an Ensemble's.
 #include "nbody/simulation.hpp"
 
 #include "base/errors.hpp"
@@ -14,12 +14,14 @@ HostBodies Simulation::State::on_host(Executor& executor, const Context& context
   const bool each = softenings.view().data != nullptr;
   return {executor.download_all<double>(masses), executor.download_all<double>(positions),
           executor.download_all<double>(velocities),
-          each ? executor.download_all<double>(softenings) : std::vector<double>(), options.softening.constant};
+          each ? executor.download_all<double>(softenings) : std::vector<double>(),
+          options.softening.constant};
 }
 
 HostBodies Simulation::State::all_on_host(Executor& executor, const Context& context) {
   if (!ensemble) return on_host(executor, context);
-  return {ensemble->values(executor, row::mass, 1, 0), ensemble->values(executor, row::position, 3, not_a_number),
+  return {ensemble->values(executor, row::mass, 1, 0),
+          ensemble->values(executor, row::position, 3, not_a_number),
           ensemble->values(executor, row::velocity, 3, not_a_number)};
 }
 
@@ -46,8 +48,7 @@ void Simulation::State::start_epoch(Executor& executor, const Context& context, 
   show(executor, context, *this);
   Bodies started = *this;
   started.clock = next;
-  started.history =
-      keeps_history(next.integrator) ? start_history(executor, context, *this, next) : Array();
+  started.history = keeps_history(next.integrator) ? start_history(executor, context, *this, next) : Array();
   if (keeps_history(next.integrator)) {
     started.accelerations = {};
   } else if (positions.view().dtype != precision) {
@@ -60,7 +61,8 @@ void Simulation::State::start_epoch(Executor& executor, const Context& context, 
   static_cast<Bodies&>(*this) = started;
 }
 
-void Simulation::State::advance(Executor& executor, const Context& context, const Leg& leg, const Clock& next, Index steps) {
+void Simulation::State::advance(Executor& executor, const Context& context, const Leg& leg, const Clock& next,
+                                Index steps) {
   const char* operation = executor.operation();
   if (count() == 0) {
     clock = next;
@@ -99,7 +101,7 @@ void Simulation::State::run(const Leg& leg, const Context& given) {
   const char* operation = "run";
   const Access access(*this, operation, given, Turn::Nested::refused);
   const DefaultRounding rounding;
-  check_leg(operation, options, leg);
+  check_leg(operation, options, leg, is_several());
   Leg rest = leg;
   if (!ensemble) {
     const Clock next = clock_for(clock, integrator_for(operation, leg, access.context), leg);
@@ -117,7 +119,8 @@ void Simulation::State::run(const Leg& leg, const Context& given) {
 }
 
 void Simulation::State::set(const char* operation, const Changes& changes, const Context& context) {
-  for (const auto& [argument, view] : {std::pair("positions", changes.positions), {"velocities", changes.velocities}}) {
+  for (const auto& [argument, view] :
+       {std::pair("positions", changes.positions), {"velocities", changes.velocities}}) {
     if (!view) continue;
     check_real(operation, argument, *view);
     check_same_shape(operation, argument, view->shape, "that of the simulation", shape);
@@ -134,8 +137,8 @@ void Simulation::State::set(const char* operation, const Changes& changes, const
   move_to(executor, context);
   Bodies changed{options, precision, {.steps = clock.steps, .time = clock.time}};
   changed.softenings = softenings;
-  changed.take(executor, context, changes.positions.value_or(positions), changes.velocities.value_or(velocities),
-               changes.masses.value_or(masses));
+  changed.take(executor, context, changes.positions.value_or(positions),
+               changes.velocities.value_or(velocities), changes.masses.value_or(masses));
   static_cast<Bodies&>(*this) = changed;
 }
 
@@ -195,8 +198,10 @@ void Simulation::move_to_centre_of_mass(const Context& context) {
       subtract_mean(&all.masses[first], &all.velocities[3 * first], bodies);
     }
   }
-  state.set(operation, {ConstArrayView(all.positions.data(), state.shape), ConstArrayView(all.velocities.data(), state.shape)},
-            access.context);
+  state.set(
+      operation,
+      {ConstArrayView(all.positions.data(), state.shape), ConstArrayView(all.velocities.data(), state.shape)},
+      access.context);
 }
 
 Clock Simulation::clock() const { return state_->published().clock; }
@@ -208,7 +213,8 @@ void Simulation::resume(const Clock& clock, const ConstArrayView& history, const
   State& state = *state_;
   const State::Access access(state, operation, context, Turn::Nested::refused);
   if (state.ensemble || clock.integrator == Integrator::wisdom_holman)
-    bad_value(operation, "a clock and a history are not the whole of this simulation; give its systems and events");
+    bad_value(operation,
+              "a clock and a history are not the whole of this simulation; give its systems and events");
   const Index rows = state.count() == 0 ? 0 : history_rows(clock.integrator);
   check_real(operation, "history", history);
   check_same_shape(operation, "history", history.shape, "that of this integrator", {rows, state.count()});
@@ -227,7 +233,8 @@ void Simulation::resume(const Clock& clock, const ConstArrayView& history, const
   state.shown = rows == 0;
 }
 
-void Simulation::resume(const ConstArrayView& systems, const std::vector<Event>& events, const Context& context) {
+void Simulation::resume(const ConstArrayView& systems, const std::vector<Event>& events,
+                        const Context& context) {
   const char* operation = "resume";
   State& state = *state_;
   const State::Access access(state, operation, context, Turn::Nested::refused);

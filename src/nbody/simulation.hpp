@@ -10,7 +10,7 @@ struct Simulation::State : jobs::nbody::Bodies {
   Turns turns;
   void* stream = nullptr;  ///< Of the call whose turn it is.
   bool came_from_host = false;
-  Shape shape;                       ///< Of the caller's positions.
+  Shape shape;                                    ///< Of the caller's positions.
   std::optional<jobs::nbody::Ensemble> ensemble;  ///< Once it has taken over, the arrays of Bodies are empty.
   /// What any thread may read at any time.
   struct Published {

@@ -136,6 +136,57 @@ TEST_P(Nbody, ACollisionNamesTheBodiesAndLeavesAWholeStep) {
   EXPECT_EQ(left.data<float>()[3], -1);
 }
 
+TEST_P(Nbody, AnEnsembleHasTheBitsOfItsSystems) {
+  constexpr Index systems = 11;
+  constexpr Index bodies = 14;
+  const Array elements = random({systems, bodies - 1, 6}, DType::float64, 0.1, 0.5);
+  for (Index i = 0; i < systems * (bodies - 1); ++i) elements.data<double>()[6 * i] += 1 + i % (bodies - 1);
+  const double masses[bodies] = {1, 1e-4, 0, 1e-3};
+  const Model model = from_elements(elements, {masses, {bodies}});
+  const auto system_of = [](const Array& all, Index i) {
+    return ConstArrayView(all.data<double>() + 3 * bodies * i, {bodies, 3});
+  };
+  for (const Integrator integrator : {Integrator::wisdom_holman, Integrator::leapfrog, Integrator::radau}) {
+    const SimulationOptions options{
+        .integrator = integrator, .radii = 0.1, .escape = 15, .external = {{Potential::Kind::nfw, 0.1, 9}}};
+    Leg leg{.until = 20.01};
+    if (integrator != Integrator::radau) leg.dt = 0.05;
+    Simulation all(place(model.positions), place(model.velocities), {masses, {bodies}}, options, context());
+    all.run(leg, context());
+    EXPECT_FALSE(all.events().empty());
+    EXPECT_TRUE(fails(Error::Kind::value, "call energies", [&] { all.energy(); }));
+    Array found;
+    all.velocities(found);
+    for (Index i = 0; i < systems; ++i) {
+      Simulation one(system_of(model.positions, i), system_of(model.velocities, i), {masses, {bodies}},
+                     options);
+      one.run(leg, baseline());
+      Array expected;
+      one.velocities(expected);
+      const Array part({bodies, 3}, DType::float64);
+      copy(system_of(found, i), part.view());
+      EXPECT_TRUE(same_bits(part, expected));
+    }
+  }
+}
+
+TEST_P(Nbody, KernelsAddAPotentialWithTheSameBits) {
+  const Model model = plummer_sphere(70);
+  for (const Integrator integrator : {Integrator::leapfrog, Integrator::hermite}) {
+    const SimulationOptions options{
+        .integrator = integrator,
+        .external = {{Potential::Kind::nfw, 3, 2}, {Potential::Kind::miyamoto_nagai, 1, 1, 0.2}}};
+    const auto velocities_after = [&](const Context& where) {
+      Simulation simulation(model.positions, model.velocities, model.masses, options, where);
+      simulation.run(5, 0.001, where);
+      Array velocities;
+      simulation.velocities(velocities, where);
+      return velocities;
+    };
+    EXPECT_TRUE(same_bits(velocities_after(context()), velocities_after(baseline())));
+  }
+}
+
 TWINKERN_ON_EVERY_BACKEND(Nbody);
 
 }  // namespace

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import twinkern as tk
 
 pytestmark = pytest.mark.skipif(
     not (shutil.which("mpirun") and find_spec("mpi4py")), reason="needs mpirun and mpi4py"
@@ -52,3 +53,18 @@ def test_a_failure_ends_all_ranks(command):
     command("model", "plummer", "-n", 30, "-o", "in.npy")
     run = mpirun(2, "-m", "twinkern", "nbody", "in.npy", "-o", "out.txt", "--until", 1, "--device", "cpu")
     assert (run.returncode, "give dt" in run.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(("ranks", "how"), [(2, ["--integrator", "wisdom-holman", "--dt", 0.1]), (3, [])])
+def test_ranks_share_an_ensemble_with_the_same_bits(command, ranks, how):
+    a = np.column_stack([np.ones(13), np.linspace(1.05, 2, 13)])
+    positions, velocities, masses = tk.from_elements([1, 1e-3, 1e-3], a, 0.1, M=[0, 1])
+    np.save("in.npy", np.concatenate([masses[..., None], positions, velocities], axis=-1))
+    line = ["nbody", "in.npy", "--until", 60.05, "--escape", 2.1, "--megno", "--json", *how, "-o"]
+    alone = command(*line, "alone.txt").json
+    run = mpirun(ranks, "-m", "twinkern", *line, "shared.txt")
+    assert run.returncode == 0, run.stderr
+    summary = json.loads(run.stdout)
+    assert summary["events"] == alone["events"] != []
+    assert (summary["megno"], summary["ranks"]) == (alone["megno"], ranks)
+    assert Path("shared.txt").read_text() == Path("alone.txt").read_text()

@@ -8,7 +8,7 @@ from typing import NoReturn
 import typer
 
 from .. import DeviceError, NotConvergedError
-from . import demo, entropy, gemv, machine, nbody, poisson, rows
+from . import demo, entropy, gemv, machine, nbody, planets, poisson, rows
 from .cluster import abort_ranks_at_exit
 from .running import DifferenceError, command
 
@@ -29,6 +29,8 @@ for _command in (
     gemv.gemv,
     poisson.poisson,
     nbody.nbody,
+    planets.sample,
+    planets.stability,
     nbody.model,
 ):
     app.command()(command(_command))

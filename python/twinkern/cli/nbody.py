@@ -1,4 +1,5 @@
 import sys
+import warnings
 from contextlib import ExitStack
 from dataclasses import replace
 from enum import StrEnum
@@ -17,71 +18,19 @@ from ..files.snapshots import Snapshot
 from ..plots import saving
 from ..plots.motion import Film
 from ..sameness import Results
+from .bodies import Bodies, Step, described, settings_used
 from .checkpoints import Checkpoints
 from .cluster import Rank, under_mpi
 from .course import Course
 from .options import DeviceName, Input, Json, Output, Overwrite, Reading, Running
+from .outcome import energy_summary, event_summary
 from .running import Job
 from .stopping import Stop
-
-_MOST_UNSOFTENED_BY_DEFAULT = 10_000
-_DEFAULTS = {"G": 1.0, "softening": 0.0, "integrator": "auto", "method": "direct", "damping": 1.0}
-
-
-class Integrator(StrEnum):
-    auto = "auto"
-    euler = "euler"
-    leapfrog = "leapfrog"
-    hermite = "hermite"
-    radau = "radau"
-
-
-class Method(StrEnum):
-    direct = "direct"
-    tree = "tree"
-
-
-class Precision(StrEnum):
-    float32 = "float32"
-    float64 = "float64"
 
 
 class Kind(StrEnum):
     plummer = "plummer"
     discs = "discs"
-
-
-def _with_options(
-    source: Path, start: Snapshot, given: dict[str, Any], precision: Precision | None
-) -> Snapshot:
-    """An integrator's state carries over only while its options do."""
-    stated = start.options | {name: value for name, value in given.items() if value is not None}
-    if "softening" not in stated and len(start.masses) > _MOST_UNSOFTENED_BY_DEFAULT:
-        raise ValueError(
-            f"{source} has {len(start.masses)} bodies, too many to leave unsoftened; give --softening"
-        )
-    if stated.get("G", 1) is None:
-        raise ValueError(f"{source} names its units or a G that is not a plain number; give --G")
-    if stated.get("softening", 0) is None:
-        raise ValueError(
-            f"{source} speaks of a softening, but not as one number for each body; give --softening"
-        )
-    if np.isnan(start.time):
-        raise ValueError(f"{source} gives a time that is not one plain number; give --start")
-    positions = start.positions if precision is None else start.positions.astype(precision.value)
-    unchanged = positions.dtype == start.positions.dtype and all(
-        np.array_equal(value, start.options.get(name, "")) for name, value in stated.items()
-    )
-    return replace(
-        start, positions=positions, options=_DEFAULTS | stated, clock=start.clock if unchanged else None
-    )
-
-
-def _settings_used(options: dict[str, Any], integrator: str) -> dict[str, Any]:
-    used = {name: options[name] for name in _DEFAULTS} | {"integrator": integrator}
-    if np.ndim(each := options["softening"]):
-        used["softening"] = f"{np.min(each):g} to {np.max(each):g}"
-    return used
 
 
 class _Run:
@@ -94,9 +43,10 @@ class _Run:
         every: int | None,
         rank: Rank,
         stop: Stop,
+        megno: bool,
     ) -> None:
         self._job, self._course, self._checkpoints, self._latest = job, course, checkpoints, latest
-        self._every, self._rank, self._stop = every, rank, stop
+        self._every, self._rank, self._stop, self._megno = every, rank, stop, megno
         self._film = Film(course.start.masses)
         self._simulation: tk.Simulation | None = None
 
@@ -133,7 +83,9 @@ class _Run:
         """The first call is the run itself, and later ones repeat it for --verify."""
         course, is_first = self._course, self._simulation is None
         where["comm"] = self._stop if self._rank.comm else None
-        with tk.settings(progress=self._stop.watching(current_settings.get().progress)):
+        watching = tk.settings(progress=self._stop.watching(current_settings.get().progress))
+        # The summary tells of the events that a run warns of.
+        with watching, warnings.catch_warnings(action="ignore", category=RuntimeWarning):
             before = tk.Simulation.from_snapshot(course.start, **where).energy()
             simulation = tk.Simulation.from_snapshot(self._latest if is_first else course.start, **where)
             if is_first:
@@ -142,24 +94,28 @@ class _Run:
             else:
                 simulation.run(course.steps if stop is None else stop, course.dt, until=course.until)
             energy = np.array([before, simulation.energy()])
-        return {"positions": simulation.positions, "velocities": simulation.velocities, "energy": energy}
+            megno = {"megno": np.asarray(simulation.megno())} if self._megno else {}
+        return {
+            "positions": simulation.positions,
+            "velocities": simulation.velocities,
+            "energy": energy,
+            **megno,
+        }
 
     def finish(self, source: Path, results: Results) -> None:
         assert self._simulation is not None
         job, end = self._job, self._checkpoints.labelled(self._simulation)
-        before, after = results["energy"].tolist()
+        before, after = results["energy"]
         job.summary = {
-            "input": ", ".join(
-                [f"{source}, {len(end.masses)} bodies, {end.positions.dtype}", *end.labels.remarks]
-            ),
-            **_settings_used(end.options, (end.clock or {})["integrator"]),
+            "input": described(source, end),
+            **settings_used(end.options, (end.clock or {})["integrator"]),
             **({"resumed_at": self._latest.time} if self._latest is not self._course.start else {}),
             **({"ranks": self._rank.comm.size} if self._rank.comm else {}),
             "steps": self.steps,
             "time": end.time,
-            "initial_energy": before,
-            "energy": after,
-            "energy_error": abs(after - before) / (abs(before) or 1),
+            **event_summary(end, self._simulation.status, job.options.as_json),
+            **energy_summary(self._course.start, end, before, after),
+            **({"megno": results["megno"].tolist()} if self._megno else {}),
             **job.summary,
         }
         self._film.end(before, after)
@@ -167,39 +123,20 @@ class _Run:
         job.finish(end, self._film.draw, self._film.animate)
 
 
+def _check_megno(course: Course) -> None:
+    """Refuses before the run what would be refused after it."""
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        simulation = tk.Simulation.from_snapshot(course.start)
+        simulation.run(0, course.dt, until=course.until)
+        simulation.megno()
+
+
 def nbody(
     source: Input,
     output: Output,
     until: Annotated[float | None, typer.Option(metavar="T", help="The time to end at.")] = None,
     steps: Annotated[int | None, typer.Option(min=0, metavar="N", help="Or how many steps to take.")] = None,
-    dt: Annotated[
-        float | None,
-        typer.Option("--dt", metavar="DT", help="The time step; without it the integrator chooses."),
-    ] = None,
-    start: Annotated[
-        float | None, typer.Option(metavar="T", help="The input's time; by default the file's, else 0.")
-    ] = None,
-    softening: Annotated[
-        float | None, typer.Option(metavar="E", help="A Plummer length; by default the file's, else 0.")
-    ] = None,
-    G: Annotated[
-        float | None, typer.Option("--G", metavar="G", help="By default the file's, else 1.")
-    ] = None,
-    integrator: Annotated[
-        Integrator | None,
-        typer.Option(help="auto is leapfrog with --dt; else radau, or hermite above 48 bodies."),
-    ] = None,
-    damping: Annotated[
-        float | None, typer.Option(metavar="D", help="Multiplies the velocities in each step.")
-    ] = None,
-    method: Annotated[Method | None, typer.Option(help="direct by default. The tree needs --dt.")] = None,
-    theta: Annotated[float | None, typer.Option(metavar="A", help="The tree's opening angle.")] = None,
-    precision: Annotated[
-        Precision | None, typer.Option(help="By default the file's, and float64 for text.")
-    ] = None,
-    columns: Annotated[
-        str | None, typer.Option(metavar="NAMES", help="Of a table, in order, such as id,x,y,z,vx,vy,vz,m.")
-    ] = None,
+    dt: Step = None,
     every: Annotated[
         int | None,
         typer.Option(min=1, metavar="N", help="Write a numbered snapshot and a checkpoint each N steps."),
@@ -207,17 +144,19 @@ def nbody(
     resume: Annotated[
         bool, typer.Option("--resume", help="Continue this same command from its checkpoint, if it has one.")
     ] = False,
-    to_physical: Annotated[
-        bool, typer.Option("--to-physical", help="Convert a cosmological snapshot from comoving coordinates.")
+    elements: Annotated[
+        bool, typer.Option("--elements", help="Write a table of heliocentric orbital elements.")
     ] = False,
+    megno: Annotated[bool, typer.Option("--megno", help="Give the chaos indicator of each system.")] = False,
     *,
+    bodies: Bodies,
     reading: Reading,
     running: Running,
 ) -> None:
     """Move bodies under their gravity.
 
-    IN is a table of m x y z vx vy vz, a tipsy file or a Gadget-style .h5 snapshot. OUT is a table or a .h5
-    checkpoint. --plot with a .gif name draws an animation.
+    IN is a table of m x y z vx vy vz or of orbital elements, vectors from JPL Horizons, a tipsy file or a
+    Gadget-style .h5 snapshot. OUT is a table or a .h5 checkpoint. --plot with a .gif name draws an animation.
 
     Example: twinkern nbody cluster.txt -o end.h5 --until 1 --plot cluster.png
     """
@@ -230,25 +169,21 @@ def nbody(
         if running.verify and rank.comm:
             raise ValueError("--verify compares the devices of one process; run it without mpirun")
         running = replace(running, threads=rank.threads)
-        job = Job(
-            "nbody", [source], output, running, reading.request(), particles.WRITERS, saving.FILM_WRITERS
-        )
+        writers = particles.ELEMENT_WRITERS if elements else particles.WRITERS
+        job = Job("nbody", [source], output, running, reading.request(), writers, saving.FILM_WRITERS)
         assert job.output is not None
-        given = {"softening": softening, "G": G, "damping": damping, "theta": theta}
-        choices = {"integrator": integrator and integrator.value, "method": method and method.value}
-        bodies = particles.read(
-            source, columns.replace(",", " ").split() if columns else None, job.request, to_physical
-        )
-        if start is not None and start != bodies.time:
-            bodies = replace(bodies, time=start, clock=None)
-        course = Course(_with_options(source, bodies, given | choices, precision), dt, steps, until)
+        course = Course(bodies.read(source, job.request), dt, steps, until)
+        if running.plot and course.start.masses.ndim > 1:
+            raise ValueError(f"--plot draws one system, and {source} holds {len(course.start.masses)}")
+        if megno:
+            _check_megno(course)
         checkpoints = Checkpoints(job.output, course, every, running.overwrite)
         job.protect([source], [checkpoints.path, *(checkpoints.series.values() if every else ())])
         latest = checkpoints.begin(resume)
         if rank.comm:
             rank.comm.Barrier()  # All have read the checkpoint before one replaces it.
         stop = Stop(held.enter_context(_signals.deferred()) if arrived is None else arrived, rank.comm)
-        run = _Run(job, course, checkpoints, latest, every, rank, stop)
+        run = _Run(job, course, checkpoints, latest, every, rank, stop, megno)
         try:
             with tk.settings(gpu=rank.gpu):
                 results = job.run(run.compute, lambda _: run.steps)

@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from .snapshots import Labels, Snapshot
 COLUMNS = ["m", "x", "y", "z", "vx", "vy", "vz"]
 _SPELLINGS = {
     "m": "m|mass(es)?",
+    "radius": "radius|radii",
     "eps": "eps(ilon)?|soft(ening)?",
     **{axis: f"(r|q|pos(ition)?)?_?{axis}|{axis}_?(0|pos)|[rqx]_?{at}" for at, axis in enumerate("xyz", 1)},
     **{
@@ -42,14 +44,24 @@ _KEYS = {
 }
 
 
+@dataclass(frozen=True)
+class Wanted:
+    """What the command says of a table."""
+
+    columns: list[str] | None = None
+    G: float | None = None
+    angles: str | None = None
+    radii: bool = False
+
+
 def softening_of(each: NDArray[Any]) -> dict[str, Any]:
     """A column of zeros is one that nobody filled in."""
     if not each.any():
         return {}
-    return {"softening": float(each[0]) if np.all(each == each[0]) else each}
+    return {"softening": float(each.flat[0]) if np.all(each == each.flat[0]) else each}
 
 
-def _bare(name: str) -> str:
+def bare(name: str) -> str:
     """Without its unit."""
     return re.sub(r"\s*[(\[].*|(?<=.)_(kg|g|k?ms?|cms?|k?pc|au|msun)\w*", "", name, flags=re.IGNORECASE)
 
@@ -68,7 +80,7 @@ def _words(line: str) -> list[str]:
         line = re.sub("[rx]", "pos", line).replace("v", "vel")
     for pattern, components in _VECTORS.items():
         line = re.sub(rf"\b{pattern}\b", components, line, flags=re.IGNORECASE)
-    return [_known_as(_bare(word)) for word in re.findall(r"[^\W\d]\w*", line)]
+    return [_known_as(bare(word)) for word in re.findall(r"[^\W\d]\w*", line)]
 
 
 def _order_in(preamble: str, width: int) -> list[str] | None:
@@ -99,19 +111,19 @@ def _starts_with_ids(values: NDArray[Any]) -> bool:
 
 
 def _names(data: Data, chosen: list[str] | None) -> list[str]:
-    table, width = data.table, data.values.shape[1]
+    table, width = data.table, data.values.shape[-1]
     if chosen and table and len(chosen) == table.width:
         chosen = [chosen[column] for column in table.signals]
     if chosen and len(chosen) != width:
         raise ValueError(f"it has {width} columns of numbers, but --columns names {len(chosen)}")
-    names = [_known_as(_bare(name)) for name in chosen or (table and table.signal_names) or []]
+    names = [_known_as(bare(name)) for name in chosen or (table and table.signal_names) or []]
     if not chosen and table and not set(COLUMNS) <= set(names):
         names = _order_in(table.preamble, width) or ([] if table.commented else names)
     if names and (absent := [name for name in COLUMNS if name not in names]):
         raise ValueError(
             f"it has no column named {' '.join(absent)}; name them {' '.join(COLUMNS)}, or use --columns"
         )
-    if not names and width != 7 and not (width == 8 and _starts_with_ids(data.values)):
+    if not names and width != 7 and not (data.values.shape[1:] == (8,) and _starts_with_ids(data.values)):
         raise ValueError(
             f"a row must be {' '.join(COLUMNS)}, or those after what is plainly an id; "
             "to name the columns, use --columns"
@@ -133,25 +145,48 @@ def _stated_in(preamble: str) -> dict[str, Any]:
     return stated
 
 
-def from_columns(data: Data, chosen: list[str] | None) -> Snapshot:
-    values, preamble = data.values, data.table.preamble if data.table else ""
-    if values.ndim != 2:
-        raise ValueError(f"a row must be {' '.join(COLUMNS)}, but it has {values.ndim} axes")
-    names = _names(data, chosen)
-    ordered = values[:, [names.index(name) for name in COLUMNS]]
+def stated_by(data: Data, headings: list[str]) -> tuple[dict[str, Any], float]:
+    """The options and the time. `headings` are those whose units would bear on G."""
+    preamble = data.table.preamble if data.table else ""
     options = dict(data.bodies or _stated_in(preamble))
-    options |= softening_of(values[:, names.index("eps")]) if "eps" in names else {}
     if isinstance(options.get("softening"), list):
         options["softening"] = np.array(options["softening"])
-    headed = (data.table and data.table.signal_names) or []
-    if "G" not in options and (list(map(_bare, headed)) != headed or _PHYSICAL_UNITS.search(preamble)):
+    if "G" not in options and (list(map(bare, headings)) != headings or _PHYSICAL_UNITS.search(preamble)):
         options["G"] = None
-    if (time := options.pop("time", 0.0)) is None:
-        time = math.nan
-    ids = values[:, names.index("id")] if "id" in names else None
+    time = options.pop("time", 0.0)
+    return options, math.nan if time is None else time
+
+
+def by_system(values: NDArray[Any], names: list[str]) -> NDArray[Any]:
+    """With a first axis for the systems, if a column numbers them."""
+    if "system" not in names or values.ndim > 2 or not len(values):
+        return values
+    numbers = values[:, names.index("system")]
+    groups = np.split(values, np.flatnonzero(np.diff(numbers)) + 1)
+    if len(groups) != len(np.unique(numbers)) or len({len(group) for group in groups}) > 1:
+        raise ValueError("each system must have as many rows as the others, one after another")
+    return np.stack(groups)
+
+
+def radii_in(values: NDArray[Any], names: list[str], wanted: Wanted) -> dict[str, Any]:
+    return {"radii": values[..., names.index("radius")]} if wanted.radii and "radius" in names else {}
+
+
+def from_columns(data: Data, wanted: Wanted) -> Snapshot:
+    if data.values.ndim not in (2, 3):
+        raise ValueError(f"a row must be {' '.join(COLUMNS)}, but it has {data.values.ndim} axes")
+    names = _names(data, wanted.columns)
+    values = by_system(data.values, names)
+    ordered = values[..., [names.index(name) for name in COLUMNS]]
+    options, time = stated_by(data, (data.table and data.table.signal_names) or [])
+    options |= softening_of(values[..., names.index("eps")]) if "eps" in names else {}
+    options |= radii_in(values, names, wanted)
+    ids = values[:, names.index("id")] if "id" in names and values.ndim == 2 else None
     are_ids = ids is not None and np.all(ids == np.abs(np.round(ids))) and len(np.unique(ids)) == len(ids)
-    unused = [name for name in names if name not in (*COLUMNS, "eps", "id")]
+    unused = [
+        name for name in names if name not in (*COLUMNS, "eps", "id", "system", *["radius"] * wanted.radii)
+    ]
     remarks = (*data.remarks, *[f"columns not used: {', '.join(unused)}"] * bool(unused))
     labels = Labels(ids=ids.astype(np.uint64) if ids is not None and are_ids else None, remarks=remarks)
-    motion = ordered[:, 1:].astype(options.pop("precision", ordered.dtype), copy=False)
-    return Snapshot(motion[:, :3], motion[:, 3:], ordered[:, 0], time, options, labels=labels)
+    motion = ordered[..., 1:].astype(options.pop("precision", ordered.dtype), copy=False)
+    return Snapshot(motion[..., :3], motion[..., 3:], ordered[..., 0], time, options, labels=labels)

@@ -1,5 +1,6 @@
-"""Bodies in a table, a tipsy file or a snapshot."""
+"""Bodies in a table, Horizons' output, a tipsy file or a snapshot."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -7,9 +8,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from . import arrays, flat, snapshots, tables
+from . import arrays, element_columns, flat, horizons, snapshots, tables
 from .arrays import Writer
-from .body_columns import COLUMNS, from_columns, softening_of
+from .body_columns import COLUMNS, Wanted, from_columns, softening_of
 from .data import Data
 from .requests import Request, reading
 from .snapshots import Labels, Snapshot
@@ -21,7 +22,7 @@ _TABLES = (*arrays.TEXT, ".npy")
 FORMATS = dict.fromkeys((*_TABLES, ".mpv", ".tipsy", ".std", *arrays.HDF5))
 
 
-def _read_counted_table(path: Path, columns: list[str] | None, request: Request) -> Snapshot:
+def _read_counted_table(path: Path, wanted: Wanted, request: Request) -> Snapshot:
     """NEMO's: a line with the number of bodies and the time comes first."""
     with reading(path), open_text(path) as file:
         number, first = next((number, line) for number, line in enumerate(file, 1) if line.strip())
@@ -29,7 +30,7 @@ def _read_counted_table(path: Path, columns: list[str] | None, request: Request)
         data = tables.read(path, replace(request, dialect=replace(request.dialect, skip=number)))
         if len(data.values) != int(count):
             raise ValueError(f"its first line counts {count} bodies, but it holds {len(data.values)}")
-        return replace(from_columns(data, columns), time=float(time))
+        return replace(from_columns(data, wanted), time=float(time))
 
 
 def _read_tipsy(path: Path) -> Snapshot:
@@ -70,48 +71,86 @@ def _stated(bodies: Snapshot) -> dict[str, Any]:
     return {name: value for name, (value, usual) in stated.items() if value != usual}
 
 
-def _columns(bodies: Snapshot) -> list[Any]:
-    return [bodies.masses, bodies.positions, bodies.velocities]
+def _vectors(bodies: Snapshot) -> dict[str, Any]:
+    """By heading."""
+    each = bodies.masses, *np.moveaxis(bodies.positions, -1, 0), *np.moveaxis(bodies.velocities, -1, 0)
+    return dict(zip(COLUMNS, each, strict=True))
 
 
 def _write_npy(file: IO[bytes], bodies: Snapshot) -> None:
-    flat.write_npy(file, Data(np.column_stack(_columns(bodies)), bodies=_stated(bodies) or None))
+    flat.write_npy(
+        file, Data(np.stack([*_vectors(bodies).values()], axis=-1), bodies=_stated(bodies) or None)
+    )
 
 
-def _write_table(file: IO[bytes], bodies: Snapshot, delimiter: str, commented: bool = False) -> None:
-    names, columns, stated = COLUMNS, _columns(bodies), _stated(bodies)
+def _write_table(
+    file: IO[bytes],
+    bodies: Snapshot,
+    columns_of: Callable[[Snapshot], dict[str, Any]],
+    delimiter: str,
+    commented: bool = False,
+) -> None:
+    columns, stated = columns_of(bodies), _stated(bodies)
+    if bodies.masses.ndim > 1:
+        columns = {"system": np.arange(len(bodies.masses))[:, None], **columns}
     if isinstance(stated.get("softening"), list):
-        names, columns = [*names, "eps"], [*columns, stated.pop("softening")]
+        columns["eps"] = stated.pop("softening")
+    if "radii" in bodies.options:
+        columns["radius"] = bodies.options["radii"]
+    names = list(columns)
     comments = [f"# {name} = {value}" for name, value in stated.items()] + [
         f"# {' '.join(names)}"
     ] * commented
     table = tables.Table(range(len(names)), None if commented else names, width=len(names))
-    tables.write(file, Data(np.column_stack(columns), table=table), delimiter, comments)
+    values = np.column_stack(
+        [np.broadcast_to(each, bodies.masses.shape).ravel() for each in columns.values()]
+    )
+    tables.write(file, Data(values, table=table), delimiter, comments)
+
+
+def _table_writers(columns_of: Callable[[Snapshot], dict[str, Any]]) -> dict[str, Writer]:
+    write = partial(_write_table, columns_of=columns_of)
+    return {
+        ".csv": Writer(tables.obstacle, partial(write, delimiter=",")),
+        ".tsv": Writer(tables.obstacle, partial(write, delimiter="\t")),
+        **dict.fromkeys(
+            (".txt", ".dat"), Writer(tables.obstacle, partial(write, delimiter="\t", commented=True))
+        ),
+    }
 
 
 WRITERS = {
-    ".csv": Writer(tables.obstacle, partial(_write_table, delimiter=",")),
-    ".tsv": Writer(tables.obstacle, partial(_write_table, delimiter="\t")),
-    **dict.fromkeys(
-        (".txt", ".dat"), Writer(tables.obstacle, partial(_write_table, delimiter="\t", commented=True))
-    ),
+    **_table_writers(_vectors),
     ".npy": Writer(flat.npy_obstacle, _write_npy),
     **dict.fromkeys(arrays.HDF5, snapshots.WRITER),
 }
+ELEMENT_WRITERS = _table_writers(element_columns.to_columns)
+
+
+def _read_table(path: Path, wanted: Wanted, request: Request) -> Snapshot:
+    with reading(path):
+        if request.format != ".npy" and path.is_file() and horizons.is_horizons(path):
+            return horizons.read(path)
+    data = arrays.read(path, request)
+    with reading(path):
+        has_elements = data.values.ndim == 2 and element_columns.has_elements(data, wanted.columns)
+        return element_columns.from_columns(data, wanted) if has_elements else from_columns(data, wanted)
 
 
 def read(
-    path: Path, columns: list[str] | None = None, request: Request | None = None, to_physical: bool = False
+    path: Path,
+    columns: list[str] | None = None,
+    request: Request | None = None,
+    to_physical: bool = False,
+    **of_table: Any,
 ) -> Snapshot:
-    """`columns` names those of a table."""
-    request = replace(request or Request(), all_numbers=True)
+    """`columns` names those of a table, and `of_table` holds the other fields of Wanted."""
+    request, wanted = replace(request or Request(), all_numbers=True), Wanted(columns, **of_table)
     extension = arrays.format_of(path, request.format, FORMATS)
     if extension == ".mpv":
-        return _read_counted_table(path, columns, request)
+        return _read_counted_table(path, wanted, request)
     if extension in _TABLES:
-        data = arrays.read(path, replace(request, format=extension))
-        with reading(path):
-            return from_columns(data, columns)
+        return _read_table(path, wanted, replace(request, format=extension))
     if columns:
         raise ValueError(f"--columns is for tables, and {path} is not one")
     return snapshots.read(path, to_physical) if extension in arrays.HDF5 else _read_tipsy(path)

@@ -68,13 +68,13 @@ class Snapshot:
 
     def without_removed(self) -> "Snapshot":
         """Of one system, the bodies that are left, to start afresh from."""
-        if self.systems is None or self.masses.ndim > 1:
+        kept = ~(np.isnan(self.positions).all(axis=-1) & (self.masses == 0))
+        if kept.all() or kept.ndim > 1:
             return self
-        kept = ~(np.isnan(self.positions[:, 0]) & (self.masses == 0))
         options = {name: value[kept] if np.ndim(value) else value for name, value in self.options.items()}
         ids = np.arange(len(kept), dtype=np.uint64) if self.labels.ids is None else self.labels.ids
-        parts = np.split(kept, np.cumsum(self.labels.counts)[:-1]) if self.labels.counts else None
-        labels = replace(self.labels, counts=parts and [int(part.sum()) for part in parts], ids=ids[kept])
+        parts = np.split(kept, np.cumsum(self.labels.counts)[:-1]) if self.labels.counts else []
+        labels = replace(self.labels, counts=[int(part.sum()) for part in parts] or None, ids=ids[kept])
         bodies = self.positions[kept], self.velocities[kept], self.masses[kept]
         return Snapshot(*bodies, self.time, options, labels=labels)
 
@@ -284,7 +284,9 @@ def _as_ensemble(state: Snapshot, shape: tuple[int, ...]) -> Snapshot:
         positions=state.positions.reshape(*shape, 3),
         velocities=state.velocities.reshape(*shape, 3),
         masses=state.masses.reshape(shape),
-        options={name: value.reshape(shape) if np.ndim(value) else value for name, value in state.options.items()},
+        options={
+            name: value.reshape(shape) if np.ndim(value) else value for name, value in state.options.items()
+        },
     )
 
 

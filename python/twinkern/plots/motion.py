@@ -47,6 +47,7 @@ class Film:
 
     def _window(self, points: NDArray[Any]) -> tuple[tuple[float, float], ...]:
         """In a cluster, a few escapers would shrink the rest to a dot."""
+        points = points[np.isfinite(points[:, 0])]
         spared = 0 if self.count <= _MOST_ORBITS else 0.02
         low, high = np.quantile(points, [spared, 1 - spared], axis=0) if len(points) else np.zeros((2, 2))
         reach = float(0.55 * (high - low).max() * (1 + 10 * spared)) or 1
@@ -115,3 +116,18 @@ class Film:
             picture.set_layout_engine("none")
             images.append(np.array(canvas.buffer_rgba())[..., :3])
         return images
+
+
+def draw_samples(axes: Axes, states: NDArray[Any]) -> None:
+    """The paths of the first bodies, seen from above."""
+    for path in np.moveaxis(states[:, :_MOST_ORBITS, :2], 1, 0):
+        axes.plot(*path.T, ".", markersize=2)
+    axes.set(title=f"{len(states):,} times", xlabel="x", ylabel="y", aspect="equal")
+
+
+def stability_map(axes: Axes, megno: NDArray[Any], a: NDArray[Any], e: NDArray[Any], body: int) -> None:
+    axes.set_facecolor("0.8")
+    image = axes.pcolormesh(a, e, megno, cmap="viridis", vmin=2, vmax=8, shading="nearest")
+    axes.figure.colorbar(image, ax=axes, label="MEGNO", extend="both")
+    title = f"Stability of body {body}" + "; grey systems have ended" * bool(np.isnan(megno).any())
+    axes.set(title=title, xlabel="semi-major axis", ylabel="eccentricity")

@@ -1,5 +1,5 @@
-/// What the kernels for ensembles share. Each SIMD lane holds one system, so a kernel reads as it would for one.
-/// Its number type T is Lanes, a Dual of them for MEGNO, or a double if there is only one system.
+/// What the kernels for ensembles share. Each SIMD lane holds one system, so a kernel reads as it would for
+/// one. Its number type T is Lanes, a Dual of them for MEGNO, or a double if there is only one system.
 ///
 /// Like cpu/simd.hpp, this is compiled once for each instruction set.
 #include <mutex>
@@ -39,8 +39,8 @@ TWINKERN_SHARED V closest_approach(const Vector<V>& before, const Vector<V>& now
   return min(now.squared(), now.plus(min(max(part, V(0.0)), V(1.0)), back).squared());
 }
 
-/// The rows of a task's systems, with a column for each slot, and rows to work in. Spare lanes repeat the first
-/// system.
+/// The rows of a task's systems, with a column for each slot, and rows to work in. Spare lanes repeat the
+/// first system.
 template <class T>
 class Batch {
  public:
@@ -72,7 +72,8 @@ class Batch {
     }
     if constexpr (is_dual<T>) {
       for (int lane = 0; lane < width; ++lane)
-        for_state([&](T& held, Index i) { part(held, width + lane) = lane_at(lane).system->growth.tangent[i]; });
+        for_state(
+            [&](T& held, Index i) { part(held, width + lane) = lane_at(lane).system->growth.tangent[i]; });
     }
   }
 
@@ -107,8 +108,8 @@ class Batch {
     }
   }
 
-  /// Notes a contact between columns in the lanes whose bits are set. If T is a double, the bits stand for the
-  /// columns from `body` on.
+  /// Notes a contact between columns in the lanes whose bits are set. If T is a double, the bits stand for
+  /// the columns from `body` on.
   HWY_NOINLINE void report(unsigned bits, Contact::Kind kind, Index body, Index other = -1) {
     const std::lock_guard lock(reporting_);
     const auto note = [&](Lane& lane, Index column) {
@@ -136,8 +137,8 @@ class Batch {
     report_if(!(offset.squared() < U(physics.escape * physics.escape)), Contact::Kind::astray, body);
   }
 
-  /// Calls `f(begin, end)` on pieces of [0, length), on the task's threads if they have enough to do. An element
-  /// meets each source.
+  /// Calls `f(begin, end)` on pieces of [0, length), on the task's threads if they have enough to do. An
+  /// element meets each source.
   template <class F>
   void share(Index length, const F& f) const {
     const Index grain = round_up(ceil_div(1 << 15, sources + 16), 8);
@@ -156,7 +157,8 @@ class Batch {
     if constexpr (is_dual<T>) {
       V squares[2] = {V(0.0), V(0.0)};
       for (int k = 0; k < 6; ++k) {
-        for (Index i = 0; i < count; ++i) squares[k / 3] = fma(state(k, i).slope, state(k, i).slope, squares[k / 3]);
+        for (Index i = 0; i < count; ++i)
+          squares[k / 3] = fma(state(k, i).slope, state(k, i).slope, squares[k / 3]);
       }
       for_lanes(~0U, [&](Lane& lane, int number) {
         Growth& growth = lane.system->growth;
@@ -184,7 +186,9 @@ class Batch {
   static constexpr Index doubles = sizeof(T) / sizeof(double);
 
   const Lane& lane_at(int lane) const { return task.lanes[lane < std::ssize(task.lanes) ? lane : 0]; }
-  Index slot_of(Index column) const { return column < sources ? column : max(column - padding_, sources - 1); }
+  Index slot_of(Index column) const {
+    return column < sources ? column : max(column - padding_, sources - 1);
+  }
   bool is_padding(Index column) const {
     return (column >= sources && column < sources + padding_) || column >= count + padding_;
   }
@@ -204,6 +208,21 @@ class Batch {
   std::mutex reporting_;
 };
 
+/// The position or the velocity of the point that escapes are measured from, for bodies in the caller's
+/// coordinates.
+template <class T>
+Vector<ValueOf<T>> escape_centre(const Batch<T>& batch, int first) {
+  using V = ValueOf<T>;
+  Vector<V> sum = Vector<V>::zero();
+  if (batch.physics.escape == infinity || !batch.physics.external.empty() || batch.sources == 0) return sum;
+  V total(0.0);
+  for (Index i = 0; i < batch.sources; ++i) {
+    sum = sum.plus(value_of(batch.rows(row::mass, i)), vector_at(batch.state, first, i).values());
+    total = total + value_of(batch.rows(row::mass, i));
+  }
+  return sum * (V(1.0) / total);
+}
+
 /// Looks for collisions and escapes among bodies in the caller's coordinates. `before` has three rows for the
 /// positions at the last look, unless this is the `first`.
 template <class T>
@@ -211,15 +230,7 @@ HWY_NOINLINE HWY_FLATTEN void watch(Batch<T>& batch, const Rows<T>& before, bool
   using V = ValueOf<T>;
   const auto at = [&](const Rows<T>& rows, Index body) { return vector_at(rows, 0, body).values(); };
   const auto property = [&](int number, Index body) { return value_of(batch.rows(number, body)); };
-  Vector<V> centre = Vector<V>::zero();
-  if (batch.physics.escape < infinity && batch.physics.external.empty() && batch.sources > 0) {
-    V total(0.0);
-    for (Index i = 0; i < batch.sources; ++i) {
-      centre = centre.plus(property(row::mass, i), at(batch.state, i));
-      total = total + property(row::mass, i);
-    }
-    centre = centre * (V(1.0) / total);
-  }
+  const Vector<V> centre = escape_centre(batch, History::position);
   for (Index i = 0; i < batch.count; ++i) batch.report_if_astray(at(batch.state, i) - centre, i);
   if (!batch.physics.has_radii) return;
 
@@ -228,7 +239,8 @@ HWY_NOINLINE HWY_FLATTEN void watch(Batch<T>& batch, const Rows<T>& before, bool
     for (Index i = begin; i < end; ++i) {
       for (Index j = 0; j < min(i, batch.sources); ++j) {
         const V reach = property(row::radius, i) + property(row::radius, j);
-        const V closest = closest_approach(at(last, i) - at(last, j), at(batch.state, i) - at(batch.state, j));
+        const V closest =
+            closest_approach(at(last, i) - at(last, j), at(batch.state, i) - at(batch.state, j));
         batch.report_if(closest < reach * reach, Contact::Kind::collision, i, j);
       }
     }

@@ -59,11 +59,13 @@ class Leapfrog {
     for (Index other = tile; other < min(tile + tile_sources, batch_.sources); ++other) {
       if (other == body) continue;
       const Vector<V> d = vector_at(state_, History::position, other) - x;
-      const V squared = fma(d.x, d.x, fma(d.y, d.y, fma(d.z, d.z, work_(spread, body) + work_(spread, other))));
+      const V squared =
+          fma(d.x, d.x, fma(d.y, d.y, fma(d.z, d.z, work_(spread, body) + work_(spread, other))));
       const V cube = per_cube(squared);
       V weight = rows(row::mass, other) * cube;
       if constexpr (Relativistic)
-        weight = fma(weight * (rows(row::relativity, body) + rows(row::relativity, other)), cube * squared, weight);
+        weight = fma(weight * (rows(row::relativity, body) + rows(row::relativity, other)), cube * squared,
+                     weight);
       sum = sum.plus(weight, d);
     }
     return sum;

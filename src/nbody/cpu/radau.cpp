@@ -1,5 +1,5 @@
-/// Radau with a system in each lane. The arithmetic is that of steps/radau.hpp, and each lane makes the decisions
-/// of steps/radau.cpp for itself, so a system gets the bits that it would alone.
+/// Radau with a system in each lane. The arithmetic is that of steps/radau.hpp, and each lane makes the
+/// decisions of steps/radau.cpp for itself, so a system gets the bits that it would alone.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "nbody/cpu/radau.cpp"
 #include "nbody/steps/radau.hpp"
@@ -40,10 +40,11 @@ struct Slots {
 template <class T>
 class Radau {
   using V = ValueOf<T>;
-  // The rows of the work after those of radau::Step. `kept` holds the coefficients of lanes that have settled.
+  // The rows of the work after those of radau::Step. `kept` holds the coefficients of lanes that have
+  // settled.
   static constexpr int kept = radau::work_rows, before = kept + 3 * radau::nodes, spread = before + 3,
-                       rate = spread + 1, contact_step = rate + 1, change = contact_step + 1, size = change + 1,
-                       work_rows = size + 1;
+                       rate = spread + 1, contact_step = rate + 1, change = contact_step + 1,
+                       size = change + 1, work_rows = size + 1;
 
  public:
   explicit Radau(const Task& task)
@@ -100,12 +101,28 @@ class Radau {
     const auto apart = [&](int first) {
       return (vector_at(step_.history, first, other) - vector_at(step_.history, first, body)).values();
     };
-    const auto both = [&](int number) { return value_of(batch_.rows(number, body) + batch_.rows(number, other)); };
+    const auto both = [&](int number) {
+      return value_of(batch_.rows(number, body) + batch_.rows(number, other));
+    };
     const V r = square_root(apart(History::position).squared());
     const V gap = fma(both(row::radius), V(0x1p-30), max(r - both(row::radius), V(0.0)));
     const V closing = max(-apart(History::position).dot(apart(History::velocity)), V(0.0));
     const V falling = square_root(gap * V(abs(batch_.physics.G)) * both(row::mass));
     return select(V(0.0) < both(row::radius), V(2.0) * (closing + falling) / (r * gap), V(0.0));
+  }
+
+  /// The same for the escape distance, which such steps reach within a thousandth.
+  HWY_NOINLINE HWY_FLATTEN void add_escape_rates() {
+    const Vector<V> centre = escape_centre(batch_, History::position);
+    const Vector<V> drift = escape_centre(batch_, History::velocity);
+    const V escape(batch_.physics.escape);
+    for (Index body = 0; body < batch_.count; ++body) {
+      const Vector<V> x = vector_at(batch_.state, History::position, body).values() - centre;
+      const Vector<V> v = vector_at(batch_.state, History::velocity, body).values() - drift;
+      const V gap = fma(escape, V(0x1p-10), max(escape - square_root(x.squared()), V(0.0)));
+      const V leaving = max(x.dot(v), V(0.0)) / escape + square_root(gap * v.squared() / escape);
+      work_(contact_step, body) = T(max(value_of(work_(contact_step, body)), V(2.0) * leaving / gap));
+    }
   }
 
   HWY_NOINLINE HWY_FLATTEN void begin(Index first, Index last) {
@@ -152,8 +169,8 @@ class Radau {
     for (Index body = 0; body < batch_.count; ++body) step.finish(body);
   }
 
-  /// Sweeps until each lane has settled, and returns the change in its last sweep. A lane that settles early keeps
-  /// the coefficients that it had then.
+  /// Sweeps until each lane has settled, and returns the change in its last sweep. A lane that settles early
+  /// keeps the coefficients that it had then.
   V sweep(const V& last_step) {
     const V dt = value_of(step_.dt);
     const V ratio = select(abs(dt) <= V(4.0) * last_step, dt / last_step, V(0.0));
@@ -188,8 +205,10 @@ class Radau {
     V dt = batch_.gather([](const Lane& lane) { return lane.dt; });
     if (chooses) {
       const V natural = radau::chosen_step(fastest, batch_.physics.step_factor);
-      dt = batch_.physics.has_radii ? min(natural, V(1.0) / greatest(contact_step)) : natural;
-      const V room = batch_.gather([](const Lane& lane) { return radau::left_until(lane.clock, lane.limit); });
+      if (batch_.physics.escape < infinity) add_escape_rates();
+      dt = min(natural, V(1.0) / abs(greatest(contact_step)));
+      const V room =
+          batch_.gather([](const Lane& lane) { return radau::left_until(lane.clock, lane.limit); });
       const unsigned arrived = lanes_of(room < dt);
       batch_.for_lanes(arrived, [](Lane& lane, int /*number*/) { lane.arrived = true; });
       if (arrived != 0 || collapse(lanes_of(!(of_clock(&Clock::elapsed) * V(radau::least_step) < natural))))

@@ -1,7 +1,8 @@
 /// The map of Wisdom and Holman (1991) in Jacobi coordinates: a drift along Kepler orbits, and a kick by all
 /// other forces. Between steps the state is that just after a whole kick.
 ///
-/// Lanes hold systems. With only one system they hold its bodies instead, in the drift and in all that tracers do.
+/// Lanes hold systems. With only one system they hold its bodies instead, in the drift and in all that
+/// tracers do.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "nbody/cpu/wisdom_holman.cpp"
 #include "nbody/cpu/batch.hpp"
@@ -62,9 +63,10 @@ class WisdomHolman {
   using W = std::conditional_t<alone, Wide, T>;
   static constexpr Index span = alone ? Wide::count : 1;
 
-  // The rows of the work. Positions are from the central body, and `centre` is that of the sources up to a slot.
-  static constexpr int mu = 0, gm = 1, share = 2, distance = 3, lowest = 4, highest = 5, place = 6, before = 9,
-                       pull = 12, centre = 15, centre_pull = 18, work_rows = 21;
+  // The rows of the work. Positions are from the central body, and `centre` is that of the sources up to a
+  // slot.
+  static constexpr int mu = 0, gm = 1, share = 2, distance = 3, lowest = 4, highest = 5, place = 6,
+                       before = 9, pull = 12, centre = 15, centre_pull = 18, work_rows = 21;
 
   /// A first look for contacts follows no step, so it takes the bodies to have stood still.
   enum class Look { none, first, next };
@@ -145,6 +147,8 @@ class WisdomHolman {
 
   /// From the map's coordinates to the true ones, or back if `inverse`.
   void correct(const V& dt, bool inverse) {
+    // Kepler orbits need none, and a drift onto a sharp pericentre would only cost them digits.
+    if (!has_external_ && !relativistic_ && (sources_ == 1 || batch_.count == 2)) return;
     static constexpr Corrector corrector;
     double now = 0;
     for (int i = 0; i < Corrector::kicks; ++i) {
@@ -161,12 +165,14 @@ class WisdomHolman {
     place_sources(look);
     kick_sources(kick_dt);
     if (tracers_ == 0) return;
-    batch_.share(tracers_, [&](Index begin, Index end) { step_tracers(begin, end, drift_dt, kick_dt, look); });
+    batch_.share(tracers_,
+                 [&](Index begin, Index end) { step_tracers(begin, end, drift_dt, kick_dt, look); });
   }
 
   void look_first() {
     place_sources(Look::first);
-    batch_.share(tracers_, [&](Index begin, Index end) { step_tracers(begin, end, V(0.0), V(0.0), Look::first); });
+    batch_.share(tracers_,
+                 [&](Index begin, Index end) { step_tracers(begin, end, V(0.0), V(0.0), Look::first); });
   }
 
   /// Drifts the bodies from column `i` on, and reports those that pass a pericentre inside the central body.
@@ -174,7 +180,8 @@ class WisdomHolman {
     const Wide approach = value_of(x.dot(v)) * Wide(dt);
     drift(wide(work_(mu, i)), Wide(dt), x, v);
     if (look == Look::none || !batch_.physics.has_radii) return;
-    const Wide reach = value_of(wide(batch_.rows(row::radius, i))) + Wide(value_of(batch_.rows(row::radius, 0)));
+    const Wide reach =
+        value_of(wide(batch_.rows(row::radius, i))) + Wide(value_of(batch_.rows(row::radius, 0)));
     const auto orbit = kepler::Orbit<Wide>::of(value_of(wide(work_(mu, i))), x.values(), v.values());
     // The angular momentum of an orbit of this energy that grazes the body.
     const Wide grazing = reach * fma(-orbit.beta, reach, orbit.mu + orbit.mu);
@@ -256,12 +263,12 @@ class WisdomHolman {
             of(batch_.rows, row::radius)};
   }
 
-  /// Two bodies meet if one enters the other's Hill sphere. That needs their distances from the central body to
-  /// overlap, which is seldom so and quick to rule out.
+  /// Two bodies meet if one enters the other's Hill sphere. That needs their distances from the central body
+  /// to overlap, which is seldom so and quick to rule out.
   template <class U>
   void watch_pair(const Path<U>& own, Index i, Index j) {
-    const auto overlap = (own.lowest <= U(value_of(work_(highest, j)))) &
-                         (U(value_of(work_(lowest, j))) <= own.highest);
+    const auto overlap =
+        (own.lowest <= U(value_of(work_(highest, j)))) & (U(value_of(work_(lowest, j))) <= own.highest);
     if (lanes_of(overlap) == 0) return;
     const Path<U> other = path_of<U>(j);
     const U closest = closest_approach(own.before - other.before, own.now - other.now);
@@ -364,12 +371,14 @@ class WisdomHolman {
       const Vector<W> x = at_level(centre, level) + jacobi;
       const W squared = x.squared();
       const W cube = per_cube(squared);
-      if (look != Look::none) watch_tracers(i, x, value_of(squared) * (value_of(squared) * value_of(cube)), look);
+      if (look != Look::none)
+        watch_tracers(i, x, value_of(squared) * (value_of(squared) * value_of(cube)), look);
       if (look == Look::first) continue;
 
       const W weight = relativistic_ ? cube + relativistic_weight(squared, cube) : cube;
       // These cancel exactly for a tracer that orbits the central body alone.
-      Vector<W> sum = jacobi * (wide(work_(mu, i)) * per_cube(jacobi.squared())) - x * (W(work_(gm, 0)) * weight);
+      Vector<W> sum =
+          jacobi * (wide(work_(mu, i)) * per_cube(jacobi.squared())) - x * (W(work_(gm, 0)) * weight);
       for (Index j = 1; j < sources_; ++j) {
         const Vector<W> apart = repeated<W>(vector_at(work_, place, j)) - x;
         sum = sum.plus(W(work_(gm, j)) * per_cube(apart.squared()), apart);

@@ -9,8 +9,9 @@
 namespace twinkern::jobs::nbody {
 namespace {
 
-/// The arrays in options belong to the caller.
-SimulationOptions without_arrays(SimulationOptions options) {
+/// The arrays in options belong to the caller, and no system's sums are shared among ranks.
+SimulationOptions for_one_system(SimulationOptions options) {
+  options.ranks = {};
   options.softening.array.reset();
   if (options.radii) options.radii = 0.0;
   return options;
@@ -25,7 +26,8 @@ System blank_system(Index index, Index bodies, const Clock& clock) {
 }
 
 /// From S x N x width values. Those of removed bodies are not read.
-void fill_rows(std::vector<System>& systems, Index bodies, int first, int width, const std::vector<double>& values) {
+void fill_rows(std::vector<System>& systems, Index bodies, int first, int width,
+               const std::vector<double>& values) {
   for (System& system : systems) {
     for (Index slot = 0; slot < system.count(); ++slot) {
       for (int k = 0; k < width; ++k)
@@ -41,8 +43,9 @@ void fill_vectors(Executor& executor, std::vector<System>& systems, const char* 
     for (Index i = 0; i < 3 * system.count(); ++i) {
       const double value = system.at(first + static_cast<int>(i % 3), i / 3);
       if (is_finite(value)) continue;
-      bad_value(executor.operation(), argument, "[", view.rank() == 3 ? std::to_string(system.index) + ", " : "",
-                system.ids[i / 3], "] holds ", value, "; it must be finite");
+      bad_value(executor.operation(), argument, "[",
+                view.rank() == 3 ? std::to_string(system.index) + ", " : "", system.ids[i / 3], "] holds ",
+                value, "; it must be finite");
     }
   }
 }
@@ -51,7 +54,8 @@ void fill_vectors(Executor& executor, std::vector<System>& systems, const char* 
 
 Ensemble::Ensemble(Executor& executor, const ConstArrayView& positions, const ConstArrayView& velocities,
                    const ConstArrayView& masses, const SimulationOptions& options)
-    : options_(without_arrays(options)),
+    : options_(for_one_system(options)),
+      ranks_(options.ranks),
       physics_(options),
       shape_(positions.shape),
       bodies_(shape_[shape_.size() - 2]),
@@ -59,8 +63,10 @@ Ensemble::Ensemble(Executor& executor, const ConstArrayView& positions, const Co
   const Index count = positions.rank() == 3 ? shape_[0] : 1;
   executor.require(static_cast<double>(count) * (1000 + 600 * static_cast<double>(bodies_)));
   systems_.reserve(count);
-  for (Index index = 0; index < count; ++index) systems_.push_back(blank_system(index, bodies_, {.time = options.time}));
-  fill_rows(systems_, bodies_, row::softening, 1, for_each_body(executor, "softening", options.softening, count, bodies_));
+  for (Index index = 0; index < count; ++index)
+    systems_.push_back(blank_system(index, bodies_, {.time = options.time}));
+  fill_rows(systems_, bodies_, row::softening, 1,
+            for_each_body(executor, "softening", options.softening, count, bodies_));
   fill_rows(systems_, bodies_, row::radius, 1,
             for_each_body(executor, "radii", options.radii.value_or(0.0), count, bodies_));
   set(executor, {positions, velocities, masses});
@@ -73,10 +79,13 @@ Ensemble::Ensemble(Executor& executor, const Bodies& bodies)
       bodies_(bodies.count()),
       is_float32_(bodies.precision == DType::float32) {
   const bool started = bodies.clock.integrator == Integrator::radau && bodies_ > 0;
-  systems_ = {blank_system(0, bodies_, started ? bodies.clock : Clock{.steps = bodies.clock.steps, .time = bodies.clock.time})};
+  systems_ = {blank_system(
+      0, bodies_, started ? bodies.clock : Clock{.steps = bodies.clock.steps, .time = bodies.clock.time})};
   System& system = systems_[0];
-  const Values softening = bodies.softenings.view().data != nullptr ? Values(bodies.softenings) : options_.softening;
-  fill_rows(systems_, bodies_, row::softening, 1, for_each_body(executor, "softening", softening, 1, bodies_));
+  const Values softening =
+      bodies.softenings.view().data != nullptr ? Values(bodies.softenings) : options_.softening;
+  fill_rows(systems_, bodies_, row::softening, 1,
+            for_each_body(executor, "softening", softening, 1, bodies_));
   fill_rows(systems_, bodies_, row::mass, 1, executor.download_all<double>(bodies.masses));
   if (started) {
     executor.copy(bodies.history, {&system.at(row::position, 0), {radau_rows, bodies_}});
@@ -131,7 +140,8 @@ void Ensemble::set(Executor& executor, const Changes& changes) {
   if (changes.positions) fill_vectors(executor, changed, "positions", row::position, *changes.positions);
   if (changes.velocities) fill_vectors(executor, changed, "velocities", row::velocity, *changes.velocities);
   if (changes.masses)
-    fill_rows(changed, bodies_, row::mass, 1, for_each_body(executor, "masses", *changes.masses, size(), bodies_));
+    fill_rows(changed, bodies_, row::mass, 1,
+              for_each_body(executor, "masses", *changes.masses, size(), bodies_));
   for (System& system : changed) {
     system.status = Status::running;
     system.sort_by_id();

@@ -1,6 +1,6 @@
-/// Systems that do not interact, each with its own clock, status and events. They run on the CPU, in float64, with
-/// a system in each SIMD lane and groups of them on each thread. A Simulation of one system uses an Ensemble too, for
-/// Wisdom-Holman, events and relativity, and for Radau in an external potential.
+/// Systems that do not interact, each with its own clock, status and events. They run on the CPU, in float64,
+/// with a system in each SIMD lane and groups of them on each thread. A Simulation of one system uses an
+/// Ensemble too, for Wisdom-Holman, events and relativity, and for Radau in an external potential.
 #pragma once
 
 #include "nbody/ensemble/stepping.hpp"
@@ -21,8 +21,9 @@ class Ensemble {
   /// That of the running system which has got least far, with the most steps of any.
   Clock clock() const;
 
-  /// All systems have taken the same number of steps whenever it reports progress, but for those that have ended or
-  /// arrived. It calls `changed` before each report.
+  /// All systems have taken the same number of steps whenever it reports progress, but for those that have
+  /// ended or arrived. It calls `changed` before each report. A run that ranks share counts only if it ends
+  /// on all.
   void run(Executor& executor, const Leg& leg, const std::function<void()>& changed);
   void set(Executor& executor, const Changes& changes);
 
@@ -40,13 +41,20 @@ class Ensemble {
   struct Plan;
 
   /// Calls `f(stepping, begin, end)` for groups of `count` systems, on the executor's threads.
-  void for_groups(Executor& executor, Index count, const std::function<void(const Stepping&, Index, Index)>& f) const;
+  void for_groups(Executor& executor, Index count,
+                  const std::function<void(const Stepping&, Index, Index)>& f) const;
   const std::vector<System>& shown(Executor& executor);
   void check_start(Executor& executor, Integrator integrator, const Leg& leg);
+  /// Each rank runs a block of the systems.
+  bool is_own(const System& system) const { return system.index * ranks_.count / size() == ranks_.rank; }
+  void run_own(Executor& executor, const Leg& leg, const std::function<void()>& changed);
+  /// Gives every rank the systems of the others.
+  void exchange(const char* operation);
   /// Takes the plans' steps in rounds.
   void follow(Executor& executor, std::vector<Plan>& plans, const std::function<void()>& changed);
 
-  SimulationOptions options_;
+  SimulationOptions options_;  ///< As for one system on one rank.
+  Ranks ranks_;
   Physics physics_;
   Shape shape_;  ///< Of the caller's positions.
   Index bodies_;

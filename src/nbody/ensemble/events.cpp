@@ -11,7 +11,8 @@ namespace {
 using Kind = Event::Kind;
 
 bool has_finite_state(const System& system, Index slot) {
-  return is_finite(system.vector(row::position, slot).squared() + system.vector(row::velocity, slot).squared());
+  return is_finite(system.vector(row::position, slot).squared() +
+                   system.vector(row::velocity, slot).squared());
 }
 
 /// The id of the source that is nearest to a body under Radau, or -1 if the centre of a potential is nearer.
@@ -34,7 +35,9 @@ Event event_of(const System& system, const Physics& physics, const Contact& cont
   Event event{Kind::failure, system.index, system.ids[contact.body],
               contact.other < 0 ? -1 : system.ids[contact.other], system.clock.time};
   switch (contact.kind) {
-    case Contact::Kind::collision: event.kind = !tracer && physics.merges ? Kind::merger : Kind::collision; break;
+    case Contact::Kind::collision:
+      event.kind = !tracer && physics.merges ? Kind::merger : Kind::collision;
+      break;
     case Contact::Kind::encounter: event.kind = Kind::encounter; break;
     case Contact::Kind::astray:
       if (physics.escape < infinity && has_finite_state(system, contact.body)) event.kind = Kind::escape;
@@ -48,7 +51,9 @@ Event event_of(const System& system, const Physics& physics, const Contact& cont
   return event;
 }
 
-Index slot_of(const System& system, Index id) { return std::ranges::find(system.ids, id) - system.ids.begin(); }
+Index slot_of(const System& system, Index id) {
+  return std::ranges::find(system.ids, id) - system.ids.begin();
+}
 
 void remove(System& system, const std::set<Index>& ids) {
   std::vector<Index> kept;
@@ -58,7 +63,8 @@ void remove(System& system, const std::set<Index>& ids) {
   system.keep(kept);
 }
 
-/// The heavier body of a plain system takes the mass, momentum and volume of the other, which becomes `event.body`.
+/// The heavier body of a plain system takes the mass, momentum and volume of the other, which becomes
+/// `event.body`.
 void merge(System& system, Event& event) {
   Index from = slot_of(system, event.body);
   Index into = slot_of(system, event.other);
@@ -79,7 +85,9 @@ void merge(System& system, Event& event) {
 }
 
 Status status_after(Kind kind) {
-  return kind == Kind::collision ? Status::collision : kind == Kind::encounter ? Status::encounter : Status::failure;
+  return kind == Kind::collision   ? Status::collision
+         : kind == Kind::encounter ? Status::encounter
+                                   : Status::failure;
 }
 
 }  // namespace

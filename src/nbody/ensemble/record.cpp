@@ -1,6 +1,8 @@
-/// An ensemble's state as float64, for checkpoints. A system's row holds the fields of its Clock, its status, its
-/// number of bodies and the length of its origin; then its ids, rows and origin; then zeros.
+/// An ensemble's state as float64, for checkpoints and for other ranks. A system's row holds the fields of
+/// its Clock, its status, its number of bodies and the length of its origin; then its ids, rows and origin;
+/// then zeros.
 #include <algorithm>
+#include <numeric>
 
 #include "base/errors.hpp"
 #include "nbody/ensemble/ensemble.hpp"
@@ -13,9 +15,20 @@ constexpr Index heading = 14;
 std::vector<double> record_of(const System& system) {
   const Clock& c = system.clock;
   const auto whole = [](auto value) { return static_cast<double>(static_cast<Index>(value)); };
-  std::vector<double> all = {whole(c.integrator), whole(c.steps), c.time, c.epoch, c.dt, whole(c.backwards),
-                             whole(c.steps_in_epoch), c.elapsed, c.elapsed_low, c.shown, c.last_step,
-                             whole(system.status), whole(system.count()), whole(system.origin.size())};
+  std::vector<double> all = {whole(c.integrator),
+                             whole(c.steps),
+                             c.time,
+                             c.epoch,
+                             c.dt,
+                             whole(c.backwards),
+                             whole(c.steps_in_epoch),
+                             c.elapsed,
+                             c.elapsed_low,
+                             c.shown,
+                             c.last_step,
+                             whole(system.status),
+                             whole(system.count()),
+                             whole(system.origin.size())};
   for (const Index id : system.ids) all.push_back(whole(id));
   all.insert(all.end(), system.rows.begin(), system.rows.end());
   all.insert(all.end(), system.origin.begin(), system.origin.end());
@@ -39,6 +52,8 @@ class Reader {
     return taken;
   }
 
+  bool is_done() const { return row_.empty(); }
+
   double real() {
     const double value = take(1)[0];
     require(is_finite(value));
@@ -48,7 +63,8 @@ class Reader {
   template <class T>
   T up_to(T most) {
     const double value = real();
-    require(value >= 0 && value <= static_cast<double>(static_cast<Index>(most)) && value == round_down(value));
+    require(value >= 0 && value <= static_cast<double>(static_cast<Index>(most)) &&
+            value == round_down(value));
     return static_cast<T>(static_cast<Index>(value));
   }
 
@@ -58,12 +74,20 @@ class Reader {
   std::span<const double> row_;
 };
 
-System read_system(Reader reader, Index index, Index bodies) {
+System read_system(Reader& reader, Index index, Index bodies) {
   constexpr Index most_steps = Index{1} << 53;
   System system{.index = index};
-  system.clock = {reader.up_to(Integrator::wisdom_holman), reader.up_to(most_steps), reader.real(), reader.real(),
-                  reader.real(), reader.up_to(true), reader.up_to(most_steps), reader.real(), reader.real(),
-                  reader.real(), reader.real()};
+  system.clock = {reader.up_to(Integrator::wisdom_holman),
+                  reader.up_to(most_steps),
+                  reader.real(),
+                  reader.real(),
+                  reader.real(),
+                  reader.up_to(true),
+                  reader.up_to(most_steps),
+                  reader.real(),
+                  reader.real(),
+                  reader.real(),
+                  reader.real()};
   const Integrator integrator = system.clock.integrator;
   reader.require(integrator != Integrator::euler && integrator != Integrator::hermite);
   system.status = reader.up_to(Status::failure);
@@ -101,6 +125,39 @@ Array Ensemble::record() const {
   return all;
 }
 
+void Ensemble::exchange(const char* operation) {
+  // Each rank's bits are added to the others' zeros: first the lengths, and then the records with their
+  // events.
+  std::vector<std::vector<double>> own(size());
+  std::vector<std::uint64_t> starts(size() + 1);
+  for (const System& system : systems_) {
+    if (!is_own(system)) continue;
+    std::vector<double>& record = own[system.index] = record_of(system);
+    for (const Event& event : system.events) {
+      record.insert(record.end(),
+                    {static_cast<double>(static_cast<int>(event.kind)), static_cast<double>(event.body),
+                     static_cast<double>(event.other), event.time, event.energy_lost});
+    }
+    starts[system.index + 1] = record.size();
+  }
+  ranks_.add_up(starts.data(), std::ssize(starts));
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  std::vector<double> all(starts.back());
+  for (Index i = 0; i < size(); ++i) std::ranges::copy(own[i], all.data() + starts[i]);
+  ranks_.add_up(reinterpret_cast<std::uint64_t*>(all.data()), std::ssize(all));
+
+  for (Index i = 0; i < size(); ++i) {
+    Reader reader(operation, i, std::span(all).subspan(starts[i], starts[i + 1] - starts[i]));
+    System& system = systems_[i] = read_system(reader, i, bodies_);
+    while (!reader.is_done()) {
+      const Event::Kind kind = reader.up_to(Event::Kind::failure);
+      const std::vector<double> rest = reader.take(4);
+      system.events.push_back(
+          {kind, i, static_cast<Index>(rest[0]), static_cast<Index>(rest[1]), rest[2], rest[3]});
+    }
+  }
+}
+
 void Ensemble::restore(Executor& executor, const ConstArrayView& record, const std::vector<Event>& events) {
   const char* operation = executor.operation();
   check_real(operation, "systems", record);
@@ -109,8 +166,10 @@ void Ensemble::restore(Executor& executor, const ConstArrayView& record, const s
   const std::vector<double> values = executor.download_all<double>(record);
   const Index length = record.shape[1];
   std::vector<System> restored;
-  for (Index i = 0; i < size(); ++i)
-    restored.push_back(read_system({operation, i, std::span(values).subspan(i * length, length)}, i, bodies_));
+  for (Index i = 0; i < size(); ++i) {
+    Reader reader(operation, i, std::span(values).subspan(i * length, length));
+    restored.push_back(read_system(reader, i, bodies_));
+  }
   for (const Event& event : events) {
     if (event.system < 0 || event.system >= size())
       bad_value(operation, "an event is of system ", event.system, ", but there are ", size());

@@ -1,5 +1,5 @@
-/// Runs an ensemble in rounds, between which it can be stopped. In a round each system takes the same number of
-/// steps. That number follows the speed of the machine, and changes no result.
+/// Runs an ensemble in rounds, between which it can be stopped. In a round each system takes the same number
+/// of steps. That number follows the speed of the machine, and changes no result.
 #include <algorithm>
 #include <chrono>
 
@@ -15,7 +15,11 @@ namespace {
 System with_tangent(const System& system) {
   const Clock& now = system.clock;
   System copy = system;
-  copy.clock = {.integrator = now.integrator, .time = now.epoch, .epoch = now.epoch, .dt = now.dt, .backwards = now.backwards};
+  copy.clock = {.integrator = now.integrator,
+                .time = now.epoch,
+                .epoch = now.epoch,
+                .dt = now.dt,
+                .backwards = now.backwards};
   const Index count = system.count();
   copy.rows.resize(row::position * count);
   copy.rows.insert(copy.rows.end(), system.origin.begin(), system.origin.end());
@@ -29,7 +33,8 @@ System with_tangent(const System& system) {
   std::uint64_t random = 0;
   for (int half = 0; half < 2; ++half) {
     double scale = 0;
-    for (Index slot = first; slot < count; ++slot) scale += copy.vector(row::position + 3 * half, slot).squared();
+    for (Index slot = first; slot < count; ++slot)
+      scale += copy.vector(row::position + 3 * half, slot).squared();
     if (scale == 0) scale = 1;
     growth.weights[half] = 1 / scale;
     for (Index i = 3 * first; i < 3 * count; ++i) {
@@ -56,7 +61,8 @@ struct Ensemble::Plan {
 
   Lane lane() const {
     if (!fixed) return {system, system->clock, 0, elapsed_at_end(start, leg)};
-    return {system, system->clock, start.integrator == Integrator::radau ? abs(fixed->dt_of(done)) : fixed->dt_of(done)};
+    return {system, system->clock,
+            start.integrator == Integrator::radau ? abs(fixed->dt_of(done)) : fixed->dt_of(done)};
   }
 
   /// How many steps of that lane's dt are left in this round.
@@ -83,7 +89,8 @@ struct Ensemble::Plan {
 
   double fraction() const {
     if (finished) return 1;
-    const double of_time = (system->clock.elapsed - start.elapsed) / (elapsed_at_end(start, leg) - start.elapsed);
+    const double of_time =
+        (system->clock.elapsed - start.elapsed) / (elapsed_at_end(start, leg) - start.elapsed);
     return max(static_cast<double>(done) / static_cast<double>(most), fixed ? 0 : of_time);
   }
 
@@ -104,7 +111,9 @@ void Ensemble::follow(Executor& executor, std::vector<Plan>& plans, const std::f
       lanes.reserve(waiting.size());
       for (const Plan* plan : waiting) lanes.push_back(plan->lane());
       const std::span<Lane> batch = stepping.first_batch(lanes);
-      const auto plan_of = [&](const Lane& lane) { return std::ranges::find(waiting, lane.system, &Plan::system); };
+      const auto plan_of = [&](const Lane& lane) {
+        return std::ranges::find(waiting, lane.system, &Plan::system);
+      };
       Index steps = INT64_MAX;
       for (const Lane& lane : batch) steps = min(steps, (*plan_of(lane))->steps_alike());
       steps = stepping.perform(Task::Kind::run, batch, steps);
@@ -146,7 +155,8 @@ void Ensemble::check_start(Executor& executor, Integrator integrator, const Leg&
   if (integrator == Integrator::leapfrog && has_twin && is_float32_)
     bad_value(operation, "positions is float32, but leapfrog runs an ensemble in float64; give float64");
   for (const System& system : systems_) {
-    if (system.status != Status::running || same_epoch(system.clock, clock_for(system.clock, integrator, leg)))
+    if (system.status != Status::running ||
+        same_epoch(system.clock, clock_for(system.clock, integrator, leg)))
       continue;
     const std::string which = shape_.size() == 3 ? "system " + std::to_string(system.index) : "the system";
     if (integrator == Integrator::wisdom_holman && system.sources == 0)
@@ -158,22 +168,42 @@ void Ensemble::check_start(Executor& executor, Integrator integrator, const Leg&
     }
     if (options_.integrator == Integrator::automatic && integrator == Integrator::radau &&
         system.clock.integrator != Integrator::radau &&
-        !suits_radau(Stepping{executor, options_, physics_}.bodies_of(shown(executor)[system.index]), options_.G)) {
-      bad_value(operation, which, " is a cluster, which 'auto' gives to hermite, and that takes no ensemble; ",
+        !suits_radau(Stepping{executor, options_, physics_}.bodies_of(shown(executor)[system.index]),
+                     options_.G)) {
+      bad_value(operation, which,
+                " is a cluster, which 'auto' gives to hermite, and that takes no ensemble; ",
                 "name radau, or give dt");
     }
   }
 }
 
 void Ensemble::run(Executor& executor, const Leg& leg, const std::function<void()>& changed) {
+  if (ranks_.count == 1) return run_own(executor, leg, changed);
+  std::vector<System> before = systems_;
+  try {
+    run_own(executor, leg, changed);
+    exchange(executor.operation());
+  } catch (...) {
+    systems_ = std::move(before);
+    shown_.clear();
+    changed();
+    throw;
+  }
+  shown_.clear();
+  changed();
+}
+
+void Ensemble::run_own(Executor& executor, const Leg& leg, const std::function<void()>& changed) {
   Integrator integrator = options_.integrator;
   if (integrator == Integrator::automatic) integrator = leg.dt ? Integrator::leapfrog : Integrator::radau;
   check_start(executor, integrator, leg);
   std::vector<Plan> plans;
   plans.reserve(systems_.size());
   for (System& system : systems_) {
-    if (system.status == Status::running)
-      plans.emplace_back(executor.operation(), system, clock_for(system.clock, integrator, leg), leg);
+    if (system.status != Status::running) continue;
+    // Every rank makes every plan, so that all refuse a leg if one does.
+    plans.emplace_back(executor.operation(), system, clock_for(system.clock, integrator, leg), leg);
+    if (!is_own(system)) plans.pop_back();
   }
   const auto begins_epoch = [](const Plan& plan) { return !same_epoch(plan.system->clock, plan.start); };
   if (std::ranges::any_of(plans, begins_epoch)) {
@@ -211,7 +241,7 @@ std::vector<double> Ensemble::megno(Executor& executor) {
   std::vector<Plan> plans;
   for (const System& system : systems_) {
     System& copy = tangents[system.index];
-    if (system.origin.empty() || system.clock.integrator == Integrator::leapfrog) {
+    if (!is_own(system) || system.origin.empty() || system.clock.integrator == Integrator::leapfrog) {
       copy = {};
       continue;
     }
@@ -222,10 +252,13 @@ std::vector<double> Ensemble::megno(Executor& executor) {
   }
   follow(executor, plans, [] {});
   std::vector<double> found(tangents.size());
-  std::ranges::transform(tangents, found.begin(), [](const System& copy) {
-    return copy.growth.time > 0 ? copy.growth.integral / copy.growth.time : not_a_number;
-  });
+  for (const System& system : systems_) {
+    const Growth& growth = tangents[system.index].growth;
+    if (is_own(system)) found[system.index] = growth.time > 0 ? growth.integral / growth.time : not_a_number;
+  }
   tangents_ = std::move(tangents);
+  // Each rank's bits are added to the others' zeros.
+  if (ranks_.count > 1) ranks_.add_up(reinterpret_cast<std::uint64_t*>(found.data()), size());
   return found;
 }
 

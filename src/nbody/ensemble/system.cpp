@@ -74,7 +74,8 @@ void to_jacobi(System& system) {
   for (Index i = 0; i < system.count(); ++i) {
     double& hierarchy = system.at(row::hierarchy, i);
     hierarchy = cube_root(system.at(row::mass, i) / (3 * system.at(row::mass, 0)));
-    for (Index j = 1; i >= system.sources && j < system.sources && distance(j) < distance(i); ++j) ++hierarchy;
+    for (Index j = 1; i >= system.sources && j < system.sources && distance(j) < distance(i); ++j)
+      ++hierarchy;
   }
   const std::vector<double> shares = shares_of(system);
   for (const int first : {row::position, row::velocity}) {

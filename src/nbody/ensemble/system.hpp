@@ -105,8 +105,8 @@ struct Lane {
   std::vector<Contact> contacts;
 };
 
-/// Systems with one integrator and equal numbers of sources and of tracers. Either all or none have a dt, and a
-/// tangent vector.
+/// Systems with one integrator and equal numbers of sources and of tracers. Either all or none have a dt, and
+/// a tangent vector.
 struct Task {
   enum class Kind {
     run,    ///< Takes steps until any lane has arrived or has a contact.
@@ -132,8 +132,8 @@ Index run_radau(const Task& task);
 
 double cube_root(double x);
 
-/// Orders the sources of a plain system outwards from the heaviest, and goes to Jacobi coordinates: slot 0 has the
-/// centre of mass, and each body is relative to the centre of mass of the sources inside it.
+/// Orders the sources of a plain system outwards from the heaviest, and goes to Jacobi coordinates: slot 0
+/// has the centre of mass, and each body is relative to the centre of mass of the sources inside it.
 void to_jacobi(System& system);
 void from_jacobi(System& system);
 

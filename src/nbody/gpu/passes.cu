@@ -11,7 +11,7 @@ using namespace jobs::nbody;
 
 #define TWINKERN_PASSES_IN(T)                                                      \
   template void map(Executor&, const Box&, const Pack<T>&);                        \
-  template void map(Executor&, const Box&, const AddExternal<T>&); \
+  template void map(Executor&, const Box&, const AddExternal<T>&);                 \
   template void map(Executor&, const Box&, const Narrow<T>&);                      \
   template void map(Executor&, const Box&, const Reorder<T>&);                     \
   template void map(Executor&, const Box&, const SumUp<T>&);                       \

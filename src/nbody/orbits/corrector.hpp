@@ -6,8 +6,8 @@
 ///   sum over odd k of  B_(k+1) dt^(k+1) f^(k) / (k+1)!
 ///
 /// at its ends. Pairs of opposite kicks at times +-a_i dt, with weights -+b_i dt, take that away if
-/// sum b_i a_i^k = B_(k+1) / (2 (k + 1)). Four pairs leave an error of order dt^10 in the first power of the masses,
-/// beside that of order dt^2 in their square.
+/// sum b_i a_i^k = B_(k+1) / (2 (k + 1)). Four pairs leave an error of order dt^10 in the first power of the
+/// masses, beside that of order dt^2 in their square.
 #pragma once
 
 namespace twinkern::jobs::nbody {

@@ -1,5 +1,5 @@
-/// Orbital elements to and from positions and velocities. Angles come from our own series, and a body is placed by
-/// a drift from its pericentre, so the results have the same bits everywhere.
+/// Orbital elements to and from positions and velocities. Angles come from our own series, and a body is
+/// placed by a drift from its pericentre, so the results have the same bits everywhere.
 #include <algorithm>
 
 #include "base/errors.hpp"
@@ -58,7 +58,8 @@ Elements elements_of(const Motion& motion, double mu) {
   const double spin = square_root(h.squared());
   const double across = square_root(h.x * h.x + h.y * h.y);
   // An orbit in the plane of reference has its node on the x axis.
-  const Vector<double> node = across > 0 ? Vector<double>{-h.y / across, h.x / across, 0} : Vector<double>{1, 0, 0};
+  const Vector<double> node =
+      across > 0 ? Vector<double>{-h.y / across, h.x / across, 0} : Vector<double>{1, 0, 0};
   const Vector<double> ahead = spin > 0 ? h.cross(node) * (1 / spin) : Vector<double>{0, 1, 0};
   // e cos f and e sin f, for the true anomaly f.
   const double e_cos = h.squared() / (mu * orbit.r) - 1;
@@ -72,7 +73,8 @@ Elements elements_of(const Motion& motion, double mu) {
   double mean_anomaly = 0;
   if (orbit.beta > 0) {
     // Near a circle E must come from f, so that the noise in the pericentre cancels in their sum.
-    const double E = e < 0.5 ? angle_of(e * e + e_cos, square_root(1 - e * e) * e_sin) : angle_of(orbit.zeta / mu, swing);
+    const double E =
+        e < 0.5 ? angle_of(e * e + e_cos, square_root(1 - e * e) * e_sin) : angle_of(orbit.zeta / mu, swing);
     mean_anomaly = max(E - swing, 0.0);
   } else {
     const double s = abs(swing) / e;
@@ -100,15 +102,19 @@ struct Primary {
 };
 
 void check_elements(const char* operation, const Elements& orbit, const std::string& which) {
-  const std::pair<const char*, double> named[] = {{"a", orbit.a},        {"e", orbit.e},
-                                                  {"inc", orbit.inclination}, {"Omega", orbit.node},
-                                                  {"omega", orbit.pericentre}, {"M", orbit.mean_anomaly}};
+  const std::pair<const char*, double> named[] = {{"a", orbit.a},
+                                                  {"e", orbit.e},
+                                                  {"inc", orbit.inclination},
+                                                  {"Omega", orbit.node},
+                                                  {"omega", orbit.pericentre},
+                                                  {"M", orbit.mean_anomaly}};
   for (const auto& [name, value] : named) {
     if (!is_finite(value)) bad_value(operation, name, " of ", which, " is ", value, "; it must be finite");
   }
   if (orbit.e < 0) bad_value(operation, "e of ", which, " is ", orbit.e, "; it must be 0 or more");
   if (orbit.e == 1)
-    bad_value(operation, "e of ", which, " is 1, and a parabola has no semi-major axis; give an e just off 1");
+    bad_value(operation, "e of ", which,
+              " is 1, and a parabola has no semi-major axis; give an e just off 1");
   if (!(orbit.a * (1 - orbit.e) > 0)) {
     bad_value(operation, "a of ", which, " is ", orbit.a, " and e is ", orbit.e,
               "; a must be above 0 for an ellipse, and below 0 if e is above 1");
@@ -121,26 +127,28 @@ Context on_cpu(Context context) {
 }
 
 void check_G(const char* operation, double G) {
-  if (!(G > 0) || !is_finite(G)) bad_value(operation, "G is ", G, "; for orbits it must be finite and above 0");
+  if (!(G > 0) || !is_finite(G))
+    bad_value(operation, "G is ", G, "; for orbits it must be finite and above 0");
 }
 
 }  // namespace
 
-Model from_elements(const ConstArrayView& elements, const ConstArrayView& masses, const ElementOptions& options,
-                    const Context& context) {
+Model from_elements(const ConstArrayView& elements, const ConstArrayView& masses,
+                    const ElementOptions& options, const Context& context) {
   const char* operation = "from_elements";
   check_G(operation, options.G);
   check_real(operation, "elements", elements);
   check_real(operation, "masses", masses);
   const int rank = elements.rank();
   if (rank < 2 || rank > 3 || elements.shape[rank - 1] != 6)
-    bad_value(operation, "elements is ", describe(elements.shape), "; it must be (N - 1) x 6 or S x (N - 1) x 6");
+    bad_value(operation, "elements is ", describe(elements.shape),
+              "; it must be (N - 1) x 6 or S x (N - 1) x 6");
   const Index systems = rank == 3 ? elements.shape[0] : 1;
   const Index bodies = elements.shape[rank - 2] + 1;
   const Shape each = rank == 3 ? Shape{systems, bodies} : Shape{bodies};
   if (masses.shape != each && masses.shape != Shape{bodies}) {
-    bad_value(operation, "there are elements for ", bodies - 1, " orbits but masses is ", describe(masses.shape),
-              "; give the central mass and then one for each orbit");
+    bad_value(operation, "there are elements for ", bodies - 1, " orbits but masses is ",
+              describe(masses.shape), "; give the central mass and then one for each orbit");
   }
   const Context cpu = on_cpu(context);
   Executor executor(operation, cpu, {});
@@ -162,7 +170,8 @@ Model from_elements(const ConstArrayView& elements, const ConstArrayView& masses
       Primary primary{{x[0], v[0]}, own[0]};
       for (Index i = 1; i < bodies; ++i) {
         const Elements& orbit = reinterpret_cast<const Elements*>(given.data())[s * (bodies - 1) + i - 1];
-        check_elements(operation, orbit, "body " + std::to_string(i) + (rank == 3 ? " of system " + std::to_string(s) : ""));
+        check_elements(operation, orbit,
+                       "body " + std::to_string(i) + (rank == 3 ? " of system " + std::to_string(s) : ""));
         const Motion relative = motion_of(orbit, options.G * (primary.mass + own[i]));
         x[i] = primary.motion.x + relative.x;
         v[i] = primary.motion.v + relative.v;
@@ -175,8 +184,8 @@ Model from_elements(const ConstArrayView& elements, const ConstArrayView& masses
   return model;
 }
 
-Array to_elements(const ConstArrayView& positions, const ConstArrayView& velocities, const ConstArrayView& masses,
-                  const ElementOptions& options, const Context& context) {
+Array to_elements(const ConstArrayView& positions, const ConstArrayView& velocities,
+                  const ConstArrayView& masses, const ElementOptions& options, const Context& context) {
   const char* operation = "elements";
   check_G(operation, options.G);
   check_simulation(operation, positions, velocities, masses, {});

@@ -1,10 +1,10 @@
-/// Moves a body along its Kepler orbit, in universal variables, which serve ellipses, parabolas and hyperbolas
-/// alike. With G_n(X) = X^n c_n(beta X^2) for Stumpff's c_n, Kepler's equation is
+/// Moves a body along its Kepler orbit, in universal variables, which serve ellipses, parabolas and
+/// hyperbolas alike. With G_n(X) = X^n c_n(beta X^2) for Stumpff's c_n, Kepler's equation is
 ///
 ///   r X + eta G_2 + zeta G_3 = dt,    eta = x.v,  beta = 2 mu / r - v^2,  zeta = mu - beta r.
 ///
-/// Gauss's f and g are formed from G_1 and G_2 alone, never from dt. Any X then gives a point of the same orbit,
-/// so what is left of the solver's error shifts the phase and cannot make the energy drift.
+/// Gauss's f and g are formed from G_1 and G_2 alone, never from dt. Any X then gives a point of the same
+/// orbit, so what is left of the solver's error shifts the phase and cannot make the energy drift.
 #pragma once
 
 #include "nbody/dual.hpp"
@@ -97,8 +97,21 @@ TWINKERN_SHARED V halley_step(const Orbit<V>& orbit, const Anomaly<V>& at, const
   return miss * slope / fma(V(0.5) * miss, bend, -(slope * slope));
 }
 
-/// The usual case, a small part of an orbit, by Halley's method. Returns the lanes that it could not solve. No
-/// lane's result depends on another's.
+/// A step below this part of X, and of a radian, is the last.
+constexpr double last_step = 0x1p-22;
+
+/// Applies the last step by Taylor's series, whose first omitted term is under 2^-66. To iterate until the
+/// miss vanished would pick an X for the way that its G's round, and the energy would drift.
+template <class V>
+TWINKERN_SHARED Anomaly<V> after_step(const Orbit<V>& orbit, const Anomaly<V>& at, const V& step) {
+  const V G0 = fma(-orbit.beta, at.G2, V(1.0));
+  const V half = V(0.5) * step;
+  return {at.X + step, fma(step, fma(-half * orbit.beta, at.G1, G0), at.G1),
+          fma(step, fma(half, G0, at.G1), at.G2), fma(step, fma(half, at.G1, at.G2), at.G3)};
+}
+
+/// The usual case, a small part of an orbit, by Halley's method. Returns the lanes that it could not solve.
+/// No lane's result depends on another's.
 template <class V>
 TWINKERN_SHARED unsigned solve_short(const Orbit<V>& orbit, const V& dt, Anomaly<V>& found) {
   // The series of X in dt, to third order.
@@ -110,16 +123,12 @@ TWINKERN_SHARED unsigned solve_short(const Orbit<V>& orbit, const V& dt, Anomaly
   for (int tries = 1;; ++tries) {
     const Anomaly<V> at = by_series(orbit.beta, X);
     const V step = halley_step(orbit, at, dt);
-    // The last step is applied by Taylor's series, whose first omitted term is then under 2^-66.
-    const auto settled = abs(step) <= abs(X) * V(0x1p-22);
+    const auto settled = abs(step) <= abs(X) * V(last_step);
     if (lanes_of(!settled) != 0 && tries < 4) {
       X = select(settled, X, X + step);
       continue;
     }
-    const V G0 = fma(-orbit.beta, at.G2, V(1.0));
-    const V half = V(0.5) * step;
-    found = {X + step, fma(step, fma(-half * orbit.beta, at.G1, G0), at.G1),
-             fma(step, fma(half, G0, at.G1), at.G2), fma(step, fma(half, at.G1, at.G2), at.G3)};
+    found = after_step(orbit, at, step);
     return lanes_of(!settled) | lanes_of(V(1.0) < abs(orbit.beta * X * X));
   }
 }
@@ -154,13 +163,14 @@ TWINKERN_SHARED Anomaly<double> solve_any(Orbit<double> orbit, double dt) {
     const double miss = time_beyond(orbit, at, dt);
     (miss < 0 ? low : high) = at.X;
     double next = at.X - miss / distance(orbit, at);
-    // Newton's last step is taken unseen. To go on until the miss vanished would pick an X for the way that its
-    // G's round, and the energy would drift.
-    const bool settled = abs(next - at.X) <= 0x1p-30 * at.X;
-    if (!settled && !(next > low && next < high && 2 * abs(next - at.X) < last_move)) next = (low + high) / 2;
+    if (abs(next - at.X) <= last_step * min(at.X, radian)) {
+      at = after_step(orbit, at, halley_step(orbit, at, dt));
+      break;
+    }
+    if (!(next > low && next < high && 2 * abs(next - at.X) < last_move)) next = (low + high) / 2;
     last_move = abs(next - at.X);
+    if (last_move == 0) break;
     at = by_doubling(orbit.beta, next);
-    if (settled || last_move == 0) break;
   }
   return {sign * at.X + skipped, sign * at.G1, at.G2, sign * at.G3};
 }

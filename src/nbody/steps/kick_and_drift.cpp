@@ -78,7 +78,8 @@ class Stepper {
     checked ? forces_.evaluate_checked(accelerations) : forces_.evaluate(accelerations);
     for (const Potential& potential : bodies_.options.external) {
       map(executor_, {1, 1, bodies_.count()},
-          AddExternal<T>{{potential, bodies_.options.G}, static_cast<const T*>(work_.positions.data), accelerations});
+          AddExternal<T>{
+              {potential, bodies_.options.G}, static_cast<const T*>(work_.positions.data), accelerations});
     }
   }
 

@@ -85,8 +85,8 @@ TWINKERN_SHARED void add_compensated(T& high, T& low, T a, T b, T small) {
   high = two_sum(sum, (error + fma(a, b, -(a * b)) + low) + small, low);
 }
 
-/// What a step does for one body. T is a double, or holds a system in each SIMD lane. `Sources` is a Roster, or
-/// something like one that also adds forces.
+/// What a step does for one body. T is a double, or holds a system in each SIMD lane. `Sources` is a Roster,
+/// or something like one that also adds forces.
 template <class T, class Sources>
 struct BasicStep {
   static constexpr bool adds_forces = !std::is_same_v<Sources, Roster>;
@@ -144,9 +144,9 @@ struct BasicStep {
     work(3 * node + k, body) = acceleration;
   }
 
-  /// Finds the acceleration at the start. For each source it calls `note` with the inverse squares of the times in
-  /// which the pair passes and falls together. A polynomial holds over a fixed part of those times, and unlike the
-  /// acceleration's own derivatives they are never noise.
+  /// Finds the acceleration at the start. For each source it calls `note` with the inverse squares of the
+  /// times in which the pair passes and falls together. A polynomial holds over a fixed part of those times,
+  /// and unlike the acceleration's own derivatives they are never noise.
   template <class Note>
   TWINKERN_SHARED void begin(Index body, const Note& note) const {
     T sums[3];
@@ -179,8 +179,8 @@ struct BasicStep {
     for (int k = 0; k < 3; ++k) move_to(1, 0, body, k);
   }
 
-  /// Finds the acceleration at a node, and moves on to the next. At the last node it calls `note` with the change
-  /// in each component since the last sweep, and the component.
+  /// Finds the acceleration at a node, and moves on to the next. At the last node it calls `note` with the
+  /// change in each component since the last sweep, and the component.
   template <class Note>
   TWINKERN_SHARED void refine(Index body, int turn, const Note& note) const {
     const int node = turn % (nodes - 1) + 1;
@@ -241,8 +241,9 @@ struct Refine {
 
   TWINKERN_SHARED Maxima<2> operator()(Index body) const {
     Maxima<2> found{};
-    step.refine(body, turn, [&](double change, double acceleration)
-                                TWINKERN_INLINED { found.include({{abs_key(change), abs_key(acceleration)}}); });
+    step.refine(body, turn, [&](double change, double acceleration) TWINKERN_INLINED {
+      found.include({{abs_key(change), abs_key(acceleration)}});
+    });
     return found;
   }
 };

@@ -34,7 +34,8 @@ inline double elapsed_at_end(const Clock& clock, const Leg& leg) {
   return leg.until ? abs(*leg.until - clock.epoch) : infinity;
 }
 
-/// After the integrator has added so many steps to `elapsed`, and has `arrived` if the next would pass `until`.
+/// After the integrator has added so many steps to `elapsed`, and has `arrived` if the next would pass
+/// `until`.
 void note_chosen_steps(Clock& clock, const Leg& leg, Index steps, bool arrived);
 
 /// All arrays are in one place.

@@ -1,0 +1,127 @@
+"""Planetary systems on one thread, beside REBOUND's WHFast, WHFast512 and IAS15, and heyoka's batch mode."""
+
+import importlib
+from collections.abc import Iterator
+from functools import partial
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+import twinkern as tk
+from gravity_peers import energy, ias15, rebound_simulation
+from gravity_trials import SOLAR_G, SOLAR_SYSTEM
+from trials import Trial, Work
+
+# Like the Sun and its planets, with G = 1, and a step of five days.
+MASSES = np.array([1, 1.66e-7, 2.45e-6, 3.04e-6, 3.2e-7, 9.55e-4, 2.86e-4, 4.37e-5, 5.15e-5])
+AXES = np.array([0.387, 0.723, 1, 1.524, 5.203, 9.537, 19.19, 30.07])
+ECCENTRICITIES = np.array([0.2056, 0.007, 0.017, 0.093, 0.048, 0.054, 0.047, 0.009])
+DT = 5 / 365.25 * 2 * np.pi
+
+
+def _at_random_angles(masses: Any, a: Any, e: Any, *systems: int) -> tk.Model:
+    rng, shape = np.random.default_rng(0), (*systems, len(a))
+    inc, (Omega, omega, M) = rng.uniform(0, 0.05, shape), rng.uniform(0, 2 * np.pi, (3, *shape))
+    return tk.from_elements(masses, a, e, inc, Omega, omega, M)
+
+
+def _energy_error(states: Any, bodies: tk.Model, G: float = 1) -> float:
+    """The RMS over up to 32 systems, of the bodies with mass. `states` may be a simulation."""
+    if isinstance(states, tk.Simulation):
+        states = np.concatenate([states.positions, states.velocities], axis=-1)
+    masses = np.atleast_2d(bodies.masses)[0]
+    ends, starts = (
+        [
+            energy(state[masses > 0], masses[masses > 0], G)
+            for state in np.reshape(each, (-1, len(masses), 6))[:32]
+        ]
+        for each in (states, np.concatenate(bodies[:2], axis=-1))
+    )
+    return float(np.sqrt(np.mean((np.divide(ends, starts) - 1) ** 2)))
+
+
+def _whfast(bodies: tk.Model, dt: float, steps: int) -> Work:
+    simulation = rebound_simulation(*bodies, integrator="whfast", dt=dt)
+    simulation.N_active, simulation.integrator.safe_mode = int(np.count_nonzero(bodies.masses)), 0
+    return partial(simulation.steps, steps)
+
+
+def _whfast512(bodies: tk.Model, dt: float, steps: int) -> Work:
+    simulation = rebound_simulation(*bodies, integrator="whfast512", dt=dt, exact_finish_time=0)
+    simulation.integrator.concatenate_steps = steps
+    return partial(simulation.steps, 1)
+
+
+def _wisdom_holman(name: str, bodies: tk.Model, dt: float, steps: int, targets: dict[str, float]) -> Trial:
+    """Each call goes on from the last, as the peers' do. They take all the systems' steps with one system."""
+    simulation = tk.Simulation(*bodies, integrator="wisdom-holman", threads=1)
+
+    def ours() -> tk.Simulation:
+        simulation.run(steps, dt)
+        assert not simulation.events
+        return simulation
+
+    trial = Trial(name, ours, partial(_energy_error, bodies=bodies), 1e-9, on_gpu=False, targets=targets)
+    if find_spec("rebound"):
+        several = bodies.masses.ndim > 1
+        first = tk.Model(*(each[0] for each in bodies)) if several else bodies
+        total = steps * (len(bodies.masses) if several else 1)
+        if not several:
+            trial.peers["WHFast"] = _whfast(first, dt, total)
+        if len(first.masses) == len(MASSES) and "avx512" in tk.hardware().instruction_sets:
+            trial.peers["WHFast512"] = _whfast512(first, dt, total)
+    return trial
+
+
+def _heyoka_batches(bodies: tk.Model, G: float, until: float) -> Work:
+    """At its default tolerance, with eight systems to a batch. Compiling is not timed."""
+    heyoka, batch = importlib.import_module("heyoka"), 8
+    starts = np.concatenate(bodies[:2], axis=-1).reshape(-1, batch, 6 * len(bodies.masses)).transpose(0, 2, 1)
+    system = heyoka.model.nbody(len(bodies.masses), masses=list(bodies.masses), Gconst=G)
+    integrator = heyoka.taylor_adaptive_batch(system, starts[0].copy())
+
+    def run() -> Any:
+        ends = []
+        for start in starts:
+            integrator.set_time(0.0)
+            integrator.state[:] = start
+            integrator.propagate_until(until)
+            ends.append(integrator.state.T.copy())
+        return np.array(ends)
+
+    return run
+
+
+def _radau(systems: int, days: float, with_peers: bool) -> Trial:
+    stretch = 1 + 1e-3 * np.random.default_rng(0).standard_normal((systems, len(SOLAR_SYSTEM), 1))
+    bodies = tk.Model(stretch * SOLAR_SYSTEM[:, 1:4], SOLAR_SYSTEM[:, 4:] / stretch, SOLAR_SYSTEM[:, 0])
+
+    def ours() -> tk.Simulation:
+        simulation = tk.Simulation(*bodies, G=SOLAR_G, threads=1)
+        simulation.run(until=days)
+        return simulation
+
+    error = partial(_energy_error, bodies=bodies, G=SOLAR_G)
+    peers: dict[str, Work] = {}
+    if find_spec("rebound"):
+        each = [ias15(x, v, bodies.masses, SOLAR_G, days) for x, v in zip(*bodies[:2], strict=True)]
+        peers["IAS15"] = lambda: [work() for work in each]
+    if with_peers and find_spec("heyoka"):
+        peers["heyoka"] = _heyoka_batches(bodies, SOLAR_G, days)
+    errors = (f"{name} {error(work()):.1e}" for name, work in {"twinkern": ours, **peers}.items())
+    print(f"  energy errors: {', '.join(errors)}")
+    name = f"radau, {systems} outer solar systems"
+    return Trial(name, ours, error, 1e-14, peers, on_gpu=False, targets={"heyoka": 1})
+
+
+def cpu(with_peers: bool) -> Iterator[Trial]:
+    planets = partial(_at_random_angles, MASSES, AXES, ECCENTRICITIES)
+    yield _wisdom_holman("8 planets, 500,000 steps", planets(), DT, 500_000, {"WHFast": 2})
+    for systems, steps in ((1024, 4000), (65536, 200)):
+        name = f"{systems} systems of 8 planets, {steps} steps"
+        yield _wisdom_holman(name, planets(systems), DT, steps, {"WHFast512": 1})
+    belt = np.linspace(2, 3.3, 100_000)
+    masses = np.concatenate([MASSES[[0, 5, 6, 7, 8]], 0 * belt])
+    giants = _at_random_angles(masses, np.append(AXES[4:], belt), 0.05)
+    yield _wisdom_holman("4 giants and 100,000 tracers, 100 steps", giants, 0.5, 100, {})
+    yield _radau(32, 2e6, with_peers)
