@@ -148,7 +148,7 @@ TEST_P(Nbody, AnEnsembleHasTheBitsOfItsSystems) {
   };
   for (const Integrator integrator : {Integrator::wisdom_holman, Integrator::leapfrog, Integrator::radau}) {
     const SimulationOptions options{
-        .integrator = integrator, .radii = 0.1, .escape = 15, .external = {{Potential::Kind::nfw, 0.1, 9}}};
+        .integrator = integrator, .radii = 0.1, .escape = 10, .external = {{Potential::Kind::nfw, 0.1, 9}}};
     Leg leg{.until = 20.01};
     if (integrator != Integrator::radau) leg.dt = 0.05;
     Simulation all(place(model.positions), place(model.velocities), {masses, {bodies}}, options, context());

@@ -63,7 +63,8 @@ def test_tables_of_elements(command, text):
     [
         ("m a e M\n1 0 0 0\n0 1 0 3\n", "degrees or radians; give --angles"),
         ("m a e f\n1 0 0 0\n0 1 0 3\n", "column named f"),
-        ("a e M_deg\n0 0 0\n1 0 3\n", "0 columns named m"),
+        ("a e M_deg\n0 0 0\n1 0 3\n", "no column named m"),
+        ("M,A,E,M DEG\n1,0,0,0\n0,1,0,3\n", "several columns named M"),
         ("m a e\n1 1 0\n0 2 0\n", "first row must be the central body"),
         ("m a e\n1 0 0\n0 2 1.5\n", "a of body 1 is 2 and e is 1.5"),
         ("m,a [AU],e\n1,0,0\n0,2,0\n", "give --G"),
@@ -73,6 +74,11 @@ def test_tables_of_elements(command, text):
 def test_doubtful_elements_are_refused(command, text, words):
     with pytest.raises(ValueError, match=words):
         read(text)
+
+
+@pytest.mark.parametrize("comment", ["a unit mass", "m = 1, a = 2, e = 0, i = 0, w = 0, M = 0, node = 0"])
+def test_a_comment_on_an_orbit_is_no_heading(command, comment):
+    assert read(f"# {comment}\n1 0 0 0 0 0 0\n0 2 0 0 0 0.7 0\n").velocities[1].tolist() == [0, 0.7, 0]
 
 
 @pytest.mark.parametrize("name", ["out.txt", "out.csv"])

@@ -17,8 +17,8 @@ _ANGLES = Elements._fields[2:]
 # Case tells the mass from the mean anomaly, and the pericentre from the node.
 _SPELLINGS = {
     "m": "m|(?i:mass)",
-    "a": "a|(?i:sma|semi_?major_?axis)",
-    "e": "e|(?i:ecc|eccentricity)",
+    "a": "(?i:a|sma|semi_?major_?axis)",
+    "e": "(?i:e|ecc|eccentricity)",
     "inc": "(?i:i|inc|incl|inclination)",
     "Omega": "Omega|Ω|(?i:node)",
     "omega": "omega|ω|w|(?i:peri|argp)",
@@ -31,7 +31,7 @@ _HEADING = re.compile(r"[^\W\d]\w*(?: ?[\[(][^])]*[])])?")
 
 
 def _known_as(heading: str) -> str:
-    name = re.sub(r"_(deg|rad)\w*$", "", bare(heading))
+    name = re.sub(r"(?i)[_ ](deg|rad)\w*$", "", bare(heading))
     return next((known for known, pattern in _SPELLINGS.items() if re.fullmatch(pattern, name)), name)
 
 
@@ -54,7 +54,8 @@ def _headings(data: Data, chosen: list[str] | None) -> list[str]:
     for line in reversed(table.preamble.splitlines()):
         words = _HEADING.findall(line.rpartition(":")[2])
         known = sum(_known_as(word) in _SPELLINGS for word in words)
-        if _are_elements(words) and 2 * known > len(words):
+        fits = len(words) in (table.width, len(table.signals)) and "=" not in line
+        if fits and _are_elements(words) and 2 * known > len(words):
             return [words[place] for place in table.signals] if len(words) == table.width else words
     return []
 
@@ -64,7 +65,7 @@ def has_elements(data: Data, chosen: list[str] | None) -> bool:
 
 
 def _in_radians(heading: str, values: NDArray[Any], angles: str | None) -> NDArray[Any]:
-    stated = re.search(r"[\[(_]\s*(deg|rad|°)", heading, re.IGNORECASE)
+    stated = re.search(r"[\[(_ ]\s*(deg|rad|°)", heading, re.IGNORECASE)
     unit = angles or (stated[1].lower() if stated else "")
     if not unit and values.any():
         raise ValueError(f"it does not say whether {heading} is in degrees or radians; give --angles")
@@ -80,10 +81,10 @@ def from_columns(data: Data, wanted: Wanted) -> Snapshot:
         )
     for name in [*names, "m"]:
         if name not in _SPELLINGS or names.count(name) != 1:
+            count = {0: "no column", 1: "a column"}.get(names.count(name), "several columns")
             raise ValueError(
-                f"it has {names.count(name)} column{'s' * (names.count(name) != 1)} named {name}; a table of "
-                "elements has m and a, and perhaps e inc Omega omega M radius system id. "
-                "Rename them with --columns"
+                f"it has {count} named {name}; a table of elements has m and a, and perhaps "
+                "e inc Omega omega M radius system id, where case matters. Rename them with --columns"
             )
     values = by_system(np.asarray(data.values, float), names)
     options, time = stated_by(data, [each for each in headings if _known_as(each) not in _ANGLES])
