@@ -185,6 +185,8 @@ std::vector<double> Simulation::megno(const Context& context) const {
   if (integrator != Integrator::automatic && integrator != Integrator::radau &&
       integrator != Integrator::wisdom_holman)
     bad_value(operation, "this integrator has no variational equations; use wisdom-holman or radau");
+  if (integrator == Integrator::radau && state.clock.dt != 0)
+    bad_value(operation, "radau gives it only for the steps that it chooses; leave out dt");
   if (state.ensemble) return state.ensemble->megno(executor);
   if (integrator == Integrator::radau && state.origin.empty() && state.count() > 0) {
     bad_value(operation, "the checkpoint of one system under radau does not hold where its run began; ",

@@ -236,6 +236,8 @@ def test_megno_says_what_it_cannot_do(tmp_path):
     assert np.isnan(tk.Simulation(*bodies).megno())
     with pytest.raises(ValueError, match="use wisdom-holman or radau"):
         run(bodies, 1, 0.01).megno()
+    with pytest.raises(ValueError, match="leave out dt"):
+        run(bodies, 1, 0.3, integrator="radau").megno()
     run(bodies, 1).save(tmp_path / "state.h5")
     with pytest.raises(ValueError, match="ensemble of one"):
         tk.Simulation.load(tmp_path / "state.h5").megno()

@@ -64,7 +64,7 @@ def test_tables_of_elements(command, text):
         ("m a e M\n1 0 0 0\n0 1 0 3\n", "degrees or radians; give --angles"),
         ("m a e f\n1 0 0 0\n0 1 0 3\n", "column named f"),
         ("a e M_deg\n0 0 0\n1 0 3\n", "no column named m"),
-        ("M,A,E,M DEG\n1,0,0,0\n0,1,0,3\n", "several columns named M"),
+        ("mass,A,M,M DEG\n1,0,0,0\n0,1,0,3\n", "several columns named M"),
         ("m a e\n1 1 0\n0 2 0\n", "first row must be the central body"),
         ("m a e\n1 0 0\n0 2 1.5\n", "a of body 1 is 2 and e is 1.5"),
         ("m,a [AU],e\n1,0,0\n0,2,0\n", "give --G"),

@@ -139,6 +139,8 @@ def stability(
     def compute(**where: Any) -> Results:
         simulation = tk.Simulation.from_snapshot(grid, **where)
         before = simulation.energy()
+        simulation.run(0, dt, until=until)
+        simulation.megno()  # An integrator that has none is refused before the run.
         simulation.run(dt=dt, until=until)
         megno = simulation.megno()
         # Systems that ended are shown as such, whatever their energy.

@@ -79,7 +79,7 @@ def from_columns(data: Data, wanted: Wanted) -> Snapshot:
         raise ValueError(
             f"it has {data.values.shape[1]} columns of numbers, but {len(names)} names; give --columns"
         )
-    for name in [*names, "m"]:
+    for name in ["m", *names]:
         if name not in _SPELLINGS or names.count(name) != 1:
             count = {0: "no column", 1: "a column"}.get(names.count(name), "several columns")
             raise ValueError(

@@ -241,7 +241,9 @@ std::vector<double> Ensemble::megno(Executor& executor) {
   std::vector<Plan> plans;
   for (const System& system : systems_) {
     System& copy = tangents[system.index];
-    if (!is_own(system) || system.origin.empty() || system.clock.integrator == Integrator::leapfrog) {
+    // A step that was shortened to land cannot be taken again.
+    const bool shortens = system.clock.dt != 0 && system.clock.integrator != Integrator::wisdom_holman;
+    if (!is_own(system) || system.origin.empty() || shortens) {
       copy = {};
       continue;
     }
