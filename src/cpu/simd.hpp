@@ -115,11 +115,6 @@ Lanes<T> min(const Lanes<T>& a, const Lanes<T>& b) {
 }
 
 template <class T>
-Lanes<T> abs(const Lanes<T>& x) {
-  return hn::Abs(x.raw);
-}
-
-template <class T>
 Lanes<T> select(const LaneMask<T>& condition, const Lanes<T>& yes, const Lanes<T>& no) {
   return hn::IfThenElse(condition.raw, yes.raw, no.raw);
 }
