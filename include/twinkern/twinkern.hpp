@@ -6,3 +6,4 @@
 #include "twinkern/nbody.hpp"
 #include "twinkern/poisson.hpp"
 #include "twinkern/rows.hpp"
+#include "twinkern/texture.hpp"

@@ -33,12 +33,14 @@ from ._entropy import (
 )
 from ._gemv import gemv
 from ._gravity import Model, colliding_discs, gravity, plummer_sphere
+from ._information import conditional_entropy, entropy, joint_entropy, mutual_information
 from ._orbits import Elements, Event, from_elements
 from ._poisson import NotConvergedError, PoissonResult, PoissonSolver, poisson
 from ._poisson_problem import Dirichlet, Faces, Neumann, Robin
 from ._potentials import NFW, Hernquist, Logarithmic, MiyamotoNagai, Plummer, PointMass
 from ._rows import detrend, max, mean, min, remove_dc, std, sum, var
 from ._simulation import Simulation
+from ._texture import local_glcm
 
 # Otherwise the first tensor that needs the operators registers them. Plain calls also work with a
 # PyTorch that is too old for them, as one without this tag is.
@@ -79,22 +81,27 @@ __all__ = [
     "Simulation",
     "__version__",
     "colliding_discs",
+    "conditional_entropy",
     "detrend",
     "direction_bins",
     "electrostatics",
+    "entropy",
     "from_elements",
     "gemv",
     "gravity",
     "hardware",
     "held_memory",
+    "joint_entropy",
     "last_device",
     "local_conditional_entropy",
     "local_entropy",
+    "local_glcm",
     "local_joint_entropy",
     "local_mutual_information",
     "max",
     "mean",
     "min",
+    "mutual_information",
     "plummer_sphere",
     "poisson",
     "release_memory",

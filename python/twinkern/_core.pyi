@@ -172,6 +172,7 @@ class BinRule(Enum):
     automatic = 0
     distinct = 1
     equal = 2
+    listed = 3
 
 class Window:
     def __init__(self, form: int | Sequence[int] | View, /) -> None: ...
@@ -182,8 +183,15 @@ class ValueSummary:
 class Bins:
     count: int
     range: tuple[float, float] | None
+    edges: list[float]
     def __init__(
-        self, *, rule: BinRule, count: int, range: Sequence[float] | None, whole: ValueSummary | None
+        self,
+        *,
+        rule: BinRule,
+        count: int,
+        range: Sequence[float] | None,
+        whole: ValueSummary | None,
+        edges: Sequence[float],
     ) -> None: ...
 
 class BinsUsed:
@@ -197,10 +205,46 @@ class EntropyOptions:
         bins: Bins,
         second_bins: Bins | None,
         mask: View | None,
-        border: Border,
         base: float,
-        normalized: bool | None,
-        whole_shape: Sequence[int],
+        border: Border = ...,
+        normalized: bool | None = ...,
+        whole_shape: Sequence[int] = ...,
+        whole_points: int | None = ...,
+    ) -> None: ...
+
+class Information(Enum):
+    entropy = 0
+    joint = 1
+    conditional = 2
+    mi = 3
+    nmi = 4
+
+class Histogram:
+    bins: BinsUsed
+    def merge(self, other: Histogram, /) -> None: ...
+    def measure(self, measure: Information, base: float, /) -> float: ...
+
+class GlcmFeature(Enum):
+    joint_entropy = 0
+    sum_entropy = 1
+    difference_entropy = 2
+    imc1 = 3
+    imc2 = 4
+    joint_energy = 5
+    contrast = 6
+    inverse_difference_moment = 7
+    correlation = 8
+
+class GlcmOptions:
+    def __init__(
+        self,
+        *,
+        features: Sequence[GlcmFeature],
+        bins: Bins,
+        bin_width: float | None,
+        mask: View | None,
+        border: Border,
+        distance: int,
     ) -> None: ...
 
 local_entropy: Measure
@@ -208,6 +252,8 @@ local_joint_entropy: Measure
 local_conditional_entropy: Measure
 local_mutual_information: Measure
 
+def count_bins(call: Call, measure: Information, b: View | None, options: EntropyOptions) -> Histogram: ...
+def local_glcm(call: Call, window: Window, options: GlcmOptions, out: Array | None) -> tuple[Array, Bins]: ...
 def summarise_values(call: Call, mask: View | None, bins: Bins) -> ValueSummary: ...
 def direction_bins(call: Call, bins: int, out: Array | None) -> Array: ...
 

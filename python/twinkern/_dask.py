@@ -10,15 +10,10 @@ import dask
 import dask.array as da
 import numpy as np
 
-from . import _core
 from ._arguments import plain
 from ._arrays import Array, is_lazy
-from ._call import Call
-from ._entropy import bins_of, widths_or_footprint
 from ._operations import OPERATIONS, Arrays, Operation, Options
 from ._transforms import infer, spec_of
-
-_SUMMARIES_AT_ONCE = 32
 
 
 def _plain_chunk(chunk: Array, name: str, argument: str) -> Array:
@@ -127,69 +122,10 @@ def _gemv(task: _Task, arrays: dict[str, Array]) -> Array:
     )
 
 
-def _summarise(values: Array, mask: Array | None, options: Options, argument: str) -> _core.ValueSummary:
-    call = Call("summarise_values", "image", values, "cpu", 1)
-    return _core.summarise_values(call, call.optional_view("mask", mask), bins_of(options, argument))
-
-
-def _merge(*parts: _core.ValueSummary) -> _core.ValueSummary:
-    whole = _core.ValueSummary()
-    for part in parts:
-        whole.merge(part)
-    return whole
-
-
-def _summary_of(task: _Task, array: Array, mask: Array | None, argument: str) -> Any:
-    """Of a whole input, if its bins depend on its values."""
-    options = task.options
-    rule, limits = options[f"{argument}_rule"], options[f"{argument}_range"]
-    few_bins = task.name in ("local_conditional_entropy", "local_mutual_information")
-    if not (
-        (few_bins or array.dtype.kind not in "biu")
-        if rule == "automatic"
-        else rule == "equal" and limits is None
-    ):
-        return None
-    blocks = array.to_delayed().ravel()
-    masks = [None] * len(blocks) if mask is None else mask.to_delayed().ravel()
-    summarise = dask.delayed(partial(_summarise, options=options, argument=argument), pure=True)
-    parts = [summarise(*pair) for pair in zip(blocks, masks, strict=True)]
-    while len(parts) > 1:
-        starts = range(0, len(parts), _SUMMARIES_AT_ONCE)
-        parts = [
-            dask.delayed(_merge, pure=True)(*parts[start : start + _SUMMARIES_AT_ONCE]) for start in starts
-        ]
-    return parts[0]
-
-
 def _entropy(task: _Task, arrays: dict[str, Array]) -> Array:
-    """Each chunk gets a halo, and a summary of each whole input from which to settle the bins."""
-    leader = arrays[task.leader]
-    widths, _ = widths_or_footprint(task.name, leader.ndim, task.options.get("window"), task.options)
-    # Where a halo would be as long as the axis, the chunks span it and need none.
-    spanned = [
-        axis
-        for axis, width in enumerate(widths)
-        if 2 * (width // 2) >= leader.shape[axis] or leader.numblocks[axis] == 1
-    ]
-    depths = {axis: 0 if axis in spanned else width // 2 for axis, width in enumerate(widths)}
-    chunks = tuple(
-        da.overlap.ensure_minimum_chunksize(max(depths[axis], 1), sizes) if depths[axis] else sizes
-        for axis, sizes in enumerate(_with_whole(leader, spanned).chunks)
-    )
-    arrays = {argument: array.rechunk(chunks) for argument, array in arrays.items()}
-    inputs = OPERATIONS[task.name].required
-    summaries = [_summary_of(task, arrays[argument], arrays.get("mask"), argument) for argument in inputs]
-    boundary = "periodic" if task.options["border"] == "wrap" else "none"
-    mapped = da.map_blocks(
-        partial(task.function, whole_shape=leader.shape),
-        *(da.overlap.overlap(array, depths, boundary) for array in arrays.values()),
-        summaries=dask.delayed(summaries),
-        meta=task.meta,
-        dtype=task.meta.dtype,
-        token=task.name,
-    )
-    return da.overlap.trim_internal(mapped, depths, boundary)
+    from ._dask_entropy import local_map
+
+    return local_map(task, arrays)
 
 
 _FAMILIES = {"rows": _along_an_axis, "directions": _along_an_axis, "gemv": _gemv, "entropy": _entropy}

@@ -16,7 +16,7 @@ from ._devices import Device
 from ._operations import OPERATIONS, Operation, Options, Signature, apply, is_direct, register
 
 Window: TypeAlias = Array
-Bins: TypeAlias = int | Literal["distinct"] | None
+Bins: TypeAlias = int | Literal["distinct"] | Sequence[float] | Array | None
 Range: TypeAlias = tuple[float, float] | None
 BinsPair: TypeAlias = Bins | tuple[Bins, Bins]
 RangePair: TypeAlias = Range | tuple[Range, Range]
@@ -29,19 +29,30 @@ _MEASURES = {
     "mi": "local_mutual_information",
     "nmi": "local_mutual_information",
 }
+WINDOW_OPTIONS = {"widths": list[int], "same_width": bool}
 # Each input has these, as `a_rule` and so on.
-_BIN_OPTIONS = {"rule": str, "count": int, "range": list[float] | None}
+BIN_OPTIONS = {"rule": str, "count": int, "range": list[float] | None, "edges": list[float] | None}
 
 
 class BinsUsed(NamedTuple):
     bins: int | Literal["distinct"]
     range: Range
+    edges: list[float]
+
+    @staticmethod
+    def of(used: _core.BinsUsed) -> list[BinsUsed]:
+        both = (each for each in (used.first, used.second) if each is not None)
+        return [BinsUsed(each.count or "distinct", each.range, each.edges) for each in both]
+
+    def again(self) -> Bins:
+        """As the argument `bins` that gives the same map."""
+        return np.array(self.edges) if self.edges else self.bins
 
 
 def bins_of(options: Options, argument: str, whole: _core.ValueSummary | None = None) -> _core.Bins:
     """Of the input of that name. `whole` summarises the array that the input is a part of."""
-    rule, count, limits = (options[f"{argument}_{part}"] for part in _BIN_OPTIONS)
-    return _core.Bins(rule=_core.BinRule[rule], count=count, range=limits, whole=whole)
+    rule, count, limits, edges = (options[f"{argument}_{part}"] for part in BIN_OPTIONS)
+    return _core.Bins(rule=_core.BinRule[rule], count=count, range=limits, whole=whole, edges=edges or [])
 
 
 def widths_or_footprint(
@@ -62,7 +73,7 @@ def widths_or_footprint(
     return [integer(name, "window", width) for width in listed], None
 
 
-def _window(call: Call, rank: int, window: Array | None, options: Options) -> _core.Window:
+def window_of(call: Call, rank: int, window: Array | None, options: Options) -> _core.Window:
     if isinstance(window, _core.ArraySpec):
         return _core.Window(1)  # No shape depends on it.
     widths, footprint = widths_or_footprint(call.name, rank, window, options)
@@ -96,7 +107,7 @@ def _map_and_bins(
     )
     views = [call.view(argument, given[argument]) for argument in second]
     measure: _core.Measure = getattr(_core, name)
-    return measure(call, *views, _window(call, rank_of(given[first]), window, given), options, out)
+    return measure(call, *views, window_of(call, rank_of(given[first]), window, given), options, out)
 
 
 def _map(name: str, /, **given: Any) -> Array:
@@ -109,9 +120,8 @@ def _signature(ranks: Mapping[str, int], options: Options) -> Signature:
 
 
 def _register(name: str, inputs: tuple[str, ...], **more: Any) -> None:
-    window = {"widths": list[int], "same_width": bool}
-    bins = {f"{argument}_{part}": kind for argument in inputs for part, kind in _BIN_OPTIONS.items()}
-    options = window | bins | {"border": str, "base": float} | more
+    bins = {f"{argument}_{part}": kind for argument in inputs for part, kind in BIN_OPTIONS.items()}
+    options = WINDOW_OPTIONS | bins | {"border": str, "base": float} | more
     register(Operation(name, "entropy", partial(_map, name), _signature, options, inputs, ("mask", "window")))
 
 
@@ -125,14 +135,17 @@ def _is_pair(value: Any) -> bool:
     return isinstance(value, (tuple, list, np.ndarray)) and len(value) == 2
 
 
-def _rule_and_count(name: str, bins: Any) -> tuple[str, int]:
+def _rule_count_and_edges(name: str, bins: Any) -> tuple[str, int, list[float] | None]:
     if bins is None:
-        return "automatic", 0
+        return "automatic", 0, None
+    if isinstance(bins, range) or (is_array(bins) and rank_of(bins) > 0):
+        edges = bins.tolist() if hasattr(bins, "tolist") else bins
+        return "listed", 0, [real(name, "bins", edge) for edge in edges]
     if not isinstance(bins, str):
-        return "equal", integer(name, "bins", bins)
+        return "equal", integer(name, "bins", bins), None
     if bins != "distinct":
-        raise ValueError(f"{name}: bins is {bins!r}; use 'distinct', a count or None")
-    return bins, 0
+        raise ValueError(f"{name}: bins is {bins!r}; use 'distinct', a count, edges or None")
+    return bins, 0, None
 
 
 def _range(name: str, limits: Any) -> list[float] | None:
@@ -143,7 +156,7 @@ def _range(name: str, limits: Any) -> list[float] | None:
     return [real(name, "range", limits[0]), real(name, "range", limits[1])]
 
 
-def _bin_options(name: str, inputs: Sequence[str], bins: Any, limits: Any) -> Options:
+def bin_options(name: str, inputs: Sequence[str], bins: Any, limits: Any) -> Options:
     two, bins, limits = len(inputs) == 2, plain(name, "bins", bins), plain(name, "range", limits)
     if not (two and _is_pair(bins)):
         bins = (bins, bins)
@@ -151,12 +164,13 @@ def _bin_options(name: str, inputs: Sequence[str], bins: Any, limits: Any) -> Op
         limits = (limits, limits)
     options: Options = {}
     for place, argument in enumerate(inputs):
-        options[f"{argument}_rule"], options[f"{argument}_count"] = _rule_and_count(name, bins[place])
-        options[f"{argument}_range"] = _range(name, limits[place])
+        rule, count, edges = _rule_count_and_edges(name, bins[place])
+        parts = (rule, count, _range(name, limits[place]), edges)
+        options |= {f"{argument}_{part}": value for part, value in zip(BIN_OPTIONS, parts, strict=True)}
     return options
 
 
-def _window_options(name: str, image: Array, window: Window) -> tuple[Array | None, Options]:
+def window_options(name: str, image: Array, window: Window) -> tuple[Array | None, Options]:
     """Whole numbers are options, which a compiler sees. Anything else is an array."""
     if isinstance(window, dict):
         if not is_labelled(image) or not set(window) <= set(image.dims):
@@ -187,8 +201,8 @@ def entropy_map(
     """Any of the measures, and the bins that it settled on if the arrays are direct."""
     operation = OPERATIONS[_MEASURES[measure]]
     name = operation.name
-    footprint, options = _window_options(name, inputs[0], window)
-    options.update(_bin_options(name, operation.required, bins, limits))
+    footprint, options = window_options(name, inputs[0], window)
+    options.update(bin_options(name, operation.required, bins, limits))
     options.update(border=border, base=base, device=device, threads=threads)
     if "normalized" in operation.options:
         options["normalized"] = measure == "nmi"
@@ -200,11 +214,23 @@ def entropy_map(
     if not is_direct(*arrays.values(), out):
         return apply(operation, arrays, options, out), []
     values, used = _map_and_bins(name, **options | arrays, out=out)
-    return values, [
-        BinsUsed(each.count or "distinct", each.range)
-        for each in (used.first, used.second)
-        if each is not None
-    ]
+    return values, BinsUsed.of(used)
+
+
+def with_bins(name: str, result: Any, used: list[BinsUsed], return_bins: bool) -> Any:
+    if not return_bins:
+        return result
+    if not used:
+        raise TypeError(
+            f"{name}: return_bins needs arrays that are not lazy, labelled or traced; "
+            "pass their values, or give bins"
+        )
+    bins = tuple(each.again() for each in used)
+    return result, bins if len(bins) == 2 else bins[0]
+
+
+def _map_of(measure: str, inputs: Sequence[Array], return_bins: bool, *arguments: Any) -> Any:
+    return with_bins(_MEASURES[measure], *entropy_map(measure, inputs, *arguments), return_bins)
 
 
 def local_entropy(
@@ -216,6 +242,7 @@ def local_entropy(
     mask: Array | None = None,
     border: Border = "crop",
     base: float = 2,
+    return_bins: bool = False,
     out: Array | None = None,
     device: Device = None,
     threads: int | None = None,
@@ -223,14 +250,17 @@ def local_entropy(
     """The entropy of the window around each point, as float32.
 
     `window` is a width, a width per axis, a footprint array or, for a DataArray, a dict of widths by
-    dimension. `bins` is "distinct" for a bin per value, a count of equal bins over `range`, or None: distinct
-    for whole-numbered data, else 256. NaN, values outside `range` and points where `mask` is zero or NaN are
-    not counted.
+    dimension. `bins` is "distinct" for a bin per value, a count of equal bins over `range`, their edges, or
+    None: distinct for whole-numbered data, else 256 between the 0.5 and 99.5 percentiles. NaN, values outside
+    `range` and points where `mask` is zero or NaN are not counted. With `return_bins` the result is the map
+    and the bins that were used, in a form that `bins` takes.
 
     >>> tk.local_entropy([0, 1, 2, 3], 3, mask=[1, 0, 1, 1])
     array([0., 1., 1., 1.], dtype=float32)
     """
-    return entropy_map("entropy", [image], window, bins, range, mask, border, base, out, device, threads)[0]
+    return _map_of(
+        "entropy", [image], return_bins, window, bins, range, mask, border, base, out, device, threads
+    )
 
 
 def local_joint_entropy(
@@ -243,6 +273,7 @@ def local_joint_entropy(
     mask: Array | None = None,
     border: Border = "crop",
     base: float = 2,
+    return_bins: bool = False,
     out: Array | None = None,
     device: Device = None,
     threads: int | None = None,
@@ -252,7 +283,9 @@ def local_joint_entropy(
     >>> tk.local_joint_entropy([0, 0, 1, 1], [0, 1, 0, 1], 7)
     array([2., 2., 2., 2.], dtype=float32)
     """
-    return entropy_map("joint", [a, b], window, bins, range, mask, border, base, out, device, threads)[0]
+    return _map_of(
+        "joint", [a, b], return_bins, window, bins, range, mask, border, base, out, device, threads
+    )
 
 
 def local_conditional_entropy(
@@ -265,6 +298,7 @@ def local_conditional_entropy(
     mask: Array | None = None,
     border: Border = "crop",
     base: float = 2,
+    return_bins: bool = False,
     out: Array | None = None,
     device: Device = None,
     threads: int | None = None,
@@ -274,9 +308,9 @@ def local_conditional_entropy(
     >>> tk.local_conditional_entropy([0, 0, 1, 1], [0, 1, 0, 1], 7)
     array([1., 1., 1., 1.], dtype=float32)
     """
-    return entropy_map("conditional", [a, b], window, bins, range, mask, border, base, out, device, threads)[
-        0
-    ]
+    return _map_of(
+        "conditional", [a, b], return_bins, window, bins, range, mask, border, base, out, device, threads
+    )
 
 
 def local_mutual_information(
@@ -290,21 +324,33 @@ def local_mutual_information(
     mask: Array | None = None,
     border: Border = "crop",
     base: float = 2,
+    return_bins: bool = False,
     out: Array | None = None,
     device: Device = None,
     threads: int | None = None,
 ) -> Array:
     """I(a; b) of each window, or with `normalized` 2 I(a; b) / (H(a) + H(b)), which lies between 0 and 1.
 
-    Automatic bins number about the cube root of the window's size, or are distinct if there are fewer values:
-    with many bins a window of noise looks like shared information.
+    Automatic bins number the cube root of ten times the window's size, or are distinct if there are fewer
+    values: with many bins a window of noise looks like shared information.
 
     >>> tk.local_mutual_information([0, 0, 1, 1], [5, 5, 7, 7], 7)
     array([1., 1., 1., 1.], dtype=float32)
     """
-    return entropy_map(
-        "nmi" if normalized else "mi", [a, b], window, bins, range, mask, border, base, out, device, threads
-    )[0]
+    return _map_of(
+        "nmi" if normalized else "mi",
+        [a, b],
+        return_bins,
+        window,
+        bins,
+        range,
+        mask,
+        border,
+        base,
+        out,
+        device,
+        threads,
+    )
 
 
 def _direction_bins(

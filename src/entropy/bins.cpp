@@ -1,14 +1,17 @@
 #include "entropy/bins.hpp"
 
+#include <algorithm>
+
 #include "base/errors.hpp"
 #include "base/views.hpp"
-#include "entropy/equal_bins.hpp"
+#include "entropy/tails.hpp"
 
 namespace twinkern::jobs::entropy {
 namespace {
 
 constexpr Index most_bins = Index{1} << 31;
 constexpr Index bins_for_fractions = 256;
+constexpr std::uint64_t most_listed = 1 << 16;
 
 /// Codes that are spread wider than this are renumbered if few of them occur, so that one outlier does not
 /// cost an image the kernels for few bins.
@@ -24,14 +27,6 @@ Scratch<Maxima<4>> survey(Executor& executor, const ConstArrayView& input, const
     find_maxima(executor, box, pass, maxima.get());
   });
   return maxima;
-}
-
-/// As if every value of the type occurred.
-Findings findings_of_any(DType dtype) {
-  if (!is_integer(dtype)) return {.fractional = true};
-  const std::uint64_t span = ~std::uint64_t{0} >> (64 - 8 * size_of(dtype));
-  const std::uint64_t least = is_signed_integer(dtype) ? (std::uint64_t{1} << 63) - (span / 2 + 1) : 0;
-  return {least, least + span};
 }
 
 void code_distinct(Coder& coder, DType dtype, const Findings& found) {
@@ -65,12 +60,27 @@ void renumber(Executor& executor, BinnedInput& binned, const ConstArrayView& mas
 /// Which values get a code when each gets its own.
 enum class Extent {
   any_value,  ///< All of the type, which needs no look at the data and no wait for the device.
+  spanned,    ///< Those from the least to the greatest.
   surveyed,   ///< Those from the least to the greatest, or those that occur if they are few.
   compact,    ///< Those that occur.
 };
 
+BinnedInput settle_listed(Executor& executor, const ConstArrayView& input, const Bins& asked) {
+  BinnedInput binned{input, {}, asked, {}, executor.upload(asked.edges)};
+  binned.used.count = std::ssize(asked.edges) - 1;
+  binned.coder = {.form = Coder::Form::listed,
+                  .codes = asked.edges.size() - 1,
+                  .bounded = true,
+                  .low = asked.edges.front(),
+                  .high = asked.edges.back(),
+                  .listed = binned.edges.get()};
+  return binned;
+}
+
+/// `find_ends` gives those of the tails, if the range is to be trimmed to them. It may be empty.
 BinnedInput settle(Executor& executor, const ConstArrayView& input, const ConstArrayView& mask,
-                   const Bins& asked, Index few, Extent extent) {
+                   const Bins& asked, Index few, Extent extent, const std::function<Findings()>& find_ends) {
+  if (asked.rule == Bins::Rule::listed) return settle_listed(executor, input, asked);
   BinnedInput binned{input, {}, asked, {}};
   Coder& coder = binned.coder;
   if (asked.range) {
@@ -99,6 +109,10 @@ BinnedInput settle(Executor& executor, const ConstArrayView& input, const ConstA
     if (automatic && few > 0) {
       if (more_than(few)) renumber(executor, binned, mask, few);
       if (more_than(few)) count = few;
+      if (extent == Extent::spanned) {
+        coder.dense = {};
+        code_distinct(coder, input.dtype, found);
+      }
     } else if (automatic && found.fractional) {
       count = bins_for_fractions;
     } else if (extent == Extent::compact) {
@@ -111,6 +125,8 @@ BinnedInput settle(Executor& executor, const ConstArrayView& input, const ConstA
   if (count > 0) {
     binned.used.range = asked.range ? code_equal(coder, input.dtype, count, *asked.range, true)
                                     : code_equal(coder, input.dtype, count, found);
+    if (find_ends) trim_range(binned, count, found, find_ends());
+    binned.used.edges = edges_of(coder);
   }
   return binned;
 }
@@ -136,7 +152,7 @@ BinnedInput settle_on_device(Executor& executor, const ConstArrayView& input, co
 /// With automatic bins replaced by those that the whole array would get.
 Bins for_the_whole(Bins asked, Index few) {
   if (asked.rule != Bins::Rule::automatic || !asked.whole) return asked;
-  const bool equal = few > 0 ? std::ssize(asked.whole->distinct) > few : asked.whole->fractional;
+  const bool equal = are_equal(*asked.whole, few);
   asked.rule = equal ? Bins::Rule::equal : Bins::Rule::distinct;
   asked.count = !equal ? 0 : few > 0 ? few : bins_for_fractions;
   return asked;
@@ -144,11 +160,32 @@ Bins for_the_whole(Bins asked, Index few) {
 
 }  // namespace
 
+void trim_range(BinnedInput& binned, Index count, const Findings& all, const Findings& ends) {
+  const DType dtype = binned.view.dtype;
+  if (ends.least == ends.greatest || rounds_integers(dtype, {ends.least, ends.greatest})) return;
+  binned.used.range = code_equal(binned.coder, dtype, count, ends);
+  binned.coder.low = all.least;
+  binned.coder.high = all.greatest;
+}
+
+std::vector<double> edges_of(const Coder& coder) {
+  if (coder.form != Coder::Form::edges || coder.codes > most_listed) return {};
+  std::vector<double> edges{coder.low};
+  for (Index i = 1; i < coder.edges.count; ++i) edges.push_back(coder.edges.edge(i) / coder.edges.scale);
+  edges.push_back(coder.high);
+  edges.erase(std::unique(edges.begin(), edges.end()), edges.end());
+  return edges;
+}
+
 Coder bounded_coder(const Bins& asked, DType dtype) {
   if (!asked.range) return {};
   return {.bounded = true,
           .low = as_bound(asked.range->first, dtype),
           .high = as_bound(asked.range->second, dtype)};
+}
+
+bool are_equal(const ValueSummary& whole, Index few) {
+  return few > 0 ? std::ssize(whole.distinct) > few : whole.fractional;
 }
 
 bool depends_on_values(const Bins& asked, DType dtype, Index few) {
@@ -160,6 +197,13 @@ void check_bins(const char* operation, const Bins& bins) {
   if (bins.rule == Bins::Rule::equal && (bins.count < 1 || bins.count > most_bins)) {
     bad_value(operation, "bins is ", bins.count, "; use 1 to ", most_bins);
   }
+  if (bins.rule == Bins::Rule::listed) {
+    if (bins.edges.size() < 2) bad_value(operation, "bins has ", bins.edges.size(), " edges; give 2 or more");
+    const auto fault = std::ranges::adjacent_find(bins.edges, [](double a, double b) { return !(a < b); });
+    if (fault != bins.edges.end())
+      bad_value(operation, "bins has the edge ", fault[1], " after ", fault[0], "; edges must increase");
+    if (bins.range) bad_value(operation, "bins has edges, which set the range; leave range out");
+  }
   if (!bins.range) return;
   const auto [low, high] = *bins.range;
   if (!is_finite(low) || !is_finite(high) || low > high) {
@@ -169,22 +213,31 @@ void check_bins(const char* operation, const Bins& bins) {
 
 Index few_bins(Index points) {
   Index bins = 2;
-  while ((2 * bins + 1) * (2 * bins + 1) * (2 * bins + 1) < 8 * points) ++bins;
+  while (bins < most_few_bins && (2 * bins + 1) * (2 * bins + 1) * (2 * bins + 1) < 80 * points) ++bins;
   return bins;
 }
 
 BinnedInput settle_bins(Executor& executor, const ConstArrayView& input, const ConstArrayView& mask,
-                        const Bins& given, Index few, Index face) {
+                        const Bins& given, Index few, Index face, Codes codes) {
   const Bins asked = for_the_whole(given, few);
   const ConstArrayView values = executor.input(input);
   const int bytes = size_of(input.dtype);
-  const bool equal = asked.rule == Bins::Rule::equal;
+  const bool equal = asked.rule == Bins::Rule::equal, ordered = codes == Codes::ordered;
+  std::function<Findings()> find_ends;
+  if (given.rule == Bins::Rule::automatic && !given.range) {
+    find_ends = [&] {
+      if (given.whole) return tail_ends(executor.operation(), *given.whole, input.dtype);
+      return input.size() < values_per_tail_value ? Findings{} : find_tail_ends(executor, values, mask);
+    };
+  }
   // A graph cannot look at the data from the host.
-  if (executor.capturing() && !equal) return settle(executor, values, mask, asked, few, Extent::any_value);
+  if (executor.capturing() && !equal)
+    return settle(executor, values, mask, asked, few, Extent::any_value, find_ends);
   if (executor.capturing() && !asked.range && !asked.whole)
     return settle_on_device(executor, values, mask, asked);
   if (bytes > 2 || input.size() < Index{1} << 8 * bytes)
-    return settle(executor, values, mask, asked, few, Extent::surveyed);
+    return settle(executor, values, mask, asked, few, ordered ? Extent::spanned : Extent::surveyed,
+                  find_ends);
 
   // A narrow type has fewer bit patterns than the input has points. Bins are settled over those that occur,
   // and their codes listed, so that the input is read once here and labelling it is a look-up.
@@ -200,8 +253,11 @@ BinnedInput settle_bins(Executor& executor, const ConstArrayView& input, const C
       map(executor, box, MarkPatterns{source, admitted, static_cast<int*>(present.data)});
     });
   }
-  BinnedInput binned =
-      settle(executor, patterns, present, asked, few, any_byte ? Extent::any_value : Extent::compact);
+  BinnedInput binned = settle(executor, patterns, present, asked, few,
+                              any_byte  ? Extent::any_value
+                              : ordered ? Extent::spanned
+                                        : Extent::compact,
+                              find_ends);
   auto* table = static_cast<std::uint32_t*>(executor.temporary({all.x}, DType::uint32).data);
   const BoxLayout line{0, {0, 0, 1}};
   map(executor, all, Tabulate{source_of(patterns, line), source_of(present, line), binned.coder, table});

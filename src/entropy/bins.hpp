@@ -1,6 +1,6 @@
 #pragma once
 
-#include "entropy/coding.hpp"
+#include "entropy/equal_bins.hpp"
 #include "twinkern/entropy.hpp"
 
 namespace twinkern::jobs::entropy {
@@ -22,9 +22,15 @@ Coder bounded_coder(const Bins& asked, DType dtype);
 /// Whether the bins depend on the values, so that the pieces of an input need its summary.
 bool depends_on_values(const Bins& asked, DType dtype, Index few);
 
-/// On the CPU, wherever the arrays are. It lists up to `most_distinct` values and a few more.
+/// Whether automatic bins are equal ones, given at least the first round of the whole array's summary.
+bool are_equal(const ValueSummary& whole, Index few);
+
+/// One round, on the CPU wherever the arrays are. It lists up to `most_distinct` values and a few more.
 ValueSummary summarise(const char* operation, const ConstArrayView& input, const ConstArrayView& mask,
                        const Bins& asked, Index most_distinct, Context context);
+/// Gives `bins` the summary that the input's pieces need, unless they have one or need none.
+void summarise_whole(const char* operation, const ConstArrayView& input, const ConstArrayView& mask,
+                     Bins& bins, Index few, const Context& context);
 
 /// An input on the executor's device, with its bins settled.
 struct BinnedInput {
@@ -32,17 +38,28 @@ struct BinnedInput {
   Coder coder;
   Bins used;
   NumberingStore store;
+  Scratch<double> edges;
 };
+
+/// Moves the range in to the tails' ends, so that outliers cannot squeeze all else into one bin. The tails
+/// fall in the end bins. Nothing changes where nearly all values are one, or float64 would round the ends.
+void trim_range(BinnedInput& binned, Index count, const Findings& all, const Findings& ends);
+/// Of up to 65,536 equal bins, or else none.
+std::vector<double> edges_of(const Coder& coder);
+
+/// Whether distinct values may be renumbered, or their codes must tell what they are.
+enum class Codes { any, ordered };
 
 /// `mask` has no data if there is none. `few` is the number of automatic bins for the measures that need few,
 /// and 0 for the others. `face` is the number of the window's runs, which says how much a look at the data is
 /// worth.
 BinnedInput settle_bins(Executor& executor, const ConstArrayView& input, const ConstArrayView& mask,
-                        const Bins& given, Index few, Index face);
+                        const Bins& given, Index few, Index face, Codes codes = Codes::any);
 
-/// The whole number nearest the cube root of a window's points, and at least 2.
+/// The whole number nearest the cube root of ten times a window's points. On brain MRI at 7^3, with half as
+/// many bins 1.3% of the windows score 0, and a shift of two voxels lowers the score in only 75%.
 Index few_bins(Index points);
 /// That of the largest window.
-constexpr Index most_few_bins = 406;
+constexpr Index most_few_bins = 876;
 
 }  // namespace twinkern::jobs::entropy

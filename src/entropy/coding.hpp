@@ -89,6 +89,7 @@ struct Coder {
     bits,     ///< A floating-point number's bits.
     edges,
     offset_edges,  ///< Edges over an integer's key less `least_key`, where float64 would round the integer.
+    listed,
   };
 
   Form form = Form::integer;
@@ -102,7 +103,17 @@ struct Coder {
   /// For a narrow type, if not null: the code of each bit pattern, found beforehand by the rest of this
   /// coder.
   const std::uint32_t* table = nullptr;
+  const double* listed = nullptr;  ///< The lower edge of each code.
   static constexpr std::uint32_t not_counted = ~0U;
+
+  TWINKERN_SHARED std::uint64_t listed_bin(double value) const {
+    std::uint64_t bin = 0;
+    for (std::uint64_t end = codes; end - bin > 1;) {
+      const std::uint64_t middle = (bin + end) / 2;
+      (listed[middle] <= value ? bin : end) = middle;
+    }
+    return bin;
+  }
 
   TWINKERN_SHARED Code sparse_code(const Source& source, Index at) const {
     if (form == Form::integer && !bounded) return {source.integer_key(at) - least_key, true};
@@ -114,6 +125,7 @@ struct Coder {
       case Form::whole: return {static_cast<std::uint32_t>(value - least), true};
       case Form::offset_edges:
       case Form::edges: return {static_cast<std::uint64_t>(edges.bin(value)), true};
+      case Form::listed: return {listed_bin(value), true};
       default:  // Adding zero makes the two zeros one.
         return {source.dtype == DType::float64 ? bit_cast<std::uint64_t>(value + 0.0)
                                                : bit_cast<std::uint32_t>(static_cast<float>(value + 0.0)),
@@ -123,8 +135,8 @@ struct Coder {
 
   TWINKERN_SHARED Code code(const Source& source, Index at) const {
     if (table != nullptr) {
-      const std::uint32_t listed = table[source.narrow_bits(at)];
-      return {listed, listed != not_counted};
+      const std::uint32_t known = table[source.narrow_bits(at)];
+      return {known, known != not_counted};
     }
     Code found = sparse_code(source, at);
     if (dense.slots != 0 && found.counted) found.value = dense.numbers[dense.enter(found.value)];

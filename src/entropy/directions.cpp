@@ -10,21 +10,37 @@ namespace {
 
 constexpr const char* operation = "direction_bins";
 
-/// Leopardi's zonal partition: a patch at each pole, and between them collars about as high as a patch is
-/// wide. A collar ends where the area north of it is the nearest whole number of patches.
+/// The nearest count of patches to `ideal` that is a quarter of a collar from the latitudes of the diagonals,
+/// or else the farthest from them within a third of a collar. `collar` is in patches.
+int clear_of_diagonals(double ideal, double collar, int patches) {
+  const auto clearance = [&](int north) {
+    const auto from = [&](double height) { return abs(north - 0.5 * (1 - height) * patches); };
+    return min(min(from(square_root(0.5)), from(square_root(1.0 / 3))), collar / 4);
+  };
+  const int nearest = static_cast<int>(round_down(ideal + 0.5));
+  int best = nearest;
+  for (int by = 1; by < collar / 3 && clearance(best) < collar / 4; ++by) {
+    for (const int north : {nearest - by, nearest + by})
+      best = clearance(north) > clearance(best) ? north : best;
+  }
+  return best;
+}
+
+/// After Leopardi's zonal partition: a patch at each pole, and between them collars about as high as a patch
+/// is wide. Their number is odd, so that the equator runs through the middle of one.
 std::vector<int> sphere_zones(int patches) {
   if (patches <= 2) return patches == 1 ? std::vector{0, 1} : std::vector{0, 1, 2};
   const double cap = 2 * turns_of(square_root(patches - 1), 1);
   const double patch_width = square_root(4 * pi / patches) / (2 * pi);
-  const int collars = max(static_cast<int>(round_down((0.5 - 2 * cap) / patch_width + 0.5)), 1);
+  const int collars = 2 * static_cast<int>((0.5 - 2 * cap) / patch_width / 2) + 1;
+  const auto north_of = [&](double collar) {
+    return 0.5 * (1 - cosine_of_turns(cap + (0.5 - 2 * cap) * collar / collars)) * patches;
+  };
   std::vector<int> starts = {0, 1};
-  for (int collar = 1; collar < collars; ++collar) {
-    const double colatitude = cap + (0.5 - 2 * cap) * collar / collars;
-    // At the equator half an odd number is a tie, which rounding errors must not decide.
-    const double north = 2 * collar == collars ? 0.5 : 0.5 * (1 - cosine_of_turns(colatitude));
-    starts.push_back(static_cast<int>(round_down(north * patches + 0.5)));
-  }
-  starts.insert(starts.end(), {patches - 1, patches});
+  for (int collar = 1; 2 * collar < collars; ++collar)
+    starts.push_back(
+        clear_of_diagonals(north_of(collar), north_of(collar + 0.5) - north_of(collar - 0.5), patches));
+  for (Index zone = std::ssize(starts) - 1; zone >= 0; --zone) starts.push_back(patches - starts[zone]);
   return starts;
 }
 

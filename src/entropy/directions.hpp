@@ -36,8 +36,10 @@ struct DirectionPass {
       (zone_starts[middle] <= patches_north ? zone : end) = middle;
     }
     const int sectors = zone_starts[zone + 1] - zone_starts[zone];
-    return static_cast<float>(zone_starts[zone] +
-                              min(static_cast<int>(turns_of(x, y) * sectors), sectors - 1));
+    // Multiples of 45 degrees fall on multiples of gcd(sectors, 8) eighths of a sector. The edges lie midway.
+    const double lead = min(sectors & -sectors, 8) / 16.0;
+    const int sector = static_cast<int>(fma(turns_of(x, y), static_cast<double>(sectors), lead));
+    return static_cast<float>(zone_starts[zone] + (sector == sectors ? 0 : sector));
   }
 
   TWINKERN_SHARED void operator()(Index z, Index y, Index x) const {

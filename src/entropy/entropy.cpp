@@ -3,6 +3,7 @@
 #include "base/errors.hpp"
 #include "base/views.hpp"
 #include "entropy/halos.hpp"
+#include "entropy/inputs.hpp"
 #include "entropy/pieces.hpp"
 #include "exec/destination.hpp"
 
@@ -19,26 +20,6 @@ struct Arguments {
         neighbourhood(operation, window, a.shape, options.border, context),
         result(dense_spec(operation, a.shape, DType::float32, a.strides)) {}
 
-  using Inputs = std::vector<std::pair<const char*, const ConstArrayView*>>;
-
-  static Inputs checked_inputs(const char* operation, const ConstArrayView& a, const ConstArrayView* b,
-                               const EntropyOptions& options) {
-    const char* a_name = b == nullptr ? "image" : "a";
-    Inputs inputs = {{a_name, &a}};
-    if (b != nullptr) inputs.emplace_back("b", b);
-    if (options.mask) inputs.emplace_back("mask", &*options.mask);
-    for (const auto& [name, view] : inputs) {
-      check_real(operation, name, *view);
-      check_same_shape(operation, a_name, a.shape, name, view->shape);
-    }
-    if (a.rank() == 0) bad_value(operation, a_name, " is a scalar; it needs at least one axis");
-    check_bins(operation, options.bins);
-    if (options.second_bins) check_bins(operation, *options.second_bins);
-    if (!(options.base > 1) || !is_finite(options.base))
-      bad_value(operation, "base is ", options.base, "; it must be a finite number above 1");
-    return inputs;
-  }
-
   Inputs inputs;
   Neighbourhood neighbourhood;
   ArraySpec result;
@@ -48,28 +29,23 @@ BinsUsed measure_map(const char* operation, Measure measure, const ConstArrayVie
                      const Window& window, const Output& out, const EntropyOptions& options,
                      const Context& context) {
   const Arguments arguments(operation, a, b, window, options, &context);
-  const Arguments::Inputs& inputs = arguments.inputs;
+  const Inputs& inputs = arguments.inputs;
   const Neighbourhood& neighbourhood = arguments.neighbourhood;
   const Destination result(operation, "out", out, arguments.result, place_of(a), context);
   const ConstArrayView written = result.view();
-  double bytes = 4.0 * static_cast<double>(a.size());
-  for (const auto& [name, view] : inputs) {
-    check_apart(operation, "out", written, name, *view);
-    if (view->memory == Memory::none) bad_value(operation, name, " has no data");
-    bytes += static_cast<double>(view->size()) * size_of(view->dtype);
-  }
+  for (const auto& [name, view] : inputs) check_apart(operation, "out", written, name, *view);
+  const double bytes = 4.0 * static_cast<double>(a.size()) + bytes_of(operation, inputs);
 
   const Bins& b_bins = options.second_bins ? *options.second_bins : options.bins;
-  const bool compares = measure != Measure::entropy && measure != Measure::joint;
   Index face = neighbourhood.points;
   for (int axis = 0; axis < a.rank(); ++axis) face = min(face, neighbourhood.count_runs(axis));
   const double seconds =
-      static_cast<double>(a.size()) * static_cast<double>(face + 10) * (compares ? 3e-9 : 1e-9);
+      static_cast<double>(a.size()) * static_cast<double>(face + 10) * (compares(measure) ? 3e-9 : 1e-9);
   const Index points =
       options.whole_shape.empty()
           ? neighbourhood.points_in_image
           : Neighbourhood(operation, window, options.whole_shape, options.border, &context).points_in_image;
-  const Index few = compares ? few_bins(points) : 0;
+  const Index few = compares(measure) ? few_bins(points) : 0;
   const auto undecided = [&](const Bins& bins, DType dtype) {
     return bins.rule == Bins::Rule::automatic && !bins.whole && depends_on_values(bins, dtype, few);
   };
@@ -103,12 +79,9 @@ BinsUsed measure_map(const char* operation, Measure measure, const ConstArrayVie
       return used;
     }
     std::vector<ConstArrayView> arrays;
-    for (const auto& [name, view] : inputs) {
-      const std::size_t i = arrays.size();
-      arrays.push_back(*view);
-      if (i < (b == nullptr ? 1U : 2U) && !bins[i].whole && depends_on_values(bins[i], view->dtype, few))
-        bins[i].whole = summarise(operation, *view, mask, bins[i], few, context);
-    }
+    for (const auto& [name, view] : inputs) arrays.push_back(*view);
+    for (int i = 0; i < (b == nullptr ? 1 : 2); ++i)
+      summarise_whole(operation, arrays[i], mask, bins[i], few, context);
     map_with_halos(executor, arrays, result.view(), neighbourhood, options.border,
                    [&](const std::vector<ArrayView>& pieces, const ArrayView& to) {
                      map(pieces[0], pieces[b == nullptr ? 0 : 1],

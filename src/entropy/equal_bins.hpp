@@ -24,6 +24,14 @@ TWINKERN_SHARED Findings findings_from(Findings found, DType dtype) {
   return found;
 }
 
+/// As if every value of the type occurred.
+inline Findings findings_of_any(DType dtype) {
+  if (!is_integer(dtype)) return {.fractional = true};
+  const std::uint64_t span = ~std::uint64_t{0} >> (64 - 8 * size_of(dtype));
+  const std::uint64_t least = is_signed_integer(dtype) ? (std::uint64_t{1} << 63) - (span / 2 + 1) : 0;
+  return {least, least + span};
+}
+
 TWINKERN_SHARED bool is_single(DType dtype) { return !is_integer(dtype) && dtype != DType::float64; }
 
 /// NumPy compares float32 data with a bound that it has rounded to float32.

@@ -38,6 +38,10 @@ struct LabelPass {
 
   TWINKERN_SHARED std::uint32_t label(Index z, Index y, Index x) const {
     if (!resolve(z, image.z) || !resolve(y, image.y) || !resolve(x, image.x)) return missing;
+    return label_inside(z, y, x);
+  }
+
+  TWINKERN_SHARED std::uint32_t label_inside(Index z, Index y, Index x) const {
     if (one_table) return min(first_coder.table[first.narrow_bits(first.strides.offset(z, y, x))], missing);
     if (!mask.admits(z, y, x)) return missing;
     const Code a = first_coder.code(first, first.strides.offset(z, y, x));
@@ -52,6 +56,11 @@ struct LabelPass {
     return sparse.enter(narrowed(first_coder, a.value) << 32 | narrowed(second_coder, b.value));
   }
 
+  /// As a classifier for `tally`, for which `missing` has all its bits set.
+  TWINKERN_SHARED int slot(Index z, Index y, Index x) const {
+    return static_cast<int>(label_inside(z, y, x));
+  }
+
   static TWINKERN_SHARED bool is_wide(const Coder& coder) { return (coder.codes - 1) >> 32 != 0; }
   TWINKERN_SHARED std::uint64_t narrowed(const Coder& coder, std::uint64_t code) const {
     return is_wide(coder) ? sparse.enter(code) : code;
@@ -62,6 +71,13 @@ struct LabelPass {
     labels[narrow(z) * narrow(strides.z) + narrow(y) * narrow(strides.y) + narrow(x)] =
         label(corner.z + z, corner.y + y, corner.x + x);
   }
+};
+
+/// A classifier for `tally` with one slot, for the points of a mask.
+struct Admitted {
+  Source mask;
+
+  TWINKERN_SHARED int slot(Index z, Index y, Index x) const { return mask.admits(z, y, x) ? 0 : -1; }
 };
 
 /// Replaces slots by their numbers. The missing label is then the one after the last number, or

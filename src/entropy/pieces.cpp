@@ -1,96 +1,14 @@
 #include "entropy/pieces.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "base/views.hpp"
 #include "entropy/cpu/kernels.hpp"
+#include "entropy/geometry.hpp"
 #include "entropy/labels.hpp"
 
 namespace twinkern::jobs::entropy {
 namespace {
-
-/// The image as a batch of boxes whose z axis is the one to slide along. Strides are those of the first
-/// input, the second, the mask and the output.
-struct Geometry {
-  explicit Geometry(const Problem& problem);
-
-  Box along(int array) const {
-    return {axes[0].strides[array], axes[1].strides[array], axes[2].strides[array]};
-  }
-  Box extents() const { return {axes[0].extent, axes[1].extent, axes[2].extent}; }
-
-  Axis axes[3];
-  Axes batch;
-  Box before;
-  Stencil stencil;
-};
-
-/// The axis along which a point costs the fewest updates, counting those that fill the first window. Among
-/// near equals it is the slowest in memory, so that neighbouring windows are neighbours in memory.
-int sliding_axis(const Neighbourhood& window, const ConstArrayView& image) {
-  std::vector<double> costs;
-  costs.reserve(image.rank());
-  for (int axis = 0; axis < image.rank(); ++axis) {
-    costs.push_back(2.0 * static_cast<double>(window.count_runs(axis)) +
-                    static_cast<double>(window.points) / static_cast<double>(image.shape[axis]));
-  }
-  const auto wide_axes =
-      std::count_if(window.widths.begin(), window.widths.end(), [](Index width) { return width > 1; });
-  const auto allowed = [&](int axis) { return window.widths[axis] > 1 || wide_axes < 3; };
-  double least = infinity;
-  for (int axis = 0; axis < image.rank(); ++axis) {
-    if (allowed(axis)) least = std::min(least, costs[axis]);
-  }
-  int chosen = -1;
-  for (int axis = 0; axis < image.rank(); ++axis) {
-    if (!allowed(axis) || costs[axis] > 1.1 * least) continue;
-    if (chosen < 0 || std::abs(image.strides[axis]) > std::abs(image.strides[chosen])) chosen = axis;
-  }
-  return chosen;
-}
-
-Geometry::Geometry(const Problem& problem) {
-  const ConstArrayView& image = problem.first.view;
-  const Neighbourhood& window = problem.window;
-  const auto strides_or_first = [&](const ConstArrayView& view) {
-    return view.data != nullptr ? &view.strides : &image.strides;
-  };
-  const std::initializer_list<const Shape*> strides = {&image.strides, strides_or_first(problem.second.view),
-                                                       strides_or_first(problem.mask), &problem.out.strides};
-  struct Chosen {
-    Axis axis;
-    int index;  ///< In the image, or -1 for a batch axis.
-  };
-  std::vector<Chosen> chosen;
-  Shape batch_shape = image.shape;
-  const auto choose = [&](int index) {
-    Axis axis{std::exchange(batch_shape[index], 1)};
-    std::transform(strides.begin(), strides.end(), axis.strides.begin(),
-                   [&](const Shape* of) { return (*of)[index]; });
-    chosen.push_back({axis, index});
-  };
-  const int z = sliding_axis(window, image);
-  choose(z);
-  for (int index = 0; index < image.rank(); ++index) {
-    if (index != z && window.widths[index] > 1) choose(index);
-  }
-  batch = merged_axes(batch_shape, strides);
-  while (chosen.size() < 3) chosen.push_back({take_longest_axis(batch), -1});
-  const auto distance = [](const Axis& axis) {
-    return axis.extent == 1 ? INT64_MAX : std::abs(axis.strides[0]);
-  };
-  if (distance(chosen[1].axis) < distance(chosen[2].axis)) std::swap(chosen[1], chosen[2]);
-
-  const auto per_axis = [&](const Shape& values, Index otherwise) {
-    const auto value = [&](int i) { return chosen[i].index < 0 ? otherwise : values[chosen[i].index]; };
-    return Box{value(0), value(1), value(2)};
-  };
-  for (int i = 0; i < 3; ++i) axes[i] = chosen[i].axis;
-  before = per_axis(window.before, 0);
-  stencil = {per_axis(window.widths, 1), window.runs(z, chosen[1].index, chosen[2].index),
-             static_cast<int>(window.points), nullptr};
-}
 
 /// One labelling and sliding of a piece.
 struct Round {
@@ -128,7 +46,10 @@ std::vector<Round> rounds_for(const Problem& problem, std::uint64_t most_labels)
 
 class Mapper {
  public:
-  Mapper(Executor& executor, const Problem& problem) : problem_(problem), geometry_(problem) {
+  Mapper(Executor& executor, const Problem& problem)
+      : problem_(problem),
+        geometry_(problem.window, problem.first.view, problem.second.view, problem.mask,
+                  problem.out.strides) {
     const Index counts = geometry_.stencil.most_count() + 1;
     terms_ = executor.scratch<Term>(counts);
     steps_ = executor.scratch<int>(counts);
@@ -161,18 +82,14 @@ class Mapper {
   }
 
   void compute_piece(Executor& executor, const Workspace& work, Index index) const {
-    const Axis::Strides offsets = offsets_at(geometry_.batch, index / grid_.size());
-    const Box image = geometry_.extents();
-    const Box start{index / (grid_.y * grid_.x) % grid_.z * piece_.z, index / grid_.x % grid_.y * piece_.y,
-                    index % grid_.x * piece_.x};
-    const Box outputs{std::min(piece_.z, image.z - start.z), std::min(piece_.y, image.y - start.y),
-                      std::min(piece_.x, image.x - start.x)};
+    const Geometry::Piece piece = geometry_.piece(piece_, grid_, index);
+    const Box start = piece.start, outputs = piece.outputs;
     const Box padded = geometry_.stencil.padded(outputs);
     const auto source = [&](const ConstArrayView& view, int array) {
-      return source_of(view, {offsets[array], geometry_.along(array)});
+      return source_of(view, {piece.offsets[array], geometry_.along(array)});
     };
     const Box& before = geometry_.before;
-    float* out = static_cast<float*>(problem_.out.data) + offsets[3] +
+    float* out = static_cast<float*>(problem_.out.data) + piece.offsets[3] +
                  geometry_.along(3).offset(start.z, start.y, start.x);
 
     for (std::size_t i = 0; i < rounds_.size(); ++i) {
@@ -191,7 +108,7 @@ class Mapper {
                       problem_.second.coder,
                       round.marginal,
                       problem_.border,
-                      image,
+                      geometry_.extents(),
                       {start.z - before.z, start.y - before.y, start.x - before.x},
                       strides_of(padded),
                       work.labels.get(),

@@ -5,8 +5,6 @@
 
 namespace twinkern::jobs::entropy {
 
-enum class Measure { entropy, joint, conditional, mutual, normalized };
-
 /// Checked, and on the executor's device.
 struct Problem {
   Measure measure;

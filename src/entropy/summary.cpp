@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <mutex>
 
-#include "entropy/bins.hpp"
-#include "exec/pipeline.hpp"
+#include "entropy/inputs.hpp"
+#include "entropy/tails.hpp"
 
 namespace twinkern {
 namespace jobs::entropy {
@@ -44,32 +44,37 @@ ValueSummary summarise(const char* operation, const ConstArrayView& input, const
   Executor executor(operation, context, {}, Executor::Role::helper);
   const Executor::Stage preparing(executor);
   ValueSummary summary;
+  // Later rounds keep what the first found, and only go on with the search for the tails.
+  const bool is_first_round = !asked.whole || asked.whole->is_complete();
+  if (!is_first_round) {
+    summary = *asked.whole;
+    take_digit(summary.tails);
+  } else if (asked.rule == Bins::Rule::automatic && !asked.range) {
+    summary.tails = start_search(input.dtype, 16);
+  }
   if (input.size() == 0) return summary;
-  const bool masked = mask.data != nullptr;
-  const Index budget = min<Index>(piece_budget(executor, {&input, &mask}, 0), 1 << 30);
-  PieceGrid grid{input.shape, input.shape};
-  const auto fits = [&](const Shape& piece) {
-    return dense_bytes(operation, piece, input.dtype) * (masked ? 9 : 1) <= budget;
-  };
-  if (!grid.shrink(input.strides, grain_of(input), -1, fits))
-    grid.shrink(input.strides, Shape(input.rank(), 1), -1, fits);
-  std::vector<Flow> flows{{input, grid.piece, false}};
-  if (masked) flows.push_back({mask, grid.piece, false});
-  const auto regions = [&](Index number) { return std::vector(flows.size(), grid.region(number)); };
   const Coder coder = bounded_coder(asked, input.dtype);
-  Pipeline(executor, flows)
-      .run(grid.count(), regions, [&](Index /*number*/, const std::vector<ArrayView>& views) {
-        for_each_source(
-            views[0], masked ? views[1] : ArrayView(),
-            [&](const Box& box, const Source& values, const Source& admitted) {
-              const Survey survey{values, admitted, coder.bounded, coder.low, coder.high};
-              const auto [keys] = find_maxima(executor, box, survey);
-              summary.merge(
-                  {~keys[Survey::not_least], keys[Survey::greatest], keys[Survey::fractional] != 0, {}});
-              if (most_distinct > 0) add_distinct(executor, survey, box, most_distinct, summary.distinct);
-            });
-      });
+  for_each_piece(executor, {input, mask}, INT64_MAX, [&](const std::vector<ConstArrayView>& pieces) {
+    if (summary.tails.unknown_bits > 0) count_digits(executor, pieces[0], pieces[1], summary.tails);
+    if (!is_first_round) return;
+    for_each_source(pieces[0], pieces[1], [&](const Box& box, const Source& values, const Source& admitted) {
+      const Survey survey{values, admitted, coder.bounded, coder.low, coder.high};
+      const auto [keys] = find_maxima(executor, box, survey);
+      summary.merge({~keys[Survey::not_least], keys[Survey::greatest], keys[Survey::fractional] != 0, {}});
+      if (most_distinct > 0) add_distinct(executor, survey, box, most_distinct, summary.distinct);
+    });
+  });
   return summary;
+}
+
+void summarise_whole(const char* operation, const ConstArrayView& input, const ConstArrayView& mask,
+                     Bins& bins, Index few, const Context& context) {
+  if (bins.whole || !depends_on_values(bins, input.dtype, few)) return;
+  for (bool is_settled = false; !is_settled;) {
+    ValueSummary whole = summarise(operation, input, mask, bins, few, context);
+    is_settled = whole.is_complete() || !are_equal(whole, few);
+    bins.whole = std::move(whole);
+  }
 }
 
 }  // namespace jobs::entropy
@@ -78,6 +83,7 @@ void ValueSummary::merge(const ValueSummary& other) {
   least = min(least, other.least);
   greatest = max(greatest, other.greatest);
   fractional = fractional || other.fractional;
+  tails.merge(other.tails);
   for (const std::uint64_t key : other.distinct) {
     if (std::ssize(distinct) <= jobs::entropy::most_few_bins) jobs::entropy::note_distinct(distinct, key);
   }

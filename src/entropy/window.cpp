@@ -33,6 +33,10 @@ Neighbourhood::Neighbourhood(const char* operation, const Window& window, const 
                              const Context* context) {
   const auto* footprint = std::get_if<ConstArrayView>(&window.form);
   if (const auto* width = std::get_if<Index>(&window.form)) {
+    if (image.size() > 3 && *width > 1) {
+      bad_value(operation, "window is one width, ", *width, ", but the image is ", describe(image),
+                "; give a width for each axis, 1 where it is not to slide");
+    }
     widths.assign(image.size(), *width);
   } else {
     widths = footprint != nullptr ? footprint->shape : std::get<Shape>(window.form);
@@ -83,7 +87,17 @@ void Neighbourhood::take_footprint(const char* operation, const ConstArrayView& 
   const ArrayView values = executor.temporary(widths, DType::float64);
   executor.copy(footprint, values);
   footprint_.resize(footprint.size());
-  for (Index i = 0; i < footprint.size(); ++i) footprint_[i] = is_inside(element<double>(values.data, i));
+  double weight = 0;
+  for (Index i = 0; i < footprint.size(); ++i) {
+    const auto value = element<double>(values.data, i);
+    footprint_[i] = is_inside(value);
+    if (!footprint_[i]) continue;
+    if (weight != 0 && value != weight) {
+      bad_value(operation, "window is a footprint with the weights ", weight, " and ", value,
+                ", but every point counts alike; give one of true and false, such as footprint > 0");
+    }
+    weight = value;
+  }
   points = std::count(footprint_.begin(), footprint_.end(), true);
   if (points == 0)
     bad_value(operation, "window is an empty footprint; it needs a point that is neither zero nor NaN");

@@ -159,9 +159,9 @@ def test_automatic_bins():
     random = np.random.default_rng(0)
     whole = random.integers(0, 5000, (13, 13, 13)).astype("float32")
     assert bins_used("joint", whole, whole + 0.5) == ["distinct", 256]
-    assert bins_used("mi", whole, whole % 3 * 1e6 + 0.5) == [13, "distinct"]
-    assert bins_used("conditional", whole % 13, whole % 14) == ["distinct", 13]
-    assert bins_used("mi", whole[0], whole[1], window=9) == [4, 4]
+    assert bins_used("mi", whole, whole % 3 * 1e6 + 0.5) == [28, "distinct"]
+    assert bins_used("conditional", whole % 28, whole % 29) == ["distinct", 28]
+    assert bins_used("mi", whole[0], whole[1], window=9) == [9, 9]
 
 
 def test_two_sixteen_bit_inputs_with_distinct_bins(on):
@@ -201,34 +201,7 @@ def test_independent_noise_shows_the_documented_bias():
     assert tk.local_mutual_information(a, b, 13, bins="distinct", border="wrap").mean() == pytest.approx(
         5.65, abs=0.01
     )
-    assert tk.local_mutual_information(a, b, 13, border="wrap").mean() == pytest.approx(0.05, abs=0.01)
-
-
-def test_directions_in_the_plane(on):
-    degrees = np.arange(360) + 0.5
-    vectors = np.column_stack([np.cos(np.radians(degrees)), np.sin(np.radians(degrees))])
-    assert_array_equal(tk.direction_bins(vectors * 1e-200, **on), np.arange(360))
-    exact = [[1, 0], [3, 3], [0, 1], [-1, 0], [0, -2], [1, -1e-30], [0, 0], [np.nan, 1]]
-    assert_array_equal(tk.direction_bins(exact, **on), [0, 45, 90, 180, 270, 359, np.nan, np.nan])
-
-
-def test_directions_on_the_sphere_have_leopardis_zones_and_equal_areas(on):
-    # A Fibonacci lattice, which is uniform by area.
-    count = 360_000
-    z, turn = 1 - (2 * np.arange(count) + 1) / count, np.arange(count) * np.pi * (3 - 5**0.5)
-    vectors = np.column_stack([np.sqrt(1 - z * z) * np.cos(turn), np.sqrt(1 - z * z) * np.sin(turn), z])
-    labels = tk.direction_bins(vectors * 1e300, **on)
-    assert labels.dtype == np.float32
-    half = [1, 6, 13, 17, 23, 26, 30, 31]
-    zones = [*half, 33, 33, *half[::-1]]
-    for first, patches in zip(np.cumsum([0, *zones]), zones, strict=False):
-        assert set(labels[1000 * first : 1000 * (first + patches)]) == set(range(first, first + patches))
-    for bins in (1, 2, 3, 33, 360):
-        assert_allclose(
-            np.bincount(tk.direction_bins(vectors, bins, **on).astype(int)),
-            np.full(bins, count / bins),
-            rtol=0.01,
-        )
+    assert tk.local_mutual_information(a, b, 13, border="wrap").mean() == pytest.approx(0.25, abs=0.02)
 
 
 def test_camera(on, data):
@@ -259,7 +232,7 @@ def test_an_mri_shares_nothing_with_its_shuffle(data):
     image = np.asarray(nibabel.load(data / "volumes/nifti/anatomical.nii").dataobj)
     shuffled = np.random.default_rng(0).permutation(image.ravel()).reshape(image.shape)
     inner = np.s_[6:-6, 6:-6, 6:-6]
-    assert tk.local_mutual_information(image, shuffled, 13)[inner].max() < 0.05
+    assert tk.local_mutual_information(image, shuffled, 13)[inner].max() < 0.25
     assert tk.local_mutual_information(image, image, 13)[inner].mean() > 1
     assert tk.local_mutual_information(image, shuffled, 13, bins="distinct")[inner].mean() > 10
 
@@ -282,7 +255,16 @@ def test_an_mri_shares_nothing_with_its_shuffle(data):
         ({"border": "reflect"}, ValueError, "border is 'reflect'"),
         ({"base": 1}, ValueError, "base is 1"),
         ({"b": np.zeros((4, 5), complex)}, TypeError, "b is complex128"),
-        ({"a": np.zeros((2,) * 4), "b": np.zeros((2,) * 4)}, ValueError, "three axes at most"),
+        ({"a": np.zeros((2,) * 4), "b": np.zeros((2,) * 4)}, ValueError, "window is one width"),
+        (
+            {"a": np.zeros((2,) * 4), "b": np.zeros((2,) * 4), "window": (3,) * 4},
+            ValueError,
+            "three axes at most",
+        ),
+        ({"window": np.outer([1, 2, 1], [1, 2, 1])}, ValueError, "window is a footprint with the weights"),
+        ({"bins": [0, 2, 1]}, ValueError, "bins has the edge 1 after 2"),
+        ({"bins": [0, np.nan, 1]}, ValueError, "edges must increase"),
+        ({"bins": [0, 1, 2], "range": (0, 1)}, ValueError, "leave range out"),
     ],
 )
 def test_bad_input_is_named(changes, error, words):

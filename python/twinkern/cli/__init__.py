@@ -8,7 +8,7 @@ from typing import NoReturn
 import typer
 
 from .. import DeviceError, NotConvergedError
-from . import demo, entropy, gemv, machine, nbody, planets, poisson, rows
+from . import demo, entropy, gemv, machine, nbody, planets, poisson, rows, texture
 from .cluster import abort_ranks_at_exit
 from .running import DifferenceError, command
 
@@ -24,6 +24,7 @@ for _command in (
     machine.info,
     machine.verify,
     entropy.entropy,
+    texture.glcm,
     rows.reduce,
     rows.detrend,
     gemv.gemv,

@@ -52,7 +52,7 @@ def _joint_entropy(stage: Stage) -> tuple[bool, str]:
         counts = np.unique(a[window].astype(int) * 360 + b[window], return_counts=True)[1]
         shares = counts / counts.sum()
         error = max(error, abs(found[tuple(point)] + (shares * np.log2(shares)).sum()))
-    plots.entropy_map(stage.axes, found, "Joint entropy, 13³ window", "bits")
+    plots.image(stage.axes, Data(found), "Joint entropy, 13³ window", "bits")
     return error < 2e-6, f"within {error:.0e} bits of plain counting"
 
 
@@ -95,7 +95,7 @@ def _gemv(stage: Stage) -> tuple[bool, str]:
     x = cases.fractions((800,))
     y = stage.timed(lambda: tk.gemv(a, x, **stage.where))
     error = (np.abs(y - a.astype(float) @ x) / (np.abs(a) @ np.abs(x))).max()
-    plots.series(stage.axes, y, "y = A x, 700 x 800", "row", "y")
+    plots.series(stage.axes, Data(y), "y = A x, 700 x 800", "row", "y")
     return error < 1e-6, f"within {error:.0e} of float64"
 
 

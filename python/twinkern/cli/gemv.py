@@ -40,4 +40,4 @@ def gemv(
     if a.ndim == x.ndim == 2 and 1 in x.shape:
         x = x[:].ravel()
     y = job.run(lambda **where: {"y": tk.gemv(job.spread(a), job.spread(x), **where)})["y"]
-    job.finish(Data(y), lambda axes: plots.series(axes, y, "y = A x", "row", "y"))
+    job.finish(Data(y), lambda axes: plots.series(axes, Data(y), "y = A x", "row", "y"))

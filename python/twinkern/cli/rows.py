@@ -146,7 +146,7 @@ def reduce(
         result = _with_times(job, replace(result, table=data.table.beside(op.value)))
     job.finish(
         result,
-        lambda axes: plots.series(axes, values, f"{op.value} along axis {along}", "row", op.value, names),
+        lambda axes: plots.series(axes, result, f"{op.value} along axis {along}", "row", op.value, names),
     )
 
 

@@ -22,7 +22,27 @@ _KINDS: dict[Kind, str] = {
     "space": "x y z lat lon latitude longitude depth height",
 }
 _SECONDS = {"s": 1, "sec": 1, "second": 1, "seconds": 1, "ms": 1e-3, "msec": 1e-3, "millisecond": 1e-3}
+_METRES = {
+    spelling: size
+    for size, symbols, prefix in (
+        (1e3, "km", "kilo"),
+        (1.0, "m", ""),
+        (1e-2, "cm", "centi"),
+        (1e-3, "mm", "milli"),
+        (1e-6, "um \u00b5m \u03bcm micron microns", "micro"),
+        (1e-9, "nm", "nano"),
+    )
+    for spelling in (*symbols.split(), *(prefix + end for end in ("meter", "meters", "metre", "metres")))
+}
 _NOTED = ("unit", "sample_rate", "full_scale", "affine", "convention", "bodies")
+
+
+def in_unit(value: float, unit: str | None, wanted: str | None) -> float | None:
+    """A length or a time in another unit, or None if it cannot be."""
+    for sizes in (_METRES, _SECONDS):
+        if unit in sizes and wanted in sizes:
+            return value * sizes[unit or ""] / sizes[wanted or ""]
+    return value if unit == wanted else None
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..files.data import Data, in_unit
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
@@ -41,10 +43,11 @@ def _start_of(values: Any, along: int, most_rows: int) -> tuple[NDArray[Any], st
 
 
 def series(
-    axes: Axes, values: Any, title: str, x_label: str, y_label: str, names: list[str] | None = None
+    axes: Axes, data: Data, title: str, x_label: str, y_label: str, names: list[str] | None = None
 ) -> None:
+    values = data.values
     if values.ndim > 1 and min(values.shape[-2:]) > 1 and values.dtype.kind != "c":
-        return entropy_map(axes, values, title, y_label)
+        return image(axes, data, title, y_label)
     if not isinstance(values, np.ndarray):
         values, cut = _start_of(values, int(np.argmax(values.shape)), 1)
         title += cut
@@ -62,34 +65,48 @@ def series(
     return None
 
 
-def entropy_map(axes: Axes, values: Any, title: str, unit: str, x_first: bool = False) -> None:
-    """The middle slice of a volume. With `x_first` the axes are x, y, z, as in NIfTI."""
-    if values.ndim == 1:
-        return series(axes, values, title, "sample", unit)
-    shown = values
-    for axis in range(values.ndim // 2) if x_first else ():
-        shown = shown.swapaxes(axis, values.ndim - 1 - axis)
-    middle = tuple(extent // 2 for extent in shown.shape[:-2])
-    height, width = shown.shape[-2:]
-    step = -(-max(height, width, 1) // _MOST_PIXELS)
-    # A line at a time, as the result may stay in its file.
-    plane = (
-        shown[middle]
-        if step == 1
-        else np.array([shown[(*middle, y)][::step].copy() for y in range(0, height, step)])
-    )
-    bottom, top = (-0.5, height - 0.5) if x_first else (height - 0.5, -0.5)
-    image = axes.imshow(
+def image(axes: Axes, data: Data, title: str, unit: str, mask: Any = None) -> None:
+    """In true proportion. Of a volume, the middle slice, or the middle one of those that the mask touches."""
+    values, rank = data.values, data.values.ndim
+    if rank == 1:
+        return series(axes, data, title, "sample", unit)
+    # With an affine the axes are x, y, z, as in NIfTI.
+    down, across = (1, 0) if data.affine else (rank - 2, rank - 1)
+    index: list[Any] = [slice(None)] * rank
+    for axis in (each for each in range(rank) if each not in (down, across)):
+        places = list(range(values.shape[axis]))
+        if mask is not None:
+            slices = (mask[(*index[:axis], at, *index[axis + 1 :])] for at in places)
+            places = [at for at, each in enumerate(slices) if np.any(np.abs(each * 1.0) > 0)] or places
+        index[axis] = places[len(places) // 2]
+    step = -(-max(values.shape[down], values.shape[across], 1) // _MOST_PIXELS)
+
+    def plane_of(array: Any) -> NDArray[Any]:
+        if step == 1:
+            plane = np.asarray(array[tuple(index)])
+            return plane.T if down > across else plane
+        # A line at a time, as the result may stay in its file.
+        lines = (array[(*index[:down], y, *index[down + 1 :])] for y in range(0, array.shape[down], step))
+        return np.array([line[::step].copy() for line in lines])
+
+    plane = plane_of(values)
+    if mask is not None:
+        plane = np.ma.masked_where(~(np.abs(plane_of(mask) * 1.0) > 0), plane)
+    height, width = values.shape[down], values.shape[across]
+    y, x = data.all_axes[down], data.all_axes[across]
+    tall = in_unit(abs(y.spacing), y.unit, x.unit) if y.spacing else None
+    aspect = tall / abs(x.spacing) if tall and x.spacing and x.kind == y.kind else 1
+    bottom, top = (-0.5, height - 0.5) if data.affine else (height - 0.5, -0.5)
+    drawn = axes.imshow(
         plane,
         cmap="magma",
-        origin="lower" if x_first else "upper",
+        origin="lower" if data.affine else "upper",
         extent=(-0.5, width - 0.5, bottom, top),
-        aspect="equal" if 0.2 < height / max(width, 1) < 5 else "auto",
+        aspect=aspect if 0.1 < aspect * height / max(width, 1) < 10 else "auto",
     )
-    axes.figure.colorbar(image, ax=axes, label=unit)
-    axes.set(
-        title=title + (f", slice {', '.join(map(str, middle))}" if middle else ""), xlabel="x", ylabel="y"
-    )
+    axes.figure.colorbar(drawn, ax=axes, label=unit)
+    where = ", ".join(str(at) for at in index if isinstance(at, int))
+    axes.set(title=title + f", slice {where}" * bool(where), xlabel=x.name or "x", ylabel=y.name or "y")
     return None
 
 

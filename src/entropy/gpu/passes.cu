@@ -2,6 +2,8 @@
 #include "entropy/equal_bins.hpp"
 #include "entropy/information.hpp"
 #include "entropy/labels.hpp"
+#include "entropy/tails.hpp"
+#include "entropy/tally.hpp"
 #include "exec/map.cuh"
 
 namespace twinkern::gpu {
@@ -10,6 +12,9 @@ using namespace jobs::entropy;
 
 template void find_maxima(Executor&, const Box&, const Survey&, Maxima<4>*);
 template void map(Executor&, const Box&, const Census&);
+template void map(Executor&, const Box&, const Tally<NextDigit>&);
+template void map(Executor&, const Box&, const Tally<LabelPass>&);
+template void map(Executor&, const Box&, const Tally<Admitted>&);
 template void map(Executor&, const Box&, const SettleEqualBins&);
 template void map(Executor&, const Box&, const WriteBins&);
 template void map(Executor&, const Box&, const ListPatterns&);
