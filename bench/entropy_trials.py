@@ -57,13 +57,11 @@ def gpu(with_peers: bool) -> Iterator[Trial]:
             with_transfers=partial(tk.local_joint_entropy, a.get(), b.get(), 13, device="gpu"),
             targets={"ms": 6},
         )
-        for label, distinct in (("360 bins", True), ("13 bins", False)):
-            # Equal bins over the values present, as the automatic rule takes them.
+        for label, distinct in (("360 bins", True), ("automatic bins", False)):
+            used = tk.local_mutual_information(a, b, 13, return_bins=True)[1]
             binned = [
-                each
-                if distinct
-                else cupy.minimum((each.astype("int32") - each.min()) * 13 // cupy.ptp(each), 12)
-                for each in (a, b)
+                each if distinct else cupy.digitize(each, cupy.asarray(edges[1:-1]))
+                for each, edges in zip((a, b), used, strict=True)
             ]
             yield Trial(
                 f"mutual information 256^3 13^3 {kind} {label}",

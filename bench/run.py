@@ -27,6 +27,7 @@ import rows_trials
 import sharing_trials
 import survey.command
 import table_trials
+import texture_trials
 import twinkern as tk
 from trials import (
     Experiment,
@@ -43,6 +44,7 @@ from trials import (
 SUITES: dict[str, Callable[[bool], Iterator[Trial | Experiment | Result]]] = {
     "gpu-entropy": entropy_trials.gpu,
     "gpu-entropy-labels": partial(chosen_trials.few_labels, "gpu"),
+    "gpu-entropy-whole": partial(texture_trials.whole, "gpu"),
     "gpu-calls": rows_trials.gpu_calls,
     "gpu-small-calls": call_trials.gpu,
     "gpu-poisson": poisson_trials.gpu,
@@ -58,6 +60,8 @@ SUITES: dict[str, Callable[[bool], Iterator[Trial | Experiment | Result]]] = {
     "gpu-streaming": large_trials.gpu,
     "cpu-entropy": entropy_trials.cpu,
     "cpu-entropy-labels": partial(chosen_trials.few_labels, "cpu"),
+    "cpu-entropy-whole": partial(texture_trials.whole, "cpu"),
+    "cpu-texture": texture_trials.glcm,
     "cpu-rows": rows_trials.cpu,
     "cpu-shapes": chosen_trials.cpu_shapes,
     "cpu-small-calls": call_trials.cpu,

@@ -86,6 +86,12 @@ def _entropy_measures(**where: Any) -> Results:
         "normalized": tk.local_mutual_information(a, b, 7, normalized=True, **where),
         "directions": tk.direction_bins(fractions((5000, 3)), **where),
         "angles": tk.direction_bins(fractions((5000, 2)), **where),
+        "few labels": tk.local_entropy(a % 5, (9, 11, 13), mask=mask, **where),
+        "edges": tk.local_entropy(a, 3, bins=[0, 1, 7, 100, 300], **where),
+        "whole": np.array(
+            [tk.mutual_information(*fractions((2, 9000)), **where), tk.joint_entropy(*wide, **where)]
+        ),
+        **tk.local_glcm(fractions((12, 13, 14)), 5, **where),
     }
 
 

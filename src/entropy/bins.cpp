@@ -4,6 +4,7 @@
 
 #include "base/errors.hpp"
 #include "base/views.hpp"
+#include "entropy/cpu/lines.hpp"
 #include "entropy/tails.hpp"
 
 namespace twinkern::jobs::entropy {
@@ -24,7 +25,7 @@ Scratch<Maxima<4>> survey(Executor& executor, const ConstArrayView& input, const
   executor.fill_bytes(maxima.get(), 1, 0);
   for_each_source(input, mask, [&](const Box& box, const Source& values, const Source& admitted) {
     const Survey pass{values, admitted, coder.bounded, coder.low, coder.high};
-    find_maxima(executor, box, pass, maxima.get());
+    run_survey(executor, box, pass, maxima.get());
   });
   return maxima;
 }
@@ -171,7 +172,8 @@ void trim_range(BinnedInput& binned, Index count, const Findings& all, const Fin
 std::vector<double> edges_of(const Coder& coder) {
   if (coder.form != Coder::Form::edges || coder.codes > most_listed) return {};
   std::vector<double> edges{coder.low};
-  for (Index i = 1; i < coder.edges.count; ++i) edges.push_back(coder.edges.edge(i) / coder.edges.scale);
+  for (Index i = 1; i < coder.edges.count; ++i)
+    edges.push_back(coder.edges.edge(static_cast<double>(i)) / coder.edges.scale);
   edges.push_back(coder.high);
   edges.erase(std::unique(edges.begin(), edges.end()), edges.end());
   return edges;
@@ -245,12 +247,12 @@ BinnedInput settle_bins(Executor& executor, const ConstArrayView& input, const C
   const ArrayView patterns = executor.temporary({all.x}, input.dtype);
   map(executor, all, ListPatterns{patterns.data, bytes});
   ArrayView present;
-  const bool any_byte = bytes == 1 && !equal && few == 0 && face < 64;
+  const bool any_byte = bytes == 1 && !equal && few == 0 && face < (executor.on_gpu() ? 64 : 4);
   if (!any_byte) {
     present = executor.temporary({all.x}, DType::int32);
     executor.fill_bytes(static_cast<int*>(present.data), all.x, 0);
     for_each_source(values, mask, [&](const Box& box, const Source& source, const Source& admitted) {
-      map(executor, box, MarkPatterns{source, admitted, static_cast<int*>(present.data)});
+      mark_patterns(executor, box, {source, admitted, static_cast<int*>(present.data)});
     });
   }
   BinnedInput binned = settle(executor, patterns, present, asked, few,

@@ -56,22 +56,32 @@ struct Edges {
   bool single_steps = false;  ///< Multiples of the step are rounded to float32.
   bool single_edges = false;  ///< Edges are.
 
-  TWINKERN_SHARED double edge(Index i) const {
-    const double distance = static_cast<double>(i) * step;
+  TWINKERN_SHARED double edge(double number) const {
+    const double distance = number * step;
     const double exact = first + (single_steps ? static_cast<float>(distance) : distance);
     return single_edges ? static_cast<float>(exact) : exact;
   }
 
-  /// The last bin whose lower edge is not above `value`.
-  TWINKERN_SHARED Index bin(double value) const {
+  /// The bin that division gives, or `otherwise` where rounding makes that wrong.
+  TWINKERN_SHARED double likely_bin(double value, double otherwise) const {
     value *= scale;
-    const double estimate = (value - first) * bins_per_unit;
-    Index low = estimate > 0 ? static_cast<Index>(min(estimate, static_cast<double>(count - 1))) : 0;
-    if (edge(low) <= value && (low + 1 == count || value < edge(low + 1))) return low;
-    low = 0;
+    const double estimate = round_down((value - first) * bins_per_unit),
+                 last = static_cast<double>(count - 1);
+    const double bin = estimate > 0 ? (estimate < last ? estimate : last) : 0;
+    const double lower = edge(bin), upper = edge(bin + 1);
+    const double from = bin > 0 ? lower : -infinity, to = bin < last ? upper : infinity;
+    const double below = value < to ? bin : otherwise;
+    return from <= value ? below : otherwise;
+  }
+
+  /// The last bin whose lower edge is not above `value`, or else the first.
+  TWINKERN_SHARED Index bin(double value) const {
+    if (const double likely = likely_bin(value, -1); likely >= 0) return static_cast<Index>(likely);
+    value *= scale;
+    Index low = 0;
     for (Index high = count; high - low > 1;) {
       const Index middle = (low + high) / 2;
-      (edge(middle) <= value ? low : high) = middle;
+      (edge(static_cast<double>(middle)) <= value ? low : high) = middle;
     }
     return low;
   }

@@ -129,7 +129,9 @@ class Mapper {
           {round.action, terms_.get(), out, geometry_.along(3), work.kept.get(), strides_of(outputs)}};
       on_device(
           executor,
-          [&](auto&) {
+          [&](auto& e) {
+            if (boxes_pay(geometry_.stencil, outputs, missing))
+              return slide_by_boxes(e.instruction_set(), geometry_.stencil, slide);
             if (!slide_by_bins(geometry_.stencil, slide)) slide_by_changes(geometry_.stencil, slide);
           },
           [&](auto& e) {
@@ -165,6 +167,26 @@ class Mapper {
     }
   }
 
+  /// Running sums pay for the whole halo, so their pieces are wider than the window. False if they do not
+  /// pay.
+  bool choose_piece_for_boxes(const Executor& executor) {
+    const Stencil& stencil = geometry_.stencil;
+    if (sparse_keys_ > 0) return false;
+    const Box& widths = stencil.widths;
+    const Index most_points =
+        std::clamp<Index>(problem_.out.size() / (4 * executor.threads()), 1 << 12, 1 << 17);
+    const Index spare = executor.threads() > 2 ? 2 : 4;
+    shrink_piece({2, 1, 2},
+                 {spare * widths.z, spare * widths.y - spare + 1, max<Index>(spare * widths.x, 63)},
+                 [&] { return piece_.size() <= most_points; });
+    const auto labels = static_cast<Index>(rounds_.back().labels);
+    shrink_piece({2, 1, 1}, {widths.z, widths.y / 2 + 1, widths.x / 2 + 1}, [&] {
+      const Box padded = stencil.padded(piece_);
+      return bytes_for(piece_) + 2 * padded.y * padded.x * labels <= 20'000'000;
+    });
+    return boxes_pay(stencil, piece_, labels);
+  }
+
   void choose_piece(Executor& executor) {
     const Stencil& stencil = geometry_.stencil;
     const Box image = geometry_.extents();
@@ -181,7 +203,8 @@ class Mapper {
       shrink_piece({1, 1, 2}, stencil.widths, [&] {
         return bytes_for(piece_) <= budget_ && stencil.padded(piece_).size() <= most_points;
       });
-    } else {
+    } else if (!choose_piece_for_boxes(executor)) {
+      piece_ = image;
       // Small enough for the L2 cache, and for every thread to have several.
       const Index most_points = std::clamp<Index>(problem_.out.size() / (8 * executor.threads()), 1 << 12,
                                                   sparse_keys_ > 0 ? 1 << 15 : 1 << 16);

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "entropy/cpu/lines.hpp"
 #include "entropy/inputs.hpp"
 #include "entropy/tails.hpp"
 
@@ -59,7 +60,9 @@ ValueSummary summarise(const char* operation, const ConstArrayView& input, const
     if (!is_first_round) return;
     for_each_source(pieces[0], pieces[1], [&](const Box& box, const Source& values, const Source& admitted) {
       const Survey survey{values, admitted, coder.bounded, coder.low, coder.high};
-      const auto [keys] = find_maxima(executor, box, survey);
+      Maxima<4> found{};
+      run_survey(executor, box, survey, &found);
+      const auto& keys = found.keys;
       summary.merge({~keys[Survey::not_least], keys[Survey::greatest], keys[Survey::fractional] != 0, {}});
       if (most_distinct > 0) add_distinct(executor, survey, box, most_distinct, summary.distinct);
     });

@@ -18,21 +18,24 @@ struct NextDigit {
   std::uint64_t low_prefix, high_prefix;
 
   /// The high end's digits follow the low end's.
+  TWINKERN_SHARED int slot_of(std::uint64_t key) const {
+    const std::uint64_t leading = key >> (unknown_bits - digit_bits), prefix = leading >> digit_bits;
+    const int digit = static_cast<int>(leading - (prefix << digit_bits));
+    const int high = prefix == high_prefix ? digit + (1 << digit_bits) : -1;
+    return prefix == low_prefix ? digit : high;
+  }
+
+  TWINKERN_SHARED int slot_of_value(double value, bool single) const {
+    const auto bits = bit_cast<std::uint32_t>(static_cast<float>(value));
+    const int found = slot_of(!single ? ordered_key(value) : bits >> 31 != 0 ? ~bits : bits | 1U << 31);
+    return abs(value) < infinity ? found : -1;
+  }
+
   TWINKERN_SHARED int slot(Index z, Index y, Index x) const {
     if (!mask.admits(z, y, x)) return -1;
     const Index at = input.strides.offset(z, y, x);
-    std::uint64_t key = 0;
-    if (is_integer(input.dtype)) {
-      key = input.integer_key(at) - least_key;
-    } else {
-      const double value = input.value(at);
-      if (!is_finite(value)) return -1;
-      const auto bits = bit_cast<std::uint32_t>(static_cast<float>(value));
-      key = !is_single(input.dtype) ? ordered_key(value) : bits >> 31 != 0 ? ~bits : bits | 1U << 31;
-    }
-    const std::uint64_t leading = key >> (unknown_bits - digit_bits), prefix = leading >> digit_bits;
-    const int digit = static_cast<int>(leading - (prefix << digit_bits));
-    return prefix == low_prefix ? digit : prefix == high_prefix ? digit + (1 << digit_bits) : -1;
+    if (is_integer(input.dtype)) return slot_of(input.integer_key(at) - least_key);
+    return slot_of_value(input.value(at), is_single(input.dtype));
   }
 };
 

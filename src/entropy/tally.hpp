@@ -1,7 +1,7 @@
 /// Counts points by class. A classifier has `int slot(z, y, x)`, which is -1 for a point that does not count.
 #pragma once
 
-#include "exec/map.hpp"
+#include "entropy/cpu/lines.hpp"
 
 namespace twinkern::jobs::entropy {
 
@@ -33,20 +33,23 @@ template <class Classifier>
 void tally(Executor& executor, const Box& box, const Classifier& classifier, std::uint64_t* counts,
            Index slots) {
   constexpr Index points_per_piece = 1 << 20;
-  // The portable code is the GPU's, so that a machine without one tests it.
-  if (executor.on_gpu() || executor.instruction_set() == InstructionSet::portable ||
-      slots > min(box.size(), points_per_piece)) {
+  if (!goes_by_stretches(executor, box) || slots > 4 * min(box.size(), points_per_piece)) {
     const Index stretch = ceil_div(box.x, Tally<Classifier>::points);
     return map(executor, {box.z, box.y, stretch}, Tally<Classifier>{classifier, box.x, stretch, counts});
   }
   // Each piece has counts of its own, since threads would fight over shared ones.
   parallel_for(executor, box.size(), points_per_piece, [&](Index begin, Index end) {
-    std::vector<std::uint32_t> own(1 + slots);
-    cpu::for_each_line(box, begin, end, [&, classifier](Index z, Index y, Index first, Index last) {
-      for (Index x = first; x < last; ++x) ++own[1 + classifier.slot(z, y, x)];
+    std::vector<std::uint32_t> own(slots);
+    for_each_stretch(box, begin, end, [&](const Stretch& stretch) {
+      int found[Stretch::most_points];
+      classify(executor.instruction_set(), classifier, stretch, found);
+      std::uint32_t* of_slot = own.data();
+      for (int i = 0, points = stretch.points; i < points; ++i) {
+        if (found[i] >= 0) ++of_slot[found[i]];
+      }
     });
     for (Index slot = 0; slot < slots; ++slot) {
-      if (own[1 + slot] > 0) add_atomically(counts + slot, own[1 + slot]);
+      if (own[slot] > 0) add_atomically(counts + slot, own[slot]);
     }
   });
 }

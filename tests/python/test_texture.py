@@ -68,7 +68,7 @@ def test_features_follow_their_definitions(choices, border, distance):
 
 
 def test_the_ibsis_digital_phantom():
-    """Its benchmark values for features that are averaged over 13 directions (Zwanenburg et al. 2020)."""
+    """Of Zwanenburg et al. (2020). The values are those of pyradiomics 3.0.1 for the whole region."""
     slices = [
         "14411 14611 41641 44641",
         "14411 11611 01311 44611",
@@ -77,8 +77,8 @@ def test_the_ibsis_digital_phantom():
     ]
     phantom = np.array([[list(map(int, row)) for row in each.split()] for each in slices])
     found = {name: values[0, 0, 0] for name, values in tk.local_glcm(phantom, 9, mask=phantom).items()}
-    expected = [2.40, 1.92, 1.68, -0.157, 0.520, 0.303, 5.32, 0.618, 0.157]
-    assert list(found.values()) == pytest.approx(expected, rel=4e-3)
+    expected = [2.399711, 1.922606, 1.562733, -0.156848, 0.519588, 0.302975, 5.32448, 0.617739, 0.15735]
+    assert list(found.values()) == pytest.approx(expected, abs=2e-6)
 
 
 def test_grey_levels():

@@ -65,7 +65,6 @@ def glcm(
     widths = images.widths(window)
 
     def compute(**where: Any) -> Results:
-        maps: Results
         maps, levels = tk.local_glcm(
             images.values[0],
             widths,
@@ -81,7 +80,7 @@ def glcm(
         )
         if np.ndim(levels):
             job.summary["grey_levels"] = f"{len(levels) - 1} from {levels[0]:.7g} to {levels[-1]:.7g}"
-        return maps
+        return dict(maps)
 
     job.summary["window"] = "x".join(map(str, widths))
     maps = job.run(compute)

@@ -1,9 +1,13 @@
-/// The two ways to slide on the CPU, by what a step looks at.
+/// The ways to slide on the CPU, by what a step looks at.
 #pragma once
 
 #include "entropy/slide.hpp"
 
 namespace twinkern::jobs::entropy {
+
+/// Running sums of every bin. It is for where `boxes_pay`.
+void slide_by_boxes(InstructionSet set, const Stencil& stencil, const Slide& slide);
+bool boxes_pay(const Stencil& stencil, const Box& outputs, std::uint64_t labels);
 
 /// Every bin. Returns false where there are too many for that to pay.
 bool slide_by_bins(const Stencil& stencil, const Slide& slide);

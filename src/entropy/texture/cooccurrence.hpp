@@ -19,10 +19,8 @@ constexpr Index most_glcm_points = 1 << 18;
 struct GlcmTables {
   GlcmTables(int levels, int points, std::span<const GlcmFeature> features, InstructionSet instruction_set);
 
-  /// What a pair adds to the sums that need no histogram.
-  struct Moments {
-    Index first, second;
-  };
+  /// Two of the sums that need no histogram, or what a pair adds to them.
+  using Moments = Index __attribute__((vector_size(16)));
 
   int levels;
   InstructionSet instruction_set;
@@ -30,6 +28,8 @@ struct GlcmTables {
   std::vector<Index> terms, steps;     ///< c log2 c in fixed point, and its rise from c to c + 1.
   std::vector<Moments> of_sum;         ///< By i + j: that, and its square.
   std::vector<Moments> of_difference;  ///< By |i - j|: its square, and 1 / (1 + that) in fixed point.
+  /// By a count of the triangle: what one more pair adds to the whole matrix's sums of c log2 c and c^2.
+  std::vector<Moments> joint_steps, diagonal_steps;
 };
 
 /// A window's features, summed over the directions that have had a pair.
@@ -69,12 +69,11 @@ class Cooccurrence {
   struct Move {
     Index leave, enter;
   };
-  struct Sums;
+  template <bool NeedsAll>
+  class Sums;
 
-  Pair pair_of(std::uint32_t a, std::uint32_t b) const;
-  template <int Sign>
-  void count(const Pair& pair, Sums& sums);
-  void add_features(const Sums& sums, FeatureSums& to) const;
+  template <bool NeedsAll>
+  void slide_with(const Segment& segment, FeatureSums* out);
 
   const GlcmTables& tables_;
   std::vector<std::uint32_t> joint_, marginal_, by_sum_, by_difference_;

@@ -1,0 +1,88 @@
+"""Mutual information as one number beside NumPy, and co-occurrence maps beside pyradiomics.
+
+pyradiomics needs NumPy 1, so it runs in the Python that TWINKERN_RADIOMICS_PYTHON names.
+"""
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+import arrays
+import numpy as np
+import twinkern as tk
+from entropy_trials import volume
+from scipy.stats import entropy
+from trials import Experiment, Trial, cpu_milliseconds
+
+_RADIOMICS = """
+import sys, time
+import numpy as np, SimpleITK as sitk
+from radiomics.glcm import RadiomicsGLCM
+
+names = "JointEntropy SumEntropy DifferenceEntropy Imc1 Imc2 JointEnergy Contrast Idm Correlation".split()
+image = np.load(sys.argv[1])
+images = [sitk.GetImageFromArray(each) for each in (image, np.ones(image.shape, "uint8"))]
+seconds = []
+for batch in (100, 100, 500, 2000):
+    start = time.perf_counter()
+    glcm = RadiomicsGLCM(*images, voxelBased=True, kernelRadius=2, binCount=32, voxelBatch=batch)
+    for name in names:
+        glcm.enableFeatureByName(name)
+    maps = glcm.execute()
+    seconds.append(time.perf_counter() - start)
+np.save(sys.argv[1], [sitk.GetArrayFromImage(maps[name]) for name in names])
+print(min(seconds))
+"""
+
+
+def _by_histogram(a: Any, b: Any) -> float:
+    counts = np.histogram2d(a.ravel(), b.ravel(), 32)[0]
+    return float(
+        entropy(counts.sum(0), base=2) + entropy(counts.sum(1), base=2) - entropy(counts.ravel(), base=2)
+    )
+
+
+def _error(a: Any, b: Any, found: float) -> float:
+    return abs(found - _by_histogram(a, b))
+
+
+def whole(device: Literal["cpu", "gpu"], with_peers: bool) -> Iterator[Trial]:
+    first = volume(96)
+    for dtype in ("uint8", "int16", "float32", "float64"):
+        a, b = first.astype(dtype), first[::-1, :, ::-1].astype(dtype)
+        placed = [arrays.put(each, device, dtype) for each in (a, b)] if device == "gpu" else [a, b]
+        yield Trial(
+            f"mutual information of 96^3 {dtype}, 32 bins",
+            partial(tk.mutual_information, *placed, bins=32, device=device, threads=1),
+            partial(_error, a, b),
+            1e-12,
+            {"histogram2d": partial(_by_histogram, a, b)} if with_peers and device == "cpu" else {},
+            on_gpu=device == "gpu",
+            targets={"histogram2d": 10} if device == "cpu" else {"ms": 0.3},
+        )
+
+
+def _glcm(python: str | None) -> tuple[dict[str, float], dict[str, float]]:
+    image = volume(64).astype("float32")
+    rate = 1000 * image.size / cpu_milliseconds(partial(tk.local_glcm, image, 5, bins=32, threads=1))
+    if python is None:
+        return {"voxels/s": rate}, {}
+    part = image[::4, ::4, ::4].copy()
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(path := Path(folder, "image.npy"), part)
+        seconds = float(
+            subprocess.run([python, "-c", _RADIOMICS, path], capture_output=True, check=True).stdout
+        )
+        np.testing.assert_allclose(list(tk.local_glcm(part, 5, bins=32).values()), np.load(path), 1e-5, 1e-5)
+    return {"voxels/s": rate}, {"pyradiomics": rate * seconds / part.size}
+
+
+def glcm(with_peers: bool) -> Iterator[Experiment]:
+    python = os.environ.get("TWINKERN_RADIOMICS_PYTHON") if with_peers else None
+    yield Experiment(
+        "GLCM, all features, 5^3, 32 bins, 1 thread", partial(_glcm, python), {"pyradiomics": 500}
+    )

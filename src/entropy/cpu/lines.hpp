@@ -1,0 +1,40 @@
+/// The passes over a whole input, a stretch of a line at a time, so that the CPU can use SIMD. Each gives
+/// what its pass gives point by point.
+#pragma once
+
+#include "entropy/labels.hpp"
+
+namespace twinkern::jobs::entropy {
+
+struct NextDigit;
+
+struct Stretch {
+  static constexpr int most_points = 256;
+
+  Index z, y, x;
+  int points;
+};
+
+/// Calls `f` with stretches that cover the points numbered from `begin` up to `end`.
+template <class F>
+void for_each_stretch(const Box& box, Index begin, Index end, const F& f) {
+  cpu::for_each_line(box, begin, end, [&](Index z, Index y, Index first, Index last) {
+    for (Index x = first; x < last; x += Stretch::most_points)
+      f(Stretch{z, y, x, static_cast<int>(min<Index>(last - x, Stretch::most_points))});
+  });
+}
+
+/// Whether to go by stretches. The portable code is the GPU's, so that a machine without one tests that.
+inline bool goes_by_stretches(const Executor& executor, const Box& box) {
+  return !executor.on_gpu() && executor.instruction_set() != InstructionSet::portable && box.x >= 16;
+}
+
+void classify(InstructionSet set, const LabelPass& pass, const Stretch& stretch, int* slots);
+void classify(InstructionSet set, const NextDigit& pass, const Stretch& stretch, int* slots);
+void classify(InstructionSet set, const Admitted& pass, const Stretch& stretch, int* slots);
+
+/// As `find_maxima` and `map`, on either device.
+void run_survey(Executor& executor, const Box& box, const Survey& pass, Maxima<4>* maxima);
+void mark_patterns(Executor& executor, const Box& box, const MarkPatterns& pass);
+
+}  // namespace twinkern::jobs::entropy
