@@ -151,6 +151,34 @@ TEST_P(Entropy, DirectionsHaveTheSameBits) {
   }
 }
 
+TEST_P(Entropy, AutomaticBinsAndWholeMeasuresHaveTheSameBits) {
+  for (const DType dtype : {DType::uint8, DType::int16, DType::int64, DType::float32, DType::float64}) {
+    const Array a = random({9, 40, 70}, dtype), b = random({9, 40, 70}, dtype);
+    const auto placed_a = place(a, Layout::fortran_order), placed_b = place(b, Layout::fortran_order);
+    EXPECT_EQ(mutual_information(placed_a, placed_b, {}, context()),
+              mutual_information(a, b, {}, baseline()));
+    const EntropyOptions distinct{.bins = Bins::distinct()};
+    EXPECT_EQ(joint_entropy(placed_a, placed_b, distinct, context()),
+              joint_entropy(a, b, distinct, baseline()));
+    EXPECT_EQ(mutual_information(a, a, {.normalized = true}, context()), 1);
+    Array expected;
+    Array found;
+    local_mutual_information(a, b, 9, expected, {}, baseline());
+    local_mutual_information(placed_a, placed_b, 9, found, {}, context());
+    EXPECT_TRUE(same_bits(found, expected));
+  }
+}
+
+TEST_P(Entropy, TextureMapsHaveTheSameBits) {
+  const Array image = random({11, 13, 30}, DType::float32), mask = random({11, 13, 30}, DType::boolean);
+  const GlcmOptions options{.mask = mask.view(), .distance = 2};
+  Array expected;
+  Array found;
+  EXPECT_EQ(local_glcm(image, Shape{3, 4, 5}, expected, options, baseline()).count, 32);
+  local_glcm(place(image, Layout::fortran_order), Shape{3, 4, 5}, found, options, context());
+  EXPECT_TRUE(same_bits(found, expected));
+}
+
 TWINKERN_ON_EVERY_BACKEND(Entropy);
 
 }  // namespace
