@@ -40,6 +40,11 @@ struct Polygon {
   std::optional<std::array<double, 2>> z;  ///< In 3D, what it is extruded over; by default everything.
 };
 
+/// What a closed surface bounds, in 3D.
+struct Surface {
+  ConstArrayView triangles;  ///< N x 3 corners x 3 coordinates. All are wound the same way.
+};
+
 /// Signed distances, negative inside, on an even grid over the box.
 struct Distance {
   ConstArrayView values;
@@ -51,7 +56,7 @@ struct Mask {
 };
 
 struct Region {
-  std::variant<Box, Ball, Cylinder, Polygon, Distance, Mask> shape;
+  std::variant<Box, Ball, Cylinder, Polygon, Distance, Mask, Surface> shape;
   bool outside = false;  ///< All but the shape.
 };
 

@@ -85,7 +85,7 @@ struct EntropyOptions {
   double base = 2;
   bool normalized = false;  ///< Mutual information only: 2 I(a; b) / (H(a) + H(b)), and 0 where both are 0.
   Shape whole_shape;        ///< Of the larger array, if the inputs are parts of one.
-  /// In its place for `count_bins`: the points of the larger array that its mask admits.
+  /// In its place for `count_bins`: the sum of `count_points` over the parts.
   std::optional<std::int64_t> whole_points;
 };
 
@@ -141,6 +141,10 @@ struct TWINKERN_API Histogram {
 TWINKERN_API Histogram count_bins(Measure measure, const ConstArrayView& a,
                                   const std::optional<ConstArrayView>& b, const EntropyOptions& options = {},
                                   const Context& context = {});
+
+/// Those that count in both inputs, on which the automatic bins of `count_bins` depend.
+TWINKERN_API std::int64_t count_points(const ConstArrayView& a, const ConstArrayView& b,
+                                       const EntropyOptions& options = {}, const Context& context = {});
 
 /// The measures of whole arrays, for which `border` has no meaning.
 TWINKERN_API double entropy(const ConstArrayView& image, const EntropyOptions& options = {},

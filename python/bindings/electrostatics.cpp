@@ -41,6 +41,7 @@ void bind_problem(nb::module_& module) {
       .def(nb::init<decltype(es::Polygon::vertices), decltype(es::Polygon::z)>(), nb::arg("vertices"),
            nb::arg("z").none());
   nb::class_<es::Distance>(module, "Distance").def(nb::init<ConstArrayView>());
+  nb::class_<es::Surface>(module, "Surface").def(nb::init<ConstArrayView>());
   nb::class_<es::Mask>(module, "Mask").def(nb::init<ConstArrayView>());
   nb::class_<es::Region>(module, "Region").def(nb::init<decltype(es::Region::shape), bool>());
   bind_struct<es::Electrode>(module, "Electrode")

@@ -132,6 +132,14 @@ void bind_histogram(nb::module_& module) {
         return counts;
       },
       "call", "measure", "b", "options");
+  define(
+      module, "count_points",
+      [](Call& call, const ConstArrayView& b, const EntropyOptions& options) {
+        std::int64_t points = 0;
+        call.run([&](const Context& context) { points = count_points(call.first(), b, options, context); });
+        return points;
+      },
+      "call", "b", "options");
 }
 
 void bind_texture(nb::module_& module) {

@@ -22,6 +22,7 @@ from ._electrostatics import (
     Mask,
     Polygon,
     Region,
+    Surface,
     electrostatics,
 )
 from ._entropy import (
@@ -79,6 +80,7 @@ __all__ = [
     "Region",
     "Robin",
     "Simulation",
+    "Surface",
     "__version__",
     "colliding_discs",
     "conditional_entropy",

@@ -252,6 +252,7 @@ local_joint_entropy: Measure
 local_conditional_entropy: Measure
 local_mutual_information: Measure
 
+def count_points(call: Call, b: View, options: EntropyOptions) -> int: ...
 def count_bins(call: Call, measure: Information, b: View | None, options: EntropyOptions) -> Histogram: ...
 def local_glcm(call: Call, window: Window, options: GlcmOptions, out: Array | None) -> tuple[Array, Bins]: ...
 def summarise_values(call: Call, mask: View | None, bins: Bins) -> ValueSummary: ...
@@ -341,6 +342,9 @@ class Cylinder:
 class Polygon:
     def __init__(self, vertices: list[list[float]], z: list[float] | None) -> None: ...
 
+class Surface:
+    def __init__(self, triangles: View, /) -> None: ...
+
 class Distance:
     def __init__(self, values: View, /) -> None: ...
 
@@ -349,7 +353,7 @@ class Mask:
 
 class Region:
     def __init__(
-        self, shape: Box | Ball | Cylinder | Polygon | Distance | Mask, outside: bool, /
+        self, shape: Box | Ball | Cylinder | Polygon | Surface | Distance | Mask, outside: bool, /
     ) -> None: ...
 
 class Electrode:

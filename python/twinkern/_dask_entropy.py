@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import dask
 import dask.array as da
@@ -17,14 +17,16 @@ from ._dask import _checked as checked
 from ._dask import _Task as Task
 from ._dask import _with_whole as with_whole
 from ._entropy import bins_of, widths_or_footprint
-from ._information import count_bins
+from ._information import count_bins, count_points
 from ._operations import OPERATIONS, Arrays, Options
 
-Part = TypeVar("Part", _core.ValueSummary, _core.Histogram)
 _PARTS_AT_ONCE = 32
 
 
-def _merge(*parts: Part) -> Part:
+def _merge(*parts: Any) -> Any:
+    """Summaries, histograms or counts."""
+    if isinstance(parts[0], int):
+        return sum(parts)
     whole = type(parts[0])()
     for part in parts:
         whole.merge(part)
@@ -113,9 +115,7 @@ def local_map(task: Task, arrays: dict[str, Array]) -> Array:
 
 def _count(measure: str, options: Options, arguments: Sequence[str], *given: Any) -> _core.Histogram:
     *chunks, mask, summaries, points = given
-    return count_bins(
-        measure, options, dict(zip(arguments, chunks, strict=True)), mask, summaries, int(points)
-    )
+    return count_bins(measure, options, dict(zip(arguments, chunks, strict=True)), mask, summaries, points)
 
 
 def _measure(counts: _core.Histogram, measure: str, base: float) -> np.float64:
@@ -134,11 +134,17 @@ def whole_measure(name: str, measure: str, options: Options, given: Arrays) -> A
             )
     arrays = {argument: array.rechunk(leader.chunks) for argument, array in arrays.items()}
     inputs, mask = [argument for argument in arrays if argument != "mask"], arrays.get("mask")
+    chunks = [*(arrays[argument] for argument in inputs), mask]
+    options = options | {"threads": options["threads"] or 1}
+    needs_points = measure not in ("entropy", "joint") and "automatic" in (
+        options["a_rule"],
+        options["b_rule"],
+    )
     counts = _merged(
-        partial(_count, measure, options | {"threads": options["threads"] or 1}, inputs),
-        [*(arrays[argument] for argument in inputs), mask],
+        partial(_count, measure, options, inputs),
+        chunks,
         dask.delayed([_summary_of(name, options, arrays, argument) for argument in inputs]),
-        leader.size if mask is None else ((mask != 0) & (mask == mask)).sum().to_delayed().item(),
+        _merged(partial(count_points, name, options), chunks) if needs_points else None,
     )
     return da.from_delayed(
         dask.delayed(_measure, pure=True)(counts, measure, options["base"]), (), np.float64

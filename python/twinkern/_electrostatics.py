@@ -66,6 +66,13 @@ class Polygon(Region):
 
 
 @dataclass(frozen=True)
+class Surface(Region):
+    """What a closed surface bounds, in 3D. `triangles` is N x 3 corners x 3 coordinates."""
+
+    triangles: Array
+
+
+@dataclass(frozen=True)
 class Distance(Region):
     """Signed distances, negative inside, on an even grid over the box."""
 
@@ -171,6 +178,8 @@ def _region(call: Call, item: str, region: Region) -> _core.Region:
                 [_numbers(f"a vertex of {item}", vertex, 2) for vertex in vertices],
                 None if z is None else _numbers(f"z of {item}", z, 2),
             )
+        case Surface(triangles=triangles):
+            shape = _core.Surface(call.view(f"the triangles of {item}", triangles))
         case Distance(values=values):
             shape = _core.Distance(call.view(f"the distances of {item}", values))
         case Mask(values=values):

@@ -22,17 +22,16 @@ _NAMES = {
 }
 
 
-def count_bins(
-    measure: str,
+def _arguments(
+    name: str,
     options: Options,
     inputs: dict[str, Array],
     mask: Array | None,
     summaries: Sequence[_core.ValueSummary | None] = (None, None),
     whole_points: int | None = None,
-) -> _core.Histogram:
-    """A chunk of a Dask array comes with the whole's summaries, and its count of points."""
+) -> tuple[Call, Any, _core.EntropyOptions]:
     first, *second = inputs
-    call = Call(_NAMES[measure], first, inputs[first], options["device"], options["threads"])
+    call = Call(name, first, inputs[first], options["device"], options["threads"])
     settings = _core.EntropyOptions(
         bins=bins_of(options, first, summaries[0]),
         second_bins=bins_of(options, second[0], summaries[1]) if second else None,
@@ -40,7 +39,18 @@ def count_bins(
         base=options["base"],
         whole_points=whole_points,
     )
-    b = call.view("b", inputs["b"]) if second else None
+    return call, call.view("b", inputs["b"]) if second else None, settings
+
+
+def count_points(name: str, options: Options, a: Array, b: Array, mask: Array | None) -> int:
+    return _core.count_points(*_arguments(name, options, {"a": a, "b": b}, mask))
+
+
+def count_bins(
+    measure: str, options: Options, inputs: dict[str, Array], mask: Array | None, *whole: Any
+) -> _core.Histogram:
+    """A chunk of a Dask array comes with the whole's summaries, and its count of points."""
+    call, b, settings = _arguments(_NAMES[measure], options, inputs, mask, *whole)
     return _core.count_bins(call, _core.Information[measure], b, settings)
 
 
@@ -148,7 +158,7 @@ def mutual_information(
 ) -> Any:
     """I(a; b) of whole arrays, or with `normalized` 2 I(a; b) / (H(a) + H(b)).
 
-    Automatic bins number the cube root of ten times the points that the mask admits.
+    Automatic bins number the cube root of ten times the points that count.
 
     >>> tk.mutual_information([0, 0, 1, 1], [5, 5, 7, 7])
     1.0

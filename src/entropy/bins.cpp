@@ -74,6 +74,7 @@ BinnedInput settle_listed(Executor& executor, const ConstArrayView& input, const
                   .bounded = true,
                   .low = asked.edges.front(),
                   .high = asked.edges.back(),
+                  .edges = {.count = 1},  // All that one bin needs.
                   .listed = binned.edges.get()};
   return binned;
 }

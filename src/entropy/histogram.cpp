@@ -1,5 +1,6 @@
 /// The measures of whole arrays, from a histogram that can be counted in parts and merged.
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "base/elementary.hpp"
@@ -115,17 +116,6 @@ void add_counts(Executor& executor, const std::vector<ConstArrayView>& views, co
   all.merge(found);
 }
 
-Index count_admitted(Executor& executor, const ConstArrayView& mask) {
-  const auto count = executor.scratch<std::uint64_t>(1);
-  executor.fill_bytes(count.get(), 1, 0);
-  for_each_piece(executor, {mask}, any_points, [&](const auto& pieces) {
-    for_each_source(pieces[0], {}, [&](const Box& box, const Source& admitted, const Source& /*none*/) {
-      tally(executor, box, Admitted{admitted}, count.get(), 1);
-    });
-  });
-  return static_cast<Index>(executor.download(count.get()));
-}
-
 /// In bits, of the counts in the order of their bins.
 double entropy_of(const std::vector<std::uint64_t>& counts) {
   const auto total = static_cast<double>(std::accumulate(counts.begin(), counts.end(), std::uint64_t{0}));
@@ -211,16 +201,15 @@ Histogram count_bins(Measure measure, const ConstArrayView& a, const std::option
                           .streams = true};
   const std::vector<ConstArrayView> arrays{a, b.value_or(ConstArrayView()),
                                            options.mask.value_or(ConstArrayView())};
+  const auto is_automatic = [](const Bins& bins) { return bins.rule == Bins::Rule::automatic; };
+  Index few = 0;
+  if (b && compares(measure) &&
+      (is_automatic(options.bins) || is_automatic(options.second_bins.value_or(options.bins))))
+    few = few_bins(options.whole_points ? *options.whole_points : count_points(a, *b, options, context));
   return execute(operation, context, workload, [&](Executor& executor) {
     Bins bins[] = {options.bins, options.second_bins.value_or(options.bins)};
     Histogram all{.bins = {bins[0], b ? std::optional(bins[1]) : std::nullopt}};
     if (a.size() == 0) return all;
-    Index few = 0;
-    if (compares(measure)) {
-      few = few_bins(options.whole_points ? *options.whole_points
-                     : options.mask       ? count_admitted(executor, *options.mask)
-                                          : a.size());
-    }
     if (!wants_pieces(executor, {&a, b ? &*b : &a, &arrays[2]})) {
       add_counts(executor, arrays, bins, few, all);
       return all;
@@ -231,6 +220,21 @@ Histogram count_bins(Measure measure, const ConstArrayView& a, const std::option
                    [&](const auto& pieces) { add_counts(executor, pieces, bins, few, all); });
     return all;
   });
+}
+
+std::int64_t count_points(const ConstArrayView& a, const ConstArrayView& b, const EntropyOptions& options,
+                          const Context& context) {
+  checked_inputs("count_points", a, &b, options);
+  const Coder first = bounded_coder(options.bins, a.dtype);
+  const Coder second = bounded_coder(options.second_bins.value_or(options.bins), b.dtype);
+  if (is_integer(a.dtype) && is_integer(b.dtype) && !first.bounded && !second.bounded && !options.mask)
+    return a.size();
+  const auto one_bin = [](const Coder& coder) {
+    return Bins::listed({coder.low, max(coder.high, std::nextafter(coder.low, infinity))});
+  };
+  const Histogram all =
+      count_bins(Measure::joint, a, b, {one_bin(first), one_bin(second), options.mask}, context);
+  return all.entries.empty() ? 0 : static_cast<std::int64_t>(all.entries[0].count);
 }
 
 double entropy(const ConstArrayView& image, const EntropyOptions& options, const Context& context) {

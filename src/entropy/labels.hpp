@@ -73,13 +73,6 @@ struct LabelPass {
   }
 };
 
-/// A classifier for `tally` with one slot, for the points of a mask.
-struct Admitted {
-  Source mask;
-
-  TWINKERN_SHARED int slot(Index z, Index y, Index x) const { return mask.admits(z, y, x) ? 0 : -1; }
-};
-
 /// Replaces slots by their numbers. The missing label is then the one after the last number, or
 /// `least_missing` if that is greater.
 struct NumberPass {

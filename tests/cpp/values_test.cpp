@@ -73,8 +73,8 @@ TEST_P(UnusualValues, NanInAMaskIsOutside) {
     const Array with_nans(shape, DType::float32);
     for (Index i = 0; i < with_zeros.view().size(); ++i) {
       float& value = with_zeros.data<float>()[i];
-      with_nans.data<float>()[i] = value > 0 ? NAN : value;
-      value = std::min(value, 0.0F);
+      with_nans.data<float>()[i] = value > 0 ? NAN : -0.5F;
+      value = value > 0 ? 0 : -0.5F;
     }
     EXPECT_EQ(call(place(with_nans)), call(place(with_zeros)));
   };

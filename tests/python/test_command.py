@@ -47,7 +47,7 @@ def test_mutual_information_of_an_mri_pair(command, data, device):
     options = ["--window", 13, "--measure", "mi", "--device", device, "--json"]
     summary = command("entropy", t1, t2, "-o", "mi.nii.gz", *options, "--plot", "mi.png").json
     assert summary["device"] == device
-    assert summary["bins"].startswith("13 equal from 0 to 1")
+    assert summary["bins"].startswith("28 equal from 0.007843138 to 0.7725491, the end ones with the tails")
     assert_is_picture("mi.png")
     command("entropy", t1, t2, "-o", "mi.nii.gz", *options, "--bins", "distinct")
     result = nibabel.load("mi.nii.gz")

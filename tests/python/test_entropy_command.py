@@ -27,7 +27,7 @@ def scan(command):
 
 
 @pytest.mark.parametrize(
-    ("window", "widths"), [("5mm", (5, 5, 3)), ("0.4cm", (5, 5, 1)), ("3,7 mm,1", (3, 7, 1))]
+    ("window", "widths"), [("5mm", (5, 5, 3)), ("0.4cm", (5, 5, 1)), ("3mm,7 mm,1", (3, 7, 1))]
 )
 def test_a_window_in_physical_units(command, scan, window, widths):
     command("entropy", "scan.nii", "-o", "map.npy", "--window", window)
@@ -37,7 +37,8 @@ def test_a_window_in_physical_units(command, scan, window, widths):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ("plain.npy -o map.npy --window 5mm", "the input has no even spacing"),
+        ("plain.npy -o map.npy --window 5mm", "the input has no spacing"),
+        ("scan.nii -o map.npy --window 9,9,9mm", "give each width a unit"),
         ("scan.nii -o map.npy --window 5s", "spacing is in mm"),
         ("scan.nii -o map.npy --window 1mm", "holds one point"),
         ("scan.nii -o map.npy", "needs both --window and -o"),

@@ -69,11 +69,13 @@ def test_a_window_that_covers_the_arrays_gives_the_same():
     assert tk.mutual_information(a, b) == pytest.approx(tk.local_mutual_information(a, b, 99)[0, 0], abs=2e-6)
 
 
-def test_automatic_bins_go_by_the_points_in_the_mask(on):
+def test_automatic_bins_go_by_the_points_that_count(on):
     a, b = np.random.default_rng(0).random((2, 300, 300))
-    assert tk.mutual_information(a, b, mask=a * 0 + (np.arange(300) < 3), **on) == tk.mutual_information(
-        a[:, :3], b[:, :3]
-    )
+    kept = np.broadcast_to(np.arange(300) < 3, a.shape)
+    assert tk.mutual_information(a, b, mask=kept, **on) == tk.mutual_information(a[:, :3], b[:, :3])
+    holed = np.where(kept, b, np.nan)
+    assert [len(each) for each in tk.mutual_information(a, holed, return_bins=True, **on)[1]] == [22, 22]
+    assert tk.mutual_information(da.from_array(a, 100), holed).compute() == tk.mutual_information(a, holed)
 
 
 def test_more_distinct_values_than_a_piece_holds(on):

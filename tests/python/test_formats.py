@@ -70,18 +70,9 @@ def test_real_recordings_have_their_published_means(command, data, name, options
     assert summary["values"][0] == pytest.approx(mean, rel=1e-7)
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "signals/test.bdf",
-        "signals/XLINE00.DT1",
-        "particles/gassphere_littleendian.gadget2",
-        "particles/iau25.data",
-    ],
-)
-def test_other_formats_get_the_list_of_those_that_are_read(command, data, name):
-    line = ["reduce", "--op", "sum"] if "signals" in name else ["nbody", "--until", 1, "-o", "out.txt"]
-    assert re.search(r"must be one of .*\.h5", command(*line, data / name, code=2).err)
+def test_another_format_gets_the_list_of_those_that_are_read(command, data):
+    for line in (["reduce", "--op", "sum"], ["nbody", "--until", 1, "-o", "out.txt"]):
+        assert re.search(r"must be one of .*\.h5", command(*line, data / "signals/XLINE00.DT1", code=2).err)
 
 
 @pytest.mark.parametrize("name", ["a.npz", "a.mat", "a.H5", "a.h5:/deep/name", "a.npy.gz", "a.zarr"])

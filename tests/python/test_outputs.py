@@ -272,6 +272,13 @@ def test_whatever_is_written_reads_back(tmp_path, extension, data):
         assert path.read_bytes() == values.tobytes()
         return
     found = arrays.read(path)
+    if extension in (".edf", ".bdf"):
+        signals = np.moveaxis(values, data.signal_axis, 0).astype(float).reshape(found.values.shape)
+        # The header has about six digits for each end of a channel's range.
+        step = np.ptp(signals, axis=0) / 2**15 + 1e-4 * (1 + abs(signals).max(axis=0))
+        assert (abs(found.values - signals) <= step).all()
+        assert found.rate == data.rate
+        return
     if extension == ".wav":
         assert_array_equal(found.values.squeeze(), np.moveaxis(values, data.signal_axis, 0).squeeze())
         assert (found.sample_rate, found.signal_axis) == (data.sample_rate, 0)

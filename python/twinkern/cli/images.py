@@ -99,6 +99,8 @@ class Images:
         parts, axes = window.split(","), self.grid.all_axes
         if len(parts) == 1:
             parts = [window if axis in self.grid.image_axes else "1" for axis in range(len(axes))]
+        if len({part.strip().isdigit() for part in parts if part.strip() != "1"}) > 1:
+            raise ValueError(f"--window is {window}; give each width a unit, as in 5mm,5mm,2mm, or none")
         widths = [_points(window, part, axis) for part, axis in zip(parts, axes, strict=False)]
         if len(parts) != len(axes) or min(widths, default=1) < 1:
             raise ValueError(
@@ -115,7 +117,13 @@ def _points(window: str, width: str, axis: Axis) -> int:
     if length is None:
         return int(numbers("--window", width, int)[0])
     if not (axis.spacing and axis.unit):
-        lack = "no unit for its spacing" if axis.spacing else "no even spacing"
+        lack = (
+            "no unit for its spacing"
+            if axis.spacing
+            else "an uneven spacing"
+            if axis.labels
+            else "no spacing"
+        )
         along = f" along {axis.name}" if axis.name else ""
         raise ValueError(f"--window is {window}, but the input has {lack}{along}; give it in points")
     if (spacing := in_unit(abs(axis.spacing), axis.unit, length[2])) is None:

@@ -125,6 +125,10 @@ class ReadingArrays(Reading):
     offset: Annotated[
         int, typer.Option(min=0, metavar="BYTES", help="Of raw binary: the header to skip.")
     ] = 0
+    record_header: Annotated[
+        int,
+        typer.Option(min=0, metavar="BYTES", help="Of raw binary: the header before each trace or frame."),
+    ] = 0
     as_stored: Annotated[
         bool,
         typer.Option(
@@ -135,8 +139,13 @@ class ReadingArrays(Reading):
     def request(self) -> Request:
         raw = None
         if self.dtype and self.shape:
-            raw = Raw(self.dtype, tuple(numbers("--shape", self.shape.replace("x", ","), int)), self.offset)
-        elif self.dtype or self.shape or self.offset:
+            raw = Raw(
+                self.dtype,
+                tuple(numbers("--shape", self.shape.replace("x", ","), int)),
+                self.offset,
+                self.record_header,
+            )
+        elif self.dtype or self.shape or self.offset or self.record_header:
             raise ValueError("raw binary needs both --dtype and --shape")
         return replace(super().request(), raw=raw, as_stored=self.as_stored)
 

@@ -9,7 +9,23 @@ from pathlib import Path
 from typing import IO, Any
 
 from .._stored import Stored
-from . import flat, hdf5, matlab, matrix_market, nifti, pictures, tables, tiff, wav, zarrs
+from . import (
+    flat,
+    gadget,
+    hdf5,
+    itk,
+    matlab,
+    matrix_market,
+    netcdf,
+    nifti,
+    pictures,
+    recordings,
+    tables,
+    tiff,
+    vtk_grids,
+    wav,
+    zarrs,
+)
 from .atomic import Obstacle
 from .data import Data
 from .requests import Request, locate, reading
@@ -19,11 +35,13 @@ PICTURES = (".png", ".jpg", ".jpeg")
 HDF5 = (".h5", ".hdf5")
 RAW = (".raw", ".bin")
 # Files of many formats have these.
-_VAGUE = (*RAW, ".dat", ".img")
+_VAGUE = (*RAW, ".dat", ".img", ".eeg")
+_NRRD, _META = "NrrdImageIO", "MetaImageIO"
 _FORMAT_NAMES = {
     "hdf": "h5",
-    "netcdf": "h5",
-    "nc": "h5",
+    "netcdf": "nc",
+    "dicom": "dcm",
+    "brainvision": "vhdr",
     "matlab": "mat",
     "nifti": "nii",
     "table": "txt",
@@ -39,6 +57,13 @@ READERS: dict[str, Callable[[Path, Request], Data]] = {
     **dict.fromkeys((".nii", ".nii.gz", ".hdr", ".img"), nifti.read),
     **dict.fromkeys((".tif", ".tiff"), tiff.read),
     **dict.fromkeys(PICTURES, pictures.read),
+    ".dcm": itk.read_dicom,
+    **dict.fromkeys((".nrrd", ".nhdr"), partial(itk.read, kind=_NRRD)),
+    **dict.fromkeys((".mha", ".mhd"), partial(itk.read, kind=_META)),
+    **dict.fromkeys((".vti", ".vtr", ".vts", ".vtk"), vtk_grids.read),
+    ".nc": netcdf.read,
+    **dict.fromkeys((".edf", ".bdf"), recordings.read_edf),
+    **dict.fromkeys((".vhdr", ".eeg"), recordings.read_brainvision),
     ".wav": wav.read,
     ".mtx": matrix_market.read,
     **dict.fromkeys(TEXT, tables.read),
@@ -58,6 +83,8 @@ class Writer:
     """Whether `write` goes through its array piece by piece."""
     has_axes: bool = False
     """Whether other programs find the spacing in it."""
+    extra: tuple[str, str] | None = None
+    """A module that it needs, and the optional extra that brings it."""
 
 
 def _gzipped(write: Callable[[IO[bytes], Data], None], level: int) -> Callable[[IO[bytes], Data], None]:
@@ -74,7 +101,9 @@ WRITERS: dict[str, Writer] = {
     ".npy.gz": Writer(flat.npy_obstacle, _gzipped(flat.write_npy, 6)),
     ".npz": Writer(flat.npz_obstacle, flat.write_npz),
     **dict.fromkeys(HDF5, Writer(hdf5.obstacle, create=hdf5.create, complete=hdf5.complete, has_axes=True)),
-    ".zarr": Writer(zarrs.obstacle, create=zarrs.create, complete=zarrs.complete, has_axes=True),
+    ".zarr": Writer(
+        zarrs.obstacle, create=zarrs.create, complete=zarrs.complete, has_axes=True, extra=("zarr", "zarr")
+    ),
     ".mat": Writer(matlab.obstacle, matlab.write),
     ".nii": Writer(nifti.obstacle, nifti.write, has_axes=True),
     ".nii.gz": Writer(nifti.obstacle, _gzipped(nifti.write, 1), has_axes=True),
@@ -82,6 +111,31 @@ WRITERS: dict[str, Writer] = {
         (".ome.tif", ".ome.tiff"), Writer(tiff.obstacle, partial(tiff.write, ome=True), has_axes=True)
     ),
     **dict.fromkeys((".tif", ".tiff"), Writer(tiff.obstacle, tiff.write, has_axes=True)),
+    **{
+        extension: Writer(
+            partial(itk.obstacle, kind=kind),
+            partial(itk.write, extension=extension, kind=kind),
+            has_axes=True,
+            extra=("SimpleITK", "itk"),
+        )
+        for extension, kind in ((".nrrd", _NRRD), (".mha", _META))
+    },
+    **{
+        extension: Writer(
+            vtk_grids.obstacle,
+            partial(vtk_grids.write, graded=extension == ".vtr"),
+            has_axes=True,
+            extra=("vtkmodules", "vtk"),
+        )
+        for extension in (".vti", ".vtr")
+    },
+    ".nc": Writer(netcdf.obstacle, netcdf.write, has_axes=True, extra=("h5netcdf", "netcdf")),
+    **{
+        extension: Writer(
+            recordings.obstacle, partial(recordings.write, is_bdf=extension == ".bdf"), extra=("edfio", "eeg")
+        )
+        for extension in (".edf", ".bdf")
+    },
     ".wav": Writer(wav.obstacle, wav.write),
     ".mtx": Writer(matrix_market.obstacle, matrix_market.write),
     ".csv": Writer(tables.obstacle, partial(tables.write, delimiter=","), takes_stored=True),
@@ -117,7 +171,10 @@ def read(given: Path, request: Request | None = None) -> Data:
     request = replace(request or Request(), name=name)
     is_raw = request.raw is not None and request.format is None and not tells_its_format(path)
     remark = ", or --dtype and --shape for raw binary"
-    reader = READERS[".raw" if is_raw else format_of(path, request.format, READERS, remark)]
+    is_series = path.is_dir() and request.format is None and extension_of(path, READERS) is None
+    reader = READERS[
+        ".dcm" if is_series else ".raw" if is_raw else format_of(path, request.format, READERS, remark)
+    ]
     with reading(path):
         if stat.S_ISFIFO(mode := path.stat().st_mode) or stat.S_ISCHR(mode):
             raise ValueError("it is a pipe or a device, which cannot be read twice; save it to a file first")
@@ -142,5 +199,13 @@ def files_of(given: Path) -> list[Path]:
     with reading(path):
         if path.suffix.lower() in (".hdr", ".img"):
             return list(nifti.pair(path).values())
+        if path.suffix.lower() in (".mhd", ".nhdr"):
+            return [path, *itk.linked_files(path)]
+        if path.suffix.lower() in (".vhdr", ".eeg"):
+            return [path, *recordings.linked_files(path)]
         with path.open("rb") as file:
-            return [path, *(hdf5.linked_files(path) if file.read(4) == b"\x89HDF" else ())]
+            return [
+                path,
+                *gadget.parts_of(path),
+                *(hdf5.linked_files(path) if file.read(4) == b"\x89HDF" else ()),
+            ]

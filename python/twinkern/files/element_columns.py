@@ -84,7 +84,8 @@ def from_columns(data: Data, wanted: Wanted) -> Snapshot:
             count = {0: "no column", 1: "a column"}.get(names.count(name), "several columns")
             raise ValueError(
                 f"it has {count} named {name}; a table of elements has m and a, and perhaps "
-                "e inc Omega omega M radius system id, where case matters. Rename them with --columns"
+                "e inc Omega omega M radius system id, where case matters. M is the mean anomaly and omega "
+                "the argument of pericentre: convert other angles, and rename columns with --columns"
             )
     values = by_system(np.asarray(data.values, float), names)
     options, time = stated_by(data, [each for each in headings if _known_as(each) not in _ANGLES])

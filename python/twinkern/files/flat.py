@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 
 from .._stored import Stored
 from .data import Data
-from .requests import Request, check_holds, choose
+from .requests import Raw, Request, check_holds, choose
 
 _NOTES = b"twinkern:"
 
@@ -216,6 +216,23 @@ def write_npz(file: IO[bytes], data: Data) -> None:
         write_npy(member, data)
 
 
+def _read_records(path: Path, dtype: np.dtype[Any], raw: Raw, request: Request) -> Data:
+    count, *shape = raw.shape
+    if min(shape, default=0) < 1 or dtype.kind not in "biufc":
+        raise ValueError(
+            "--record-header needs a type of numbers and a --shape of records by samples, as in -1,1900"
+        )
+    held, size = path.stat().st_size - raw.offset, raw.record_header + dtype.itemsize * math.prod(shape)
+    if held <= 0 or held % size or count not in (-1, held // size):
+        raise ValueError(
+            f"it holds {held:,} bytes, which {f'{count} ' * (count >= 0)}records of {size:,} do not make; "
+            "check --dtype, --shape, --offset and --record-header"
+        )
+    request.check_fits(2 * held)
+    record = np.dtype([("header", "u1", raw.record_header), ("samples", dtype, tuple(shape))])
+    return Data(np.fromfile(path, record, offset=raw.offset)["samples"].copy())
+
+
 def read_raw(path: Path, request: Request) -> Data:
     if (raw := request.raw) is None:
         raise ValueError("raw binary needs --dtype and --shape")
@@ -227,6 +244,8 @@ def read_raw(path: Path, request: Request) -> Data:
         ) from None
     held = path.stat().st_size - raw.offset
     known = dtype.itemsize * math.prod(extent for extent in raw.shape if extent != -1)
+    if raw.record_header:
+        return _read_records(path, dtype, raw, request)
     if raw.shape.count(-1) > 1 or min(raw.shape) < -1 or known == 0 or dtype.kind not in "biufc":
         raise ValueError("raw binary needs a type of numbers and positive extents, of which one may be -1")
     shape = tuple(held // known if extent == -1 else extent for extent in raw.shape)

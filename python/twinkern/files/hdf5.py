@@ -86,7 +86,7 @@ def read(path: Path, request: Request) -> Data:
     import h5py
 
     if not h5py.is_hdf5(path):
-        raise ValueError("it is not HDF5; if it is netCDF-3, convert it to netCDF-4, as with nccopy -4")
+        raise ValueError("it is not HDF5; if it is netCDF-3, give --format nc")
     with h5py.File(path) as file:
         names = [name for name in links(file) if _is_numeric(file.get(name))]
         name = choose(names, request.name, path, [each for each in names if not file[each].is_scale])

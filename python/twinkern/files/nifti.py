@@ -9,6 +9,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from . import grids
 from .data import CHANNEL, Axis, Data
 from .flat import inflated, most_inflated
 from .pictures import luminance
@@ -74,13 +75,7 @@ def read(path: Path, request: Request) -> Data:
         data = replace(data, values=luminance(colours)).remarking("colour turned to luminance")
     for extension in getattr(image.header, "extensions", ()):
         if extension.get_code() == 6 and (content := extension.content).startswith(_NOTES):
-            notes = json.loads(content[len(_NOTES) :].rstrip(b"\0"))
-            shape, order = notes["shape"], notes["order"]
-            if [shape[axis] for axis in order if shape[axis] != 1] == [
-                each for each in values.shape if each != 1
-            ]:
-                stored_order = values.reshape([shape[axis] for axis in order])
-                return Data(stored_order.transpose(np.argsort(order))).with_notes(notes)
+            data = grids.restored(data, content[len(_NOTES) :].rstrip(b"\0")) or data
     return data
 
 

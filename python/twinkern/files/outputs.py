@@ -32,8 +32,8 @@ class Output(Destination):
         self.extension, self.writer = extension, writers[extension]
         if name and self.writer.create is not hdf5.create:
             raise ValueError(f"cannot write {given}: only an array in HDF5 can be given a name")
-        if extension == ".zarr":
-            need("zarr", "zarr")
+        if self.writer.extra:
+            need(*self.writer.extra)
         self._name = {"name": name} if name else {}
         self._parts: list[tuple[Stored, Path]] = []
         self._most_bytes = 1 << 29

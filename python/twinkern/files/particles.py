@@ -14,12 +14,13 @@ from .body_columns import COLUMNS, Wanted, from_columns, softening_of
 from .data import Data
 from .requests import Request, reading
 from .snapshots import Labels, Snapshot
-from .text import open_text
+from .text import open_text, read_text
 
 # Of gas, dark and star particles: the words of each, which of those is the softening, and Gadget's type.
 _TIPSY_KINDS = ((12, 9, 0), (9, 7, 1), (11, 9, 4))
 _TABLES = (*arrays.TEXT, ".npy")
-FORMATS = dict.fromkeys((*_TABLES, ".mpv", ".tipsy", ".std", *arrays.HDF5))
+_GADGET = (".gadget", ".gadget2")
+FORMATS = dict.fromkeys((*_TABLES, ".mpv", ".data", ".tipsy", ".std", *arrays.HDF5, *_GADGET))
 
 
 def _read_counted_table(path: Path, wanted: Wanted, request: Request) -> Snapshot:
@@ -31,6 +32,19 @@ def _read_counted_table(path: Path, wanted: Wanted, request: Request) -> Snapsho
         if len(data.values) != int(count):
             raise ValueError(f"its first line counts {count} bodies, but it holds {len(data.values)}")
         return replace(from_columns(data, wanted), time=float(time))
+
+
+def _read_blocks(path: Path) -> Snapshot:
+    """NEMO's other text: the count, 3 and the time, and then all masses, all positions and all velocities."""
+    with reading(path):
+        numbers = np.array(read_text(path).split(), float)
+        if len(numbers) < 3 or numbers[1] != 3 or len(numbers) != 3 + 7 * numbers[0]:
+            raise ValueError(
+                "it is not one of NEMO's snapshots in three dimensions; for a table give --format txt"
+            )
+        masses, vectors = np.split(numbers[3:], [int(numbers[0])])
+        positions, velocities = vectors.reshape(2, -1, 3)
+        return Snapshot(positions, velocities, masses, float(numbers[2]))
 
 
 def _read_tipsy(path: Path) -> Snapshot:
@@ -153,4 +167,6 @@ def read(
         return _read_table(path, wanted, replace(request, format=extension))
     if columns:
         raise ValueError(f"--columns is for tables, and {path} is not one")
-    return snapshots.read(path, to_physical) if extension in arrays.HDF5 else _read_tipsy(path)
+    if extension in (*arrays.HDF5, *_GADGET):
+        return snapshots.read(path, to_physical, is_binary=extension in _GADGET)
+    return _read_blocks(path) if extension == ".data" else _read_tipsy(path)

@@ -22,7 +22,9 @@ from .._electrostatics import (
     Mask,
     Polygon,
     Region,
+    Surface,
 )
+from .._extras import need
 from .._poisson_problem import Dirichlet, Neumann
 from . import arrays
 from .requests import check_fits, reading
@@ -33,7 +35,7 @@ FORMAT = 1
 _LEAST_BYTES_PER_POINT = 100
 _SHAPES = {
     2: ("rectangle", "disc", "mask", "polygon", "distance"),
-    3: ("box", "sphere", "mask", "cylinder", "polygon", "distance"),
+    3: ("box", "sphere", "mask", "cylinder", "polygon", "distance", "stl"),
 }
 
 
@@ -114,6 +116,22 @@ def _polygon(item: Section, rank: int) -> Polygon:
     return Polygon(vertices, shape.numbers("z", 2) if "z" in shape else None)
 
 
+def _surface(item: Section, problem: Problem) -> Surface:
+    """A file's name, or a table that has it."""
+    is_named = isinstance(item.get("stl"), str)
+    shape = (
+        Section(item.place, {"file": item.get("stl")}, ("file",))
+        if is_named
+        else item.table("stl", ("file", "scale", "shift"))
+    )
+    problem.array_files.append(path := problem.folder / shape.typed("file", str, "a file's name"))
+    with reading(path), path.open("rb") as file:
+        triangles = need("trimesh", "stl").load_mesh(file, "stl", process=False).triangles
+        if not len(triangles):
+            raise ValueError("it holds no triangles; it may be cut short")
+    return Surface(triangles * shape.number("scale", 1, positive=True) + shape.numbers("shift", 3, [0, 0, 0]))
+
+
 def _shape(item: Section, problem: Problem) -> Region:
     rank = problem.rank
     match kind := item.one_of(_SHAPES[rank]):
@@ -129,6 +147,8 @@ def _shape(item: Section, problem: Problem) -> Region:
             return Cylinder(
                 shape.numbers("from", 3), shape.numbers("to", 3), shape.number("radius", positive=True)
             )
+        case "stl":
+            return _surface(item, problem)
         case "polygon":
             return _polygon(item, rank)
     return (Mask if kind == "mask" else Distance)(_read_array(item, kind, problem))

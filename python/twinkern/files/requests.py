@@ -16,6 +16,8 @@ class Raw:
     dtype: str
     shape: tuple[int, ...]
     offset: int = 0
+    record_header: int = 0
+    """The bytes before each entry of the first axis."""
 
 
 @dataclass(frozen=True)

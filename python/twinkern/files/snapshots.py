@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._orbits import Event
-from . import cosmology, hdf5
+from . import cosmology, gadget, hdf5
 from .arrays import Writer
 from .attributes import plain
 from .outputs import Output
@@ -191,14 +191,12 @@ def _read_bodies(file: Any, to_physical: bool = False) -> Snapshot:
     if "Header" not in file or not groups:
         raise ValueError("it lacks the Header and PartType groups of a Gadget-style snapshot")
     header = _plain(file["Header"].attrs)
-    if header.get("NumFilesPerSnapshot", 1) > 1 and not header.get("Virtual") and not _is_virtual(groups):
-        raise ValueError(f"it is one of {header['NumFilesPerSnapshot']} files of a snapshot; join them first")
     counts = [
         len(groups[kind]["Coordinates"]) if kind in groups else 0
         for kind in range(max(_TYPES, max(groups) + 1))
     ]
     claimed = np.ravel(header.get("NumPart_ThisFile", counts)).tolist()
-    if sum(claimed) != sum(counts) and not _is_virtual(groups):
+    if sum(claimed) != sum(counts) and not gadget.is_virtual(file):
         raise ValueError(f"its header counts {sum(claimed)} bodies, but it holds {sum(counts)}")
     check_fits(f"{sum(counts)} bodies", 128 * sum(counts))
 
@@ -260,11 +258,6 @@ def _read_bodies(file: Any, to_physical: bool = False) -> Snapshot:
     return Snapshot(positions, velocities, masses, time, options, labels=labels)
 
 
-def _is_virtual(groups: dict[int, Any]) -> bool:
-    """Whether the file only points to the several files that hold the bodies, as SWIFT's can."""
-    return all(group["Coordinates"].is_virtual for group in groups.values())
-
-
 def _is_arepo(file: Any, header: dict[str, Any]) -> bool:
     marks = {
         "Config",
@@ -290,10 +283,8 @@ def _as_ensemble(state: Snapshot, shape: tuple[int, ...]) -> Snapshot:
     )
 
 
-def read(path: Path, to_physical: bool = False) -> Snapshot:
-    import h5py
-
-    with reading(path), path.open("rb"), h5py.File(path) as file:
+def read(path: Path, to_physical: bool = False, is_binary: bool = False) -> Snapshot:
+    with reading(path), path.open("rb"), gadget.opened(path, is_binary) as file:
         if "twinkern" not in file:
             return _read_bodies(file, to_physical)
         own = file["twinkern"]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._electrostatics import Ball, Box, Cylinder, Distance, Mask, Polygon, Region
+from .._electrostatics import Ball, Box, Cylinder, Distance, Mask, Polygon, Region, Surface
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -40,6 +40,15 @@ def _cut_cylinder(cylinder: Cylinder, z: float) -> list[Curve]:
     return [met[np.append(order, order[0])]]
 
 
+def _cut_surface(triangles: NDArray[Any], z: float) -> list[Curve]:
+    """A segment for each triangle with corners on both sides of the plane."""
+    heads = np.roll(triangles, 1, axis=1)
+    is_above = np.greater_equal if z >= triangles[..., 2].max() else np.greater
+    cut = is_above(triangles[..., 2], z) != is_above(heads[..., 2], z)
+    tails, runs = triangles[cut], (heads - triangles)[cut]
+    return list((tails + (z - tails[:, 2:]) / runs[:, 2:] * runs)[:, :2].reshape(-1, 2, 2))
+
+
 def _cut_array(region: Mask | Distance, z: float | None, box: dict[str, Any]) -> list[Curve]:
     from contourpy import contour_generator
 
@@ -69,6 +78,8 @@ def curves_of(region: Region, z: float | None, box: dict[str, Any]) -> list[Curv
             return [np.array([*vertices, vertices[0]], float)]
         case Cylinder() if z is not None:
             return _cut_cylinder(region, z)
+        case Surface(triangles) if z is not None:
+            return _cut_surface(np.asarray(triangles, float), z)
         case Mask() | Distance():
             return _cut_array(region, z, box)
     return []

@@ -62,7 +62,7 @@ TWINKERN_SHARED void read_codes(const Coder& coder, const Source& source, const 
                          [=](int bits) TWINKERN_INLINED { return static_cast<int>(table[bits]); });
   constexpr int unknown = -2;
   const int points = stretch.points;
-  if (coder.form == Coder::Form::edges) {
+  if (coder.form == Coder::Form::edges || (coder.form == Coder::Form::listed && coder.codes == 1)) {
     double values[Stretch::most_points];
     read_values(source, stretch, values);
     const double low = coder.low, high = coder.high;
@@ -143,11 +143,6 @@ void classify(InstructionSet set, const NextDigit& shared, const Stretch& stretc
     }
     apply_mask(pass.mask, stretch, to, -1);
   });
-}
-
-void classify(InstructionSet set, const Admitted& pass, const Stretch& stretch, int* slots) {
-  std::fill_n(slots, stretch.points, 0);
-  cpu::with_instruction_set(set, [&]() TWINKERN_INLINED { apply_mask(pass.mask, stretch, slots, -1); });
 }
 
 void run_survey(Executor& executor, const Box& box, const Survey& shared, Maxima<4>* maxima) {

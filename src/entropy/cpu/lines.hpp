@@ -31,7 +31,6 @@ inline bool goes_by_stretches(const Executor& executor, const Box& box) {
 
 void classify(InstructionSet set, const LabelPass& pass, const Stretch& stretch, int* slots);
 void classify(InstructionSet set, const NextDigit& pass, const Stretch& stretch, int* slots);
-void classify(InstructionSet set, const Admitted& pass, const Stretch& stretch, int* slots);
 
 /// As `find_maxima` and `map`, on either device.
 void run_survey(Executor& executor, const Box& box, const Survey& pass, Maxima<4>* maxima);

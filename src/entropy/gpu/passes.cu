@@ -14,7 +14,6 @@ template void find_maxima(Executor&, const Box&, const Survey&, Maxima<4>*);
 template void map(Executor&, const Box&, const Census&);
 template void map(Executor&, const Box&, const Tally<NextDigit>&);
 template void map(Executor&, const Box&, const Tally<LabelPass>&);
-template void map(Executor&, const Box&, const Tally<Admitted>&);
 template void map(Executor&, const Box&, const SettleEqualBins&);
 template void map(Executor&, const Box&, const WriteBins&);
 template void map(Executor&, const Box&, const ListPatterns&);

@@ -26,6 +26,16 @@ Samples read_samples(Executor& executor, const std::string& item, const ConstArr
   return samples;
 }
 
+std::vector<double> read_triangles(Executor& executor, const std::string& item, const ConstArrayView& view,
+                                   int rank) {
+  check_real(operation, item.c_str(), view);
+  if (rank != 3) bad_value(operation, item, " is a surface of triangles in 2D; use a polygon");
+  if (view.rank() != 3 || view.shape[0] < 1 || view.shape[1] != 3 || view.shape[2] != 3)
+    bad_value(operation, "the triangles of ", item, " have the shape ", describe(view.shape),
+              "; give N x 3 corners x 3 coordinates");
+  return executor.download_all<double>(view);
+}
+
 std::unique_ptr<Solid> solid_of(Executor& executor, const std::string& item, const Region& region,
                                 const Frame& frame, bool on_points) {
   return std::visit(
@@ -34,6 +44,8 @@ std::unique_ptr<Solid> solid_of(Executor& executor, const std::string& item, con
           return make_mask(read_samples(executor, item, shape.values, frame.rank), frame, on_points);
         } else if constexpr (std::is_same_v<Kind, Distance>) {
           return make_distance(item, read_samples(executor, item, shape.values, frame.rank), frame);
+        } else if constexpr (std::is_same_v<Kind, Surface>) {
+          return make_surface(item, read_triangles(executor, item, shape.triangles, frame.rank), frame);
         } else {
           return make_solid(item, shape, frame);
         }

@@ -41,6 +41,9 @@ struct Chord {
   Vec low_normal, high_normal;
 };
 
+/// The stretches that are in a chord of each list.
+std::vector<Chord> overlaps(const std::vector<Chord>& first, const std::vector<Chord>& second);
+
 /// A straight piece of a sharp edge. In 2D it runs along z.
 struct Edge {
   Vec from, to;
@@ -91,6 +94,10 @@ std::unique_ptr<Solid> make_solid(const std::string& item, const Box& box, const
 std::unique_ptr<Solid> make_solid(const std::string& item, const Ball& ball, const Frame& frame);
 std::unique_ptr<Solid> make_solid(const std::string& item, const Cylinder& cylinder, const Frame& frame);
 std::unique_ptr<Solid> make_solid(const std::string& item, const Polygon& polygon, const Frame& frame);
+
+/// `corners` holds x, y and z of the three of each triangle.
+std::unique_ptr<Solid> make_surface(const std::string& item, const std::vector<double>& corners,
+                                    const Frame& frame);
 
 /// An array on the host, with x fastest.
 struct Samples {

@@ -276,19 +276,24 @@ class PolygonSolid final : public Solid {
         found.push_back({bounds.low[axis], bounds.high[axis], unit_vector(axis), unit_vector(axis)});
       return;
     }
-    for (const Chord& a : under) {
-      for (const Chord& b : over) {
-        const Chord &late = a.low > b.low ? a : b, &early = a.high < b.high ? a : b;
-        if (late.low < early.high)
-          found.push_back({late.low, early.high, late.low_normal, early.high_normal});
-      }
-    }
+    for (const Chord& common : overlaps(under, over)) found.push_back(common);
   }
 
   std::vector<Vec> ring_;
 };
 
 }  // namespace
+
+std::vector<Chord> overlaps(const std::vector<Chord>& first, const std::vector<Chord>& second) {
+  std::vector<Chord> found;
+  for (const Chord& a : first) {
+    for (const Chord& b : second) {
+      const Chord &late = a.low > b.low ? a : b, &early = a.high < b.high ? a : b;
+      if (late.low < early.high) found.push_back({late.low, early.high, late.low_normal, early.high_normal});
+    }
+  }
+  return found;
+}
 
 Vec checked_point(const std::string& item, const char* key, const Point& point, int rank) {
   if (std::ssize(point) != rank)
