@@ -16,8 +16,14 @@ set_target_properties(twinkern PROPERTIES CXX_VISIBILITY_PRESET hidden CUDA_VISI
 target_compile_definitions(twinkern PRIVATE
   TWINKERN_VERSION="${PROJECT_VERSION}"
   TWINKERN_WITH_CUDA=$<BOOL:${twinkern_with_cuda}>
-  "HWY_DISABLED_TARGETS=~(HWY_AVX2|HWY_AVX3|HWY_EMU128|HWY_SCALAR)"
   HWY_IS_DEBUG_BUILD=0)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  # Every Arm64 processor has NEON, so there is nothing to choose at run time. SVE's registers have no fixed size.
+  target_compile_definitions(twinkern PRIVATE HWY_COMPILE_ONLY_STATIC
+    "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+else()
+  target_compile_definitions(twinkern PRIVATE "HWY_DISABLED_TARGETS=~(HWY_AVX2|HWY_AVX3|HWY_EMU128|HWY_SCALAR)")
+endif()
 
 # The same bits need these: nothing is fused or reordered that the source does not say. They come after any flags
 # of a parent project, and so undo a -ffast-math there.

@@ -9,6 +9,9 @@
 #ifndef TWINKERN_FOR_INSTRUCTION_SET
 #include "cpu/instruction_sets.hpp"
 
+/// Whether the target being compiled has vector registers and a fused multiply-add: AVX2, AVX-512 or NEON.
+#define TWINKERN_HAS_SIMD (HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128)
+
 /// The version of the function `name` for an instruction set.
 #define TWINKERN_FOR_INSTRUCTION_SET(set, name) \
   ::twinkern::cpu::choose(set, &HWY_STATIC_DISPATCH(name), HWY_CHOOSE_AVX2(name), HWY_CHOOSE_AVX3(name))
@@ -78,7 +81,7 @@ struct Lanes {
 
 template <class T>
 Lanes<T> fma(const Lanes<T>& a, const Lanes<T>& b, const Lanes<T>& c) {
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+#if TWINKERN_HAS_SIMD
   return hn::MulAdd(a.raw, b.raw, c.raw);
 #else
   // Elsewhere MulAdd rounds twice.
@@ -92,7 +95,7 @@ Lanes<T> fma(const Lanes<T>& a, const Lanes<T>& b, const Lanes<T>& c) {
 #endif
 }
 
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+#if TWINKERN_HAS_SIMD
 template <class T>
 Lanes<T> fnma(const Lanes<T>& a, const Lanes<T>& b, const Lanes<T>& c) {
   return hn::NegMulAdd(a.raw, b.raw, c.raw);
@@ -137,7 +140,7 @@ Lanes<T> in_each_lane(const Lanes<T>& x, const F& f) {
 }
 
 inline Lanes<double> square_root(const Lanes<double>& x) {
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+#if TWINKERN_HAS_SIMD
   return hn::Sqrt(x.raw);
 #else
   return in_each_lane(x, [](double value) { return twinkern::square_root(value); });

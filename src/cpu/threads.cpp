@@ -57,6 +57,8 @@ bool spin_until(const Ready& ready) {
     for (int i = 0; i < 32 && !ready(); ++i) {
 #ifdef __x86_64__
       __builtin_ia32_pause();
+#elif defined(__aarch64__)
+      asm volatile("yield");
 #endif
     }
     const auto now = Clock::now();

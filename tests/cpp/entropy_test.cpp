@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <span>
 
 #include "backends.hpp"
 
@@ -58,6 +59,8 @@ class Entropy : public BackendTest {
     const Array a = random(setting.shape, setting.dtype, 0, setting.values);
     const Array b = random(setting.shape, setting.dtype, 0, setting.values);
     const Array footprint = random(setting.widths, DType::uint8, 0, 5);
+    for (std::uint8_t& point : std::span(footprint.data<std::uint8_t>(), footprint.view().size()))
+      point = std::min<std::uint8_t>(point, 1);
     footprint.data<std::uint8_t>()[0] = 1;
     const Array mask = random(setting.shape, DType::uint8, 0, 3);
     const Window window = setting.holes ? Window(ConstArrayView(footprint)) : Window(setting.widths);

@@ -125,8 +125,9 @@ TEST_P(Pieces, OfEntropyWithBinsSettledOverTheWhole) {
 TEST_P(Pieces, ProblemsThatDoNotFitSayWhatTheyNeed) {
   Array out;
   EXPECT_TRUE(fails(Error::Kind::memory, "needs about 24", [&] {
-    PoissonSolver({9000, 9000, 9000}, {}, context());
+    PoissonSolver({9000, 9000, 9000}, {.method = PoissonMethod::multigrid}, context());
   }));
+  EXPECT_TRUE(fails(Error::Kind::memory, "GB", [&] { PoissonSolver({9000, 9000, 9000}, {}, context()); }));
   if (memory() == Memory::host) return;
   const Model model = plummer_sphere(50000);
   EXPECT_TRUE(fails(Error::Kind::memory, "needs about 13",

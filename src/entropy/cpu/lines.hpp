@@ -24,9 +24,13 @@ void for_each_stretch(const Box& box, Index begin, Index end, const F& f) {
   });
 }
 
-/// Whether to go by stretches. The portable code is the GPU's, so that a machine without one tests that.
+/// Whether to go by stretches. On x86 the portable code is the GPU's, so that a machine without one tests
+/// that.
 inline bool goes_by_stretches(const Executor& executor, const Box& box) {
-  return !executor.on_gpu() && executor.instruction_set() != InstructionSet::portable && box.x >= 16;
+#ifdef __x86_64__
+  if (executor.instruction_set() == InstructionSet::portable) return false;
+#endif
+  return !executor.on_gpu() && box.x >= 16;
 }
 
 void classify(InstructionSet set, const LabelPass& pass, const Stretch& stretch, int* slots);

@@ -8,7 +8,7 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace twinkern::jobs::poisson::HWY_NAMESPACE {
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+#if TWINKERN_HAS_SIMD
 
 namespace hn = hwy::HWY_NAMESPACE;
 using Tag = hn::ScalableTag<double>;

@@ -11,7 +11,7 @@ namespace twinkern::jobs::poisson::HWY_NAMESPACE {
 
 using cpu::points_per_piece;
 
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+#if TWINKERN_HAS_SIMD
 
 namespace hn = hwy::HWY_NAMESPACE;
 using Doubles = cpu::HWY_NAMESPACE::Lanes<double>;
