@@ -144,6 +144,7 @@ def demo(
     )
 
     picture = plots.figure(14, 8)
+    picture.set_layout_engine("constrained", w_pad=0.15, h_pad=0.12)
     panels = picture.subplot_mosaic("AACCEE;BBBDDD")
     failed = []
     for panel, (name, problem) in zip("ABCDE", _PROBLEMS.items(), strict=True):
