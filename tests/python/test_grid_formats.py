@@ -50,7 +50,7 @@ def load(name):
     reader.Update()
     grid = reader.GetOutput()
     return grid, support.vtk_to_numpy(grid.GetPointData().GetArray("data")).reshape(
-        grid.GetDimensions()[::-1]
+        np.diff(grid.GetExtent())[::-2] + 1
     )
 
 
@@ -77,6 +77,20 @@ def test_a_flow_field_gives_a_map_on_its_grid(command, name, kind):
     assert [axis.origin for axis in cells.axes] == [0.125, 1, 1.25]
     Path(name).write_bytes(Path(name).read_bytes()[:-150])
     assert f"cannot read {name}" in command("entropy", f"{name}:velocity", code=2).err
+
+
+def test_a_curved_grid_keeps_its_points_and_its_blanks(command):
+    places, valid = np.cumsum(abs(FLOW), axis=2).reshape(-1, 3), (FLOW[..., 1] > -1).ravel()
+    grid = vtk.vtkStructuredGrid(
+        dimensions=(6, 5, 4), points=vtk.vtkPoints(data=support.numpy_to_vtk(places))
+    )
+    grid.point_data["speed"], grid.point_data["vtkValidPointMask"] = FLOW[..., 0].ravel(), valid.astype("i1")
+    vtk.vtkXMLStructuredGridWriter(file_name="in.vts", input_data=grid).Write()
+    assert "write .vts" in command("entropy", "in.vts", "-o", "map.vti", "--window", 3, code=2).err
+    command("entropy", "in.vts", "-o", "map.vts", "--window", 3)
+    found, values = load("map.vts")
+    assert_array_equal(support.vtk_to_numpy(found.GetPoints().GetData()), places)
+    assert_array_equal(values, tk.local_entropy(FLOW[..., 0], 3, mask=valid.reshape(4, 5, 6)))
 
 
 def test_a_graded_potential_goes_to_a_rectilinear_grid(command):

@@ -64,6 +64,34 @@ def test_missing_and_repeated_slices_are_refused(command, heights):
     assert "mm apart" in command("entropy", "ct", code=2).err
 
 
+def test_a_damaged_last_slice_is_named(command):
+    write_series("ct")
+    Path("ct/IM13").write_bytes(Path("ct/IM13").read_bytes()[:-50])
+    assert "IM13" in command("entropy", "ct", code=2).err
+
+
+def test_a_vtk_image_of_a_series_is_in_its_frame(command):
+    pytest.importorskip("vtk")
+    write_series("ct")
+    command("entropy", "ct", "-o", "map.vti", "--window", 3)
+    assert b'Origin="-20 30 0"' in Path("map.vti").read_bytes()
+    assert arrays.read(Path("map.vti")).affine == arrays.read(Path("ct")).affine
+
+
+def test_a_dose_is_scaled():
+    path = pydicom.data.get_testdata_file("rtdose.dcm", download=False)
+    assert arrays.read(Path(path)).values.max() == pytest.approx(1.254)
+
+
+@pytest.mark.parametrize(
+    ("written", "output"), [("a.nrrd", "a.nrrd"), ("a.mha", "a.mha"), ("a.mhd", "a.raw")]
+)
+def test_another_programs_image_is_not_replaced(command, written, output):
+    sitk.WriteImage(oblique(), written)
+    np.save("in.npy", STORED)
+    assert "--overwrite" in command("entropy", "in.npy", "-o", output, "--window", 3, code=2).err
+
+
 def oblique():
     image = sitk.GetImageFromArray(STORED)
     image.SetSpacing([0.5, 0.8, 2.5])

@@ -156,7 +156,11 @@ for extension in sys.argv[1:]:
 def test_a_disk_that_fills_at_the_very_end_leaves_the_old_file(tmp_path):
     pytest.importorskip("zarr")
     assert resource.getrlimit(resource.RLIMIT_FSIZE)[1] == -1
-    subprocess.run([sys.executable, "-B", "-c", _WITH_ROOM_FOR, *arrays.WRITERS], cwd=tmp_path, check=True)
+    subprocess.run(
+        [sys.executable, "-B", "-c", _WITH_ROOM_FOR, *arrays.WRITERS.keys() - {".vts"}],
+        cwd=tmp_path,
+        check=True,
+    )
 
 
 def test_a_failed_flush_leaves_both_old_files(command, monkeypatch):

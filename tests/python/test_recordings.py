@@ -34,11 +34,20 @@ def test_mne_reads_a_recording_without_its_offsets(command, data, name, output):
         mne.io.read_raw(each, verbose="error").pick(range(20)) for each in (data / "signals" / name, output)
     )
     assert (after.ch_names, after.info["sfreq"]) == (before.ch_names, before.info["sfreq"])
+    assert after.info["meas_date"] == before.info["meas_date"].replace(microsecond=0)
     assert len(after.annotations) == len(before.annotations)
     volts = before.get_data()
     assert_allclose(
         after.get_data(), volts - volts.mean(axis=1, keepdims=True), atol=np.ptp(volts, axis=1).max() / 2**15
     )
+
+
+@pytest.mark.parametrize("output", ["out.bdf", "out.edf"])
+def test_triggers_are_no_signal(command, data, output):
+    command("detrend", data / "signals/test.bdf", "-o", output)
+    assert mne.find_events(mne.io.read_raw(output, verbose="error"), shortest_event=1).tolist() == [
+        [589, 0, 128]
+    ]
 
 
 @pytest.fixture

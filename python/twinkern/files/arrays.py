@@ -123,11 +123,11 @@ WRITERS: dict[str, Writer] = {
     **{
         extension: Writer(
             vtk_grids.obstacle,
-            partial(vtk_grids.write, graded=extension == ".vtr"),
+            partial(vtk_grids.write, kind=kind),
             has_axes=True,
             extra=("vtkmodules", "vtk"),
         )
-        for extension in (".vti", ".vtr")
+        for extension, kind in vtk_grids.KINDS.items()
     },
     ".nc": Writer(netcdf.obstacle, netcdf.write, has_axes=True, extra=("h5netcdf", "netcdf")),
     **{

@@ -142,7 +142,9 @@ class Data:
             sample_rate=self.sample_rate if any(axis.kind == "time" for axis in axes) else None,
             affine=self.affine if in_place else None,
             native={
-                key: value for key, value in self.native.items() if in_place or key in ("xarray", "netcdf")
+                key: value
+                for key, value in self.native.items()
+                if in_place or key in ("xarray", "netcdf", "upward")
             },
             table=None,
         )

@@ -259,6 +259,8 @@ def read_raw(path: Path, request: Request) -> Data:
 
 def raw_obstacle(path: Path) -> str | None:
     """Any bytes may be raw binary, but for those that say what they are."""
+    if header := next((each for each in map(path.with_suffix, (".mhd", ".nhdr")) if each.exists()), None):
+        return f"the values of {header.name}"
     with path.open("rb") as file:
         is_marked = file.read(8).startswith((b"\x89HDF", b"\x93NUMPY", b"PK\x03\x04", b"MATLAB", b"\x7fELF"))
     return "a file of another format" if is_marked else None

@@ -35,10 +35,16 @@ def padded(data: Data, least: int, most: int) -> tuple[Any, list[Axis], bool]:
     return values, axes[:rank] + [Axis()] * (least - rank), has_channels
 
 
-def notes_of(given: Data, order: list[int]) -> str:
-    """The header holds the affine, which another program may change."""
+def flipped(affine: Any) -> list[list[float]]:
+    """Between DICOM's frame, LPS, whose x and y point left and back, and NIfTI's."""
+    rows: list[list[float]] = (np.diag([-1, -1, 1, 1]) @ np.asarray(affine, float) + 0.0).tolist()
+    return rows
+
+
+def notes_of(given: Data, order: list[int], lps: bool = False) -> str:
+    """The header holds the affine, which another program may change. `lps` says that it is flipped."""
     notes = {**given.notes(without=["affine"]), "shape": given.values.shape, "order": order}
-    return json.dumps(notes | {"has_affine": given.affine is not None})
+    return json.dumps(notes | {"has_affine": given.affine is not None, "lps": lps})
 
 
 def restored(data: Data, notes: str | bytes | None) -> Data | None:
@@ -50,4 +56,7 @@ def restored(data: Data, notes: str | bytes | None) -> Data | None:
     if [each for each in shape if each != 1] != [each for each in data.values.shape if each != 1]:
         return None
     values = data.values.reshape(shape).transpose(np.argsort(said["order"]))
-    return Data(values, affine=data.affine if said.get("has_affine") else None).with_notes(said)
+    affine = data.affine if said.get("has_affine") else None
+    if affine and said["lps"]:
+        return Data(values, affine=flipped(affine), native={"lps": True}).with_notes(said)
+    return Data(values, affine=affine).with_notes(said)

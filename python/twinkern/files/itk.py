@@ -19,9 +19,6 @@ from .data import CHANNEL, TIME, Axis, Data
 from .pictures import luminance
 from .requests import Request, choose
 
-# ITK's x and y point left and back, and NIfTI's right and forward.
-_FLIP = np.diag([-1.0, -1, 1, 1])
-
 
 @contextmanager
 def _itk() -> Iterator[Any]:
@@ -61,7 +58,7 @@ def _data(sitk: Any, image: Any, affine: Any, unit: str = "mm") -> Data:
     axes += [replace(TIME, spacing=step) for step in image.GetSpacing()[3:4]]
     axes += [CHANNEL] * (values.ndim - len(axes))
     values = values.transpose(*range(rank)[::-1], *range(rank, values.ndim))
-    return Data(values, tuple(axes), affine=(_FLIP @ affine + 0.0).tolist())
+    return Data(values, tuple(axes), affine=grids.flipped(affine), native={"lps": True})
 
 
 def _check_fits(request: Request, header: Any, copies: int = 1) -> None:
@@ -74,7 +71,7 @@ def read(path: Path, request: Request, kind: str) -> Data:
         image = header.Execute()
         units = re.search(rb'^space units: *"([^"]+)"', _text_of(path), re.MULTILINE)
         data = _data(sitk, image, _affine(image), units[1].decode() if units else "mm")
-    return grids.restored(data, unquote(_said(header, grids.NOTES))) or data
+    return replace(grids.restored(data, unquote(_said(header, grids.NOTES))) or data, native=data.native)
 
 
 def _text_of(path: Path) -> bytes:
@@ -98,7 +95,18 @@ def _files_of_series(sitk: Any, folder: Path, wanted: str | None) -> list[str]:
         found[identifier if name in found or not name else name] = files
     if not found:
         raise ValueError("it is a folder with no DICOM images in it; give the one that holds the slices")
-    return list(found[choose(list(found), wanted, folder)])
+    files = found[choose(list(found), wanted, folder)]
+    # ITK passes over a file that it cannot read.
+    series = _said(_header(sitk, files[0], "GDCMImageIO"), "0020|000e").strip("\0")
+    listed = {Path(file).name for each in found.values() for file in each}
+    for other in (each for each in folder.iterdir() if each.name not in listed and each.is_file()):
+        with other.open("rb") as file:
+            start = file.read(1 << 16)
+        # The series' tag and value, which a folder's index has too.
+        tag = rb"\x20\0\x0e\0.{4}" + re.escape(series.encode()) + rb"(?![\d.])"
+        if series and other.name.upper() != "DICOMDIR" and re.search(tag, start, re.DOTALL):
+            raise ValueError(f"its slice {other.name} is damaged")
+    return list(files)
 
 
 def read_dicom(path: Path, request: Request) -> Data:
@@ -124,6 +132,10 @@ def read_dicom(path: Path, request: Request) -> Data:
             is_uniform = len({each.GetPixelID() for each in headers}) == 1
             image = sitk.ReadImage(files, sitk.sitkUnknown if is_uniform else sitk.sitkFloat64, "GDCMImageIO")
         data = _data(sitk, image, affine)
+    if scaling := _said(headers[0], "3004|000e"):
+        data = replace(data, values=data.values * float(scaling)).remarking("scaled to a dose")
+    if len(files) == 1 and (milliseconds := _said(headers[0], "0018|1063")):
+        data = data.with_axis(2, replace(TIME, spacing=float(milliseconds), unit="ms"))
     if data.values.ndim == 4:
         data = replace(data, values=luminance(data.values), axes=data.axes[:3]).remarking(
             "colour turned to luminance"
@@ -133,8 +145,7 @@ def read_dicom(path: Path, request: Request) -> Data:
 
 def obstacle(path: Path, kind: str) -> str | None:
     with _itk() as sitk:
-        _header(sitk, path, kind)
-    return None
+        return None if _said(_header(sitk, path, kind), grids.NOTES) else "another program's image"
 
 
 def write(file: IO[bytes], given: Data, extension: str, kind: str) -> None:
@@ -146,7 +157,7 @@ def write(file: IO[bytes], given: Data, extension: str, kind: str) -> None:
         image = sitk.GetImageFromArray(np.ascontiguousarray(stored), isVector=has_channels)
         steps, origin = np.diag([float(axis.spacing or 1) for axis in axes]), [axis.origin for axis in axes]
         if given.affine:
-            affine = _FLIP @ np.array(given.affine)
+            affine = np.array(grids.flipped(given.affine))
             steps[:3, :3], origin[:3] = affine[:3, :3], affine[:3, 3]
         lengths = np.linalg.norm(steps, axis=0)
         image.SetSpacing(lengths.tolist())

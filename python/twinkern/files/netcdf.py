@@ -65,7 +65,7 @@ def read(path: Path, request: Request) -> Data:
         axes = tuple(_axis(dim, coordinates.get(dim)) for dim in array.dims)
     stored = Stored(partial(_Variable, path.resolve(), name), origin=str(path))
     data = attributes.load(stored, array.attrs, axes, request)
-    data = replace(data, native={"netcdf": coordinates})
+    data = replace(data, native={"netcdf": coordinates, "upward": True})
     return data if request.name or name == "data" else data.remarking(f"the variable {name}")
 
 

@@ -15,6 +15,7 @@ from .data import CHANNEL, TIME, Data
 from .requests import Request, choose
 
 _PER_SIGNAL = ("physical_dimension", "transducer_type", "prefiltering")
+_TRIGGERS = re.compile(r"status|trig(ger)?s?|events?|markers?|sti ?\d+", re.IGNORECASE)
 # Ends the field that says how a signal was filtered.
 _MARK = "twinkern"
 
@@ -29,8 +30,14 @@ def _open(path: Path) -> Any:
     with path.open("rb") as file, warnings.catch_warnings():
         is_bdf = file.read(1) == b"\xff"
         # It warns of a file that is cut short, and reads what is there.
+        warnings.simplefilter("ignore")
         warnings.filterwarnings("error", "Incomplete data record|.*header indicates [^-]")
         return (edfio.read_bdf if is_bdf else edfio.read_edf)(path, header_encoding="latin-1")
+
+
+def _codes(signal: Any) -> Any:
+    """BioSemi's are the stored numbers, whatever range the header gives."""
+    return np.rint(signal.digital if signal.digital.itemsize > 2 else signal.data).astype(int)
 
 
 def read_edf(path: Path, request: Request) -> Data:
@@ -51,7 +58,9 @@ def read_edf(path: Path, request: Request) -> Data:
         request.as_stored,
     )
     described = {each.label: {key: getattr(each, key) for key in _PER_SIGNAL} for each in signals}
-    return replace(data, native={"edf": recording, "signals": {} if request.as_stored else described})
+    triggers = {each.label: _codes(each) for each in signals if _TRIGGERS.fullmatch(each.label)}
+    native = {"edf": recording, "signals": {} if request.as_stored else described, "triggers": triggers}
+    return replace(data, native=native)
 
 
 def linked_files(path: Path) -> list[Path]:
@@ -76,7 +85,12 @@ def read_brainvision(path: Path, request: Request) -> Data:
     data = _recording(list(columns), raw.ch_names, units, raw.info["sfreq"], request.as_stored)
     described = {name: {"physical_dimension": unit} for name, unit in zip(raw.ch_names, units, strict=True)}
     marks = [(each["onset"], each["duration"], each["description"]) for each in raw.annotations]
-    return replace(data, native={"signals": {} if request.as_stored else described, "marks": marks})
+    native = {
+        "signals": {} if request.as_stored else described,
+        "marks": marks,
+        "start": raw.info["meas_date"],
+    }
+    return replace(data, native=native)
 
 
 def obstacle(path: Path) -> str | None:
@@ -87,9 +101,8 @@ def obstacle(path: Path) -> str | None:
 def _record_seconds(samples: int, rate: float) -> float:
     """EDF has records of equal length, whose duration it writes in eight characters."""
     divisors = (each for each in range(1, math.isqrt(samples) + 1) if samples % each == 0)
-    for count in sorted(
-        (n for each in divisors for n in (each, samples // each)), key=lambda n: abs(math.log(n / rate))
-    ):
+    counts = (count for each in divisors for count in (each, samples // each))
+    for count in sorted(counts, key=lambda count: (count > 10 * rate, abs(math.log(count / rate)))):
         if len(text := f"{count / rate:.12g}") <= 8 and "e" not in text:
             return float(text)
     raise ValueError(f"EDF cannot hold {samples} samples at {rate:g} Hz in whole records; use another format")
@@ -118,15 +131,13 @@ def write(file: IO[bytes], data: Data, is_bdf: bool = False) -> None:
         filters = described.get("prefiltering", "").removesuffix(_MARK)[:70]
         described = described | {"prefiltering": f"{filters} {_MARK}".lstrip()}
         kind = edfio.BdfSignal if is_bdf else edfio.EdfSignal
-        signals.append(
-            kind(
-                column,
-                rate,
-                label=_ascii(name)[:16],
-                **{key: _ascii(text) for key, text in described.items()},
-            )
-        )
-    source = data.native.get("edf")
+        options: dict[str, Any] = {key: _ascii(text) for key, text in described.items()}
+        if len(codes := data.native.get("triggers", {}).get(name, ())) == len(column):
+            # Triggers are codes, and stay as they were. BioSemi's lie in the lowest 16 bits.
+            ends = (-(2**23), 2**23 - 1) if is_bdf else (0, 2**16 - 1)
+            column, options["physical_range"] = (codes if is_bdf else codes & 0xFFFF).astype(float), ends
+        signals.append(kind(column, rate, label=_ascii(name)[:16], **options))
+    source, start = data.native.get("edf"), data.native.get("start")
     marks = (
         source.annotations
         if source
@@ -135,9 +146,11 @@ def write(file: IO[bytes], data: Data, is_bdf: bool = False) -> None:
     recording = (edfio.Bdf if is_bdf else edfio.Edf)(
         signals,
         data_record_duration=_record_seconds(columns.shape[1], rate),
-        starttime=source and source.starttime,
+        starttime=source.starttime if source else start and start.time().replace(microsecond=0),
         annotations=marks or None,
     )
+    if start:
+        recording.startdate = start.date()
     if source:
         recording.local_patient_identification = _ascii(source.local_patient_identification)
         recording.local_recording_identification = _ascii(source.local_recording_identification)

@@ -17,6 +17,8 @@ from . import grids
 from .data import CHANNEL, Axis, Data
 from .requests import Request, choose
 
+KINDS = {".vti": "ImageData", ".vtr": "RectilinearGrid", ".vts": "StructuredGrid"}
+_HIDDEN_POINT, _HIDDEN_CELL = 2, 32
 # VTK fills in with zeros what a legacy file lacks, or crashes. So another process first reads a copy with one
 # more array at its end, and must find that.
 _LAST_ARRAY = b"\nFIELD FieldData 1\nvtkEnd 1 0 int\n"
@@ -86,13 +88,37 @@ def _open(path: Path) -> Any:
 
 
 def _arrays(grid: Any) -> dict[str, tuple[Any, bool]]:
-    """By name, each with whether it is on cells. Those of VTK's own bookkeeping are left out."""
+    """By name, each with whether it is on cells."""
     found: dict[str, tuple[Any, bool]] = {}
     for arrays, on_cells in ((grid.GetPointData(), False), (grid.GetCellData(), True)):
         for array in filter(None, map(arrays.GetArray, range(arrays.GetNumberOfArrays()))):
-            if not (name := array.GetName() or "data").startswith("vtk"):
-                found[f"cells/{name}" if name in found else name] = array, on_cells
+            name = array.GetName() or "data"
+            found[f"cells/{name}" if name in found else name] = array, on_cells
     return found
+
+
+def _blanked(grid: Any, values: Any, on_cells: bool) -> Any:
+    """With NaN where VTK marks a point or a cell as invalid or hidden."""
+    to_numpy = _vtk("util.numpy_support").vtk_to_numpy
+    arrays = grid.GetCellData() if on_cells else grid.GetPointData()
+    blank = np.zeros(len(values), bool)
+    if valid := arrays.GetAbstractArray("vtkValidPointMask"):
+        blank |= to_numpy(valid) == 0
+    if ghosts := arrays.GetArray("vtkGhostType"):
+        blank |= to_numpy(ghosts) & (_HIDDEN_CELL if on_cells else _HIDDEN_POINT) != 0
+    if blank.any():
+        values = values.astype(np.result_type(values, np.float32))
+        values[blank] = np.nan
+    return values
+
+
+def _places(grid: Any, on_cells: bool) -> Any:
+    """Of a structured grid's points or the centres of its cells, as [z, y, x, coordinate]."""
+    counts = np.diff(grid.GetExtent())[::-2] + 1
+    places = _vtk("util.numpy_support").vtk_to_numpy(grid.GetPoints().GetData()).reshape(*counts, 3)
+    for axis in np.flatnonzero(counts > 1) if on_cells else ():
+        places = (np.delete(places, 0, axis) + np.delete(places, -1, axis)) / 2
+    return places
 
 
 def _coordinates(grid: Any, counts: list[int]) -> list[Any] | None:
@@ -104,7 +130,7 @@ def _coordinates(grid: Any, counts: list[int]) -> list[Any] | None:
         parts = zip(grid.GetOrigin(), grid.GetSpacing(), grid.GetExtent()[::2], counts, strict=True)
         lines = [origin + step * np.arange(first, first + count) for origin, step, first, count in parts]
         return lines if grid.GetDirectionMatrix().IsIdentity() else None
-    points = to_numpy(grid.GetPoints().GetData()).reshape(*counts[::-1], 3)
+    points = _places(grid, False)
     lines = [points[0, 0, :, 0], points[0, :, 0, 1], points[:, 0, 0, 2]]
     is_straight = all(
         np.allclose(points[..., axis], line.reshape(-1, *[1] * axis), 1e-6, 0)
@@ -123,13 +149,18 @@ def read(path: Path, request: Request) -> Data:
     request.check_fits(path.stat().st_size)
     grid = _open(path)
     arrays = _arrays(grid)
-    array, on_cells = arrays[name := choose(list(arrays), request.name, path)]
+    main = [name for name in arrays if "vtk" not in name]
+    array, on_cells = arrays[name := choose(list(arrays), request.name, path, main)]
     counts = (np.diff(grid.GetExtent())[::2] + 1).tolist()
     lines, is_image = _coordinates(grid, counts), grid.IsA("vtkImageData")
     if on_cells:
         counts = [max(count - 1, 1) for count in counts]
         lines = lines and [(line[1:] + line[:-1]) / 2 if len(line) > 1 else line for line in lines]
-    values = _vtk("util.numpy_support").vtk_to_numpy(array).reshape(*counts[::-1], -1).transpose(2, 1, 0, 3)
+    values = _vtk("util.numpy_support").vtk_to_numpy(array)
+    if name in main and not request.as_stored:
+        values = _blanked(grid, values, on_cells)
+    values = values.reshape(*counts[::-1], -1).transpose(2, 1, 0, 3)
+    curved = {} if lines or is_image else {"places": _places(grid, on_cells)}
     axes = [Axis(each, "space") for each in "xyz"]
     if lines:
         axes = [axis.at(line) for axis, line in zip(axes, lines, strict=True)]
@@ -138,7 +169,7 @@ def read(path: Path, request: Request) -> Data:
     data = Data(values, (*axes, CHANNEL), affine=_affine(grid, on_cells) if is_image else None)
     notes = grid.GetFieldData().GetAbstractArray(grids.NOTES)
     if as_written := grids.restored(data, notes.GetValue(0) if notes and name == "data" else None):
-        return as_written
+        return replace(as_written, native=as_written.native | curved)
 
     # A turned image keeps x first, as any with an affine does.
     is_turned = is_image and not lines
@@ -146,10 +177,13 @@ def read(path: Path, request: Request) -> Data:
     order += [3] * (values.shape[3] > 1)
     dropped = [axis for axis in range(4) if axis not in order]
     values = values.transpose(*order, *dropped)[(..., *[0] * len(dropped))]
-    data = Data(values, tuple(data.axes[axis] for axis in order), affine=data.affine if is_turned else None)
-    return data.remarking(
-        f"the array {name}", *["a curved grid, taken by its indices"] * (not lines and not is_image)
+    data = Data(
+        values,
+        tuple(data.axes[axis] for axis in order),
+        affine=data.affine if is_turned else None,
+        native=curved | {"upward": True},
     )
+    return data.remarking(f"the array {name}", *["a curved grid, taken by its indices"] * bool(curved))
 
 
 def obstacle(path: Path) -> str | None:
@@ -187,10 +221,28 @@ def _rectilinear(axes: list[Axis], shape: tuple[int, ...], affine: list[list[flo
     return grid
 
 
-def write(file: IO[bytes], given: Data, graded: bool = False) -> None:
+def _structured(places: Any, shape: tuple[int, ...]) -> Any:
+    if places is None or places.shape[2::-1] != shape[:3]:
+        raise ValueError("this format holds results on a curved grid, which this is not; write .vti or .vtr")
+    grid = _vtk("vtkCommonDataModel").vtkStructuredGrid()
+    grid.SetPoints(_vtk("vtkCommonCore").vtkPoints())
+    grid.GetPoints().SetData(_vtk("util.numpy_support").numpy_to_vtk(places.reshape(-1, 3), True))
+    return grid
+
+
+def write(file: IO[bytes], given: Data, kind: str) -> None:
+    """`kind` is one of KINDS."""
     data, order = grids.x_first(given)
     values, axes, has_channels = grids.padded(data, 3, 3)
-    grid = _rectilinear(axes, values.shape, given.affine) if graded else _image(axes, given.affine)
+    places, is_lps = given.native.get("places"), given.native.get("lps", False)
+    if kind == "StructuredGrid":
+        grid = _structured(places, values.shape)
+    elif places is not None:
+        raise ValueError("the grid is curved, which this format cannot hold; write .vts")
+    elif kind == "RectilinearGrid":
+        grid = _rectilinear(axes, values.shape, given.affine)
+    else:
+        grid = _image(axes, grids.flipped(given.affine) if is_lps and given.affine else given.affine)
     grid.SetDimensions(*values.shape[:3])
     points = values.swapaxes(0, 2).reshape(-1, values.shape[3] if has_channels else 1)
     array = _vtk("util.numpy_support").numpy_to_vtk(np.ascontiguousarray(points))
@@ -198,10 +250,9 @@ def write(file: IO[bytes], given: Data, graded: bool = False) -> None:
     (grid.GetPointData().SetVectors if points.shape[1] == 3 else grid.GetPointData().SetScalars)(array)
     notes = _vtk("vtkCommonCore").vtkStringArray()
     notes.SetName(grids.NOTES)
-    notes.InsertNextValue(grids.notes_of(given, order))
+    notes.InsertNextValue(grids.notes_of(given, order, lps=is_lps))
     grid.GetFieldData().AddArray(notes)
-    writers = _vtk("vtkIOXML")
-    writer = writers.vtkXMLRectilinearGridWriter() if graded else writers.vtkXMLImageDataWriter()
+    writer = getattr(_vtk("vtkIOXML"), f"vtkXML{kind}Writer")()
     writer.SetInputData(grid)
     writer.SetHeaderTypeToUInt64()
     writer.WriteToOutputStringOn()

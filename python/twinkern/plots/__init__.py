@@ -96,11 +96,14 @@ def image(axes: Axes, data: Data, title: str, unit: str, mask: Any = None) -> No
     y, x = data.all_axes[down], data.all_axes[across]
     tall = in_unit(abs(y.spacing), y.unit, x.unit) if y.spacing else None
     aspect = tall / abs(x.spacing) if tall and x.spacing and x.kind == y.kind else 1
-    bottom, top = (-0.5, height - 0.5) if data.affine else (height - 0.5, -0.5)
+    # In a picture y runs down. Latitude and the y of a simulation grow upwards.
+    rises = y.spacing > 0 if y.spacing else not y.labels or y.labels[0] < y.labels[-1]
+    upward = data.affine or ("upward" in data.native and rises)
+    bottom, top = (-0.5, height - 0.5) if upward else (height - 0.5, -0.5)
     drawn = axes.imshow(
         plane,
         cmap="magma",
-        origin="lower" if data.affine else "upper",
+        origin="lower" if upward else "upper",
         extent=(-0.5, width - 0.5, bottom, top),
         aspect=aspect if 0.1 < aspect * height / max(width, 1) < 10 else "auto",
     )
