@@ -281,10 +281,21 @@ def _orbits(dtype: Any, damping: float, **where: Any) -> Results:
 def _chosen_steps(**where: Any) -> Results:
     results = {}
     for name, model, until in (("radau", tk.colliding_discs(6), 2), ("hermite", tk.plummer_sphere(150), 0.2)):
-        simulation = tk.Simulation(*model, integrator=name, **where)
+        simulation = tk.Simulation(*model, integrator=name, softening=0.001 * (name == "hermite"), **where)
         simulation.run(until=until)
         results[name] = np.append(simulation.positions, [simulation.steps, *simulation.angular_momentum()])
     return results
+
+
+def _close_groups(**where: Any) -> Results:
+    """A cluster with binaries from 1/16 to 1/2048 across."""
+    positions, velocities, masses = tk.plummer_sphere(64)
+    sizes = 1 / (16 << np.arange(8))
+    positions[8:16] = positions[:8] + np.outer(sizes, [1, 0, 0])
+    velocities[8:16] = velocities[:8] + np.outer(np.sqrt(1 / 64 / sizes), [0.25, 1, 0])
+    simulation = tk.Simulation(positions, velocities, masses, **where)
+    simulation.run(until=0.25)
+    return {"positions": simulation.positions, "steps": np.array(simulation.steps)}
 
 
 def _ensembles(**where: Any) -> Results:
@@ -334,6 +345,7 @@ CASES: dict[str, Case] = {
     "electrostatics": _electrostatics,
     **{f"gravity {name}": partial(_gravity, name) for name in ("float32", "float64")},
     "hermite and radau": _chosen_steps,
+    "regularised groups": _close_groups,
     "ensembles of planets": _ensembles,
     "euler float32, 10000 steps": partial(_orbits, "float32", 0.9999),
     "leapfrog float32, 10000 steps": partial(_orbits, "float32", 1),

@@ -189,6 +189,8 @@ bool suits_radau(const HostBodies& bodies, double G) {
       bodies.softening(std::ranges::max_element(bodies.masses) - bodies.masses.begin()) > 0;
   if (sum <= 2 || (sum * sum <= 4 * squares && !is_softened)) return true;
 
+  // Without softening, Hermite regularises binaries.
+  if (std::ranges::none_of(sources, [&](Index i) { return bodies.softening(i) > 0; })) return false;
   // In a larger cluster, steps that all bodies share would make one binary too dear.
   constexpr Index most_with_a_binary = 256;
   for (Index i = 0; std::ssize(sources) <= most_with_a_binary && i < std::ssize(sources); ++i) {

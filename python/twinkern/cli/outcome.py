@@ -15,7 +15,7 @@ _FIXED_STEP = "--dt is too long for the closest approach; leave it out, shorten 
 _LIMITS = {
     "euler": (1e-2, "euler is only of first order; use leapfrog, or shorten --dt"),
     "leapfrog": (1e-2, _FIXED_STEP),
-    "hermite": (1e-3, "hermite loses energy in hard binaries; give --integrator radau or --softening"),
+    "hermite": (1e-3, "a softened binary is too hard for hermite; leave --softening out, or make it larger"),
     "radau": (1e-3, "bodies all but collide; give --softening, or radii and --collisions"),
     "wisdom-holman": (1e-3, "--dt is too long for the quickest pericentre passage; shorten it, or use radau"),
 }

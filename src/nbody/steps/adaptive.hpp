@@ -29,7 +29,8 @@ struct Course {
   double step_factor;
   History history;
   Clock& clock;
-  std::vector<External> external;  ///< Only Hermite takes them here.
+  std::vector<External> external;   ///< Only Hermite takes them here.
+  Executor* accelerator = nullptr;  ///< A GPU that sums forces for an executor on the host.
 
   /// N x 3.
   ArrayView rows_from(int row) const {
@@ -51,7 +52,7 @@ class Adaptive {
   /// Takes the step that the integrator chooses, unless that would end after `limit` has elapsed.
   virtual bool step_within(double limit) = 0;
   /// One step for all bodies, which leaves no time elapsed.
-  virtual void step_by(double dt) = 0;
+  virtual void step_by(double dt) { synchronise(dt); }
   /// Brings all bodies to a time before the end of the next step. This is for a copy of the history.
   virtual void synchronise(double elapsed) = 0;
 };
@@ -60,6 +61,8 @@ constexpr int hermite_rows = 14;
 constexpr int radau_rows = 36;
 
 std::unique_ptr<Adaptive> make_hermite(const Course& course);
+/// Hermite with regularised groups, for a course on the host without softening.
+std::unique_ptr<Adaptive> make_cluster(const Course& course);
 std::unique_ptr<Adaptive> make_radau(const Course& course);
 
 }  // namespace twinkern::jobs::nbody

@@ -1,71 +1,107 @@
-#include "nbody/steps/hermite.hpp"
+#include <algorithm>
+
+#include "nbody/steps/block_steps.hpp"
 
 namespace twinkern::jobs::nbody {
-namespace {
+namespace hermite {
 
-using namespace hermite;
+BlockSteps::BlockSteps(const Course& course)
+    : course_(course),
+      executor_(course.executor),
+      count_(course.roster.count),
+      predicted_(executor_.scratch<double>(predicted_rows * row_length())),
+      due_(executor_.scratch<Due>(1)),
+      active_(executor_.scratch<Index>(count_)),
+      pulls_(executor_.scratch<Pull<double>>(count_)),
+      block_{course.roster, course.history, {predicted_.get(), row_length()},
+             due_.get(),    active_.get(),  pulls_.get()} {
+  executor_.fill_bytes(predicted_.get(), predicted_rows * row_length(), 0);
+}
+
+Due BlockSteps::predict_next() {
+  executor_.fill_bytes(due_.get(), 1, 0);
+  find_maxima(executor_, {1, 1, count_}, Earliest{block_.history}, &due_.get()->earliest);
+  map(executor_, {1, 1, count_}, Predict{block_, false, 0});
+  return executor_.download(due_.get());
+}
+
+void BlockSteps::predict_all(double now) { map(executor_, {1, 1, count_}, Predict{block_, true, now}); }
+
+void BlockSteps::pull(Index active) {
+  // In the time of one pair on one thread: the transfers take about 10 for each body, and the waits 1e5.
+  const Index pairs_in_transfer = executor_.threads() * (10 * count_ + 100'000);
+  if (course_.accelerator != nullptr && active * block_.roster.massive > pairs_in_transfer) {
+    pull_on_accelerator(active);
+  } else {
+    on_device(
+        executor_, [&](auto& e) { pull_on_cpu(e, block_, active); },
+        [&](auto& e) { pull_on_gpu(e, block_, active); });
+  }
+  for (const External& external : course_.external)
+    map(executor_, {1, 1, active}, PullExternally{block_, external});
+}
+
+void BlockSteps::pull_on_accelerator(Index active) {
+  Executor& device = *course_.accelerator;
+  const Staged predicted = device.stage({predicted_.get(), {predicted_rows * row_length()}});
+  const Staged places = device.stage({active_.get(), {active}});
+  const auto pulls = device.scratch<Pull<double>>(active);
+  Block there{block_.roster};
+  there.predicted = {static_cast<double*>(const_cast<void*>(predicted.view.data)), row_length()};
+  there.active = static_cast<Index*>(const_cast<void*>(places.view.data));
+  there.pulls = pulls.get();
+  on_device(
+      device, [&](auto& e) { pull_on_cpu(e, there, active); },
+      [&](auto& e) { pull_on_gpu(e, there, active); });
+  std::ranges::copy(device.download(pulls.get(), active), pulls_.get());
+}
+
+void BlockSteps::check(double now, Index active, bool all) {
+  const Correct pass{block_, now, course_.step_factor, all, true};
+  const std::uint64_t key = find_maxima(executor_, {1, 1, active}, pass).keys[0];
+  if (key != 0) course_.collapse(index_of(key));
+}
+
+void BlockSteps::correct(double now, Index active, bool all) {
+  const Executor::Uninterrupted whole(executor_);
+  find_maxima(executor_, {1, 1, active}, Correct{block_, now, course_.step_factor, all, false},
+              &due_.get()->earliest);
+}
+
+}  // namespace hermite
+
+namespace {
 
 class Hermite : public Adaptive {
  public:
   explicit Hermite(const Course& course)
-      : course_(course),
-        executor_(course.executor),
-        count_(course.roster.count),
-        predicted_(executor_.scratch<double>(predicted_rows * row_length())),
-        due_(executor_.scratch<Due>(1)),
-        active_(executor_.scratch<Index>(count_)),
-        pulls_(executor_.scratch<Pull<double>>(count_)),
-        block_{course.roster, course.history, {predicted_.get(), row_length()},
-               due_.get(),    active_.get(),  pulls_.get()} {
-    executor_.fill_bytes(predicted_.get(), predicted_rows * row_length(), 0);
-  }
+      : clock_(course.clock), count_(course.roster.count), steps_(course) {}
 
   void start() override { step_by(0); }
 
   bool step_within(double limit) override {
-    executor_.fill_bytes(due_.get(), 1, 0);
-    find_maxima(executor_, {1, 1, count_}, Earliest{block_.history}, &due_.get()->earliest);
-    map(executor_, {1, 1, count_}, Predict{block_, false, 0});
-    const Due due = executor_.download(due_.get());
+    const hermite::Due due = steps_.predict_next();
     if (due.time() > limit) return false;
     advance(due.time(), static_cast<Index>(due.count), false);
-    course_.clock.elapsed = due.time();
+    clock_.elapsed = due.time();
     return true;
   }
 
-  void step_by(double dt) override {
-    map(executor_, {1, 1, count_}, Predict{block_, true, dt});
-    advance(dt, count_, true);
+  void synchronise(double elapsed) override {
+    steps_.predict_all(elapsed);
+    advance(elapsed, count_, true);
   }
-
-  void synchronise(double elapsed) override { step_by(elapsed); }
 
  private:
-  /// A little over, so that the rows do not share their sets in the cache.
-  Index row_length() const { return round_up(count_, strands) + 8; }
-
   void advance(double now, Index active, bool all) {
-    on_device(
-        executor_, [&](auto& e) { pull_on_cpu(e, block_, active); },
-        [&](auto& e) { pull_on_gpu(e, block_, active); });
-    for (const External& external : course_.external)
-      map(executor_, {1, 1, active}, PullExternally{block_, external});
-    Correct pass{block_, now, course_.step_factor, all, true};
-    const std::uint64_t key = find_maxima(executor_, {1, 1, active}, pass).keys[0];
-    if (key != 0) course_.collapse(index_of(key));
-    const Executor::Uninterrupted whole(executor_);
-    pass.trial = false;
-    find_maxima(executor_, {1, 1, active}, pass, &due_.get()->earliest);
+    steps_.pull(active);
+    steps_.check(now, active, all);
+    steps_.correct(now, active, all);
   }
 
-  Course course_;
-  Executor& executor_;
+  Clock& clock_;
   Index count_;
-  Scratch<double> predicted_;
-  Scratch<Due> due_;
-  Scratch<Index> active_;
-  Scratch<Pull<double>> pulls_;
-  Block block_;
+  hermite::BlockSteps steps_;
 };
 
 }  // namespace

@@ -6,18 +6,51 @@
 namespace twinkern::jobs::nbody {
 namespace {
 
-Course course_of(Executor& executor, const Bodies& bodies, const ArrayView& history, Clock& clock) {
-  return {executor,
-          bodies.roster(executor),
-          bodies.options.step_factor,
-          {static_cast<double*>(history.data), bodies.count()},
-          clock,
-          externals_of(bodies.options)};
-}
+/// Where an integrator works: on the call's device or, if it regularises, on the host.
+class Site {
+ public:
+  Site(Executor& executor, const Bodies& bodies, Clock& clock)
+      : caller_(executor), bodies_(bodies), clock_(clock), roster_(bodies.roster(executor)) {
+    if (!regularises() || !executor.on_gpu()) return;
+    context_ = executor.context();
+    context_.device = Device::cpu;
+    context_.progress = [&executor](double fraction) { executor.report(fraction); };
+    host_.emplace(executor.operation(), context_, Workload{bodies.place()}, Executor::Role::helper);
+    roster_ = bodies.roster(*host_);
+  }
+  Site(const Site&) = delete;
+  Site& operator=(const Site&) = delete;
 
-std::unique_ptr<Adaptive> integrator_for(const Course& course) {
-  return course.clock.integrator == Integrator::hermite ? make_hermite(course) : make_radau(course);
-}
+  Executor& executor() { return host_ ? *host_ : caller_; }
+
+  Course course(const ArrayView& history) {
+    return {executor(),
+            roster_,
+            bodies_.options.step_factor,
+            {static_cast<double*>(history.data), bodies_.count()},
+            clock_,
+            externals_of(bodies_.options),
+            host_ ? &caller_ : nullptr};
+  }
+
+  std::unique_ptr<Adaptive> integrator(const Course& course) const {
+    if (regularises()) return make_cluster(course);
+    return clock_.integrator == Integrator::hermite ? make_hermite(course) : make_radau(course);
+  }
+
+ private:
+  bool regularises() const {
+    return clock_.integrator == Integrator::hermite && clock_.dt == 0 && roster_.largest_softening == 0 &&
+           roster_.G > 0;
+  }
+
+  Executor& caller_;
+  const Bodies& bodies_;
+  Clock& clock_;
+  Roster roster_;
+  Context context_;
+  std::optional<Executor> host_;
+};
 
 void copy_velocities(Executor& executor, const ConstArrayView& from, const ArrayView& to, bool reversed) {
   if (!reversed) return executor.copy(from, to);
@@ -39,19 +72,23 @@ void Course::collapse(Index body) const {
 
 Array start_history(Executor& executor, const Context& context, const Bodies& bodies, Clock clock) {
   const Executor::Stage preparing(executor);
+  Site site(executor, bodies, clock);
   Array history =
-      new_array(executor, context, {history_rows(clock.integrator), bodies.count()}, DType::float64);
-  executor.fill_bytes(history.data<double>(), history.view().size(), 0);
-  const Course course = course_of(executor, bodies, history.view(), clock);
+      new_array(site.executor(), context, {history_rows(clock.integrator), bodies.count()}, DType::float64);
+  site.executor().fill_bytes(history.data<double>(), history.view().size(), 0);
+  const Course course = site.course(history.view());
   executor.copy(bodies.positions, course.rows_from(History::position));
   copy_velocities(executor, bodies.velocities, course.rows_from(History::velocity), clock.backwards);
-  integrator_for(course)->start();
+  site.integrator(course)->start();
   return history;
 }
 
 void follow_history(Executor& executor, Bodies& bodies, const Leg& leg) {
   Clock& clock = bodies.clock;
-  const auto integrator = integrator_for(course_of(executor, bodies, bodies.history.view(), clock));
+  Site site(executor, bodies, clock);
+  if (bodies.history.view().memory != site.executor().memory())
+    bodies.history = copy_of(site.executor(), executor.context(), bodies.history, DType::float64);
+  const auto integrator = site.integrator(site.course(bodies.history.view()));
   if (leg.dt) {
     const FixedSteps steps(executor.operation(), clock, leg);
     for (Index i = 0; i < steps.count; steps.note(clock, ++i)) {
@@ -82,10 +119,11 @@ void show(Executor& executor, const Context& context, Bodies& bodies) {
   const Executor::Stage preparing(executor);
   bodies.move_to(executor, context);
   Clock clock = bodies.clock;
-  const ArrayView history = executor.temporary(bodies.history.view().shape, DType::float64);
+  Site site(executor, bodies, clock);
+  const ArrayView history = site.executor().temporary(bodies.history.view().shape, DType::float64);
   executor.copy(bodies.history, history);
-  const Course course = course_of(executor, bodies, history, clock);
-  if (clock.dt == 0) integrator_for(course)->synchronise(clock.shown);
+  const Course course = site.course(history);
+  if (clock.dt == 0) site.integrator(course)->synchronise(clock.shown);
   const Array positions = copy_of(executor, context, course.rows_from(History::position), DType::float64);
   const Array velocities = new_array(executor, context, positions.view().shape, DType::float64);
   copy_velocities(executor, course.rows_from(History::velocity), velocities.view(), clock.backwards);

@@ -38,7 +38,7 @@ inline double elapsed_at_end(const Clock& clock, const Leg& leg) {
 /// `until`.
 void note_chosen_steps(Clock& clock, const Leg& leg, Index steps, bool arrived);
 
-/// All arrays are in one place.
+/// All arrays are in one place, but for the history of a regularised cluster, which is on the host.
 struct Bodies {
   SimulationOptions options;
   DType precision;  ///< The caller's, which Euler and leapfrog work in.

@@ -1,0 +1,277 @@
+/// Hermite for point masses. Close pairs and small groups move as one particle each, and their inner motion
+/// is regularised. All of it runs on the host, but for the forces of large blocks.
+#include <algorithm>
+#include <set>
+
+#include "base/errors.hpp"
+#include "nbody/cluster/grouping.hpp"
+#include "nbody/steps/block_steps.hpp"
+
+namespace twinkern::jobs::nbody {
+namespace {
+
+using namespace cluster;
+
+bool is_multiple(double time, double step) { return time / step == round_down(time / step); }
+
+/// The longest block step from `now` that is no longer than `wanted`.
+double block_step(double now, double wanted) {
+  double step = power_of_two(exponent_of(wanted));
+  while (!is_multiple(now, step)) step /= 2;
+  return step;
+}
+
+/// The error of an encounter goes as the step to the fourth power, times the share of the energy that its
+/// stars hold. So steps are shorter where fewer than 2,048 stars matter, counted as (sum m)^2 / sum m^2.
+double step_factor_for(const Roster& roster) {
+  double sum = 0;
+  double squares = 0;
+  for (Index place = 0; place < roster.massive; ++place) {
+    const double mass = roster.masses[roster.body_at(place)] / roster.largest_mass;
+    sum += mass;
+    squares += mass * mass;
+  }
+  const double stars = squares > 0 ? sum * sum / squares : 0;
+  return square_root(square_root(std::clamp(stars, 32.0, 2048.0) / 2048));
+}
+
+Course course_of_particles(Course course, const Particles& particles, double step_factor) {
+  course.roster = particles.roster();
+  course.step_factor = step_factor;
+  return course;
+}
+
+class Cluster : public Adaptive {
+ public:
+  explicit Cluster(const Course& course)
+      : course_(course),
+        executor_(course.executor),
+        count_(course.roster.count),
+        accuracy_(course.step_factor * step_factor_for(course.roster)),
+        particles_(course),
+        steps_(course_of_particles(course, particles_, accuracy_.step_factor)),
+        block_(steps_.block()),
+        neighbours_(course_, particles_, block_, accuracy_.least_tide) {}
+
+  void start() override {
+    // Each round can add a level to a hierarchy.
+    for (int round = 0; round < most_members; ++round) {
+      steps_.predict_all(0);
+      std::vector<Verdict> verdicts;
+      std::set<Index> taken;
+      for (const Index place : all_particles()) {
+        executor_.report(0);
+        if (!taken.contains(place)) accept(seek_partner(neighbours_, particles_, place), verdicts, taken);
+      }
+      for (const Verdict& verdict : verdicts) carry_out(verdict);
+      if (verdicts.empty()) break;
+    }
+    const std::vector<Index> all = all_particles();
+    steps_.predict_all(0);
+    pull(all);
+    steps_.check(0, std::ssize(all), true);
+    steps_.correct(0, std::ssize(all), true);
+    for (const Index place : all) shorten_step(place, 0);
+  }
+
+  bool step_within(double limit) override {
+    const hermite::Due due = steps_.predict_next();
+    const double now = due.time();
+    if (now > limit) return false;
+    std::vector<Index> active(block_.active, block_.active + due.count);
+    std::ranges::sort(active);
+    advance(now, active, false);
+    course_.clock.elapsed = now;
+    const Executor::Uninterrupted whole(executor_);
+    std::optional<Executor::Uninterrupted> there_too;
+    if (course_.accelerator != nullptr) there_too.emplace(*course_.accelerator);
+    for (const Index place : active) shorten_step(place, now);
+    regroup(now, active);
+    return true;
+  }
+
+  void synchronise(double elapsed) override {
+    const std::vector<Index> all = all_particles();
+    steps_.predict_all(elapsed);
+    advance(elapsed, all, true);
+    for (const Index place : all) {
+      if (particles_.is_group(place)) particles_.dissolve(place);
+    }
+  }
+
+ private:
+  /// A group at the end of a step that has not yet been made final.
+  struct Moved {
+    Members members;
+    Tides tides;
+    bool sound = true;
+  };
+
+  std::vector<Index> all_particles() const {
+    std::vector<Index> places;
+    for (Index place = 0; place < count_; ++place) {
+      if (!particles_.is_follower(place)) places.push_back(place);
+    }
+    return places;
+  }
+
+  double& time_of(Index place) const { return particles_.history(hermite::time, place); }
+  double& step_of(Index place) const { return particles_.history(hermite::step, place); }
+
+  void pull(const std::vector<Index>& places) {
+    std::ranges::copy(places, block_.active);
+    steps_.pull(std::ssize(places));
+  }
+
+  std::vector<Moved> move_groups(double now, const std::vector<Index>& places) const {
+    std::vector<Moved> groups;
+    for (const Index place : places) {
+      if (particles_.is_group(place) && time_of(place) < now) groups.push_back({particles_.members(place)});
+    }
+    parallel_for(executor_, std::ssize(groups), 8, [&](Index begin, Index end) {
+      for (Index i = begin; i < end; ++i) {
+        auto& [members, tides, sound] = groups[i];
+        const Index place = members[0].place;
+        tides = neighbours_.tides(place, tidal_size(members), now);
+        sound = advance_members(executor_.instruction_set(), members, tides, now - time_of(place), accuracy_);
+      }
+    });
+    for (const Moved& group : groups) {
+      if (group.sound) continue;
+      bad_value(executor_.operation(), "the step of the group with body ",
+                course_.roster.body_at(group.members[0].place), " and body ",
+                course_.roster.body_at(group.members[1].place), " collapses at time ", course_.clock.time,
+                "; give a softening if the bodies collide");
+    }
+    return groups;
+  }
+
+  template <class F>
+  static void for_each_impulse(const std::vector<Moved>& groups, const F& f) {
+    for (const Moved& group : groups) {
+      if (!group.tides.empty()) f(group.members[0].place, group.tides.on_centre);
+      for (const Perturber& perturber : group.tides.perturbers) f(perturber.place, perturber.impulse);
+    }
+  }
+
+  /// Takes predicted particles to `now`. Nothing changes in the history until nothing can fail. A step that
+  /// is `forced` is not the particles' own, and their next is not checked.
+  void advance(double now, const std::vector<Index>& places, bool forced) {
+    const std::vector<Moved> groups = move_groups(now, places);
+    for_each_impulse(groups, [&](Index place, const Impulse& impulse) {
+      const Clump predicted = neighbours_.clump(place);
+      set_vector(block_.predicted, hermite::x, place, predicted.x + impulse.x);
+      set_vector(block_.predicted, hermite::vx, place, predicted.v + impulse.v);
+    });
+    pull(places);
+    steps_.check(now, std::ssize(places), forced);
+    // A particle may be within a step, so an impulse goes to the start of it, traced back in a straight line.
+    for_each_impulse(groups, [&](Index place, const Impulse& impulse) {
+      const Vec shift = impulse.x - impulse.v * (now - time_of(place));
+      particles_.set(History::position, place, particles_.vector(History::position, place) + shift);
+      particles_.set(History::velocity, place, particles_.vector(History::velocity, place) + impulse.v);
+    });
+    for (const Moved& group : groups) particles_.store(group.members);
+    steps_.correct(now, std::ssize(places), false);
+  }
+
+  /// Makes the step that Hermite has chosen a block step, and one that suits a group.
+  void shorten_step(Index place, double now) {
+    double wanted = step_of(place);
+    if (particles_.is_group(place)) {
+      const double longest = longest_step(neighbours_, particles_, place, accuracy_.step_factor);
+      wanted = min(wanted, max(longest, now * 0x1p-48));
+    }
+    step_of(place) = block_step(now, wanted);
+  }
+
+  /// Unless another verdict has taken one of its particles, or makes a group too near this one.
+  static void accept(const Verdict& verdict, std::vector<Verdict>& verdicts, std::set<Index>& taken) {
+    if (verdict.kind == Verdict::Kind::keep) return;
+    if (std::ranges::any_of(verdict.places, [&](Index place) { return taken.contains(place); })) return;
+    for (const Verdict& other : verdicts) {
+      const bool both_unite = verdict.kind == Verdict::Kind::unite && other.kind == Verdict::Kind::unite;
+      if (both_unite && clash(verdict.whole, other.whole)) return;
+    }
+    taken.insert(verdict.places.begin(), verdict.places.end());
+    verdicts.push_back(verdict);
+  }
+
+  /// Returns the particles that it has made.
+  std::vector<Index> carry_out(const Verdict& verdict) {
+    Members all;
+    for (const Index place : verdict.places)
+      std::ranges::copy(particles_.dissolve(place), std::back_inserter(all));
+    if (verdict.kind == Verdict::Kind::unite) return {particles_.unite(all)};
+    const Hierarchy tree(all);
+    Members sides[2];
+    for (int i = 0; i < std::ssize(all); ++i)
+      sides[tree.descends(i, tree.root().children[0]) ? 0 : 1].push_back(all[i]);
+    const Clump& first = tree.child(tree.root(), 0);
+    const Clump& second = tree.child(tree.root(), 1);
+    if (!clash(first, second)) return {particles_.unite(sides[0]), particles_.unite(sides[1])};
+    const int softer = is_softer(first, second) ? 0 : 1;
+    std::vector<Index> made{particles_.unite(sides[1 - softer])};
+    for (const Member& member : sides[softer]) made.push_back(member.place);
+    return made;
+  }
+
+  void regroup(double now, const std::vector<Index>& active) {
+    std::vector<Verdict> verdicts;
+    std::set<Index> taken;
+    for (const Index place : active) {
+      if (particles_.is_group(place)) {
+        accept(review_group(neighbours_, particles_, place), verdicts, taken);
+      } else if (is_multiple(now, 4 * step_of(place))) {
+        accept(seek_partner(neighbours_, particles_, place), verdicts, taken);
+      }
+    }
+    if (verdicts.empty()) return;
+
+    // The force on a neighbour jumps when a group forms or parts, so its step must end here too.
+    std::map<Index, double> due_times;
+    for (const Verdict& verdict : verdicts) {
+      for (const Index place : neighbours_.within_reach(verdict.whole, verdict.whole.extent, 0))
+        due_times[place] = time_of(place) + step_of(place);
+    }
+    for (const Index place : taken) due_times[place] = now;
+    std::vector<Index> places;
+    for (const auto& [place, due] : due_times) {
+      if (time_of(place) < now) places.push_back(place);
+    }
+    steps_.predict_all(now);
+    advance(now, places, true);
+
+    for (const Index place : taken) due_times.erase(place);
+    for (const Verdict& verdict : verdicts) {
+      for (const Index place : carry_out(verdict)) due_times[place] = now;
+    }
+    places.clear();
+    for (const auto& [place, due] : due_times) places.push_back(place);
+    steps_.predict_all(now);
+    pull(places);
+    steps_.correct(now, std::ssize(places), false);
+    for (const auto& [place, due] : due_times) {
+      // A neighbour finishes the step that it was in, if that is within Hermite's upper bound of 16 first
+      // steps. It need not then work its way up from a short one.
+      const bool finishes = due > now && due - now <= 16 * step_of(place);
+      if (due > now) step_of(place) = finishes ? due - now : block_step(now, 8 * step_of(place));
+      if (!finishes) shorten_step(place, now);
+    }
+  }
+
+  Course course_;
+  Executor& executor_;
+  Index count_;
+  Accuracy accuracy_;
+  Particles particles_;
+  hermite::BlockSteps steps_;
+  const hermite::Block& block_;
+  Neighbours neighbours_;
+};
+
+}  // namespace
+
+std::unique_ptr<Adaptive> make_cluster(const Course& course) { return std::make_unique<Cluster>(course); }
+
+}  // namespace twinkern::jobs::nbody

@@ -1,0 +1,40 @@
+/// The host's side of a block step of the Hermite scheme: predict, pull, check, correct.
+#pragma once
+
+#include "nbody/steps/hermite.hpp"
+
+namespace twinkern::jobs::nbody::hermite {
+
+class BlockSteps {
+ public:
+  explicit BlockSteps(const Course& course);
+
+  const Block& block() const { return block_; }
+
+  /// Predicts all bodies to the time at which the next are due, and makes those active.
+  Due predict_next();
+  /// Predicts all bodies to a time, and makes all active.
+  void predict_all(double now);
+  /// Finds the acceleration and jerk of the first `active` in the block's list.
+  void pull(Index active);
+  /// Throws if `correct` would leave a body whose step has collapsed.
+  void check(double now, Index active, bool all);
+  /// The only one of these that changes the history. It cannot be interrupted.
+  void correct(double now, Index active, bool all);
+
+ private:
+  /// A little over the count, so that the rows do not share their sets in the cache.
+  Index row_length() const { return round_up(count_, strands) + 8; }
+  void pull_on_accelerator(Index active);
+
+  Course course_;
+  Executor& executor_;
+  Index count_;
+  Scratch<double> predicted_;
+  Scratch<Due> due_;
+  Scratch<Index> active_;
+  Scratch<Pull<double>> pulls_;
+  Block block_;
+};
+
+}  // namespace twinkern::jobs::nbody::hermite
