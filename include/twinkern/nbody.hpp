@@ -21,7 +21,7 @@ enum class GravityMethod {
 
 constexpr double default_opening_angle = 0.7;
 
-/// Processes that share direct summation, or the systems of an ensemble. Each makes the same calls with the
+/// Processes that share the forces, or the systems of an ensemble. Each makes the same calls with the
 /// same arguments, and gets the bits that one process alone would.
 struct Ranks {
   int rank = 0, count = 1;
@@ -45,12 +45,12 @@ TWINKERN_API void gravity(const ConstArrayView& positions, const ConstArrayView&
                           const Context& context = {});
 
 enum class Integrator {
-  automatic,      ///< With dt, leapfrog, or Euler if there is damping. Without, Hermite for a cluster, else
-                  ///< Radau.
-  euler,          ///< Kick, damp, drift.
-  leapfrog,       ///< Kick, drift, kick.
-  hermite,        ///< Fourth order, with a step for each body.
-  radau,          ///< Gauss-Radau of 15th order.
+  automatic,  ///< With dt, leapfrog, or Euler if there is damping. Without, leapfrog for the tree,
+              ///< Hermite for a cluster, else Radau.
+  euler,      ///< Kick, damp, drift.
+  leapfrog,   ///< Kick, drift, kick. With the tree and no dt, each body has its own step.
+  hermite,    ///< Fourth order, with a step for each body. Without softening, close groups are regularised.
+  radau,      ///< Gauss-Radau of 15th order.
   wisdom_holman,  ///< Kepler drifts and kicks in Jacobi coordinates, with a symplectic corrector.
 };
 
@@ -79,7 +79,7 @@ struct SimulationOptions {
   GravityMethod method = GravityMethod::direct;
   double theta = default_opening_angle;
   bool exact = true;
-  double step_factor = 1;  ///< Multiplies the steps that Hermite and Radau choose.
+  double step_factor = 1;  ///< Multiplies the steps that an integrator chooses.
   Ranks ranks;
   std::optional<Values> radii;  ///< Without them bodies do not collide.
   Collisions collisions = Collisions::merge;
@@ -93,7 +93,7 @@ struct SimulationOptions {
 /// How far to run: until the first of `steps` and `until` that is given and reached.
 struct Leg {
   std::optional<std::int64_t> steps;
-  std::optional<double> dt;  ///< Hermite and Radau choose their own without it.
+  std::optional<double> dt;  ///< Hermite, Radau and the tree choose their own without it.
   std::optional<double> until;
   bool whole_steps = false;  ///< With dt, stop at the last whole step rather than land on `until`.
 };
@@ -141,6 +141,20 @@ struct Energy {
   double total() const { return kinetic + potential; }
 };
 
+struct Binary {
+  std::int64_t first = 0, second = 0;
+  double a = 0, e = 0;  ///< The semi-major axis and the eccentricity.
+  double hardness = 0;  ///< The binding energy over kT, 2/3 of the mean kinetic energy.
+};
+
+/// Of a star cluster. docs/clusters.md has the definitions.
+struct Structure {
+  std::array<double, 3> centre = {};  ///< Of density.
+  double core_radius = 0;
+  std::vector<double> lagrangian_radii;
+  std::vector<Binary> binaries;  ///< The hardest first.
+};
+
 /// Bodies that stay on the device between steps. If a run fails or is stopped, they are left at a whole step.
 /// Calls from several threads take turns. A run's own progress callback may read the bodies but not change
 /// them.
@@ -184,6 +198,10 @@ class TWINKERN_API Simulation {
   std::vector<Energy> energies(const Context& context = {}) const;
   std::vector<std::array<double, 3>> momenta(const Context& context = {}) const;
   std::vector<std::array<double, 3>> angular_momenta(const Context& context = {}) const;
+
+  /// Of one system, with a Lagrangian radius for each of the fractions of its mass.
+  Structure structure(const std::vector<double>& fractions = {0.1, 0.5, 0.9},
+                      const Context& context = {}) const;
 
   /// For each system, the mean exponential growth factor of nearby orbits since the epoch. It is NaN before
   /// the first step and after an event. It runs the steps again with the variational equations, from where

@@ -197,6 +197,17 @@ std::vector<double> total_energies(const Simulation& self, Call& call) {
   return totals;
 }
 
+/// The fields of twinkern.Structure.
+auto structure(const Simulation& self, Call& call, const std::vector<double>& fractions) {
+  Structure found;
+  call.run([&](const Context& context) { found = self.structure(fractions, context); });
+  std::vector<std::tuple<std::int64_t, std::int64_t, double, double, double>> binaries;
+  binaries.reserve(found.binaries.size());
+  for (const auto& [first, second, a, e, hardness] : found.binaries)
+    binaries.emplace_back(first, second, a, e, hardness);
+  return std::tuple(found.centre, found.core_radius, found.lagrangian_radii, binaries);
+}
+
 void bind_simulation(nb::module_& module) {
   nb::class_<Simulation> simulation(module, "Simulation");
   define(
@@ -230,6 +241,7 @@ void bind_simulation(nb::module_& module) {
   define(simulation, "angular_momenta", &measure<&Simulation::angular_momenta>, "call");
   define(simulation, "energies", total_energies, "call");
   define(simulation, "megno", &measure<&Simulation::megno>, "call");
+  define(simulation, "structure", structure, "call", "fractions");
   define(simulation, "statuses", &measure<&Simulation::statuses>, "call");
   define(simulation, "times", &measure<&Simulation::times>, "call");
   define(simulation, "events", events_from, "call", "first");

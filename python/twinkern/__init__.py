@@ -39,6 +39,7 @@ from ._poisson_problem import Dirichlet, Faces, Neumann, Robin
 from ._potentials import NFW, Hernquist, Logarithmic, MiyamotoNagai, Plummer, PointMass
 from ._rows import detrend, max, mean, min, remove_dc, std, sum, var
 from ._simulation import Simulation
+from ._structure import Binary, Structure
 
 # Otherwise the first tensor that needs the operators registers them. Plain calls also work with a
 # PyTorch that is too old for them, as one without this tag is.
@@ -48,6 +49,7 @@ if hasattr(getattr(_sys.modules.get("torch"), "Tag", None), "cudagraph_unsafe"):
 __all__ = [
     "NFW",
     "Ball",
+    "Binary",
     "Box",
     "Charge",
     "Cylinder",
@@ -77,6 +79,7 @@ __all__ = [
     "Region",
     "Robin",
     "Simulation",
+    "Structure",
     "__version__",
     "colliding_discs",
     "detrend",

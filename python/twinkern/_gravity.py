@@ -113,7 +113,7 @@ def gravity(
     `positions` is N x 3, and its type sets the precision: float32 if it is that, else float64. `softening` is
     a Plummer length, or one for each body. `theta` is the opening angle of the tree. `exact=False` lets
     direct summation use the GPU's rsqrt, whose bits a CPU cannot repeat. `comm` is an mpi4py communicator,
-    whose ranks all make this call and share direct summation.
+    whose ranks all make this call and share the work.
 
     >>> tk.gravity([[0, 0, 0], [2, 0, 0]], [1, 8]).round(12)
     array([[ 2.  ,  0.  ,  0.  ],

@@ -22,6 +22,7 @@ from ._gravity import Method, force_options, ranks_of
 from ._operations import Axes, Signature, unfollowed
 from ._orbits import Elements, Event
 from ._potentials import Potential, as_text, potentials_of
+from ._structure import FRACTIONS, Binary, Structure
 
 if TYPE_CHECKING:
     from .files.snapshots import Labels, Snapshot
@@ -55,8 +56,9 @@ class Simulation:
 
     `integrator` is "euler" (kick, damp, drift), "leapfrog", "hermite" (for clusters), "radau" (for few
     bodies, or one that dominates), "wisdom-holman" (for planets over many orbits) or "auto". With a `dt` that
-    takes leapfrog, or Euler if there is damping; without one, Hermite for a cluster and else Radau. `damping`
-    multiplies the velocities in each step, and `step_factor` the steps that Hermite and Radau choose.
+    takes leapfrog, or Euler if there is damping; without one, leapfrog with a step for each body for the
+    tree, Hermite for a cluster and else Radau. `damping` multiplies the velocities in each step, and
+    `step_factor` the steps that an integrator chooses.
 
     Bodies with `radii` collide, and then "merge" or "stop" their system. Those beyond `escape` are removed.
     `external` lists fixed potentials, and `relativity` is the speed of light. The rest is as for `gravity`. A
@@ -258,7 +260,7 @@ class Simulation:
 
     @property
     def steps(self) -> int:
-        """Taken so far. One of Hermite's moves only the bodies that are due."""
+        """Taken so far. Where each body has its own step, one moves only the bodies that are due."""
         return self._state.clock().steps
 
     @property
@@ -291,6 +293,22 @@ class Simulation:
         return Elements(
             *np.moveaxis(_core.to_elements(call, *views, self._options["G"], bool(jacobi)), -1, 0)
         )
+
+    def structure(self, fractions: ArrayLike = FRACTIONS) -> Structure:
+        """A cluster's density centre, core radius and binaries, and the radii that hold parts of its mass.
+
+        >>> found = tk.Simulation(*tk.plummer_sphere(4000)).structure([0.5])
+        >>> found.lagrangian_radii.round(1)
+        array([0.8])
+        """
+        name = "structure"
+        wanted = np.ravel(readable(name, "fractions", fractions))
+        if wanted.dtype.kind not in "iuf":
+            raise TypeError(f"{name}: fractions is {fractions!r}; give numbers above 0 and at most 1")
+        centre, core, radii, binaries = self._state.structure(
+            self._call(name, on_host=True), wanted.astype(float).tolist()
+        )
+        return Structure(np.array(centre), core, np.array(radii), [Binary(*each) for each in binaries])
 
     def megno(self) -> Any:
         """For each system, the mean exponential growth factor of nearby orbits. It tends to 2 if regular.

@@ -298,6 +298,16 @@ def _close_groups(**where: Any) -> Results:
     return {"positions": simulation.positions, "steps": np.array(simulation.steps)}
 
 
+def _individual_steps(**where: Any) -> Results:
+    positions, velocities, masses = tk.colliding_discs(3000)
+    simulation = tk.Simulation(
+        positions.astype(np.float32), velocities, masses, softening=0.05, method="tree", **where
+    )
+    simulation.run(until=0.1)
+    line = tk.gravity(positions * [1, 0, 0], np.ones(3000), softening=0.05, method="tree", **where)
+    return {"positions": simulation.positions, "steps": np.array(simulation.steps), "line": line}
+
+
 def _ensembles(**where: Any) -> Results:
     shape = (11, 5)
     bodies = tk.from_elements(
@@ -346,6 +356,7 @@ CASES: dict[str, Case] = {
     **{f"gravity {name}": partial(_gravity, name) for name in ("float32", "float64")},
     "hermite and radau": _chosen_steps,
     "regularised groups": _close_groups,
+    "tree with individual steps": _individual_steps,
     "ensembles of planets": _ensembles,
     "euler float32, 10000 steps": partial(_orbits, "float32", 0.9999),
     "leapfrog float32, 10000 steps": partial(_orbits, "float32", 1),

@@ -47,6 +47,7 @@ template <class T>
 void Forces<T>::sum(const Points<T>& packed, const Units& units) const {
   const Points<T> sources = packed.part(0, roster_.massive);
   if (sources.count == 0) return executor_.fill_bytes(totals_.get(), target_count_, 0);
+  if (subset_.marks != nullptr && subset_.count <= Subset::most_listed) return sum_at_listed(packed, units);
   std::optional<Tree<T>> tree;
   if (approach_.method == GravityMethod::tree) tree.emplace(executor_, sources, approach_.theta);
   const auto sum_at = [&](Index first, Index last, Index own_source, Index done) {
@@ -57,11 +58,30 @@ void Forces<T>::sum(const Points<T>& packed, const Units& units) const {
     const Summation<T> sum{
         sources, packed.part(first, last), own_source,          T(targets_ == nullptr ? 1 : 2),
         units,   approach_.exact,          totals_.get() + done};
-    tree ? tree->sum(executor_, sum) : sum_directly(executor_, sum, approach_.ranks);
+    if (!tree) return sum_directly(executor_, sum, approach_.ranks);
+    tree->sum(executor_, sum, approach_.ranks, subset_.marks != nullptr ? subset_.marks + first : nullptr,
+              approach_.refines);
   };
   if (targets_ != nullptr) return sum_at(roster_.count, packed.count, Summation<T>::strangers, 0);
   sum_at(0, sources.count, 0, 0);
   sum_at(sources.count, roster_.count, Summation<T>::strangers, sources.count);
+}
+
+/// A softened body does not pull itself, so it need not be skipped.
+template <class T>
+void Forces<T>::sum_at_listed(const Points<T>& packed, const Units& units) const {
+  const Index count = subset_.count;
+  const auto bodies = executor_.scratch<Body<T>>(count);
+  const auto spreads = executor_.scratch<T>(count);
+  const auto found = executor_.scratch<Field<double>>(count);
+  map(executor_, {1, 1, count}, GatherSubset<T>{subset_.places, packed, bodies.get(), spreads.get()});
+  const Points<T> targets{bodies.get(), packed.spreads != nullptr ? spreads.get() : nullptr, count};
+  // The ranks' lists may be in different orders, so each sums all of its own.
+  sum_directly<T>(
+      executor_,
+      {packed.part(0, roster_.massive), targets, Summation<T>::strangers, 1, units, true, found.get()}, {});
+  executor_.fill_bytes(totals_.get(), target_count_, 0);
+  map(executor_, {1, 1, count}, ScatterSubset{subset_.places, found.get(), totals_.get()});
 }
 
 template <class T>

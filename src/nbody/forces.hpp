@@ -18,6 +18,9 @@ class Forces {
   /// The same, but waits, and throws an error that names the bodies if a result is not finite.
   void evaluate_checked(T* accelerations, T* potentials = nullptr) const;
 
+  /// From now on only these bodies' accelerations mean anything. For the tree, and softened bodies.
+  void restrict_to(const Subset& subset) { subset_ = subset; }
+
   /// On the device: a `first_key`, which is not 0 once anything was not finite.
   Maxima<1>* failure() const { return maxima_.get(); }
   void clear_failure() const { executor_.fill_bytes(failure(), 1, 0); }
@@ -26,12 +29,14 @@ class Forces {
   /// The bodies in their places, and then the targets.
   Points<T> pack(const Units& units, bool full) const;
   void sum(const Points<T>& packed, const Units& units) const;
+  void sum_at_listed(const Points<T>& packed, const Units& units) const;
 
   Executor& executor_;
   Roster roster_;
   Approach approach_;
   const T *positions_, *targets_;
   Index target_count_;
+  Subset subset_;
   Scratch<Body<T>> packed_;
   Scratch<T> spreads_;
   Scratch<Field<double>> totals_;

@@ -10,7 +10,7 @@ namespace twinkern::jobs::nbody {
 namespace {
 
 /// Above this, a simulation by the tree finds its energy by the tree.
-constexpr Index most_for_direct_energy = 65536;
+constexpr Index most_for_direct_energy = 8192;
 
 /// The tree of reduce/ordered_sum.hpp for plain numbers.
 struct Addition {
@@ -62,7 +62,8 @@ double added_energy(const SimulationOptions& options, const HostBodies& bodies) 
 Approach energy_approach(const SimulationOptions& options, Index count) {
   return {.method = count > most_for_direct_energy ? options.method : GravityMethod::direct,
           .theta = options.theta * 0.75,
-          .ranks = options.ranks};
+          .ranks = options.ranks,
+          .refines = false};
 }
 
 Energy energy_of(Executor& executor, const SimulationOptions& options, const HostBodies& bodies) {

@@ -42,10 +42,9 @@ void check_options(const char* operation, const SimulationOptions& options, bool
   if (options.damping != 1 && options.integrator != Integrator::automatic &&
       options.integrator != Integrator::euler)
     bad_value(operation, "damping is ", options.damping, ", which this integrator cannot apply; use euler");
-  if (keeps_history(options.integrator) && options.method == GravityMethod::tree)
-    bad_value(operation,
-              "the tree is too rough for hermite and radau; use leapfrog with dt, or the direct method");
-  if (keeps_history(options.integrator) && options.ranks.count > 1 && !several)
+  if (is_hermite_or_radau(options.integrator) && options.method == GravityMethod::tree)
+    bad_value(operation, "the tree is too rough for hermite and radau; use leapfrog, or the direct method");
+  if (is_hermite_or_radau(options.integrator) && options.ranks.count > 1 && !several)
     bad_value(operation, "hermite and radau are not shared among ranks; use leapfrog with dt, or one rank");
   if (!is_finite(options.time)) bad_value(operation, "time is ", options.time, "; it must be finite");
   if (!(options.step_factor > 0 && options.step_factor <= 4))
@@ -160,12 +159,12 @@ void check_leg(const char* operation, const SimulationOptions& options, const Le
   if (options.integrator == Integrator::wisdom_holman)
     bad_value(operation,
               "wisdom-holman needs a time step; give dt, such as a twentieth of the shortest period");
-  const char* needy = options.method == GravityMethod::tree        ? "the tree"
-                      : options.damping != 1                       ? "damping"
-                      : options.integrator == Integrator::euler    ? "euler"
-                      : options.integrator == Integrator::leapfrog ? "leapfrog"
-                      : options.ranks.count > 1 && !several        ? "a run on several ranks"
-                                                                   : nullptr;
+  const bool tree = options.method == GravityMethod::tree;
+  const char* needy = options.damping != 1                                  ? "damping"
+                      : options.integrator == Integrator::euler             ? "euler"
+                      : options.integrator == Integrator::leapfrog && !tree ? "leapfrog by direct summation"
+                      : options.ranks.count > 1 && !several && !tree ? "direct summation on several ranks"
+                                                                     : nullptr;
   if (needy != nullptr) bad_value(operation, needy, " needs a time step; give dt");
 }
 

@@ -36,6 +36,38 @@ struct Pack {
   }
 };
 
+/// Some of the bodies, by place. The arrays are on the device.
+struct Subset {
+  /// So few are summed directly in less time than a tree takes to build.
+  static constexpr Index most_listed = 384;
+
+  const std::uint8_t* marks = nullptr;  ///< Null for all bodies.
+  const Index* places = nullptr;        ///< In any order, if there are at most `most_listed`.
+  Index count = 0;
+};
+
+/// Over a listed subset.
+template <class T>
+struct GatherSubset {
+  const Index* places;
+  Points<T> all;
+  Body<T>* bodies;
+  T* spreads;
+
+  TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index i) const {
+    bodies[i] = all.bodies[places[i]];
+    if (all.spreads != nullptr) spreads[i] = all.spreads[places[i]];
+  }
+};
+
+struct ScatterSubset {
+  const Index* places;
+  const Field<double>* found;
+  Field<double>* totals;
+
+  TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index i) const { totals[places[i]] = found[i]; }
+};
+
 /// Returns to the caller's units, and finds the first point whose result is not finite.
 template <class T>
 struct Unpack {

@@ -4,6 +4,7 @@
 #include "base/errors.hpp"
 #include "exec/destination.hpp"
 #include "nbody/simulation.hpp"
+#include "nbody/structure.hpp"
 
 namespace twinkern {
 
@@ -152,6 +153,23 @@ std::array<double, 3> Simulation::momentum(const Context& context) const {
 std::array<double, 3> Simulation::angular_momentum(const Context& context) const {
   require_one_system(*state_, "angular_momentum", "angular_momenta");
   return angular_momenta(context)[0];
+}
+
+Structure Simulation::structure(const std::vector<double>& fractions, const Context& context) const {
+  const char* operation = "structure";
+  State& state = *state_;
+  if (state.is_several())
+    bad_value(operation, "this is an ensemble; make a Simulation of one of its systems");
+  for (Index i = 0; i < std::ssize(fractions); ++i) {
+    if (!(fractions[i] > 0 && fractions[i] <= 1))
+      bad_value(operation, "fractions[", i, "] holds ", fractions[i], "; it must be above 0 and at most 1");
+  }
+  const HostBodies bodies = state.read(operation, context, [&](Executor& executor, const Context& own) {
+    return state.all_on_host(executor, own);
+  });
+  const Context cpu = State::on_cpu(operation, context);
+  Executor executor(operation, cpu, {}, Executor::Role::helper);
+  return structure_of(executor, bodies, state.options.G, fractions);
 }
 
 std::vector<Status> Simulation::statuses(const Context& context) const {

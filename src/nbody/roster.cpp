@@ -41,8 +41,6 @@ void check_bodies(const char* operation, const ConstArrayView& positions, const 
   const Ranks& ranks = approach.ranks;
   if (ranks.rank < 0 || ranks.rank >= ranks.count || (ranks.count > 1 && !ranks.add_up))
     bad_value(operation, "ranks needs a rank from 0 up to its count, and add_up");
-  if (ranks.count > 1 && approach.method == GravityMethod::tree)
-    bad_value(operation, "only direct summation is shared among ranks; run the tree on one");
 }
 
 ConstArrayView dense_input(Executor& executor, const ConstArrayView& view, DType dtype) {

@@ -50,6 +50,7 @@ struct Approach {
   double theta = default_opening_angle;
   bool exact = true;
   Ranks ranks;
+  bool refines = true;  ///< Whether the tree holds the forces to their relative error where they cancel.
 
   template <class Options>
   static Approach of(const Options& options) {

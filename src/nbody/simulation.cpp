@@ -22,7 +22,9 @@ HostBodies Simulation::State::all_on_host(Executor& executor, const Context& con
   if (!ensemble) return on_host(executor, context);
   return {ensemble->values(executor, row::mass, 1, 0),
           ensemble->values(executor, row::position, 3, not_a_number),
-          ensemble->values(executor, row::velocity, 3, not_a_number)};
+          ensemble->values(executor, row::velocity, 3, not_a_number),
+          {},
+          options.softening.constant};
 }
 
 void Simulation::State::hand_over(const char* operation, const Context& context) {
@@ -37,7 +39,8 @@ void Simulation::State::hand_over(const char* operation, const Context& context)
 Integrator Simulation::State::integrator_for(const char* operation, const Leg& leg, const Context& context) {
   if (options.integrator != Integrator::automatic) return options.integrator;
   if (leg.dt) return options.damping == 1 ? Integrator::leapfrog : Integrator::euler;
-  if (keeps_history(clock.integrator)) return clock.integrator;
+  if (options.method == GravityMethod::tree) return Integrator::leapfrog;
+  if (is_hermite_or_radau(clock.integrator)) return clock.integrator;
   if (sources <= most_sources_for_radau) return Integrator::radau;
   const Context cpu = on_cpu(operation, context);
   Executor executor(operation, cpu, {place()}, Executor::Role::helper);
@@ -48,8 +51,8 @@ void Simulation::State::start_epoch(Executor& executor, const Context& context, 
   show(executor, context, *this);
   Bodies started = *this;
   started.clock = next;
-  started.history = keeps_history(next.integrator) ? start_history(executor, context, *this, next) : Array();
-  if (keeps_history(next.integrator)) {
+  started.history = keeps_history(next) ? start_history(executor, context, *this, next) : Array();
+  if (keeps_history(next)) {
     started.accelerations = {};
   } else if (positions.view().dtype != precision) {
     started.positions = copy_of(executor, context, positions, precision);
@@ -70,13 +73,14 @@ void Simulation::State::advance(Executor& executor, const Context& context, cons
     if (!leg.dt) clock.time = leg.until.value_or(clock.time);
     return;
   }
-  const double each = keeps_history(next.integrator)
-                          ? 28.0 * static_cast<double>(history_rows(next.integrator))
-                          : 100 + Approach::of(options).bytes_each();
+  const double each =
+      is_hermite_or_radau(next.integrator)
+          ? 28.0 * static_cast<double>(history_rows(next))
+          : 100 + 8 * static_cast<double>(history_rows(next)) + Approach::of(options).bytes_each();
   executor.require((each + (place() == executor.place() ? 0 : 100)) * static_cast<double>(count()));
   move_to(executor, context);
   if (!same_epoch(next, clock)) start_epoch(executor, context, next);
-  if (!keeps_history(clock.integrator))
+  if (!keeps_history(clock))
     return kick_and_drift(executor, context, *this, FixedSteps(operation, clock, leg));
   follow_history(executor, *this, leg);
   if (executor.on_gpu()) executor.gpu().wait();
@@ -215,7 +219,7 @@ void Simulation::resume(const Clock& clock, const ConstArrayView& history, const
   if (state.ensemble || clock.integrator == Integrator::wisdom_holman)
     bad_value(operation,
               "a clock and a history are not the whole of this simulation; give its systems and events");
-  const Index rows = state.count() == 0 ? 0 : history_rows(clock.integrator);
+  const Index rows = state.count() == 0 ? 0 : history_rows(clock);
   check_real(operation, "history", history);
   check_same_shape(operation, "history", history.shape, "that of this integrator", {rows, state.count()});
   if (!is_finite(clock.time + clock.epoch + clock.dt + clock.elapsed + clock.elapsed_low + clock.shown +

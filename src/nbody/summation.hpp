@@ -55,6 +55,16 @@ struct Summation {
   TWINKERN_SHARED T common_softening() const { return units.squared<T>(units.softening); }
 };
 
+/// Fewer pairs than a million take less time than ranks do to talk.
+template <class T>
+bool is_worth_sharing(const Ranks& ranks, const Summation<T>& sum) {
+  return ranks.count > 1 &&
+         static_cast<double>(sum.targets.count) * static_cast<double>(sum.sources.count) >= 1e6;
+}
+
+/// Replaces values on the executor's device by their sums over all ranks.
+void add_over_ranks(Executor& executor, const Ranks& ranks, std::uint64_t* values, Index length);
+
 template <class T>
 void sum_directly(Executor& executor, const Summation<T>& sum, const Ranks& ranks);
 

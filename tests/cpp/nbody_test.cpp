@@ -83,13 +83,20 @@ TEST_P(Nbody, TheTreeHasTheSameBits) {
 }
 
 TEST_P(Nbody, ChosenStepsHaveTheSameBits) {
-  for (const auto& [integrator, count] : {std::pair{Integrator::radau, 5},
-                                          {Integrator::radau, 150},
-                                          {Integrator::hermite, 7},
-                                          {Integrator::hermite, 2200}}) {
+  const SimulationOptions radau{.integrator = Integrator::radau};
+  const SimulationOptions regularised{.integrator = Integrator::hermite};
+  const SimulationOptions softened{.softening = 0.001, .integrator = Integrator::hermite};
+  const SimulationOptions tree{.softening = 0.01, .method = GravityMethod::tree};
+  for (const auto& [options, count] : {std::pair{radau, 5},
+                                       {radau, 150},
+                                       {regularised, 7},
+                                       {regularised, 2200},
+                                       {softened, 7},
+                                       {softened, 2200},
+                                       {tree, 1500}}) {
     const Model model = plummer_sphere(count);
-    const auto velocities_after = [&, chosen = integrator](const Context& where) {
-      Simulation simulation(model.positions, model.velocities, model.masses, {.integrator = chosen}, where);
+    const auto velocities_after = [&, chosen = options](const Context& where) {
+      Simulation simulation(model.positions, model.velocities, model.masses, chosen, where);
       simulation.run({.steps = 4}, where);
       Array velocities;
       simulation.velocities(velocities, where);

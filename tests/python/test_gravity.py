@@ -121,6 +121,15 @@ def awkward_bodies(kind, count=20000):
         positions[:, 2] = 0
     elif kind == "flat, softened":
         positions, softening = random.random((count, 3)) * [1, 1, 0], 0.01
+    elif kind == "lattice":
+        positions, masses = np.indices((100, 14, 14)).reshape(3, -1).T, np.ones(19600)
+    elif kind == "jittered lattice":
+        positions, masses = np.indices((27, 27, 27)).reshape(3, -1).T, np.ones(27**3)
+        positions = positions + 0.01 * random.standard_normal(positions.shape)
+    elif kind == "slab":
+        positions, softening = random.random((count, 3)) * [1, 1, 0.05], 0.01
+    elif kind == "line":
+        positions, softening = random.random((count, 3)) * [1, 0, 0], 0.01
     elif kind == "coincident":
         positions[: count // 2], softening = positions[np.arange(count // 2) % 3], 0.01
     elif kind == "massless":
@@ -141,6 +150,10 @@ def awkward_bodies(kind, count=20000):
         "clustered",
         "flat",
         "flat, softened",
+        "lattice",
+        "jittered lattice",
+        "slab",
+        "line",
         "coincident",
         "massless",
         "outlier",
@@ -148,6 +161,8 @@ def awkward_bodies(kind, count=20000):
     ],
 )
 def test_the_tree_errs_by_under_a_thousandth(device, kind, dtype):
+    if (kind, dtype) == ("line", "float32"):
+        pytest.skip("the forces in its middle cancel to the rounding of float32, in a direct sum too")
     positions, masses, softening = awkward_bodies(kind)
     options = {"softening": softening, "potential": True, "device": device}
     found, expected = (
@@ -155,6 +170,15 @@ def test_the_tree_errs_by_under_a_thousandth(device, kind, dtype):
     )
     assert np.sqrt(np.mean(relative_errors(found[0], expected[0]) ** 2)) < 1e-3
     assert np.sqrt(np.mean((found[1] / expected[1] - 1) ** 2)) < 2e-4
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_leaves_that_walk_again_have_the_same_bits(on, dtype):
+    positions, masses, softening = awkward_bodies("line", 3000)
+    arguments, options = (positions.astype(dtype), masses), {"softening": softening, "method": "tree"}
+    assert_array_equal(
+        tk.gravity(*arguments, **options, **on), tk.gravity(*arguments, **options, device="cpu")
+    )
 
 
 def test_the_tree_converges_as_quadrupoles_do():

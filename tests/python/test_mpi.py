@@ -49,6 +49,19 @@ def test_any_number_of_ranks_gives_the_same_bits(command, device, ranks):
     assert Path("shared.txt").read_text() == Path("alone.txt").read_text()
 
 
+@pytest.mark.parametrize(("ranks", "how"), [(2, ["--dt", 0.01]), (3, [])])
+def test_ranks_share_the_tree_with_the_same_bits(command, device, ranks, how):
+    """The forces in a softened line cancel, so that leaves walk again."""
+    positions, velocities, masses = tk.plummer_sphere(3000)
+    masses[::5] = 0
+    np.save("in.npy", np.column_stack([masses, positions * [1, 0, 0], 0 * velocities]))
+    line = ["nbody", "in.npy", "--until", 0.1, "--method", "tree", "--softening", 0.05, *how, "-o"]
+    command(*line, "alone.txt", "--device", "cpu")
+    run = mpirun(ranks, "-m", "twinkern", *line, "shared.txt", "--device", device, "--every", 3)
+    assert run.returncode == 0, run.stderr
+    assert Path("shared.txt").read_text() == Path("alone.txt").read_text()
+
+
 def test_a_failure_ends_all_ranks(command):
     command("model", "plummer", "-n", 30, "-o", "in.npy")
     run = mpirun(2, "-m", "twinkern", "nbody", "in.npy", "-o", "out.txt", "--until", 1, "--device", "cpu")

@@ -246,6 +246,7 @@ def test_energies_of_real_clusters(device, data):
     [
         ({"damping": 0.999}, 0.007),
         ({"method": "tree"}, -0.007),
+        ({"method": "tree"}, None),
         ({"integrator": "hermite"}, None),
         ({"integrator": "hermite"}, 0.007),
         ({"integrator": "radau"}, None),
@@ -282,6 +283,54 @@ def test_an_interrupted_run_goes_on_with_the_same_bits(device, integrator, dt):
     unbroken.run(broken.steps + 5, dt)
     broken.run(5, dt)
     assert_array_equal(broken.velocities, unbroken.velocities)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_individual_steps_of_the_tree_are_of_second_order(device, dtype):
+    positions, velocities, masses = tk.colliding_discs(1500)
+    masses[1::7] = 0
+    forces = {"softening": np.linspace(0.04, 0.06, 1500), "external": tk.Plummer(1, 5), "device": device}
+    exact = tk.Simulation(positions, velocities, masses, integrator="hermite", **forces)
+    exact.run(until=0.3)
+
+    def error(factor):
+        bodies = positions.astype(dtype), velocities, masses
+        simulation = tk.Simulation(*bodies, method="tree", theta=0.3, step_factor=factor, **forces)
+        simulation.run(until=0.3)
+        steps = simulation.snapshot().history[-1]
+        assert (simulation.integrator, len(set(steps)) > 3) == ("leapfrog", True)
+        assert_array_equal(np.log2(steps) % 1, 0)
+        return np.linalg.norm(simulation.positions - exact.positions, axis=1).mean()
+
+    coarse, fine = error(1), error(0.5)
+    assert coarse < 2e-3
+    assert coarse / fine == pytest.approx(4, rel=0.25)
+
+
+def test_individual_steps_keep_the_energy_of_discs_and_restart(on):
+    unbroken, broken = (
+        tk.Simulation(*tk.colliding_discs(1200), softening=0.05, method="tree", **each) for each in ({}, on)
+    )
+    energy = unbroken.energy()
+    unbroken.run(until=-0.25)
+    broken.run(until=-0.1)
+    broken = tk.Simulation.from_snapshot(broken.snapshot(), **on)
+    broken.run(until=-0.25)
+    assert_array_equal(broken.velocities, unbroken.velocities)
+    assert unbroken.energy() == pytest.approx(energy, rel=1e-3)
+
+
+def test_individual_steps_need_every_softening():
+    with pytest.raises(ValueError, match=r"softening\[1\] holds 0; the tree chooses its steps"):
+        tk.Simulation(*cluster(3), softening=[1, 0, 1], method="tree").run(1)
+
+
+def test_the_energy_of_many_bodies_comes_from_the_tree():
+    by_tree, direct = (
+        tk.Simulation(*tk.plummer_sphere(9000), softening=0.01, method=each).energy()
+        for each in ("tree", "direct")
+    )
+    assert 0 < abs(by_tree / direct - 1) < 3e-5
 
 
 def test_damaged_and_newer_checkpoints_are_refused(tmp_path):

@@ -15,6 +15,7 @@ from twinkern.files import particles
 RUNS = [
     ["--dt", 0.0107],
     ["--dt", 0.0107, "--method", "tree"],
+    ["--softening", 0.05, "--method", "tree"],
     ["--integrator", "hermite"],
     ["--integrator", "radau"],
 ]

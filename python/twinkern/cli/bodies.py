@@ -61,12 +61,17 @@ class Bodies:
     G: Annotated[float | None, typer.Option("--G", metavar="G", help="By default the file's, else 1.")] = None
     integrator: Annotated[
         Integrator | None,
-        typer.Option(help="auto is leapfrog with --dt; else radau, or hermite for a cluster."),
+        typer.Option(help="auto is leapfrog with --dt or the tree; else radau, or hermite for a cluster."),
+    ] = None
+    step_factor: Annotated[
+        float | None, typer.Option(metavar="F", help="Multiplies the steps that the integrator chooses.")
     ] = None
     damping: Annotated[
         float | None, typer.Option(metavar="D", help="Multiplies the velocities in each step.")
     ] = None
-    method: Annotated[Method | None, typer.Option(help="direct by default. The tree needs --dt.")] = None
+    method: Annotated[
+        Method | None, typer.Option(help="direct by default. The tree needs --dt or a softening.")
+    ] = None
     theta: Annotated[float | None, typer.Option(metavar="A", help="The tree's opening angle.")] = None
     collisions: Annotated[
         Collisions | None, typer.Option(help="What bodies do when they touch. Needs a column named radius.")
@@ -111,7 +116,7 @@ class Bodies:
     def _given(self) -> dict[str, Any]:
         given = {
             name: getattr(self, name)
-            for name in ("softening", "G", "damping", "theta", "escape", "relativity")
+            for name in ("softening", "G", "damping", "theta", "step_factor", "escape", "relativity")
         }
         given |= {
             name: str(choice)
@@ -158,6 +163,8 @@ def settings_used(options: dict[str, Any], integrator: str) -> dict[str, Any]:
     used = {name: options[name] for name in _DEFAULTS} | {"integrator": integrator}
     if np.ndim(each := options["softening"]):
         used["softening"] = f"{np.min(each):g} to {np.max(each):g}"
+    if options.get("step_factor", 1) != 1:
+        used["step_factor"] = options["step_factor"]
     return used | {
         name: options[name] for name in ("collisions", "escape", "external", "relativity") if name in options
     }

@@ -13,6 +13,7 @@ import twinkern as tk
 
 from .. import _core, _signals
 from .._devices import current_settings
+from .._structure import is_cluster
 from ..files import particles
 from ..files.snapshots import Snapshot
 from ..plots import saving
@@ -23,7 +24,7 @@ from .checkpoints import Checkpoints
 from .cluster import Rank, under_mpi
 from .course import Course
 from .options import DeviceName, Input, Json, Output, Overwrite, Reading, Running
-from .outcome import energy_summary, event_summary
+from .outcome import energy_summary, event_summary, structure_summary
 from .running import Job
 from .stopping import Stop
 
@@ -106,6 +107,7 @@ class _Run:
         assert self._simulation is not None
         job, end = self._job, self._checkpoints.labelled(self._simulation)
         before, after = results["energy"]
+        structure = self._simulation.structure() if is_cluster(self._course.start.masses) else None
         job.summary = {
             "input": described(source, end),
             **settings_used(end.options, (end.clock or {})["integrator"]),
@@ -115,10 +117,11 @@ class _Run:
             "time": end.time,
             **event_summary(end, self._simulation.status, job.options.as_json),
             **energy_summary(self._course.start, end, before, after),
+            **(structure_summary(structure, job.options.as_json) if structure else {}),
             **({"megno": results["megno"].tolist()} if self._megno else {}),
             **job.summary,
         }
-        self._film.end(before, after)
+        self._film.end(self._course.start.time, before, after, structure)
         self._checkpoints.delete_stale()
         job.finish(end, self._film.draw, self._film.animate)
 

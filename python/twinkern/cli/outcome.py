@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._structure import FRACTIONS, Structure
 from ..files.snapshots import Snapshot
 
 # The relative energy error beyond which a run is not to be trusted, and its likely cause. Integrators that
@@ -60,6 +61,8 @@ def energy_summary(
     limit, cause = _LIMITS.get(end.clock["integrator"], (np.inf, ""))
     if end.clock["dt"] and end.clock["integrator"] in ("hermite", "radau"):
         cause = _FIXED_STEP
+    if not end.clock["dt"] and end.clock["integrator"] == "leapfrog":
+        cause = "the steps are too long; give --step-factor 0.5, or a larger --softening"
     spoilt = followed & (missing > limit * np.maximum(np.abs(before), kinetic))
     if end.options["damping"] == 1 and spoilt.any():
         what = f"{spoilt.sum()} of the systems are" if end.masses.ndim > 1 else "this run is"
@@ -67,6 +70,23 @@ def energy_summary(
             f"{what} not to be trusted: the energy error is {errors[spoilt].max():.2g}. Most likely {cause}"
         )
     return summary
+
+
+def structure_summary(found: Structure, in_full: bool) -> dict[str, Any]:
+    def shown(length: float) -> float:
+        return length if in_full else float(f"{length:.4g}")
+
+    hard = [binary for binary in found.binaries if binary.hardness > 1]
+    counted = f"{len(found.binaries)}, of which {len(hard)} hard"
+    if hard:
+        first, second, a, e, hardness = hard[0]
+        counted += f"; the hardest is bodies {first} and {second}, a {a:.3g}, e {e:.3f}, {hardness:.3g} kT"
+    radii = zip(FRACTIONS, found.lagrangian_radii.tolist(), strict=True)
+    return {
+        "core_radius": shown(found.core_radius),
+        "lagrangian_radii": {f"{fraction:.0%}": shown(radius) for fraction, radius in radii},
+        "binaries": [binary._asdict() for binary in found.binaries] if in_full else counted,
+    }
 
 
 def event_summary(end: Snapshot, status: Any, in_full: bool) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Pictures of a simulation: the orbits of a few bodies or the density of many, and the energy error."""
+"""Pictures of a simulation: orbits or a density map, a cluster's radii, and the energy error."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._structure import FRACTIONS, Structure, is_cluster
 from . import figure
 
 if TYPE_CHECKING:
@@ -18,6 +19,8 @@ _MOST_ORBITS = 20
 _MOST_DOTS = 3000
 _MOST_KEPT = 300_000
 _PICTURES = 60
+# The energy of many bodies by the tree costs up to 4 steps, which is then a tenth of the run.
+_STEPS_PER_ENERGY = 40
 
 
 class Film:
@@ -31,19 +34,32 @@ class Film:
         self.points: list[NDArray[Any]] = []
         self.energies: dict[float, float] = {}
         self.initial_energy = 0.0
+        self.structures: dict[float, Structure] = {}
+        self._is_cluster = is_cluster(masses)
+        self._measured_at = 0
 
     def take(self, simulation: Simulation) -> None:
         if self.times[-1:] == [simulation.time]:
             return
-        # The energy of many bodies costs as much as several steps.
-        if len(self.times) % (self.frames // (_PICTURES if self.count <= _MOST_DOTS else 10)) == 0:
+        if self.count <= _MOST_DOTS:
+            is_due = len(self.times) % (self.frames // _PICTURES) == 0
+        else:
+            is_due = simulation.steps - self._measured_at >= _STEPS_PER_ENERGY and len(self.times) % 6 == 0
+        if is_due:
             self.energies[simulation.time] = simulation.energy()
+            self._measured_at = simulation.steps
+        if self._is_cluster and (is_due or not self.times):
+            self.structures[simulation.time] = simulation.structure()
         self.times.append(simulation.time)
         self.points.append(simulation.positions[self.kept, :2].copy())
 
-    def end(self, initial_energy: float, energy: float) -> None:
+    def end(self, start: float, initial_energy: float, energy: float, structure: Structure | None) -> None:
         self.initial_energy = initial_energy
+        if self.times[:1] == [start]:
+            self.energies = {start: initial_energy} | self.energies
         self.energies.update(dict.fromkeys(self.times[-1:], energy))
+        if structure:
+            self.structures.update(dict.fromkeys(self.times[-1:], structure))
 
     def _window(self, points: NDArray[Any]) -> tuple[tuple[float, float], ...]:
         """In a cluster, a few escapers would shrink the rest to a dot."""
@@ -62,6 +78,12 @@ class Film:
                 axes.legend(fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
         elif self.count <= _MOST_DOTS:
             axes.scatter(points[:, 0], points[:, 1], min(4000 / self.count, 20), linewidths=0)
+            if (found := self.structures.get(self.times[frame])) and found.binaries:
+                ringed = points[[binary.first for binary in found.binaries]]
+                axes.scatter(
+                    *ringed.T, 60, facecolors="none", edgecolors="C3", label=f"binaries: {len(ringed)}"
+                )
+                axes.legend(fontsize="small", loc="upper right")
         else:
             side = int(np.clip(1.5 * len(points) ** 0.5, 120, 400))
             counts = np.histogram2d(points[:, 0], points[:, 1], side, window)[0].T * self.count / len(points)
@@ -85,11 +107,25 @@ class Film:
         axes.plot(list(self.energies), errors, ".-", linewidth=0.8, markersize=3)
         axes.set(xlabel="time", ylabel="relative error", title=f"Energy error {abs(errors[-1]):.1e}")
 
-    def _panels(self, axes: Axes) -> Any:
+    def _draw_radii(self, axes: Axes) -> None:
+        times, found = list(self.structures), self.structures.values()
+        radii = np.transpose([each.lagrangian_radii for each in found])
+        for fraction, values in reversed(list(zip(FRACTIONS, radii, strict=True))):
+            axes.plot(times, values, linewidth=0.8, label=f"{fraction:.0%}")
+        axes.plot(times, [each.core_radius for each in found], "k--", linewidth=0.8, label="core")
+        axes.set(ylabel="radius", yscale="log" if radii.max() > 0 else "linear", title="Lagrangian radii")
+        axes.legend(fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
+
+    def _panels(self, axes: Axes) -> tuple[Axes, Axes]:
+        """For the bodies and for the energy error. A cluster's radii are drawn between them."""
         picture: Any = axes.figure
         axes.remove()
-        picture.set_size_inches(6.5, 7.5)
-        return picture.subplots(2, height_ratios=(4, 1))
+        heights = (4, 1.5, 1) if self.structures else (4, 1)
+        picture.set_size_inches(6.5, 1.5 * sum(heights))
+        top, *middle, bottom = picture.subplots(len(heights), height_ratios=heights)
+        if middle:
+            self._draw_radii(middle[0])
+        return top, bottom
 
     def draw(self, axes: Axes) -> None:
         top, bottom = self._panels(axes)

@@ -45,7 +45,7 @@ Verdict seek_partner(Neighbours& neighbours, const Particles& particles, Index p
   if (!is_strong(orbit, 1) || !(orbit.pericentre() > 0x1p-60 * orbit.distance)) return {};
   // A wide pair is no trouble to Hermite, and would have the whole cluster for perturbers.
   const double depth = neighbours.depth(place, partner);
-  if (8 * orbit.gm / orbit.distance < depth) return {};
+  if (3 * orbit.gm / orbit.distance < depth) return {};
   const Clump pair = join(own, other);
   const std::vector<Index> places{place, partner};
   if (const auto grown = grow(neighbours, particles, places, pair, clearance_to_form)) return *grown;

@@ -25,6 +25,7 @@ class Walker {
   explicit Walker(const Walk<T>& walk) : walk_(walk), common_softening_(walk.sum.common_softening()) {}
 
   void run(int leaf) {
+    if (walk_.limits[leaf] == no_walk) return;
     const Points<T>& targets = walk_.sum.targets;
     const int first = leaf * leaf_bodies;
     const int count = static_cast<int>(min<Index>(targets.count - first, leaf_bodies));
@@ -33,44 +34,87 @@ class Walker {
         at_[axis][i] = coordinate(targets.bodies[first + min(i, count - 1)], axis);
       at_[3][i] = Full ? targets.spreads[first + min(i, count - 1)] : 0;
     }
-    Group<T> group{{}, {}, walk_.own_leaf(leaf)};
+    Group<T> group{{}, {}, walk_.own_leaf(leaf), walk_.limits[leaf]};
     for (int axis = 0; axis < 3; ++axis) {
       group.least[axis] = std::ranges::min(at_[axis]);
       group.greatest[axis] = std::ranges::max(at_[axis]);
     }
-    list_nodes(group);
+    walk_.errors[leaf] = list_nodes(group);
     for (int i = 0; i < count; i += registers * V::count) sum_from(i, group.own_leaf);
     for (int i = 0; i < count; ++i)
       walk_.sum.totals[walk_.target_order[first + i]] = {sums_[0][i], sums_[1][i], sums_[2][i], sums_[3][i]};
   }
 
  private:
-  void list_nodes(const Group<T>& group) {
-    nodes_.clear();
-    int stack[most_on_stack] = {1};
+  /// Walk::judge for several nodes, in SIMD lanes.
+  void judge(const Group<T>& group, const int* numbers, int taken, double* errors, int* verdicts) {
+    for (int i = 0; i < taken; ++i) {
+      const Cell<T>& cell = walk_.cells[numbers[i]];
+      const Node& node = walk_.nodes[numbers[i]];
+      seen_.x[i] = cell.centre.x;
+      seen_.y[i] = cell.centre.y;
+      seen_.z[i] = cell.centre.z;
+      seen_.mass[i] = cell.centre.mass;
+      seen_.reach[i] = cell.reach_squared;
+      if constexpr (Full) seen_.softening[i] = 2 * cell.spread;
+      seen_.cut[i] = node.cut;
+      seen_.holds[i] = group.is_in(node);
+    }
+    alignas(64) T margins[nodes_at_once], angles[nodes_at_once], misses[nodes_at_once];
+    for (int i = 0; i < nodes_at_once; i += V::count) {
+      const Body<V> centre{V::load(seen_.x + i), V::load(seen_.y + i), V::load(seen_.z + i),
+                           V::load(seen_.mass + i)};
+      const Sight<V> sight(group, centre, V::load(seen_.reach + i),
+                           Full ? V::load(seen_.softening + i) : V(common_softening_));
+      sight.margin.store(margins + i);
+      sight.angle.store(angles + i);
+      sight.miss.store(misses + i);
+    }
+    const double limit = group.limit;
+    TWINKERN_SIMD
+    for (int i = 0; i < nodes_at_once; ++i) {
+      const double squared = squared_error(misses[i], angles[i]);
+      const bool far = is_far(margins[i], squared, limit) & (seen_.holds[i] == 0);
+      const bool empty = (seen_.reach[i] < 0) | (i >= taken);
+      errors[i] += far & !empty ? squared : 0;
+      verdicts[i] = static_cast<int>(verdict_on(empty, far, seen_.cut[i]));
+    }
+  }
+
+  /// Returns the squared error.
+  double list_nodes(const Group<T>& group) {
+    listed_ = 0;
+    double errors[nodes_at_once] = {};
+    int stack[most_on_stack + 2];
+    stack[0] = 1;
     for (int height = 1; height > 0;) {
       const int taken = nodes_to_take(height);
       height -= taken;
-      // Sorted by verdict without branches, which would be mispredicted.
-      int sorted[4][nodes_at_once];
-      int counts[4] = {};
+      int numbers[nodes_at_once];
+      int verdicts[nodes_at_once];
+      std::copy_n(stack + height, taken, numbers);
+      judge(group, numbers, taken, errors, verdicts);
+      if (std::ssize(nodes_) <= listed_ + nodes_at_once) nodes_.resize(2 * (listed_ + nodes_at_once));
+      // Each is written and then kept or not, since branches would be mispredicted.
+      int leaves[nodes_at_once];
+      int leaf_count = 0;
+      int* next = nodes_.data() + listed_;
       for (int i = 0; i < taken; ++i) {
-        const int node = stack[height + i];
-        const Cell<T>& cell = walk_.cells[node];
-        const auto verdict = static_cast<int>(
-            walk_.judge(group, walk_.nodes[node], cell, Full ? 2 * cell.spread : common_softening_));
-        sorted[verdict][counts[verdict]++] = node;
+        const auto verdict = static_cast<Verdict>(verdicts[i]);
+        *next = leaves[leaf_count] = numbers[i];
+        stack[height] = 2 * seen_.cut[i];
+        stack[height + 1] = 2 * seen_.cut[i] + 1;
+        next += verdict == Verdict::cell;
+        leaf_count += verdict == Verdict::leaf;
+        height += 2 * (verdict == Verdict::opened);
       }
-      const auto each = [&](Verdict verdict) {
-        return std::span(sorted[static_cast<int>(verdict)], counts[static_cast<int>(verdict)]);
-      };
-      for (const int node : each(Verdict::cell)) nodes_.push_back(node);
-      for (const int node : each(Verdict::leaf)) nodes_.push_back(~walk_.nodes[node].first);
-      for (const int node : each(Verdict::opened)) {
-        stack[height++] = 2 * walk_.nodes[node].cut;
-        stack[height++] = 2 * walk_.nodes[node].cut + 1;
-      }
+      for (int i = 0; i < leaf_count; ++i) *next++ = ~walk_.nodes[leaves[i]].first;
+      listed_ = next - nodes_.data();
     }
+    for (int half = nodes_at_once / 2; half > 0; half /= 2) {
+      for (int i = 0; i < half; ++i) errors[i] += errors[i + half];
+    }
+    return errors[0];
   }
 
   HWY_FLATTEN void sum_from(int first_target, int own_leaf) {
@@ -99,7 +143,7 @@ class Walker {
                           });
       }
     };
-    for (const int node : nodes_) {
+    for (const int node : std::span(nodes_.data(), listed_)) {
       if (node < 0) {
         ~node == own_leaf ? add_leaf(~node, std::true_type{}) : add_leaf(~node, std::false_type{});
         continue;
@@ -120,6 +164,13 @@ class Walker {
   const Walk<T>& walk_;
   T common_softening_;
   std::vector<int> nodes_;  ///< Nodes that pull as cells, and leaves with their bits inverted.
+  Index listed_ = 0;
+  /// The nodes that are being judged.
+  struct alignas(64) {
+    T x[nodes_at_once], y[nodes_at_once], z[nodes_at_once], mass[nodes_at_once];
+    T reach[nodes_at_once], softening[nodes_at_once];
+    int cut[nodes_at_once], holds[nodes_at_once];
+  } seen_ = {};
   alignas(64) T at_[4][leaf_bodies];
   T sums_[4][leaf_bodies];
 };

@@ -5,23 +5,11 @@
 namespace twinkern::jobs::nbody {
 namespace {
 
-/// Fewer pairs take less time than ranks do to talk.
-constexpr double least_to_share = 1e6;
-
 template <class T>
 void sum_one_sided(Executor& executor, const Summation<T>& sum, const std::uint64_t* only_if = nullptr) {
   on_device(
       executor, [&](auto& e) { sum_one_sided_on_cpu(e, sum, only_if); },
       [&](auto& e) { sum_one_sided_on_gpu(e, sum, only_if); });
-}
-
-void add_over_ranks(Executor& executor, const Ranks& ranks, std::uint64_t* values, Index length) {
-  if (!executor.on_gpu()) return ranks.add_up(values, length);
-  executor.commit();  // The other ranks would not start again with this one.
-  const ArrayView on_device(values, {length}, Memory::gpu);
-  auto on_host = executor.download_all<std::uint64_t>(on_device);
-  ranks.add_up(on_host.data(), length);
-  executor.copy({on_host.data(), {length}}, on_device);
 }
 
 template <class T>
@@ -53,13 +41,20 @@ void sum_pairs(Executor& executor, const Summation<T>& sum, const Ranks& ranks) 
 
 }  // namespace
 
+void add_over_ranks(Executor& executor, const Ranks& ranks, std::uint64_t* values, Index length) {
+  if (!executor.on_gpu()) return ranks.add_up(values, length);
+  executor.commit();  // The other ranks would not start again with this one.
+  const ArrayView on_device(values, {length}, Memory::gpu);
+  auto on_host = executor.download_all<std::uint64_t>(on_device);
+  ranks.add_up(on_host.data(), length);
+  executor.copy({on_host.data(), {length}}, on_device);
+}
+
 template <class T>
 void sum_directly(Executor& executor, const Summation<T>& sum, const Ranks& ranks) {
   const Index count = sum.targets.count;
   if (sum.own_source == 0 && count >= least_for_pairs) return sum_pairs(executor, sum, ranks);
-  if (ranks.count == 1 ||
-      static_cast<double>(count) * static_cast<double>(sum.sources.count) < least_to_share)
-    return sum_one_sided(executor, sum);
+  if (!is_worth_sharing(ranks, sum)) return sum_one_sided(executor, sum);
 
   // Each rank's bits are added to the others' zeros.
   const Index first = count * ranks.rank / ranks.count;

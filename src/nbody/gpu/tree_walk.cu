@@ -20,6 +20,8 @@ __global__ void __launch_bounds__(warp_size, sizeof(T) == 4 ? 28 : 16)
   const int lane = thread_index();
   const unsigned lanes_before = (1U << lane) - 1;
   const auto leaf = static_cast<int>(first_block + blockIdx.x);
+  const double limit = walk.limits[leaf];
+  if (limit == no_walk) return;
   const int place = leaf * leaf_bodies + lane;
   const int read = min(place, static_cast<int>(sum.targets.count) - 1);
   const Body<T> target = sum.targets.bodies[read];
@@ -29,7 +31,7 @@ __global__ void __launch_bounds__(warp_size, sizeof(T) == 4 ? 28 : 16)
     return Full ? fma(sum.share, spread, own_spread) : common_softening;
   };
 
-  Group<T> group{{target.x, target.y, target.z}, {target.x, target.y, target.z}, walk.own_leaf(leaf)};
+  Group<T> group{{target.x, target.y, target.z}, {target.x, target.y, target.z}, walk.own_leaf(leaf), limit};
 #pragma unroll
   for (int axis = 0; axis < 3; ++axis) {
     for (int mask = 1; mask < warp_size; mask *= 2) {
@@ -39,6 +41,7 @@ __global__ void __launch_bounds__(warp_size, sizeof(T) == 4 ? 28 : 16)
   }
 
   Field<T> field{};
+  double error = 0;
   if (lane == 0) stack[0] = 1;
   for (int height = 1; height > 0;) {
     __syncwarp();
@@ -47,9 +50,9 @@ __global__ void __launch_bounds__(warp_size, sizeof(T) == 4 ? 28 : 16)
     const int number = lane < taken ? stack[height + lane] : 1;
     const Node node = walk.nodes[number];
     const Cell<T> cell = walk.cells[number];
-    const Verdict verdict = lane < taken
-                                ? walk.judge(group, node, cell, Full ? 2 * cell.spread : common_softening)
-                                : Verdict::empty;
+    const Verdict verdict =
+        lane < taken ? walk.judge(group, node, cell, Full ? 2 * cell.spread : common_softening, error)
+                     : Verdict::empty;
     const unsigned opened = __ballot_sync(whole_warp, verdict == Verdict::opened);
     const unsigned accepted = __ballot_sync(whole_warp, verdict == Verdict::cell);
     __syncwarp();
@@ -87,6 +90,8 @@ __global__ void __launch_bounds__(warp_size, sizeof(T) == 4 ? 28 : 16)
       }
     }
   }
+  for (int half = warp_size / 2; half > 0; half /= 2) error += shuffle_xor(error, half);
+  if (lane == 0) walk.errors[leaf] = error;
   if (place == read) sum.totals[walk.target_order[place]] = {field.x, field.y, field.z, field.potential};
 }
 

@@ -1,5 +1,5 @@
-/// What Hermite and Radau have in common. They work in float64, and only forwards: a run backwards in time is
-/// one with the velocities reversed.
+/// What the integrators that choose their steps have in common. They work in float64, and only forwards: a
+/// run backwards in time is one with the velocities reversed.
 #pragma once
 
 #include "nbody/external.hpp"
@@ -29,7 +29,7 @@ struct Course {
   double step_factor;
   History history;
   Clock& clock;
-  std::vector<External> external;   ///< Only Hermite takes them here.
+  std::vector<External> external;   ///< Radau does not take them here.
   Executor* accelerator = nullptr;  ///< A GPU that sums forces for an executor on the host.
 
   /// N x 3.
@@ -59,10 +59,13 @@ class Adaptive {
 
 constexpr int hermite_rows = 14;
 constexpr int radau_rows = 36;
+constexpr int leapfrog_rows = 11;
 
 std::unique_ptr<Adaptive> make_hermite(const Course& course);
 /// Hermite with regularised groups, for a course on the host without softening.
 std::unique_ptr<Adaptive> make_cluster(const Course& course);
+/// Leapfrog with a step for each body. The forces are found in `precision`.
+std::unique_ptr<Adaptive> make_leapfrog(const Course& course, const Approach& approach, DType precision);
 std::unique_ptr<Adaptive> make_radau(const Course& course);
 
 }  // namespace twinkern::jobs::nbody

@@ -1,5 +1,6 @@
-/// Runs Hermite and Radau. They never shorten a step that they chose: the bodies are shown at a time in
-/// between by a step on a copy. So when a run stops, and how often, changes nothing that follows.
+/// Runs the integrators that keep a history. They never shorten a step that they chose: the bodies are shown
+/// at a time in between by a step on a copy. So when a run stops, and how often, changes nothing that
+/// follows.
 #include "base/errors.hpp"
 #include "nbody/steps/state.hpp"
 
@@ -33,7 +34,12 @@ class Site {
             host_ ? &caller_ : nullptr};
   }
 
-  std::unique_ptr<Adaptive> integrator(const Course& course) const {
+  std::unique_ptr<Adaptive> integrator(const Course& course, const Ranks& ranks) const {
+    if (clock_.integrator == Integrator::leapfrog) {
+      Approach approach = Approach::of(bodies_.options);
+      approach.ranks = ranks;
+      return make_leapfrog(course, approach, bodies_.precision);
+    }
     if (regularises()) return make_cluster(course);
     return clock_.integrator == Integrator::hermite ? make_hermite(course) : make_radau(course);
   }
@@ -73,13 +79,12 @@ void Course::collapse(Index body) const {
 Array start_history(Executor& executor, const Context& context, const Bodies& bodies, Clock clock) {
   const Executor::Stage preparing(executor);
   Site site(executor, bodies, clock);
-  Array history =
-      new_array(site.executor(), context, {history_rows(clock.integrator), bodies.count()}, DType::float64);
+  Array history = new_array(site.executor(), context, {history_rows(clock), bodies.count()}, DType::float64);
   site.executor().fill_bytes(history.data<double>(), history.view().size(), 0);
   const Course course = site.course(history.view());
   executor.copy(bodies.positions, course.rows_from(History::position));
   copy_velocities(executor, bodies.velocities, course.rows_from(History::velocity), clock.backwards);
-  site.integrator(course)->start();
+  site.integrator(course, bodies.options.ranks)->start();
   return history;
 }
 
@@ -88,7 +93,7 @@ void follow_history(Executor& executor, Bodies& bodies, const Leg& leg) {
   Site site(executor, bodies, clock);
   if (bodies.history.view().memory != site.executor().memory())
     bodies.history = copy_of(site.executor(), executor.context(), bodies.history, DType::float64);
-  const auto integrator = site.integrator(site.course(bodies.history.view()));
+  const auto integrator = site.integrator(site.course(bodies.history.view()), bodies.options.ranks);
   if (leg.dt) {
     const FixedSteps steps(executor.operation(), clock, leg);
     for (Index i = 0; i < steps.count; steps.note(clock, ++i)) {
@@ -123,7 +128,8 @@ void show(Executor& executor, const Context& context, Bodies& bodies) {
   const ArrayView history = site.executor().temporary(bodies.history.view().shape, DType::float64);
   executor.copy(bodies.history, history);
   const Course course = site.course(history);
-  if (clock.dt == 0) site.integrator(course)->synchronise(clock.shown);
+  // One rank may look at the bodies without the others.
+  if (clock.dt == 0) site.integrator(course, {})->synchronise(clock.shown);
   const Array positions = copy_of(executor, context, course.rows_from(History::position), DType::float64);
   const Array velocities = new_array(executor, context, positions.view().shape, DType::float64);
   copy_velocities(executor, course.rows_from(History::velocity), velocities.view(), clock.backwards);

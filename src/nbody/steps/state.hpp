@@ -64,22 +64,29 @@ struct Bodies {
   Workload workload(const Clock& running, double steps) const;
 };
 
-inline bool keeps_history(Integrator integrator) {
+inline bool is_hermite_or_radau(Integrator integrator) {
   return integrator == Integrator::hermite || integrator == Integrator::radau;
 }
 
-inline Index history_rows(Integrator integrator) {
-  return integrator == Integrator::hermite ? hermite_rows : integrator == Integrator::radau ? radau_rows : 0;
+inline Index history_rows(const Clock& clock) {
+  switch (clock.integrator) {
+    case Integrator::hermite: return hermite_rows;
+    case Integrator::radau: return radau_rows;
+    case Integrator::leapfrog: return clock.dt == 0 ? leapfrog_rows : 0;
+    default: return 0;
+  }
 }
+
+inline bool keeps_history(const Clock& clock) { return history_rows(clock) > 0; }
 
 /// On the executor's device.
 Array new_array(Executor& executor, const Context& context, const Shape& shape, DType dtype);
 Array copy_of(Executor& executor, const Context& context, const ConstArrayView& view, DType dtype);
 
-/// Euler and leapfrog.
+/// Euler, and leapfrog with a dt.
 void kick_and_drift(Executor& executor, const Context& context, Bodies& bodies, const FixedSteps& steps);
 
-/// Hermite and Radau. `start_history` returns one for the bodies as they are shown, and `show` finds the
+/// The others. `start_history` returns one for the bodies as they are shown, and `show` finds the
 /// positions and velocities at the clock's time.
 Array start_history(Executor& executor, const Context& context, const Bodies& bodies, Clock clock);
 void follow_history(Executor& executor, Bodies& bodies, const Leg& leg);

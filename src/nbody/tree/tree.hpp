@@ -23,8 +23,10 @@ class Tree {
   /// There is at least one source.
   Tree(Executor& executor, const Points<T>& sources, double theta);
 
-  /// Of the sources that the tree was made from.
-  void sum(Executor& executor, const Summation<T>& sum) const;
+  /// Of the sources that the tree was made from. `wanted` is null, or marks the targets whose totals
+  /// count. `refines` is whether to hold the forces to their relative error.
+  void sum(Executor& executor, const Summation<T>& sum, const Ranks& ranks, const std::uint8_t* wanted,
+           bool refines) const;
 
  private:
   double theta_;

@@ -23,7 +23,51 @@ template <class T>
 struct Group {
   T least[3], greatest[3];
   int own_leaf;  ///< Negative if the targets are no sources.
+  double limit;  ///< On the squared error of one cell.
+
+  TWINKERN_SHARED bool is_in(const Node& node) const {
+    return (own_leaf >= node.first) & (own_leaf < node.last);
+  }
 };
+
+/// How a cell looks from a group. `V` is T, or a SIMD vector of cells.
+template <class V>
+struct Sight {
+  template <class T>
+  TWINKERN_SHARED Sight(const Group<T>& group, const Body<V>& centre, const V& reach_squared,
+                        const V& softening_squared) {
+    // Some of the softening counts as distance, so that a clump far smaller than it stays one cell.
+    V distance_squared = softening_squared * V(T(0x1p-8));
+    const V at[3] = {centre.x, centre.y, centre.z};
+    TWINKERN_UNROLL
+    for (int axis = 0; axis < 3; ++axis) {
+      const V gap = max(max(V(group.least[axis]) - at[axis], at[axis] - V(group.greatest[axis])), V(T(0)));
+      distance_squared = fma(gap, gap, distance_squared);
+    }
+    const V per_square = V(T(1)) / distance_squared;
+    margin = distance_squared - reach_squared;
+    angle = reach_squared * per_square;
+    miss = centre.mass * per_square * angle;
+  }
+
+  V margin;  ///< r^2 - reach^2.
+  V angle;   ///< (reach / r)^2.
+  V miss;    ///< That times m / r^2.
+};
+
+/// The square of m / r^2 (reach / r)^3, which goes as the first term that the quadrupole leaves out.
+TWINKERN_SHARED double squared_error(double miss, double angle) { return miss * miss * angle; }
+
+TWINKERN_SHARED bool is_far(double margin, double error, double limit) {
+  return (margin > 0) & !(error > limit);
+}
+
+TWINKERN_SHARED Verdict verdict_on(bool empty, bool far, int cut) {
+  return static_cast<Verdict>(empty ? 0 : 1 + !far + (!far & (cut != 0)));
+}
+
+/// The limit of a leaf that does not walk, and whose totals stay as they are.
+constexpr double no_walk = -1;
 
 template <class T>
 struct Walk {
@@ -32,24 +76,22 @@ struct Walk {
   const Cell<T>* cells;
   const int* target_order;
   double theta;
+  const double* limits;  ///< For each leaf of targets.
+  /// Receives each leaf's squared error. The i-th of the nodes taken at once adds to the i-th partial sum.
+  /// The upper half of those is then added to the lower, until one is left.
+  double* errors;
 
   TWINKERN_SHARED int own_leaf(int leaf) const { return sum.own_source == 0 ? leaf : -1; }
 
-  /// `softening_squared` is the cell's own.
+  /// `softening_squared` is the cell's own. A cell that is accepted adds its squared error to `error`.
   static TWINKERN_SHARED Verdict judge(const Group<T>& group, const Node& node, const Cell<T>& cell,
-                                       T softening_squared) {
-    if (cell.reach_squared < 0) return Verdict::empty;
-    // Some of the softening counts as distance, so that a clump far smaller than it stays one cell.
-    T distance_squared = softening_squared * T(0x1p-8);
-    TWINKERN_UNROLL
-    for (int axis = 0; axis < 3; ++axis) {
-      const T centre = coordinate(cell.centre, axis);
-      const T gap = max(max(group.least[axis] - centre, centre - group.greatest[axis]), T(0));
-      distance_squared = fma(gap, gap, distance_squared);
-    }
-    const bool holds_targets = (group.own_leaf >= node.first) & (group.own_leaf < node.last);
-    const bool near = (distance_squared <= cell.reach_squared) | holds_targets;
-    return static_cast<Verdict>(1 + near + (near & (node.cut != 0)));
+                                       T softening_squared, double& error) {
+    const Sight<T> sight(group, cell.centre, cell.reach_squared, softening_squared);
+    const bool holds_targets = group.is_in(node);
+    const double squared = squared_error(sight.miss, sight.angle);
+    const bool far = is_far(sight.margin, squared, group.limit) & !holds_targets;
+    error += far & (cell.reach_squared >= 0) ? squared : 0;
+    return verdict_on(cell.reach_squared < 0, far, node.cut);
   }
 };
 

@@ -1,0 +1,102 @@
+#include "nbody/steps/leapfrog.hpp"
+
+#include "base/errors.hpp"
+#include "nbody/forces.hpp"
+
+namespace twinkern::jobs::nbody {
+namespace {
+
+using namespace leapfrog;
+
+template <class T>
+class Leapfrog : public Adaptive {
+ public:
+  Leapfrog(const Course& course, const Approach& approach)
+      : course_(course),
+        executor_(course.executor),
+        each_{1, 1, course.roster.count},
+        positions_(executor_.scratch<T>(3 * each_.x)),
+        accelerations_(executor_.scratch<T>(3 * each_.x)),
+        due_(executor_.scratch<std::uint8_t>(each_.x)),
+        listed_(executor_.scratch<Index>(Subset::most_listed)),
+        due_count_(executor_.scratch<std::uint64_t>(1)),
+        forces_(executor_, course.roster, approach, positions_.get()) {}
+
+  void start() override {
+    check_softenings();
+    const Block<T> block = accelerate(0, true);
+    // The first kick finds the shortest step, and the second holds the others near it.
+    kick(block, 0x1p500);
+    kick(block, widest_ratio * earliest().second);
+  }
+
+  bool step_within(double limit) override {
+    const auto [now, shortest] = earliest();
+    if (now > limit) return false;
+    kick(accelerate(now, false), widest_ratio * shortest);
+    course_.clock.elapsed = now;
+    return true;
+  }
+
+  void synchronise(double elapsed) override { kick(accelerate(elapsed, true), 0x1p500); }
+
+ private:
+  void check_softenings() const {
+    const Roster& roster = course_.roster;
+    const char* remedy = "; the tree chooses its steps from the softening, so give one above 0, or give dt";
+    if (roster.largest_softening == 0) bad_value(executor_.operation(), "softening is 0", remedy);
+    if (roster.softenings == nullptr) return;
+    const std::uint64_t key =
+        find_maxima(executor_, each_, Inspect<double>{roster.softenings}).keys[Inspect<double>::zero];
+    if (key != 0) bad_value(executor_.operation(), "softening[", index_of(key), "] holds 0", remedy);
+  }
+
+  /// The time at which the next bodies are due, and the shortest step.
+  std::pair<double, double> earliest() const {
+    const auto [keys] = find_maxima(executor_, each_, Earliest{course_.history});
+    return {bit_cast<double>(~keys[0]), bit_cast<double>(~keys[1])};
+  }
+
+  Block<T> accelerate(double now, bool all) {
+    const Block<T> block{course_.roster,   course_.history,      now,        all,
+                         positions_.get(), accelerations_.get(), due_.get(), listed_.get(),
+                         due_count_.get()};
+    executor_.fill_bytes(block.due_count, 1, 0);
+    map(executor_, each_, Drift<T>{block});
+    forces_.restrict_to(
+        all ? Subset{}
+            : Subset{block.due, block.listed, static_cast<Index>(executor_.download(block.due_count))});
+    forces_.evaluate_checked(accelerations_.get());
+    for (const External& external : course_.external)
+      map(executor_, each_, AddExternal<T>{external, positions_.get(), accelerations_.get()});
+    return block;
+  }
+
+  void kick(const Block<T>& block, double longest) const {
+    Kick<T> pass{block, course_.step_factor, longest, true};
+    const std::uint64_t key = find_maxima(executor_, each_, pass).keys[0];
+    if (key != 0) course_.collapse(index_of(key));
+    const Executor::Uninterrupted whole(executor_);
+    pass.trial = false;
+    find_maxima(executor_, each_, pass, forces_.failure());
+  }
+
+  Course course_;
+  Executor& executor_;
+  Box each_;
+  Scratch<T> positions_, accelerations_;
+  Scratch<std::uint8_t> due_;
+  Scratch<Index> listed_;
+  Scratch<std::uint64_t> due_count_;
+  Forces<T> forces_;
+};
+
+}  // namespace
+
+std::unique_ptr<Adaptive> make_leapfrog(const Course& course, const Approach& approach, DType precision) {
+  return with_precision(precision, [&]<class T>(T) -> std::unique_ptr<Adaptive> {
+    return std::make_unique<Leapfrog<T>>(course, approach);
+  });
+}
+
+}  // namespace twinkern::jobs::nbody
