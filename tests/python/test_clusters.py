@@ -55,6 +55,12 @@ def test_an_unperturbed_binary_takes_no_steps_of_its_own(device):
     assert 1 / (2 / apart - speed**2 / 0.01) == pytest.approx(1e-7, rel=1e-6)
 
 
+@pytest.mark.parametrize("e", [0.5, 0.9999, 0.999999])
+def test_a_perturbed_binary_keeps_its_energy_at_any_eccentricity(e):
+    bodies = tk.from_elements([1, 1, 1], [1, 60], [e, 0], M=[3, 0], jacobi=True)
+    assert energy_error(bodies, 5000, integrator="hermite") < 1e-6
+
+
 def joined(*systems):
     """Each is bodies, and the position and velocity that they are moved to."""
     moved = [(np.add(x, at), np.add(v, speed), m) for (x, v, m), at, speed in systems]

@@ -1,5 +1,7 @@
 #include "nbody/cluster/grouping.hpp"
 
+#include <algorithm>
+
 namespace twinkern::jobs::nbody::cluster {
 namespace {
 
@@ -28,6 +30,30 @@ std::optional<Verdict> grow(Neighbours& neighbours, const Particles& particles, 
 /// escape is above the speed at infinity.
 bool is_strong(const TwoBody& orbit, double margin) { return orbit.distance <= margin * 2 * orbit.axis(); }
 
+double size_of(const TwoBody& orbit) {
+  // An orbit near a parabola has no size of its own.
+  return std::clamp((orbit.is_bound() ? 2 : 4) * orbit.axis(), orbit.distance, 0x1p20 * orbit.distance);
+}
+
+/// Whether two clumps are better apart. In one group, all the perturbers of their wide orbit would be summed
+/// at the pace of the quickest inner orbit. `most` bounds that work: perturbers times inner orbits in an
+/// outer one.
+bool is_wasteful(const Neighbours& neighbours, const Point& centre, const Clump& a, const Clump& b,
+                 double most) {
+  const TwoBody orbit(a, b);
+  const double size = size_of(orbit);
+  const double nearest = orbit.pericentre() / 2;
+  const auto inner_orbits = [&](const Clump& own, const Clump& other) {
+    // An unperturbed binary sets no pace.
+    if (nearest * nearest * nearest >= neighbours.reach_cubed(2 * own.extent, own.gm, other.gm)) return 0.0;
+    return own.extent > 0 ? size / own.extent * square_root(size / own.extent * own.gm / orbit.gm) : 0;
+  };
+  const double orbits = max(inner_orbits(a, b), inner_orbits(b, a));
+  if (orbits == 0) return false;
+  // A few perturbers fit in the SIMD lanes, and cost no more than one.
+  return (static_cast<double>(neighbours.within_reach(centre, size, 0).size()) - 16) * orbits > most;
+}
+
 /// A power of two within a factor of two below x^(1/n).
 double rough_root(double x, int n) {
   return power_of_two(static_cast<int>(round_down(static_cast<double>(exponent_of(x)) / n)));
@@ -47,6 +73,7 @@ Verdict seek_partner(Neighbours& neighbours, const Particles& particles, Index p
   const double depth = neighbours.depth(place, partner);
   if (3 * orbit.gm / orbit.distance < depth) return {};
   const Clump pair = join(own, other);
+  if (is_wasteful(neighbours, pair, own, other, 2000)) return {};
   const std::vector<Index> places{place, partner};
   if (const auto grown = grow(neighbours, particles, places, pair, clearance_to_form)) return *grown;
 
@@ -69,9 +96,12 @@ Verdict review_group(Neighbours& neighbours, const Particles& particles, Index p
     return own.extent == 0 ||
            crowding_of(own, clearance_to_form, orbit.distance * orbit.distance, other.gm, other.extent) <= 1;
   };
-  const bool parts = orbit.recedes && !is_strong(orbit, 2) && is_clear(0) && is_clear(1);
   const Verdict split{Verdict::Kind::split, {place}, whole};
-  if (parts) return split;
+  if (is_clear(0) && is_clear(1)) {
+    if (orbit.recedes && !is_strong(orbit, 2)) return split;
+    if (is_wasteful(neighbours, whole, tree.child(tree.root(), 0), tree.child(tree.root(), 1), 8000))
+      return split;
+  }
   if (const auto grown = grow(neighbours, particles, {place}, whole, clearance_to_stay))
     return grown->places.size() > 1 ? *grown : seek_partner(neighbours, particles, place);
 
@@ -115,10 +145,7 @@ double longest_step(Neighbours& neighbours, const Particles& particles, Index pl
 
 double tidal_size(const Members& members) {
   const Hierarchy tree(members);
-  const TwoBody& orbit = tree.root().orbit;
-  const double size = max((orbit.is_bound() ? 2 : 4) * orbit.axis(), orbit.distance);
-  // An orbit near a parabola has no size of its own.
-  return max(min(size, 0x1p20 * orbit.distance), members.size() > 2 ? tree.root().extent : 0);
+  return max(size_of(tree.root().orbit), members.size() > 2 ? tree.root().extent : 0);
 }
 
 }  // namespace twinkern::jobs::nbody::cluster

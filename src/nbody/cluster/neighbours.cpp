@@ -146,8 +146,7 @@ Tides Neighbours::tides(Index place, double size, double now) const {
     Path<double> relative = path(other, now, duration);
     for (int n = 0; n < 4; ++n) relative.terms[n] = relative.terms[n] - tides.centre.terms[n];
     const double other_gm = predicted_(gm, other);
-    tides.perturbers.push_back(
-        {other, other_gm, tidal_reach_cubed(size, group.gm, other_gm, least_tide_), relative});
+    tides.perturbers.push_back({other, other_gm, reach_cubed(size, group.gm, other_gm), relative});
   }
   for (const External& external : external_) {
     if (external.rate(group.x, Vec::zero()) * size * size * size > least_tide_ / 64 * group.gm)

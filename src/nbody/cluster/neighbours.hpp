@@ -40,6 +40,9 @@ class Neighbours {
   /// The shortest time in which a tracer could reach a particle.
   double tracer_time(Index place) const;
 
+  double reach_cubed(double size, double gm, double other_gm) const {
+    return tidal_reach_cubed(size, gm, other_gm, least_tide_);
+  }
   /// The particles that may have come within the tidal reach of a point of this size in the last `duration`.
   std::vector<Index> within_reach(const Point& point, double size, double duration) const;
   /// On a group, over its step up to `now`.

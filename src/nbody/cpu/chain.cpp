@@ -1,11 +1,13 @@
-/// Algorithmic chain regularisation: Mikkola and Aarseth's time-transformed leapfrog, extrapolated to zero
-/// step. With W = sum 1 / r over the pairs, and w a variable that follows dw/dt = dW/dt, a step ds is
+/// Algorithmic chain regularisation: the leapfrog of the logarithmic Hamiltonian, extrapolated to zero step,
+/// after Mikkola, Tanikawa and Merritt. With the kinetic energy T, W = sum m m / r over the pairs, and a
+/// variable B that follows the binding energy W - T, a step ds is
 ///
-///   drift by dt = ds / 2w,   kick by dt = ds / W,   drift by dt = ds / 2w,
+///   drift by dt = ds / 2 (T + B),   kick by dt = ds / W,   drift by dt = ds / 2 (T + B),
 ///
-/// which keeps two bodies on their Kepler orbit however close they come. The members are held as the vectors
-/// from each to the next along a chain of nearest neighbours, so a close pair loses no digits. The SIMD lanes
-/// are the perturbers.
+/// which keeps two bodies on their Kepler orbit however close they come. A pair with a tracer or a very light
+/// body has an extra weight in W, and B follows that too. The members are held as the vectors from each to
+/// the next along a chain of nearest neighbours, so a close pair loses no digits. The SIMD lanes are the
+/// perturbers.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "nbody/cpu/chain.cpp"
 #include <algorithm>
@@ -53,7 +55,7 @@ class Variables {
   static int head(int links) { return static_cast<int>(round_up(8 + 6 * links, strands)); }
 
   double& time() const { return values_[0]; }  ///< Since the start of the step.
-  double& w() const { return values_[1]; }
+  double& binding() const { return values_[1]; }
   Vec& centre_x() const { return vector(0); }
   Vec& centre_v() const { return vector(1); }
   Vec& x(int link) const { return vector(2 + 2 * link); }
@@ -85,6 +87,11 @@ class Chain {
       state_.x(i) = members[i + 1].x - members[i].x;
       state_.v(i) = members[i + 1].v - members[i].v;
     }
+    for (int i = 0; i < links_; ++i) {
+      for (int j = i + 1; j <= links_; ++j)
+        least_weight_ = twinkern::max(least_weight_, 1e-4 * gm_[i] * gm_[j]);
+    }
+    if (least_weight_ == 0) least_weight_ = total_gm_ * total_gm_;
     batches_.resize(ceil_div(std::ssize(tides.perturbers), strands));
     for (Index j = 0; j < strands * std::ssize(batches_); ++j) {
       // The last batch is filled with copies that are out of reach.
@@ -106,11 +113,13 @@ class Chain {
     for (int failures = 0; failures < 200;) {
       if (links_ > 1) relink();
       const auto [w, time_scale] = survey();
-      state_.w() = w;
-      if (ds == 0) ds = 0.7 * time_scale * w;
+      if (ds == 0) {
+        // B is found only once. At a pericentre, W - T would multiply the errors of the steps by a / r.
+        state_.binding() = w - kinetic(state_);
+        ds = 0.7 * time_scale * w;
+      }
       // The last step is taken in plain time, and so ends exactly.
       if (twinkern::abs(left_) < most_plain * time_scale) {
-        state_.w() = 1;
         if (extrapolate(left_, false) > 0) return true;
         most_plain /= 2;
         ++failures;
@@ -169,6 +178,21 @@ class Chain {
     return sum;
   }
 
+  double weight(int i, int j) const { return twinkern::max(gm_[i] * gm_[j], least_weight_); }
+
+  /// As a sum over the pairs, in which nothing cancels.
+  double kinetic(const Variables& y) const {
+    double sum = 0;
+    for (int i = 0; i < links_; ++i) {
+      Vec v = Vec::zero();
+      for (int j = i + 1; j <= links_; ++j) {
+        v = v + y.v(j - 1);
+        sum += gm_[i] * gm_[j] * v.squared();
+      }
+    }
+    return sum * (0.5 / total_gm_);
+  }
+
   /// W, and the shortest time scale of any pair.
   std::pair<double, double> survey() const {
     double w = 0;
@@ -178,7 +202,7 @@ class Chain {
         const Point pair = between(i, j);
         if (pair.gm == 0) continue;
         const double per_r = 1 / twinkern::square_root(pair.x.squared());
-        w += per_r;
+        w += weight(i, j) * per_r;
         rate = twinkern::max(rate, per_r * per_r * (pair.v.squared() + pair.gm * per_r));
       }
     }
@@ -229,8 +253,7 @@ class Chain {
     }
   }
 
-  void drift(const Variables& y, double ds) const {
-    const double dt = ds / y.w();
+  void drift(const Variables& y, double dt) const {
     y.time() += dt;
     for (int k = 0; k < links_; ++k) y.x(k) = y.x(k).plus(dt, y.v(k));
     y.centre_x() = y.centre_x().plus(dt, y.centre_v());
@@ -242,7 +265,7 @@ class Chain {
 
   void kick(const Variables& y, double ds, bool transformed) const {
     Vec pulls[most_members];
-    Vec slopes[most_members];  // Of W.
+    Vec slopes[most_members];  // Of B in time, with each member's velocity.
     for (int i = 0; i <= links_; ++i) pulls[i] = slopes[i] = Vec::zero();
     double w = 0;
     for (int i = 0; i < links_; ++i) {
@@ -253,15 +276,26 @@ class Chain {
         const double squared = apart.squared();
         const double per_r = twinkern::square_root(squared) * (1 / squared);
         const Vec field = apart * (per_r * (1 / squared));
-        w += per_r;
+        w += weight(i, j) * per_r;
         pulls[i] = pulls[i].plus(gm_[j], field);
         pulls[j] = pulls[j].plus(-gm_[i], field);
-        slopes[i] = slopes[i] + field;
-        slopes[j] = slopes[j] - field;
+        if (const double extra = least_weight_ - gm_[i] * gm_[j]; extra > 0) {
+          slopes[i] = slopes[i].plus(extra, field);
+          slopes[j] = slopes[j].plus(-extra, field);
+        }
       }
     }
     const double dt = transformed ? ds / w : ds;
-    if (!tides_.empty()) add_tides(y, dt, pulls);
+    if (!tides_.empty()) {
+      Vec tides[most_members];
+      find_tides(y, dt, tides);
+      Vec mean = Vec::zero();
+      for (int i = 0; i <= links_; ++i) mean = mean.plus(gm_[i] / total_gm_, tides[i]);
+      for (int i = 0; i <= links_; ++i) {
+        pulls[i] = pulls[i] + (tides[i] - mean);
+        slopes[i] = slopes[i].plus(-gm_[i], tides[i] - mean);
+      }
+    }
     Vec slope = Vec::zero();
     double rise = 0;
     for (int k = 0; k < links_; ++k) {
@@ -270,11 +304,12 @@ class Chain {
       rise += slope.dot(v + y.v(k));
       y.v(k) = v;
     }
-    if (transformed) y.w() += dt / 2 * rise;
+    y.binding() += dt / 2 * rise;
   }
 
-  /// Adds to the members' accelerations, and kicks the centre and the perturbers.
-  void add_tides(const Variables& y, double dt, Vec* pulls) const {
+  /// Finds the members' accelerations by the tides, and kicks the centre and the perturbers.
+  void find_tides(const Variables& y, double dt, Vec* pulls) const {
+    std::fill_n(pulls, links_ + 1, Vec::zero());
     Vec offsets[most_members];
     offsets[0] = Vec::zero();
     Vec mean = Vec::zero();
@@ -349,6 +384,7 @@ class Chain {
       if (!((a.x(k) - b.x(k)).squared() <= squared * size)) return false;
       if (!((a.v(k) - b.v(k)).squared() <= squared * speed)) return false;
     }
+    if (!(twinkern::abs(a.binding() - b.binding()) <= tolerance_ * (kinetic(a) + a.binding()))) return false;
     return twinkern::abs(a.time() - b.time()) <= 100 * tolerance_ * twinkern::abs(a.time());
   }
 
@@ -359,10 +395,10 @@ class Chain {
       std::copy_n(storage_.data(), length_, column(n - 1));
       const Variables y(column(n - 1), links_);
       const double each = ds / n;
-      drift(y, each / 2);
-      for (int i = 1; i <= n; ++i) {
-        kick(y, each, transformed);
-        drift(y, i < n ? each : each / 2);
+      for (int i = 0; i <= n; ++i) {
+        if (i > 0) kick(y, each, transformed);
+        const double part = i > 0 && i < n ? each : each / 2;
+        drift(y, transformed ? part / (kinetic(y) + y.binding()) : part);
       }
       for (int m = n - 1; m >= 1; --m) {
         const V factor(static_cast<double>(m * m) / (n * n - m * m));
@@ -387,7 +423,7 @@ class Chain {
   std::vector<Batch> batches_;
   int order_[most_members] = {};  ///< Which member is at each place along the chain.
   double gm_[most_members] = {};
-  double total_gm_ = 0;
+  double total_gm_ = 0, least_weight_ = 0;
   double left_ = 0;  ///< The time from the state to the end.
 };
 
