@@ -15,6 +15,7 @@ from pathlib import Path
 
 import call_trials
 import chosen_trials
+import cluster_trials
 import direct_trials
 import electrostatics_trials
 import entropy_trials
@@ -68,6 +69,7 @@ SUITES: dict[str, Callable[[bool], Iterator[Trial | Experiment | Result]]] = {
     "cpu-electrostatics": electrostatics_trials.cpu,
     "cpu-gravity": gravity_trials.cpu,
     "cpu-gravity-small": partial(chosen_trials.small_systems, "cpu"),
+    "cpu-clusters": cluster_trials.cpu,
     "cpu-planets": planet_trials.cpu,
     "cpu-sharing": sharing_trials.cpu,
     "cpu-files": large_trials.files,

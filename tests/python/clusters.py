@@ -1,4 +1,4 @@
-"""Star clusters for the tests and the benchmarks."""
+"""Star clusters for the tests."""
 
 import numpy as np
 import twinkern as tk

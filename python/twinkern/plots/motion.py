@@ -79,10 +79,8 @@ class Film:
         elif self.count <= _MOST_DOTS:
             axes.scatter(points[:, 0], points[:, 1], min(4000 / self.count, 20), linewidths=0)
             if (found := self.structures.get(self.times[frame])) and found.binaries:
-                ringed = points[[binary.first for binary in found.binaries]]
-                axes.scatter(
-                    *ringed.T, 60, facecolors="none", edgecolors="C3", label=f"binaries: {len(ringed)}"
-                )
+                x, y = points[[binary.first for binary in found.binaries]].T
+                axes.scatter(x, y, 60, facecolors="none", edgecolors="C3", label=f"binaries: {len(x)}")
                 axes.legend(fontsize="small", loc="upper right")
         else:
             side = int(np.clip(1.5 * len(points) ** 0.5, 120, 400))

@@ -22,7 +22,7 @@ double block_step(double now, double wanted) {
 }
 
 /// The error of an encounter goes as the step to the fourth power, times the share of the energy that its
-/// stars hold. So steps are shorter where fewer than 2,048 stars matter, counted as (sum m)^2 / sum m^2.
+/// stars hold. So steps are shorter where fewer than 4,096 stars matter, counted as (sum m)^2 / sum m^2.
 double step_factor_for(const Roster& roster) {
   double sum = 0;
   double squares = 0;
@@ -32,7 +32,7 @@ double step_factor_for(const Roster& roster) {
     squares += mass * mass;
   }
   const double stars = squares > 0 ? sum * sum / squares : 0;
-  return square_root(square_root(std::clamp(stars, 32.0, 2048.0) / 2048));
+  return square_root(square_root(std::clamp(stars, 64.0, 4096.0) / 4096));
 }
 
 Course course_of_particles(Course course, const Particles& particles, double step_factor) {
@@ -68,7 +68,7 @@ class Cluster : public Adaptive {
     }
     const std::vector<Index> all = all_particles();
     steps_.predict_all(0);
-    pull(all);
+    pull(all, course_.accelerator);
     steps_.check(0, std::ssize(all), true);
     steps_.correct(0, std::ssize(all), true);
     for (const Index place : all) shorten_step(place, 0);
@@ -80,11 +80,10 @@ class Cluster : public Adaptive {
     if (now > limit) return false;
     std::vector<Index> active(block_.active, block_.active + due.count);
     std::ranges::sort(active);
-    advance(now, active, false);
+    advance(now, active, false, course_.accelerator);
     course_.clock.elapsed = now;
+    // The step has been taken, so what follows must not be stopped, nor depend on a GPU that might fail.
     const Executor::Uninterrupted whole(executor_);
-    std::optional<Executor::Uninterrupted> there_too;
-    if (course_.accelerator != nullptr) there_too.emplace(*course_.accelerator);
     for (const Index place : active) shorten_step(place, now);
     regroup(now, active);
     return true;
@@ -93,7 +92,7 @@ class Cluster : public Adaptive {
   void synchronise(double elapsed) override {
     const std::vector<Index> all = all_particles();
     steps_.predict_all(elapsed);
-    advance(elapsed, all, true);
+    advance(elapsed, all, true, course_.accelerator);
     for (const Index place : all) {
       if (particles_.is_group(place)) particles_.dissolve(place);
     }
@@ -118,9 +117,9 @@ class Cluster : public Adaptive {
   double& time_of(Index place) const { return particles_.history(hermite::time, place); }
   double& step_of(Index place) const { return particles_.history(hermite::step, place); }
 
-  void pull(const std::vector<Index>& places) {
+  void pull(const std::vector<Index>& places, Executor* accelerator) {
     std::ranges::copy(places, block_.active);
-    steps_.pull(std::ssize(places));
+    steps_.pull(std::ssize(places), accelerator);
   }
 
   std::vector<Moved> move_groups(double now, const std::vector<Index>& places) const {
@@ -156,14 +155,14 @@ class Cluster : public Adaptive {
 
   /// Takes predicted particles to `now`. Nothing changes in the history until nothing can fail. A step that
   /// is `forced` is not the particles' own, and their next is not checked.
-  void advance(double now, const std::vector<Index>& places, bool forced) {
+  void advance(double now, const std::vector<Index>& places, bool forced, Executor* accelerator) {
     const std::vector<Moved> groups = move_groups(now, places);
     for_each_impulse(groups, [&](Index place, const Impulse& impulse) {
       const Clump predicted = neighbours_.clump(place);
       set_vector(block_.predicted, hermite::x, place, predicted.x + impulse.x);
       set_vector(block_.predicted, hermite::vx, place, predicted.v + impulse.v);
     });
-    pull(places);
+    pull(places, accelerator);
     steps_.check(now, std::ssize(places), forced);
     // A particle may be within a step, so an impulse goes to the start of it, traced back in a straight line.
     for_each_impulse(groups, [&](Index place, const Impulse& impulse) {
@@ -240,7 +239,7 @@ class Cluster : public Adaptive {
       if (time_of(place) < now) places.push_back(place);
     }
     steps_.predict_all(now);
-    advance(now, places, true);
+    advance(now, places, true, nullptr);
 
     for (const Index place : taken) due_times.erase(place);
     for (const Verdict& verdict : verdicts) {
@@ -249,7 +248,7 @@ class Cluster : public Adaptive {
     places.clear();
     for (const auto& [place, due] : due_times) places.push_back(place);
     steps_.predict_all(now);
-    pull(places);
+    pull(places, nullptr);
     steps_.correct(now, std::ssize(places), false);
     for (const auto& [place, due] : due_times) {
       // A neighbour finishes the step that it was in, if that is within Hermite's upper bound of 16 first

@@ -15,8 +15,9 @@ class BlockSteps {
   Due predict_next();
   /// Predicts all bodies to a time, and makes all active.
   void predict_all(double now);
-  /// Finds the acceleration and jerk of the first `active` in the block's list.
-  void pull(Index active);
+  /// Finds the acceleration and jerk of the first `active` in the block's list. An `accelerator` is a GPU
+  /// that sums large blocks for a course on the host.
+  void pull(Index active, Executor* accelerator = nullptr);
   /// Throws if `correct` would leave a body whose step has collapsed.
   void check(double now, Index active, bool all);
   /// The only one of these that changes the history. It cannot be interrupted.
@@ -25,7 +26,7 @@ class BlockSteps {
  private:
   /// A little over the count, so that the rows do not share their sets in the cache.
   Index row_length() const { return round_up(count_, strands) + 8; }
-  void pull_on_accelerator(Index active);
+  void pull_on_accelerator(Executor& device, Index active);
 
   Course course_;
   Executor& executor_;

@@ -27,11 +27,11 @@ Due BlockSteps::predict_next() {
 
 void BlockSteps::predict_all(double now) { map(executor_, {1, 1, count_}, Predict{block_, true, now}); }
 
-void BlockSteps::pull(Index active) {
+void BlockSteps::pull(Index active, Executor* accelerator) {
   // In the time of one pair on one thread: the transfers take about 10 for each body, and the waits 1e5.
   const Index pairs_in_transfer = executor_.threads() * (10 * count_ + 100'000);
-  if (course_.accelerator != nullptr && active * block_.roster.massive > pairs_in_transfer) {
-    pull_on_accelerator(active);
+  if (accelerator != nullptr && active * block_.roster.massive > pairs_in_transfer) {
+    pull_on_accelerator(*accelerator, active);
   } else {
     on_device(
         executor_, [&](auto& e) { pull_on_cpu(e, block_, active); },
@@ -41,8 +41,7 @@ void BlockSteps::pull(Index active) {
     map(executor_, {1, 1, active}, PullExternally{block_, external});
 }
 
-void BlockSteps::pull_on_accelerator(Index active) {
-  Executor& device = *course_.accelerator;
+void BlockSteps::pull_on_accelerator(Executor& device, Index active) {
   const Staged predicted = device.stage({predicted_.get(), {predicted_rows * row_length()}});
   const Staged places = device.stage({active_.get(), {active}});
   const auto pulls = device.scratch<Pull<double>>(active);
