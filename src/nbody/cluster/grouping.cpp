@@ -96,7 +96,7 @@ Verdict review_group(Neighbours& neighbours, const Particles& particles, Index p
     return own.extent == 0 ||
            crowding_of(own, clearance_to_form, orbit.distance * orbit.distance, other.gm, other.extent) <= 1;
   };
-  const Verdict split{Verdict::Kind::split, {place}, whole};
+  Verdict split{Verdict::Kind::split, {place}, whole};
   if (is_clear(0) && is_clear(1)) {
     if (orbit.recedes && !is_strong(orbit, 2)) return split;
     if (is_wasteful(neighbours, whole, tree.child(tree.root(), 0), tree.child(tree.root(), 1), 8000))

@@ -124,6 +124,8 @@ void show(Executor& executor, const Context& context, Bodies& bodies) {
   const Executor::Stage preparing(executor);
   bodies.move_to(executor, context);
   Clock clock = bodies.clock;
+  // They are out of date, and the tree needs the room.
+  if (clock.integrator == Integrator::leapfrog) bodies.positions = bodies.velocities = {};
   Site site(executor, bodies, clock);
   const ArrayView history = site.executor().temporary(bodies.history.view().shape, DType::float64);
   executor.copy(bodies.history, history);
