@@ -12,7 +12,7 @@ namespace twinkern::jobs::nbody {
 /// The most walks of one leaf. A force that is mostly error sets too high a limit, which the next walk mends.
 constexpr int most_walks = 3;
 
-/// The RMS of estimated error over force that is allowed. At the default angle the true error is up to 1/270
+/// The RMS of estimated error over force that is allowed. At the default angle the true error is up to 1/250
 /// of the estimate where many bodies share in it; bench/tree_errors.py has the distributions. The estimate
 /// goes as theta^1.5, so at other angles the same leaves walk again.
 inline double allowed_estimate(double theta) {
