@@ -41,6 +41,7 @@ from ._poisson_problem import Dirichlet, Faces, Neumann, Robin
 from ._potentials import NFW, Hernquist, Logarithmic, MiyamotoNagai, Plummer, PointMass
 from ._rows import detrend, max, mean, min, remove_dc, std, sum, var
 from ._simulation import Simulation
+from ._structure import Binary, Structure
 from ._texture import local_glcm
 
 # Otherwise the first tensor that needs the operators registers them. Plain calls also work with a
@@ -51,6 +52,7 @@ if hasattr(getattr(_sys.modules.get("torch"), "Tag", None), "cudagraph_unsafe"):
 __all__ = [
     "NFW",
     "Ball",
+    "Binary",
     "Box",
     "Charge",
     "Cylinder",
@@ -80,6 +82,7 @@ __all__ = [
     "Region",
     "Robin",
     "Simulation",
+    "Structure",
     "Surface",
     "__version__",
     "colliding_discs",

@@ -1,5 +1,5 @@
-/// What Hermite and Radau have in common. They work in float64, and only forwards: a run backwards in time is
-/// one with the velocities reversed.
+/// What the integrators that choose their steps have in common. They work in float64, and only forwards: a
+/// run backwards in time is one with the velocities reversed.
 #pragma once
 
 #include "nbody/external.hpp"
@@ -29,7 +29,8 @@ struct Course {
   double step_factor;
   History history;
   Clock& clock;
-  std::vector<External> external;  ///< Only Hermite takes them here.
+  std::vector<External> external;   ///< Radau does not take them here.
+  Executor* accelerator = nullptr;  ///< A GPU that sums forces for an executor on the host.
 
   /// N x 3.
   ArrayView rows_from(int row) const {
@@ -51,15 +52,20 @@ class Adaptive {
   /// Takes the step that the integrator chooses, unless that would end after `limit` has elapsed.
   virtual bool step_within(double limit) = 0;
   /// One step for all bodies, which leaves no time elapsed.
-  virtual void step_by(double dt) = 0;
+  virtual void step_by(double dt) { synchronise(dt); }
   /// Brings all bodies to a time before the end of the next step. This is for a copy of the history.
   virtual void synchronise(double elapsed) = 0;
 };
 
 constexpr int hermite_rows = 14;
 constexpr int radau_rows = 36;
+constexpr int leapfrog_rows = 11;
 
 std::unique_ptr<Adaptive> make_hermite(const Course& course);
+/// Hermite with regularised groups, for a course on the host without softening.
+std::unique_ptr<Adaptive> make_cluster(const Course& course);
+/// Leapfrog with a step for each body. The forces are found in `precision`.
+std::unique_ptr<Adaptive> make_leapfrog(const Course& course, const Approach& approach, DType precision);
 std::unique_ptr<Adaptive> make_radau(const Course& course);
 
 }  // namespace twinkern::jobs::nbody
