@@ -113,6 +113,13 @@ EARTH_DATA = " GM 1-sigma, km^3/s^2 =  0.0014\n GM, km^3/s^2   = 398600.435436  
 EARTH = horizons("Earth (399)", [1, 0, 0, 0, 0.0172021248, 0], EARTH_DATA)
 
 
+def test_a_span_of_days_is_not_taken_for_a_julian_date(command):
+    Path("earth.txt").write_text(EARTH)
+    for line in (["nbody", "--until", 365], ["sample", "--times", "0:365:3"]):
+        assert "give --start 0" in command(*line, "earth.txt", "-o", "out.npy", code=2).err
+        command(*line, "earth.txt", "-o", "out.npy", "--start", 0)
+
+
 def test_horizons_vectors(command):
     rock = horizons(
         "433 Eros (A898 PA)", [0, 2 * 149597870.7, 0, -20, 0, 1], " GM= n.a.", units="KM-S", csv=True

@@ -97,7 +97,7 @@ class Bodies:
         bool, typer.Option("--to-physical", help="Convert a cosmological snapshot from comoving coordinates.")
     ] = False
 
-    def read(self, source: Path, request: Request) -> Snapshot:
+    def read(self, source: Path, request: Request, until: float | None) -> Snapshot:
         columns = self.columns.replace(",", " ").split() if self.columns else None
         bodies = particles.read(
             source,
@@ -108,6 +108,11 @@ class Bodies:
             angles=self.angles,
             radii=bool(self.collisions),
         )
+        if bodies.labels.is_dated and self.start is None and until is not None and until < bodies.time / 2:
+            raise ValueError(
+                f"{source} is at the Julian date {bodies.time}, so the time {until:g} is thousands of years "
+                f"before it; give --start 0 to count days from then, or --start {bodies.time} to go back"
+            )
         if self.start is not None and self.start != bodies.time:
             bodies = replace(bodies, time=self.start, clock=None)
         bodies = self._with_options(source, bodies)

@@ -126,10 +126,10 @@ class _Run:
         job.finish(end, self._film.draw, self._film.animate)
 
 
-def _check_megno(course: Course) -> None:
+def _check_megno(course: Course, start: Snapshot) -> None:
     """Refuses before the run what would be refused after it."""
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        simulation = tk.Simulation.from_snapshot(course.start)
+        simulation = tk.Simulation.from_snapshot(start)
         simulation.run(0, course.dt, until=course.until)
         simulation.megno()
 
@@ -175,14 +175,14 @@ def nbody(
         writers = particles.ELEMENT_WRITERS if elements else particles.WRITERS
         job = Job("nbody", [source], output, running, reading.request(), writers, saving.FILM_WRITERS)
         assert job.output is not None
-        course = Course(bodies.read(source, job.request), dt, steps, until)
+        course = Course(bodies.read(source, job.request, until), dt, steps, until)
         if running.plot and course.start.masses.ndim > 1:
             raise ValueError(f"--plot draws one system, and {source} holds {len(course.start.masses)}")
-        if megno:
-            _check_megno(course)
         checkpoints = Checkpoints(job.output, course, every, running.overwrite)
         job.protect([source], [checkpoints.path, *(checkpoints.series.values() if every else ())])
         latest = checkpoints.begin(resume)
+        if megno:
+            _check_megno(course, latest)
         if rank.comm:
             rank.comm.Barrier()  # All have read the checkpoint before one replaces it.
         stop = Stop(held.enter_context(_signals.deferred()) if arrived is None else arrived, rank.comm)

@@ -58,7 +58,7 @@ def sample(
     """
     wanted = _values("--times", times)
     job = Job("sample", [source], output, running, reading.request())
-    start = bodies.read(source, job.request)
+    start = bodies.read(source, job.request, float(wanted[-1]) if len(wanted) else None)
     job.summary["input"] = described(source, start)
     if running.plot and start.masses.ndim > 1:
         raise ValueError(f"--plot draws one system, and {source} holds {len(start.masses)}")
@@ -123,7 +123,7 @@ def stability(
     """
     axes, eccentricities = _values("--a", a), _values("--e", e)
     job = Job("stability", [source], output, running, reading.request())
-    start = bodies.read(source, job.request).without_removed()
+    start = bodies.read(source, job.request, until).without_removed()
     if start.masses.ndim > 1:
         raise ValueError(f"{source} holds {len(start.masses)} systems; give one to vary")
     if body >= len(start.masses):

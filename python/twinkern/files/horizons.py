@@ -113,5 +113,10 @@ def read(path: Path) -> Snapshot:
     G = _SUN_GM * _SECONDS_PER_DAY**2 / (_KM_PER_AU * _KM_PER_AU * _KM_PER_AU)
     time = float(first.shared["Julian date"])
     return Snapshot(
-        states[:, :3], states[:, 3:], masses, time, {"G": G}, labels=Labels(remarks=tuple(remarks))
+        states[:, :3],
+        states[:, 3:],
+        masses,
+        time,
+        {"G": G},
+        labels=Labels(remarks=tuple(remarks), is_dated=True),
     )

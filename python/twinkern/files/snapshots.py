@@ -48,6 +48,8 @@ class Labels:
     """The steps between that run's numbered snapshots, if it wrote any."""
     remarks: tuple[str, ...] = ()
     """For the summary."""
+    is_dated: bool = False
+    """Whether the time is a Julian date."""
 
 
 @dataclass(frozen=True)

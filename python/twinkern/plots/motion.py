@@ -75,7 +75,7 @@ class Film:
             for body, path in enumerate(np.stack(self.points[: frame + 1], axis=1)):
                 axes.plot(*path.T, linewidth=0.8, marker="o", markevery=[-1], label=f"body {body}")
             if 0 < self.count <= 10:
-                axes.legend(fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
+                axes.legend(fontsize="small", loc="upper right", framealpha=0.6)
         elif self.count <= _MOST_DOTS:
             axes.scatter(points[:, 0], points[:, 1], min(4000 / self.count, 20), linewidths=0)
             if (found := self.structures.get(self.times[frame])) and found.binaries:
