@@ -1,4 +1,4 @@
-/// Reductions and trend removal along one axis of a strided array. A "row" is a line along that axis.
+/// Reductions and trend removal along an axis of a strided array. A "row" is a line along that axis.
 ///
 /// Results are float32 for float32 and for inputs of 16 bits or fewer, else float64, and complex for complex
 /// input, except where a function says otherwise. See docs/rows.md.
@@ -11,10 +11,24 @@
 
 namespace twinkern {
 
+/// One axis, several as in `{0, 2}`, or `ReducedAxes::all()`. Over several, a row is their elements in C
+/// order.
+struct ReducedAxes {
+  using Numbers = SmallVector<int, 6>;
+
+  ReducedAxes(int axis) : numbers(Numbers{axis}) {}
+  ReducedAxes(std::initializer_list<int> axes) : numbers(axes) {}
+  explicit ReducedAxes(std::optional<Numbers> axes) : numbers(std::move(axes)) {}
+  static ReducedAxes all() { return ReducedAxes(std::nullopt); }
+
+  std::optional<Numbers> numbers;  ///< Absent for all.
+};
+
 struct RowOptions {
-  int axis = -1;
-  bool skipna = false;  ///< Leave NaN out. Otherwise it spoils its own row.
-  double ddof = 0;      ///< `var` and `stddev` divide by the count minus this.
+  ReducedAxes axis = -1;
+  bool skipna = false;    ///< Leave NaN out. Otherwise it spoils its own row.
+  double ddof = 0;        ///< `var` and `stddev` divide by the count minus this.
+  bool keepdims = false;  ///< The reduced axes stay in the result, with extent 1.
 };
 
 /// Integers are summed exactly, into int64 (uint64 if unsigned); overflow is an error.

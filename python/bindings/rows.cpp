@@ -25,6 +25,15 @@ double batch_of(const ConstArrayView& vectors) {
              : 1;
 }
 
+ReducedAxes reduced_axes(const Call& call, handle axis) {
+  if (axis.is_none()) return ReducedAxes::all();
+  if (!nb::isinstance<nb::tuple>(axis) && !nb::isinstance<nb::list>(axis))
+    return call.small_integer("axis", axis);
+  ReducedAxes::Numbers numbers;
+  for (const handle each : axis) numbers.push_back(call.small_integer("axis", each));
+  return ReducedAxes(numbers);
+}
+
 /// Calls a function of x alone.
 template <auto Run, auto Infer, class Options>
 nb::object along_rows(Call& call, const Options& options, handle out) {
@@ -36,26 +45,28 @@ nb::object along_rows(Call& call, const Options& options, handle out) {
 
 template <auto Run, auto Infer>
 void bind_reduction(nb::module_& module, const char* name) {
-  const auto function = [name](handle x, handle axis, handle skipna, handle out, handle device,
-                               handle threads) {
+  const auto function = [name](handle x, handle axis, handle keepdims, handle skipna, handle out,
+                               handle device, handle threads) {
     Call call(name, "x", x, device, threads);
-    return along_rows<Run, Infer>(
-        call, RowOptions{.axis = call.small_integer("axis", axis), .skipna = Call::flag(skipna)}, out);
+    const RowOptions options{
+        .axis = reduced_axes(call, axis), .skipna = Call::flag(skipna), .keepdims = Call::flag(keepdims)};
+    return along_rows<Run, Infer>(call, options, out);
   };
-  define(module, name, function, "x", "axis", "skipna", "out", "device", "threads");
+  define(module, name, function, "x", "axis", "keepdims", "skipna", "out", "device", "threads");
 }
 
 template <auto Run, auto Infer>
 void bind_variance(nb::module_& module, const char* name) {
-  const auto function = [name](handle x, handle axis, handle ddof, handle skipna, handle out, handle device,
-                               handle threads) {
+  const auto function = [name](handle x, handle axis, handle keepdims, handle ddof, handle skipna, handle out,
+                               handle device, handle threads) {
     Call call(name, "x", x, device, threads);
-    const RowOptions options{.axis = call.small_integer("axis", axis),
+    const RowOptions options{.axis = reduced_axes(call, axis),
                              .skipna = Call::flag(skipna),
-                             .ddof = call.real("ddof", ddof)};
+                             .ddof = call.real("ddof", ddof),
+                             .keepdims = Call::flag(keepdims)};
     return along_rows<Run, Infer>(call, options, out);
   };
-  define(module, name, function, "x", "axis", "ddof", "skipna", "out", "device", "threads");
+  define(module, name, function, "x", "axis", "keepdims", "ddof", "skipna", "out", "device", "threads");
 }
 
 nb::object call_remove_dc(handle x, handle axis, handle return_mean, handle skipna, handle out, handle device,

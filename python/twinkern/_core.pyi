@@ -9,10 +9,10 @@ from enum import Enum, IntEnum
 from typing import Any, TypeAlias
 
 Array: TypeAlias = Any
-Reduction: TypeAlias = Callable[[Array, Any, bool, Array | None, str | None, int | None], Array]
-"""Of x, axis, skipna, out, device and threads."""
-Variance: TypeAlias = Callable[[Array, Any, float, bool, Array | None, str | None, int | None], Array]
-"""The same, with ddof after axis."""
+Reduction: TypeAlias = Callable[[Array, Any, bool, bool, Array | None, str | None, int | None], Array]
+"""Of x, axis, keepdims, skipna, out, device and threads."""
+Variance: TypeAlias = Callable[[Array, Any, bool, float, bool, Array | None, str | None, int | None], Array]
+"""The same, with ddof after keepdims."""
 Measure: TypeAlias = Callable[..., tuple[Array, BinsUsed]]
 """Of a Call, the second input's View if there is one, a Window, EntropyOptions and out."""
 

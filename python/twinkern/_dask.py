@@ -15,7 +15,7 @@ from ._arguments import plain
 from ._arrays import Array, is_lazy
 from ._call import Call
 from ._entropy import bins_of, widths_or_footprint
-from ._operations import OPERATIONS, Arrays, Operation, Options
+from ._operations import OPERATIONS, Arrays, Operation, Options, reduced_axes
 from ._transforms import infer, spec_of
 
 _SUMMARIES_AT_ONCE = 32
@@ -107,6 +107,20 @@ def _along_an_axis(task: _Task, arrays: dict[str, Array]) -> Array:
     )
 
 
+def _rows(task: _Task, arrays: dict[str, Array]) -> Array:
+    if "keepdims" not in task.options:
+        return _along_an_axis(task, arrays)
+    axes = reduced_axes(task.options["axis"], arrays["x"].ndim)
+    x = _with_whole(arrays["x"], axes)
+    kept = x.map_blocks(
+        partial(task.function, keepdims=True),
+        chunks=[(1,) if axis in axes else sizes for axis, sizes in enumerate(x.chunks)],
+        meta=np.empty((0,) * x.ndim, task.meta.dtype),
+        token=task.name,
+    )
+    return kept if task.options["keepdims"] else kept.squeeze(tuple(axes))
+
+
 def _gemv(task: _Task, arrays: dict[str, Array]) -> Array:
     a, *vectors = arrays.values()
     batch = np.broadcast_shapes(a.shape[:-2], *(each.shape[:-1] for each in vectors))
@@ -192,4 +206,4 @@ def _entropy(task: _Task, arrays: dict[str, Array]) -> Array:
     return da.overlap.trim_internal(mapped, depths, boundary)
 
 
-_FAMILIES = {"rows": _along_an_axis, "directions": _along_an_axis, "gemv": _gemv, "entropy": _entropy}
+_FAMILIES = {"rows": _rows, "directions": _along_an_axis, "gemv": _gemv, "entropy": _entropy}

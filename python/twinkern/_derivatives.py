@@ -11,11 +11,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ._arrays import Array, Shape
-from ._operations import OPERATIONS, Arrays, Operation, Options
+from ._operations import OPERATIONS, Arrays, Operation, Options, reduced_axes
 from ._poisson_problem import FACES, LINKS, grid_rank
 from ._transforms import Framework
 
@@ -38,7 +38,7 @@ class Backward:
         return self.framework.apply(OPERATIONS[name], arrays, options | where)[0]
 
     def sum(self, array: Array, axis: int) -> Array:
-        return self.call("sum", {"x": array}, axis=axis, skipna=False)
+        return self.call("sum", {"x": array}, axis=(axis,), keepdims=False, skipna=False)
 
     def widened(self, array: Array) -> Array:
         np = self.framework.np
@@ -59,6 +59,31 @@ class Backward:
 
 
 # Rows. NaN that were skipped get a gradient of 0.
+
+
+def _reduction(rule: Callable[[Backward, Array], Arrays]) -> Callable[[Backward, Array], Arrays]:
+    """Gives a rule the rows along one axis, and g and the result without it."""
+
+    def backward(step: Backward, g: Array) -> Arrays:
+        shape = step.shapes["x"]
+        axes = reduced_axes(step.options["axis"], len(shape))
+        rest = tuple(extent for axis, extent in enumerate(shape) if axis not in axes)
+        kept = dict(step.kept)
+        if (result := kept.get("result")) is not None:
+            kept["result"] = result.reshape(rest)
+        if len(axes) == 1:
+            return rule(replace(step, options=step.options | {"axis": axes[0]}, kept=kept), g.reshape(rest))
+        if "x" in kept:
+            kept["x"] = _gathered(step, kept["x"], axes)
+        extents = [shape[axis] for axis in axes]
+        shapes = {"x": (*rest, math.prod(extents))}
+        flat: Array = rule(
+            replace(step, options=step.options | {"axis": -1}, shapes=shapes, kept=kept), g.reshape(rest)
+        )["x"]
+        places = tuple(range(len(rest), len(shape)))
+        return {"x": step.framework.np.moveaxis(flat.reshape((*rest, *extents)), places, tuple(axes))}
+
+    return backward
 
 
 def _on_rows(step: Backward, per_row: Array) -> Array:
@@ -143,7 +168,7 @@ def _gathered(step: Backward, array: Array, axes: list[int]) -> Array:
     """With those axes made into one, which is the last."""
     rest = [extent for axis, extent in enumerate(array.shape) if axis not in axes]
     moved = step.framework.np.moveaxis(array, tuple(axes), tuple(range(len(rest), array.ndim)))
-    return moved.reshape((*rest, math.prod(array.shape[axis] for axis in axes)))
+    return moved.reshape((*rest, math.prod([array.shape[axis] for axis in axes])))
 
 
 def _sum_to_vector(step: Backward, array: Array, shape: Shape) -> Array:
@@ -261,12 +286,12 @@ class _Rule(NamedTuple):
 
 
 _RULES = {
-    "sum": _Rule(_sum),
-    "mean": _Rule(_mean),
-    "var": _Rule(_spread, reads=("x",)),
-    "std": _Rule(_spread, reads=("x", "result")),
-    "min": _Rule(_extreme, reads=("x", "result")),
-    "max": _Rule(_extreme, reads=("x", "result")),
+    "sum": _Rule(_reduction(_sum)),
+    "mean": _Rule(_reduction(_mean)),
+    "var": _Rule(_reduction(_spread), reads=("x",)),
+    "std": _Rule(_reduction(_spread), reads=("x", "result")),
+    "min": _Rule(_reduction(_extreme), reads=("x", "result")),
+    "max": _Rule(_reduction(_extreme), reads=("x", "result")),
     "remove_dc": _Rule(_projection),
     "detrend": _Rule(_projection),
     "gemv": _Rule(_gemv, ("a", "x", "y"), ("a", "x")),

@@ -23,6 +23,12 @@ Options: TypeAlias = dict[str, Any]
 Axes: TypeAlias = tuple[Hashable, ...]
 
 
+class Reduced(NamedTuple):
+    """The label of an axis of length 1 that stands where `axis` was."""
+
+    axis: Hashable
+
+
 class Signature(NamedTuple):
     """A label for each axis of the arrays and the results, as in einsum: axes with one label are one."""
 
@@ -58,6 +64,11 @@ OPERATIONS: dict[str, Operation] = {}
 def register(operation: Operation) -> Operation:
     OPERATIONS[operation.name] = operation
     return operation
+
+
+def reduced_axes(axis: Sequence[int] | None, rank: int) -> list[int]:
+    """In rising order and counted from 0. Those that the call would refuse are left out."""
+    return [each for each in range(rank) if axis is None or each in axis or each - rank in axis]
 
 
 def as_tuple(results: Any) -> tuple[Any, ...]:

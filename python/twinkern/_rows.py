@@ -1,4 +1,4 @@
-"""Reductions and trend removal along one axis. docs/rows.md gives the result types and the error bounds."""
+"""Reductions and trend removal along rows. docs/rows.md gives the result types and the error bounds."""
 
 from __future__ import annotations
 
@@ -10,19 +10,32 @@ from . import _core
 from ._arguments import choice, integers
 from ._arrays import Array
 from ._devices import Device
-from ._operations import OPERATIONS, Operation, Options, Signature, apply, is_direct, register
+from ._operations import (
+    OPERATIONS,
+    Operation,
+    Options,
+    Reduced,
+    Signature,
+    apply,
+    is_direct,
+    reduced_axes,
+    register,
+)
 
 Axis: TypeAlias = Hashable
 """A number or, for a DataArray, also the name of a dimension."""
+Axes: TypeAlias = Axis | Sequence[Axis] | None
+"""One, several, or None for all."""
 
 _TRENDS = {"c": _core.Trend.constant, "l": _core.Trend.linear, **_core.Trend.__members__}
 
 
 def _reduced(ranks: Mapping[str, int], options: Options) -> Signature:
     axes = tuple(range(ranks["x"]))
-    return Signature(
-        {"x": axes}, [tuple(axis for axis in axes if options["axis"] not in (axis, axis - len(axes)))]
-    )
+    reduced = reduced_axes(options["axis"], len(axes))
+    if options["keepdims"]:
+        return Signature({"x": axes}, [tuple(Reduced(axis) if axis in reduced else axis for axis in axes)])
+    return Signature({"x": axes}, [tuple(axis for axis in axes if axis not in reduced)])
 
 
 def _kept(ranks: Mapping[str, int], options: Options) -> Signature:
@@ -45,27 +58,37 @@ def _detrend(
 
 
 def _register(name: str, run: Callable[..., Array], signature: Any, **options: Any) -> None:
-    register(Operation(name, "rows", run, signature, {"axis": int, **options, "skipna": bool}, ("x",)))
+    register(Operation(name, "rows", run, signature, {**options, "skipna": bool}, ("x",)))
 
 
-_register("sum", _core.sum, _reduced)
-_register("mean", _core.mean, _reduced)
-_register("var", _core.var, _reduced, ddof=float)
-_register("std", _core.std, _reduced, ddof=float)
-_register("min", _core.min, _reduced)
-_register("max", _core.max, _reduced)
-_register("remove_dc", partial(_core.remove_dc, return_mean=False), _kept)
-_register("detrend", _detrend, _kept, type=str, bp=list[int])
+def _register_reduction(name: str, **options: Any) -> None:
+    _register(name, getattr(_core, name), _reduced, axis=list[int] | None, keepdims=bool, **options)
+
+
+_register_reduction("sum")
+_register_reduction("mean")
+_register_reduction("var", ddof=float)
+_register_reduction("std", ddof=float)
+_register_reduction("min")
+_register_reduction("max")
+_register("remove_dc", partial(_core.remove_dc, return_mean=False), _kept, axis=int)
+_register("detrend", _detrend, _kept, axis=int, type=str, bp=list[int])
 
 
 def _apply(name: str, x: Array, out: Array | None, **options: Any) -> Array:
     return apply(OPERATIONS[name], {"x": x}, options, out)
 
 
+def _reduce(name: str, x: Array, out: Array | None, axis: Axes, **options: Any) -> Array:
+    listed = axis if axis is None or isinstance(axis, (tuple, list)) else (axis,)
+    return _apply(name, x, out, axis=listed, **options)
+
+
 def sum(
     x: Array,
-    axis: Axis = -1,
+    axis: Axes = -1,
     *,
+    keepdims: bool = False,
     skipna: bool = False,
     out: Array | None = None,
     device: Device = None,
@@ -75,16 +98,19 @@ def sum(
 
     >>> tk.sum(np.ones((2, 128), np.float32))
     array([128., 128.], dtype=float32)
+    >>> tk.sum(np.ones((2, 3, 4)), axis=(0, 2), keepdims=True).shape
+    (1, 3, 1)
     """
     if is_direct(x, out):
-        return _core.sum(x, axis, skipna, out, device, threads)
-    return _apply("sum", x, out, axis=axis, skipna=skipna, device=device, threads=threads)
+        return _core.sum(x, axis, keepdims, skipna, out, device, threads)
+    return _reduce("sum", x, out, axis, keepdims=keepdims, skipna=skipna, device=device, threads=threads)
 
 
 def mean(
     x: Array,
-    axis: Axis = -1,
+    axis: Axes = -1,
     *,
+    keepdims: bool = False,
     skipna: bool = False,
     out: Array | None = None,
     device: Device = None,
@@ -96,14 +122,15 @@ def mean(
     array([1.5, 3. ])
     """
     if is_direct(x, out):
-        return _core.mean(x, axis, skipna, out, device, threads)
-    return _apply("mean", x, out, axis=axis, skipna=skipna, device=device, threads=threads)
+        return _core.mean(x, axis, keepdims, skipna, out, device, threads)
+    return _reduce("mean", x, out, axis, keepdims=keepdims, skipna=skipna, device=device, threads=threads)
 
 
 def var(
     x: Array,
-    axis: Axis = -1,
+    axis: Axes = -1,
     *,
+    keepdims: bool = False,
     ddof: float = 0,
     skipna: bool = False,
     out: Array | None = None,
@@ -116,14 +143,17 @@ def var(
     array([1.])
     """
     if is_direct(x, out):
-        return _core.var(x, axis, ddof, skipna, out, device, threads)
-    return _apply("var", x, out, axis=axis, ddof=ddof, skipna=skipna, device=device, threads=threads)
+        return _core.var(x, axis, keepdims, ddof, skipna, out, device, threads)
+    return _reduce(
+        "var", x, out, axis, keepdims=keepdims, ddof=ddof, skipna=skipna, device=device, threads=threads
+    )
 
 
 def std(
     x: Array,
-    axis: Axis = -1,
+    axis: Axes = -1,
     *,
+    keepdims: bool = False,
     ddof: float = 0,
     skipna: bool = False,
     out: Array | None = None,
@@ -136,14 +166,17 @@ def std(
     array([1.])
     """
     if is_direct(x, out):
-        return _core.std(x, axis, ddof, skipna, out, device, threads)
-    return _apply("std", x, out, axis=axis, ddof=ddof, skipna=skipna, device=device, threads=threads)
+        return _core.std(x, axis, keepdims, ddof, skipna, out, device, threads)
+    return _reduce(
+        "std", x, out, axis, keepdims=keepdims, ddof=ddof, skipna=skipna, device=device, threads=threads
+    )
 
 
 def min(
     x: Array,
-    axis: Axis = -1,
+    axis: Axes = -1,
     *,
+    keepdims: bool = False,
     skipna: bool = False,
     out: Array | None = None,
     device: Device = None,
@@ -155,14 +188,15 @@ def min(
     array([2, 1])
     """
     if is_direct(x, out):
-        return _core.min(x, axis, skipna, out, device, threads)
-    return _apply("min", x, out, axis=axis, skipna=skipna, device=device, threads=threads)
+        return _core.min(x, axis, keepdims, skipna, out, device, threads)
+    return _reduce("min", x, out, axis, keepdims=keepdims, skipna=skipna, device=device, threads=threads)
 
 
 def max(
     x: Array,
-    axis: Axis = -1,
+    axis: Axes = -1,
     *,
+    keepdims: bool = False,
     skipna: bool = False,
     out: Array | None = None,
     device: Device = None,
@@ -174,8 +208,8 @@ def max(
     array([3, 4])
     """
     if is_direct(x, out):
-        return _core.max(x, axis, skipna, out, device, threads)
-    return _apply("max", x, out, axis=axis, skipna=skipna, device=device, threads=threads)
+        return _core.max(x, axis, keepdims, skipna, out, device, threads)
+    return _reduce("max", x, out, axis, keepdims=keepdims, skipna=skipna, device=device, threads=threads)
 
 
 def remove_dc(
@@ -195,9 +229,10 @@ def remove_dc(
     """
     if is_direct(x, out):
         return _core.remove_dc(x, axis, return_mean, skipna, out, device, threads)
-    options = {"axis": axis, "skipna": skipna, "device": device, "threads": threads}
-    means = _apply("mean", x, None, **options) if return_mean else None  # Before `out` may overwrite x.
-    centred = _apply("remove_dc", x, out, **options)
+    options = {"skipna": skipna, "device": device, "threads": threads}
+    # Before `out` may overwrite x.
+    means = _reduce("mean", x, None, (axis,), keepdims=False, **options) if return_mean else None
+    centred = _apply("remove_dc", x, out, axis=axis, **options)
     return (centred, means) if return_mean else centred
 
 

@@ -128,8 +128,13 @@ def batched(
     given = {argument: array for argument, array in arrays.items() if array is not None}
     ranks = {argument: array.ndim - (argument in mapped) for argument, array in given.items()}
     # Where an item has too few axes, the call must fail rather than take the batch's for one of them.
-    if operation.family == "rows" and -ranks["x"] <= (axis := options["axis"]) < ranks["x"]:
-        return framework.apply(operation, arrays, options | {"axis": axis % ranks["x"] + 1})
+    if operation.family == "rows":
+        rank, axis = ranks["x"], options["axis"]
+        axes = range(rank) if axis is None else [axis] if isinstance(axis, int) else axis
+        if all(-rank <= each < rank for each in axes):
+            shifted = [each % rank + 1 for each in axes]
+            axis = shifted[0] if isinstance(axis, int) else shifted
+            return framework.apply(operation, arrays, options | {"axis": axis})
     if operation.family == "directions" and ranks["vectors"] > 0:
         return framework.apply(operation, arrays, options)
     if operation.family == "gemv":

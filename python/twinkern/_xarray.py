@@ -9,7 +9,7 @@ import xarray as xr
 
 from . import _operations
 from ._arrays import Array, rank_of
-from ._operations import Arrays, Axes, Operation, Options, Signature, as_tuple, one_or_all
+from ._operations import Arrays, Axes, Operation, Options, Reduced, Signature, as_tuple, one_or_all
 
 # In these, a DataArray with no dimensions is one number for all points.
 _NOT_BROADCAST = ("permittivity", "softening", "low_", "high_")
@@ -63,9 +63,10 @@ class Labels:
         return array.variable.set_dims({dim: self.sizes[dim] for dim in wanted}).data
 
     def dims_of(self, axes: Axes) -> list[Hashable]:
+        named = [axis.axis if isinstance(axis, Reduced) else axis for axis in axes]
         return [
             self.dims.get(axis, axis if isinstance(axis, str) else f"dim_{place}")
-            for place, axis in enumerate(axes)
+            for place, axis in enumerate(named)
         ]
 
     def label(self, array: Array, axes: Axes) -> Array:
@@ -96,6 +97,8 @@ def _disputed(first: xr.DataArray, second: xr.DataArray) -> list[Hashable]:
 
 
 def _position(name: str, x: Array, axis: Any) -> Any:
+    if isinstance(axis, (tuple, list)):
+        return tuple(_position(name, x, each) for each in axis)
     if not isinstance(x, xr.DataArray) or not isinstance(axis, Hashable):
         return axis
     if hasattr(axis, "__index__") or axis is None:
@@ -149,11 +152,14 @@ def apply(operation: Operation, arrays: Arrays, options: Options, out: Array | N
         arrays = _gemv_arrays(arrays)
     ranks = {argument: rank_of(array) for argument, array in arrays.items() if array is not None}
     signature = operation.signature(ranks, options)
-    if isinstance(out, xr.DataArray):
+    # With keepdims, out differs from x in size along dimensions of the same name.
+    if isinstance(out, xr.DataArray) and not options.get("keepdims"):
         signature = Signature({**signature.arrays, "out": signature.results[0]}, signature.results)
     labels = Labels(name, arrays | {"out": out}, signature)
     bare = labels.arrays
     bare_out = bare.pop("out")
+    if isinstance(out, xr.DataArray) and isinstance(first, xr.DataArray) and options.get("keepdims"):
+        bare_out = out.variable.transpose(*first.dims).data
     if isinstance(first, xr.DataArray) and isinstance(window := arrays.get("window"), xr.DataArray):
         bare["window"] = _footprint(name, window, list(first.dims))
 

@@ -31,6 +31,26 @@ void for_each_segment(const Pass& pass, const std::function<void(const Pass&, In
   });
 }
 
+ArrayView sample_per_row(Executor& executor, const Pass& pass) {
+  return executor.temporary(without_axis(pass.x.shape, pass.axis), pass.x.dtype,
+                            without_axis(pass.x.strides, pass.axis));
+}
+
+void choose_origins(Executor& executor, Pass& pass) {
+  if (pass.x.size() == 0) return;
+  if (pass.skip_nan) {
+    Pass least = pass;
+    least.out = {};
+    least.results = sample_per_row(executor, pass);
+    compute_extreme(executor, least, false);
+    pass.origins = least.results;
+  } else {
+    const ConstArrayView x = pass.blocks != nullptr ? pass.blocks->first_samples() : pass.x;
+    pass.origins = {x.data, x.dtype, without_axis(x.shape, pass.axis), without_axis(x.strides, pass.axis),
+                    x.memory};
+  }
+}
+
 void compute_extreme(Executor& executor, const Pass& pass, bool greatest) {
   for_each_slab(pass, [&]<class T>(const Slab<T>& slab) {
     reduce(executor, slab, Extreme<T>{slab.samples, slab.results, greatest, pass.skip_nan});

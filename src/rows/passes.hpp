@@ -24,6 +24,11 @@ struct VarianceOptions {
   bool only_cancelled = false;
 };
 
+/// Room for a sample of each row.
+ArrayView sample_per_row(Executor& executor, const Pass& pass);
+/// Takes each row relative to one of its own samples: the first, or the least if the first may be left out.
+void choose_origins(Executor& executor, Pass& pass);
+
 void compute_statistic(Executor& executor, const Pass& pass, Statistic statistic,
                        const VarianceOptions& options = {});
 void compute_extreme(Executor& executor, const Pass& pass, bool greatest);

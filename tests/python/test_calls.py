@@ -46,7 +46,7 @@ def test_awkward_numpy_arrays_are_copied():
         ({"x": 3.0}, ValueError, "x is a scalar"),
         ({"out": [0.0, 0.0]}, TypeError, "out must be a writable"),
         ({"out": np.broadcast_to(0.0, 2)}, TypeError, "out must be a writable"),
-        ({"axis": None}, TypeError, "axis is None"),
+        ({"axis": 0.5}, TypeError, "axis is 0.5"),
         ({"device": "tpu"}, ValueError, "device is 'tpu'"),
         ({"threads": -1}, ValueError, "threads is -1"),
     ],

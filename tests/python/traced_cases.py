@@ -41,6 +41,11 @@ def _rows():
         yield f"{name} of complex columns", partial(function, axis=0), [complex_normal(4, 2)]
         gapped = without_nan(function) if name in ("remove_dc", "detrend") else partial(function, skipna=True)
         yield f"{name} with gaps", gapped, [with_gaps(normal(4, 6))]
+    for function in (tk.sum, tk.mean, tk.std, tk.max):
+        name = function.__name__
+        yield f"{name} of all", partial(function, axis=None, skipna=True), [with_gaps(normal(3, 5))]
+        yield f"{name} of two axes, kept", partial(function, axis=(-1, 0), keepdims=True), [normal(2, 3, 4)]
+    yield "var of one axis, kept", partial(tk.var, axis=0, keepdims=True), [normal(3, 2)]
     yield "mean of a vector", tk.mean, [normal(5)]
     yield "std with ddof", partial(tk.std, axis=-2, ddof=1.5), [normal(2, 4, 3)]
     yield "max with two that tie", tk.max, [np.array([[1.0, 3, 3], [2, 0, 1]])]

@@ -38,6 +38,13 @@ Axis = Annotated[
         help="A number or a name. By default time, down the columns of a table, or the last axis.",
     ),
 ]
+Axes = Annotated[
+    str | None,
+    typer.Option(
+        metavar="K[,K...]",
+        help="Numbers, names, or all. By default time, down the columns of a table, or the last axis.",
+    ),
+]
 Columns = Annotated[
     str | None,
     typer.Option(
@@ -81,6 +88,30 @@ def _choose_axis(job: Job, data: Data, given: str | None) -> int:
     return int(axis)
 
 
+def _choose_axes(job: Job, data: Data, given: str | None) -> list[int]:
+    if given is None or given in [axis.name for axis in data.axes] or not (given == "all" or "," in given):
+        return [_choose_axis(job, data, given)]
+    axes = [*range(data.values.ndim)]
+    if given != "all":
+        axes = sorted(_choose_axis(job, data, each.strip()) for each in given.split(","))
+    job.summary["axis"] = ", ".join(map(str, axes))
+    return axes
+
+
+def _without(data: Data, axes: list[int], keepdims: bool) -> Data:
+    """What is known of a result that is reduced along those axes, apart from its values."""
+    result = data
+    for axis in reversed(axes):
+        result = result.derived(data.values, without=axis)
+    if not keepdims:
+        return result
+    kept = [
+        replace(axis, spacing=None, origin=0, labels=None) if number in axes else axis
+        for number, axis in enumerate(data.axes)
+    ]
+    return replace(result, axes=tuple(kept), native={})
+
+
 def _row_names(data: Data, index: Any, axis: int) -> list[str] | None:
     if data.values.ndim != 2:
         return None
@@ -107,7 +138,10 @@ def reduce(
     source: Input,
     op: Annotated[Reduction, typer.Option(help="What to find for each row.")],
     output: OptionalOutput = None,
-    axis: Axis = None,
+    axis: Axes = None,
+    keepdims: Annotated[
+        bool, typer.Option("--keepdims", help="Keep the reduced axes, with length 1.")
+    ] = False,
     ddof: Annotated[float, typer.Option(help="var and std divide by the count less this.")] = 0,
     skipna: SkipNan = False,
     columns: Columns = None,
@@ -124,12 +158,17 @@ def reduce(
     job.allow_pieces(pieces)
     data, index = _read(job, source, columns)
     signals = job.spread(data.values if index is None else data.values[index])
-    along = _choose_axis(job, data, axis)
-    names = _row_names(data, index, along)
-    options = {"ddof": ddof} if op in (Reduction.var, Reduction.std) else {}
+    along = _choose_axes(job, data, axis)
+    gives_column = len(along) == 1 and not keepdims
+    names = _row_names(data, index, along[0]) if gives_column else None
+    options: dict[str, Any] = {"keepdims": keepdims} | (
+        {"ddof": ddof} if op in (Reduction.var, Reduction.std) else {}
+    )
     function = getattr(tk, op.value)
     job.summary["op"] = op.value
-    result = data.derived(data.values, without=along)
+    result = _without(data, along, keepdims)
+    if keepdims and index is not None:
+        result = result.with_axis(1, CHANNEL)
     if op is not Reduction.var:
         result = replace(result, unit=data.unit)
     (values,) = job.run(
@@ -142,12 +181,10 @@ def reduce(
         job.summary["columns"] = names if running.as_json else ", ".join(names)
         result = replace(result, table=Table.labelled("column", names, op.value))
         result = result.with_axis(0, replace(CHANNEL, labels=names))
-    elif data.table and along == 1:
+    elif data.table and along == [1] and gives_column:
         result = _with_times(job, replace(result, table=data.table.beside(op.value)))
-    job.finish(
-        result,
-        lambda axes: plots.series(axes, values, f"{op.value} along axis {along}", "row", op.value, names),
-    )
+    title = f"{op.value} along axis {', '.join(map(str, along))}"
+    job.finish(result, lambda axes: plots.series(axes, values, title, "row", op.value, names))
 
 
 def detrend(
