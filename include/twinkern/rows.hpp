@@ -53,9 +53,12 @@ struct RemoveDcOptions {
   int axis = -1;
   bool skipna = false;
   std::optional<Output> means;  ///< Receives what `mean` would give.
+  /// Subtracts from sample i the mean of this many samples from i - window / 2 on, cropped at the row's ends.
+  std::optional<std::int64_t> window;
 };
 
-/// Subtracts each row's mean. `out` may be `x`. Reads the input once where a row fits on chip.
+/// Subtracts each row's mean, or its moving mean. `out` may be `x`. Reads the input once where a row fits on
+/// chip.
 TWINKERN_API void remove_dc(const ConstArrayView& x, const Output& out, const RemoveDcOptions& options = {},
                             const Context& context = {});
 
@@ -64,8 +67,12 @@ enum class Trend { constant, linear };
 struct DetrendOptions {
   int axis = -1;
   Trend type = Trend::linear;
-  std::vector<std::int64_t> break_points;  ///< A linear trend is fitted anew from each of these samples on.
+  /// The trend is fitted anew from each of these samples on, unless `type` is constant.
+  std::vector<std::int64_t> break_points;
   bool skipna = false;
+  std::optional<int> order;  ///< The degree of a polynomial, from 0 to 10, in place of the line.
+  std::optional<ConstArrayView>
+      times;  ///< Of the samples of a row, in any order. Without them they are evenly spaced.
 };
 
 /// Subtracts each row's least-squares trend, as scipy.signal.detrend does. `out` may be `x`.

@@ -69,22 +69,27 @@ void bind_variance(nb::module_& module, const char* name) {
   define(module, name, function, "x", "axis", "keepdims", "ddof", "skipna", "out", "device", "threads");
 }
 
-nb::object call_remove_dc(handle x, handle axis, handle return_mean, handle skipna, handle out, handle device,
-                          handle threads) {
+nb::object call_remove_dc(handle x, handle axis, std::optional<std::int64_t> window, handle return_mean,
+                          handle skipna, handle out, handle device, handle threads) {
   Call call("remove_dc", "x", x, device, threads);
-  RemoveDcOptions options{.axis = call.small_integer("axis", axis), .skipna = Call::flag(skipna)};
+  RemoveDcOptions options{
+      .axis = call.small_integer("axis", axis), .skipna = Call::flag(skipna), .window = window};
   if (Call::flag(return_mean)) options.means = call.output(nb::none(), 1);
   nb::object centred = along_rows<remove_dc, infer::remove_dc>(call, options, out);
   return options.means ? nb::make_tuple(centred, call.result(1)) : centred;
 }
 
 nb::object call_detrend(handle x, handle axis, Trend type, std::vector<std::int64_t> break_points,
-                        handle skipna, handle out, handle device, handle threads) {
+                        handle order, handle times, handle skipna, handle out, handle device,
+                        handle threads) {
   Call call("detrend", "x", x, device, threads);
-  const DetrendOptions options{.axis = call.small_integer("axis", axis),
-                               .type = type,
-                               .break_points = std::move(break_points),
-                               .skipna = Call::flag(skipna)};
+  const DetrendOptions options{
+      .axis = call.small_integer("axis", axis),
+      .type = type,
+      .break_points = std::move(break_points),
+      .skipna = Call::flag(skipna),
+      .order = order.is_none() ? std::nullopt : std::optional(call.small_integer("order", order)),
+      .times = call.optional_view("times", times)};
   return along_rows<detrend, infer::detrend>(call, options, out);
 }
 
@@ -114,10 +119,10 @@ void bind_rows(nb::module_& module) {
   bind_reduction<max, infer::max>(module, "max");
   bind_variance<var, infer::var>(module, "var");
   bind_variance<stddev, infer::stddev>(module, "std");
-  define(module, "remove_dc", call_remove_dc, "x", "axis", "return_mean", "skipna", "out", "device",
+  define(module, "remove_dc", call_remove_dc, "x", "axis", "window", "return_mean", "skipna", "out", "device",
          "threads");
-  define(module, "detrend", call_detrend, "x", "axis", "type", "break_points", "skipna", "out", "device",
-         "threads");
+  define(module, "detrend", call_detrend, "x", "axis", "type", "break_points", "order", "times", "skipna",
+         "out", "device", "threads");
   define(module, "gemv", call_gemv, "a", "x", "y", "alpha", "beta", "conjugate", "out", "device", "threads");
 }
 

@@ -133,6 +133,7 @@ std: Variance
 def remove_dc(
     x: Array,
     axis: Any,
+    window: int | None,
     return_mean: bool,
     skipna: bool,
     out: Array | None,
@@ -144,6 +145,8 @@ def detrend(
     axis: Any,
     type: Trend,
     break_points: Sequence[int],
+    order: int | None,
+    times: Array | None,
     skipna: bool,
     out: Array | None,
     device: str | None,

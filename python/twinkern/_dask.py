@@ -92,15 +92,12 @@ def _with_whole(array: Array, axes: Sequence[int]) -> Array:
     return array.rechunk({axis: -1 if axis in axes else "auto" for axis in range(array.ndim)})
 
 
-def _along_an_axis(task: _Task, arrays: dict[str, Array]) -> Array:
-    """A reduction, or a function that keeps the shape."""
+def _directions(task: _Task, arrays: dict[str, Array]) -> Array:
     (x,) = arrays.values()
-    axis = task.options.get("axis", -1) % x.ndim
-    dropped = [] if task.meta.ndim == x.ndim else axis
     return da.map_blocks(
         task.function,
-        _with_whole(x, [axis]),
-        drop_axis=dropped,
+        _with_whole(x, [x.ndim - 1]),
+        drop_axis=x.ndim - 1,
         meta=task.meta,
         dtype=task.meta.dtype,
         token=task.name,
@@ -108,8 +105,30 @@ def _along_an_axis(task: _Task, arrays: dict[str, Array]) -> Array:
 
 
 def _rows(task: _Task, arrays: dict[str, Array]) -> Array:
-    if "keepdims" not in task.options:
-        return _along_an_axis(task, arrays)
+    return (_reduction if "keepdims" in task.options else _removal)(task, arrays)
+
+
+def _removal(task: _Task, arrays: dict[str, Array]) -> Array:
+    x, width = arrays["x"], task.options.get("window")
+    axes, axis = tuple(range(x.ndim)), task.options["axis"] % x.ndim
+    if width is not None and x.numblocks[axis] > 1 and 2 * width <= x.shape[axis]:
+        # Running sums start at multiples of the width, so chunks that do so too change no bit.
+        step = max(x.chunksize[axis] // width, 1) * width
+        count, rest = divmod(x.shape[axis], step)
+        sizes = [step] * count + [rest]
+        x = x.rechunk({axis: tuple(sizes if rest >= width else [*sizes[:-2], step + rest])})
+        depths = {each: width * (each == axis) for each in axes}
+        mapped = da.overlap.overlap(x, depths, "none").map_blocks(
+            task.function, meta=task.meta, token=task.name
+        )
+        return da.overlap.trim_internal(mapped, depths, "none")
+    times = (arrays["times"].rechunk(-1), (axis,)) if "times" in arrays else ()
+    return da.blockwise(
+        task.function, axes, _with_whole(x, [axis]), axes, *times, meta=task.meta, token=task.name
+    )
+
+
+def _reduction(task: _Task, arrays: dict[str, Array]) -> Array:
     axes = reduced_axes(task.options["axis"], arrays["x"].ndim)
     x = _with_whole(arrays["x"], axes)
     kept = x.map_blocks(
@@ -206,4 +225,4 @@ def _entropy(task: _Task, arrays: dict[str, Array]) -> Array:
     return da.overlap.trim_internal(mapped, depths, boundary)
 
 
-_FAMILIES = {"rows": _rows, "directions": _along_an_axis, "gemv": _gemv, "entropy": _entropy}
+_FAMILIES = {"rows": _rows, "directions": _directions, "gemv": _gemv, "entropy": _entropy}

@@ -129,7 +129,9 @@ def _spread(step: Backward, g: Array) -> Arrays:
     else:
         std = step.widened(step.kept["result"])
         factor = np.where(std == 0, 0, step.widened(g) / (freedom * np.where(std == 0, 1, std)))
-    centred = step.call("remove_dc", {"x": step.kept["x"]}, axis=options["axis"], skipna=options["skipna"])
+    centred = step.call(
+        "remove_dc", {"x": step.kept["x"]}, axis=options["axis"], window=None, skipna=options["skipna"]
+    )
     return {
         "x": _where_counted(
             step, _where_counted(step, centred) * _on_rows(step, step.narrowed(factor, g.dtype))
@@ -152,7 +154,42 @@ def _projection(step: Backward, g: Array) -> Arrays:
     np = step.framework.np
     if step.options["skipna"]:
         g = np.where(np.isnan(step.kept["x"]), math.nan, g)
-    return {"x": _where_counted(step, step.call(step.operation.name, {"x": g}, **step.options))}
+    arrays = {"x": g} | {argument: step.kept[argument] for argument in step.operation.optional}
+    return {"x": _where_counted(step, step.call(step.operation.name, arrays, **step.options))}
+
+
+def _window_counts(step: Backward, present: Array, before: int, after: int) -> Array:
+    """The sum of whole numbers over each window along the first axis, in float64 and at least 1."""
+    np, totals = step.framework.np, present.cumsum(0)
+    length, *rest = totals.shape
+    before, after = min(before, length - 1), min(after, length - 1)
+    upper = np.concatenate([totals[after:], np.broadcast_to(totals[-1:], (after, *rest))])
+    lower = np.concatenate([0 * totals[: before + 1], totals[: length - before - 1]])
+    return step.framework.cast(np.where(upper > lower, upper - lower, 1), np.float64)
+
+
+def _remove_dc(step: Backward, g: Array) -> Arrays:
+    """With a window, g - B^T y for y = g / n, where B sums over each window and n counts its samples.
+
+    B^T sums over the mirrored windows, which hold m samples. The mirrored call gives r = y - B^T y / m,
+    so the gradient is m r + (n - m) y. For an odd width, m = n.
+    """
+    np, axis, width = step.framework.np, step.options["axis"], step.options["window"]
+    if width is None or g.shape[axis] == 0:
+        return _projection(step, g)
+    wide = step.widened(np.moveaxis(g, axis, 0))
+    present = np.ones_like(wide, dtype=np.int64)
+    if step.options["skipna"]:
+        present = np.where(np.isnan(np.moveaxis(step.kept["x"], axis, 0)), 0, present)
+    n = _window_counts(step, present, width // 2, (width - 1) // 2)
+    m = _window_counts(step, present, (width - 1) // 2, width // 2)
+    y = np.where(present > 0, wide, 0) * (1 / n)
+    mirrored = np.flip(np.where(present > 0, y, math.nan), (0,))
+    r = np.flip(step.call("remove_dc", {"x": mirrored}, **step.options | {"axis": 0}), (0,))
+    found = np.where(present > 0, r, 0) * m
+    if width % 2 == 0:
+        found = step.sum(np.stack([found, (n - m) * y]), 0)
+    return {"x": np.moveaxis(found, 0, axis)}
 
 
 # GEMV.
@@ -292,8 +329,8 @@ _RULES = {
     "std": _Rule(_reduction(_spread), reads=("x", "result")),
     "min": _Rule(_reduction(_extreme), reads=("x", "result")),
     "max": _Rule(_reduction(_extreme), reads=("x", "result")),
-    "remove_dc": _Rule(_projection),
-    "detrend": _Rule(_projection),
+    "remove_dc": _Rule(_remove_dc),
+    "detrend": _Rule(_projection, reads=("times",)),
     "gemv": _Rule(_gemv, ("a", "x", "y"), ("a", "x")),
     "poisson": _Rule(
         _poisson, ("f", "permittivity"), ("result", "permittivity", "fixed", "screening", *FACES, *LINKS)

@@ -6,9 +6,11 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
+
 from . import _core
-from ._arguments import choice, integers
-from ._arrays import Array
+from ._arguments import choice, integer, integers
+from ._arrays import Array, is_labelled, is_tensor
 from ._devices import Device
 from ._operations import (
     OPERATIONS,
@@ -40,7 +42,24 @@ def _reduced(ranks: Mapping[str, int], options: Options) -> Signature:
 
 def _kept(ranks: Mapping[str, int], options: Options) -> Signature:
     axes = tuple(range(ranks["x"]))
-    return Signature({"x": axes}, [axes])
+    if "times" not in ranks:
+        return Signature({"x": axes}, [axes])
+    return Signature({"x": axes, "times": tuple(reduced_axes([options["axis"]], len(axes)))}, [axes])
+
+
+def _as_numbers(x: Array, times: Array) -> Array:
+    """Looks up the name of a coordinate, and counts dates and durations in their own unit."""
+    if isinstance(times, str):
+        if not is_labelled(x) or times not in x.coords:
+            raise ValueError(
+                f"detrend: times is {times!r}, but x has no such coordinate; give an array of times"
+            )
+        times = x.coords[times]
+    if is_tensor(times) or getattr(getattr(times, "dtype", None), "kind", "") not in ("m", "M"):
+        return times
+    if np.isnat(np.asarray(times)).any():
+        raise ValueError("detrend: times holds NaT; give every sample a time")
+    return times.astype(np.int64)
 
 
 def _detrend(
@@ -48,17 +67,19 @@ def _detrend(
     axis: Axis,
     type: str,
     bp: list[int],
+    order: int | None,
+    times: Array | None,
     skipna: bool,
     out: Array | None,
     device: Device,
     threads: int | None,
 ) -> Array:
     trend = _TRENDS[type] if type in _TRENDS else choice("detrend", "type", type, _core.Trend)
-    return _core.detrend(x, axis, trend, bp, skipna, out, device, threads)
+    return _core.detrend(x, axis, trend, bp, order, times, skipna, out, device, threads)
 
 
-def _register(name: str, run: Callable[..., Array], signature: Any, **options: Any) -> None:
-    register(Operation(name, "rows", run, signature, {**options, "skipna": bool}, ("x",)))
+def _register(name: str, run: Callable[..., Array], signature: Any, *optional: str, **options: Any) -> None:
+    register(Operation(name, "rows", run, signature, {**options, "skipna": bool}, ("x",), optional))
 
 
 def _register_reduction(name: str, **options: Any) -> None:
@@ -71,8 +92,8 @@ _register_reduction("var", ddof=float)
 _register_reduction("std", ddof=float)
 _register_reduction("min")
 _register_reduction("max")
-_register("remove_dc", partial(_core.remove_dc, return_mean=False), _kept, axis=int)
-_register("detrend", _detrend, _kept, axis=int, type=str, bp=list[int])
+_register("remove_dc", partial(_core.remove_dc, return_mean=False), _kept, axis=int, window=int | None)
+_register("detrend", _detrend, _kept, "times", axis=int, type=str, bp=list[int], order=int | None)
 
 
 def _apply(name: str, x: Array, out: Array | None, **options: Any) -> Array:
@@ -216,6 +237,7 @@ def remove_dc(
     x: Array,
     axis: Axis = -1,
     *,
+    window: int | None = None,
     return_mean: bool = False,
     skipna: bool = False,
     out: Array | None = None,
@@ -224,15 +246,23 @@ def remove_dc(
 ) -> Array:
     """Each row less its mean; with `return_mean`, that and the means. `out` may be `x`.
 
+    With a `window`, each sample less the mean of that many samples about it, cropped at the ends of the row.
+
     >>> tk.remove_dc([[1.0, 2.0, 6.0]], return_mean=True)
     (array([[-2., -1.,  3.]]), array([3.]))
+    >>> tk.remove_dc([1.0, 2.0, 6.0, 1.0], window=3)
+    array([-0.5, -1. ,  3. , -2.5])
     """
+    if window is not None:
+        window = integer("remove_dc", "window", window)
+        if return_mean:
+            raise ValueError("remove_dc: with a window there is no return_mean; subtract the result from x")
     if is_direct(x, out):
-        return _core.remove_dc(x, axis, return_mean, skipna, out, device, threads)
+        return _core.remove_dc(x, axis, window, return_mean, skipna, out, device, threads)
     options = {"skipna": skipna, "device": device, "threads": threads}
     # Before `out` may overwrite x.
     means = _reduce("mean", x, None, (axis,), keepdims=False, **options) if return_mean else None
-    centred = _apply("remove_dc", x, out, axis=axis, **options)
+    centred = _apply("remove_dc", x, out, axis=axis, window=window, **options)
     return (centred, means) if return_mean else centred
 
 
@@ -243,6 +273,8 @@ def detrend(
     bp: int | Sequence[int] = 0,
     overwrite_data: bool = False,
     *,
+    order: int | None = None,
+    times: Array | None = None,
     skipna: bool = False,
     out: Array | None = None,
     device: Device = None,
@@ -250,15 +282,20 @@ def detrend(
 ) -> Array:
     """Each row less its least-squares line or its mean, as scipy.signal.detrend.
 
-    A line is fitted anew from each break point in `bp`. SciPy's `overwrite_data` only permits overwriting,
+    `order`, from 0 to 10, fits a polynomial of that degree instead. `times` has the time of each sample where
+    they are not evenly spaced: numbers, dates or, for a DataArray, the name of a coordinate.
+
+    The trend is fitted anew from each break point in `bp`. SciPy's `overwrite_data` only permits overwriting,
     and `x` is left alone; pass `out=x` to work in place.
 
     >>> tk.detrend([1.0, 2.0, 3.0, 9.0, 7.0], bp=3)
     array([0., 0., 0., 0., 0.])
     """
     points = integers("detrend", "bp", bp)
-    if is_direct(x, out):
-        return _detrend(x, axis, type, points, skipna, out, device, threads)
-    return _apply(
-        "detrend", x, out, axis=axis, type=type, bp=points, skipna=skipna, device=device, threads=threads
-    )
+    if times is not None:
+        times = _as_numbers(x, times)
+    if is_direct(x, times, out):
+        return _detrend(x, axis, type, points, order, times, skipna, out, device, threads)
+    options = {"axis": axis, "type": type, "bp": points, "order": order, "skipna": skipna}
+    where = {"device": device, "threads": threads}
+    return apply(OPERATIONS["detrend"], {"x": x, "times": times}, options | where, out)

@@ -21,7 +21,18 @@ _SCHEMA_TYPES = {bool: "bool", int: "int", float: "float", complex: "Scalar", st
 _SCALAR_TYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
 # Their kernels wait for numbers from the GPU.
 _NOT_CAPTURED = ("entropy", "poisson", "gravity")
-_SAME_AS_NUMPY = ("complex128", "conj", "float64", "isnan", "ones_like", "roll", "stack", "where")
+_SAME_AS_NUMPY = (
+    "complex128",
+    "conj",
+    "flip",
+    "float64",
+    "int64",
+    "isnan",
+    "ones_like",
+    "roll",
+    "stack",
+    "where",
+)
 
 
 class _Torch:

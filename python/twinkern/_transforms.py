@@ -128,7 +128,7 @@ def batched(
     given = {argument: array for argument, array in arrays.items() if array is not None}
     ranks = {argument: array.ndim - (argument in mapped) for argument, array in given.items()}
     # Where an item has too few axes, the call must fail rather than take the batch's for one of them.
-    if operation.family == "rows":
+    if operation.family == "rows" and mapped == {"x"}:
         rank, axis = ranks["x"], options["axis"]
         axes = range(rank) if axis is None else [axis] if isinstance(axis, int) else axis
         if all(-rank <= each < rank for each in axes):

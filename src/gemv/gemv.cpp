@@ -2,7 +2,7 @@
 
 #include "base/errors.hpp"
 #include "exec/destination.hpp"
-#include "gemv/cpu/products.hpp"
+#include "reduce/cpu/products.hpp"
 #include "reduce/row_blocks.hpp"
 
 namespace twinkern {
@@ -112,17 +112,17 @@ void multiply(Executor& executor, const ConstArrayView& a, const ConstArrayView&
   for_each_position(axes, [&](const Axis::Strides& offsets) {
     reduce(
         executor, rows,
-        jobs::gemv::Product<T>{static_cast<const T*>(a.data) + offsets[0],
-                               {a.strides.back(), inner.strides[0], outer.strides[0]},
-                               static_cast<const T*>(x.data) + offsets[1],
-                               outer.strides[1],
-                               beta_of(options) == 0.0 ? nullptr : static_cast<const T*>(y.data) + offsets[2],
-                               {0, y.strides.back(), outer.strides[2]},
-                               static_cast<T*>(out.data) + offsets[3],
-                               {0, out.strides.back(), outer.strides[3]},
-                               length == 0 ? Unpacked<T>{} : scalar(options.alpha),
-                               scalar(beta_of(options)),
-                               options.conjugate},
+        products::Product<T>{static_cast<const T*>(a.data) + offsets[0],
+                             {a.strides.back(), inner.strides[0], outer.strides[0]},
+                             static_cast<const T*>(x.data) + offsets[1],
+                             outer.strides[1],
+                             beta_of(options) == 0.0 ? nullptr : static_cast<const T*>(y.data) + offsets[2],
+                             {0, y.strides.back(), outer.strides[2]},
+                             static_cast<T*>(out.data) + offsets[3],
+                             {0, out.strides.back(), outer.strides[3]},
+                             length == 0 ? Unpacked<T>{} : scalar(options.alpha),
+                             scalar(beta_of(options)),
+                             options.conjugate},
         carry);
   });
 }

@@ -15,6 +15,7 @@ struct Input {
   DType floating() const { return floating_type(needs_double(x.dtype), is_complex_type(x.dtype)); }
   ArraySpec per_row(DType dtype) const;
   ArraySpec per_element() const { return dense_spec(operation, x.shape, floating(), x.strides); }
+  Stretch stretch(const ArrayView& out) const { return {x, out, axis, 0, length(), skip_nan}; }
 
   /// Calls `compute` on all rows from `first` up to `last`, a block at a time. Either result may be absent.
   void in_blocks(Executor& executor, Index first, Index last, const ArrayView* out, const ArrayView* results,

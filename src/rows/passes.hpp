@@ -3,6 +3,7 @@
 
 #include "reduce/row_blocks.hpp"
 #include "rows/statistics.hpp"
+#include "rows/tiles.hpp"
 
 namespace twinkern::jobs::rows {
 
@@ -35,6 +36,20 @@ void compute_extreme(Executor& executor, const Pass& pass, bool greatest);
 /// Returns false if a sum does not fit in 64 bits.
 bool compute_integer_sum(Executor& executor, const Pass& pass);
 void remove_trend(Executor& executor, const Pass& pass, bool sloped);
+/// The stretch is the whole of each row.
+void remove_moving_mean(Executor& executor, const Stretch& stretch, Index window);
+
+/// Calls `f` with a value of the type that samples of `dtype` are read as.
+template <class F>
+void with_sample_type(DType dtype, const F& f) {
+  is_integer(dtype) ? with_unsigned_type(size_of(dtype), f) : with_floating_type(dtype, f);
+}
+
+template <class T>
+Samples<T> samples_of(DType dtype, const T* data, const RowStrides& strides, Index length) {
+  return {data, strides, length, is_signed_integer(dtype),
+          static_cast<std::uint8_t>(dtype == DType::boolean ? 1 : 255)};
+}
 
 /// The part of a pass that one call of `reduce` covers.
 template <class T>
@@ -81,9 +96,7 @@ void for_each_slab(const Pass& pass, Index length, Index first, Carry* carry, F&
             {axes.along.strides[array], axes.inner.strides[array], axes.outer.strides[array]}};
       };
       const auto x = operand(pass.x, 0);
-      const Samples<T> samples{static_cast<const T*>(x.data), x.strides, length,
-                               is_signed_integer(pass.x.dtype),
-                               static_cast<std::uint8_t>(pass.x.dtype == DType::boolean ? 1 : 255)};
+      const Samples<T> samples = samples_of(pass.x.dtype, static_cast<const T*>(x.data), x.strides, length);
       f(Slab<T>{axes.rows,
                 {samples, operand(pass.origins, 1)},
                 operand(pass.results, 2),
@@ -92,8 +105,7 @@ void for_each_slab(const Pass& pass, Index length, Index first, Carry* carry, F&
                 carry});
     });
   };
-  is_integer(pass.x.dtype) ? with_unsigned_type(size_of(pass.x.dtype), visit)
-                           : with_floating_type(pass.x.dtype, visit);
+  with_sample_type(pass.x.dtype, visit);
 }
 
 /// Calls `f(segment, first, carry)` for each segment of each reading.

@@ -51,6 +51,14 @@ def _rows():
     yield "max with two that tie", tk.max, [np.array([[1.0, 3, 3], [2, 0, 1]])]
     yield "means of remove_dc", lambda x: tk.remove_dc(x, return_mean=True)[1], [normal(2, 4)]
     yield "detrend in pieces", partial(tk.detrend, bp=[3, 7]), [normal(2, 10)]
+    yield "detrend by a cubic", partial(tk.detrend, order=3, bp=[5]), [normal(2, 11)]
+    uneven = partial(tk.detrend, order=2, times=normal(6))
+    yield "detrend at times", uneven, [complex_normal(2, 6)]
+    yield "detrend at times with gaps", without_nan(uneven), [with_gaps(normal(3, 6))]
+    for window in (3, 4, 20):
+        moving = partial(tk.remove_dc, window=window)
+        yield f"moving mean of {window}", partial(moving, axis=0), [complex_normal(7, 2)]
+        yield f"moving mean of {window} with gaps", without_nan(moving), [with_gaps(normal(3, 6))]
     yield "detrend by a constant", partial(tk.detrend, type="c"), [normal(2, 4)]
 
 

@@ -1,6 +1,7 @@
 import re
 from dataclasses import replace
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -134,6 +135,27 @@ def _with_times(job: Job, result: Data) -> Data:
     return result.with_axis(0, replace(time, unit=unit and unit[1]).at(result.table.times()))
 
 
+def _uneven_times(job: Job, data: Data, axis: int, wanted: bool) -> Any:
+    """From a table's time column or the axis's coordinates. None if there are none, or they are even."""
+    along = data.all_axes[axis]
+    if data.table and data.table.times and axis == 0:
+        times = data.table.times()
+    elif along.labels and along.kind != "channel":
+        times = np.asarray(along.labels)
+    else:
+        return None
+    if not wanted or times.dtype.kind not in "iuf":
+        job.summary["fitted_against"] = "the samples' numbers"
+        return None
+    name = along.name or "the axis's coordinates"
+    if not np.isfinite(times).all():
+        raise ValueError(
+            f"{name} lacks a sample's time; fill it in, or give --no-times to take samples as evenly spaced"
+        )
+    job.summary["fitted_against"] = name
+    return None if TIME.at(times).spacing else times
+
+
 def reduce(
     source: Input,
     op: Annotated[Reduction, typer.Option(help="What to find for each row.")],
@@ -195,8 +217,18 @@ def detrend(
     ] = Trend.linear,
     axis: Axis = None,
     bp: Annotated[
-        str, typer.Option(metavar="I[,I...]", help="Samples from which a line is fitted anew.")
+        str, typer.Option(metavar="I[,I...]", help="Samples from which the trend is fitted anew.")
     ] = "0",
+    order: Annotated[
+        int | None,
+        typer.Option(metavar="K", help="Fit a polynomial of this degree, up to 10, in place of a line."),
+    ] = None,
+    window: Annotated[
+        int | None, typer.Option(metavar="N", help="Remove a centred moving mean of so many samples instead.")
+    ] = None,
+    times: Annotated[
+        bool, typer.Option(help="Fit against the input's times, if it has any, or the samples' numbers.")
+    ] = True,
     skipna: SkipNan = False,
     columns: Columns = None,
     *,
@@ -204,27 +236,36 @@ def detrend(
     pieces: Pieces,
     running: Running,
 ) -> None:
-    """Remove each row's mean or least-squares line.
+    """Remove each row's mean, moving mean, or least-squares line or polynomial.
 
     Example: twinkern detrend eeg.wav -o centred.wav --type constant
     """
     job = Job("detrend", [source], output, running, reading.request())
     job.allow_pieces(pieces)
     points = numbers("--bp", bp, int)
+    if window is not None and (order is not None or points != [0]):
+        raise ValueError(
+            "--window removes a moving mean, which has no --order or --bp; leave out one of them"
+        )
     data, index = _read(job, source, columns)
     signals = job.spread(data.values if index is None else data.values[index])
     along = _choose_axis(job, data, axis)
     names = _row_names(data, index, along)
-    job.summary["type"] = trend.value
-    if trend is Trend.linear and ((data.table and data.table.times) or data.all_axes[along].labels):
-        job.summary["fitted_against"] = "the samples' numbers"
+    if window is not None:
+        job.summary.update(type="moving mean", window=window)
+        removed, remove = "moving means", partial(tk.remove_dc, window=window)
+    else:
+        job.summary.update({"type": trend.value} if order is None else {"type": "polynomial", "order": order})
+        is_level = trend is Trend.constant or order == 0
+        removed = "means" if is_level else f"trends of order {order or 1}"
+        at = None if is_level else _uneven_times(job, data, along, times)
+        remove = partial(tk.detrend, type=trend.value, bp=points, order=order, times=at)
     if data.sample_rate and not data.find("time"):
         data = data.with_axis(along, TIME)
-    values = job.run(
-        lambda **where: {"out": tk.detrend(signals, along, trend.value, points, skipna=skipna, **where)},
-        like=data,
-    )["out"]
-    title = f"Signals with their {'means' if trend is Trend.constant else 'linear trends'} removed"
+    values = job.run(lambda **where: {"out": remove(signals, along, skipna=skipna, **where)}, like=data)[
+        "out"
+    ]
+    title = f"Signals with their {removed} removed"
     whole = values
     if index is not None:
         whole = data.values.astype(values.dtype)

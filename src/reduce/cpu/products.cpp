@@ -4,13 +4,13 @@
 /// ahead on, and fill each other's registers on the way up their trees. Across rows, a strand's eight columns
 /// are read together.
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "gemv/cpu/products.cpp"
-#include "gemv/cpu/products.hpp"
+#define HWY_TARGET_INCLUDE "reduce/cpu/products.cpp"
+#include "reduce/cpu/products.hpp"
 
 #include "cpu/simd.hpp"
 
 HWY_BEFORE_NAMESPACE();
-namespace twinkern::jobs::gemv::HWY_NAMESPACE {
+namespace twinkern::products::HWY_NAMESPACE {
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
 
 using cpu::HWY_NAMESPACE::Lanes;
@@ -217,11 +217,11 @@ bool sum_group(const Product<T>& /*op*/, bool /*across*/, const cpu::RowGroup& /
 }
 
 #endif
-}  // namespace twinkern::jobs::gemv::HWY_NAMESPACE
+}  // namespace twinkern::products::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace twinkern::jobs::gemv {
+namespace twinkern::products {
 
 bool sum_by_hand(InstructionSet set, const Product<float>& op, bool across, const cpu::RowGroup& group,
                  float* totals) {
@@ -233,5 +233,5 @@ bool sum_by_hand(InstructionSet set, const Product<double>& op, bool across, con
   return TWINKERN_FOR_INSTRUCTION_SET(set, sum_group<double>)(op, across, group, totals);
 }
 
-}  // namespace twinkern::jobs::gemv
+}  // namespace twinkern::products
 #endif

@@ -1,9 +1,9 @@
-#include "gemv/product.hpp"
 #include "reduce/gpu/reduce.cuh"
+#include "reduce/product.hpp"
 
 namespace twinkern::gpu {
 
-using jobs::gemv::Product;
+using products::Product;
 
 template struct Reduction<Product<Float16>>;
 template struct Reduction<Product<BFloat16>>;

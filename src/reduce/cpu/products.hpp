@@ -1,9 +1,9 @@
 #pragma once
 
-#include "gemv/product.hpp"
 #include "reduce/cpu/reduce.hpp"
+#include "reduce/product.hpp"
 
-namespace twinkern::jobs::gemv {
+namespace twinkern::products {
 
 /// See reduce/cpu/reduce.hpp.
 bool sum_by_hand(InstructionSet set, const Product<float>& op, bool across, const cpu::RowGroup& group,
@@ -11,4 +11,4 @@ bool sum_by_hand(InstructionSet set, const Product<float>& op, bool across, cons
 bool sum_by_hand(InstructionSet set, const Product<double>& op, bool across, const cpu::RowGroup& group,
                  double* totals);
 
-}  // namespace twinkern::jobs::gemv
+}  // namespace twinkern::products

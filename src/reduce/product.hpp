@@ -3,7 +3,16 @@
 
 #include "reduce/ordered_sum.hpp"
 
-namespace twinkern::jobs::gemv {
+namespace twinkern::products {
+
+/// For a SumTree of plain numbers.
+template <class T>
+struct Addition {
+  using Sum = T;
+
+  static TWINKERN_SHARED Sum zero() { return {}; }
+  static TWINKERN_SHARED Sum merge(Sum a, Sum b) { return a + b; }
+};
 
 template <class T>
 struct Product {
@@ -47,4 +56,4 @@ struct Product {
   }
 };
 
-}  // namespace twinkern::jobs::gemv
+}  // namespace twinkern::products

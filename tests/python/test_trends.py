@@ -1,0 +1,233 @@
+"""Polynomial trends, uneven times and moving means."""
+
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+import pytest
+import twinkern as tk
+import xarray as xr
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from twinkern.cases import fractions, integers
+
+TYPES = [
+    "bool",
+    "int8",
+    "uint16",
+    "int32",
+    "int64",
+    "float16",
+    "float32",
+    "float64",
+    "complex64",
+    "complex128",
+]
+
+
+def samples(shape, dtype):
+    return fractions(shape, dtype) if "complex" in dtype else (integers(shape, 120) - 9).astype(dtype)
+
+
+def with_gaps(x):
+    return np.where(integers(x.shape, 5, 1) == 0, np.nan, x).astype(x.dtype)
+
+
+def exact_residuals(values, times, order):
+    """By Gram-Schmidt in fractions."""
+    times = [Fraction(time) for time in np.asarray(times).tolist()]
+    basis = []
+    for vector in [*([time**power for time in times] for power in range(order + 1)), map(Fraction, values)]:
+        rest = np.array(list(vector))
+        for each in basis:
+            rest = rest - each * (rest @ each / (each @ each))
+        basis += [rest] * bool(rest.any())
+    return rest.astype(float)
+
+
+def moving_residuals(x, window):
+    """Along the last axis, leaving out NaN."""
+    x = x.astype(np.clongdouble if x.dtype.kind == "c" else np.longdouble)
+    result = np.empty_like(x)
+    for i in range(x.shape[-1]):
+        part = x[..., max(i - window // 2, 0) : i + (window + 1) // 2]
+        result[..., i] = x[..., i] - np.nansum(part, -1) / np.maximum((~np.isnan(part)).sum(-1), 1)
+    return result
+
+
+@pytest.mark.parametrize("order", [1, 2, 5, 10])
+@pytest.mark.parametrize(
+    "times",
+    [
+        None,
+        integers((24,), 1000),
+        1_700_000_000_000_000_000 + np.arange(24) ** 2,
+        np.append(np.arange(23.0), 1e4),
+        np.arange(24.0) + 1000 * (np.arange(24) > 11),
+        np.arange(24) // 8 * 0.1,
+        np.zeros(24),
+    ],
+    ids=["even", "unsorted", "nanoseconds", "an outlier", "two bursts", "three distinct", "all one"],
+)
+def test_polynomials_match_exact_arithmetic(on, order, times):
+    x = 1e9 + integers((24,), 100)
+    at = np.arange(24) if times is None else times
+    assert_allclose(tk.detrend(x, order=order, times=times, **on), exact_residuals(x, at, order), atol=1e-9)
+    x[[0, 5, *range(15, 23)]] = np.nan
+    present, expected = ~np.isnan(x), x.copy()
+    expected[present] = exact_residuals(x[present], at[present], order)
+    assert_allclose(tk.detrend(x, order=order, times=times, skipna=True, **on), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+def test_every_type_matches_numpy(on, dtype):
+    x, times = samples((3, 2500), dtype), fractions((2500,), "float64")
+    wide = x.astype(complex if "complex" in dtype else float)
+    for given_times, at in ((None, np.linspace(-1, 1, 2500)), (times, times)):
+        found = tk.detrend(x, order=4, times=given_times, **on)
+        assert found.dtype == tk.detrend(x).dtype
+        expected = wide - (np.vander(at, 5) @ np.polyfit(at, wide.T, 4)).T
+        assert_allclose(found, expected, atol=200 * np.finfo(found.dtype).eps * np.abs(wide).max() ** 0.5)
+    found = tk.remove_dc(x, window=40, **on)
+    assert_allclose(found, moving_residuals(x, 40), atol=200 * np.finfo(found.dtype).eps)
+
+
+@given(st.integers(1, 40), st.integers(1, 90), st.sampled_from(["float64", "complex128"]), st.booleans())
+def test_moving_means_match_a_plain_loop(on, length, window, dtype, skipna):
+    x = fractions((3, length), dtype)
+    x = with_gaps(x) if skipna else x
+    assert_allclose(
+        tk.remove_dc(x, window=window, skipna=skipna, **on), moving_residuals(x, window), atol=2e-15
+    )
+
+
+@pytest.mark.parametrize("shape", [(300, 130), (5, 70_001), (40, 9000)])
+@pytest.mark.parametrize("skipna", [False, True])
+def test_layout_neighbours_and_place_change_no_bit(on, shape, skipna):
+    x, times = fractions(shape, "float64"), fractions(shape[1:], "float32", 1)
+    x = with_gaps(x) if skipna else x
+    for function, options in [
+        (tk.detrend, {"order": 3}),
+        (tk.detrend, {"order": 2, "times": times, "bp": [50]}),
+        (tk.remove_dc, {"window": 7}),
+        (tk.remove_dc, {"window": 3000}),
+    ]:
+        expected = function(x, skipna=skipna, **options, **on)
+        assert_array_equal(function(x[2], skipna=skipna, **options, device="cpu", threads=1), expected[2])
+        assert_array_equal(function(x.T.copy(), 0, skipna=skipna, **options, **on).T, expected)
+        backwards = x[:, ::-1].copy()[:, ::-1]
+        assert_array_equal(function(backwards, skipna=skipna, out=backwards, **options, **on), expected)
+
+
+def test_break_points_part_the_fits(on):
+    x, points = fractions((2, 60), "float64"), [10, 20, 30, 32, 45]
+    for order in (0, 1, 3):
+        parts = [tk.detrend(part, order=min(order, part.shape[1] - 1)) for part in np.split(x, points, 1)]
+        assert_allclose(tk.detrend(x, order=order, bp=points, **on), np.hstack(parts), atol=1e-15)
+
+
+def test_constant_rows_become_exactly_zero(on):
+    x = np.full(50_000, 0.1)
+    assert_array_equal([tk.detrend(x, order=10, **on), tk.remove_dc(x, window=49, **on)], 0)
+    x[::7] = np.nan
+    for found in (tk.detrend(x, order=3, skipna=True, **on), tk.remove_dc(x, window=49, skipna=True, **on)):
+        assert_array_equal(found, x - x)
+
+
+def test_a_spike_or_a_nan_does_not_outlive_its_windows(on):
+    x = fractions((2000,), "float64")
+    expected = moving_residuals(x, 11)
+    for place, value in ((110, 1e200), (115, 1e200), (110, np.nan), (110, np.inf)):
+        spoilt = x.copy()
+        spoilt[place] = value
+        found, reached = tk.remove_dc(spoilt, window=11, **on), np.abs(np.arange(2000) - place) <= 5
+        assert_allclose(found[~reached], expected[~reached], atol=1e-15)
+        assert not (np.abs(found[reached]) < 1e100).any()
+    stamps = 1_700_000_000_000_000_000 + np.array([1, 2, 6, 1])
+    assert_array_equal(tk.remove_dc(stamps, window=3, **on), [-0.5, -1, 3, -2.5])
+
+
+def test_bad_options_are_named_and_leave_the_output_untouched(device):
+    x = fractions((2, 6))
+    before = x.copy()
+    late_nan = [0, 1, 2, 3, 4, np.nan]
+    for error, words, function, options in [
+        (ValueError, "order is 11", tk.detrend, {"order": 11}),
+        (ValueError, "order is -1", tk.detrend, {"order": -1}),
+        (TypeError, "order is 1.5", tk.detrend, {"order": 1.5}),
+        (ValueError, "order is 6 but a row has only 6", tk.detrend, {"order": 6}),
+        (ValueError, "order is 2 but type", tk.detrend, {"order": 2, "type": "constant"}),
+        (ValueError, "times is of length 5", tk.detrend, {"times": np.arange(5)}),
+        (ValueError, "times holds a NaN", tk.detrend, {"times": late_nan}),
+        (ValueError, "times holds a NaN", tk.detrend, {"times": late_nan, "bp": 3}),
+        (ValueError, "times holds NaT", tk.detrend, {"times": np.full(6, "NaT", "M8[s]")}),
+        (TypeError, "times is complex", tk.detrend, {"times": np.ones(6, complex)}),
+        (ValueError, "times is 't'", tk.detrend, {"times": "t"}),
+        (ValueError, "out overlaps times", tk.detrend, {"times": x[0]}),
+        (ValueError, "window is 0", tk.remove_dc, {"window": 0}),
+        (TypeError, "window is 2.5", tk.remove_dc, {"window": 2.5}),
+        (ValueError, "return_mean", tk.remove_dc, {"window": 3, "return_mean": True}),
+    ]:
+        with pytest.raises(error, match=words):
+            function(x, out=x, device=device, **options)
+    assert_array_equal(x, before)
+
+
+def test_a_coordinate_of_dates():
+    days = np.array([0, 1, 2, 10, 40])
+    x = xr.DataArray(
+        fractions((5, 2)),
+        {"time": np.datetime64("2020-01-01", "ns") + days * np.timedelta64(1, "D")},
+        ("time", "y"),
+    )
+    expected = x.copy(data=tk.detrend(x.values, 0, order=2, times=days))
+    for times in ("time", x.time, x.time.values):
+        xr.testing.assert_allclose(tk.detrend(x, "time", order=2, times=times), expected, atol=1e-7)
+
+
+@pytest.mark.parametrize("chunks", [(2, 37), (3, 200), (1, 500)])
+def test_dask_chunks_change_no_bit(chunks):
+    x, times = with_gaps(fractions((3, 500), "float64")), fractions((500,))
+    lazy = pytest.importorskip("dask.array").from_array(x, chunks)
+    calls = [(tk.remove_dc, {"window": window}) for window in (1, 10, 33, 120, 250, 400)]
+    for function, options in [*calls, (tk.detrend, {"order": 3, "times": times})]:
+        found = function(lazy, skipna=True, **options)
+        assert_array_equal(found.compute(scheduler="sync"), function(x, skipna=True, **options))
+    assert tk.remove_dc(lazy, window=10).chunksize[1] < chunks[1] + 10
+
+
+def test_the_command_in_pieces(command):
+    np.save("in.npy", x := fractions((150_001, 3)))
+    for line, expected in (
+        (["--order", 4], tk.detrend(x, 0, order=4)),
+        (["--order", 2, "--skipna"], tk.detrend(x, 0, order=2, skipna=True)),
+        (["--window", 501], tk.remove_dc(x, 0, window=501)),
+    ):
+        assert (
+            "in pieces"
+            in command("detrend", "in.npy", "-o", "out.npy", "--axis", 0, "--max-memory", "4M", *line).out
+        )
+        assert_array_equal(np.load("out.npy"), expected)
+    assert (
+        "--window" in command("detrend", "in.npy", "-o", "out.npy", "--window", 3, "--order", 2, code=2).err
+    )
+
+
+def test_the_command_fits_against_a_time_column(command):
+    Path("in.csv").write_text("time,u\n0,0\n1,1\n2,2\n10,10\n")
+    assert command("detrend", "in.csv", "-o", "out.npy", "--json").json["fitted_against"] == "time"
+    assert_allclose(np.load("out.npy"), 0, atol=1e-14)
+    command("detrend", "in.csv", "-o", "out.npy", "--no-times")
+    assert_array_equal(np.load("out.npy")[:, 0], tk.detrend([0.0, 1, 2, 10]))
+    Path("in.csv").write_text("time,u\n0,0\n1,1\n,2\n10,10\n")
+    assert "--no-times" in command("detrend", "in.csv", "-o", "out.npy", code=2).err
+
+
+def test_the_drift_of_a_real_recording(command, data):
+    path = data / "signals/OpenBCI_GUI-v6-first-8s.txt"
+    table = np.loadtxt(path, delimiter=",", skiprows=5, usecols=[*range(1, 9), 22])
+    command("detrend", path, "-o", "out.npy", "--columns", "2-9", "--order", 5)
+    fits = [np.polynomial.Legendre.fit(table[:, 8] - table[0, 8], channel, 5) for channel in table.T[:8]]
+    expected = table[:, :8] - np.transpose([fit(table[:, 8] - table[0, 8]) for fit in fits])
+    assert_allclose(np.load("out.npy"), expected, atol=1e-8)
