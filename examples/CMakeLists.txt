@@ -8,7 +8,7 @@ if(NOT TARGET twinkern::twinkern)
 endif()
 
 enable_testing()
-foreach(example joint_entropy dc_removal point_charge matrix_vector orbits)
+foreach(example joint_entropy dc_removal point_charge matrix_vector conjugate_gradients orbits)
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE twinkern::twinkern)
   add_test(NAME example.${example} COMMAND ${example})

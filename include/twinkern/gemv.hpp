@@ -1,4 +1,4 @@
-/// Matrix-vector products. See docs/gemv.md.
+/// Matrix-vector products, dense and sparse, and dot products. See docs/gemv.md.
 #pragma once
 
 #include <complex>
@@ -20,8 +20,48 @@ struct GemvOptions {
 TWINKERN_API void gemv(const ConstArrayView& a, const ConstArrayView& x, const Output& out,
                        const GemvOptions& options = {}, const Context& context = {});
 
+/// A matrix in compressed sparse rows: row i has `values[e]` in column `indices[e]`, for each e from
+/// `starts[i]` up to `starts[i + 1]`. Columns may come in any order, and repeated ones add up.
+struct SparseMatrix {
+  explicit SparseMatrix(std::int64_t row_count, std::int64_t column_count, ConstArrayView entries,
+                        ConstArrayView their_columns, ConstArrayView row_starts)
+      : rows(row_count),
+        columns(column_count),
+        values(std::move(entries)),
+        indices(std::move(their_columns)),
+        starts(std::move(row_starts)) {}
+
+  /// The same arrays as the transposed matrix, which is then in compressed columns.
+  SparseMatrix transposed() const {
+    SparseMatrix other = *this;
+    std::swap(other.rows, other.columns);
+    other.by_columns = !by_columns;
+    return other;
+  }
+
+  std::int64_t rows, columns;
+  ConstArrayView values;
+  ConstArrayView indices, starts;  ///< Both int32, or both int64.
+  bool by_columns = false;         ///< `starts` are those of columns, and `indices` are rows.
+};
+
+/// The same product for a sparse matrix. An index out of range is an error, and leaves `out` as it was.
+TWINKERN_API void gemv(const SparseMatrix& a, const ConstArrayView& x, const Output& out,
+                       const GemvOptions& options = {}, const Context& context = {});
+
+struct DotOptions {
+  int axis = -1;           ///< Of each of the two arrays.
+  bool conjugate = false;  ///< Use the complex conjugate of `x`.
+};
+
+/// The sum of x y along an axis, with the types and the bits of `gemv`. The other axes broadcast.
+TWINKERN_API void dot(const ConstArrayView& x, const ConstArrayView& y, const Output& out,
+                      const DotOptions& options = {}, const Context& context = {});
+
 namespace infer {
 
+TWINKERN_API ArraySpec gemv(const SparseMatrix& a, const ConstArrayView& x, const GemvOptions& options = {});
+TWINKERN_API ArraySpec dot(const ConstArrayView& x, const ConstArrayView& y, const DotOptions& options = {});
 TWINKERN_API ArraySpec gemv(const ConstArrayView& a, const ConstArrayView& x,
                             const GemvOptions& options = {});
 

@@ -93,19 +93,51 @@ nb::object call_detrend(handle x, handle axis, Trend type, std::vector<std::int6
   return along_rows<detrend, infer::detrend>(call, options, out);
 }
 
+GemvOptions gemv_options(Call& call, handle y, handle alpha, handle beta, handle conjugate) {
+  return {.alpha = call.complex("alpha", alpha),
+          .beta = beta.is_none() ? std::nullopt : std::optional(call.complex("beta", beta)),
+          .y = call.optional_view("y", y),
+          .conjugate = Call::flag(conjugate)};
+}
+
+/// `size` is that of the matrix.
+template <class Matrix>
+nb::object multiply(Call& call, const Matrix& a, double size, handle x, const GemvOptions& options,
+                    handle out) {
+  const ConstArrayView vector = call.view("x", x);
+  call.expect_at_most(size * batch_of(vector) * (options.y ? batch_of(*options.y) : 1));
+  return call.produce(
+      out, [&] { return infer::gemv(a, vector, options); },
+      [&](const Output& output, const Context& context) { gemv(a, vector, output, options, context); });
+}
+
 nb::object call_gemv(handle a, handle x, handle y, handle alpha, handle beta, handle conjugate, handle out,
                      handle device, handle threads) {
   Call call("gemv", "a", a, device, threads);
-  const ConstArrayView vector = call.view("x", x);
-  const GemvOptions options{.alpha = call.complex("alpha", alpha),
-                            .beta = beta.is_none() ? std::nullopt : std::optional(call.complex("beta", beta)),
-                            .y = call.optional_view("y", y),
-                            .conjugate = Call::flag(conjugate)};
-  call.expect_at_most(extent_of(call.first()) * batch_of(vector) * (options.y ? batch_of(*options.y) : 1));
+  return multiply(call, call.first(), extent_of(call.first()), x,
+                  gemv_options(call, y, alpha, beta, conjugate), out);
+}
+
+nb::object call_sparse_gemv(handle values, handle indices, handle starts, handle x, handle y,
+                            std::array<std::int64_t, 2> shape, bool by_columns, handle alpha, handle beta,
+                            handle conjugate, handle out, handle device, handle threads) {
+  Call call("gemv", "a", values, device, threads);
+  SparseMatrix a(shape[0], shape[1], call.first(), call.view("a", indices), call.view("a", starts));
+  a.by_columns = by_columns;
+  const double size = extent_of(a.values) + static_cast<double>(a.rows) + static_cast<double>(a.columns);
+  return multiply(call, a, size, x, gemv_options(call, y, alpha, beta, conjugate), out);
+}
+
+nb::object call_dot(handle x, handle y, handle axis, handle conjugate, handle out, handle device,
+                    handle threads) {
+  Call call("dot", "x", x, device, threads);
+  const ConstArrayView other = call.view("y", y);
+  const DotOptions options{.axis = call.small_integer("axis", axis), .conjugate = Call::flag(conjugate)};
+  call.expect_at_most(extent_of(call.first()) * (other.shape == call.first().shape ? 1 : extent_of(other)));
   return call.produce(
-      out, [&] { return infer::gemv(call.first(), vector, options); },
+      out, [&] { return infer::dot(call.first(), other, options); },
       [&](const Output& output, const Context& context) {
-        gemv(call.first(), vector, output, options, context);
+        dot(call.first(), other, output, options, context);
       });
 }
 
@@ -124,6 +156,9 @@ void bind_rows(nb::module_& module) {
   define(module, "detrend", call_detrend, "x", "axis", "type", "break_points", "order", "times", "skipna",
          "out", "device", "threads");
   define(module, "gemv", call_gemv, "a", "x", "y", "alpha", "beta", "conjugate", "out", "device", "threads");
+  define(module, "sparse_gemv", call_sparse_gemv, "values", "indices", "starts", "x", "y", "shape",
+         "by_columns", "alpha", "beta", "conjugate", "out", "device", "threads");
+  define(module, "dot", call_dot, "x", "y", "axis", "conjugate", "out", "device", "threads");
 }
 
 }  // namespace twinkern::python

@@ -31,7 +31,7 @@ from ._entropy import (
     local_joint_entropy,
     local_mutual_information,
 )
-from ._gemv import gemv
+from ._gemv import dot, gemv
 from ._gravity import Model, colliding_discs, gravity, plummer_sphere
 from ._orbits import Elements, Event, from_elements
 from ._poisson import NotConvergedError, PoissonResult, PoissonSolver, poisson
@@ -81,6 +81,7 @@ __all__ = [
     "colliding_discs",
     "detrend",
     "direction_bins",
+    "dot",
     "electrostatics",
     "from_elements",
     "gemv",

@@ -163,6 +163,24 @@ def gemv(
     device: str | None,
     threads: int | None,
 ) -> Array: ...
+def sparse_gemv(
+    values: Array,
+    indices: Array,
+    starts: Array,
+    x: Array,
+    y: Array | None,
+    shape: Sequence[int],
+    by_columns: bool,
+    alpha: complex,
+    beta: complex | None,
+    conjugate: bool,
+    out: Array | None,
+    device: str | None,
+    threads: int | None,
+) -> Array: ...
+def dot(
+    x: Array, y: Array, axis: Any, conjugate: bool, out: Array | None, device: str | None, threads: int | None
+) -> Array: ...
 
 # Entropy.
 

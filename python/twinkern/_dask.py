@@ -16,6 +16,7 @@ from ._arrays import Array, is_lazy
 from ._call import Call
 from ._entropy import bins_of, widths_or_footprint
 from ._operations import OPERATIONS, Arrays, Operation, Options, reduced_axes
+from ._sparse import is_sparse
 from ._transforms import infer, spec_of
 
 _SUMMARIES_AT_ONCE = 32
@@ -143,12 +144,16 @@ def _reduction(task: _Task, arrays: dict[str, Array]) -> Array:
 def _gemv(task: _Task, arrays: dict[str, Array]) -> Array:
     a, *vectors = arrays.values()
     batch = np.broadcast_shapes(a.shape[:-2], *(each.shape[:-1] for each in vectors))
-    a = _with_whole(da.broadcast_to(a, (*batch, *a.shape[-2:])), [len(batch) + 1])
-    axes = tuple(range(a.ndim))
-    arguments = [a, axes]
-    for each, own in zip(vectors, (axes[-1], axes[-2]), strict=False):
-        chunks = (*a.chunks[:-2], a.chunks[own])
-        arguments += [da.broadcast_to(each, (*batch, each.shape[-1])).rechunk(chunks), (*axes[:-2], own)]
+    if a.ndim > 2:
+        a = da.broadcast_to(a, (*batch, *a.shape[-2:]))
+    # The size of a sparse chunk cannot be told from its shape.
+    a = a.rechunk({1: -1}) if is_sparse(a._meta) else _with_whole(a, [a.ndim - 1])
+    axes = tuple(range(len(batch) + 2))
+    batch_chunks = a.chunks[:-2] or da.broadcast_to(vectors[0], (*batch, a.shape[-1])).chunks[:-1]
+    arguments = [a, axes[-a.ndim :]]
+    for each, own in zip(vectors, (-1, -2), strict=False):
+        whole = da.broadcast_to(each, (*batch, each.shape[-1]))
+        arguments += [whole.rechunk((*batch_chunks, a.chunks[own])), (*axes[:-2], axes[own])]
     return da.blockwise(
         task.function,
         axes[:-1],
@@ -158,6 +163,36 @@ def _gemv(task: _Task, arrays: dict[str, Array]) -> Array:
         dtype=task.meta.dtype,
         token=task.name,
     )
+
+
+def _vector_by_vector(task: _Task, vectors: Sequence[Array], *whole: Array) -> Array:
+    """A call for each chunk of the batch. Each gets the `whole` arrays, then its vectors."""
+    batch = np.broadcast_shapes(*(each.shape[:-1] for each in vectors))
+    axes = tuple(range(len(batch)))
+    spread = [_with_whole(da.broadcast_to(each, (*batch, each.shape[-1])), [len(batch)]) for each in vectors]
+    arguments = []
+    for number, array in enumerate([*(each.rechunk(-1) for each in whole), *spread]):
+        arguments += [array, (*axes[: array.ndim - 1], -1 - number)]
+    rows = {len(batch): task.options["shape"][0]} if whole else {}
+    return da.blockwise(
+        task.function,
+        (*axes, *rows),
+        *arguments,
+        new_axes=rows,
+        concatenate=True,
+        meta=task.meta,
+        token=task.name,
+    )
+
+
+def _sparse_gemv(task: _Task, arrays: dict[str, Array]) -> Array:
+    values, indices, starts, *vectors = arrays.values()
+    return _vector_by_vector(task, vectors, values, indices, starts)
+
+
+def _dot(task: _Task, arrays: dict[str, Array]) -> Array:
+    vectors = [da.moveaxis(each, task.options["axis"], -1) for each in arrays.values()]
+    return _vector_by_vector(task._replace(function=partial(task.function, axis=-1)), vectors)
 
 
 def _summarise(values: Array, mask: Array | None, options: Options, argument: str) -> _core.ValueSummary:
@@ -225,4 +260,11 @@ def _entropy(task: _Task, arrays: dict[str, Array]) -> Array:
     return da.overlap.trim_internal(mapped, depths, boundary)
 
 
-_FAMILIES = {"rows": _rows, "directions": _directions, "gemv": _gemv, "entropy": _entropy}
+_FAMILIES = {
+    "rows": _rows,
+    "directions": _directions,
+    "gemv": _gemv,
+    "sparse": _sparse_gemv,
+    "dot": _dot,
+    "entropy": _entropy,
+}

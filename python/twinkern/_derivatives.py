@@ -231,12 +231,60 @@ def _gemv(step: Backward, g: Array) -> Arrays:
     if "x" in step.wanted:
         back = product(np.swapaxes(step.kept["a"], -1, -2), g, alpha, not conjugate)
         found["x"] = _sum_to_vector(step, back, step.shapes["x"])
-    if "y" in step.wanted:
-        # With no columns, the product is beta y alone.
-        nothing = {"a": g[..., None][..., :0], "x": g[..., :0], "y": g}
-        scaled = step.call("gemv", nothing, alpha=1.0, beta=options["beta"].conjugate(), conjugate=False)
-        found["y"] = _sum_to_vector(step, scaled, step.shapes["y"])
+    return found | _added_vector(step, g)
+
+
+def _added_vector(step: Backward, g: Array) -> Arrays:
+    if "y" not in step.wanted:
+        return {}
+    # With no columns, the product is beta y alone.
+    nothing = {"a": g[..., None][..., :0], "x": g[..., :0], "y": g}
+    scaled = step.call("gemv", nothing, alpha=1.0, beta=step.options["beta"].conjugate(), conjugate=False)
+    return {"y": _sum_to_vector(step, scaled, step.shapes["y"])}
+
+
+def _sparse_gemv(step: Backward, g: Array) -> Arrays:
+    """As for a dense matrix, with g x^H at the stored entries only."""
+    np, options = step.framework.np, step.options
+    alpha, conjugate = options["alpha"].conjugate(), options["conjugate"]
+    found = _added_vector(step, g)
+    if "x" in step.wanted:
+        adjoint = {
+            "shape": options["shape"][::-1],
+            "by_columns": not options["by_columns"],
+            "conjugate": not conjugate,
+        }
+        back = step.call("sparse_gemv", step.kept | {"x": g, "y": None}, alpha=alpha, beta=None, **adjoint)
+        found["x"] = _sum_to_vector(step, back, step.shapes["x"])
+    if "values" in step.wanted:
+        indices, starts, x = (
+            step.framework.beside(step.kept[name], g) for name in ("indices", "starts", "x")
+        )
+        lines = np.searchsorted(starts, np.ones_like(indices).cumsum(0)) - 1
+        rows, columns = (indices, lines) if options["by_columns"] else (lines, indices)
+        batch = list(range(g.ndim - 1))
+        xs = _gathered(step, np.broadcast_to(x, (*g.shape[:-1], x.shape[-1])), batch)
+        pairs = {"a": xs[columns][:, None], "x": _gathered(step, g, batch)[rows], "y": None}
+        entries = step.call("gemv", pairs, alpha=alpha, beta=None, conjugate=True)[:, 0]
+        found["values"] = np.conj(entries) if conjugate else entries
     return found
+
+
+def _dot(step: Backward, g: Array) -> Arrays:
+    """That of gemv, with x as matrices of one row."""
+    np, axis = step.framework.np, step.options["axis"]
+    x, y = (np.moveaxis(step.kept[argument], axis, -1) for argument in "xy")
+    roles, kept = {"x": "a", "y": "x"}, {"a": x[..., None, :], "x": y}
+    as_gemv = replace(
+        step,
+        options=step.options | {"alpha": 1.0},
+        shapes={role: tuple(array.shape) for role, array in kept.items()},
+        kept=kept,
+        wanted=[roles[argument] for argument in step.wanted],
+    )
+    found: dict[str, Array] = _gemv(as_gemv, g[..., None])
+    shapes = {"x": x.shape, "y": y.shape}
+    return {each: np.moveaxis(found[roles[each]].reshape(shapes[each]), -1, axis) for each in step.wanted}
 
 
 # Poisson. With the points' volumes V the equations of src/poisson/operator are K u = V f + b, and K is
@@ -332,6 +380,8 @@ _RULES = {
     "remove_dc": _Rule(_remove_dc),
     "detrend": _Rule(_projection, reads=("times",)),
     "gemv": _Rule(_gemv, ("a", "x", "y"), ("a", "x")),
+    "sparse_gemv": _Rule(_sparse_gemv, ("values", "x", "y"), ("values", "indices", "starts", "x")),
+    "dot": _Rule(_dot, ("x", "y"), ("x", "y")),
     "poisson": _Rule(
         _poisson, ("f", "permittivity"), ("result", "permittivity", "fixed", "screening", *FACES, *LINKS)
     ),

@@ -1,11 +1,15 @@
-"""Matrix-vector products. docs/gemv.md gives the result types and the error bound."""
+"""Matrix-vector and dot products. docs/gemv.md gives the result types and the error bound."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
 
 from . import _core
 from ._arrays import Array
 from ._devices import Device
-from ._operations import Operation, Options, Signature, apply, is_direct, register
+from ._operations import Operation, Options, Signature, apply, is_direct, reduced_axes, register
+from ._sparse import compressed, is_sparse
 
 
 def _signature(ranks: Mapping[str, int], options: Options) -> Signature:
@@ -16,16 +20,49 @@ def _signature(ranks: Mapping[str, int], options: Options) -> Signature:
     return Signature(axes, [(*max(batches.values(), key=len), "row")])
 
 
-_GEMV = register(
+def _sparse_signature(ranks: Mapping[str, int], options: Options) -> Signature:
+    return _signature({argument: rank for argument, rank in ranks.items() if argument in ("x", "y")}, options)
+
+
+def _dot_signature(ranks: Mapping[str, int], options: Options) -> Signature:
+    axes = {}
+    for argument, rank in ranks.items():
+        labels: list[Hashable] = [*range(1 - rank, 0)]
+        for axis in reduced_axes([options["axis"]], rank):
+            labels.insert(axis, "summed")
+        axes[argument] = tuple(labels)
+    return Signature(axes, [tuple(range(1 - max(ranks.values()), 0))])
+
+
+def _sparse_gemv(a: Array, x: Array, y: Array | None, out: Array | None, **options: Any) -> Array:
+    values, indices, starts, by_columns = compressed(a)
+    arrays = {"values": values, "indices": indices, "starts": starts, "x": x, "y": y}
+    options |= {"shape": tuple(a.shape), "by_columns": by_columns}
+    if is_direct(values, x, y, out):
+        return _core.sparse_gemv(**arrays, **options, out=out)
+    return apply(_SPARSE_GEMV, arrays, options, out)
+
+
+def _any_gemv(a: Array, **arguments: Any) -> Array:
+    """The chunks of a Dask array may be sparse."""
+    return _sparse_gemv(a, **arguments) if is_sparse(a) else _core.gemv(a, **arguments)
+
+
+_FACTORS = {"alpha": complex, "beta": complex | None, "conjugate": bool}
+_GEMV = register(Operation("gemv", "gemv", _any_gemv, _signature, _FACTORS, ("a", "x"), ("y",)))
+_SPARSE_GEMV = register(
     Operation(
-        "gemv",
-        "gemv",
-        _core.gemv,
-        _signature,
-        {"alpha": complex, "beta": complex | None, "conjugate": bool},
-        ("a", "x"),
+        "sparse_gemv",
+        "sparse",
+        _core.sparse_gemv,
+        _sparse_signature,
+        {"shape": list[int], "by_columns": bool, **_FACTORS},
+        ("values", "indices", "starts", "x"),
         ("y",),
     )
+)
+_DOT = register(
+    Operation("dot", "dot", _core.dot, _dot_signature, {"axis": int, "conjugate": bool}, ("x", "y"))
 )
 
 
@@ -43,13 +80,41 @@ def gemv(
 ) -> Array:
     """alpha a x + beta y. Leading axes are a batch. For the transposed product pass `a.T`.
 
+    `a` may be a sparse matrix of SciPy, CuPy, PyTorch or JAX, and is not made dense.
+
     `conjugate` uses the complex conjugate of `a` without making it. `y` needs a `beta`, and is left alone
     unless it is also `out`.
 
     >>> tk.gemv([[1, 2], [3, 4]], [10, 1])
     array([12., 34.])
     """
-    if is_direct(a, x, y, out):
+    sparse = type(a) is not np.ndarray and is_sparse(a)
+    if not sparse and is_direct(a, x, y, out):
         return _core.gemv(a, x, y, alpha, beta, conjugate, out, device, threads)
     options = {"alpha": alpha, "beta": beta, "conjugate": conjugate, "device": device, "threads": threads}
+    if sparse:
+        return _sparse_gemv(a, x, y, out, **options)
     return apply(_GEMV, {"a": a, "x": x, "y": y}, options, out)
+
+
+def dot(
+    x: Array,
+    y: Array,
+    axis: Hashable = -1,
+    *,
+    conjugate: bool = False,
+    out: Array | None = None,
+    device: Device = None,
+    threads: int | None = None,
+) -> Array:
+    """The sum of x y along an axis of each. The other axes broadcast.
+
+    `conjugate` uses the complex conjugate of `x`, as numpy.vecdot always does.
+
+    >>> tk.dot([[1, 2], [3, 4]], [[10, 1], [1, 10]])
+    array([12., 43.])
+    """
+    if is_direct(x, y, out):
+        return _core.dot(x, y, axis, conjugate, out, device, threads)
+    options = {"axis": axis, "conjugate": conjugate, "device": device, "threads": threads}
+    return apply(_DOT, {"x": x, "y": y}, options, out)

@@ -20,7 +20,7 @@ from ._transforms import OPTION_TYPES, batched, infer, plain_options, spec_of, s
 _SCHEMA_TYPES = {bool: "bool", int: "int", float: "float", complex: "Scalar", str: "str"}
 _SCALAR_TYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
 # Their kernels wait for numbers from the GPU.
-_NOT_CAPTURED = ("entropy", "poisson", "gravity")
+_NOT_CAPTURED = ("sparse", "entropy", "poisson", "gravity")
 _SAME_AS_NUMPY = (
     "complex128",
     "conj",
@@ -30,6 +30,7 @@ _SAME_AS_NUMPY = (
     "isnan",
     "ones_like",
     "roll",
+    "searchsorted",
     "stack",
     "where",
 )

@@ -121,6 +121,23 @@ def symbolic_shapes(
     ]
 
 
+def _in_one_batch(
+    framework: Framework,
+    operation: Operation,
+    arrays: Arrays,
+    options: Options,
+    mapped: set[str],
+    ranks: Mapping[str, int],
+) -> tuple[Array, ...]:
+    """For calls that broadcast. The mapped axis comes before the longest batch, which `ranks` tell."""
+    aligned = {
+        argument: array[(slice(None), *[None] * (max(ranks.values()) - ranks[argument]))]
+        for argument, array in arrays.items()
+        if argument in mapped and array is not None
+    }
+    return framework.apply(operation, arrays | aligned, options)
+
+
 def batched(
     framework: Framework, operation: Operation, arrays: Arrays, options: Options, mapped: set[str]
 ) -> tuple[Array, ...]:
@@ -137,12 +154,16 @@ def batched(
             return framework.apply(operation, arrays, options | {"axis": axis})
     if operation.family == "directions" and ranks["vectors"] > 0:
         return framework.apply(operation, arrays, options)
-    if operation.family == "gemv":
-        leading = {argument: rank - (2 if argument == "a" else 1) for argument, rank in ranks.items()}
-        if min(leading.values()) >= 0:
-            padding = {argument: (None,) * (max(leading.values()) - leading[argument]) for argument in mapped}
-            aligned = {argument: given[argument][(slice(None), *padding[argument])] for argument in mapped}
-            return framework.apply(operation, arrays | aligned, options)
+    if operation.family == "dot" and all(-rank <= options["axis"] < rank for rank in ranks.values()):
+        places = {argument: options["axis"] % rank - rank for argument, rank in ranks.items()}
+        given = {
+            argument: framework.np.moveaxis(array, places[argument], -1) for argument, array in given.items()
+        }
+        return _in_one_batch(framework, operation, given, options | {"axis": -1}, mapped, ranks)
+    if operation.family in ("gemv", "sparse") and mapped <= {"a", "x", "y"}:
+        ranks = {argument: rank - (argument == "a") for argument, rank in ranks.items()}
+        if min(ranks.values()) >= 1:
+            return _in_one_batch(framework, operation, arrays, options, mapped, ranks)
     return framework.map(
         lambda item: framework.apply(operation, arrays | item, options),
         {argument: given[argument] for argument in given if argument in mapped},

@@ -130,6 +130,24 @@ def _gemv_arrays(arrays: Arrays) -> Arrays:
     }
 
 
+def _dot_arrays(arrays: Arrays, axis: Any) -> tuple[Arrays, Any]:
+    """Two DataArrays get the same dimensions. Also gives the position of the one that is summed."""
+    x, y = arrays["x"], arrays["y"]
+    if not (isinstance(x, xr.DataArray) and isinstance(y, xr.DataArray)):
+        return arrays, _position("dot", x, axis)
+    _require_aligned("dot", _labelled(arrays))
+    position = _position("dot", x, axis)
+    if not hasattr(position, "__index__") or not -x.ndim <= position < x.ndim:
+        return arrays, position  # The call says what is wrong with it.
+    if (summed := x.dims[position]) not in y.dims:
+        raise ValueError(
+            f"dot: y has the dimensions {y.dims}, and lacks {summed!r}, which is summed; rename one"
+        )
+    sizes = {**x.sizes, **y.sizes}
+    order = [*(dim for dim in sizes if dim != summed), summed]
+    return {"x": _expanded(x, sizes).transpose(*order), "y": _expanded(y, sizes).transpose(*order)}, -1
+
+
 def _expanded(array: xr.DataArray, sizes: Mapping[Hashable, int]) -> xr.DataArray:
     """Repeated along the dimensions that it lacks. A slice still has a coordinate of such a name."""
     missing = {dim: size for dim, size in sizes.items() if dim not in array.dims}
@@ -150,6 +168,9 @@ def apply(operation: Operation, arrays: Arrays, options: Options, out: Array | N
         options = options | {"axis": _position(name, first, options["axis"])}
     if operation.family == "gemv":
         arrays = _gemv_arrays(arrays)
+    if operation.family == "dot":
+        arrays, axis = _dot_arrays(arrays, options["axis"])
+        options = options | {"axis": axis}
     ranks = {argument: rank_of(array) for argument, array in arrays.items() if array is not None}
     signature = operation.signature(ranks, options)
     # With keepdims, out differs from x in size along dimensions of the same name.

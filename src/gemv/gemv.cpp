@@ -2,18 +2,17 @@
 
 #include "base/errors.hpp"
 #include "exec/destination.hpp"
+#include "gemv/operands.hpp"
 #include "reduce/cpu/products.hpp"
-#include "reduce/row_blocks.hpp"
 
 namespace twinkern {
 namespace {
 
+using namespace jobs::gemv;
+
 constexpr const char* operation = "gemv";
 
-std::complex<double> beta_of(const GemvOptions& options) { return options.beta.value_or(0); }
-
 void check_arguments(const ConstArrayView& a, const ConstArrayView& x, const GemvOptions& options) {
-  check_view(operation, "a", a);
   check_view(operation, "x", x);
   if (a.rank() < 2)
     bad_value(operation, "a is ", describe(a.shape), "; it must be a matrix or a batch of them");
@@ -43,98 +42,10 @@ DType result_type(const ConstArrayView& a, const ConstArrayView& x, const GemvOp
   return floating_type(needs_double(a.dtype) || needs_double(x.dtype) || needs_double(y), complex);
 }
 
-/// Widens `batch` to cover the axes of `view` before its last `own` ones.
-void broadcast_into(Shape& batch, const char* argument, const ConstArrayView& view, int own) {
-  const Shape leading(view.shape.begin(), view.shape.end() - own);
-  if (leading.size() > batch.size()) batch.insert(batch.begin(), leading.size() - batch.size(), 1);
-  auto extent = batch.end() - static_cast<std::ptrdiff_t>(leading.size());
-  for (const Index wanted : leading) {
-    if (*extent == 1) *extent = wanted;
-    if (wanted != 1 && wanted != *extent) {
-      bad_value(operation, argument, " is ", describe(view.shape),
-                ", whose leading axes do not match the batch, ", describe(batch));
-    }
-    ++extent;
-  }
-}
-
-Shape batch_strides(const Shape& batch, const ConstArrayView& view, int own) {
-  Shape strides(batch.size(), 0);
-  const int skipped = static_cast<int>(batch.size()) - (view.rank() - own);
-  for (int axis = 0; axis < view.rank() - own; ++axis) {
-    if (view.shape[axis] != 1) strides[skipped + axis] = view.strides[axis];
-  }
-  return strides;
-}
-
-ConstArrayView promoted(Executor& executor, const ConstArrayView& view, DType dtype) {
-  if (view.dtype == dtype) return executor.input(view);
-  const ArrayView converted = executor.temporary(view.shape, dtype, view.strides);
-  executor.copy(view, converted);
-  return converted;
-}
-
-/// x as Product wants it.
-ConstArrayView as_weights(Executor& executor, const ConstArrayView& x, DType dtype) {
-  bool ready = executor.holds(x) && x.dtype == dtype && x.strides.back() == 1;
-  if (executor.on_gpu()) {
-    ready = ready && reinterpret_cast<std::uintptr_t>(x.data) % 16 == 0;
-    for (int axis = 0; axis + 1 < x.rank(); ++axis) ready = ready && x.strides[axis] % 4 == 0;
-  }
-  if (ready) return x;
-  Shape padded = x.shape;
-  padded.back() = round_up(padded.back(), 4);
-  ArrayView weights = executor.temporary(padded, dtype);
-  weights.shape = x.shape;
-  executor.copy(x, weights);
-  return weights;
-}
-
-/// All views are on the executor's device and hold T.
-template <class T>
-void multiply(Executor& executor, const ConstArrayView& a, const ConstArrayView& x, const ConstArrayView& y,
-              const ArrayView& out, const GemvOptions& options, Carry* carry) {
-  const Shape batch(out.shape.begin(), out.shape.end() - 1);
-  Axes axes;
-  if (!batch.empty()) {
-    const Shape strides[] = {batch_strides(batch, a, 2), batch_strides(batch, x, 1),
-                             batch_strides(batch, y, 1), batch_strides(batch, out, 1)};
-    axes = merged_axes(batch, {&strides[0], &strides[1], &strides[2], &strides[3]});
-  }
-  const Axis outer = take_longest_axis(axes);
-  const Axis inner{out.shape.back(), {a.strides[a.rank() - 2]}};
-  const Index length = a.shape.back();
-  const RowSet rows{length, inner.extent, outer.extent, runs_across(inner, a.strides.back(), length)};
-  const auto scalar = [](std::complex<double> z) {
-    return convert<Unpacked<T>>(Complex<double>{z.real(), z.imag()});
-  };
-
-  for_each_position(axes, [&](const Axis::Strides& offsets) {
-    reduce(
-        executor, rows,
-        products::Product<T>{static_cast<const T*>(a.data) + offsets[0],
-                             {a.strides.back(), inner.strides[0], outer.strides[0]},
-                             static_cast<const T*>(x.data) + offsets[1],
-                             outer.strides[1],
-                             beta_of(options) == 0.0 ? nullptr : static_cast<const T*>(y.data) + offsets[2],
-                             {0, y.strides.back(), outer.strides[2]},
-                             static_cast<T*>(out.data) + offsets[3],
-                             {0, out.strides.back(), outer.strides[3]},
-                             length == 0 ? Unpacked<T>{} : scalar(options.alpha),
-                             scalar(beta_of(options)),
-                             options.conjugate},
-        carry);
-  });
-}
-
-/// `y` has no axes if it is not to be read.
-void multiply(Executor& executor, const ConstArrayView& a, const ConstArrayView& x, const ConstArrayView& y,
-              const ArrayView& out, const GemvOptions& options, Carry* carry = nullptr) {
-  const ConstArrayView matrix = promoted(executor, a, out.dtype);
-  const ConstArrayView weights = as_weights(executor, x, out.dtype);
-  const ConstArrayView added = y.rank() > 0 ? promoted(executor, y, out.dtype) : ConstArrayView(out);
-  with_floating_type(out.dtype,
-                     [&]<class T>(T) { multiply<T>(executor, matrix, weights, added, out, options, carry); });
+void widen_batch(Shape& batch, const char* argument, const ConstArrayView& view, int own) {
+  if (broadcast_into(batch, view, own)) return;
+  bad_value(operation, argument, " is ", describe(view.shape),
+            ", whose leading axes do not match the batch, ", describe(batch));
 }
 
 /// The problem's axes are those of the result and then the columns.
@@ -164,14 +75,34 @@ void multiply_in_blocks(Executor& executor, const ConstArrayView& a, ConstArrayV
 
 }  // namespace
 
-ArraySpec infer::gemv(const ConstArrayView& a, const ConstArrayView& x, const GemvOptions& options) {
+void jobs::gemv::multiply(Executor& executor, const ConstArrayView& a, const ConstArrayView& x,
+                          const ConstArrayView& y, const ArrayView& out, const GemvOptions& options,
+                          Carry* carry) {
+  const ConstArrayView matrix = promoted(executor, a, out.dtype);
+  const ConstArrayView weights = as_weights(executor, x, out.dtype);
+  const ConstArrayView added = y.rank() > 0 ? promoted(executor, y, out.dtype) : ConstArrayView(out);
+  with_floating_type(out.dtype, [&]<class T>(T) {
+    for_each_product<T>(matrix, weights, added, out, options,
+                        [&](const RowSet& rows, const products::Product<T>& product) {
+                          reduce(executor, rows, product, carry);
+                        });
+  });
+}
+
+ArraySpec jobs::gemv::product_spec(const ConstArrayView& a, const ConstArrayView& x,
+                                   const GemvOptions& options) {
   check_arguments(a, x, options);
   Shape shape;
-  broadcast_into(shape, "a", a, 2);
-  broadcast_into(shape, "x", x, 1);
-  if (options.y) broadcast_into(shape, "y", *options.y, 1);
+  widen_batch(shape, "a", a, 2);
+  widen_batch(shape, "x", x, 1);
+  if (options.y) widen_batch(shape, "y", *options.y, 1);
   shape.push_back(a.shape[a.rank() - 2]);
   return dense_spec(operation, shape, result_type(a, x, options));
+}
+
+ArraySpec infer::gemv(const ConstArrayView& a, const ConstArrayView& x, const GemvOptions& options) {
+  check_view(operation, "a", a);
+  return product_spec(a, x, options);
 }
 
 void gemv(const ConstArrayView& a, const ConstArrayView& x, const Output& out, const GemvOptions& options,
@@ -179,15 +110,13 @@ void gemv(const ConstArrayView& a, const ConstArrayView& x, const Output& out, c
   const Destination result(operation, "out", out, infer::gemv(a, x, options), place_of(a), context);
   const ConstArrayView written = result.view();
   check_apart(operation, "out", written, "a", a);
-  check_apart(operation, "out", written, "x", x);
-  if (options.y && !same_elements(written, *options.y))
-    check_apart(operation, "out", written, "y", *options.y);
+  check_apart_from_vectors(written, x, options);
 
-  const bool adds = options.y && beta_of(options) != 0.0;
-  const ConstArrayView y = adds ? *options.y : ConstArrayView();
+  const ConstArrayView y = added_vector(options);
   const double bytes = static_cast<double>(a.size()) * size_of(written.dtype);
-  const Workload workload{place_of(a), bytes, bytes / 1e10,
-                          1,           true,  replay_obstacle({&a, &x, &written, adds ? &y : nullptr})};
+  const Workload workload{place_of(a),  bytes,
+                          bytes / 1e10, 1,
+                          true,         replay_obstacle({&a, &x, &written, y.rank() > 0 ? &y : nullptr})};
   execute(operation, context, workload, [&](Executor& executor) {
     if (written.size() == 0) return;
     const Index length = options.alpha == 0.0 ? 0 : a.shape.back();

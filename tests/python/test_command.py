@@ -36,7 +36,8 @@ def test_the_installed_entry_point():
 
 
 @pytest.mark.parametrize(
-    "name", ["demo", "info", "verify", "entropy", "reduce", "detrend", "gemv", "poisson", "nbody", "model"]
+    "name",
+    ["demo", "info", "verify", "entropy", "reduce", "detrend", "gemv", "dot", "poisson", "nbody", "model"],
 )
 def test_help_has_an_example(command, name):
     assert f"Example: twinkern {name}" in command(name, "--help").out

@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+import scipy.sparse
 import twinkern as tk
 
 _random = np.random.default_rng(0)
@@ -78,6 +79,17 @@ def _gemv():
         yield f"complex gemv with conjugate={conjugate}", function, arrays
     yield "gemv of real and complex", partial(tk.gemv, alpha=2j), [normal(3, 2), complex_normal(2)]
     yield "gemv of NumPy's matrix", partial(tk.gemv, normal(3, 2)), [normal(2)]
+    sparse = scipy.sparse.csr_array(complex_normal(4, 3) * (normal(4, 3) > 0), dtype=np.complex64)
+    yield "gemv of a sparse matrix", partial(tk.gemv, sparse.real), [normal(3)]
+    function = partial(tk.gemv, sparse.T, alpha=1 - 2j, beta=0.5j, conjugate=True)
+    yield "gemv of a transposed sparse matrix", function, [complex_normal(2, 4), complex_normal(3)]
+    yield "dot", tk.dot, [normal(3, 4), normal(4)]
+    yield "dot of two vectors", tk.dot, [normal(4), normal(4)]
+    yield (
+        "dot of columns that broadcast",
+        partial(tk.dot, axis=0, conjugate=True),
+        [complex_normal(3, 2, 1), complex_normal(3, 4)],
+    )
 
 
 def _poisson():

@@ -27,6 +27,7 @@ for _command in (
     rows.reduce,
     rows.detrend,
     gemv.gemv,
+    gemv.dot,
     poisson.poisson,
     nbody.nbody,
     planets.sample,

@@ -1,11 +1,13 @@
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 import typer
 
 import twinkern as tk
 
 from .. import plots
+from .._sparse import is_sparse
 from ..files.arrays import RAW
 from ..files.data import Data
 from ..files.requests import Raw
@@ -23,21 +25,49 @@ def gemv(
     pieces: Pieces,
     running: Running,
 ) -> None:
-    """Multiply a matrix by a vector.
+    """Multiply a dense or sparse matrix by a vector.
 
     Example: twinkern gemv matrix.mtx x.txt -o y.txt
     """
     job = Job("gemv", [matrix, vector], output, running, reading.request())
     job.allow_pieces(pieces)
     raw = job.request.raw
-    a = job.read(matrix, "a").values
+    a = job.read(matrix, "a", sparse=True).values
     x = job.read(
         vector, "x", raw=Raw(raw.dtype, (-1,)) if raw and vector.suffix.lower() in RAW else None
     ).values
     if transpose and a.ndim >= 2:
-        a = a.swapaxes(-1, -2)
+        a = a.T if is_sparse(a) else a.swapaxes(-1, -2)
     # Files hold a vector as one row or one column.
     if a.ndim == x.ndim == 2 and 1 in x.shape:
         x = x[:].ravel()
-    y = job.run(lambda **where: {"y": tk.gemv(job.spread(a), job.spread(x), **where)})["y"]
+    a = a if is_sparse(a) else job.spread(a)
+    y = job.run(lambda **where: {"y": tk.gemv(a, job.spread(x), **where)})["y"]
     job.finish(Data(y), lambda axes: plots.series(axes, y, "y = A x", "row", "y"))
+
+
+def dot(
+    first: Annotated[Path, typer.Argument(metavar="X", show_default=False)],
+    second: Annotated[Path, typer.Argument(metavar="Y", show_default=False)],
+    output: OptionalOutput = None,
+    axis: Annotated[
+        int | None,
+        typer.Option(metavar="K", help="By default time, down the columns of a table, or the last axis."),
+    ] = None,
+    conjugate: Annotated[bool, typer.Option("--conjugate", help="Use the complex conjugate of X.")] = False,
+    *,
+    reading: ReadingArrays,
+    running: Running,
+) -> None:
+    """Sum the products of two arrays along an axis.
+
+    Example: twinkern dot x.txt y.txt
+    """
+    job = Job("dot", [first, second], output, running, reading.request())
+    x, y = job.read(first, "x"), job.read(second, "y")
+    job.summary["axis"] = along = x.signal_axis if axis is None else axis
+    if axis is None and along == x.values.ndim - 1:
+        along = -1  # So that Y may have fewer axes.
+    found = job.run(lambda **where: {"dot": tk.dot(x.values, y.values, along, conjugate=conjugate, **where)})
+    sums = np.asarray(found["dot"])
+    job.finish(Data(sums), lambda axes: plots.series(axes, sums, "x . y", "row", "dot"))

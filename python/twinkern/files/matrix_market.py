@@ -1,4 +1,4 @@
-"""Matrix Market files, made dense."""
+"""Matrix Market files. A sparse one is made dense unless the request takes it as it is."""
 
 import io
 import json
@@ -23,11 +23,13 @@ def _count_words(body: bytes) -> int:
 
 def read(path: Path, request: Request) -> Data:
     from scipy.io import mminfo, mmread
+    from scipy.sparse import coo_array
 
     request.check_fits(4 * path.stat().st_size)
     content = read_text(path).strip().encode() + b"\n"
     rows, columns, entries, layout, field, symmetry = mminfo(io.BytesIO(content))
-    request.check_fits(rows * columns * (16 if field == "complex" else 8))
+    stays_sparse = request.sparse and layout == "coordinate"
+    request.check_fits(8 * rows if stays_sparse else rows * columns * (16 if field == "complex" else 8))
     if layout == "array" and symmetry != "general":
         entries = rows * (rows - 1 if symmetry == "skew-symmetric" else rows + 1) // 2
     words = {"complex": 2, "pattern": 0}.get(field, 1) + 2 * (layout == "coordinate")
@@ -45,7 +47,7 @@ def read(path: Path, request: Request) -> Data:
     if (found := _count_words(body)) != words * entries:
         lack = "fewer than" if found < words * entries else "more than"
         raise ValueError(f"it holds {lack} the {entries} {field} entries that its header calls for")
-    matrix = mmread(io.BytesIO(content), spmatrix=False) if entries else np.zeros((rows, columns))
+    matrix = mmread(io.BytesIO(content), spmatrix=False) if entries else coo_array((rows, columns))
     if not isinstance(matrix, np.ndarray):
         count = matrix.nnz
         matrix.sum_duplicates()
@@ -54,6 +56,8 @@ def read(path: Path, request: Request) -> Data:
                 f"it is marked {symmetry} but gives an entry twice, or on both sides of the diagonal; "
                 "keep one triangle, or mark it general"
             )
+        if stays_sparse:
+            return Data(matrix.tocsr())
         matrix = matrix.toarray()
     noted = re.search(rb"(?m)^%" + _NOTES.encode() + rb"(\{.*\})", content)
     notes = json.loads(noted[1]) if noted else {}

@@ -43,6 +43,8 @@ class Request:
     """Leaves packing and missing values undecoded."""
     all_numbers: bool = False
     """Takes the time and index columns of a table too."""
+    sparse: bool = False
+    """Leaves a sparse matrix sparse, as SciPy's compressed rows."""
     most_bytes: int | None = None
     """For an array in memory."""
     stored_above: float = float("inf")

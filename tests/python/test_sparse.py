@@ -1,0 +1,239 @@
+"""Sparse products and dot products."""
+
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.io
+import scipy.sparse
+import twinkern as tk
+import xarray as xr
+from numpy.testing import assert_allclose, assert_array_equal
+from twinkern.cases import fractions, integers
+
+
+def uneven(dtype="float64", index="int32"):
+    """Rows that are empty, short, about a run long and very long, with columns unsorted and repeated."""
+    lengths = [0, 1, 63, 64, 65, 0, 0, 127, 128, 129, 70_000, *integers((300,), 200), 0]
+    starts = np.cumsum([0, *lengths])
+    columns = integers((starts[-1],), 500) ** 2 // 500
+    a = scipy.sparse.csr_array((fractions(columns.shape, dtype), columns, starts), (len(lengths), 501))
+    a.indices, a.indptr = a.indices.astype(index), a.indptr.astype(index)
+    return a
+
+
+def in_documented_order(products):
+    sums = [np.cumsum(products[first : first + 64])[-1] for first in range(0, len(products), 64)] or [0]
+    while len(sums) > 1:
+        sums = [sum(sums[i : i + 2]) for i in range(0, len(sums), 2)]
+    return sums[0]
+
+
+@pytest.mark.parametrize("index", ["int32", "int64"])
+def test_rows_and_columns_follow_the_documented_order(on, index):
+    a = uneven("float32", index)
+    rows = np.repeat(np.arange(a.shape[0]), np.diff(a.indptr))
+    for matrix, lines, others in ((a, rows, a.indices), (a.T, a.indices, rows)):
+        x = fractions(matrix.shape[1:], seed=1)
+        products = a.data * x[others]
+        expected = [in_documented_order(products[lines == line]) for line in range(matrix.shape[0])]
+        assert_array_equal(tk.gemv(matrix, x, **on), np.float32(expected), strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
+def test_factors_batches_and_types_match_a_dense_product(on, dtype):
+    for a in (uneven(dtype), uneven(dtype).T):
+        x, y = fractions((2, 3, a.shape[1]), dtype, 1), fractions((3, a.shape[0]), dtype, 2)
+        found = tk.gemv(a, x, y, alpha=0.5, beta=-2, conjugate=True, **on)
+        assert found.dtype == dtype
+        assert_allclose(
+            found, 0.5 * x @ a.astype(complex).toarray().conj().T - 2 * y, atol=500 * np.finfo(dtype).eps
+        )
+        alone = y[2].copy()
+        tk.gemv(a, x[1, 2], alone, alpha=0.5, beta=-2, conjugate=True, out=alone, **on)
+        assert_array_equal(alone, found[1, 2])
+
+
+def test_other_formats_types_and_empty_matrices(on):
+    dense = np.array([[1, 0, 2], [0, 0, 3]], np.int8)
+    for layout in ("csr", "csc", "coo", "lil", "dok", "dia", "bsr"):
+        a = scipy.sparse.csr_matrix(dense).asformat(layout)
+        assert_array_equal(
+            tk.gemv(a, np.float16([1, 9, 10, 9, 100])[::2], **on), np.float32([201, 300]), strict=True
+        )
+    for shape in ((0, 3), (3, 0), (3, 3)):
+        for a in (scipy.sparse.csr_array(shape), scipy.sparse.csc_array(shape)):
+            assert_array_equal(tk.gemv(a, np.full(shape[1], np.nan), **on), np.zeros(shape[0]))
+    spoilt = scipy.sparse.csr_array([[np.nan, 1]])
+    assert tk.gemv(spoilt, [1, 1], [4], alpha=0, beta=0.5, **on) == 2
+
+
+def test_a_large_matrix_is_not_made_dense(device):
+    a, x = scipy.sparse.eye_array(10**6, k=1, format="csr"), fractions((10**6,), "float64")
+    tracemalloc.start()
+    found = tk.gemv(a, x, device=device), tk.gemv(a.T, x, device=device)
+    assert tracemalloc.get_traced_memory()[1] < 3 * x.nbytes
+    tracemalloc.stop()
+    assert_array_equal([found[0][:-1], found[1][1:]], [x[1:], x[:-1]])
+
+
+@pytest.mark.parametrize(
+    ("array", "place", "value", "words"),
+    [
+        ("indices", -1, 501, "a's indices have 501 at"),
+        ("indices", 5000, -1, "a's indices have -1 at 5000"),
+        ("indptr", 0, -70, "a's index pointer has -70 at 0"),
+        ("indptr", 200, 3, "a's index pointer has 3 at 200"),
+        ("indptr", 150, 2**31 - 1, "a's index pointer has 2147483647 at 150"),
+        ("indptr", -1, 10**7, "a's index pointer has 10000000"),
+    ],
+)
+def test_bad_indices_are_named_and_leave_the_output_untouched(on, array, place, value, words):
+    for a in (uneven(), uneven().T):
+        getattr(a, array)[place] = value
+        out = np.full(a.shape[0], 7.0)
+        with pytest.raises(ValueError, match=words):
+            tk.gemv(a, np.ones(a.shape[1]), out=out, **on)
+        assert_array_equal(out, 7)
+
+
+def test_bad_shapes_are_named():
+    x = np.ones(501)
+    for error, words, array, spoil in [
+        (ValueError, "its index pointer is of length 5", "indptr", lambda each: each[:5]),
+        (ValueError, "vectors of one length", "data", lambda each: each[:5]),
+        (TypeError, "a's indices are float64", "indices", lambda each: each.astype(float)),
+    ]:
+        a = uneven()
+        setattr(a, array, spoil(getattr(a, array)))
+        with pytest.raises(error, match=words):
+            tk.gemv(a, x)
+    with pytest.raises(ValueError, match="x must have 501 elements"):
+        tk.gemv(uneven(), x[1:])
+    with pytest.raises(ValueError, match="must be one matrix"):
+        tk.gemv(scipy.sparse.coo_array(x), x)
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_pytorchs_matrices_and_the_gradient_of_their_values(device):
+    torch = pytest.importorskip("torch")
+    where = "cuda" if device == "gpu" else "cpu"
+    stored = integers((4, 5), 2) > 0
+    dense = torch.tensor(fractions((4, 5), "complex128") * stored, device=where, requires_grad=True)
+    x = torch.tensor(fractions((2, 5), "complex128", 1), device=where)
+    weights = torch.tensor(fractions((2, 4), "complex128", 2), device=where)
+    expected = tk.gemv(dense, x, alpha=2j, conjugate=True)
+    (gradient,) = torch.autograd.grad(expected, dense, weights)
+    for layout in (torch.sparse_csr, torch.sparse_csc, torch.sparse_coo):
+        assert torch.allclose(
+            tk.gemv(dense.detach().to_sparse(layout=layout), x, alpha=2j, conjugate=True), expected
+        )
+    a = dense.detach().to_sparse_csr().requires_grad_()
+    tk.gemv(a, x, alpha=2j, conjugate=True).backward(weights)
+    assert_allclose(a.grad.to_dense().cpu(), gradient.resolve_conj().cpu().numpy() * stored, atol=1e-15)
+
+
+def test_jaxs_matrices_and_the_gradient_of_their_values():
+    jax = pytest.importorskip("jax")
+    from jax.experimental.sparse import BCSR
+
+    a = BCSR.fromdense(np.float32([[0, 0], [1, 2], [0, 0], [0, 3]]))
+
+    def loss(values):
+        return tk.dot(
+            tk.gemv(BCSR((values, a.indices, a.indptr), shape=a.shape), np.float32([1, 10])),
+            np.float32([1, 2, 3, 4]),
+        )
+
+    value, gradient = jax.jit(jax.value_and_grad(loss))(a.data)
+    assert (value, gradient.tolist()) == (162, [2, 20, 40])
+
+
+def test_cupys_matrices():
+    cupy = pytest.importorskip("cupy")
+    from cupyx.scipy.sparse import csr_matrix
+
+    a = uneven()
+    a.sum_duplicates()
+    for ours, theirs in ((a, csr_matrix(a)), (a.T, csr_matrix(a).T)):
+        x = fractions(ours.shape[1:], "float64")
+        assert_array_equal(tk.gemv(theirs, cupy.asarray(x)).get(), tk.gemv(ours, x))
+
+
+def test_dask_chunks_change_no_bit():
+    da = pytest.importorskip("dask.array")
+    a, x = uneven(), fractions((5, 501), "float64")
+    a.sum_duplicates()
+    y = fractions(a.shape[:1])
+    lazy = da.from_array(a, (100, 200), asarray=False, fancy=False)
+    for operands in ((a, da.from_array(x, (2, 100))), (lazy, x)):
+        assert_array_equal(tk.gemv(*operands, y, beta=2).compute(scheduler="sync"), tk.gemv(a, x, y, beta=2))
+    assert_array_equal(
+        tk.dot(da.from_array(x, 3), x[:, 0], 0).compute(scheduler="sync"), tk.dot(x, x[:, 0], 0)
+    )
+
+
+@pytest.mark.parametrize(
+    "name", ["494_bus", "west0479", "lp_e226", "young1c", "can24_pattern_symmetric_coordinate_24"]
+)
+def test_real_matrices_by_the_command(command, data, name):
+    path = data / f"matrices/{name}.mtx"
+    a = scipy.io.mmread(path, spmatrix=False)
+    for matrix, options in ((a, []), (a.T, ["--transpose"])):
+        np.save("x.npy", x := fractions(matrix.shape[1:], "float64"))
+        command("gemv", path, "x.npy", "-o", "y.npy", "--verify", *options)
+        assert (np.abs(np.load("y.npy") - matrix @ x) <= 2e-15 * (abs(matrix) @ abs(x))).all()
+
+
+def test_the_command_keeps_a_matrix_market_file_sparse(command):
+    Path("a.mtx").write_text(
+        "%%MatrixMarket matrix coordinate real symmetric\n900000 900000 2\n1 1 2\n900000 2 3\n"
+    )
+    np.save("x.npy", np.arange(1.0, 900001))
+    command("gemv", "a.mtx", "x.npy", "-o", "y.npy", "--max-memory", "100M")
+    y = np.load("y.npy")
+    assert (y[[0, 1, -1]].tolist(), np.count_nonzero(y)) == ([2, 2700000, 6], 3)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+@pytest.mark.parametrize(
+    ("first", "second", "axis"),
+    [
+        ((3000,), (3000,), -1),
+        ((4, 9), (9,), -1),
+        ((9,), (4, 9), -1),
+        ((200, 3, 1), (200, 5), 0),
+        ((2, 0), (2, 0), 1),
+    ],
+)
+def test_dot_matches_numpy_and_has_the_bits_of_gemv(on, dtype, first, second, axis):
+    x, y = fractions(first, dtype), fractions(second, dtype, 1)
+    found = tk.dot(x, y, axis, conjugate=True, **on)
+    assert_allclose(found, np.vecdot(x.astype(complex), y, axis=axis), atol=100 * np.finfo(dtype).eps)
+    matrices, vectors = np.moveaxis(x, axis, -1)[..., None, :], np.moveaxis(y, axis, -1)
+    assert_array_equal(found, tk.gemv(matrices, vectors, conjugate=True)[..., 0], strict=True)
+
+
+def test_dot_names_bad_input():
+    x = np.ones((2, 3))
+    for words, arguments in [
+        ("x is 2x3 but y is of length 2", {"y": np.ones(2)}),
+        ("broadcast on the others", {"y": np.ones((4, 3))}),
+        ("axis is 1 but y is", {"y": np.ones(3), "axis": 1}),
+        ("y is a scalar", {"y": 2.0}),
+        ("out overlaps x", {"y": np.ones(3), "out": x[:, 0]}),
+    ]:
+        with pytest.raises(ValueError, match=f"dot: .*{words}"):
+            tk.dot(x, **arguments)
+
+
+def test_dot_by_the_name_of_a_dimension_and_by_the_command(command):
+    x = xr.DataArray(integers((3, 2), 9) * 1.0, {"a": [5, 6]}, ("t", "a"))
+    y = xr.DataArray(integers((4, 3), 9, 1) * 1.0, {"b": [1, 2, 3, 4]}, ("b", "t"))
+    xr.testing.assert_identical(tk.dot(x, y, "t"), xr.dot(x, y, dim="t"))
+    with pytest.raises(ValueError, match="lacks 'a'"):
+        tk.dot(x, y)
+    np.savetxt("x.txt", [1, 2, 3])
+    np.savetxt("y.txt", [1, 10, 100])
+    assert float(command("dot", "x.txt", "y.txt").out) == 321
