@@ -25,6 +25,7 @@ import poisson_trials
 import pore_trials
 import rows_trials
 import sharing_trials
+import signal_trials
 import survey.command
 import table_trials
 import twinkern as tk
@@ -59,6 +60,8 @@ SUITES: dict[str, Callable[[bool], Iterator[Trial | Experiment | Result]]] = {
     "cpu-entropy": entropy_trials.cpu,
     "cpu-entropy-labels": partial(chosen_trials.few_labels, "cpu"),
     "cpu-rows": rows_trials.cpu,
+    "cpu-signals": signal_trials.cpu_signals,
+    "cpu-sparse": signal_trials.cpu_sparse,
     "cpu-shapes": chosen_trials.cpu_shapes,
     "cpu-small-calls": call_trials.cpu,
     "cpu-poisson": poisson_trials.cpu,

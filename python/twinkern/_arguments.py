@@ -50,6 +50,8 @@ def integers(name: str, argument: str, given: Any) -> list[int]:
     if type(given) is int:
         return [integer(name, argument, given)]
     if isinstance(given, (list, tuple, range)):
+        if all(type(each) is int and -(1 << 63) < each < 1 << 63 for each in given):
+            return list(given)
         return [each for part in given for each in integers(name, argument, part)]
     return [integer(name, argument, each) for each in np.ravel(readable(name, argument, given)).tolist()]
 

@@ -36,11 +36,13 @@ struct SparseProduct {
     return 0 <= first && first <= last && last <= entries;
   }
 
+  /// Unless it `Checks`, the indices are known to be in range.
+  template <bool Checks = true>
   TWINKERN_SHARED T sum_run(const T* x, Index first, Index last) const {
     T sum{};
     for (Index entry = first; entry < last; ++entry) {
       const Index column = indices[entry];
-      if (!is_column(column)) {
+      if (Checks && !is_column(column)) {
         raise_flag(invalid);
         break;
       }
@@ -50,18 +52,16 @@ struct SparseProduct {
   }
 
   /// `full_runs` is null, or has what SumFullRuns found for this vector.
-  TWINKERN_SHARED void finish_row(Index vector, Index row, const T* full_runs) const {
-    Index first = starts[row];
-    const Index last = starts[row + 1];
-    if (!is_range(first, last)) return raise_flag(invalid);
-    const T* x = vectors.weights(vector, 0);
-    if (last - first <= run_length) return vectors.finish(vector, row, {}, sum_run(x, first, last));
+  template <bool Checks = true>
+  TWINKERN_SHARED T sum_row(const T* x, Index first, Index last, const T* full_runs) const {
+    if (__builtin_expect(last - first <= run_length, 1)) return sum_run<Checks>(x, first, last);
     const products::Addition<T> addition;
     SumTree<products::Addition<T>> tree(addition);
     for (; first + run_length <= last; first += run_length)
-      tree.add(full_runs != nullptr ? full_runs[first / run_length] : sum_run(x, first, first + run_length));
-    if (first < last) tree.add(sum_run(x, first, last));
-    vectors.finish(vector, row, {}, tree.take_total());
+      tree.add(full_runs != nullptr ? full_runs[first / run_length]
+                                    : sum_run<Checks>(x, first, first + run_length));
+    if (first < last) tree.add(sum_run<Checks>(x, first, last));
+    return tree.take_total();
   }
 
   /// The last row whose start, plus `row_cost` for each row before it, is at most `work`; or else row 0.
@@ -102,7 +102,11 @@ struct FinishRows {
   const T* sums;
 
   TWINKERN_SHARED void operator()(Index /*z*/, Index vector, Index row) const {
-    product.finish_row(vector, row, sums + vector * product.slots());
+    const Index first = product.starts[row];
+    const Index last = product.starts[row + 1];
+    if (!product.is_range(first, last)) return raise_flag(product.invalid);
+    const T* x = product.vectors.weights(vector, 0);
+    product.vectors.finish(vector, row, {}, product.sum_row(x, first, last, sums + vector * product.slots()));
   }
 };
 

@@ -6,12 +6,20 @@
 
 namespace twinkern {
 
-template <class Op>
+/// The devices that an operation is compiled for. It must not be given to another.
+enum class Where { both, cpu, gpu };
+
+template <Where On = Where::both, class Op>
 void reduce(Executor& executor, const RowSet& rows, const Op& op) {
   if (rows.count() == 0) return;
   on_device(
-      executor, [&](auto& e) { cpu::reduce(e, rows, op); },
-      [&](auto& e) { gpu::Reduction<Op>::run(e, rows, op); });
+      executor,
+      [&]([[maybe_unused]] auto& e) {
+        if constexpr (On != Where::gpu) cpu::reduce(e, rows, op);
+      },
+      [&]([[maybe_unused]] auto& e) {
+        if constexpr (On != Where::cpu) gpu::Reduction<Op>::run(e, rows, op);
+      });
 }
 
 /// Whether rows that lie side by side along `axis`, of the first array, are best summed together.

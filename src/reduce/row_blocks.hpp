@@ -17,7 +17,7 @@ class Carry {
   void start_segment(Index number, bool last) { start(Relay::keep, number, last); }
   void start_finishing() { start(Relay::give, 0, false); }
 
-  template <class Op>
+  template <Where On, class Op>
   void reduce(Executor& executor, RowSet rows, const Op& op) {
     using Sums = std::vector<typename Op::Sum>;
     if (next_ == trees_.size()) trees_.emplace_back(std::vector<Sums>());
@@ -26,7 +26,7 @@ class Carry {
                                                  : executor.scratch<typename Op::Sum>(rows.count());
     rows.relay = relay_;
     rows.relayed = on_device.get();
-    twinkern::reduce(executor, rows, op);
+    twinkern::reduce<On>(executor, rows, op);
     if (relay_ == Relay::give) return;
     Sums sums = executor.download(on_device.get(), rows.count());
     for (Index carry = number_; last_ ? !levels.empty() : carry % 2 == 1; carry /= 2, levels.pop_back()) {
@@ -51,9 +51,9 @@ class Carry {
 };
 
 /// `carry` is null where rows are whole.
-template <class Op>
+template <Where On = Where::both, class Op>
 void reduce(Executor& executor, const RowSet& rows, const Op& op, Carry* carry) {
-  carry != nullptr ? carry->reduce(executor, rows, op) : reduce(executor, rows, op);
+  carry != nullptr ? carry->reduce<On>(executor, rows, op) : reduce<On>(executor, rows, op);
 }
 
 struct RowArray {

@@ -4,7 +4,7 @@
 
 namespace twinkern::jobs::rows {
 
-RowAxes::RowAxes(const Pass& pass) : rows{pass.x.shape[pass.axis]} {
+RowAxes::RowAxes(const Pass& pass, Index length) : rows{pass.x.shape[pass.axis]} {
   const Shape shape = without_axis(pass.x.shape, pass.axis);
   const Shape absent(shape.size(), 0);
   const bool rewrites = !pass.out.shape.empty();
@@ -14,7 +14,15 @@ RowAxes::RowAxes(const Pass& pass) : rows{pass.x.shape[pass.axis]} {
                              pass.results.data == nullptr ? &absent : &pass.results.strides, &out});
   along.strides = {pass.x.strides[pass.axis], 0, 0, rewrites ? pass.out.strides[pass.axis] : 0};
   rows.across = !rest.empty() && runs_across(rest.front(), along.strides[0], rows.length);
-  inner = rows.across ? take_axis(rest) : take_longest_axis(rest);
+  bool takes_fastest = rows.across;
+  if (pass.x.memory != Memory::gpu && !rest.empty()) {
+    // The CPU gathers what is not contiguous, and needs long loops most.
+    const bool fills_lanes = rest.front().extent >= cpu::least_lanes;
+    takes_fastest = length <= cpu::short_row
+                        ? fills_lanes
+                        : fills_lanes || std::abs(rest.front().strides[0]) < std::abs(along.strides[0]);
+  }
+  inner = takes_fastest ? take_axis(rest) : take_longest_axis(rest);
   outer = take_longest_axis(rest);
   rows.inner = inner.extent;
   rows.outer = outer.extent;
@@ -53,7 +61,12 @@ void choose_origins(Executor& executor, Pass& pass) {
 
 void compute_extreme(Executor& executor, const Pass& pass, bool greatest) {
   for_each_slab(pass, [&]<class T>(const Slab<T>& slab) {
-    reduce(executor, slab, Extreme<T>{slab.samples, slab.results, greatest, pass.skip_nan});
+    const Extreme<T> extreme{slab.samples, slab.results, greatest, pass.skip_nan};
+    if constexpr (is_complex<T>) {
+      reduce(executor, slab, extreme);
+    } else {
+      reduce(executor, slab, extreme, KeyedExtreme<T>(extreme));
+    }
   });
 }
 
@@ -67,7 +80,12 @@ bool compute_integer_sum(Executor& executor, const Pass& pass) {
   }
   for_each_slab(pass, [&]<class T>(const Slab<T>& slab) {
     if constexpr (std::is_integral_v<T>) {
-      reduce(executor, slab, IntegerTotal<T>{slab.samples, slab.results, overflowed.get()});
+      const IntegerTotal<T> total{slab.samples, slab.results, overflowed.get()};
+      if constexpr (sizeof(T) < 8) {
+        if (total.length <= NarrowTotal<T>::longest_row)
+          return reduce(executor, slab, total, NarrowTotal<T>{total});
+      }
+      reduce(executor, slab, total);
     }
   });
   if (!may_overflow) return true;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "reduce/row_blocks.hpp"
-#include "rows/statistics.hpp"
+#include "rows/cpu/operations.hpp"
 #include "rows/tiles.hpp"
 
 namespace twinkern::jobs::rows {
@@ -61,22 +61,31 @@ struct Slab {
   Carry* carry;
 };
 
-template <class T, class Op>
-void reduce(Executor& executor, const Slab<T>& slab, const Op& op) {
+/// `on_cpu` gives the bits of `op` on the CPU, with less work.
+template <class T, class Op, class OnCpu>
+void reduce(Executor& executor, const Slab<T>& slab, const Op& op, const OnCpu& on_cpu) {
   if constexpr (MayOverflow<Op>) {
     // The CPU can go back to the rare row that needs the second sums. The GPU has arithmetic to spare while
     // it waits for memory, and the earlier segments of a row in pieces are gone.
     const OverflowSafe<Op> safe{{op}};
     if (executor.on_gpu() || slab.carry != nullptr) return reduce(executor, slab.rows, safe, slab.carry);
-    if (slab.rows.count() > 0) cpu::reduce(executor, slab.rows, op, safe);
+    if (slab.rows.count() > 0) cpu::reduce(executor, slab.rows, on_cpu, safe);
+  } else if (executor.on_gpu()) {
+    reduce<Where::gpu>(executor, slab.rows, op, slab.carry);
   } else {
-    reduce(executor, slab.rows, op, slab.carry);
+    reduce<Where::cpu>(executor, slab.rows, on_cpu, slab.carry);
   }
+}
+
+template <class T, class Op>
+void reduce(Executor& executor, const Slab<T>& slab, const Op& op) {
+  reduce(executor, slab, op, op);
 }
 
 /// The axes of a pass other than the reduced one. Strides are those of x, origins, results and out.
 struct RowAxes {
-  explicit RowAxes(const Pass& pass);
+  /// `length` is that of the whole rows, so that all their segments get the same axes.
+  RowAxes(const Pass& pass, Index length);
 
   RowSet rows;
   Axis along, inner, outer;
@@ -87,7 +96,7 @@ struct RowAxes {
 /// remain after merging.
 template <class F>
 void for_each_slab(const Pass& pass, Index length, Index first, Carry* carry, F&& f) {
-  const RowAxes axes(pass);
+  const RowAxes axes(pass, length);
   const auto visit = [&]<class T>(T) {
     for_each_position(axes.rest, [&](const Axis::Strides& offsets) {
       const auto operand = [&]<class Void>(const BasicView<Void>& view, int array) {

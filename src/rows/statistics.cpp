@@ -11,6 +11,10 @@ void compute_statistic(Executor& executor, const Pass& pass, Statistic statistic
       const Variance<T, SkipNan> op{total, options.ddof, freedom, options.cancelled, options.only_cancelled};
       // Rows that overflow are then marked and taken again, which spares the others the second sums.
       if (options.cancelled != nullptr) return twinkern::reduce(executor, slab.rows, op, slab.carry);
+      if constexpr (SkipNan && !is_complex<T>) {
+        if (statistic < Statistic::variance)
+          return reduce(executor, slab, op, GappedLevel<Variance<T, true>>{op});
+      }
       reduce(executor, slab, op);
     };
     if constexpr (!std::is_integral_v<T>) {

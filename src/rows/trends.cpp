@@ -14,7 +14,12 @@ void remove_trend(Executor& executor, const Pass& pass, bool sloped) {
     const LineRemoval<T> line{total, out, slab.out.strides,
                               Divisor::of(n > 1 ? fma(n, n, -1.0) * n / 12 : 1)};
     if constexpr (!std::is_integral_v<T>) {
-      if (pass.skip_nan) return reduce(executor, slab, GappedRemoval<T>{line, sloped});
+      const GappedRemoval<T> gapped{line, sloped};
+      if constexpr (!is_complex<T>) {
+        if (pass.skip_nan && !sloped)
+          return reduce(executor, slab, gapped, GappedLevel<GappedRemoval<T>>{gapped});
+      }
+      if (pass.skip_nan) return reduce(executor, slab, gapped);
     }
     if (sloped) return reduce(executor, slab, line);
     reduce(executor, slab, LevelRemoval<T>{total, out, slab.out.strides});

@@ -4,14 +4,37 @@
 #include <algorithm>
 #include <utility>
 
-#include "exec/parallel.hpp"
 #include "gemv/sparse_product.hpp"
+#include "reduce/cpu/products.hpp"
 
 namespace twinkern::jobs::gemv {
 
 /// Entries and rows together. So many stay in the L2 cache while each vector of a batch is multiplied by
 /// them.
 constexpr Index work_per_task = 1 << 15;
+
+/// Rows are checked, summed and finished so many at a time.
+constexpr Index rows_per_block = 128;
+
+/// Whether the starts and the indices of some rows are in range. If not, it raises the flag.
+template <class T, class I>
+TWINKERN_SHARED bool check_rows(const SparseProduct<T, I>& product, Index first, Index last) {
+  using Unsigned = std::make_unsigned_t<I>;
+  I falls = 0;
+#pragma omp simd reduction(| : falls)
+  for (Index row = first; row < last; ++row) falls |= product.starts[row + 1] < product.starts[row] ? 1 : 0;
+  const Index begin = product.starts[first];
+  const Index end = product.starts[last];
+  if (falls == 0 && product.is_range(begin, end)) {
+    Unsigned greatest = 0;
+#pragma omp simd reduction(max : greatest)
+    for (Index entry = begin; entry < end; ++entry)
+      greatest = max(greatest, static_cast<Unsigned>(product.indices[entry]));
+    if (begin == end || product.is_column(static_cast<I>(greatest))) return true;
+  }
+  raise_flag(product.invalid);
+  return false;
+}
 
 /// Tasks have equal shares of the entries, however unequal the rows.
 template <class T, class I>
@@ -22,8 +45,17 @@ void gather_rows(Executor& executor, const SparseProduct<T, I>& shared, Index ve
       const SparseProduct<T, I> product = shared;  // A copy, which no store can alias.
       const Index first = begin == 0 ? 0 : product.row_at(begin, 1);
       const Index last = end == work ? product.rows : product.row_at(end, 1);
+      T sums[rows_per_block];
       for (Index vector = 0; vector < vectors; ++vector) {
-        for (Index row = first; row < last; ++row) product.finish_row(vector, row, nullptr);
+        const T* x = product.vectors.weights(vector, 0);
+        for (Index block = first; block < last; block += rows_per_block) {
+          const Index count = min(rows_per_block, last - block);
+          if (vector == 0 && !check_rows(product, block, block + count)) return;
+          const I* starts = product.starts + block;
+          for (Index r = 0; r < count; ++r)
+            sums[r] = product.template sum_row<false>(x, starts[r], starts[r + 1], nullptr);
+          cpu::finish_rows(product.vectors, vector, block, count, sums);
+        }
       }
     });
   });
@@ -43,24 +75,25 @@ void scatter_rows(Executor& executor, const SparseProduct<T, I>& shared, Index v
   executor.fill_bytes(sums.get(), shared.columns, 0);
   executor.fill_bytes(counts.get(), shared.columns, 0);
 
-  for (Index row = 0; row < shared.rows;) {
-    executor.report(static_cast<double>(row) / static_cast<double>(shared.rows));
+  const auto set_aside = [&](Index column) __attribute__((noinline, cold)) {
+    full_runs.push_back({column, std::exchange(sums.get()[column], {})});
+  };
+
+  for (Index task = 0; task < shared.rows; task += work_per_task) {
+    executor.report(static_cast<double>(task) / static_cast<double>(shared.rows));
     cpu::with_instruction_set(executor.instruction_set(), [&]() TWINKERN_INLINED {
       const SparseProduct<T, I> product = shared;
       T* const sum = sums.get();
       std::uint8_t* const count = counts.get();
       const T* x = product.vectors.weights(vector, 0);
-      const Index begin = std::exchange(row, min(row + work_per_task, product.rows));
-      for (Index i = begin, end = row; i < end; ++i) {
-        const Index last = product.starts[i + 1];
-        if (!product.is_range(product.starts[i], last)) return raise_flag(product.invalid);
-        const T weight = x[i];
-        for (Index entry = product.starts[i]; entry < last; ++entry) {
+      for (Index row = task, end = min(task + work_per_task, product.rows); row < end; ++row) {
+        if (row % rows_per_block == 0 && !check_rows(product, row, min(row + rows_per_block, end))) return;
+        const T weight = x[row];
+        for (Index entry = product.starts[row], last = product.starts[row + 1]; entry < last; ++entry) {
           const Index column = product.indices[entry];
-          if (!product.is_column(column)) return raise_flag(product.invalid);
           sum[column] = sum[column] + product.term(entry, weight);
           if (++count[column] % run_length == 0) [[unlikely]]
-            full_runs.push_back({column, std::exchange(sum[column], {})});
+            set_aside(column);
         }
       }
     });
@@ -76,10 +109,9 @@ void scatter_rows(Executor& executor, const SparseProduct<T, I>& shared, Index v
     sums.get()[column] = tree.take_total();
   }
   cpu::with_instruction_set(executor.instruction_set(), [&]() TWINKERN_INLINED {
-    const products::Product<T> vectors = shared.vectors;
-    const T* totals = sums.get();
-    for (Index column = 0, end = shared.columns; column < end; ++column)
-      vectors.finish(vector, column, {}, totals[column]);
+    for (Index column = 0; column < shared.columns; column += work_per_task)
+      cpu::finish_rows(shared.vectors, vector, column, min(work_per_task, shared.columns - column),
+                       sums.get() + column);
   });
 }
 

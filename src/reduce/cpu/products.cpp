@@ -1,11 +1,14 @@
-/// float32 and float64 products in the order of reduce/ordered_sum.hpp, with the strands held in registers.
+/// Real and complex products in the order of reduce/ordered_sum.hpp, with the strands held in registers.
 ///
 /// Along rows, four are taken together: they share the loads of x, give the memory four streams to fetch
-/// ahead on, and fill each other's registers on the way up their trees. Across rows, a strand's eight columns
-/// are read together.
+/// ahead on, and fill each other's registers on the way up their trees. Of short rows as many are taken as a
+/// register has lanes, from several matrices if need be. Across rows, a strand's eight columns are read
+/// together.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "reduce/cpu/products.cpp"
 #include "reduce/cpu/products.hpp"
+
+#include <utility>
 
 #include "cpu/simd.hpp"
 
@@ -14,122 +17,170 @@ namespace twinkern::products::HWY_NAMESPACE {
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
 
 using cpu::HWY_NAMESPACE::Lanes;
-namespace hn = hwy::HWY_NAMESPACE;
 
-/// One level of the tree over the lanes of `low` and then those of `high`.
+/// A register of real or complex numbers. Unlike Lanes it starts uninitialised, so that arrays of it are
+/// free.
 template <class T>
-HWY_INLINE Lanes<T> sum_neighbours(const Lanes<T>& low, const Lanes<T>& high) {
-  const typename Lanes<T>::Tag tag;
-  return hn::Add(hn::ConcatEven(tag, high.raw, low.raw), hn::ConcatOdd(tag, high.raw, low.raw));
+struct Pack {
+  using Real = std::conditional_t<sizeof(T) == (is_complex<T> ? 16 : 8), double, float>;
+  using V = Lanes<Real>;
+  static constexpr int parts = is_complex<T> ? 2 : 1;
+  static constexpr int count = V::count / parts;
+
+  static HWY_INLINE Pack of(const V& lanes) { return {lanes.raw.raw}; }
+  HWY_INLINE V lanes() const { return decltype(V::raw){raw}; }
+
+  static HWY_INLINE Pack zero() { return of(V()); }
+  static HWY_INLINE Pack load(const T* from) { return of(V::load(reinterpret_cast<const Real*>(from))); }
+  static HWY_INLINE Pack load_first(const T* from, Index first) {
+    return of(V::load_first(reinterpret_cast<const Real*>(from), first * parts));
+  }
+  static HWY_INLINE Pack broadcast(T value) {
+    if constexpr (is_complex<T>) {
+      return shuffled<[](int i) { return i % 2 * V::count; }>(of(V(value.re)), of(V(value.im)));
+    } else {
+      return of(V(value));
+    }
+  }
+  HWY_INLINE void store(T* to) const { lanes().store(reinterpret_cast<Real*>(to)); }
+  HWY_INLINE Pack operator+(const Pack& other) const { return {raw + other.raw}; }
+
+  /// Lane i of the result is lane `Source(i)` of the two together.
+  template <auto Source>
+  static HWY_INLINE Pack shuffled(const Pack& low, const Pack& high) {
+    return shuffled<Source>(low, high, std::make_integer_sequence<int, V::count>());
+  }
+  template <auto Source, int... Lane>
+  static HWY_INLINE Pack shuffled(const Pack& low, const Pack& high,
+                                  std::integer_sequence<int, Lane...> /*lanes*/) {
+    return {__builtin_shufflevector(low.raw, high.raw, Source(Lane)...)};
+  }
+
+  /// One level of the tree over the numbers of `low` and then those of `high`.
+  static HWY_INLINE Pack sum_neighbours(const Pack& low, const Pack& high) {
+    return shuffled<[](int i) { return 2 * i - i % parts; }>(low, high) +
+           shuffled<[](int i) { return 2 * i - i % parts + parts; }>(low, high);
+  }
+
+  decltype(decltype(V::raw)::raw) raw;
+};
+
+/// Elements of x, ready to be multiplied by those of the matrix as Product::add does.
+template <class T>
+struct Weights {
+  using P = Pack<T>;
+
+  HWY_INLINE Weights(const P& x, bool conjugate) : direct(x), crossed(x) {
+    if constexpr (is_complex<T>) {
+      const typename P::Real sign = conjugate ? -1 : 1;
+      crossed = {P::template shuffled<[](int i) { return i ^ 1; }>(x, x).raw *
+                 P::broadcast({-sign, sign}).raw};
+    }
+  }
+
+  HWY_INLINE P add(const P& sum, const P& a) const {
+    if constexpr (is_complex<T>) {
+      const P re = P::template shuffled<[](int i) { return i & ~1; }>(a, a);
+      const P im = P::template shuffled<[](int i) { return i | 1; }>(a, a);
+      return P::of(fma(im.lanes(), crossed.lanes(), fma(re.lanes(), direct.lanes(), sum.lanes())));
+    } else {
+      return P::of(fma(a.lanes(), direct.lanes(), sum.lanes()));
+    }
+  }
+
+  P direct, crossed;
+};
+
+/// The tree over `count` values, which are overwritten.
+template <class P>
+HWY_INLINE P sum_tree(P* values, int count) {
+  for (int step = 1; step < count; step *= 2) {
+    for (int i = 0; i + step < count; i += 2 * step) values[i] = values[i] + values[i + step];
+  }
+  return values[0];
 }
 
-constexpr int block_rows = 4;
+/// The trees over the registers `leaf(First)` to `leaf(First + Rows - 1)`, as far as they go with that many.
+template <int Rows, int First = 0, class Leaf>
+HWY_INLINE auto sum_registers(const Leaf& leaf) {
+  if constexpr (Rows == 1) {
+    return leaf(First);
+  } else {
+    const auto low = sum_registers<Rows / 2, First>(leaf);
+    return low.sum_neighbours(low, sum_registers<Rows / 2, First + Rows / 2>(leaf));
+  }
+}
 
 template <class T>
 struct RowBlock {
-  using V = Lanes<T>;
+  using P = Pack<T>;
+  static constexpr int height = min(4, P::count);
 
-  /// Two registers of strands from `first` on, for each row, summed into one.
-  HWY_INLINE void sum_strands(int first, int length, V (&sums)[block_rows]) const {
-    V low[block_rows];
-    V high[block_rows];
+  /// Two registers of strands from `first` on, with each row's sum in one of the first lanes.
+  HWY_INLINE P sum_strands(int first, int length) const {
+    P low[height] = {};
+    P high[height] = {};
     const auto add = [&](int i, const auto& load) TWINKERN_INLINED {
-      const V x_low = load(x, i);
-      const V x_high = load(x, i + V::count);
+      const Weights<T> x_low(load(x, i), conjugate);
+      const Weights<T> x_high(load(x, i + P::count), conjugate);
 #pragma GCC unroll 4
-      for (int r = 0; r < block_rows; ++r) {
+      for (int r = 0; r < height; ++r) {
         __builtin_prefetch(rows[r] + ahead + i);
-        if (sizeof(V) == 64) __builtin_prefetch(rows[r] + ahead + i + V::count);
-        low[r] = fma(load(rows[r], i), x_low, low[r]);
-        high[r] = fma(load(rows[r], i + V::count), x_high, high[r]);
+        if (sizeof(P) == 64) __builtin_prefetch(rows[r] + ahead + i + P::count);
+        low[r] = x_low.add(low[r], load(rows[r], i));
+        high[r] = x_high.add(high[r], load(rows[r], i + P::count));
       }
     };
     int i = first;
-    for (; i + 2 * V::count <= length; i += strands_per_chunk) {
-      add(i, [](const T* from, int at) TWINKERN_INLINED { return V::load(from + at); });
+    for (; i + 2 * P::count <= length; i += strands_per_chunk) {
+      add(i, [](const T* from, int at) TWINKERN_INLINED { return P::load(from + at); });
     }
     if (i < length)
-      add(i, [&](const T* from, int at) TWINKERN_INLINED { return V::load_first(from + at, length - at); });
-#pragma GCC unroll 4
-    for (int r = 0; r < block_rows; ++r) sums[r] = sum_neighbours(low[r], high[r]);
+      add(i, [&](const T* from, int at) TWINKERN_INLINED { return P::load_first(from + at, length - at); });
+    P sums =
+        sum_registers<height>([&](int r) TWINKERN_INLINED { return P::sum_neighbours(low[r], high[r]); });
+    for (int per_row = P::count / height; per_row > 1; per_row /= 2) sums = P::sum_neighbours(sums, sums);
+    return sums;
   }
 
-  /// The rows' sums over one chunk, in the first four lanes.
-  HWY_INLINE V sum_chunk(int length) const {
-    constexpr int most_parts = strands_per_chunk / (2 * V::count);
-    V parts[most_parts];
+  HWY_INLINE P sum_chunk(int length) const {
+    constexpr int most_parts = strands_per_chunk / (2 * P::count);
+    P parts[most_parts];
     int count = 0;
-    for (; count < most_parts && count * 2 * V::count < length; ++count) {
-      V sums[block_rows];
-      sum_strands(count * 2 * V::count, length, sums);
-      parts[count] = sum_neighbours(sum_neighbours(sums[0], sums[1]), sum_neighbours(sums[2], sums[3]));
-      for (int per_row = V::count / block_rows; per_row > 1; per_row /= 2)
-        parts[count] = sum_neighbours(parts[count], parts[count]);
-    }
-    for (int step = 1; step < count; step *= 2) {
-      for (int i = 0; i + step < count; i += 2 * step) parts[i] = parts[i] + parts[i + step];
-    }
-    return parts[0];
+    for (; count < most_parts && count * 2 * P::count < length; ++count)
+      parts[count] = sum_strands(count * 2 * P::count, length);
+    return sum_tree(parts, count);
   }
 
-  const T* rows[block_rows];
+  const T* rows[height];
   const T* x;
   Index ahead;  ///< From a row's chunk to one that takes its place later.
+  bool conjugate;
 };
 
 template <class T>
-struct VectorAddition {
-  using Sum = Lanes<T>;
-  static Sum zero() { return {}; }
+struct PackAddition {
+  using Sum = Pack<T>;
+  static Sum zero() { return Sum::zero(); }
   static Sum merge(const Sum& a, const Sum& b) { return a + b; }
 };
 
-/// The tree over one register of strands from each of `Rows` rows, as far as it goes with that many.
-template <int Rows, class T>
-HWY_INLINE Lanes<T> sum_registers(const T* row, Index stride, const Lanes<T>& x, Index length) {
-  if constexpr (Rows == 1) {
-    __builtin_prefetch(row + 64 * stride);
-    return Lanes<T>::load_first(row, length) * x;
-  } else {
-    return sum_neighbours(sum_registers<Rows / 2>(row, stride, x, length),
-                          sum_registers<Rows / 2>(row + Rows / 2 * stride, stride, x, length));
-  }
-}
-
-/// Rows of up to two registers, as many at a time as a register has lanes. Returns how many it did.
-template <class T>
-HWY_FLATTEN Index sum_short(const Product<T>& op, const cpu::RowGroup& group, T* totals) {
-  using V = Lanes<T>;
-  const T* x = op.weights(group.outer, 0);
-  const V x_low = V::load_first(x, group.end);
-  const V x_high = V::load_first(x + V::count, group.end - V::count);
-  Index first = 0;
-  for (; first + V::count <= group.count; first += V::count) {
-    const T* top = op.data + op.strides.offset(group.outer, group.inner + first);
-    V sums = sum_registers<V::count>(top, op.strides.inner, x_low, group.end);
-    if (group.end > V::count)
-      sums = sums + sum_registers<V::count>(top + V::count, op.strides.inner, x_high, group.end - V::count);
-    sums.store(totals + first);
-  }
-  return first;
-}
-
 template <class T>
 HWY_FLATTEN void sum_along(const Product<T>& op, const cpu::RowGroup& group, T* totals) {
-  const VectorAddition<T> addition;
+  constexpr int height = RowBlock<T>::height;
+  const PackAddition<T> addition;
   SumTree tree(addition);
-  const Index rows_ahead = block_rows * ceil_div(256, group.end - group.begin);
-  const Index done = group.end <= 2 * Lanes<T>::count ? sum_short(op, group, totals) : 0;
-  for (Index first = done; first < group.count; first += block_rows) {
+  const Index rows_ahead = height * ceil_div(256, group.end - group.begin);
+  for (Index first = 0; first < group.count; first += height) {
     const T* top = op.data + op.strides.offset(group.outer, group.inner + first);
-    const Index rows = min<Index>(group.count - first, block_rows);
+    const Index rows = min<Index>(group.count - first, height);
     for (Index i = group.begin; i < group.end; i += chunk_length) {
       const bool last = i + chunk_length >= group.end;
       RowBlock<T> block{{},
                         op.weights(group.outer, i),
-                        last ? rows_ahead * op.strides.inner + group.begin - i : chunk_length};
-      for (int r = 0; r < block_rows; ++r)
-        block.rows[r] = top + min<Index>(r, rows - 1) * op.strides.inner + i;
+                        last ? rows_ahead * op.strides.inner + group.begin - i : chunk_length,
+                        op.conjugate};
+      for (int r = 0; r < height; ++r) block.rows[r] = top + min<Index>(r, rows - 1) * op.strides.inner + i;
       tree.add(block.sum_chunk(static_cast<int>(min<Index>(group.end - i, chunk_length))));
     }
     // The lanes beyond the block's rows are overwritten by the next block, or lie in the room after the
@@ -138,59 +189,144 @@ HWY_FLATTEN void sum_along(const Product<T>& op, const cpu::RowGroup& group, T* 
   }
 }
 
-/// Sums one unit, `length` columns that are `gap` apart, and merges it with the top `merges` levels of a
-/// stack. A `Shallow` unit is eight strands of one element; any other is one strand.
-template <bool Shallow, class T>
-HWY_INLINE void sum_unit(const T* a, Index stride, const T* x, int length, Index count, T* top, Index pitch,
-                         int merges, Index ahead) {
-  using V = Lanes<T>;
-  V weights[strand_length];
-  const T* columns[strand_length];
-#pragma GCC unroll 8
-  for (int j = 0; j < strand_length; ++j) {
-    columns[j] = a + j * stride;
-    if (j < length) weights[j] = V(x[j * (Shallow ? 1 : strands_per_chunk)]);
-  }
-  const auto sum_at = [&](Index r, const auto& load) TWINKERN_INLINED {
-    V sums[strand_length];
-#pragma GCC unroll 8
-    for (int j = 0; j < strand_length; ++j) {
-      V& sum = sums[Shallow ? j : 0];
-      if (j >= length) continue;
-      __builtin_prefetch(columns[j] + r + ahead);
-      sum = fma(load(columns[j] + r), weights[j], sum);
+/// The sums of a register's worth of rows of up to 128 elements. `weights_of(r, load)` gives the weights of
+/// row r.
+template <class T, class RowOf, class WeightsOf>
+HWY_INLINE Pack<T> sum_short(int length, Index ahead, const RowOf& row_of, const WeightsOf& weights_of) {
+  using P = Pack<T>;
+  P parts[strands_per_chunk / P::count];
+  int count = 0;
+  const auto add = [&](int i, const auto& load) TWINKERN_INLINED {
+    parts[count++] = sum_registers<P::count>([&](int r) TWINKERN_INLINED {
+      __builtin_prefetch(row_of(r) + i + ahead);
+      return weights_of(r, load).add(P::zero(), load(row_of(r)));
+    });
+  };
+  int i = 0;
+  for (; i + P::count <= length; i += P::count)
+    add(i, [i](const T* from) TWINKERN_INLINED { return P::load(from + i); });
+  if (i < length)
+    add(i, [&](const T* from)
+               TWINKERN_INLINED { return P::load_first(from + i, min(length - i, P::count - 1)); });
+  return sum_tree(parts, count);
+}
+
+/// The rows of `group` at each of `outers` positions from its own on.
+template <class T>
+HWY_FLATTEN bool multiply_short(const Product<T>& shared, const cpu::RowGroup& group, Index outers) {
+  using P = Pack<T>;
+  constexpr Index most_held = 256;
+  const Product<T> op = shared;
+  const int length = static_cast<int>(group.end);
+  const Index ahead =
+      ceil_div(4096 / sizeof(T), length) * (group.count < P::count ? length : op.strides.inner);
+  T sums[most_held];
+
+  // Rows that are left over wait for those of the next matrices.
+  const T* rows[P::count];
+  const T* vectors[P::count];
+  Index outer_of[P::count];
+  Index inner_of[P::count];
+  int waiting = 0;
+
+  const Index end = group.inner + group.count;
+  for (Index outer = group.outer; outer < group.outer + outers; ++outer) {
+    const T* x = op.weights(outer, 0);
+    Index inner = group.inner;
+    while (end - inner >= P::count) {
+      const Index held = min(most_held, (end - inner) / P::count * P::count);
+      for (Index k = 0; k < held; k += P::count) {
+        const T* top = op.data + op.strides.offset(outer, inner + k);
+        sum_short<T>(
+            length, ahead, [&](int r) TWINKERN_INLINED { return top + r * op.strides.inner; },
+            [&](int /*r*/, const auto& load) TWINKERN_INLINED { return Weights<T>(load(x), op.conjugate); })
+            .store(sums + k);
+      }
+      cpu::finish_rows(op, outer, inner, held, sums);
+      inner += held;
     }
-    V sum = Shallow
-                ? ((sums[0] + sums[1]) + (sums[2] + sums[3])) + ((sums[4] + sums[5]) + (sums[6] + sums[7]))
-                : sums[0];
+    const bool last_matrix = outer + 1 == group.outer + outers;
+    for (; inner < end; ++inner) {
+      rows[waiting] = op.data + op.strides.offset(outer, inner);
+      vectors[waiting] = x;
+      outer_of[waiting] = outer;
+      inner_of[waiting] = inner;
+      if (++waiting < P::count && !(last_matrix && inner + 1 == end)) continue;
+      std::fill(rows + waiting, rows + P::count, rows[0]);
+      std::fill(vectors + waiting, vectors + P::count, x);
+      sum_short<T>(
+          length, ahead, [&](int r) TWINKERN_INLINED { return rows[r]; },
+          [&](int r, const auto& load)
+              TWINKERN_INLINED { return Weights<T>(load(vectors[r]), op.conjugate); })
+          .store(sums);
+      for (int r = 0; r < waiting; ++r) op.finish(outer_of[r], inner_of[r], {}, sums[r]);
+      waiting = 0;
+    }
+  }
+  return true;
+}
+
+/// Sums a unit of `Strands` strands, with `left` columns from its first to the end of the chunk, and merges
+/// it with the top `merges` levels of a stack.
+template <int Strands, class T>
+HWY_INLINE void sum_unit(const Product<T>& op, const T* a, const T* x, int left, Index count, T* top,
+                         Index pitch, int merges, Index ahead) {
+  using P = Pack<T>;
+  const Index step = op.strides.step;
+  const bool conjugate = op.conjugate;
+  const auto sum_at = [&](Index r, const auto& load) TWINKERN_INLINED {
+    P sums[Strands] = {};
+    const auto add = [&](int first, int columns) TWINKERN_INLINED {
+      const T* column = a + first * step + r;
+#pragma GCC unroll 8
+      for (int s = 0; s < Strands; ++s, column += step) {
+        if (s >= columns) break;
+        __builtin_prefetch(column + ahead);
+        sums[s] = Weights<T>(P::broadcast(x[first + s]), conjugate).add(sums[s], load(column));
+      }
+    };
+    if (Strands == 1 && left > chunk_length - strands_per_chunk) {
+#pragma GCC unroll 8
+      for (int j = 0; j < chunk_length; j += strands_per_chunk) add(j, 1);
+    } else {
+      int j = 0;
+      for (; j + Strands <= left; j += strands_per_chunk) add(j, Strands);
+      if (j < left) add(j, left - j);
+    }
+    P sum = sums[0];
+    if constexpr (Strands == 8)
+      sum = ((sum + sums[1]) + (sums[2] + sums[3])) + ((sums[4] + sums[5]) + (sums[6] + sums[7]));
     T* level = top + r;
-    for (int merged = 0; merged < merges; ++merged) sum = sum + V::load(level -= pitch);
+    for (int merged = 0; merged < merges; ++merged) sum = sum + P::load(level -= pitch);
     sum.store(level);
   };
   Index r = 0;
-  for (; r + V::count <= count; r += V::count)
-    sum_at(r, [](const T* from) TWINKERN_INLINED { return V::load(from); });
-  if (r < count) sum_at(r, [&](const T* from) TWINKERN_INLINED { return V::load_first(from, count - r); });
+  for (; r + P::count <= count; r += P::count)
+    sum_at(r, [](const T* from) TWINKERN_INLINED { return P::load(from); });
+  if (r < count)
+    sum_at(r, [&](const T* from)
+                  TWINKERN_INLINED { return P::load_first(from, min<Index>(count - r, P::count - 1)); });
 }
 
-template <bool Shallow, class T>
+template <int Strands, class T>
 HWY_FLATTEN void sum_across(const Product<T>& op, const cpu::RowGroup& group, T* totals) {
-  constexpr int gap = Shallow ? 1 : strands_per_chunk;
   const T* a = op.data + op.strides.offset(group.outer, group.inner);
   const Index pitch = round_up(group.count, 16);
-  // Columns that are not much longer than the group follow each other, and make one stream with the next
-  // chunk's.
-  const Index ahead = op.strides.step * sizeof(T) <= 256 ? chunk_length * op.strides.step : 1024 / sizeof(T);
+  // A wide group is fetched ahead along its columns, and a narrow one on the columns of the next unit or
+  // chunk.
+  const Index ahead = op.strides.step * sizeof(T) <= 256 ? chunk_length * op.strides.step
+                      : group.count * sizeof(T) <= 2048  ? Strands * op.strides.step
+                                                         : 1024 / sizeof(T);
   Index depth = 0;
   std::uint64_t units = 0;
   for (Index chunk = group.begin; chunk < group.end; chunk += chunk_length) {
     const Index end = min(chunk + strands_per_chunk, group.end);
-    for (Index i = chunk; i < end; i += Shallow ? strand_length : 1) {
-      const bool last = chunk + chunk_length >= group.end && i + (Shallow ? strand_length : 1) >= end;
+    for (Index i = chunk; i < end; i += Strands) {
+      const bool last = chunk + chunk_length >= group.end && i + Strands >= end;
       const int merges = last ? static_cast<int>(depth) : std::countr_one(units++);
-      const int length = static_cast<int>(min<Index>(ceil_div(group.end - i, gap), strand_length));
-      sum_unit<Shallow>(a + i * op.strides.step, gap * op.strides.step, op.weights(group.outer, i), length,
-                        group.count, totals + depth * pitch, pitch, merges, ahead);
+      const int left = static_cast<int>(min(group.end, chunk + chunk_length) - i);
+      sum_unit<Strands>(op, a + i * op.strides.step, op.weights(group.outer, i), left, group.count,
+                        totals + depth * pitch, pitch, merges, ahead);
       depth += 1 - merges;
     }
   }
@@ -198,13 +334,15 @@ HWY_FLATTEN void sum_across(const Product<T>& op, const cpu::RowGroup& group, T*
 
 template <class T>
 bool sum_group(const Product<T>& op, bool across, const cpu::RowGroup& group, T* totals) {
-  if (group.begin == group.end || (!across && op.strides.step != 1)) return false;
+  if (group.begin == group.end || (across ? op.strides.inner : op.strides.step) != 1) return false;
   if (!across) {
     sum_along(op, group, totals);
-  } else if (group.end - group.begin <= strands_per_chunk) {
-    sum_across<true>(op, group, totals);
+  } else if (group.end - group.begin <= 2 * strands_per_chunk || group.count * sizeof(T) <= 2048) {
+    // Eight strands at a time save work on the stack, but wide groups of long rows would read too many
+    // streams.
+    sum_across<8>(op, group, totals);
   } else {
-    sum_across<false>(op, group, totals);
+    sum_across<1>(op, group, totals);
   }
   return true;
 }
@@ -216,6 +354,11 @@ bool sum_group(const Product<T>& /*op*/, bool /*across*/, const cpu::RowGroup& /
   return false;
 }
 
+template <class T>
+bool multiply_short(const Product<T>& /*op*/, const cpu::RowGroup& /*group*/, Index /*outers*/) {
+  return false;
+}
+
 #endif
 }  // namespace twinkern::products::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -223,15 +366,47 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace twinkern::products {
 
-bool sum_by_hand(InstructionSet set, const Product<float>& op, bool across, const cpu::RowGroup& group,
-                 float* totals) {
-  return TWINKERN_FOR_INSTRUCTION_SET(set, sum_group<float>)(op, across, group, totals);
+template <HasKernels T>
+bool sum_by_hand(InstructionSet set, const Product<T>& op, bool across, const cpu::RowGroup& group,
+                 T* totals) {
+  return TWINKERN_FOR_INSTRUCTION_SET(set, sum_group<T>)(op, across, group, totals);
 }
 
-bool sum_by_hand(InstructionSet set, const Product<double>& op, bool across, const cpu::RowGroup& group,
-                 double* totals) {
-  return TWINKERN_FOR_INSTRUCTION_SET(set, sum_group<double>)(op, across, group, totals);
+template <HasKernels T>
+bool reduce_by_hand(Executor& executor, const RowSet& rows, const Product<T>& op) {
+  if (rows.length == 0 || rows.length > strands_per_chunk || op.strides.step != 1 ||
+      rows.relay != Relay::none)
+    return false;
+  const auto multiply = TWINKERN_FOR_INSTRUCTION_SET(executor.instruction_set(), multiply_short<T>);
+  constexpr Index cached_elements = 1 << 15;
+  if (rows.count() * rows.length <= cached_elements)
+    return multiply(op, {0, 0, rows.inner, 0, rows.length}, rows.outer);
+  if (!multiply(op, {0, 0, 0, 0, rows.length}, 0)) return false;  // Asks whether there is a kernel.
+  // A block of rows stays in the cache for all the vectors.
+  const Index height = min(round_up(cached_elements / rows.length, 16), rows.inner);
+  const Index outers = max<Index>(cached_elements / (height * rows.length), 1);
+  const Index per_block = ceil_div(rows.outer, outers);
+  parallel_for(executor, ceil_div(rows.inner, height) * per_block, 4, [&](Index begin, Index end) {
+    for (Index task = begin; task < end; ++task) {
+      const Index outer = task % per_block * outers;
+      const Index inner = task / per_block * height;
+      multiply(op, {outer, inner, min(height, rows.inner - inner), 0, rows.length},
+               min(outers, rows.outer - outer));
+    }
+  });
+  return true;
 }
+
+template bool sum_by_hand(InstructionSet, const Product<float>&, bool, const cpu::RowGroup&, float*);
+template bool reduce_by_hand(Executor&, const RowSet&, const Product<float>&);
+template bool sum_by_hand(InstructionSet, const Product<double>&, bool, const cpu::RowGroup&, double*);
+template bool reduce_by_hand(Executor&, const RowSet&, const Product<double>&);
+template bool sum_by_hand(InstructionSet, const Product<Complex<float>>&, bool, const cpu::RowGroup&,
+                          Complex<float>*);
+template bool reduce_by_hand(Executor&, const RowSet&, const Product<Complex<float>>&);
+template bool sum_by_hand(InstructionSet, const Product<Complex<double>>&, bool, const cpu::RowGroup&,
+                          Complex<double>*);
+template bool reduce_by_hand(Executor&, const RowSet&, const Product<Complex<double>>&);
 
 }  // namespace twinkern::products
 #endif

@@ -1,0 +1,430 @@
+/// Sums, finishes and rewrites a group of rows on one thread, in the order of ordered_sum.hpp.
+///
+/// Along rows, the SIMD lanes are strands. Across rows they are rows or, for a narrow group, the rows at
+/// several successive elements: the group is then folded. Elements that are not contiguous are gathered a
+/// line at a time.
+///
+/// An operation may also have
+///   static constexpr bool any_order = true;     its sums are exact, so that lanes can simply accumulate
+///   bool with_constants(Op, f)                  a function that calls f with a copy of it whose options are
+///                                               constants, so that `finish` can be vectorised; or returns
+///                                               false
+#pragma once
+
+#include <algorithm>
+#include <bit>
+
+#include "exec/parallel.hpp"
+#include "reduce/cpu/gather.hpp"
+#include "reduce/cpu/planes.hpp"
+#include "reduce/ordered_sum.hpp"
+
+namespace twinkern::cpu {
+
+/// Rows `inner` up to `inner + count` at one outer position, and their elements from `begin` up to `end`.
+struct RowGroup {
+  Index outer, inner, count, begin, end;
+};
+
+/// Up to this length, rows are summed across whatever their layout, if they fill the lanes.
+constexpr Index short_row = 16;
+constexpr Index least_lanes = 16;
+
+template <class Body>
+TWINKERN_SHARED void each(Index count, const Body& body) {
+  const int end = static_cast<int>(count);
+  TWINKERN_SIMD
+  for (int i = 0; i < end; ++i) body(i);
+}
+
+/// An operation without a Row has `char` for it, and none is stored.
+template <class Row>
+TWINKERN_SHARED Row row_at(const Row* rows, Index r) {
+  if constexpr (std::is_same_v<Row, char>) {
+    return {};
+  } else {
+    return rows[r];
+  }
+}
+
+/// Finishes `count` rows from `inner` on.
+template <class Op>
+TWINKERN_SHARED void finish_rows(const Op& op, Index outer, Index inner, Index count,
+                                 const typename Op::Sum* sums, const typename Op::Row* rows = nullptr) {
+  const auto in_lanes = [&](const Op fixed) TWINKERN_INLINED {
+    each(count, [&](int r) TWINKERN_INLINED { fixed.finish(outer, inner + r, row_at(rows, r), sums[r]); });
+  };
+  if constexpr (requires { with_constants(op, in_lanes); }) {
+    if (with_constants(op, in_lanes)) return;
+  }
+  const Op copy = op;
+  for (int r = 0; r < count; ++r) copy.finish(outer, inner + r, row_at(rows, r), sums[r]);
+}
+
+template <class Op>
+class GroupReducer {
+ public:
+  using Sum = typename Op::Sum;
+  using Row = typename Op::Row;
+  using Element = typename Op::Element;
+  using Fit = typename FitOf<Op>::Type;
+
+  /// Strands that are summed before their trees are: enough for long loops, and few enough for the L1 cache.
+  static constexpr Index batch = max<Index>(8192 / sizeof(Sum) / strands_per_chunk, 1) * strands_per_chunk;
+
+  GroupReducer(const Op& op, const RowSet& rows, Index group_size, Index segment_length)
+      : op_(op), across_(rows.across), pitch_(round_up(group_size, 16)) {
+    if (across_ && !weighted<Op> && group_size == rows.inner && group_size < 64 && group_size % 16 != 0)
+      fold_ = std::min(
+          {Index{strands_per_chunk}, power_of_two_below(1024 / group_size), power_of_two_above(rows.length)});
+    const Index lanes = round_up(fold_ * group_size, 64);
+    const Index levels = std::bit_width<std::uint64_t>(ceil_div(segment_length, strand_length) | 128) + 1;
+    // An odd number of cache lines, so that planes fall into different sets of the cache.
+    capacity_ = round_up(across_ ? levels * pitch_ + lanes : 2 * batch, 128) + 64 + 8 * splits_sums;
+    lanes_ = lanes;
+    const Index sums = round_up(pitch_ + capacity_, 64);
+    const Index gathered = max<Index>(lanes, chunk_length);
+    // Kept between calls, because a small product is over in the time that an allocation takes.
+    thread_local std::shared_ptr<void> storage;
+    thread_local Index capacity = 0;
+    const Index bytes = sums * Index{sizeof(Sum)} +
+                        lanes * Index{sizeof(Row) + 2 * sizeof(Fit) + sizeof(int)} +
+                        gathered * Index{sizeof(Element)};
+    if (bytes > capacity) {
+      storage = allocate_host("reduce", bytes);
+      capacity = bytes;
+    }
+    totals = static_cast<Sum*>(storage.get());
+    contexts_ = reinterpret_cast<Row*>(totals + sums);
+    fits = reinterpret_cast<Fit*>(contexts_ + lanes);
+    gathered_ = reinterpret_cast<Element*>(fits + 2 * lanes);
+    lane_elements_ = reinterpret_cast<int*>(gathered_ + gathered);
+    if constexpr (Rewriting<Op>) {
+      for (int i = 0; across_ && i < fold_; ++i) std::fill_n(lane_elements_ + i * group_size, group_size, i);
+    }
+  }
+
+  void load_contexts(const RowGroup& group) {
+    if constexpr (!std::is_same_v<Row, char>) {
+      const Op op = op_;
+      Row* rows = contexts_;
+      for (Index r = 0; r < group.count; ++r) rows[r] = op.row(group.outer, group.inner + r);
+      for (Index done = group.count; done < fold_ * group.count; done *= 2)
+        std::copy_n(rows, done, rows + done);
+    }
+  }
+
+  /// Leaves the group's sums in `totals`.
+  void sum(InstructionSet set, const RowGroup& group) {
+    if (across_) return with_instruction_set(set, [&]() TWINKERN_INLINED { sum_across(group); });
+    with_instruction_set(set, [&]() TWINKERN_INLINED {
+      if constexpr (any_order) {
+        accumulate_along(group);
+      } else {
+        sum_along(group);
+      }
+    });
+  }
+
+  void finish(InstructionSet set, const RowGroup& group, Fit* group_fits) const {
+    with_instruction_set(set, [&]() TWINKERN_INLINED {
+      const Row* rows = contexts_;
+      const Sum* sums = totals;
+      finish_rows(op_, group.outer, group.inner, group.count, sums, rows);
+      if constexpr (Rewriting<Op>) {
+        const Op op = op_;
+        Fit* found = group_fits;
+        each(group.count,
+             [&](int r) TWINKERN_INLINED { Fits(found + r, 1).set(0, op.fit(rows[r], sums[r])); });
+      }
+    });
+  }
+
+  void rewrite(InstructionSet set, const RowGroup& group, const Fit* group_fits) const {
+    if constexpr (Rewriting<Op>) {
+      with_instruction_set(set, [&]() TWINKERN_INLINED {
+        across_&& op_.out_strides.inner == 1 ? rewrite_across(group, group_fits)
+                                             : rewrite_along(group, group_fits);
+      });
+    }
+  }
+
+  Sum* totals;
+  Fit* fits;
+
+ private:
+  static constexpr bool any_order = requires { Op::any_order; };
+  /// Whether a strand's eight elements are added in one loop. For larger sums that is much code for little
+  /// gain.
+  static constexpr bool unrolls = sizeof(Sum) <= 40 && !is_complex<Element>;
+
+  static constexpr bool splits_sums = sizeof(Sum) > 8 && alignof(Sum) == 8;
+  using Sums = Planes<Sum, splits_sums>;
+  using Fits = Planes<Fit, Rewriting<Op> && !std::is_integral_v<Element>>;
+
+  /// Working sums. Those that are not split start at `totals`, where the result across rows then is already.
+  TWINKERN_SHARED Sums working_sums() const {
+    return {across_ && !splits_sums ? totals : totals + pitch_, capacity_};
+  }
+
+  /// `length` elements of a row.
+  TWINKERN_SHARED const Element* along(const Element* x, Index length) const {
+    if (op_.strides.step == 1) return x;
+    gather(x, sizeof(Element), 1, 0, length, op_.strides.step, gathered_);
+    return gathered_;
+  }
+
+  /// The elements of `count` rows at `lines` successive positions.
+  TWINKERN_SHARED const Element* across(const Element* x, Index lines, Index count) const {
+    if (op_.strides.inner == 1 && (lines == 1 || op_.strides.step == count)) return x;
+    gather(x, sizeof(Element), lines, op_.strides.step, count, op_.strides.inner, gathered_);
+    return gathered_;
+  }
+
+  /// Where the weight of a lane is, from that of the first. Only operations that rewrite read a Ramp.
+  static TWINKERN_SHARED int element_of(const int* lane_elements, int lane) {
+    return Rewriting<Op> ? lane_elements[lane] : 0;
+  }
+
+  TWINKERN_SHARED void rewrite_across(const RowGroup& group, const Fit* group_fits) const {
+    const Op op = op_;
+    const Element* in = op.data + op.strides.offset(group.outer, group.inner);
+    auto* out = op.out + op.out_strides.offset(group.outer, group.inner);
+    const int* elements = lane_elements_;
+    const Index fold = op.out_strides.step == group.count ? fold_ : 1;
+    const Fits lane_fits(fits + lanes_, lanes_);
+    for (Index lane = 0; lane < fold * group.count; lane += group.count)
+      each(group.count, [&](int r) TWINKERN_INLINED { lane_fits.set(lane + r, group_fits[r]); });
+    for (Index i = group.begin; i < group.end; i += fold) {
+      const Index lines = min(fold, group.end - i);
+      const auto weights = op.weights(group.outer, i);
+      const Element* from = across(in + i * op.strides.step, lines, group.count);
+      auto* to = out + i * op.out_strides.step;
+      each(lines * group.count, [&](int lane) TWINKERN_INLINED {
+        to[lane] = op.rewrite(from[lane], lane_fits[lane], weights[elements[lane]]);
+      });
+    }
+  }
+
+  TWINKERN_SHARED void rewrite_along(const RowGroup& group, const Fit* group_fits) const {
+    const Op op = op_;
+    const Element* in = op.data + op.strides.offset(group.outer, group.inner);
+    auto* out = op.out + op.out_strides.offset(group.outer, group.inner);
+    const bool in_lanes = op.out_strides.step == 1 && group.end - group.begin >= 8;
+    for (Index i = group.begin, length = 0; i < group.end; i += length) {
+      length = op.strides.step == 1 ? group.end - i : min<Index>(group.end - i, chunk_length);
+      const auto weights = op.weights(group.outer, i);
+      for (Index r = 0; r < group.count; ++r) {
+        const Fit fit = group_fits[r];
+        const Element* from = in + r * op.strides.inner + i * op.strides.step;
+        auto* to = out + r * op.out_strides.inner + i * op.out_strides.step;
+        if (in_lanes) {
+          from = along(from, length);
+          each(length, [&](int k) TWINKERN_INLINED { to[k] = op.rewrite(from[k], fit, weights[k]); });
+        } else {
+          for (int k = 0; k < length; ++k)
+            to[k * op.out_strides.step] = op.rewrite(from[k * op.strides.step], fit, weights[k]);
+        }
+      }
+    }
+  }
+
+  /// A whole strand, whose elements are `gap` apart.
+  template <class Weights>
+  static TWINKERN_SHARED Sum sum_strand(const Op& op, const Element* x, Index gap, Row row, Weights weights,
+                                        int first) {
+    Sum sum = op.zero();
+    TWINKERN_UNROLL
+    for (int j = 0; j < strand_length; ++j)
+      sum = op.add(sum, x[j * gap], row, weights[first + j * strands_per_chunk]);
+    return sum;
+  }
+
+  /// Sums the strands of one chunk, which has `length` elements, into `width` slots.
+  template <class Weights>
+  static TWINKERN_SHARED void sum_strands(const Op& op, const Element* x, Row row, Weights weights,
+                                          int length, int width, Sums strands) {
+    if constexpr (unrolls) {
+      if (length == chunk_length) {
+        return each(strands_per_chunk, [&](int s) TWINKERN_INLINED {
+          strands.set(s, sum_strand(op, x + s, strands_per_chunk, row, weights, s));
+        });
+      }
+    }
+    each(min(length, width),
+         [&](int s) TWINKERN_INLINED { strands.set(s, op.add(op.zero(), x[s], row, weights[s])); });
+    for (int s = length; s < width; ++s) strands.set(s, op.zero());
+    for (int j = strands_per_chunk; j < length; j += strands_per_chunk) {
+      each(min(length - j, strands_per_chunk), [&](int s) TWINKERN_INLINED {
+        strands.set(s, op.add(strands[s], x[j + s], row, weights[j + s]));
+      });
+    }
+  }
+
+  /// Sums each run of `width` strands, of which there are `runs`, and returns where the sums are.
+  static TWINKERN_SHARED Sums sum_trees(const Op& op, Sums from, Sums to, Index runs, int width) {
+    for (; width > 1; width /= 2) {
+      each(runs * width / 2,
+           [&](int i) TWINKERN_INLINED { to.set(i, op.merge(from[2 * i], from[2 * i + 1])); });
+      std::swap(from, to);
+    }
+    return from;
+  }
+
+  /// Chunks of successive rows share a batch, so that short rows get long loops too.
+  TWINKERN_SHARED void sum_along(const RowGroup& group) {
+    const Op op = op_;
+    const Index chunks = max<Index>(ceil_div(group.end - group.begin, chunk_length), 1);
+    const int width = static_cast<int>(power_of_two_above(min<Index>(group.end - group.begin, 128)));
+    const Sums strands = working_sums();
+    SumTree<Op> tree(op);
+    Index held = 0;
+    Index finished_rows = 0;
+    Index finished_chunks = 0;
+    for (Index r = 0; r < group.count; ++r) {
+      const Element* x = op.data + op.strides.offset(group.outer, group.inner + r);
+      for (Index chunk = 0; chunk < chunks; ++chunk) {
+        const Index i = group.begin + chunk * chunk_length;
+        const int length = static_cast<int>(min<Index>(group.end - i, chunk_length));
+        if (op.strides.step == 1 && length == chunk_length) prefetch(x + i + length, length);
+        sum_strands(op, along(x + i * op.strides.step, length), row_at(contexts_, r),
+                    op.weights(group.outer, i), length, width, strands + held * width);
+        if (++held * width < batch && (r + 1 < group.count || chunk + 1 < chunks)) continue;
+        const Sums sums = sum_trees(op, strands, strands + batch, held, width);
+        for (Index k = 0; k < held; ++k) {
+          if (chunks == 1) {
+            totals[finished_rows++] = sums[k];
+            continue;
+          }
+          tree.add(sums[k]);
+          if (++finished_chunks < chunks) continue;
+          totals[finished_rows++] = tree.take_total();
+          finished_chunks = 0;
+        }
+        held = 0;
+      }
+    }
+  }
+
+  static TWINKERN_SHARED void prefetch(const Element* x, int length) {
+    for (int k = 0; k < length; k += 64 / sizeof(Element)) __builtin_prefetch(x + k);
+  }
+
+  /// Adds the elements from `done` on, as far as they fill `Width` lanes.
+  template <int Width>
+  static TWINKERN_SHARED Sum accumulate(const Op& op, Sum sum, const Element* x, Index& done, Index length) {
+    if (length - done < Width) return sum;
+    Sum lanes[Width];
+    each(Width, [&](int k) TWINKERN_INLINED { lanes[k] = op.add(op.zero(), x[done + k], {}, 0); });
+    for (done += Width; done + Width <= length; done += Width) {
+      const Element* from = x + done;
+      if constexpr (Width > 8) prefetch(from + 4096 / sizeof(Element), Width);
+      each(Width, [&](int k) TWINKERN_INLINED { lanes[k] = op.add(lanes[k], from[k], {}, 0); });
+    }
+    TWINKERN_UNROLL
+    for (int half = Width / 2; half > 0; half /= 2)
+      each(half, [&](int k) TWINKERN_INLINED { lanes[k] = op.merge(lanes[k], lanes[k + half]); });
+    return op.merge(sum, lanes[0]);
+  }
+
+  TWINKERN_SHARED void accumulate_along(const RowGroup& group) {
+    const Op op = op_;
+    for (Index r = 0; r < group.count; ++r) {
+      Sum sum = op.zero();
+      for (Index i = group.begin, length = 0; i < group.end; i += length) {
+        length = op.strides.step == 1 ? group.end - i : min<Index>(group.end - i, chunk_length);
+        const Element* x =
+            along(op.data + op.strides.offset(group.outer, group.inner + r) + i * op.strides.step, length);
+        Index done = 0;
+        sum = accumulate<64>(op, sum, x, done, length);
+        sum = accumulate<8>(op, sum, x, done, length);
+        for (; done < length; ++done) sum = op.add(sum, x[done], {}, 0);
+      }
+      totals[r] = sum;
+    }
+  }
+
+  static TWINKERN_SHARED void merge_into(const Op& op, Sums sums, Sums others, Index count) {
+    each(count, [&](int r) TWINKERN_INLINED { sums.set(r, op.merge(sums[r], others[r])); });
+  }
+
+  /// Sums the `fold_` strands from element `i` on for every row. In any order, a strand has all the elements.
+  TWINKERN_SHARED void sum_strands_across(const Op& op, const RowGroup& group, Index i, Sums sums) const {
+    const Index gap = any_order ? fold_ : strands_per_chunk;
+    const Index end = any_order ? group.end : min(i + strand_length * gap, group.end);
+    const Index lanes = fold_ * group.count;
+    const Element* x = op.data + op.strides.offset(group.outer, group.inner);
+    const Row* rows = contexts_;
+    const int* elements = lane_elements_;
+    const bool dense = op.strides.inner == 1 && (fold_ == 1 || op.strides.step == group.count);
+    const Index stride = gap * op.strides.step;
+    bool started = false;
+    for (; unrolls && dense && i + (strand_length - 1) * gap + fold_ <= end;
+         i += strand_length * gap, started = true) {
+      if constexpr (unrolls) {
+        const Element* from = x + i * op.strides.step;
+        const auto weights = op.weights(group.outer, i);
+        if (any_order && !started) each(lanes, [&](int lane) TWINKERN_INLINED { sums.set(lane, op.zero()); });
+        each(lanes, [&](int lane) TWINKERN_INLINED {
+          const Sum sum =
+              sum_strand(op, from + lane, stride, row_at(rows, lane), weights, element_of(elements, lane));
+          sums.set(lane, any_order ? op.merge(sums[lane], sum) : sum);
+        });
+      }
+    }
+    for (; i < end; i += gap, started = true) {
+      const Index lines = min(fold_, group.end - i);
+      const Element* from = across(x + i * op.strides.step, lines, group.count);
+      const auto weights = op.weights(group.outer, i);
+      const auto added = [&](Sum sum, int lane) TWINKERN_INLINED {
+        return op.add(sum, from[lane], row_at(rows, lane), weights[element_of(elements, lane)]);
+      };
+      if (started) {
+        each(lines * group.count,
+             [&](int lane) TWINKERN_INLINED { sums.set(lane, added(sums[lane], lane)); });
+      } else {
+        each(lines * group.count, [&](int lane) TWINKERN_INLINED { sums.set(lane, added(op.zero(), lane)); });
+        for (Index lane = lines * group.count; lane < lanes; ++lane) sums.set(lane, op.zero());
+      }
+    }
+    for (Index apart = group.count; apart < lanes; apart *= 2) {
+      for (Index low = 0; low < lanes; low += 2 * apart)
+        merge_into(op, sums + low, sums + low + apart, group.count);
+    }
+  }
+
+  /// As SumTree, with a whole group's sums on each level.
+  TWINKERN_SHARED void sum_across(const RowGroup& group) {
+    const Op op = op_;
+    Index depth = 0;
+    const Sums stack = working_sums();
+    const auto merge_top = [&]() TWINKERN_INLINED {
+      --depth;
+      merge_into(op, stack + (depth - 1) * pitch_, stack + depth * pitch_, group.count);
+    };
+    Index strands = 0;
+    const Index starts_end = any_order ? min(group.begin + 1, group.end) : group.end;
+    for (Index chunk = group.begin; chunk < starts_end; chunk += chunk_length) {
+      for (Index i = chunk; i < min(chunk + strands_per_chunk, starts_end); i += fold_) {
+        sum_strands_across(op, group, i, stack + depth++ * pitch_);
+        for (Index carry = strands++; carry % 2 == 1; carry /= 2) merge_top();
+      }
+    }
+    while (depth > 1) merge_top();
+    Sum* found = totals;
+    if (depth == 0) {
+      std::fill_n(found, group.count, op.zero());
+    } else if constexpr (splits_sums) {
+      each(group.count, [&](int r) TWINKERN_INLINED { Sums(found + r, 1).set(0, stack[r]); });
+    }
+  }
+
+  const Op& op_;
+  bool across_;
+  Index pitch_, capacity_, lanes_, fold_ = 1;
+  Row* contexts_;
+  Element* gathered_;
+  int* lane_elements_;  ///< For each lane, which of the folded elements it has.
+};
+
+}  // namespace twinkern::cpu
