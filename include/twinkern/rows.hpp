@@ -4,6 +4,7 @@
 /// input, except where a function says otherwise. See docs/rows.md.
 #pragma once
 
+#include <cstddef>
 #include <optional>
 #include <vector>
 
@@ -78,6 +79,31 @@ struct DetrendOptions {
 /// Subtracts each row's least-squares trend, as scipy.signal.detrend does. `out` may be `x`.
 TWINKERN_API void detrend(const ConstArrayView& x, const Output& out, const DetrendOptions& options = {},
                           const Context& context = {});
+
+enum class RowFunction { sum, mean, var, stddev, min, max, remove_dc, detrend };
+
+/// One segment of rows that are spread over several processes. All segments but the last have the same
+/// length, a power of two and at least 1,024, and the result then has the bits of a call on whole rows.
+struct RowSegment {
+  using Sums = std::vector<std::byte>;
+
+  RowFunction function = RowFunction::sum;  ///< `detrend` removes one line from evenly spaced samples.
+  bool skipna = false;
+  double ddof = 0;
+  std::int64_t first = 0;        ///< Where the segment starts in the rows.
+  std::int64_t row_length = 0;   ///< Of the whole rows.
+  ConstArrayView first_samples;  ///< Of the whole rows, one for each.
+  /// For each reading of the rows so far, the sums of all their segments in order. A call merges them into
+  /// one.
+  std::vector<std::vector<Sums>> readings;
+};
+
+/// Takes the next step, on the CPU, for a matrix `x` whose rows are the segment. If the function needs
+/// another reading, returns this segment's sums for it. If not, writes the result for this segment and
+/// returns nothing.
+TWINKERN_API std::optional<RowSegment::Sums> compute_segment(const ConstArrayView& x, const Output& out,
+                                                             RowSegment& segment,
+                                                             const Context& context = {});
 
 namespace infer {
 

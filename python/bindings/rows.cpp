@@ -93,6 +93,35 @@ nb::object call_detrend(handle x, handle axis, Trend type, std::vector<std::int6
   return along_rows<detrend, infer::detrend>(call, options, out);
 }
 
+nb::bytes to_bytes(const RowSegment::Sums& sums) { return nb::bytes(sums.data(), sums.size()); }
+
+/// Gives the result or None, the merged readings, and this segment's sums or None.
+nb::tuple call_compute_segment(const char* name, handle x, handle first_samples, std::int64_t first,
+                               std::int64_t row_length, const std::vector<std::vector<nb::bytes>>& readings,
+                               double ddof, bool skipna, handle threads) {
+  Call call(name, "x", x, nb::none(), threads);
+  RowSegment segment{nb::cast<RowFunction>(nb::type<RowFunction>().attr(name)),
+                     skipna,
+                     ddof,
+                     first,
+                     row_length,
+                     call.view("first_samples", first_samples)};
+  for (const auto& parts : readings) {
+    auto& copied = segment.readings.emplace_back();
+    for (const nb::bytes& part : parts) {
+      const auto* start = static_cast<const std::byte*>(part.data());
+      copied.emplace_back(start, start + part.size());
+    }
+  }
+  const Output output = call.output(nb::none());
+  std::optional<RowSegment::Sums> sums;
+  call.run([&](const Context& context) { sums = compute_segment(call.first(), output, segment, context); });
+  nb::list merged;
+  for (const auto& parts : segment.readings) merged.append(nb::make_tuple(to_bytes(parts.front())));
+  return sums ? nb::make_tuple(nb::none(), merged, to_bytes(*sums))
+              : nb::make_tuple(call.result(), merged, nb::none());
+}
+
 GemvOptions gemv_options(Call& call, handle y, handle alpha, handle beta, handle conjugate) {
   return {.alpha = call.complex("alpha", alpha),
           .beta = beta.is_none() ? std::nullopt : std::optional(call.complex("beta", beta)),
@@ -155,6 +184,17 @@ void bind_rows(nb::module_& module) {
          "threads");
   define(module, "detrend", call_detrend, "x", "axis", "type", "break_points", "order", "times", "skipna",
          "out", "device", "threads");
+  nb::enum_<RowFunction>(module, "RowFunction")
+      .value("sum", RowFunction::sum)
+      .value("mean", RowFunction::mean)
+      .value("var", RowFunction::var)
+      .value("std", RowFunction::stddev)
+      .value("min", RowFunction::min)
+      .value("max", RowFunction::max)
+      .value("remove_dc", RowFunction::remove_dc)
+      .value("detrend", RowFunction::detrend);
+  define(module, "compute_segment", call_compute_segment, "name", "x", "first_samples", "first", "row_length",
+         "readings", "ddof", "skipna", "threads");
   define(module, "gemv", call_gemv, "a", "x", "y", "alpha", "beta", "conjugate", "out", "device", "threads");
   define(module, "sparse_gemv", call_sparse_gemv, "values", "indices", "starts", "x", "y", "shape",
          "by_columns", "alpha", "beta", "conjugate", "out", "device", "threads");

@@ -123,6 +123,16 @@ class Trend(Enum):
     constant = 0
     linear = 1
 
+class RowFunction(Enum):
+    sum = 0
+    mean = 1
+    var = 2
+    std = 3
+    min = 4
+    max = 5
+    remove_dc = 6
+    detrend = 7
+
 sum: Reduction
 mean: Reduction
 min: Reduction
@@ -152,6 +162,17 @@ def detrend(
     device: str | None,
     threads: int | None,
 ) -> Array: ...
+def compute_segment(
+    name: str,
+    x: Array,
+    first_samples: Array,
+    first: int,
+    row_length: int,
+    readings: Sequence[Sequence[bytes]],
+    ddof: float,
+    skipna: bool,
+    threads: int | None,
+) -> tuple[Array | None, list[tuple[bytes]], bytes | None]: ...
 def gemv(
     a: Array,
     x: Array,

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import dask
 import dask.array as da
 import numpy as np
 
-from . import _core
+from . import _core, _long_rows
 from ._arguments import plain
 from ._arrays import Array, is_lazy
 from ._call import Call
@@ -85,10 +86,7 @@ class _Task(NamedTuple):
 def _with_whole(array: Array, axes: Sequence[int]) -> Array:
     """In chunks that span those axes, and are shorter on the others if they would grow too large."""
     spanning = array.rechunk(dict.fromkeys(axes, -1))
-    limit = max(
-        dask.utils.parse_bytes(dask.config.get("array.chunk-size")), array.itemsize * np.prod(array.chunksize)
-    )
-    if array.itemsize * np.prod(spanning.chunksize) <= limit:
+    if array.itemsize * np.prod(spanning.chunksize) <= _long_rows.most_bytes(array):
         return spanning
     return array.rechunk({axis: -1 if axis in axes else "auto" for axis in range(array.ndim)})
 
@@ -109,6 +107,23 @@ def _rows(task: _Task, arrays: dict[str, Array]) -> Array:
     return (_reduction if "keepdims" in task.options else _removal)(task, arrays)
 
 
+def _in_segments(task: _Task, array: Array, axes: Sequence[int]) -> bool:
+    """Whether the rows stay in segments, which are summed on the CPU."""
+    return task.options["device"] != "gpu" and _long_rows.are_long(array, axes)
+
+
+def _lines_of_long_rows(task: _Task, x: Array) -> Array:
+    """Removes a mean or a line from each stretch between break points."""
+    options = task.options
+    has_breaks = options.get("type") in ("l", "linear")
+    name = "detrend" if has_breaks and options["order"] != 0 else "remove_dc"
+    bounds = sorted({0, x.shape[-1], *(options["bp"] if has_breaks else ())})
+    parts = [x[..., first:last] for first, last in pairwise(bounds)]
+    return da.concatenate(
+        [_long_rows.along_last_axis(name, part, options, task.meta.dtype) for part in parts], -1
+    )
+
+
 def _removal(task: _Task, arrays: dict[str, Array]) -> Array:
     x, width = arrays["x"], task.options.get("window")
     axes, axis = tuple(range(x.ndim)), task.options["axis"] % x.ndim
@@ -123,6 +138,13 @@ def _removal(task: _Task, arrays: dict[str, Array]) -> Array:
             task.function, meta=task.meta, token=task.name
         )
         return da.overlap.trim_internal(mapped, depths, "none")
+    if (
+        width is None
+        and "times" not in arrays
+        and (task.options.get("order") or 0) < 2
+        and _in_segments(task, x, [axis])
+    ):
+        return da.moveaxis(_lines_of_long_rows(task, da.moveaxis(x, axis, -1)), -1, axis)
     times = (arrays["times"].rechunk(-1), (axis,)) if "times" in arrays else ()
     return da.blockwise(
         task.function, axes, _with_whole(x, [axis]), axes, *times, meta=task.meta, token=task.name
@@ -131,7 +153,13 @@ def _removal(task: _Task, arrays: dict[str, Array]) -> Array:
 
 def _reduction(task: _Task, arrays: dict[str, Array]) -> Array:
     axes = reduced_axes(task.options["axis"], arrays["x"].ndim)
-    x = _with_whole(arrays["x"], axes)
+    if _in_segments(task, x := arrays["x"], axes):
+        others = x.ndim - len(axes)
+        rows = da.moveaxis(x, axes, range(others, x.ndim))
+        rows = rows.reshape((*rows.shape[:others], -1))
+        found = _long_rows.along_last_axis(task.name, rows, task.options, task.meta.dtype)
+        return da.expand_dims(found, axes) if task.options["keepdims"] else found
+    x = _with_whole(x, axes)
     kept = x.map_blocks(
         partial(task.function, keepdims=True),
         chunks=[(1,) if axis in axes else sizes for axis, sizes in enumerate(x.chunks)],
@@ -141,9 +169,20 @@ def _reduction(task: _Task, arrays: dict[str, Array]) -> Array:
     return kept if task.options["keepdims"] else kept.squeeze(tuple(axes))
 
 
+def _with_short_rows(task: _Task, a: Array, x: Array) -> tuple[Array, Array]:
+    """Operands of gemv with the same product."""
+    if task.meta.dtype not in (np.float32, np.float64) or not _in_segments(task, a, [-1]):
+        return a, x
+    batch = np.broadcast_shapes(a.shape[:-2], x.shape[:-1])
+    a, x = da.broadcast_to(a, (*batch, *a.shape[-2:])), da.broadcast_to(x, (*batch, x.shape[-1]))
+    return _long_rows.shortened(a, x, task.meta.dtype, task.options["threads"])
+
+
 def _gemv(task: _Task, arrays: dict[str, Array]) -> Array:
     a, *vectors = arrays.values()
     batch = np.broadcast_shapes(a.shape[:-2], *(each.shape[:-1] for each in vectors))
+    if not is_sparse(a._meta) and task.options["alpha"] != 0:
+        a, vectors[0] = _with_short_rows(task, a, vectors[0])
     if a.ndim > 2:
         a = da.broadcast_to(a, (*batch, *a.shape[-2:]))
     # The size of a sparse chunk cannot be told from its shape.
@@ -191,7 +230,9 @@ def _sparse_gemv(task: _Task, arrays: dict[str, Array]) -> Array:
 
 
 def _dot(task: _Task, arrays: dict[str, Array]) -> Array:
-    vectors = [da.moveaxis(each, task.options["axis"], -1) for each in arrays.values()]
+    x, y = (da.moveaxis(each, task.options["axis"], -1) for each in arrays.values())
+    matrices, y = _with_short_rows(task, x[..., None, :], y)
+    vectors = [matrices[..., 0, :], y]
     return _vector_by_vector(task._replace(function=partial(task.function, axis=-1)), vectors)
 
 

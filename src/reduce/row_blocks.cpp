@@ -141,7 +141,7 @@ void RowBlocks::pass(bool rewrites, const Work& work) {
            : run(1, chunk_length, true);
 }
 
-ArrayView RowBlocks::first_samples() const {
+ConstArrayView RowBlocks::first_samples() const {
   const RowArray& main = arrays_.front();
   Region region = region_in(main, block_);
   region.shape[axis_] = 1;

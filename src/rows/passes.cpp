@@ -31,7 +31,7 @@ RowAxes::RowAxes(const Pass& pass, Index length) : rows{pass.x.shape[pass.axis]}
 void for_each_segment(const Pass& pass, const std::function<void(const Pass&, Index, Carry*)>& f) {
   if (pass.blocks == nullptr) return f(pass, 0, nullptr);
   const bool rewrites = !pass.out.shape.empty();
-  pass.blocks->pass(rewrites, [&](const RowBlocks::Views& views, Index first, Carry* carry) {
+  pass.blocks->pass(rewrites, [&](const SegmentedRows::Views& views, Index first, Carry* carry) {
     Pass segment = pass;
     segment.x = views[0];
     if (rewrites) segment.out = views[1];

@@ -15,7 +15,7 @@ struct Pass {
   ArrayView results;       ///< A value per row; optional where there is `out`.
   ArrayView out;           ///< A value per element, for the trends.
   /// If not null, x and out are the first and the second of its arrays, and come a segment at a time.
-  RowBlocks* blocks = nullptr;
+  SegmentedRows* blocks = nullptr;
 };
 
 /// Passed on to the members of `Variance` that have these names.

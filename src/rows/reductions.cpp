@@ -1,34 +1,57 @@
 /// The entry points that give one number for each row.
+#include "rows/reductions.hpp"
+
 #include "base/errors.hpp"
 #include "exec/destination.hpp"
 #include "rows/flattening.hpp"
 #include "rows/input.hpp"
 
-namespace twinkern {
+namespace twinkern::jobs::rows {
 namespace {
 
-using namespace jobs::rows;
+bool is_extreme(RowFunction function) { return function == RowFunction::min || function == RowFunction::max; }
+bool is_variance(RowFunction function) {
+  return function == RowFunction::var || function == RowFunction::stddev;
+}
+bool is_integer_sum(RowFunction function, DType dtype) {
+  return function == RowFunction::sum && is_integer(dtype);
+}
 
-enum class Kind { sum, mean, var, std, min, max };
+void compute_variance(Executor& executor, Pass& pass, Statistic statistic, double ddof) {
+  // If the origin is an outlier, up to log2(length) bits cancel. A float32 result has them to spare. In
+  // float64 the rare rows where that happens, or that overflow, are taken again, about their means.
+  if (!needs_double(pass.x.dtype) || pass.x.shape[pass.axis] <= 64)
+    return compute_statistic(executor, pass, statistic, {ddof});
+  const auto cancelled = executor.scratch<int>(1);
+  executor.fill_bytes(cancelled.get(), 1, 0);
+  compute_statistic(executor, pass, statistic, {ddof, cancelled.get()});
+  // A graph cannot ask, so it holds the other two passes in any case.
+  if (!executor.capturing() && executor.download(cancelled.get()) == 0) return;
+  Pass centre = pass;
+  centre.results = sample_per_row(executor, pass);
+  compute_statistic(executor, centre, Statistic::centre);
+  pass.origins = centre.results;
+  compute_statistic(executor, pass, statistic, {ddof, nullptr, true});
+}
 
 /// One call, with its arguments checked.
-class Reduction {
+class ReductionCall {
  public:
-  Reduction(Kind kind, const ConstArrayView& x, const RowOptions& options)
-      : kind_(kind),
-        operation_(std::array{"sum", "mean", "var", "std", "min", "max"}[static_cast<int>(kind)]),
+  ReductionCall(RowFunction function, const ConstArrayView& x, const RowOptions& options)
+      : function_(function),
+        operation_(name_of(function)),
         x_(x),
         options_(options),
-        flattening_(operation_, x, options, is_extreme() || is_integer_sum()) {
-    if (is_variance() && !is_finite(options.ddof))
+        flattening_(operation_, x, options, is_extreme(function) || is_integer_sum(function, x.dtype)) {
+    if (is_variance(function) && !is_finite(options.ddof))
       bad_value(operation_, "ddof is ", options.ddof, "; it must be finite");
-    if (is_extreme() && flattening_.row_length() == 0) {
+    if (is_extreme(function) && flattening_.row_length() == 0) {
       bad_value(operation_, "x is ", describe(x.shape),
                 ", so its rows along that axis are empty and have no ", operation_);
     }
   }
 
-  ArraySpec spec() const { return flattening_.result(result_type()); }
+  ArraySpec spec() const { return flattening_.result(result_type(function_, x_.dtype)); }
 
   void run(const Output& out, const Context& context) const {
     const Destination destination(operation_, "out", out, spec(), place_of(x_), context);
@@ -47,58 +70,18 @@ class Reduction {
       const ArrayView results = flattening_.without_reduced(executor, destination.view(), results_store);
       const Input input(operation_, rows, flattening_.axis(), options_.skipna);
       if (wants_pieces(executor, {&rows, &written})) {
-        return input.in_blocks(executor, 0, input.length(), nullptr, &results,
-                               [&](Pass& pass) { compute(executor, pass); });
+        return input.in_blocks(executor, 0, input.length(), nullptr, &results, [&](Pass& pass) {
+          compute_reduction(executor, pass, function_, options_.ddof);
+        });
       }
       Pass pass{executor.input(rows), input.axis, input.skip_nan, {}, executor.output(results)};
-      compute(executor, pass);
+      compute_reduction(executor, pass, function_, options_.ddof);
       executor.finish();
     });
   }
 
  private:
-  bool is_extreme() const { return kind_ == Kind::min || kind_ == Kind::max; }
-  bool is_variance() const { return kind_ == Kind::var || kind_ == Kind::std; }
-  bool is_integer_sum() const { return kind_ == Kind::sum && is_integer(x_.dtype); }
-
-  DType result_type() const {
-    const DType dtype = x_.dtype;
-    if (is_extreme()) return dtype;
-    if (is_integer_sum())
-      return is_signed_integer(dtype) || dtype == DType::boolean ? DType::int64 : DType::uint64;
-    return floating_type(needs_double(dtype), is_complex_type(dtype) && !is_variance());
-  }
-
-  void compute(Executor& executor, Pass& pass) const {
-    if (is_extreme()) return compute_extreme(executor, pass, kind_ == Kind::max);
-    if (is_integer_sum()) {
-      if (compute_integer_sum(executor, pass)) return;
-      bad_value(operation_, "a row of x overflows ", name(result_type()), "; convert x to float64");
-    }
-    if (kind_ == Kind::sum) return compute_statistic(executor, pass, Statistic::sum);
-    choose_origins(executor, pass);
-    is_variance() ? compute_variance(executor, pass) : compute_statistic(executor, pass, Statistic::mean);
-  }
-
-  void compute_variance(Executor& executor, Pass& pass) const {
-    const Statistic statistic = kind_ == Kind::var ? Statistic::variance : Statistic::deviation;
-    // If the origin is an outlier, up to log2(length) bits cancel. A float32 result has them to spare. In
-    // float64 the rare rows where that happens, or that overflow, are taken again, about their means.
-    if (!needs_double(x_.dtype) || flattening_.row_length() <= 64)
-      return compute_statistic(executor, pass, statistic, {options_.ddof});
-    const auto cancelled = executor.scratch<int>(1);
-    executor.fill_bytes(cancelled.get(), 1, 0);
-    compute_statistic(executor, pass, statistic, {options_.ddof, cancelled.get()});
-    // A graph cannot ask, so it holds the other two passes in any case.
-    if (!executor.capturing() && executor.download(cancelled.get()) == 0) return;
-    Pass centre = pass;
-    centre.results = sample_per_row(executor, pass);
-    compute_statistic(executor, centre, Statistic::centre);
-    pass.origins = centre.results;
-    compute_statistic(executor, pass, statistic, {options_.ddof, nullptr, true});
-  }
-
-  Kind kind_;
+  RowFunction function_;
   const char* operation_;
   const ConstArrayView& x_;
   const RowOptions& options_;
@@ -107,52 +90,83 @@ class Reduction {
 
 }  // namespace
 
+const char* name_of(RowFunction function) {
+  return std::array{"sum", "mean", "var", "std", "min", "max", "remove_dc", "detrend"}.at(
+      static_cast<int>(function));
+}
+
+DType result_type(RowFunction function, DType dtype) {
+  if (is_extreme(function)) return dtype;
+  if (is_integer_sum(function, dtype))
+    return is_signed_integer(dtype) || dtype == DType::boolean ? DType::int64 : DType::uint64;
+  return floating_type(needs_double(dtype), is_complex_type(dtype) && !is_variance(function));
+}
+
+void compute_reduction(Executor& executor, Pass& pass, RowFunction function, double ddof) {
+  if (is_extreme(function)) return compute_extreme(executor, pass, function == RowFunction::max);
+  if (is_integer_sum(function, pass.x.dtype)) {
+    if (compute_integer_sum(executor, pass)) return;
+    bad_value("sum", "a row of x overflows ", name(pass.results.dtype), "; convert x to float64");
+  }
+  if (function == RowFunction::sum) return compute_statistic(executor, pass, Statistic::sum);
+  choose_origins(executor, pass);
+  if (function == RowFunction::mean) return compute_statistic(executor, pass, Statistic::mean);
+  compute_variance(executor, pass, function == RowFunction::var ? Statistic::variance : Statistic::deviation,
+                   ddof);
+}
+
+}  // namespace twinkern::jobs::rows
+
+namespace twinkern {
+
+using jobs::rows::ReductionCall;
+
 void sum(const ConstArrayView& x, const Output& out, const RowOptions& options, const Context& context) {
-  Reduction(Kind::sum, x, options).run(out, context);
+  ReductionCall(RowFunction::sum, x, options).run(out, context);
 }
 
 void mean(const ConstArrayView& x, const Output& out, const RowOptions& options, const Context& context) {
-  Reduction(Kind::mean, x, options).run(out, context);
+  ReductionCall(RowFunction::mean, x, options).run(out, context);
 }
 
 void var(const ConstArrayView& x, const Output& out, const RowOptions& options, const Context& context) {
-  Reduction(Kind::var, x, options).run(out, context);
+  ReductionCall(RowFunction::var, x, options).run(out, context);
 }
 
 void stddev(const ConstArrayView& x, const Output& out, const RowOptions& options, const Context& context) {
-  Reduction(Kind::std, x, options).run(out, context);
+  ReductionCall(RowFunction::stddev, x, options).run(out, context);
 }
 
 void min(const ConstArrayView& x, const Output& out, const RowOptions& options, const Context& context) {
-  Reduction(Kind::min, x, options).run(out, context);
+  ReductionCall(RowFunction::min, x, options).run(out, context);
 }
 
 void max(const ConstArrayView& x, const Output& out, const RowOptions& options, const Context& context) {
-  Reduction(Kind::max, x, options).run(out, context);
+  ReductionCall(RowFunction::max, x, options).run(out, context);
 }
 
 ArraySpec infer::sum(const ConstArrayView& x, const RowOptions& options) {
-  return Reduction(Kind::sum, x, options).spec();
+  return ReductionCall(RowFunction::sum, x, options).spec();
 }
 
 ArraySpec infer::mean(const ConstArrayView& x, const RowOptions& options) {
-  return Reduction(Kind::mean, x, options).spec();
+  return ReductionCall(RowFunction::mean, x, options).spec();
 }
 
 ArraySpec infer::var(const ConstArrayView& x, const RowOptions& options) {
-  return Reduction(Kind::var, x, options).spec();
+  return ReductionCall(RowFunction::var, x, options).spec();
 }
 
 ArraySpec infer::stddev(const ConstArrayView& x, const RowOptions& options) {
-  return Reduction(Kind::std, x, options).spec();
+  return ReductionCall(RowFunction::stddev, x, options).spec();
 }
 
 ArraySpec infer::min(const ConstArrayView& x, const RowOptions& options) {
-  return Reduction(Kind::min, x, options).spec();
+  return ReductionCall(RowFunction::min, x, options).spec();
 }
 
 ArraySpec infer::max(const ConstArrayView& x, const RowOptions& options) {
-  return Reduction(Kind::max, x, options).spec();
+  return ReductionCall(RowFunction::max, x, options).spec();
 }
 
 }  // namespace twinkern

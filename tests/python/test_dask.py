@@ -14,6 +14,7 @@ from twinkern.files import arrays
 from twinkern.files.data import Data
 from twinkern.files.outputs import Output
 
+dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
 
@@ -121,6 +122,12 @@ def test_chosen_channels_and_a_nifti_plot_on_a_cluster(command, cluster):
     Output(Path("in.nii")).save(Data(volume := fractions((6, 7, 8))))
     command("entropy", "in.nii", "--window", 3, *on_it)
     assert_array_equal(np.load("out.npy"), tk.local_entropy(volume, 3))
+
+
+def test_a_row_in_segments_on_a_cluster(cluster):
+    x = fractions((20_000,), "float64")
+    with distributed.Client(cluster), dask.config.set({"array.chunk-size": 20_000}):
+        assert tk.std(tk.detrend(da.from_array(x, 2048))).compute() == tk.std(tk.detrend(x))
 
 
 def test_a_worker_that_is_killed_changes_no_bit(cluster, tmp_path):
