@@ -10,6 +10,7 @@ import json
 import math
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -114,6 +115,37 @@ def _rows_with_gaps(**where: Any) -> Results:
         for each in functions
         for axis in (0, 1)
     }
+
+
+def _trends(**where: Any) -> Results:
+    results = {}
+    for dtype in ("int16", "float32", "float64", "complex64"):
+        x = integers((40, 9000), 30000).astype(dtype) if dtype == "int16" else fractions((40, 9000), dtype)
+        gapped = x if dtype == "int16" else np.where(integers(x.shape, 9) == 0, np.nan, x)
+        results[f"all of {dtype}"] = tk.std(x.T, None, **where)
+        for axis, (values, skipna) in product((0, 1), ((x, False), (gapped, True))):
+            name, options = f"{dtype} {axis} {skipna}", {"skipna": skipna, **where}
+            times = fractions((x.shape[axis],), np.float64, 1)
+            results[f"order 10 {name}"] = tk.detrend(values, axis, order=10, **options)
+            results[f"times {name}"] = tk.detrend(values, axis, order=2, times=times, **options)
+            results[f"breaks {name}"] = tk.detrend(values, axis, bp=[10, 20, 30], **options)
+            results[f"window {name}"] = tk.remove_dc(values, axis, window=24, **options)
+    return results
+
+
+def _sparse_gemv(**where: Any) -> Results:
+    from scipy.sparse import csr_array
+
+    starts = np.cumsum([0, 9000, *integers((500,), 200)])
+    columns, results = integers((starts[-1],), 700) ** 2 // 700, {}
+    for dtype, index in product(("float32", "float64", "complex64", "complex128"), (np.int32, np.int64)):
+        a = csr_array(
+            (fractions(columns.shape, dtype), columns.astype(index), starts.astype(index)), (501, 700)
+        )
+        for matrix in (a, a.T):
+            x = fractions((2, matrix.shape[1]), dtype, 1)
+            results[f"{dtype} {index.__name__} {matrix.format}"] = tk.gemv(matrix, x, alpha=0.75, **where)
+    return results
 
 
 def _gemv(dtype: Any, **where: Any) -> Results:
@@ -323,6 +355,8 @@ CASES: dict[str, Case] = {
         for name in ("int16", "int64", "float16", "float32", "float64", "complex64")
     },
     "rows with gaps": _rows_with_gaps,
+    "rows with trends": _trends,
+    "gemv sparse": _sparse_gemv,
     **{
         f"gemv {name}": partial(_gemv, name)
         for name in ("float16", "float32", "float64", "complex64", "complex128")

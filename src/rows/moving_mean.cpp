@@ -5,6 +5,65 @@
 
 namespace twinkern::jobs::rows {
 
+namespace {
+
+constexpr int lanes = 16;
+
+/// The lanes are neighbouring rows or, where rows are few or lie along the memory, successive anchors. A last
+/// set of lanes overlaps the one before, and writes the same results again.
+template <class T>
+TWINKERN_SHARED void rewrite_on_cpu(const MovingMeanRemoval<T> removal, const RowSet& rows) {
+  auto* backward = static_cast<Wide<T>*>(removal.backward_sums.data);
+  const Index width = removal.width;
+  const Index begin = removal.anchor_of(removal.first);
+  const Index end = removal.anchor_of(removal.last - 1) + 1;
+  // The anchors whose windows are all whole, and all in this tile.
+  const Index whole_begin = max<Index>(ceil_div(removal.first + removal.after(), width), 1);
+  const Index whole_end =
+      min(ceil_div(removal.last - removal.before(), width), removal.samples.length / width);
+  const bool in_lanes = !is_complex<T> && !removal.skip_nan;
+  const bool by_rows = in_lanes && rows.inner >= lanes && (rows.across || whole_end - whole_begin < lanes);
+  const bool by_anchors = in_lanes && !by_rows && whole_end - whole_begin >= lanes;
+  const RowStrides in = removal.samples.strides;
+  const RowStrides out = removal.out.strides;
+
+  for (Index outer = 0; outer < rows.outer; ++outer) {
+    for (Index row = 0; row < rows.inner; row += by_rows ? lanes : 1) {
+      for (Index number = begin; number < end;) {
+        const bool whole = by_anchors && number >= whole_begin && number < whole_end;
+        if (!by_rows && !whole) {
+          removal.rewrite_one(outer, row, number++ * width, backward, 1);
+        } else if constexpr (!is_complex<T>) {
+          const Index inner = by_rows ? min(row, rows.inner - lanes) : row;
+          number = whole ? min(number + lanes, whole_end) : number + 1;
+          const Index anchor = (number - (whole ? lanes : 1)) * width;
+          if (by_rows && in.inner == 1 && out.inner == 1) {
+            removal.template rewrite<lanes, false>(outer, inner, anchor, backward, lanes, 1, 1);
+          } else {
+            removal.template rewrite<lanes, false>(outer, inner, anchor, backward, lanes,
+                                                   whole ? width * in.step : in.inner,
+                                                   whole ? width * out.step : out.inner);
+          }
+        }
+      }
+    }
+  }
+}
+
+/// Tiles that fill the lanes in one of those two ways.
+Tiles::Needs needs_of(const Stretch& stretch, Index width, bool in_place) {
+  const Index bytes =
+      size_of(floating_type(true, is_complex_type(stretch.x.dtype))) + 2 * size_of(stretch.x.dtype);
+  if (stretch.x.memory != Memory::host) return {in_place ? stretch.length() : width, false, bytes};
+  if (in_place) return {stretch.length(), false, bytes};
+  const bool across = axes_by_stride(stretch.x.strides).front() != stretch.axis;
+  const bool has_rows = stretch.x.size() / stretch.length() >= lanes;
+  if (has_rows && (across || stretch.length() < (lanes + 2) * width)) return {width, false, bytes, lanes};
+  return {width <= (1 << 14) ? (lanes + 1) * width : width, false, bytes};
+}
+
+}  // namespace
+
 void remove_moving_mean(Executor& executor, const Stretch& stretch, Index window) {
   const int axis = stretch.axis;
   const Index length = stretch.length();
@@ -12,8 +71,7 @@ void remove_moving_mean(Executor& executor, const Stretch& stretch, Index window
   const DType wide = floating_type(true, is_complex_type(stretch.x.dtype));
   // In place, a tile would overwrite what its neighbours still have to read.
   const bool in_place = same_elements(stretch.x, stretch.out);
-  const Tiles tiles(executor, stretch,
-                    {in_place ? length : width, false, size_of(wide) + 2 * size_of(stretch.x.dtype)});
+  const Tiles tiles(executor, stretch, needs_of(stretch, width, in_place));
 
   const auto rewrite = [&](Executor& own, Index /*segment*/, const Region& tile) {
     const Index first = tile.start[axis];
@@ -34,8 +92,13 @@ void remove_moving_mean(Executor& executor, const Stretch& stretch, Index window
                                      stretch.skip_nan, rows.across,           slab.out, slab.results};
         removal.backward_sums.strides.step = sums.strides[axis];
         const Index anchors = removal.anchor_of(last - 1) - removal.anchor_of(first) + 1;
-        map(own, rows.across ? Box{rows.outer, anchors, rows.inner} : Box{rows.outer, rows.inner, anchors},
-            removal);
+        // The portable code runs the GPU's pass, so that a machine without a GPU tests it.
+        if (own.on_gpu() || own.instruction_set() == InstructionSet::portable)
+          return map(
+              own, rows.across ? Box{rows.outer, anchors, rows.inner} : Box{rows.outer, rows.inner, anchors},
+              removal);
+        cpu::with_instruction_set(own.instruction_set(),
+                                  [&]() TWINKERN_INLINED { rewrite_on_cpu(removal, rows); });
       });
     });
   };

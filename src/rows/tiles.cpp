@@ -52,8 +52,10 @@ Tiles::Tiles(Executor& executor, const Stretch& stretch, const Needs& needs)
     if (!cached_ || found == axes.end()) return 0;
     return groups_.piece[axis] > max(cached_length, 8 * needs.least_length) ? found - axes.begin() : 0;
   };
+  const auto order = axes_by_stride(stretch.x.strides);
   // Whole chunks of a Store are tried first.
   for (Shape least : {grain_of(stretch.x), Shape(stretch.x.rank(), 1)}) {
+    if (cached_ && least.size() > 1) least[order[order[0] == axis ? 1 : 0]] = needs.least_rows;
     least[axis] = needs.least_length;
     if (groups_.shrink(stretch.x.strides, least, needs.binary ? axis : -1, fits, next)) break;
   }

@@ -22,9 +22,10 @@ struct Stretch {
 class Tiles {
  public:
   struct Needs {
-    Index least_length;   ///< Segments are multiples of this.
-    bool binary;          ///< Segments are a power of two long.
-    Index working_bytes;  ///< For each sample.
+    Index least_length;    ///< Segments are multiples of this.
+    bool binary;           ///< Segments are a power of two long.
+    Index working_bytes;   ///< For each sample.
+    Index least_rows = 1;  ///< Side by side on the fastest other axis, in a tile for the cache.
   };
   /// Gets an executor, whose temporaries last until it returns, a number, and a region of x.
   using Work = std::function<void(Executor&, Index, const Region&)>;

@@ -36,6 +36,59 @@ TEST_P(Gemv, FollowsTheDocumentedOrderInEveryLayout) {
   }
 }
 
+TEST_P(Gemv, SeveralVectorsGetTheBitsThatEachGetsAlone) {
+  for (const DType dtype : {DType::float32, DType::float64, DType::complex64, DType::complex128}) {
+    for (const Shape& shape : {Shape{3, 5}, Shape{700, 67}, Shape{301, 300}, Shape{21, 9001}}) {
+      constexpr Index count = 7;
+      const Array a = random(shape, dtype);
+      const Array x = random({count, shape[1]}, dtype);
+      const Array expected({count, shape[0]}, dtype);
+      const auto row = [](ArrayView view, Index number) {
+        return ArrayView(static_cast<char*>(view.data) + number * view.strides[0] * size_of(view.dtype),
+                         view.dtype, {view.shape[1]}, {1}, Memory::host);
+      };
+      for (Index i = 0; i < count; ++i) gemv(a, row(x.view(), i), row(expected.view(), i), {}, baseline());
+      for (const Layout layout : layouts) {
+        Array found;
+        gemv(place(a, layout), place(x), found, {}, context());
+        EXPECT_TRUE(same_bits(found, expected)) << name(dtype) << testing::PrintToString(shape);
+      }
+    }
+  }
+}
+
+TEST_P(Gemv, SparseRowsAndColumnsMatchTheDenseMatrix) {
+  constexpr int size = 150;
+  std::vector<double> dense(size * size);
+  std::vector<double> values;
+  std::vector<int> columns;
+  std::vector<int> starts{0};
+  for (int i = 0; i < size; ++i) {
+    for (int j = i - 1; j >= 0; --j) {
+      values.push_back(dense[i * size + j] = (i + 3 * j) % 7);
+      columns.push_back(j);
+    }
+    starts.push_back(static_cast<int>(values.size()));
+  }
+  const ConstArrayView matrix(dense.data(), {size, size});
+  const Array x = random({2, size}, DType::int32, -9, 9);
+  const auto sparse = [&] {
+    return SparseMatrix(size, size, place({values.data(), {starts.back()}}, Layout::reversed_with_gaps),
+                        place({columns.data(), {starts.back()}}), place({starts.data(), {size + 1}}));
+  };
+  Array found;
+  Array expected;
+  for (const bool transposed : {false, true}) {
+    gemv(transposed ? sparse().transposed() : sparse(), place(x), found, {}, context());
+    gemv(transposed ? matrix.transposed() : matrix, x, expected, {}, baseline());
+    EXPECT_TRUE(same_bits(found, expected));
+  }
+  columns[99] = size;
+  EXPECT_TRUE(fails(Error::Kind::value, "indices have 150 at 99",
+                    [&] { gemv(sparse(), x, found.view(), {}, context()); }));
+  EXPECT_TRUE(same_bits(found, expected));
+}
+
 TEST_P(Gemv, EveryTypeScaledAndBatched) {
   const std::pair<DType, double> types[] = {{DType::float16, 1e-3},   {DType::bfloat16, 8e-3},
                                             {DType::float32, 1e-6},   {DType::float64, 2e-15},

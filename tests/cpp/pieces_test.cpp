@@ -60,6 +60,25 @@ class Pieces : public BackendTest {
   std::deque<Store> stores_;
 };
 
+TEST_P(Pieces, OfSeveralAxesPolynomialsAndMovingMeans) {
+  const Array x = random({70, 9, 600}, DType::float32);
+  for (const ReducedAxes& axes : {ReducedAxes{0, 2}, ReducedAxes::all(), ReducedAxes(1)}) {
+    check([&](auto in, const Output& out, const Context& where) {
+      stddev(in(x), out, {.axis = axes, .keepdims = true}, where);
+    });
+  }
+  for (const Shape& shape : {Shape{65537, 3}, Shape{40, 5000}}) {
+    const Array signals = random(shape, DType::int16, -1000, 3000);
+    const Array times = random({shape[0]}, DType::float64);
+    check([&](auto in, const Output& out, const Context& where) {
+      detrend(in(signals), out, {.axis = 0, .break_points = {7}, .order = 3, .times = times}, where);
+    });
+    check([&](auto in, const Output& out, const Context& where) {
+      remove_dc(in(signals), out, {.axis = 0, .window = 30}, where);
+    });
+  }
+}
+
 TEST_P(Pieces, OfRows) {
   int number = 0;
   // Ends of 1 and of 129 samples, after a whole number of segments.

@@ -99,6 +99,32 @@ class Rows : public BackendTest {
   }
 };
 
+TEST_P(Rows, PolynomialsAndMovingMeansHaveTheSameBitsInEveryLayout) {
+  for (const DType dtype : {DType::uint8, DType::float32, DType::complex128}) {
+    for (const Shape& shape : {Shape{5, 1}, Shape{130, 19}, Shape{40000, 2}}) {
+      const Array x = random(shape, dtype, 0, 100);
+      const Array times = random({shape[0]}, DType::float32);
+      const auto check = [&](const auto& call) {
+        Array expected;
+        call(x, expected, baseline());
+        for (const Layout layout : layouts) {
+          const ArrayView found = place(shape, expected.view().dtype, layout);
+          call(place(x, layout), found, context());
+          EXPECT_TRUE(same_bits(found, expected)) << name(dtype) << testing::PrintToString(shape);
+        }
+      };
+      for (const bool skipna : {false, true}) {
+        check([&](const ConstArrayView& in, const Output& out, const Context& where) {
+          detrend(in, out, {.axis = 0, .skipna = skipna, .order = 4, .times = times}, where);
+        });
+        check([&](const ConstArrayView& in, const Output& out, const Context& where) {
+          remove_dc(in, out, {.axis = 0, .skipna = skipna, .window = 6}, where);
+        });
+      }
+    }
+  }
+}
+
 TEST_P(Rows, EveryShapeAndLayout) {
   const Shape shapes[] = {{1, 1},    {1030, 3}, {300, 16},  {6, 128},   {37, 129}, {20, 1000},
                           {9, 1024}, {5, 4099}, {2, 16384}, {3, 20000}, {1, 70001}};

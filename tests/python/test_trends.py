@@ -111,6 +111,7 @@ def test_layout_neighbours_and_place_change_no_bit(on, shape, skipna):
         (tk.detrend, {"order": 3}),
         (tk.detrend, {"order": 2, "times": times, "bp": [50]}),
         (tk.remove_dc, {"window": 7}),
+        (tk.remove_dc, {"window": 100}),
         (tk.remove_dc, {"window": 3000}),
     ]:
         expected = function(x, skipna=skipna, **options, **on)
@@ -125,6 +126,17 @@ def test_break_points_part_the_fits(on):
     for order in (0, 1, 3):
         parts = [tk.detrend(part, order=min(order, part.shape[1] - 1)) for part in np.split(x, points, 1)]
         assert_allclose(tk.detrend(x, order=order, bp=points, **on), np.hstack(parts), atol=1e-15)
+
+
+@pytest.mark.parametrize("window", [1, 2, 5, 64])
+def test_moving_means_in_lanes_match_a_plain_loop(on, window):
+    x = fractions((21, 1300), "float64")
+    expected = moving_residuals(x, window)
+    x[3, 640] = np.nan
+    expected[3, 640 - (window - 1) // 2 : 641 + window // 2] = np.nan
+    for stored in (x, np.asfortranarray(x), x[:, :300]):
+        shown = np.s_[:, : stored.shape[1] - window * (stored.shape != x.shape)]
+        assert_allclose(tk.remove_dc(stored, window=window, **on)[shown], expected[shown], atol=2e-15)
 
 
 def test_constant_rows_become_exactly_zero(on):

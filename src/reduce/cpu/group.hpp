@@ -4,11 +4,8 @@
 /// several successive elements: the group is then folded. Elements that are not contiguous are gathered a
 /// line at a time.
 ///
-/// An operation may also have
-///   static constexpr bool any_order = true;     its sums are exact, so that lanes can simply accumulate
-///   bool with_constants(Op, f)                  a function that calls f with a copy of it whose options are
-///                                               constants, so that `finish` can be vectorised; or returns
-///                                               false
+/// An operation whose sums are exact may declare `static constexpr bool any_order = true`, and its lanes then
+/// simply accumulate.
 #pragma once
 
 #include <algorithm>
@@ -16,6 +13,7 @@
 
 #include "exec/parallel.hpp"
 #include "reduce/cpu/gather.hpp"
+#include "reduce/cpu/lanes.hpp"
 #include "reduce/cpu/planes.hpp"
 #include "reduce/ordered_sum.hpp"
 
@@ -29,37 +27,6 @@ struct RowGroup {
 /// Up to this length, rows are summed across whatever their layout, if they fill the lanes.
 constexpr Index short_row = 16;
 constexpr Index least_lanes = 16;
-
-template <class Body>
-TWINKERN_SHARED void each(Index count, const Body& body) {
-  const int end = static_cast<int>(count);
-  TWINKERN_SIMD
-  for (int i = 0; i < end; ++i) body(i);
-}
-
-/// An operation without a Row has `char` for it, and none is stored.
-template <class Row>
-TWINKERN_SHARED Row row_at(const Row* rows, Index r) {
-  if constexpr (std::is_same_v<Row, char>) {
-    return {};
-  } else {
-    return rows[r];
-  }
-}
-
-/// Finishes `count` rows from `inner` on.
-template <class Op>
-TWINKERN_SHARED void finish_rows(const Op& op, Index outer, Index inner, Index count,
-                                 const typename Op::Sum* sums, const typename Op::Row* rows = nullptr) {
-  const auto in_lanes = [&](const Op fixed) TWINKERN_INLINED {
-    each(count, [&](int r) TWINKERN_INLINED { fixed.finish(outer, inner + r, row_at(rows, r), sums[r]); });
-  };
-  if constexpr (requires { with_constants(op, in_lanes); }) {
-    if (with_constants(op, in_lanes)) return;
-  }
-  const Op copy = op;
-  for (int r = 0; r < count; ++r) copy.finish(outer, inner + r, row_at(rows, r), sums[r]);
-}
 
 template <class Op>
 class GroupReducer {
@@ -104,13 +71,12 @@ class GroupReducer {
     }
   }
 
-  void load_contexts(const RowGroup& group) {
+  void load_contexts(InstructionSet set, const RowGroup& group) {
     if constexpr (!std::is_same_v<Row, char>) {
-      const Op op = op_;
-      Row* rows = contexts_;
-      for (Index r = 0; r < group.count; ++r) rows[r] = op.row(group.outer, group.inner + r);
+      with_instruction_set(
+          set, [&]() TWINKERN_INLINED { load_rows(op_, group.outer, group.inner, group.count, contexts_); });
       for (Index done = group.count; done < fold_ * group.count; done *= 2)
-        std::copy_n(rows, done, rows + done);
+        std::copy_n(contexts_, done, contexts_ + done);
     }
   }
 
@@ -307,6 +273,7 @@ class GroupReducer {
   }
 
   static TWINKERN_SHARED void prefetch(const Element* x, int length) {
+    TWINKERN_UNROLL
     for (int k = 0; k < length; k += 64 / sizeof(Element)) __builtin_prefetch(x + k);
   }
 
@@ -316,11 +283,18 @@ class GroupReducer {
     if (length - done < Width) return sum;
     Sum lanes[Width];
     each(Width, [&](int k) TWINKERN_INLINED { lanes[k] = op.add(op.zero(), x[done + k], {}, 0); });
-    for (done += Width; done + Width <= length; done += Width) {
+    for (done += Width; Width > 8 && done + 4 * Width <= length; done += 4 * Width) {
       const Element* from = x + done;
-      if constexpr (Width > 8) prefetch(from + 4096 / sizeof(Element), Width);
-      each(Width, [&](int k) TWINKERN_INLINED { lanes[k] = op.add(lanes[k], from[k], {}, 0); });
+      prefetch(from + 4096 / sizeof(Element), 4 * Width);
+      each(Width, [&](int k) TWINKERN_INLINED {
+        const auto pair = [&](int at) TWINKERN_INLINED {
+          return op.add(op.add(op.zero(), from[at], {}, 0), from[at + Width], {}, 0);
+        };
+        lanes[k] = op.merge(lanes[k], op.merge(pair(k), pair(k + 2 * Width)));
+      });
     }
+    for (; done + Width <= length; done += Width)
+      each(Width, [&](int k) TWINKERN_INLINED { lanes[k] = op.add(lanes[k], x[done + k], {}, 0); });
     TWINKERN_UNROLL
     for (int half = Width / 2; half > 0; half /= 2)
       each(half, [&](int k) TWINKERN_INLINED { lanes[k] = op.merge(lanes[k], lanes[k + half]); });

@@ -337,7 +337,7 @@ bool sum_group(const Product<T>& op, bool across, const cpu::RowGroup& group, T*
   if (group.begin == group.end || (across ? op.strides.inner : op.strides.step) != 1) return false;
   if (!across) {
     sum_along(op, group, totals);
-  } else if (group.end - group.begin <= 2 * strands_per_chunk || group.count * sizeof(T) <= 2048) {
+  } else if (group.end - group.begin <= strands_per_chunk || group.count * sizeof(T) <= 2048) {
     // Eight strands at a time save work on the stack, but wide groups of long rows would read too many
     // streams.
     sum_across<8>(op, group, totals);

@@ -8,7 +8,7 @@ namespace twinkern::products {
 template <class T>
 concept HasKernels = sizeof(T) >= 4;
 
-// See reduce/cpu/reduce.hpp and reduce/cpu/group.hpp.
+// See reduce/cpu/reduce.hpp and reduce/cpu/lanes.hpp.
 
 template <HasKernels T>
 bool sum_by_hand(InstructionSet set, const Product<T>& op, bool across, const cpu::RowGroup& group,

@@ -72,7 +72,7 @@ struct TaskGrid {
 template <class Op>
 void reduce_group(InstructionSet set, const RowSet& rows, const Op& op, const RowGroup& group) {
   GroupReducer<Op> reducer(op, rows, group.count, rows.length);
-  reducer.load_contexts(group);
+  reducer.load_contexts(set, group);
   reducer.sum(set, group);
   reducer.finish(set, group, reducer.fits);
   reducer.rewrite(set, group, reducer.fits);
@@ -99,7 +99,7 @@ void reduce(Executor& executor, RowSet rows, const Op& op, const Fallback&... fa
     if constexpr (requires { sum_by_hand(set, op, rows.across, group, reducer.totals); }) {
       if (sum_by_hand(set, op, rows.across, group, reducer.totals)) return;
     }
-    reducer.load_contexts(group);
+    reducer.load_contexts(set, group);
     reducer.sum(set, group);
   };
   const auto out_of_range = [&](const Reducer& reducer, const RowGroup& group) {
@@ -138,7 +138,7 @@ void reduce(Executor& executor, RowSet rows, const Op& op, const Fallback&... fa
                 });
   int needs_fallback = 0;
   for_each_task(grid.groups(), grid.segments, [&](Reducer& reducer, const RowGroup& group, Index index) {
-    reducer.load_contexts(group);
+    reducer.load_contexts(set, group);
     SumTree<Op> tree(op);
     for (Index r = 0; r < group.count && rows.relay != Relay::give; ++r) {
       for (Index segment = 0; segment < grid.segments; ++segment) {

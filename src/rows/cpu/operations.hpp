@@ -1,5 +1,5 @@
 /// What lets the CPU vectorise the operations of rows/statistics.hpp and rows/trends.hpp. See
-/// reduce/cpu/group.hpp.
+/// reduce/cpu.
 #pragma once
 
 #include <limits>
@@ -115,6 +115,14 @@ template <HasPlainFinish Op, class F>
 TWINKERN_SHARED bool with_constants(Op op, const F& f) {
   if (op.results.strides.inner != 1) return false;
   op.results.strides.inner = 1;
+  f(op);
+  return true;
+}
+
+template <class Op, class F>
+requires(!is_complex<typename Op::Element>) TWINKERN_SHARED bool with_constant_rows(Op op, const F& f) {
+  if (op.origins.data == nullptr || op.origins.strides.inner != 1) return false;
+  op.origins.strides.inner = 1;
   f(op);
   return true;
 }
