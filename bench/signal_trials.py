@@ -65,7 +65,7 @@ def _break_points(even: bool) -> Figures:
     points = np.arange(0, 1 << 20, 256) + (0 if even else np.random.default_rng(1).integers(0, 200, 4096))
     plain = partial(tk.detrend, x, **_ONE_CORE)
     piece = np.s_[:, points[7] : points[8]]
-    np.testing.assert_array_equal(plain(bp=points)[piece], tk.detrend(x[piece]))
+    np.testing.assert_array_equal(plain(bp=points.tolist())[piece], tk.detrend(x[piece]))
     return _timed(partial(plain, bp=points.tolist()), {"the plain call": plain})
 
 

@@ -266,6 +266,9 @@ def _sparse_gemv(step: Backward, g: Array) -> Arrays:
         xs = _gathered(step, np.broadcast_to(x, (*g.shape[:-1], x.shape[-1])), batch)
         pairs = {"a": xs[columns][:, None], "x": _gathered(step, g, batch)[rows], "y": None}
         entries = step.call("gemv", pairs, alpha=alpha, beta=None, conjugate=True)[:, 0]
+        entries = np.where(
+            lines < starts.shape[0] - 1, entries, 0
+        )  # JAX may pad a matrix beyond its last row.
         found["values"] = np.conj(entries) if conjugate else entries
     return found
 

@@ -57,9 +57,10 @@ def _as_numbers(x: Array, times: Array) -> Array:
         times = x.coords[times]
     if is_tensor(times) or getattr(getattr(times, "dtype", None), "kind", "") not in ("m", "M"):
         return times
-    if np.isnat(np.asarray(times)).any():
+    dates = np.asarray(times, times.dtype.base)  # pandas's dates with a time zone are given in UTC.
+    if np.isnat(dates).any():
         raise ValueError("detrend: times holds NaT; give every sample a time")
-    return times.astype(np.int64)
+    return (times if is_labelled(times) else dates).astype(np.int64)
 
 
 def _detrend(

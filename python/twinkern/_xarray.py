@@ -134,7 +134,9 @@ def _dot_arrays(arrays: Arrays, axis: Any) -> tuple[Arrays, Any]:
     """Two DataArrays get the same dimensions. Also gives the position of the one that is summed."""
     x, y = arrays["x"], arrays["y"]
     if not (isinstance(x, xr.DataArray) and isinstance(y, xr.DataArray)):
-        return arrays, _position("dot", x, axis)
+        position = _position("dot", x, axis)
+        # Counted from the last, as arrays without labels broadcast.
+        return arrays, position - rank_of(x) if isinstance(x, xr.DataArray) and axis in x.dims else position
     _require_aligned("dot", _labelled(arrays))
     position = _position("dot", x, axis)
     if not hasattr(position, "__index__") or not -x.ndim <= position < x.ndim:

@@ -138,7 +138,7 @@ def test_jaxs_matrices_and_the_gradient_of_their_values():
     jax = pytest.importorskip("jax")
     from jax.experimental.sparse import BCSR
 
-    a = BCSR.fromdense(np.float32([[0, 0], [1, 2], [0, 0], [0, 3]]))
+    a = BCSR.fromdense(np.float32([[0, 0], [1, 2], [0, 0], [0, 3]]), nse=4)
 
     def loss(values):
         return tk.dot(
@@ -147,7 +147,7 @@ def test_jaxs_matrices_and_the_gradient_of_their_values():
         )
 
     value, gradient = jax.jit(jax.value_and_grad(loss))(a.data)
-    assert (value, gradient.tolist()) == (162, [2, 20, 40])
+    assert (value, gradient.tolist()) == (162, [2, 20, 40, 0])
 
 
 def test_cupys_matrices():
@@ -232,6 +232,7 @@ def test_dot_by_the_name_of_a_dimension_and_by_the_command(command):
     x = xr.DataArray(integers((3, 2), 9) * 1.0, {"a": [5, 6]}, ("t", "a"))
     y = xr.DataArray(integers((4, 3), 9, 1) * 1.0, {"b": [1, 2, 3, 4]}, ("b", "t"))
     xr.testing.assert_identical(tk.dot(x, y, "t"), xr.dot(x, y, dim="t"))
+    assert_array_equal(tk.dot(x.T, y.values[0], "t"), y.values[0] @ x.values)
     with pytest.raises(ValueError, match="lacks 'a'"):
         tk.dot(x, y)
     np.savetxt("x.txt", [1, 2, 3])

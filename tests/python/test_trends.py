@@ -194,7 +194,7 @@ def test_a_coordinate_of_dates():
         ("time", "y"),
     )
     expected = x.copy(data=tk.detrend(x.values, 0, order=2, times=days))
-    for times in ("time", x.time, x.time.values):
+    for times in ("time", x.time, x.time.values, x.indexes["time"].tz_localize("UTC")):
         xr.testing.assert_allclose(tk.detrend(x, "time", order=2, times=times), expected, atol=1e-7)
 
 
