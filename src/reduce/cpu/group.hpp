@@ -350,6 +350,8 @@ class GroupReducer {
       const Index lines = min(fold_, group.end - i);
       const Element* from = across(x + i * op.strides.step, lines, group.count);
       const auto weights = op.weights(group.outer, i);
+      // The next strand's line is not where this one ends, so the hardware would not fetch it ahead.
+      if (dense && op.strides.step > lanes) prefetch(from + op.strides.step, static_cast<int>(lanes));
       const auto added = [&](Sum sum, int lane) TWINKERN_INLINED {
         return op.add(sum, from[lane], row_at(rows, lane), weights[element_of(elements, lane)]);
       };

@@ -1,4 +1,4 @@
-/// Real and complex products in the order of reduce/ordered_sum.hpp, with the strands held in registers.
+/// Products in the order of reduce/ordered_sum.hpp, with the strands held in registers.
 ///
 /// Along rows, four are taken together: they share the loads of x, give the memory four streams to fetch
 /// ahead on, and fill each other's registers on the way up their trees. Of short rows as many are taken as a
@@ -17,6 +17,7 @@ namespace twinkern::products::HWY_NAMESPACE {
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
 
 using cpu::HWY_NAMESPACE::Lanes;
+namespace hn = hwy::HWY_NAMESPACE;
 
 /// A register of real or complex numbers. Unlike Lanes it starts uninitialised, so that arrays of it are
 /// free.
@@ -24,6 +25,7 @@ template <class T>
 struct Pack {
   using Real = std::conditional_t<sizeof(T) == (is_complex<T> ? 16 : 8), double, float>;
   using V = Lanes<Real>;
+  using HalfBits = hn::Rebind<std::uint16_t, typename V::Tag>;
   static constexpr int parts = is_complex<T> ? 2 : 1;
   static constexpr int count = V::count / parts;
 
@@ -34,6 +36,28 @@ struct Pack {
   static HWY_INLINE Pack load(const T* from) { return of(V::load(reinterpret_cast<const Real*>(from))); }
   static HWY_INLINE Pack load_first(const T* from, Index first) {
     return of(V::load_first(reinterpret_cast<const Real*>(from), first * parts));
+  }
+  template <class Half>
+  requires(sizeof(Half) == 2) static HWY_INLINE Pack load(const Half* from) {
+    return widened<Half>(hn::LoadU(HalfBits(), reinterpret_cast<const std::uint16_t*>(from)));
+  }
+  template <class Half>
+  requires(sizeof(Half) == 2) static HWY_INLINE Pack load_first(const Half* from, Index first) {
+    if (first >= count) return load(from);
+    first = max<Index>(first, 0);
+#if HWY_TARGET == HWY_AVX3
+    return widened<Half>(hn::MaskedLoad(hn::FirstN(HalfBits(), first), HalfBits(),
+                                        reinterpret_cast<const std::uint16_t*>(from)));
+#else
+    Half padded[count] = {};  // AVX2 has no masked load of 16 bits.
+    std::copy_n(from, first, padded);
+    return load(padded);
+#endif
+  }
+  template <class Half>
+  static HWY_INLINE Pack widened(hn::Vec<HalfBits> bits) {
+    using Format = std::conditional_t<std::is_same_v<Half, Float16>, hwy::float16_t, hwy::bfloat16_t>;
+    return of(hn::PromoteTo(typename V::Tag(), hn::BitCast(hn::Rebind<Format, HalfBits>(), bits)));
   }
   static HWY_INLINE Pack broadcast(T value) {
     if constexpr (is_complex<T>) {
@@ -68,7 +92,7 @@ struct Pack {
 /// Elements of x, ready to be multiplied by those of the matrix as Product::add does.
 template <class T>
 struct Weights {
-  using P = Pack<T>;
+  using P = Pack<Unpacked<T>>;
 
   HWY_INLINE Weights(const P& x, bool conjugate) : direct(x), crossed(x) {
     if constexpr (is_complex<T>) {
@@ -113,7 +137,7 @@ HWY_INLINE auto sum_registers(const Leaf& leaf) {
 
 template <class T>
 struct RowBlock {
-  using P = Pack<T>;
+  using P = Pack<Unpacked<T>>;
   static constexpr int height = min(4, P::count);
 
   /// Two registers of strands from `first` on, with each row's sum in one of the first lanes.
@@ -160,13 +184,13 @@ struct RowBlock {
 
 template <class T>
 struct PackAddition {
-  using Sum = Pack<T>;
+  using Sum = Pack<Unpacked<T>>;
   static Sum zero() { return Sum::zero(); }
   static Sum merge(const Sum& a, const Sum& b) { return a + b; }
 };
 
 template <class T>
-HWY_FLATTEN void sum_along(const Product<T>& op, const cpu::RowGroup& group, T* totals) {
+HWY_FLATTEN void sum_along(const Product<T>& op, const cpu::RowGroup& group, Unpacked<T>* totals) {
   constexpr int height = RowBlock<T>::height;
   const PackAddition<T> addition;
   SumTree tree(addition);
@@ -192,8 +216,9 @@ HWY_FLATTEN void sum_along(const Product<T>& op, const cpu::RowGroup& group, T* 
 /// The sums of a register's worth of rows of up to 128 elements. `weights_of(r, load)` gives the weights of
 /// row r.
 template <class T, class RowOf, class WeightsOf>
-HWY_INLINE Pack<T> sum_short(int length, Index ahead, const RowOf& row_of, const WeightsOf& weights_of) {
-  using P = Pack<T>;
+HWY_INLINE Pack<Unpacked<T>> sum_short(int length, Index ahead, const RowOf& row_of,
+                                       const WeightsOf& weights_of) {
+  using P = Pack<Unpacked<T>>;
   P parts[strands_per_chunk / P::count];
   int count = 0;
   const auto add = [&](int i, const auto& load) TWINKERN_INLINED {
@@ -214,13 +239,13 @@ HWY_INLINE Pack<T> sum_short(int length, Index ahead, const RowOf& row_of, const
 /// The rows of `group` at each of `outers` positions from its own on.
 template <class T>
 HWY_FLATTEN bool multiply_short(const Product<T>& shared, const cpu::RowGroup& group, Index outers) {
-  using P = Pack<T>;
+  using P = Pack<Unpacked<T>>;
   constexpr Index most_held = 256;
   const Product<T> op = shared;
   const int length = static_cast<int>(group.end);
   const Index ahead =
       ceil_div(4096 / sizeof(T), length) * (group.count < P::count ? length : op.strides.inner);
-  T sums[most_held];
+  Unpacked<T> sums[most_held];
 
   // Rows that are left over wait for those of the next matrices.
   const T* rows[P::count];
@@ -269,9 +294,9 @@ HWY_FLATTEN bool multiply_short(const Product<T>& shared, const cpu::RowGroup& g
 /// Sums a unit of `Strands` strands, with `left` columns from its first to the end of the chunk, and merges
 /// it with the top `merges` levels of a stack.
 template <int Strands, class T>
-HWY_INLINE void sum_unit(const Product<T>& op, const T* a, const T* x, int left, Index count, T* top,
-                         Index pitch, int merges, Index ahead) {
-  using P = Pack<T>;
+HWY_INLINE void sum_unit(const Product<T>& op, const T* a, const T* x, int left, Index count,
+                         Unpacked<T>* top, Index pitch, int merges, Index ahead) {
+  using P = Pack<Unpacked<T>>;
   const Index step = op.strides.step;
   const bool conjugate = op.conjugate;
   const auto sum_at = [&](Index r, const auto& load) TWINKERN_INLINED {
@@ -282,7 +307,7 @@ HWY_INLINE void sum_unit(const Product<T>& op, const T* a, const T* x, int left,
       for (int s = 0; s < Strands; ++s, column += step) {
         if (s >= columns) break;
         __builtin_prefetch(column + ahead);
-        sums[s] = Weights<T>(P::broadcast(x[first + s]), conjugate).add(sums[s], load(column));
+        sums[s] = Weights<T>(P::broadcast(unpack(x[first + s])), conjugate).add(sums[s], load(column));
       }
     };
     if (Strands == 1 && left > chunk_length - strands_per_chunk) {
@@ -296,7 +321,7 @@ HWY_INLINE void sum_unit(const Product<T>& op, const T* a, const T* x, int left,
     P sum = sums[0];
     if constexpr (Strands == 8)
       sum = ((sum + sums[1]) + (sums[2] + sums[3])) + ((sums[4] + sums[5]) + (sums[6] + sums[7]));
-    T* level = top + r;
+    Unpacked<T>* level = top + r;
     for (int merged = 0; merged < merges; ++merged) sum = sum + P::load(level -= pitch);
     sum.store(level);
   };
@@ -309,7 +334,7 @@ HWY_INLINE void sum_unit(const Product<T>& op, const T* a, const T* x, int left,
 }
 
 template <int Strands, class T>
-HWY_FLATTEN void sum_across(const Product<T>& op, const cpu::RowGroup& group, T* totals) {
+HWY_FLATTEN void sum_across(const Product<T>& op, const cpu::RowGroup& group, Unpacked<T>* totals) {
   const T* a = op.data + op.strides.offset(group.outer, group.inner);
   const Index pitch = round_up(group.count, 16);
   // A wide group is fetched ahead along its columns, and a narrow one on the columns of the next unit or
@@ -333,7 +358,7 @@ HWY_FLATTEN void sum_across(const Product<T>& op, const cpu::RowGroup& group, T*
 }
 
 template <class T>
-bool sum_group(const Product<T>& op, bool across, const cpu::RowGroup& group, T* totals) {
+bool sum_group(const Product<T>& op, bool across, const cpu::RowGroup& group, Unpacked<T>* totals) {
   if (group.begin == group.end || (across ? op.strides.inner : op.strides.step) != 1) return false;
   if (!across) {
     sum_along(op, group, totals);
@@ -350,7 +375,8 @@ bool sum_group(const Product<T>& op, bool across, const cpu::RowGroup& group, T*
 #else
 
 template <class T>
-bool sum_group(const Product<T>& /*op*/, bool /*across*/, const cpu::RowGroup& /*group*/, T* /*totals*/) {
+bool sum_group(const Product<T>& /*op*/, bool /*across*/, const cpu::RowGroup& /*group*/,
+               Unpacked<T>* /*totals*/) {
   return false;
 }
 
@@ -366,13 +392,13 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace twinkern::products {
 
-template <HasKernels T>
+template <class T>
 bool sum_by_hand(InstructionSet set, const Product<T>& op, bool across, const cpu::RowGroup& group,
-                 T* totals) {
+                 Unpacked<T>* totals) {
   return TWINKERN_FOR_INSTRUCTION_SET(set, sum_group<T>)(op, across, group, totals);
 }
 
-template <HasKernels T>
+template <class T>
 bool reduce_by_hand(Executor& executor, const RowSet& rows, const Product<T>& op) {
   if (rows.length == 0 || rows.length > strands_per_chunk || op.strides.step != 1 ||
       rows.relay != Relay::none)
@@ -397,6 +423,10 @@ bool reduce_by_hand(Executor& executor, const RowSet& rows, const Product<T>& op
   return true;
 }
 
+template bool sum_by_hand(InstructionSet, const Product<Float16>&, bool, const cpu::RowGroup&, float*);
+template bool reduce_by_hand(Executor&, const RowSet&, const Product<Float16>&);
+template bool sum_by_hand(InstructionSet, const Product<BFloat16>&, bool, const cpu::RowGroup&, float*);
+template bool reduce_by_hand(Executor&, const RowSet&, const Product<BFloat16>&);
 template bool sum_by_hand(InstructionSet, const Product<float>&, bool, const cpu::RowGroup&, float*);
 template bool reduce_by_hand(Executor&, const RowSet&, const Product<float>&);
 template bool sum_by_hand(InstructionSet, const Product<double>&, bool, const cpu::RowGroup&, double*);

@@ -5,16 +5,13 @@
 
 namespace twinkern::products {
 
-template <class T>
-concept HasKernels = sizeof(T) >= 4;
-
 // See reduce/cpu/reduce.hpp and reduce/cpu/lanes.hpp.
 
-template <HasKernels T>
+template <class T>
 bool sum_by_hand(InstructionSet set, const Product<T>& op, bool across, const cpu::RowGroup& group,
-                 T* totals);
+                 Unpacked<T>* totals);
 /// Takes contiguous rows of up to 128 elements.
-template <HasKernels T>
+template <class T>
 bool reduce_by_hand(Executor& executor, const RowSet& rows, const Product<T>& op);
 
 template <class T, class F>
