@@ -17,10 +17,11 @@ RowAxes::RowAxes(const Pass& pass, Index length) : rows{pass.x.shape[pass.axis]}
   bool takes_fastest = rows.across;
   if (pass.x.memory != Memory::gpu && !rest.empty()) {
     // The CPU gathers what is not contiguous, and needs long loops most.
-    const bool fills_lanes = rest.front().extent >= cpu::least_lanes;
-    takes_fastest = length <= cpu::short_row
-                        ? fills_lanes
-                        : fills_lanes || std::abs(rest.front().strides[0]) < std::abs(along.strides[0]);
+    constexpr Index least_group = 512;
+    const Axis& fastest = rest.front();
+    const bool runs_narrow =
+        std::abs(fastest.strides[0]) < std::abs(along.strides[0]) && fastest.extent * length >= least_group;
+    takes_fastest = fastest.extent >= cpu::least_lanes || runs_narrow;
   }
   inner = takes_fastest ? take_axis(rest) : take_longest_axis(rest);
   outer = take_longest_axis(rest);

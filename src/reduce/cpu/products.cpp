@@ -340,7 +340,7 @@ HWY_FLATTEN void sum_across(const Product<T>& op, const cpu::RowGroup& group, Un
   // A wide group is fetched ahead along its columns, and a narrow one on the columns of the next unit or
   // chunk.
   const Index ahead = op.strides.step * sizeof(T) <= 256 ? chunk_length * op.strides.step
-                      : group.count * sizeof(T) <= 2048  ? Strands * op.strides.step
+                      : group.count * sizeof(T) <= 512   ? Strands * op.strides.step
                                                          : 1024 / sizeof(T);
   Index depth = 0;
   std::uint64_t units = 0;
@@ -362,7 +362,7 @@ bool sum_group(const Product<T>& op, bool across, const cpu::RowGroup& group, Un
   if (group.begin == group.end || (across ? op.strides.inner : op.strides.step) != 1) return false;
   if (!across) {
     sum_along(op, group, totals);
-  } else if (group.end - group.begin <= strands_per_chunk || group.count * sizeof(T) <= 2048) {
+  } else if (group.end - group.begin <= strands_per_chunk || group.count * sizeof(T) <= 512) {
     // Eight strands at a time save work on the stack, but wide groups of long rows would read too many
     // streams.
     sum_across<8>(op, group, totals);
