@@ -26,6 +26,7 @@ import poisson_trials
 import pore_trials
 import rows_trials
 import sharing_trials
+import signal_trials
 import survey.command
 import table_trials
 import texture_trials
@@ -64,6 +65,8 @@ SUITES: dict[str, Callable[[bool], Iterator[Trial | Experiment | Result]]] = {
     "cpu-entropy-whole": partial(texture_trials.whole, "cpu"),
     "cpu-texture": texture_trials.glcm,
     "cpu-rows": rows_trials.cpu,
+    "cpu-signals": signal_trials.cpu_signals,
+    "cpu-sparse": signal_trials.cpu_sparse,
     "cpu-shapes": chosen_trials.cpu_shapes,
     "cpu-small-calls": call_trials.cpu,
     "cpu-poisson": poisson_trials.cpu,

@@ -32,7 +32,7 @@ from ._entropy import (
     local_joint_entropy,
     local_mutual_information,
 )
-from ._gemv import gemv
+from ._gemv import dot, gemv
 from ._gravity import Model, colliding_discs, gravity, plummer_sphere
 from ._information import conditional_entropy, entropy, joint_entropy, mutual_information
 from ._orbits import Elements, Event, from_elements
@@ -89,6 +89,7 @@ __all__ = [
     "conditional_entropy",
     "detrend",
     "direction_bins",
+    "dot",
     "electrostatics",
     "entropy",
     "from_elements",

@@ -9,10 +9,10 @@ from enum import Enum, IntEnum
 from typing import Any, TypeAlias
 
 Array: TypeAlias = Any
-Reduction: TypeAlias = Callable[[Array, Any, bool, Array | None, str | None, int | None], Array]
-"""Of x, axis, skipna, out, device and threads."""
-Variance: TypeAlias = Callable[[Array, Any, float, bool, Array | None, str | None, int | None], Array]
-"""The same, with ddof after axis."""
+Reduction: TypeAlias = Callable[[Array, Any, bool, bool, Array | None, str | None, int | None], Array]
+"""Of x, axis, keepdims, skipna, out, device and threads."""
+Variance: TypeAlias = Callable[[Array, Any, bool, float, bool, Array | None, str | None, int | None], Array]
+"""The same, with ddof after keepdims."""
 Measure: TypeAlias = Callable[..., tuple[Array, BinsUsed]]
 """Of a Call, the second input's View if there is one, a Window, EntropyOptions and out."""
 
@@ -123,6 +123,16 @@ class Trend(Enum):
     constant = 0
     linear = 1
 
+class RowFunction(Enum):
+    sum = 0
+    mean = 1
+    var = 2
+    std = 3
+    min = 4
+    max = 5
+    remove_dc = 6
+    detrend = 7
+
 sum: Reduction
 mean: Reduction
 min: Reduction
@@ -133,6 +143,7 @@ std: Variance
 def remove_dc(
     x: Array,
     axis: Any,
+    window: int | None,
     return_mean: bool,
     skipna: bool,
     out: Array | None,
@@ -144,11 +155,24 @@ def detrend(
     axis: Any,
     type: Trend,
     break_points: Sequence[int],
+    order: int | None,
+    times: Array | None,
     skipna: bool,
     out: Array | None,
     device: str | None,
     threads: int | None,
 ) -> Array: ...
+def compute_segment(
+    name: str,
+    x: Array,
+    first_samples: Array,
+    first: int,
+    row_length: int,
+    readings: Sequence[Sequence[bytes]],
+    ddof: float,
+    skipna: bool,
+    threads: int | None,
+) -> tuple[Array | None, list[tuple[bytes]], bytes | None]: ...
 def gemv(
     a: Array,
     x: Array,
@@ -159,6 +183,24 @@ def gemv(
     out: Array | None,
     device: str | None,
     threads: int | None,
+) -> Array: ...
+def sparse_gemv(
+    values: Array,
+    indices: Array,
+    starts: Array,
+    x: Array,
+    y: Array | None,
+    shape: Sequence[int],
+    by_columns: bool,
+    alpha: complex,
+    beta: complex | None,
+    conjugate: bool,
+    out: Array | None,
+    device: str | None,
+    threads: int | None,
+) -> Array: ...
+def dot(
+    x: Array, y: Array, axis: Any, conjugate: bool, out: Array | None, device: str | None, threads: int | None
 ) -> Array: ...
 
 # Entropy.

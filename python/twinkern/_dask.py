@@ -2,31 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import Any
 
-import dask
 import dask.array as da
 import numpy as np
 
-from ._arguments import plain
+from . import _long_rows
 from ._arrays import Array, is_lazy
-from ._operations import OPERATIONS, Arrays, Operation, Options
+from ._dask_chunks import Task, checked, with_whole
+from ._dask_entropy import local_map
+from ._operations import OPERATIONS, Arrays, Operation, Options, reduced_axes
+from ._sparse import is_sparse
 from ._transforms import infer, spec_of
-
-
-def _plain_chunk(chunk: Array, name: str, argument: str) -> Array:
-    return plain(name, argument, chunk)
-
-
-def _checked(name: str, argument: str, array: Array) -> Array:
-    """Refuses units and masked values, in each chunk before any is joined to another, which may drop them."""
-    if not is_lazy(plain(name, argument, array)):
-        return da.asarray(array)
-    if np.isnan(array.shape).any():
-        raise ValueError("the sizes of a Dask array's chunks are unknown; call its compute_chunk_sizes()")
-    return array.map_blocks(_plain_chunk, name, argument, meta=array._meta)
 
 
 def _on_chunks(name: str, arguments: Sequence[str], options: Options, *chunks: Array, **more: Any) -> Array:
@@ -47,7 +37,7 @@ def apply(operation: Operation, arrays: Arrays, options: Options, out: Array | N
             f"{name}: a result of Dask arrays is lazy, and cannot go to out; use dask.array.store"
         )
     leader = next(argument for argument, array in given.items() if is_lazy(array))
-    given = {argument: _checked(name, argument, array) for argument, array in given.items()}
+    given = {argument: checked(name, argument, array) for argument, array in given.items()}
     options = options | {"threads": options["threads"] or 1}  # Dask runs a task on each core already.
     if (window := arrays.get("window")) is not None:
         options["window"] = np.asarray(window)
@@ -56,7 +46,7 @@ def apply(operation: Operation, arrays: Arrays, options: Options, out: Array | N
         for argument, array in given.items()
     }
     (spec,) = infer(operation, specs, options)
-    task = _Task(
+    task = Task(
         partial(_on_chunks, name, list(given), options),
         name,
         options,
@@ -66,51 +56,108 @@ def apply(operation: Operation, arrays: Arrays, options: Options, out: Array | N
     return _FAMILIES[operation.family](task, given)
 
 
-class _Task(NamedTuple):
-    function: Callable[..., Array]
-    """Of a chunk of each array."""
-    name: str
-    options: Options
-    leader: str
-    """The first array that was lazy."""
-    meta: Array
-
-
-def _with_whole(array: Array, axes: Sequence[int]) -> Array:
-    """In chunks that span those axes, and are shorter on the others if they would grow too large."""
-    spanning = array.rechunk(dict.fromkeys(axes, -1))
-    limit = max(
-        dask.utils.parse_bytes(dask.config.get("array.chunk-size")), array.itemsize * np.prod(array.chunksize)
-    )
-    if array.itemsize * np.prod(spanning.chunksize) <= limit:
-        return spanning
-    return array.rechunk({axis: -1 if axis in axes else "auto" for axis in range(array.ndim)})
-
-
-def _along_an_axis(task: _Task, arrays: dict[str, Array]) -> Array:
-    """A reduction, or a function that keeps the shape."""
+def _directions(task: Task, arrays: dict[str, Array]) -> Array:
     (x,) = arrays.values()
-    axis = task.options.get("axis", -1) % x.ndim
-    dropped = [] if task.meta.ndim == x.ndim else axis
     return da.map_blocks(
         task.function,
-        _with_whole(x, [axis]),
-        drop_axis=dropped,
+        with_whole(x, [x.ndim - 1]),
+        drop_axis=x.ndim - 1,
         meta=task.meta,
         dtype=task.meta.dtype,
         token=task.name,
     )
 
 
-def _gemv(task: _Task, arrays: dict[str, Array]) -> Array:
+def _rows(task: Task, arrays: dict[str, Array]) -> Array:
+    return (_reduction if "keepdims" in task.options else _removal)(task, arrays)
+
+
+def _in_segments(task: Task, array: Array, axes: Sequence[int]) -> bool:
+    """Whether the rows stay in segments, which are summed on the CPU."""
+    return task.options["device"] != "gpu" and _long_rows.are_long(array, axes)
+
+
+def _lines_of_long_rows(task: Task, x: Array) -> Array:
+    """Removes a mean or a line from each stretch between break points."""
+    options = task.options
+    has_breaks = options.get("type") in ("l", "linear")
+    name = "detrend" if has_breaks and options["order"] != 0 else "remove_dc"
+    bounds = sorted({0, x.shape[-1], *(options["bp"] if has_breaks else ())})
+    parts = [x[..., first:last] for first, last in pairwise(bounds)]
+    return da.concatenate(
+        [_long_rows.along_last_axis(name, part, options, task.meta.dtype) for part in parts], -1
+    )
+
+
+def _removal(task: Task, arrays: dict[str, Array]) -> Array:
+    x, width = arrays["x"], task.options.get("window")
+    axes, axis = tuple(range(x.ndim)), task.options["axis"] % x.ndim
+    if width is not None and x.numblocks[axis] > 1 and 2 * width <= x.shape[axis]:
+        # Running sums start at multiples of the width, so chunks that do so too change no bit.
+        step = max(x.chunksize[axis] // width, 1) * width
+        count, rest = divmod(x.shape[axis], step)
+        sizes = [step] * count + [rest]
+        x = x.rechunk({axis: tuple(sizes if rest >= width else [*sizes[:-2], step + rest])})
+        depths = {each: width * (each == axis) for each in axes}
+        mapped = da.overlap.overlap(x, depths, "none").map_blocks(
+            task.function, meta=task.meta, token=task.name
+        )
+        return da.overlap.trim_internal(mapped, depths, "none")
+    if (
+        width is None
+        and "times" not in arrays
+        and (task.options.get("order") or 0) < 2
+        and _in_segments(task, x, [axis])
+    ):
+        return da.moveaxis(_lines_of_long_rows(task, da.moveaxis(x, axis, -1)), -1, axis)
+    times = (arrays["times"].rechunk(-1), (axis,)) if "times" in arrays else ()
+    return da.blockwise(
+        task.function, axes, with_whole(x, [axis]), axes, *times, meta=task.meta, token=task.name
+    )
+
+
+def _reduction(task: Task, arrays: dict[str, Array]) -> Array:
+    axes = reduced_axes(task.options["axis"], arrays["x"].ndim)
+    if _in_segments(task, x := arrays["x"], axes):
+        others = x.ndim - len(axes)
+        rows = da.moveaxis(x, axes, range(others, x.ndim))
+        rows = rows.reshape((*rows.shape[:others], -1))
+        found = _long_rows.along_last_axis(task.name, rows, task.options, task.meta.dtype)
+        return da.expand_dims(found, axes) if task.options["keepdims"] else found
+    x = with_whole(x, axes)
+    kept = x.map_blocks(
+        partial(task.function, keepdims=True),
+        chunks=[(1,) if axis in axes else sizes for axis, sizes in enumerate(x.chunks)],
+        meta=np.empty((0,) * x.ndim, task.meta.dtype),
+        token=task.name,
+    )
+    return kept if task.options["keepdims"] else kept.squeeze(tuple(axes))
+
+
+def _with_short_rows(task: Task, a: Array, x: Array) -> tuple[Array, Array]:
+    """Operands of gemv with the same product."""
+    if task.meta.dtype not in (np.float32, np.float64) or not _in_segments(task, a, [-1]):
+        return a, x
+    batch = np.broadcast_shapes(a.shape[:-2], x.shape[:-1])
+    a, x = da.broadcast_to(a, (*batch, *a.shape[-2:])), da.broadcast_to(x, (*batch, x.shape[-1]))
+    return _long_rows.shortened(a, x, task.meta.dtype, task.options["threads"])
+
+
+def _gemv(task: Task, arrays: dict[str, Array]) -> Array:
     a, *vectors = arrays.values()
     batch = np.broadcast_shapes(a.shape[:-2], *(each.shape[:-1] for each in vectors))
-    a = _with_whole(da.broadcast_to(a, (*batch, *a.shape[-2:])), [len(batch) + 1])
-    axes = tuple(range(a.ndim))
-    arguments = [a, axes]
-    for each, own in zip(vectors, (axes[-1], axes[-2]), strict=False):
-        chunks = (*a.chunks[:-2], a.chunks[own])
-        arguments += [da.broadcast_to(each, (*batch, each.shape[-1])).rechunk(chunks), (*axes[:-2], own)]
+    if not is_sparse(a._meta) and task.options["alpha"] != 0:
+        a, vectors[0] = _with_short_rows(task, a, vectors[0])
+    if a.ndim > 2:
+        a = da.broadcast_to(a, (*batch, *a.shape[-2:]))
+    # The size of a sparse chunk cannot be told from its shape.
+    a = a.rechunk({1: -1}) if is_sparse(a._meta) else with_whole(a, [a.ndim - 1])
+    axes = tuple(range(len(batch) + 2))
+    batch_chunks = a.chunks[:-2] or da.broadcast_to(vectors[0], (*batch, a.shape[-1])).chunks[:-1]
+    arguments = [a, axes[-a.ndim :]]
+    for each, own in zip(vectors, (-1, -2), strict=False):
+        whole = da.broadcast_to(each, (*batch, each.shape[-1]))
+        arguments += [whole.rechunk((*batch_chunks, a.chunks[own])), (*axes[:-2], axes[own])]
     return da.blockwise(
         task.function,
         axes[:-1],
@@ -122,10 +169,43 @@ def _gemv(task: _Task, arrays: dict[str, Array]) -> Array:
     )
 
 
-def _entropy(task: _Task, arrays: dict[str, Array]) -> Array:
-    from ._dask_entropy import local_map
+def _vector_by_vector(task: Task, vectors: Sequence[Array], *whole: Array) -> Array:
+    """A call for each chunk of the batch. Each gets the `whole` arrays, then its vectors."""
+    batch = np.broadcast_shapes(*(each.shape[:-1] for each in vectors))
+    axes = tuple(range(len(batch)))
+    spread = [with_whole(da.broadcast_to(each, (*batch, each.shape[-1])), [len(batch)]) for each in vectors]
+    arguments = []
+    for number, array in enumerate([*(each.rechunk(-1) for each in whole), *spread]):
+        arguments += [array, (*axes[: array.ndim - 1], -1 - number)]
+    rows = {len(batch): task.options["shape"][0]} if whole else {}
+    return da.blockwise(
+        task.function,
+        (*axes, *rows),
+        *arguments,
+        new_axes=rows,
+        concatenate=True,
+        meta=task.meta,
+        token=task.name,
+    )
 
-    return local_map(task, arrays)
+
+def _sparse_gemv(task: Task, arrays: dict[str, Array]) -> Array:
+    values, indices, starts, *vectors = arrays.values()
+    return _vector_by_vector(task, vectors, values, indices, starts)
 
 
-_FAMILIES = {"rows": _along_an_axis, "directions": _along_an_axis, "gemv": _gemv, "entropy": _entropy}
+def _dot(task: Task, arrays: dict[str, Array]) -> Array:
+    x, y = (da.moveaxis(each, task.options["axis"], -1) for each in arrays.values())
+    matrices, y = _with_short_rows(task, x[..., None, :], y)
+    vectors = [matrices[..., 0, :], y]
+    return _vector_by_vector(task._replace(function=partial(task.function, axis=-1)), vectors)
+
+
+_FAMILIES = {
+    "rows": _rows,
+    "directions": _directions,
+    "gemv": _gemv,
+    "sparse": _sparse_gemv,
+    "dot": _dot,
+    "entropy": local_map,
+}

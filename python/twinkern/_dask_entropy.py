@@ -13,9 +13,7 @@ import numpy as np
 from . import _core
 from ._arrays import Array, is_lazy
 from ._call import Call
-from ._dask import _checked as checked
-from ._dask import _Task as Task
-from ._dask import _with_whole as with_whole
+from ._dask_chunks import Task, checked, with_whole
 from ._entropy import bins_of, widths_or_footprint
 from ._information import count_bins, count_points
 from ._operations import OPERATIONS, Arrays, Options

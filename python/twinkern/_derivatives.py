@@ -11,11 +11,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ._arrays import Array, Shape
-from ._operations import OPERATIONS, Arrays, Operation, Options
+from ._operations import OPERATIONS, Arrays, Operation, Options, reduced_axes
 from ._poisson_problem import FACES, LINKS, grid_rank
 from ._transforms import Framework
 
@@ -38,7 +38,7 @@ class Backward:
         return self.framework.apply(OPERATIONS[name], arrays, options | where)[0]
 
     def sum(self, array: Array, axis: int) -> Array:
-        return self.call("sum", {"x": array}, axis=axis, skipna=False)
+        return self.call("sum", {"x": array}, axis=(axis,), keepdims=False, skipna=False)
 
     def widened(self, array: Array) -> Array:
         np = self.framework.np
@@ -59,6 +59,31 @@ class Backward:
 
 
 # Rows. NaN that were skipped get a gradient of 0.
+
+
+def _reduction(rule: Callable[[Backward, Array], Arrays]) -> Callable[[Backward, Array], Arrays]:
+    """Gives a rule the rows along one axis, and g and the result without it."""
+
+    def backward(step: Backward, g: Array) -> Arrays:
+        shape = step.shapes["x"]
+        axes = reduced_axes(step.options["axis"], len(shape))
+        rest = tuple(extent for axis, extent in enumerate(shape) if axis not in axes)
+        kept = dict(step.kept)
+        if (result := kept.get("result")) is not None:
+            kept["result"] = result.reshape(rest)
+        if len(axes) == 1:
+            return rule(replace(step, options=step.options | {"axis": axes[0]}, kept=kept), g.reshape(rest))
+        if "x" in kept:
+            kept["x"] = _gathered(step, kept["x"], axes)
+        extents = [shape[axis] for axis in axes]
+        shapes = {"x": (*rest, math.prod(extents))}
+        flat: Array = rule(
+            replace(step, options=step.options | {"axis": -1}, shapes=shapes, kept=kept), g.reshape(rest)
+        )["x"]
+        places = tuple(range(len(rest), len(shape)))
+        return {"x": step.framework.np.moveaxis(flat.reshape((*rest, *extents)), places, tuple(axes))}
+
+    return backward
 
 
 def _on_rows(step: Backward, per_row: Array) -> Array:
@@ -104,7 +129,9 @@ def _spread(step: Backward, g: Array) -> Arrays:
     else:
         std = step.widened(step.kept["result"])
         factor = np.where(std == 0, 0, step.widened(g) / (freedom * np.where(std == 0, 1, std)))
-    centred = step.call("remove_dc", {"x": step.kept["x"]}, axis=options["axis"], skipna=options["skipna"])
+    centred = step.call(
+        "remove_dc", {"x": step.kept["x"]}, axis=options["axis"], window=None, skipna=options["skipna"]
+    )
     return {
         "x": _where_counted(
             step, _where_counted(step, centred) * _on_rows(step, step.narrowed(factor, g.dtype))
@@ -127,7 +154,42 @@ def _projection(step: Backward, g: Array) -> Arrays:
     np = step.framework.np
     if step.options["skipna"]:
         g = np.where(np.isnan(step.kept["x"]), math.nan, g)
-    return {"x": _where_counted(step, step.call(step.operation.name, {"x": g}, **step.options))}
+    arrays = {"x": g} | {argument: step.kept[argument] for argument in step.operation.optional}
+    return {"x": _where_counted(step, step.call(step.operation.name, arrays, **step.options))}
+
+
+def _window_counts(step: Backward, present: Array, before: int, after: int) -> Array:
+    """The sum of whole numbers over each window along the first axis, in float64 and at least 1."""
+    np, totals = step.framework.np, present.cumsum(0)
+    length, *rest = totals.shape
+    before, after = min(before, length - 1), min(after, length - 1)
+    upper = np.concatenate([totals[after:], np.broadcast_to(totals[-1:], (after, *rest))])
+    lower = np.concatenate([0 * totals[: before + 1], totals[: length - before - 1]])
+    return step.framework.cast(np.where(upper > lower, upper - lower, 1), np.float64)
+
+
+def _remove_dc(step: Backward, g: Array) -> Arrays:
+    """With a window, g - B^T y for y = g / n, where B sums over each window and n counts its samples.
+
+    B^T sums over the mirrored windows, which hold m samples. The mirrored call gives r = y - B^T y / m,
+    so the gradient is m r + (n - m) y. For an odd width, m = n.
+    """
+    np, axis, width = step.framework.np, step.options["axis"], step.options["window"]
+    if width is None or g.shape[axis] == 0:
+        return _projection(step, g)
+    wide = step.widened(np.moveaxis(g, axis, 0))
+    present = np.ones_like(wide, dtype=np.int64)
+    if step.options["skipna"]:
+        present = np.where(np.isnan(np.moveaxis(step.kept["x"], axis, 0)), 0, present)
+    n = _window_counts(step, present, width // 2, (width - 1) // 2)
+    m = _window_counts(step, present, (width - 1) // 2, width // 2)
+    y = np.where(present > 0, wide, 0) * (1 / n)
+    mirrored = np.flip(np.where(present > 0, y, math.nan), (0,))
+    r = np.flip(step.call("remove_dc", {"x": mirrored}, **step.options | {"axis": 0}), (0,))
+    found = np.where(present > 0, r, 0) * m
+    if width % 2 == 0:
+        found = step.sum(np.stack([found, (n - m) * y]), 0)
+    return {"x": np.moveaxis(found, 0, axis)}
 
 
 # GEMV.
@@ -143,7 +205,7 @@ def _gathered(step: Backward, array: Array, axes: list[int]) -> Array:
     """With those axes made into one, which is the last."""
     rest = [extent for axis, extent in enumerate(array.shape) if axis not in axes]
     moved = step.framework.np.moveaxis(array, tuple(axes), tuple(range(len(rest), array.ndim)))
-    return moved.reshape((*rest, math.prod(array.shape[axis] for axis in axes)))
+    return moved.reshape((*rest, math.prod([array.shape[axis] for axis in axes])))
 
 
 def _sum_to_vector(step: Backward, array: Array, shape: Shape) -> Array:
@@ -169,12 +231,63 @@ def _gemv(step: Backward, g: Array) -> Arrays:
     if "x" in step.wanted:
         back = product(np.swapaxes(step.kept["a"], -1, -2), g, alpha, not conjugate)
         found["x"] = _sum_to_vector(step, back, step.shapes["x"])
-    if "y" in step.wanted:
-        # With no columns, the product is beta y alone.
-        nothing = {"a": g[..., None][..., :0], "x": g[..., :0], "y": g}
-        scaled = step.call("gemv", nothing, alpha=1.0, beta=options["beta"].conjugate(), conjugate=False)
-        found["y"] = _sum_to_vector(step, scaled, step.shapes["y"])
+    return found | _added_vector(step, g)
+
+
+def _added_vector(step: Backward, g: Array) -> Arrays:
+    if "y" not in step.wanted:
+        return {}
+    # With no columns, the product is beta y alone.
+    nothing = {"a": g[..., None][..., :0], "x": g[..., :0], "y": g}
+    scaled = step.call("gemv", nothing, alpha=1.0, beta=step.options["beta"].conjugate(), conjugate=False)
+    return {"y": _sum_to_vector(step, scaled, step.shapes["y"])}
+
+
+def _sparse_gemv(step: Backward, g: Array) -> Arrays:
+    """As for a dense matrix, with g x^H at the stored entries only."""
+    np, options = step.framework.np, step.options
+    alpha, conjugate = options["alpha"].conjugate(), options["conjugate"]
+    found = _added_vector(step, g)
+    if "x" in step.wanted:
+        adjoint = {
+            "shape": options["shape"][::-1],
+            "by_columns": not options["by_columns"],
+            "conjugate": not conjugate,
+        }
+        back = step.call("sparse_gemv", step.kept | {"x": g, "y": None}, alpha=alpha, beta=None, **adjoint)
+        found["x"] = _sum_to_vector(step, back, step.shapes["x"])
+    if "values" in step.wanted:
+        indices, starts, x = (
+            step.framework.beside(step.kept[name], g) for name in ("indices", "starts", "x")
+        )
+        lines = np.searchsorted(starts, np.ones_like(indices).cumsum(0)) - 1
+        rows, columns = (indices, lines) if options["by_columns"] else (lines, indices)
+        batch = list(range(g.ndim - 1))
+        xs = _gathered(step, np.broadcast_to(x, (*g.shape[:-1], x.shape[-1])), batch)
+        pairs = {"a": xs[columns][:, None], "x": _gathered(step, g, batch)[rows], "y": None}
+        entries = step.call("gemv", pairs, alpha=alpha, beta=None, conjugate=True)[:, 0]
+        entries = np.where(
+            lines < starts.shape[0] - 1, entries, 0
+        )  # JAX may pad a matrix beyond its last row.
+        found["values"] = np.conj(entries) if conjugate else entries
     return found
+
+
+def _dot(step: Backward, g: Array) -> Arrays:
+    """That of gemv, with x as matrices of one row."""
+    np, axis = step.framework.np, step.options["axis"]
+    x, y = (np.moveaxis(step.kept[argument], axis, -1) for argument in "xy")
+    roles, kept = {"x": "a", "y": "x"}, {"a": x[..., None, :], "x": y}
+    as_gemv = replace(
+        step,
+        options=step.options | {"alpha": 1.0},
+        shapes={role: tuple(array.shape) for role, array in kept.items()},
+        kept=kept,
+        wanted=[roles[argument] for argument in step.wanted],
+    )
+    found: dict[str, Array] = _gemv(as_gemv, g[..., None])
+    shapes = {"x": x.shape, "y": y.shape}
+    return {each: np.moveaxis(found[roles[each]].reshape(shapes[each]), -1, axis) for each in step.wanted}
 
 
 # Poisson. With the points' volumes V the equations of src/poisson/operator are K u = V f + b, and K is
@@ -261,15 +374,17 @@ class _Rule(NamedTuple):
 
 
 _RULES = {
-    "sum": _Rule(_sum),
-    "mean": _Rule(_mean),
-    "var": _Rule(_spread, reads=("x",)),
-    "std": _Rule(_spread, reads=("x", "result")),
-    "min": _Rule(_extreme, reads=("x", "result")),
-    "max": _Rule(_extreme, reads=("x", "result")),
-    "remove_dc": _Rule(_projection),
-    "detrend": _Rule(_projection),
+    "sum": _Rule(_reduction(_sum)),
+    "mean": _Rule(_reduction(_mean)),
+    "var": _Rule(_reduction(_spread), reads=("x",)),
+    "std": _Rule(_reduction(_spread), reads=("x", "result")),
+    "min": _Rule(_reduction(_extreme), reads=("x", "result")),
+    "max": _Rule(_reduction(_extreme), reads=("x", "result")),
+    "remove_dc": _Rule(_remove_dc),
+    "detrend": _Rule(_projection, reads=("times",)),
     "gemv": _Rule(_gemv, ("a", "x", "y"), ("a", "x")),
+    "sparse_gemv": _Rule(_sparse_gemv, ("values", "x", "y"), ("values", "indices", "starts", "x")),
+    "dot": _Rule(_dot, ("x", "y"), ("x", "y")),
     "poisson": _Rule(
         _poisson, ("f", "permittivity"), ("result", "permittivity", "fixed", "screening", *FACES, *LINKS)
     ),

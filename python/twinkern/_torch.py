@@ -20,8 +20,20 @@ from ._transforms import OPTION_TYPES, batched, infer, plain_options, spec_of, s
 _SCHEMA_TYPES = {bool: "bool", int: "int", float: "float", complex: "Scalar", str: "str"}
 _SCALAR_TYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
 # Their kernels wait for numbers from the GPU.
-_NOT_CAPTURED = ("entropy", "poisson", "gravity")
-_SAME_AS_NUMPY = ("complex128", "conj", "float64", "isnan", "ones_like", "roll", "stack", "where")
+_NOT_CAPTURED = ("sparse", "entropy", "poisson", "gravity")
+_SAME_AS_NUMPY = (
+    "complex128",
+    "conj",
+    "flip",
+    "float64",
+    "int64",
+    "isnan",
+    "ones_like",
+    "roll",
+    "searchsorted",
+    "stack",
+    "where",
+)
 
 
 class _Torch:

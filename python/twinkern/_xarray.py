@@ -9,7 +9,7 @@ import xarray as xr
 
 from . import _operations
 from ._arrays import Array, rank_of
-from ._operations import Arrays, Axes, Operation, Options, Signature, as_tuple, one_or_all
+from ._operations import Arrays, Axes, Operation, Options, Reduced, Signature, as_tuple, one_or_all
 
 # In these, a DataArray with no dimensions is one number for all points.
 _NOT_BROADCAST = ("permittivity", "softening", "low_", "high_")
@@ -63,9 +63,10 @@ class Labels:
         return array.variable.set_dims({dim: self.sizes[dim] for dim in wanted}).data
 
     def dims_of(self, axes: Axes) -> list[Hashable]:
+        named = [axis.axis if isinstance(axis, Reduced) else axis for axis in axes]
         return [
             self.dims.get(axis, axis if isinstance(axis, str) else f"dim_{place}")
-            for place, axis in enumerate(axes)
+            for place, axis in enumerate(named)
         ]
 
     def label(self, array: Array, axes: Axes) -> Array:
@@ -96,6 +97,8 @@ def _disputed(first: xr.DataArray, second: xr.DataArray) -> list[Hashable]:
 
 
 def _position(name: str, x: Array, axis: Any) -> Any:
+    if isinstance(axis, (tuple, list)):
+        return tuple(_position(name, x, each) for each in axis)
     if not isinstance(x, xr.DataArray) or not isinstance(axis, Hashable):
         return axis
     if hasattr(axis, "__index__") or axis is None:
@@ -127,6 +130,26 @@ def _gemv_arrays(arrays: Arrays) -> Arrays:
     }
 
 
+def _dot_arrays(arrays: Arrays, axis: Any) -> tuple[Arrays, Any]:
+    """Two DataArrays get the same dimensions. Also gives the position of the one that is summed."""
+    x, y = arrays["x"], arrays["y"]
+    if not (isinstance(x, xr.DataArray) and isinstance(y, xr.DataArray)):
+        position = _position("dot", x, axis)
+        # Counted from the last, as arrays without labels broadcast.
+        return arrays, position - rank_of(x) if isinstance(x, xr.DataArray) and axis in x.dims else position
+    _require_aligned("dot", _labelled(arrays))
+    position = _position("dot", x, axis)
+    if not hasattr(position, "__index__") or not -x.ndim <= position < x.ndim:
+        return arrays, position  # The call says what is wrong with it.
+    if (summed := x.dims[position]) not in y.dims:
+        raise ValueError(
+            f"dot: y has the dimensions {y.dims}, and lacks {summed!r}, which is summed; rename one"
+        )
+    sizes = {**x.sizes, **y.sizes}
+    order = [*(dim for dim in sizes if dim != summed), summed]
+    return {"x": _expanded(x, sizes).transpose(*order), "y": _expanded(y, sizes).transpose(*order)}, -1
+
+
 def _expanded(array: xr.DataArray, sizes: Mapping[Hashable, int]) -> xr.DataArray:
     """Repeated along the dimensions that it lacks. A slice still has a coordinate of such a name."""
     missing = {dim: size for dim, size in sizes.items() if dim not in array.dims}
@@ -147,13 +170,19 @@ def apply(operation: Operation, arrays: Arrays, options: Options, out: Array | N
         options = options | {"axis": _position(name, first, options["axis"])}
     if operation.family == "gemv":
         arrays = _gemv_arrays(arrays)
+    if operation.family == "dot":
+        arrays, axis = _dot_arrays(arrays, options["axis"])
+        options = options | {"axis": axis}
     ranks = {argument: rank_of(array) for argument, array in arrays.items() if array is not None}
     signature = operation.signature(ranks, options)
-    if isinstance(out, xr.DataArray):
+    # With keepdims, out differs from x in size along dimensions of the same name.
+    if isinstance(out, xr.DataArray) and not options.get("keepdims"):
         signature = Signature({**signature.arrays, "out": signature.results[0]}, signature.results)
     labels = Labels(name, arrays | {"out": out}, signature)
     bare = labels.arrays
     bare_out = bare.pop("out")
+    if isinstance(out, xr.DataArray) and isinstance(first, xr.DataArray) and options.get("keepdims"):
+        bare_out = out.variable.transpose(*first.dims).data
     if isinstance(first, xr.DataArray) and isinstance(window := arrays.get("window"), xr.DataArray):
         bare["window"] = _footprint(name, window, list(first.dims))
 

@@ -4,7 +4,7 @@
 
 namespace twinkern::jobs::rows {
 
-RowAxes::RowAxes(const Pass& pass) : rows{pass.x.shape[pass.axis]} {
+RowAxes::RowAxes(const Pass& pass, Index length) : rows{pass.x.shape[pass.axis]} {
   const Shape shape = without_axis(pass.x.shape, pass.axis);
   const Shape absent(shape.size(), 0);
   const bool rewrites = !pass.out.shape.empty();
@@ -14,7 +14,16 @@ RowAxes::RowAxes(const Pass& pass) : rows{pass.x.shape[pass.axis]} {
                              pass.results.data == nullptr ? &absent : &pass.results.strides, &out});
   along.strides = {pass.x.strides[pass.axis], 0, 0, rewrites ? pass.out.strides[pass.axis] : 0};
   rows.across = !rest.empty() && runs_across(rest.front(), along.strides[0], rows.length);
-  inner = rows.across ? take_axis(rest) : take_longest_axis(rest);
+  bool takes_fastest = rows.across;
+  if (pass.x.memory != Memory::gpu && !rest.empty()) {
+    // The CPU gathers what is not contiguous, and needs long loops most.
+    constexpr Index least_group = 512;
+    const Axis& fastest = rest.front();
+    const bool runs_narrow =
+        std::abs(fastest.strides[0]) < std::abs(along.strides[0]) && fastest.extent * length >= least_group;
+    takes_fastest = fastest.extent >= cpu::least_lanes || runs_narrow;
+  }
+  inner = takes_fastest ? take_axis(rest) : take_longest_axis(rest);
   outer = take_longest_axis(rest);
   rows.inner = inner.extent;
   rows.outer = outer.extent;
@@ -23,7 +32,7 @@ RowAxes::RowAxes(const Pass& pass) : rows{pass.x.shape[pass.axis]} {
 void for_each_segment(const Pass& pass, const std::function<void(const Pass&, Index, Carry*)>& f) {
   if (pass.blocks == nullptr) return f(pass, 0, nullptr);
   const bool rewrites = !pass.out.shape.empty();
-  pass.blocks->pass(rewrites, [&](const RowBlocks::Views& views, Index first, Carry* carry) {
+  pass.blocks->pass(rewrites, [&](const SegmentedRows::Views& views, Index first, Carry* carry) {
     Pass segment = pass;
     segment.x = views[0];
     if (rewrites) segment.out = views[1];
@@ -31,9 +40,34 @@ void for_each_segment(const Pass& pass, const std::function<void(const Pass&, In
   });
 }
 
+ArrayView sample_per_row(Executor& executor, const Pass& pass) {
+  return executor.temporary(without_axis(pass.x.shape, pass.axis), pass.x.dtype,
+                            without_axis(pass.x.strides, pass.axis));
+}
+
+void choose_origins(Executor& executor, Pass& pass) {
+  if (pass.x.size() == 0) return;
+  if (pass.skip_nan) {
+    Pass least = pass;
+    least.out = {};
+    least.results = sample_per_row(executor, pass);
+    compute_extreme(executor, least, false);
+    pass.origins = least.results;
+  } else {
+    const ConstArrayView x = pass.blocks != nullptr ? pass.blocks->first_samples() : pass.x;
+    pass.origins = {x.data, x.dtype, without_axis(x.shape, pass.axis), without_axis(x.strides, pass.axis),
+                    x.memory};
+  }
+}
+
 void compute_extreme(Executor& executor, const Pass& pass, bool greatest) {
   for_each_slab(pass, [&]<class T>(const Slab<T>& slab) {
-    reduce(executor, slab, Extreme<T>{slab.samples, slab.results, greatest, pass.skip_nan});
+    const Extreme<T> extreme{slab.samples, slab.results, greatest, pass.skip_nan};
+    if constexpr (is_complex<T>) {
+      reduce(executor, slab, extreme);
+    } else {
+      reduce(executor, slab, extreme, KeyedExtreme<T>(extreme));
+    }
   });
 }
 
@@ -47,7 +81,12 @@ bool compute_integer_sum(Executor& executor, const Pass& pass) {
   }
   for_each_slab(pass, [&]<class T>(const Slab<T>& slab) {
     if constexpr (std::is_integral_v<T>) {
-      reduce(executor, slab, IntegerTotal<T>{slab.samples, slab.results, overflowed.get()});
+      const IntegerTotal<T> total{slab.samples, slab.results, overflowed.get()};
+      if constexpr (sizeof(T) < 8) {
+        if (total.length <= NarrowTotal<T>::longest_row)
+          return reduce(executor, slab, total, NarrowTotal<T>{total});
+      }
+      reduce(executor, slab, total);
     }
   });
   if (!may_overflow) return true;

@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+import scipy.sparse
 import twinkern as tk
 
 _random = np.random.default_rng(0)
@@ -41,11 +42,24 @@ def _rows():
         yield f"{name} of complex columns", partial(function, axis=0), [complex_normal(4, 2)]
         gapped = without_nan(function) if name in ("remove_dc", "detrend") else partial(function, skipna=True)
         yield f"{name} with gaps", gapped, [with_gaps(normal(4, 6))]
+    for function in (tk.sum, tk.mean, tk.std, tk.max):
+        name = function.__name__
+        yield f"{name} of all", partial(function, axis=None, skipna=True), [with_gaps(normal(3, 5))]
+        yield f"{name} of two axes, kept", partial(function, axis=(-1, 0), keepdims=True), [normal(2, 3, 4)]
+    yield "var of one axis, kept", partial(tk.var, axis=0, keepdims=True), [normal(3, 2)]
     yield "mean of a vector", tk.mean, [normal(5)]
     yield "std with ddof", partial(tk.std, axis=-2, ddof=1.5), [normal(2, 4, 3)]
     yield "max with two that tie", tk.max, [np.array([[1.0, 3, 3], [2, 0, 1]])]
     yield "means of remove_dc", lambda x: tk.remove_dc(x, return_mean=True)[1], [normal(2, 4)]
     yield "detrend in pieces", partial(tk.detrend, bp=[3, 7]), [normal(2, 10)]
+    yield "detrend by a cubic", partial(tk.detrend, order=3, bp=[5]), [normal(2, 11)]
+    uneven = partial(tk.detrend, order=2, times=normal(6))
+    yield "detrend at times", uneven, [complex_normal(2, 6)]
+    yield "detrend at times with gaps", without_nan(uneven), [with_gaps(normal(3, 6))]
+    for window in (3, 4, 20):
+        moving = partial(tk.remove_dc, window=window)
+        yield f"moving mean of {window}", partial(moving, axis=0), [complex_normal(7, 2)]
+        yield f"moving mean of {window} with gaps", without_nan(moving), [with_gaps(normal(3, 6))]
     yield "detrend by a constant", partial(tk.detrend, type="c"), [normal(2, 4)]
 
 
@@ -65,6 +79,17 @@ def _gemv():
         yield f"complex gemv with conjugate={conjugate}", function, arrays
     yield "gemv of real and complex", partial(tk.gemv, alpha=2j), [normal(3, 2), complex_normal(2)]
     yield "gemv of NumPy's matrix", partial(tk.gemv, normal(3, 2)), [normal(2)]
+    sparse = scipy.sparse.csr_array(complex_normal(4, 3) * (normal(4, 3) > 0), dtype=np.complex64)
+    yield "gemv of a sparse matrix", partial(tk.gemv, sparse.real), [normal(3)]
+    function = partial(tk.gemv, sparse.T, alpha=1 - 2j, beta=0.5j, conjugate=True)
+    yield "gemv of a transposed sparse matrix", function, [complex_normal(2, 4), complex_normal(3)]
+    yield "dot", tk.dot, [normal(3, 4), normal(4)]
+    yield "dot of two vectors", tk.dot, [normal(4), normal(4)]
+    yield (
+        "dot of columns that broadcast",
+        partial(tk.dot, axis=0, conjugate=True),
+        [complex_normal(3, 2, 1), complex_normal(3, 4)],
+    )
 
 
 def _poisson():

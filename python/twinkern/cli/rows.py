@@ -1,6 +1,7 @@
 import re
 from dataclasses import replace
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -36,6 +37,13 @@ Axis = Annotated[
     typer.Option(
         metavar="K",
         help="A number or a name. By default time, down the columns of a table, or the last axis.",
+    ),
+]
+Axes = Annotated[
+    str | None,
+    typer.Option(
+        metavar="K[,K...]",
+        help="Numbers, names, or all. By default time, down the columns of a table, or the last axis.",
     ),
 ]
 Columns = Annotated[
@@ -81,6 +89,30 @@ def _choose_axis(job: Job, data: Data, given: str | None) -> int:
     return int(axis)
 
 
+def _choose_axes(job: Job, data: Data, given: str | None) -> list[int]:
+    if given is None or given in [axis.name for axis in data.axes] or not (given == "all" or "," in given):
+        return [_choose_axis(job, data, given)]
+    axes = [*range(data.values.ndim)]
+    if given != "all":
+        axes = sorted(_choose_axis(job, data, each.strip()) for each in given.split(","))
+    job.summary["axis"] = ", ".join(map(str, axes))
+    return axes
+
+
+def _without(data: Data, axes: list[int], keepdims: bool) -> Data:
+    """What is known of a result that is reduced along those axes, apart from its values."""
+    result = data
+    for axis in reversed(axes):
+        result = result.derived(data.values, without=axis)
+    if not keepdims:
+        return result
+    kept = [
+        replace(axis, spacing=None, origin=0, labels=None) if number in axes else axis
+        for number, axis in enumerate(data.axes)
+    ]
+    return replace(result, axes=tuple(kept), native={})
+
+
 def _row_names(data: Data, index: Any, axis: int) -> list[str] | None:
     if data.values.ndim != 2:
         return None
@@ -103,11 +135,35 @@ def _with_times(job: Job, result: Data) -> Data:
     return result.with_axis(0, replace(time, unit=unit and unit[1]).at(result.table.times()))
 
 
+def _uneven_times(job: Job, data: Data, axis: int, wanted: bool) -> Any:
+    """From a table's time column or the axis's coordinates. None if there are none, or they are even."""
+    along = data.all_axes[axis]
+    if data.table and data.table.times and axis == 0:
+        times = data.table.times()
+    elif along.labels and along.kind != "channel":
+        times = np.asarray(along.labels)
+    else:
+        return None
+    if not wanted or times.dtype.kind not in "iuf":
+        job.summary["fitted_against"] = "the samples' numbers"
+        return None
+    name = along.name or "the axis's coordinates"
+    if not np.isfinite(times).all():
+        raise ValueError(
+            f"{name} lacks a sample's time; fill it in, or give --no-times to take samples as evenly spaced"
+        )
+    job.summary["fitted_against"] = name
+    return None if TIME.at(times).spacing else times
+
+
 def reduce(
     source: Input,
     op: Annotated[Reduction, typer.Option(help="What to find for each row.")],
     output: OptionalOutput = None,
-    axis: Axis = None,
+    axis: Axes = None,
+    keepdims: Annotated[
+        bool, typer.Option("--keepdims", help="Keep the reduced axes, with length 1.")
+    ] = False,
     ddof: Annotated[float, typer.Option(help="var and std divide by the count less this.")] = 0,
     skipna: SkipNan = False,
     columns: Columns = None,
@@ -124,12 +180,17 @@ def reduce(
     job.allow_pieces(pieces)
     data, index = _read(job, source, columns)
     signals = job.spread(data.values if index is None else data.values[index])
-    along = _choose_axis(job, data, axis)
-    names = _row_names(data, index, along)
-    options = {"ddof": ddof} if op in (Reduction.var, Reduction.std) else {}
+    along = _choose_axes(job, data, axis)
+    gives_column = len(along) == 1 and not keepdims
+    names = _row_names(data, index, along[0]) if gives_column else None
+    options: dict[str, Any] = {"keepdims": keepdims} | (
+        {"ddof": ddof} if op in (Reduction.var, Reduction.std) else {}
+    )
     function = getattr(tk, op.value)
     job.summary["op"] = op.value
-    result = data.derived(data.values, without=along)
+    result = _without(data, along, keepdims)
+    if keepdims and index is not None:
+        result = result.with_axis(1, CHANNEL)
     if op is not Reduction.var:
         result = replace(result, unit=data.unit)
     (values,) = job.run(
@@ -142,12 +203,10 @@ def reduce(
         job.summary["columns"] = names if running.as_json else ", ".join(names)
         result = replace(result, table=Table.labelled("column", names, op.value))
         result = result.with_axis(0, replace(CHANNEL, labels=names))
-    elif data.table and along == 1:
+    elif data.table and along == [1] and gives_column:
         result = _with_times(job, replace(result, table=data.table.beside(op.value)))
-    job.finish(
-        result,
-        lambda axes: plots.series(axes, result, f"{op.value} along axis {along}", "row", op.value, names),
-    )
+    title = f"{op.value} along axis {', '.join(map(str, along))}"
+    job.finish(result, lambda axes: plots.series(axes, result, title, "row", op.value, names))
 
 
 def detrend(
@@ -158,8 +217,18 @@ def detrend(
     ] = Trend.linear,
     axis: Axis = None,
     bp: Annotated[
-        str, typer.Option(metavar="I[,I...]", help="Samples from which a line is fitted anew.")
+        str, typer.Option(metavar="I[,I...]", help="Samples from which the trend is fitted anew.")
     ] = "0",
+    order: Annotated[
+        int | None,
+        typer.Option(metavar="K", help="Fit a polynomial of this degree, up to 10, in place of a line."),
+    ] = None,
+    window: Annotated[
+        int | None, typer.Option(metavar="N", help="Remove a centred moving mean of so many samples instead.")
+    ] = None,
+    times: Annotated[
+        bool, typer.Option(help="Fit against the input's times, if it has any, or the samples' numbers.")
+    ] = True,
     skipna: SkipNan = False,
     columns: Columns = None,
     *,
@@ -167,27 +236,36 @@ def detrend(
     pieces: Pieces,
     running: Running,
 ) -> None:
-    """Remove each row's mean or least-squares line.
+    """Remove each row's mean, moving mean, or least-squares line or polynomial.
 
     Example: twinkern detrend eeg.wav -o centred.wav --type constant
     """
     job = Job("detrend", [source], output, running, reading.request())
     job.allow_pieces(pieces)
     points = numbers("--bp", bp, int)
+    if window is not None and (order is not None or points != [0]):
+        raise ValueError(
+            "--window removes a moving mean, which has no --order or --bp; leave out one of them"
+        )
     data, index = _read(job, source, columns)
     signals = job.spread(data.values if index is None else data.values[index])
     along = _choose_axis(job, data, axis)
     names = _row_names(data, index, along)
-    job.summary["type"] = trend.value
-    if trend is Trend.linear and ((data.table and data.table.times) or data.all_axes[along].labels):
-        job.summary["fitted_against"] = "the samples' numbers"
+    if window is not None:
+        job.summary.update(type="moving mean", window=window)
+        removed, remove = "moving means", partial(tk.remove_dc, window=window)
+    else:
+        job.summary.update({"type": trend.value} if order is None else {"type": "polynomial", "order": order})
+        is_level = trend is Trend.constant or order == 0
+        removed = "means" if is_level else f"trends of order {order or 1}"
+        at = None if is_level else _uneven_times(job, data, along, times)
+        remove = partial(tk.detrend, type=trend.value, bp=points, order=order, times=at)
     if data.sample_rate and not data.find("time"):
         data = data.with_axis(along, TIME)
-    values = job.run(
-        lambda **where: {"out": tk.detrend(signals, along, trend.value, points, skipna=skipna, **where)},
-        like=data,
-    )["out"]
-    title = f"Signals with their {'means' if trend is Trend.constant else 'linear trends'} removed"
+    values = job.run(lambda **where: {"out": remove(signals, along, skipna=skipna, **where)}, like=data)[
+        "out"
+    ]
+    title = f"Signals with their {removed} removed"
     whole = values
     if index is not None:
         whole = data.values.astype(values.dtype)
