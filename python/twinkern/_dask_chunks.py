@@ -8,6 +8,7 @@ from typing import NamedTuple
 import dask.array as da
 import numpy as np
 
+from . import _long_rows
 from ._arguments import plain
 from ._arrays import Array, is_lazy
 from ._operations import Options

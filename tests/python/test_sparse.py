@@ -186,6 +186,15 @@ def test_real_matrices_by_the_command(command, data, name):
         assert (np.abs(np.load("y.npy") - matrix @ x) <= 2e-15 * (abs(matrix) @ abs(x))).all()
 
 
+@pytest.mark.parametrize("name", ["a.npz", "a.mat"])
+def test_the_command_keeps_scipys_and_matlabs_files_sparse(command, name):
+    a = scipy.sparse.eye_array(500_000, k=1, format="csc")
+    scipy.sparse.save_npz(name, a) if name == "a.npz" else scipy.io.savemat(name, {"a": a})
+    np.save("x.npy", x := fractions((500_000,), float))
+    command("gemv", name, "x.npy", "-o", "y.npy")
+    assert_array_equal(np.load("y.npy"), a @ x)
+
+
 def test_the_command_keeps_a_matrix_market_file_sparse(command):
     Path("a.mtx").write_text(
         "%%MatrixMarket matrix coordinate real symmetric\n900000 900000 2\n1 1 2\n900000 2 3\n"

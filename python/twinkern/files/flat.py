@@ -196,9 +196,7 @@ def read_npz(path: Path, request: Request) -> Data:
 def _read_sparse(path: Path, request: Request) -> Data:
     from scipy.sparse import load_npz
 
-    matrix = load_npz(path)
-    request.check_fits(math.prod(matrix.shape) * matrix.dtype.itemsize)
-    return Data(matrix.toarray())
+    return Data(request.sparse_or_dense(load_npz(path)))
 
 
 def npz_obstacle(path: Path) -> str | None:

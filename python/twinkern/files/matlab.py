@@ -22,15 +22,16 @@ def _joined(values: Any) -> Any:
     return joined
 
 
-def _dense(group: Any, request: Request) -> Any:
+def _sparse(group: Any, request: Request) -> Any:
     """A sparse matrix is stored by compressed columns, and one of zeros has only their starts."""
     from scipy.sparse import csc_array
 
     shape = int(group.attrs["MATLAB_sparse"]), len(group["jc"]) - 1
     values = _joined(group["data"][()]) if "data" in group else np.zeros(0)
-    request.check_fits(math.prod(shape) * values.itemsize)
     rows = group["ir"][()] if "ir" in group else np.zeros(0)
-    return csc_array((values, rows.astype(np.int64), group["jc"][()].astype(np.int64)), shape).toarray()
+    return request.sparse_or_dense(
+        csc_array((values, rows.astype(np.int64), group["jc"][()].astype(np.int64)), shape)
+    )
 
 
 def _read_7_3(path: Path, request: Request) -> Any:
@@ -47,7 +48,7 @@ def _read_7_3(path: Path, request: Request) -> Any:
         }
         item = held[name := choose(list(held), request.name, path)]
         if isinstance(item, h5py.Group):
-            return name, _dense(item, request)
+            return name, _sparse(item, request)
         request.check_fits(item.nbytes)
         return name, _joined(item[()].T)
 
@@ -65,13 +66,17 @@ def read(path: Path, request: Request) -> Data:
             name = choose([name for name in listed if listed[name][1] not in _UNNUMBERED], request.name, path)
             shape, kind = listed[name]
             dtype = np.dtype({"sparse": float, "logical": bool}.get(kind, kind))
-            request.check_fits(math.prod(shape) * dtype.itemsize)
+            request.check_fits(0 if kind == "sparse" else math.prod(shape) * dtype.itemsize)
             loaded = scipy.io.loadmat(file, variable_names=[name, NOTES])
-            values = loaded[name].toarray() if hasattr(loaded[name], "toarray") else loaded[name]
+            values = (
+                request.sparse_or_dense(loaded[name]) if hasattr(loaded[name], "toarray") else loaded[name]
+            )
             # Whole numbers are stored in the smallest type that holds them, whatever their class.
             values = values.astype(dtype, copy=False) if values.dtype.kind in "iu" else values
             if name == "data" and listed.get(NOTES, ((), ""))[1] == "char":
                 notes = json.loads(loaded[NOTES].item())
+    if not isinstance(values, np.ndarray):
+        return Data(values)
     if math.prod(notes.get("shape", [-1])) == values.size:
         values = values.reshape(notes["shape"])
     elif values.ndim == 2 and 1 in values.shape:

@@ -1,10 +1,12 @@
 """What a reader is asked, and the checks that all readers share."""
 
+import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from .. import _core
 
@@ -51,6 +53,14 @@ class Request:
     """For an array in memory."""
     stored_above: float = float("inf")
     """A larger array stays in its file if the format allows."""
+
+    def sparse_or_dense(self, matrix: Any) -> Any:
+        """A sparse matrix stays so if that is asked for."""
+        if self.sparse:
+            self.check_fits(8 * matrix.shape[0])
+            return matrix.tocsr()
+        self.check_fits(math.prod(matrix.shape) * matrix.dtype.itemsize)
+        return matrix.toarray()
 
     def check_fits(self, needed: float) -> None:
         check_fits("it", needed)

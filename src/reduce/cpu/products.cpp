@@ -14,6 +14,7 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace twinkern::products::HWY_NAMESPACE {
+// A register must hold a sum of each of four rows, which NEON cannot in float64.
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
 
 using cpu::HWY_NAMESPACE::Lanes;
