@@ -15,7 +15,7 @@ import pytest
 import scipy.io
 import tifffile
 import twinkern as tk
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as strategies
 from numpy.testing import assert_array_equal
@@ -262,6 +262,7 @@ def results(draw):
 @pytest.mark.parametrize("extension", arrays.WRITERS)
 @settings(max_examples=80, phases=[Phase.generate])
 @given(data=results())
+@example(data=Data(np.ones((3, 2, 1)), (Axis.named("y"), Axis.named("x"), Axis("s", "channel"))))
 def test_whatever_is_written_reads_back(tmp_path, extension, data):
     if extension == ".zarr":
         pytest.importorskip("zarr")

@@ -234,7 +234,7 @@ def write(file: IO[bytes], data: Data, ome: bool = False) -> None:
     )
     geo = data.native.get("tiff", {})
     options = {"metadata": {"axes": letters}, **geo} if geo.get("extratags") else _options(data, letters, ome)
-    if letters.endswith("YXS") or letters == "SYX":
+    if (letters.endswith("YXS") or letters == "SYX") and data.values.shape[letters.index("S")] > 1:
         options["planarconfig"] = "separate" if letters == "SYX" else "contig"
     notes = data.notes()
     if notes or data.values.ndim < 2:
