@@ -60,6 +60,8 @@ def _as_numbers(x: Array, times: Array) -> Array:
     dates = np.asarray(times, times.dtype.base)  # pandas's dates with a time zone are given in UTC.
     if np.isnat(dates).any():
         raise ValueError("detrend: times holds NaT; give every sample a time")
+    if dates.dtype.kind == "M" and np.datetime_data(dates.dtype)[0] in "YM":
+        dates = dates.astype("M8[D]")  # Years and months differ in length.
     return (times if is_labelled(times) else dates).astype(np.int64)
 
 

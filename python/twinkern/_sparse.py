@@ -5,6 +5,8 @@ from __future__ import annotations
 import sys
 from typing import NamedTuple
 
+import numpy as np
+
 from ._arrays import Array, is_tensor
 
 
@@ -33,6 +35,11 @@ def compressed(a: Array) -> Compressed:
             a = a.to_sparse_coo().to_sparse_csr()
         return Compressed(a.values(), a.col_indices(), a.crow_indices(), False)
     layout = getattr(a, "format", "csr")
+    if layout == "coo" and isinstance(a.data, np.ndarray) and a.dtype.kind in "biu":
+        # SciPy would add repeated entries in their own type, which may overflow.
+        order = np.lexsort((a.col, a.row))
+        starts = np.searchsorted(a.row[order], np.arange(a.shape[0] + 1))
+        return Compressed(a.data[order], a.col[order].astype(starts.dtype), starts, False)
     if layout not in ("csr", "csc"):
         a = a.tocsr()
     return Compressed(a.data, a.indices, a.indptr, layout == "csc")

@@ -247,3 +247,8 @@ def test_dot_by_the_name_of_a_dimension_and_by_the_command(command):
     np.savetxt("x.txt", [1, 2, 3])
     np.savetxt("y.txt", [1, 10, 100])
     assert float(command("dot", "x.txt", "y.txt").out) == 321
+
+
+def test_repeated_entries_of_a_narrow_type_do_not_overflow(on):
+    a = scipy.sparse.coo_array((np.array([100, 7, 100], "i1"), ([2, 0, 2], [0, 1, 0])), (4, 2))
+    assert_array_equal(tk.gemv(a, [1.0, 2.0], **on), [14, 0, 200, 0])

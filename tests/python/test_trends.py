@@ -243,3 +243,35 @@ def test_the_drift_of_a_real_recording(command, data):
     fits = [np.polynomial.Legendre.fit(table[:, 8] - table[0, 8], channel, 5) for channel in table.T[:8]]
     expected = table[:, :8] - np.transpose([fit(table[:, 8] - table[0, 8]) for fit in fits])
     assert_allclose(np.load("out.npy"), expected, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("heading", "pattern"),
+    [
+        ("time", "2020-01-{:02}"),
+        ("Timestamp", "2020-01-01T{:02}:30:00+01:00"),
+        ("Datum", "{:02}.01.2020"),
+        ("date", "01/{:02}/2020"),
+        ("time", "10:00:{:02}.5"),
+        ("date,time", "2020-01-01,{}:00"),
+        ("MJD", "588{:02}"),
+    ],
+)
+def test_the_command_fits_against_dates(command, heading, pattern):
+    rows = [f"{pattern.format(day)},{3 * day}.5" for day in (1, 2, 3, 11, 20)]
+    Path("in.csv").write_text("\n".join([f"{heading},y", *rows]))
+    command("detrend", "in.csv", "-o", "out.npy")
+    assert_allclose(np.load("out.npy"), 0, atol=1e-10)
+
+
+def test_dates_that_read_both_ways_are_refused_unless_even(command):
+    for days, code in (((1, 2, 3, 4), 0), ((1, 2, 3, 11), 2)):
+        Path("in.csv").write_text("date,y\n" + "".join(f"{day:02}/01/2020,{day}.5\n" for day in days))
+        result = command("detrend", "in.csv", "-o", "out.npy", code=code)
+    assert "either the day or the month" in result.err
+    assert_allclose(np.load("out.npy"), 0, atol=1e-10)
+
+
+def test_months_differ_in_length():
+    months = np.arange("2020-01", "2021-01", dtype="M8[M]")
+    assert_allclose(tk.detrend(months.astype("M8[D]").astype(float), times=months), 0, atol=1e-9)

@@ -139,12 +139,14 @@ def _uneven_times(job: Job, data: Data, axis: int, wanted: bool) -> Any:
     """From a table's time column or the axis's coordinates. None if there are none, or they are even."""
     along = data.all_axes[axis]
     if data.table and data.table.times and axis == 0:
-        times = data.table.times()
+        times: Any = data.table.times()
+    elif data.table and data.table.dates and axis == 0:
+        times = data.table.dates() if wanted else None
     elif along.labels and along.kind != "channel":
         times = np.asarray(along.labels)
     else:
         return None
-    if not wanted or times.dtype.kind not in "iuf":
+    if not wanted or times is None or times.dtype.kind not in "iuf":
         job.summary["fitted_against"] = "the samples' numbers"
         return None
     name = along.name or "the axis's coordinates"
@@ -265,6 +267,8 @@ def detrend(
     values = job.run(lambda **where: {"out": remove(signals, along, skipna=skipna, **where)}, like=data)[
         "out"
     ]
+    if data.table and not skipna and isinstance(values, np.ndarray) and np.isnan(values).any():
+        job.summary["note"] = "an empty cell or NaN makes its whole trend NaN; --skipna leaves such cells out"
     title = f"Signals with their {removed} removed"
     whole = values
     if index is not None:

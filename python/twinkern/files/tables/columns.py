@@ -10,7 +10,8 @@ from .syntax import MISSING, resembles_number, value_of
 # The t is in lower case, since T is a temperature.
 TIME_NAME = re.compile(
     r"((elapsed|relative|absolute|unix|epoch|utc|local)[ _]?)?"
-    r"((?-i:t)|time[ _]?(stamp)?s?|date([ _]?time)?|sec(ond)?s?|ms|millis|years?|zeit|temps|tiempo)"
+    r"((?-i:t)|time[ _]?(stamp)?s?|date([ _]?time)?|sec(ond)?s?|ms|millis|years?|zeit|temps|tiempo"
+    r"|minutes?|hours?|days?|[bhm]?jd|datum)"
     r"(\s*[(\[/].*|[ _]((in )?[mnuµ]?s(ec(ond)?s?)?|min|h|days?|utc))?",
     re.IGNORECASE,
 )

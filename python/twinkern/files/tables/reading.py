@@ -24,6 +24,7 @@ from ..flat import FlatFile
 from ..requests import Dialect, Request, check_fits
 from ..text import open_text
 from .columns import TIME_NAME, choose_columns
+from .dates import seconds_of
 from .layout import Layout
 from .settling import settle
 from .syntax import COMMENT, is_number
@@ -66,6 +67,8 @@ class Table:
     commented: bool = False
     preamble: str = ""
     """All that stands above the numbers."""
+    dates: Callable[[], NDArray[Any] | None] | None = None
+    """Reads as seconds the columns of text that are named as dates or times."""
 
     @property
     def signal_names(self) -> list[str] | None:
@@ -147,6 +150,12 @@ class _Source:
 
     def column(self, column: int) -> NDArray[Any]:
         return np.concatenate([values for _, values in self.numbers([column])])
+
+    def seconds(self, columns: Sequence[int]) -> NDArray[Any] | None:
+        """Of one column, or of a date and the time of day beside it."""
+        cells = [cell for block in self.texts(columns) for cell in block.to_pylist()]
+        rows = (cells[start : start + len(columns)] for start in range(0, len(cells), len(columns)))
+        return seconds_of([" ".join(sorted(row, key=lambda cell: ":" in cell)).strip() for row in rows])
 
     def texts(self, columns: Sequence[int]) -> Iterator[Any]:
         """Numbers among them keep their digits, but take the decimal point of the output."""
@@ -251,6 +260,8 @@ def parse(opener: Callable[[], TextIO], request: Request) -> tuple[Data, Layout]
 
     others = sorted(set(range(layout.width)) - set(signals))
     timed = [each for each in others if names and each in layout.indices and TIME_NAME.fullmatch(names[each])]
+    texts = [each for each in others if each not in layout.numeric + layout.empty]
+    dated = [each for each in texts if names and TIME_NAME.fullmatch(names[each])][:2]
     table = Table(
         signals,
         names,
@@ -260,6 +271,7 @@ def parse(opener: Callable[[], TextIO], request: Request) -> tuple[Data, Layout]
         partial(source.column, timed[0]) if timed else None,
         layout.commented,
         re.sub(f"(?m)^{NOTES}.*", "", preamble),
+        partial(source.seconds, dated) if dated else None,
     )
     rate = STATED_RATE.search(preamble)
     data = Data(values, table=table, sample_rate=float(rate[1]) * (1000 if rate[2] else 1) if rate else None)
