@@ -275,3 +275,11 @@ def test_dates_that_read_both_ways_are_refused_unless_even(command):
 def test_months_differ_in_length():
     months = np.arange("2020-01", "2021-01", dtype="M8[M]")
     assert_allclose(tk.detrend(months.astype("M8[D]").astype(float), times=months), 0, atol=1e-9)
+
+
+def test_first_dates_without_values_are_rows(command):
+    Path("in.csv").write_text(
+        "time,y\n2020-01-01,\n2020-01-02,\n2020-01-03,1.5\n2020-01-04,2.5\n2020-01-06,4.5\n"
+    )
+    command("detrend", "in.csv", "-o", "out.npy", "--skipna")
+    assert_allclose(np.load("out.npy").ravel(), [np.nan, np.nan, 0, 0, 0], atol=1e-12)

@@ -41,11 +41,20 @@ def first_row(rows: list[Row], layout: Layout, lowest: int) -> int:
     def is_setting(cells: list[str]) -> bool:
         return is_word(cells[0]) and len(layout.numeric) > 1 and not any(cells[2:])
 
+    def lacks_its_values(place: int) -> bool:
+        """A date alone is a title, unless a whole header stands above it."""
+        is_dated = len(cells := rows[place].cells) == layout.width and is_date(cells[0])
+        return is_dated and any(len(row.cells) == layout.width and all(row.cells[1:]) for row in rows[:place])
+
     fitting = [place for place, row in enumerate(rows) if fits(row.cells)]
     first = next(
         (place for place in fitting if not is_setting(rows[place].cells)), min(fitting, default=lowest)
     )
-    while first > 0 and (not any(cells := rows[first - 1].cells) or _could_be_data(cells, layout)):
+    while first > 0 and (
+        not any(cells := rows[first - 1].cells)
+        or _could_be_data(cells, layout)
+        or lacks_its_values(first - 1)
+    ):
         first -= 1
     return first
 
