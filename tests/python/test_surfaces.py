@@ -9,7 +9,7 @@ import twinkern as tk
 trimesh = pytest.importorskip("trimesh")
 
 SPACE = {"size": [3, 3, 3], "origin": [-1.5] * 3, "boundary": "open", "epsilon0": 1 / (4 * np.pi)}
-CUBE = 0.6606785  # The capacitance of the unit cube (Hwang and Mascagni 2004).
+CUBE = 0.6606785  # The capacitance of the unit cube.
 
 
 def alone(triangles, **options):

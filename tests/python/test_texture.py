@@ -68,7 +68,7 @@ def test_features_follow_their_definitions(choices, border, distance):
 
 
 def test_the_ibsis_digital_phantom():
-    """From the Image Biomarker Standardisation Initiative. The values are those of pyradiomics 3.0.1 for the whole region."""
+    """The values are those of pyradiomics 3.0.1 for the whole region."""
     slices = [
         "14411 14611 41641 44641",
         "14411 11611 01311 44611",
