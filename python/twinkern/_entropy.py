@@ -22,7 +22,7 @@ BinsPair: TypeAlias = Bins | tuple[Bins, Bins]
 RangePair: TypeAlias = Range | tuple[Range, Range]
 Border: TypeAlias = Literal["crop", "symmetric", "wrap"]
 
-_MEASURES = {
+MEASURES = {
     "entropy": "local_entropy",
     "joint": "local_joint_entropy",
     "conditional": "local_conditional_entropy",
@@ -199,7 +199,7 @@ def entropy_map(
     threads: int | None,
 ) -> tuple[Array, list[BinsUsed]]:
     """Any of the measures, and the bins that it settled on if the arrays are direct."""
-    operation = OPERATIONS[_MEASURES[measure]]
+    operation = OPERATIONS[MEASURES[measure]]
     name = operation.name
     footprint, options = window_options(name, inputs[0], window)
     options.update(bin_options(name, operation.required, bins, limits))
@@ -230,7 +230,7 @@ def with_bins(name: str, result: Any, used: list[BinsUsed], return_bins: bool) -
 
 
 def _map_of(measure: str, inputs: Sequence[Array], return_bins: bool, *arguments: Any) -> Any:
-    return with_bins(_MEASURES[measure], *entropy_map(measure, inputs, *arguments), return_bins)
+    return with_bins(MEASURES[measure], *entropy_map(measure, inputs, *arguments), return_bins)
 
 
 def local_entropy(

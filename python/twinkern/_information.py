@@ -10,16 +10,10 @@ from ._arguments import real
 from ._arrays import Array, is_lazy, rank_of
 from ._call import Call
 from ._devices import Device
-from ._entropy import Bins, BinsPair, BinsUsed, Range, RangePair, bin_options, bins_of, with_bins
+from ._entropy import MEASURES, Bins, BinsPair, BinsUsed, Range, RangePair, bin_options, bins_of, with_bins
 from ._operations import Options, Signature, unfollowed
 
-_NAMES = {
-    "entropy": "entropy",
-    "joint": "joint_entropy",
-    "conditional": "conditional_entropy",
-    "mi": "mutual_information",
-    "nmi": "mutual_information",
-}
+_NAMES = {measure: name.removeprefix("local_") for measure, name in MEASURES.items()}
 
 
 def _arguments(

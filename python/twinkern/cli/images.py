@@ -14,7 +14,7 @@ import typer
 
 from .._stored import pieces_of
 from ..files import arrays
-from ..files.data import Axis, Data, in_unit
+from ..files.data import Axis, Data, in_unit, is_inside
 from .options import numbers
 from .running import Job
 
@@ -137,7 +137,7 @@ def _points(window: str, width: str, axis: Axis) -> int:
 def statistics(values: Any, mask: Any) -> dict[str, float]:
     """Of the points that the mask admits."""
     pieces = (
-        values[index] if mask is None else values[index][np.abs(mask[index] * 1.0) > 0]
+        values[index] if mask is None else values[index][is_inside(mask[index])]
         for index in pieces_of(values)
     )
     parts = [(piece.min(), piece.sum(dtype=float), piece.max(), piece.size) for piece in pieces if piece.size]

@@ -37,6 +37,17 @@ _METRES = {
 _NOTED = ("unit", "sample_rate", "full_scale", "affine", "convention", "bodies")
 
 
+def is_inside(mask: Any) -> NDArray[np.bool_]:
+    """Where a mask is neither zero nor NaN."""
+    return np.asarray(np.nan_to_num(mask) != 0)
+
+
+def widened(values: NDArray[Any]) -> NDArray[Any]:
+    """For a format that has no bool or float16."""
+    wider = {"bool": "uint8", "float16": "float32"}
+    return values.astype(wider.get(values.dtype.name, values.dtype.name), copy=False)
+
+
 def in_unit(value: float, unit: str | None, wanted: str | None) -> float | None:
     """A length or a time in another unit, or None if it cannot be."""
     for sizes in (_METRES, _SECONDS):

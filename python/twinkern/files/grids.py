@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .data import Axis, Data
+from .data import Axis, Data, widened
 
 NOTES = "twinkern"
 
@@ -30,8 +30,7 @@ def padded(data: Data, least: int, most: int) -> tuple[Any, list[Axis], bool]:
         raise ValueError(
             f"this format holds real numbers on up to {most} axes and one of channels, none empty; use .npy"
         )
-    stored = {"bool": "uint8", "float16": "float32"}.get(values.dtype.name, values.dtype.name)
-    values = np.expand_dims(values.astype(stored, copy=False), tuple(range(rank, least)))
+    values = np.expand_dims(widened(values), tuple(range(rank, least)))
     return values, axes[:rank] + [Axis()] * (least - rank), has_channels
 
 

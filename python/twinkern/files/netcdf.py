@@ -10,7 +10,7 @@ import numpy as np
 from .._extras import need
 from .._stored import Stored
 from . import attributes
-from .data import Axis, Data
+from .data import Axis, Data, widened
 from .requests import Request, choose
 
 
@@ -96,8 +96,7 @@ def write(file: IO[bytes], data: Data) -> None:
         if all(sizes.get(dim) == size for dim, size in each.sizes.items()):
             said = {key: value for key, value in each.attrs.items() if key != "bounds"}
             coordinates[name] = (each.dims, each.to_numpy(), said)
-    stored = {"bool": "uint8", "float16": "float32"}.get(values.dtype.name, values.dtype.name)
-    variable = (dims, values.astype(stored, copy=False), attributes.describing(data))
+    variable = (dims, widened(values), attributes.describing(data))
     file.write(
         xarray.Dataset({"data": variable}, coordinates, {"source": "twinkern"}).to_netcdf(engine="h5netcdf")
     )

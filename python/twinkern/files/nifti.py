@@ -10,7 +10,7 @@ from typing import IO, Any
 import numpy as np
 
 from . import grids
-from .data import CHANNEL, Axis, Data
+from .data import CHANNEL, Axis, Data, widened
 from .flat import inflated, most_inflated
 from .pictures import luminance
 from .requests import Request, check_holds
@@ -90,10 +90,8 @@ def _x_first(data: Data) -> tuple[Data, list[int]]:
     space, time = data.find("space"), data.find("time")
     if data.affine is not None or data.find("unknown") or len(space) not in (2, 3) or len(time) > 1:
         return data, list(range(data.values.ndim))
-    by_name = sorted(space, key=lambda axis: data.axes[axis].name)
-    space = by_name if {data.axes[axis].name for axis in space} <= set("xyz") else space[::-1]
-    order = space + time + data.find("channel")
-    values, axes = data.values.transpose(order), [data.axes[axis] for axis in order]
+    data, order = grids.x_first(data)
+    values, axes = data.values, list(data.axes)
     for place, is_absent in enumerate((len(space) == 2, not time), 2):
         if is_absent and len(axes) > place:
             values = np.expand_dims(values, place)
@@ -109,9 +107,7 @@ def write(file: IO[bytes], data: Data) -> None:
         raise ValueError(f"the result has {data.values.ndim} axes and this format holds seven; use .npy")
     if not data.values.size:
         raise ValueError("the result is empty, which a NIfTI file cannot be; use .npy")
-    # NIfTI has no scalars, bool or float16.
-    stored = {"bool": "uint8", "float16": "float32"}.get(data.values.dtype.name, data.values.dtype.name)
-    values, source = np.atleast_1d(data.values).astype(stored, copy=False), data.native.get("nifti")
+    values, source = widened(np.atleast_1d(data.values)), data.native.get("nifti")
     sizes = [abs(axis.spacing or 1) for axis in data.all_axes] or [1]
     affine = np.diag([*[*sizes, 1, 1][:3], 1.0])
     affine[: min(len(data.axes), 3), 3] = [axis.origin for axis in data.axes[:3]]

@@ -27,6 +27,7 @@ from .._electrostatics import (
 from .._extras import need
 from .._poisson_problem import Dirichlet, Neumann
 from . import arrays
+from .data import is_inside
 from .requests import check_fits, reading
 from .sections import Section
 from .text import read_text
@@ -97,7 +98,7 @@ def _read_array(item: Section, kind: str, problem: Problem) -> NDArray[Any]:
     if points not in (None, counts):
         raise ValueError(f"the {kind} file {path} has {counts} points, not {points}")
     if kind == "mask":
-        values = np.nan_to_num(values) != 0
+        values = is_inside(values)
         if values.all():
             raise ValueError(f"the mask {path} is nowhere zero; make its background black or transparent")
     if not (values if kind == "mask" else values <= 0).any():

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..files.data import Data, in_unit
+from ..files.data import Data, in_unit, is_inside
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -77,7 +77,7 @@ def image(axes: Axes, data: Data, title: str, unit: str, mask: Any = None) -> No
         places = list(range(values.shape[axis]))
         if mask is not None:
             slices = (mask[(*index[:axis], at, *index[axis + 1 :])] for at in places)
-            places = [at for at, each in enumerate(slices) if np.any(np.abs(each * 1.0) > 0)] or places
+            places = [at for at, each in enumerate(slices) if is_inside(each).any()] or places
         index[axis] = places[len(places) // 2]
     step = -(-max(values.shape[down], values.shape[across], 1) // _MOST_PIXELS)
 
@@ -91,7 +91,7 @@ def image(axes: Axes, data: Data, title: str, unit: str, mask: Any = None) -> No
 
     plane = plane_of(values)
     if mask is not None:
-        plane = np.ma.masked_where(~(np.abs(plane_of(mask) * 1.0) > 0), plane)
+        plane = np.ma.masked_where(~is_inside(plane_of(mask)), plane)
     height, width = values.shape[down], values.shape[across]
     y, x = data.all_axes[down], data.all_axes[across]
     tall = in_unit(abs(y.spacing), y.unit, x.unit) if y.spacing else None

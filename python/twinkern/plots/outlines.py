@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._electrostatics import Ball, Box, Cylinder, Distance, Mask, Polygon, Region, Surface
+from ..files.data import is_inside
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -54,7 +55,7 @@ def _cut_array(region: Mask | Distance, z: float | None, box: dict[str, Any]) ->
 
     values = np.asarray(region.values, float)
     if isinstance(region, Mask):
-        values = 0.5 - (np.nan_to_num(values) != 0)
+        values = 0.5 - is_inside(values)
     places = []
     for low, size, count, faces in zip(
         box["origin"], box["size"], values.shape[::-1], box["boundary"], strict=True
