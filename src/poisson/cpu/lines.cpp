@@ -139,13 +139,17 @@ class Tile {
     return {Doubles::load(values), Doubles::load(values + lanes)};
   }
   template <class F>
-  void scatter(const Element& element, const F& put) const {
+  Element gather_existing(const F& value_of) const {
     double values[2 * lanes];
-    element.re.store(values);
-    element.im.store(values + lanes);
-    for_each_line([&](int i, const Line& line) TWINKERN_INLINED {
-      if (i % lanes < counts_[i / lanes]) put(line, values[i]);
-    });
+    for_each_line([&](int i, const Line& line)
+                      TWINKERN_INLINED { values[i] = i % lanes < counts_[i / lanes] ? value_of(line) : 0; });
+    return {Doubles::load(values), Doubles::load(values + lanes)};
+  }
+  void store_pairs(const Element& element, Complex<double>* to) const {
+    double re[lanes], im[lanes];
+    element.re.store(re);
+    element.im.store(im);
+    for (int lane = 0; lane < counts_[0]; ++lane) to[count_pairs(first_.number) + lane] = {re[lane], im[lane]};
   }
   Element fetch(const double* values, const Places& places) const {
     const hn::RebindToSigned<Doubles::Tag> offsets;

@@ -8,6 +8,9 @@
 /// where the line is mirrored to length 2N instead.
 #include "poisson/direct/basis.hpp"
 
+#include <deque>
+#include <tuple>
+
 namespace twinkern::jobs::poisson {
 namespace {
 
@@ -88,6 +91,54 @@ SparseMatrix transposed(const SparseMatrix& matrix, Index columns) {
 
 void scale(Term& term, double by) { term = {term.a * by, term.b * by, term.p, term.q}; }
 
+struct BasisPlan {
+  TransformPlan forward, inverse;
+};
+
+FourierPlan plan_inverse(InstructionSet instruction_set, const SeparateAxis& axis, const Factors& factors) {
+  const int modes = static_cast<int>(factors.after.size());
+  if (wraps(axis)) {
+    // Hartley's transform is its own inverse.
+    SparseMatrix identity(modes);
+    for (int k = 0; k < modes; ++k) identity[k] = {{1, 0}, {}, k};
+    return plan_fourier(instruction_set, modes, std::move(identity), {factors.after.begin(), factors.after.begin() + axis.count});
+  }
+  // The FFT's matrix is symmetric, so the inverse is the transpose without the weights of the nodes.
+  SparseMatrix to_points = transposed(factors.before, axis.count);
+  for (int side = 0; side < 2; ++side) {
+    if (axis.on_nodes && !is_grounded(axis, side)) scale(to_points[side * (axis.count - 1)], 2);
+  }
+  return plan_fourier(instruction_set, modes, transposed(factors.after, std::ssize(factors.before)), std::move(to_points));
+}
+
+BasisPlan plan_both(InstructionSet instruction_set, const SeparateAxis& axis, Index outputs) {
+  Factors factors = wraps(axis) ? hartley_factors(axis) : is_mirrored(axis) ? mirrored_factors(axis) : makhoul_factors(axis);
+  FourierPlan inverse = plan_inverse(instruction_set, axis, factors);
+  const Index n = count_spacings(axis);
+  for (Index mode = 0; mode < std::ssize(factors.after); ++mode) {
+    const bool has_unit_size = wraps(axis) || twice_wavenumber(axis, mode) % (2 * n) == 0;
+    scale(factors.after[mode], (has_unit_size ? 1.0 : 2.0) / static_cast<double>(n));
+  }
+  factors.after.resize(outputs);
+  return {TransformPlan(plan_fourier(instruction_set, static_cast<int>(axis.count), std::move(factors.before), std::move(factors.after))),
+          TransformPlan(std::move(inverse))};
+}
+
+/// Planning takes longer than a GPU's solve, so each thread keeps its latest plans of lines that are not long.
+std::shared_ptr<const BasisPlan> remembered_plan(InstructionSet instruction_set, const SeparateAxis& axis, Index outputs) {
+  constexpr Index most_plans = 4, longest = 8192;
+  using Key = std::tuple<Index, Index, bool, bool, bool, bool, bool>;
+  thread_local std::deque<std::pair<Key, std::shared_ptr<const BasisPlan>>> latest;
+  const Key key{axis.count, outputs, axis.periodic, axis.is_open(), axis.on_nodes, is_grounded(axis, 0), is_grounded(axis, 1)};
+  for (const auto& [known, plan] : latest) {
+    if (known == key) return plan;
+  }
+  auto plan = std::make_shared<const BasisPlan>(plan_both(instruction_set, axis, outputs));
+  if (axis.count <= longest) latest.emplace_front(key, plan);
+  if (std::ssize(latest) > most_plans) latest.pop_back();
+  return plan;
+}
+
 }  // namespace
 
 Index count_modes(const SeparateAxis& axis) {
@@ -115,27 +166,9 @@ double transform_cost(const SeparateAxis& axis) {
          max(static_cast<double>(length) / long_line, 1.0);
 }
 
-Basis plan_basis(Executor& executor, const SeparateAxis& axis, Index outputs) {
-  auto [before, after] = wraps(axis)         ? hartley_factors(axis)
-                         : is_mirrored(axis) ? mirrored_factors(axis)
-                                             : makhoul_factors(axis);
-  // The FFT's matrix is symmetric, so the inverse is the transpose without the weights of the nodes.
-  SparseMatrix to_points = transposed(before, axis.count);
-  for (int side = 0; side < 2; ++side) {
-    if (!wraps(axis) && axis.on_nodes && !is_grounded(axis, side))
-      scale(to_points[side * (axis.count - 1)], 2);
-  }
-  Basis basis;
-  basis.inverse = plan_transform(executor, static_cast<int>(after.size()),
-                                 transposed(after, std::ssize(before)), std::move(to_points));
-  const Index n = count_spacings(axis);
-  for (Index mode = 0; mode < std::ssize(after); ++mode) {
-    const bool has_unit_size = wraps(axis) || twice_wavenumber(axis, mode) % (2 * n) == 0;
-    scale(after[mode], (has_unit_size ? 1.0 : 2.0) / static_cast<double>(n));
-  }
-  after.resize(outputs);
-  basis.forward = plan_transform(executor, static_cast<int>(axis.count), std::move(before), std::move(after));
-  return basis;
+Basis plan_basis(Executor& executor, const SeparateAxis& axis, Index outputs, PlannedTransform::Use use) {
+  const std::shared_ptr<const BasisPlan> plan = remembered_plan(executor.instruction_set(), axis, outputs);
+  return {{executor, {plan, &plan->forward}, use}, {executor, {plan, &plan->inverse}, use}};
 }
 
 }  // namespace twinkern::jobs::poisson

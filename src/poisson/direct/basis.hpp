@@ -1,7 +1,7 @@
 /// The eigenvectors of the second difference along an even axis, as transforms, and its eigenvalues.
 #pragma once
 
-#include "poisson/direct/fourier_plan.hpp"
+#include "poisson/direct/planned_transform.hpp"
 #include "poisson/direct/separation.hpp"
 
 namespace twinkern::jobs::poisson {
@@ -20,6 +20,6 @@ struct Basis {
 };
 
 /// The forward transform has `outputs` outputs, of which those past the modes are 0.
-Basis plan_basis(Executor& executor, const SeparateAxis& axis, Index outputs);
+Basis plan_basis(Executor& executor, const SeparateAxis& axis, Index outputs, PlannedTransform::Use use = PlannedTransform::Use::alone);
 
 }  // namespace twinkern::jobs::poisson

@@ -8,27 +8,6 @@
 
 namespace twinkern::jobs::poisson {
 
-/// A sum runs through at most so many chunks, and then through their sums.
-constexpr Index most_chunks = 256;
-
-/// The sum of `term(i)`, for all the team. `partial` has room for a sum of each chunk and one more.
-template <class F>
-TWINKERN_SHARED double sum_in_order(const Team& team, Index count, double* partial, const F& term) {
-  const Index length = max<Index>(ceil_div(count, most_chunks), 16);
-  const Index chunks = ceil_div(count, length);
-  team.each(chunks, [&](Index chunk) TWINKERN_INLINED {
-    double sum = 0;
-    for (Index i = chunk * length; i < min(count, (chunk + 1) * length); ++i) sum += term(i);
-    partial[1 + chunk] = sum;
-  });
-  team.each(1, [&](int) TWINKERN_INLINED {
-    double sum = 0;
-    for (Index chunk = 0; chunk < chunks; ++chunk) sum += partial[1 + chunk];
-    partial[0] = sum;
-  });
-  return partial[0];
-}
-
 /// The mode that is constant across the tridiagonal axis. In a floating problem it holds the whole mean.
 struct ConstantMode {
   Chain chain;
@@ -36,13 +15,15 @@ struct ConstantMode {
   double* values;
   Index stride, item_stride;
 
-  /// Subtracts the mean, and returns it.
-  TWINKERN_SHARED double centre(const Team& team, Index item, double* partial) const {
+  /// Subtracts the mean, and returns it. One step would leave a mean that is small only beside what it removed.
+  TWINKERN_SHARED double centre(const Team& team, Index item) const {
     double* line = values + item * item_stride;
-    const auto term = [&](Index i) TWINKERN_INLINED { return chain[i].width * line[i * stride]; };
-    const double mean = sum_in_order(team, chain.count, partial, term) / length;
-    team.each(chain.count, [&](Index i) TWINKERN_INLINED { line[i * stride] -= mean; });
-    return mean;
+    const auto mean_less = [&](double level) TWINKERN_INLINED {
+      return team.sum(chain.count, [&](Index i) TWINKERN_INLINED { return chain[i].width * (line[i * stride] - level); }) / length;
+    };
+    const double most = mean_less(0), rest = mean_less(most);
+    team.share(chain.count, [&](Index i) TWINKERN_INLINED { line[i * stride] = line[i * stride] - most - rest; });
+    return most + rest;
   }
 };
 
@@ -50,16 +31,11 @@ struct SamplePoint {
   Index i[3];
 };
 
-/// The points where the residual is measured, and each item's working memory.
+/// The points where the residual is measured.
 struct Sample {
   const SamplePoint* points;
   Index count;
-  double* scratch;
-  Index partials;  ///< Enough for `sum_in_order`.
-
-  TWINKERN_SHARED Index size() const { return 3 * count + partials; }
-  TWINKERN_SHARED double* values(Index item) const { return scratch + item * size(); }
-  TWINKERN_SHARED double* partial(Index item) const { return values(item) + 3 * count; }
+  double* right_sides;  ///< At those points, for each item.
 };
 
 /// Follows the forward transforms. It also notes the right side in the sample, as the potential may replace
@@ -68,30 +44,24 @@ struct JudgeSource {
   RightSide right;
   ConstantMode constant;
   Sample sample;
-  const double* totals;
-  Index lines;
+  const Complex<double>* totals;  ///< See LinePass.
+  Index pairs;
   double volume, face_magnitude;
   double least_magnitude, greatest_magnitude, greatest_imbalance;
+  bool has_checked_walls;
   Findings* findings;
 
   TWINKERN_SHARED void operator()(const Team& team, Index item) const {
-    double* partial = sample.partial(item);
-    const auto total = [&](int which) TWINKERN_INLINED {
-      return sum_in_order(team, lines, partial, [&](Index line) TWINKERN_INLINED {
-        return totals[2 * (item * lines + line) + which];
-      });
-    };
-    const double of_f = total(0), squares = total(1);
-    // In two steps, because the first leaves a mean that is small only beside what it removed.
-    double mean = 0;
-    for (int step = 0; right.floating && step < 2; ++step) mean += constant.centre(team, item, partial);
     const double level = right.level(item);
-    team.each(sample.count, [&](Index s) TWINKERN_INLINED {
+    const Complex<double> total = team.sum(pairs, [&](Index pair) TWINKERN_INLINED { return totals[item * pairs + pair]; });
+    const double of_f = total.re, squares = total.im;
+    const double mean = right.floating ? constant.centre(team, item) : 0;
+    team.share(sample.count, [&](Index s) TWINKERN_INLINED {
       const Index z = sample.points[s].i[0], y = sample.points[s].i[1], x = sample.points[s].i[2];
       const double f = right.f.read(right.f.offset(item, z, y, x));
-      sample.values(item)[3 * s] = fma(f - level, right.weight, right.inflow(z, y, x)) - mean;
+      sample.right_sides[item * sample.count + s] = fma(f - level, right.weight, right.inflow(z, y, x)) - mean;
     });
-    team.each(1, [&](int) TWINKERN_INLINED {
+    team.share(1, [&](int) TWINKERN_INLINED {
       Findings& found = findings[item];
       found.magnitude = fma(of_f, right.weight, face_magnitude);
       found.norm = square_root(max(fnma(mean * mean, volume, squares), 0x1p-50 * squares));
@@ -99,7 +69,7 @@ struct JudgeSource {
                             ? 0
                             : abs(fma(level, right.weight, mean)) * volume / found.magnitude;
       const bool is_in_range = found.magnitude >= least_magnitude && found.magnitude <= greatest_magnitude;
-      found.accepted = found.is_spoilt == 0 && (is_in_range || found.magnitude == 0) &&
+      found.accepted = !(has_checked_walls && found.is_spoilt != 0) && (is_in_range || found.magnitude == 0) &&
                        found.imbalance < greatest_imbalance;
     });
   }
@@ -107,10 +77,9 @@ struct JudgeSource {
 
 struct CentreSolution {
   ConstantMode constant;
-  Sample sample;
 
   TWINKERN_SHARED void operator()(const Team& team, Index item) const {
-    constant.centre(team, item, sample.partial(item));
+    constant.centre(team, item);
   }
 };
 
@@ -122,72 +91,91 @@ struct MeasureResidual {
   double screening, volume;
   Findings* findings;
 
-  TWINKERN_SHARED void operator()(const Team& team, Index item) const {
-    if (!findings[item].accepted) return;
-    double* values = sample.values(item);
-    team.each(sample.count, [&](Index s) TWINKERN_INLINED {
-      const SamplePoint point = sample.points[s];
-      const Index at = u.offset(item, point.i[0], point.i[1], point.i[2]);
-      const double here = u.read(at);
-      double residual = fnma(screening, here, values[3 * s]), diagonal = screening;
-      TWINKERN_UNROLL
-      for (int axis = 0; axis < 3; ++axis) {
-        const Chain& chain = chains[axis];
-        const Index i = point.i[axis], stride = axis == 0   ? u.strides.z
-                                                : axis == 1 ? u.strides.y
-                                                            : u.strides.x;
-        const Index low = before(i, chain.count), high = after(i, chain.count);
-        const auto flux = [&](double link, Index to) TWINKERN_INLINED {
-          return link == 0 ? 0 : link * (here - u.read(at + (to - i) * stride));
-        };
-        const ChainNode own = chain[i];
-        residual -= (flux(chain[low].link, low) + flux(own.link, high) + own.sink * here) / own.width;
-        diagonal += (chain[low].link + own.link + own.sink) / own.width;
-      }
-      values[3 * s] = residual;
-      values[3 * s + 1] = diagonal;
-      values[3 * s + 2] = abs(here);
-    });
-    team.each(1, [&](int) TWINKERN_INLINED { summarise(values, findings[item]); });
+  /// Of some of the sample's points. The last three are the greatest at any of them.
+  struct Summary {
+    double squares, volume, correction, stiffest, peak;
+
+    TWINKERN_SHARED Summary operator+(const Summary& other) const {
+      return {squares + other.squares, volume + other.volume, max(correction, other.correction),
+              max(stiffest, other.stiffest), max(peak, other.peak)};
+    }
+  };
+
+  TWINKERN_SHARED Summary measure(Index item, Index s) const {
+    const SamplePoint point = sample.points[s];
+    const double* values = static_cast<const double*>(u.data) + u.offset(item, point.i[0], point.i[1], point.i[2]);
+    const double here = *values;
+    double residual = fnma(screening, here, sample.right_sides[item * sample.count + s]);
+    double diagonal = screening, own_volume = 1;
+    TWINKERN_UNROLL
+    for (int axis = 0; axis < 3; ++axis) {
+      const Chain& chain = chains[axis];
+      const Index i = point.i[axis], stride = axis == 0 ? u.strides.z : axis == 1 ? u.strides.y : u.strides.x;
+      const Index low = before(i, chain.count), high = after(i, chain.count);
+      const auto flux = [&](double link, Index to) TWINKERN_INLINED {
+        const double there = values[(to - i) * stride];
+        return link == 0 ? 0 : link * (here - there);
+      };
+      const ChainNode own = chain[i];
+      residual -= (flux(chain[low].link, low) + flux(own.link, high) + own.sink * here) / own.width;
+      diagonal += (chain[low].link + own.link + own.sink) / own.width;
+      own_volume *= own.width;
+    }
+    if (is_nan(residual)) return {infinity, own_volume, infinity, diagonal, infinity};
+    return {residual * residual * own_volume, own_volume, residual == 0 ? 0 : abs(residual) / diagonal, diagonal, abs(here)};
   }
 
-  TWINKERN_SHARED void summarise(const double* values, Findings& found) const {
-    double squares = 0, sampled = 0, correction = 0, stiffest = 0, peak = 0;
-    for (Index s = 0; s < sample.count; ++s) {
-      const SamplePoint& point = sample.points[s];
-      const double own =
-          chains[0][point.i[0]].width * chains[1][point.i[1]].width * chains[2][point.i[2]].width;
-      const double residual = values[3 * s], diagonal = values[3 * s + 1];
-      squares = fma(residual * residual, own, squares);
-      sampled += own;
-      if (residual != 0) correction = max(correction, abs(residual) / diagonal);
-      stiffest = max(stiffest, diagonal);
-      peak = is_nan(residual) ? infinity : max(peak, values[3 * s + 2]);
-    }
-    found.residual = square_root(squares / sampled * volume);
+  TWINKERN_SHARED void operator()(const Team& team, Index item) const {
+    Findings& found = findings[item];
+    if (!found.accepted) return;
+    const Summary all = team.sum(sample.count, [&](Index s) TWINKERN_INLINED { return measure(item, s); });
+    if (team.member > 0) return;
+    found.residual = square_root(all.squares / all.volume * volume);
     // The sample may miss all of a screened potential, but the right side shows how great it must be.
-    if (found.norm > 0) peak = max(peak, found.norm / found.magnitude * found.norm / (2 * stiffest));
-    found.peak = peak;
-    found.backward_error = correction == 0 ? 0 : correction / max(peak, found.magnitude / volume / stiffest);
+    found.peak = found.norm > 0 ? max(all.peak, found.norm / found.magnitude * found.norm / (2 * all.stiffest)) : all.peak;
+    found.backward_error = all.correction == 0 ? 0 : all.correction / max(found.peak, found.magnitude / volume / all.stiffest);
   }
 };
 
-/// Calls `pass(item, z, y, x)` on one or both walls of an axis, with indices that count all points. The box
-/// is the walls of each item in turn, and then the other two axes.
+/// The walls of an axis that hold nodes.
+struct Walls {
+  Box box{0, 1, 1};  ///< The walls, and then the other two axes.
+  Index places[2]{};   ///< Their indices along the axis.
+};
+
+/// Calls `pass(item, z, y, x)` on the nodes of walls, with indices that count all points.
+template <class Pass>
+TWINKERN_SHARED void visit_wall_node(const Pass& pass, int axis, Index item, Index across, Index first, Index second) {
+  pass(item, axis == 0 ? across : first, axis == 0 ? first : axis == 1 ? across : second, axis == 2 ? across : second);
+}
+
+/// For one axis. The box is that of the walls, with those of each item in turn.
 template <class Pass>
 struct OnWalls {
   Pass pass;
   int axis;
-  Index first_wall, second_wall;  ///< Their indices along the axis. The second is 0 if there is only one.
+  Walls walls;
 
   TWINKERN_SHARED void operator()(Index wall, Index first, Index second) const {
-    const bool has_both = second_wall > 0;
-    const Index across = has_both && wall % 2 == 1 ? second_wall : first_wall;
-    pass(has_both ? wall / 2 : wall, axis == 0 ? across : first,
-         axis == 0   ? first
-         : axis == 1 ? across
-                     : second,
-         axis == 2 ? across : second);
+    const bool has_both = walls.box.z == 2;
+    visit_wall_node(pass, axis, has_both ? wall / 2 : wall, walls.places[has_both ? wall % 2 : 0], first, second);
+  }
+};
+
+/// For all axes in one launch. The box is 1, the items, and the nodes of each axis's walls in turn.
+template <class Pass>
+struct OnAllWalls {
+  Pass pass;
+  Walls walls[3];
+
+  TWINKERN_SHARED void operator()(Index /*z*/, Index item, Index node) const {
+    const Index first = walls[0].box.size(), second = first + walls[1].box.size();
+    const int axis = node < first ? 0 : node < second ? 1 : 2;
+    const Walls own = axis == 0 ? walls[0] : axis == 1 ? walls[1] : walls[2];
+    node -= axis == 0 ? 0 : axis == 1 ? first : second;
+    const Index row = node / own.box.x;
+    const bool is_second = row >= own.box.y;
+    visit_wall_node(pass, axis, item, is_second ? own.places[1] : own.places[0], is_second ? row - own.box.y : row, node - row * own.box.x);
   }
 };
 

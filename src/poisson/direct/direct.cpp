@@ -42,10 +42,12 @@ class DirectSolver final : public Solver {
   template <class Pass>
   void visit_walls(Executor& executor, const ConstArrayView& items, const Pass& pass) const;
   void hold_walls(Executor& executor, const ArrayView& out, const Findings* findings) const;
-  /// The doubles that each item needs: the inverse's, two for each line, and the sample's.
-  Index memory_size() const { return inverse_->work_size() + 2 * inverse_->lines() + sample_.size(); }
+  /// The doubles that each item needs: the inverse's, two for each complex line, and the sample's.
+  Index memory_size() const { return inverse_->work_size() + 2 * count_pairs(inverse_->lines()) + sample_.count; }
+  Index wall_nodes() const { return walls_[0].box.size() + walls_[1].box.size() + walls_[2].box.size(); }
 
   Separation problem_;
+  Walls walls_[3];
   Scratch<double> face_values_[3][2];
   std::optional<SeparableInverse> inverse_;  ///< Empty if every point lies on a wall.
   Scratch<SamplePoint> sample_points_;
@@ -61,12 +63,18 @@ DirectSolver::DirectSolver(Executor& executor, Separation problem, const Strateg
     const std::vector<double>& values = problem_.axes[face / 2].ends[face % 2].values;
     if (!values.empty()) face_values_[face / 2][face % 2] = executor.upload(values);
   }
+  for (int axis = 0; axis < 3; ++axis) {
+    const auto& axes = problem_.axes;
+    const bool low = axes[axis].ends[0].holds_nodes, high = axes[axis].ends[1].holds_nodes;
+    const Index last = axes[axis].points - 1;
+    walls_[axis] = {{(low ? 1 : 0) + (high ? 1 : 0), axes[axis == 0 ? 1 : 0].points, axes[axis == 2 ? 1 : 2].points}, {low ? 0 : last, last}};
+  }
   if (problem_.free_points() == 0) return;
   inverse_.emplace(executor, problem_);
   const std::vector<SamplePoint> points = choose_sample(problem_);
   sample_points_ = executor.upload(points);
   kept_groups_ = executor.upload(groups_round(problem_, points));
-  sample_ = {sample_points_.get(), std::ssize(points), nullptr, 1 + min(inverse_->lines(), most_chunks)};
+  sample_ = {sample_points_.get(), std::ssize(points), nullptr};
   memory_ = executor.scratch<double>(memory_size());
 }
 
@@ -108,15 +116,15 @@ RightSide DirectSolver::right_side(const ConstArrayView& f, double scale) const 
 
 template <class Pass>
 void DirectSolver::visit_walls(Executor& executor, const ConstArrayView& items, const Pass& pass) const {
-  const auto& axes = problem_.axes;
-  for (int axis = 0; axis < 3; ++axis) {
-    const bool low = axes[axis].ends[0].holds_nodes, high = axes[axis].ends[1].holds_nodes;
-    if (!low && !high) continue;
-    const Index last = axes[axis].points - 1;
-    const Box box{items.shape[0] * (low && high ? 2 : 1), axes[axis == 0 ? 1 : 0].points,
-                  axes[axis == 2 ? 1 : 2].points};
-    map(executor, box, OnWalls<Pass>{pass, axis, low ? 0 : last, low && high ? last : 0});
-  }
+  const auto on_cpu = [&](Executor& e) {
+    for (int axis = 0; axis < 3; ++axis) {
+      const Box& box = walls_[axis].box;
+      if (box.z > 0) cpu::map(e, {items.shape[0] * box.z, box.y, box.x}, OnWalls<Pass>{pass, axis, walls_[axis]});
+    }
+  };
+  on_device(executor, on_cpu, [&](auto& e) {
+    gpu::map(e, {1, items.shape[0], wall_nodes()}, OnAllWalls<Pass>{pass, {walls_[0], walls_[1], walls_[2]}});
+  });
 }
 
 void DirectSolver::hold_walls(Executor& executor, const ArrayView& out, const Findings* findings) const {
@@ -140,9 +148,10 @@ void DirectSolver::queue(Executor& executor, const ConstArrayView& f, const Arra
                          double* memory, Findings* findings) const {
   const SeparableInverse& inverse = *inverse_;
   const Index items = f.shape[0];
-  double* totals = memory + items * inverse.work_size();
+  const Index pairs = count_pairs(inverse.lines());
+  auto* totals = reinterpret_cast<Complex<double>*>(memory + items * inverse.work_size());
   Sample sample = sample_;
-  sample.scratch = totals + items * 2 * inverse.lines();
+  sample.right_sides = reinterpret_cast<double*>(totals + items * pairs);
   const RightSide right = right_side(f, scale);
   const ConstantMode constant = inverse.constant_mode(memory);
 
@@ -150,13 +159,13 @@ void DirectSolver::queue(Executor& executor, const ConstArrayView& f, const Arra
   visit_walls(executor, f, CheckNode{strided(f, false), findings});
   inverse.forward(executor, {.items = items, .from = right.f, .totals = totals, .right = right}, memory);
   run_teams(executor, items,
-            JudgeSource{right, constant, sample, totals, inverse.lines(), problem_.volume,
+            JudgeSource{right, constant, sample, totals, pairs, problem_.volume,
                         problem_.face_magnitude * scale, least_magnitude,
                         out.dtype == DType::float32 ? greatest_in_float32 : greatest_magnitude,
-                        strategy_.remove_mean ? infinity : tolerated_imbalance, findings});
+                        strategy_.remove_mean ? infinity : tolerated_imbalance, wall_nodes() > 0, findings});
   stage.emplace(executor, 1, 3);
   inverse.solve_modes(executor, items, memory);
-  if (problem_.floating) run_teams(executor, items, CentreSolution{constant, sample});
+  if (problem_.floating) run_teams(executor, items, CentreSolution{constant});
   stage.emplace(executor, 2, 3);
   inverse.backward(executor,
                    {.items = items,
@@ -186,7 +195,7 @@ std::vector<Findings> DirectSolver::attempt(Executor& executor, const ConstArray
   const Index together = std::clamp<Index>(busy / memory_size(), 1, items);
   const Scratch<double> memory = together == 1 ? memory_ : executor.scratch<double>(together * memory_size());
   const Scratch<Findings> findings = executor.scratch<Findings>(items);
-  executor.fill_bytes(findings.get(), items, 0);
+  if (wall_nodes() > 0) executor.fill_bytes(findings.get(), items, 0);
   for (Index first = 0; first < items; first += together) {
     const Executor::Stage stage(executor, static_cast<double>(first) / static_cast<double>(together),
                                 static_cast<double>(ceil_div(items, together)));

@@ -1,12 +1,14 @@
 #include "poisson/direct/fourier_plan.hpp"
 
+#include <algorithm>
+
 #include "base/elementary.hpp"
 #include "poisson/direct/team.hpp"
 
 namespace twinkern::jobs::poisson {
 namespace {
 
-/// Even radices come first: only the first step has no twiddles, and it saves the most on the widest.
+/// In rising order.
 std::vector<int> radices_of(Index length) {
   std::vector<int> radices;
   for (; length % 8 == 0 && length % 32 != 16; length /= 8) radices.push_back(8);
@@ -16,6 +18,7 @@ std::vector<int> radices_of(Index length) {
     for (; length % prime == 0; length /= prime) radices.push_back(static_cast<int>(prime));
   }
   if (radices.empty()) radices.push_back(1);
+  std::ranges::sort(radices);
   return radices;
 }
 
@@ -39,45 +42,38 @@ Term scaled(const Term& term, const Twiddle& by) {
   return {times(term.a, by), times(term.b, by), term.p, term.q};
 }
 
-struct Plan {
-  std::vector<FourierStep> steps;
-  SparseMatrix terms;
-  std::vector<Twiddle> twiddles;
+/// The widest small radix goes first, since only the first step has no twiddles.
+std::vector<int> radices_in_order(Index length) {
+  std::vector<int> radices = radices_of(length);
+  const auto large = std::ranges::upper_bound(radices, greatest_small_radix);
+  if (large != radices.begin()) std::rotate(radices.begin(), large - 1, large);
+  return radices;
+}
 
-  /// Starts the plan with an FFT whose input is read through `matrix`.
-  void add_fft(const SparseMatrix& matrix) {
-    const int length = static_cast<int>(matrix.size());
-    std::vector<Twiddle> roots(length);
-    for (int k = 0; k < length; ++k)
-      roots[k] =
-          2 * k <= length ? root_of_unity(k, length) : Twiddle{roots[length - k].re, -roots[length - k].im};
-    int span = 1;
-    for (const int radix : radices_of(length)) {
-      FourierStep& step = steps.emplace_back(FourierStep{radix, span, length / radix, 0, 0});
-      step.input = span == 1 ? 0 : static_cast<int>(twiddles.size());
-      for (int k = 0; span > 1 && k < span; ++k) {
-        for (int r = 1; r < radix; ++r) twiddles.push_back(roots[r * k * (step.butterflies / span)]);
-      }
-      step.rotations = static_cast<int>(twiddles.size());
-      for (int q = 0; radix % 2 == 1 && q <= radix / 2 + 1; ++q) {
-        for (int t = 1; t <= radix / 2; ++t) {
-          const Twiddle root = roots[q * t % radix * step.butterflies];
-          twiddles.push_back({root.re, -root.im});
-        }
-      }
-      span *= radix;
+/// Adds an FFT whose input is read through `matrix`.
+void add_fft(FourierPlan& plan, const SparseMatrix& matrix, const std::vector<int>& radices) {
+  const int length = static_cast<int>(matrix.size());
+  std::vector<Twiddle>& twiddles = plan.twiddles;
+  int span = 1;
+  for (const int radix : radices) {
+    const int butterflies = length / radix;
+    plan.steps.push_back({radix, span, butterflies, static_cast<int>(span == 1 ? plan.terms.size() : twiddles.size()), 0});
+    for (int k = 0; span > 1 && k < span; ++k) {
+      Twiddle powers[greatest_small_radix];
+      raise_to_powers(root_of_unity(k, Index{span} * radix), powers);
+      for (int r = 1; r < radix; ++r)
+        twiddles.push_back(radix <= greatest_small_radix ? powers[r] : root_of_unity(Index{r} * k, Index{span} * radix));
     }
-    terms = matrix;
+    plan.steps.back().rotations = static_cast<int>(twiddles.size());
+    std::vector<Twiddle> rotations(radix > greatest_small_radix ? radix : 0);
+    for (int k = 0; k < std::ssize(rotations); ++k) rotations[k] = root_of_unity(-k, radix);
+    for (int t = 1; t <= std::ssize(rotations) / 2; ++t) {
+      for (int q = 0; q < rotations_per_row(radix); ++q) twiddles.push_back(rotations[q * t % radix]);
+    }
+    span *= radix;
   }
-
-  /// The second FFT of a plan has the length of the first, and shares its twiddles.
-  void repeat_fft(const SparseMatrix& matrix) {
-    std::vector<FourierStep> again = steps;
-    again[0].input = static_cast<int>(terms.size());
-    steps.insert(steps.end(), again.begin(), again.end());
-    terms.insert(terms.end(), matrix.begin(), matrix.end());
-  }
-};
+  plan.terms.insert(plan.terms.end(), matrix.begin(), matrix.end());
+}
 
 struct HostLine : Team {
   using Value = double;
@@ -85,7 +81,7 @@ struct HostLine : Team {
 
 /// With c[j] = exp(-i pi j^2 / n), the FFT of x is c times the convolution of c x with the conjugate of c.
 /// Changes `after` to read the convolution, which a forward FFT leaves in reverse order.
-void add_bluestein(Executor& executor, Plan& plan, SparseMatrix before, SparseMatrix& after) {
+void add_bluestein(InstructionSet instruction_set, FourierPlan& plan, SparseMatrix before, SparseMatrix& after) {
   const Index length = std::ssize(before);
   const int padded = static_cast<int>(fast_length(2 * length - 1));
   std::vector<Twiddle> chirp(length);
@@ -96,16 +92,19 @@ void add_bluestein(Executor& executor, Plan& plan, SparseMatrix before, SparseMa
     kernel[j] = kernel[(padded - j) % padded] = {{chirp[j].re, -chirp[j].im}, {}, 0};
   }
   before.resize(padded);
-  plan.add_fft(before);
+  std::vector<int> radices = radices_in_order(padded);
+  add_fft(plan, before, radices);
 
   std::vector<Twiddle> storage(2 * Index{padded}, Twiddle{1.0 / padded, 0});
   Exchange<Twiddle*> buffers{storage.data(), storage.data() + padded};
   const Transform of_kernel{plan.steps.data(), kernel.data(), plan.twiddles.data(), nullptr,
                             static_cast<int>(plan.steps.size())};
-  cpu::with_instruction_set(executor.instruction_set(),
+  cpu::with_instruction_set(instruction_set,
                             [&]() TWINKERN_INLINED { run_steps(HostLine{}, of_kernel, buffers); });
   for (int k = 0; k < padded; ++k) kernel[k] = {buffers.here[k], {}, k};
-  plan.repeat_fft(kernel);
+  // In this order, the second FFT can start in place from where the first has left its outputs.
+  std::ranges::reverse(radices);
+  add_fft(plan, kernel, radices);
 
   const auto redirect = [&](Twiddle& factor, int& index) {
     if (index < 0) return;
@@ -153,27 +152,22 @@ Index fast_length(Index least) {
   return best;
 }
 
-PlannedTransform plan_transform(Executor& executor, int inputs, SparseMatrix before, SparseMatrix after) {
-  Plan plan;
+Transform FourierPlan::transform() const {
+  const int depth = steps[0].radix <= greatest_small_radix ? steps[0].radix : greatest_small_radix;
+  return {steps.data(), terms.data(), twiddles.data(), terms.data() + (std::ssize(terms) - outputs),
+          static_cast<int>(steps.size()), inputs, outputs, std::max({length(), inputs, outputs}),
+          static_cast<int>(ceil_div(inputs, depth))};
+}
+
+FourierPlan plan_fourier(InstructionSet instruction_set, int inputs, SparseMatrix before, SparseMatrix after) {
+  FourierPlan plan{.inputs = inputs, .outputs = static_cast<int>(after.size())};
   if (const Index length = std::ssize(before); fourier_cost(length) < mixed_radix_cost(length)) {
-    add_bluestein(executor, plan, std::move(before), after);
+    add_bluestein(instruction_set, plan, std::move(before), after);
   } else {
-    plan.add_fft(before);
+    add_fft(plan, before, radices_in_order(length));
   }
-  const Index last = std::ssize(plan.terms);
   plan.terms.insert(plan.terms.end(), after.begin(), after.end());
-  PlannedTransform planned{{}, executor.upload(plan.steps), executor.upload(plan.terms), {}};
-  if (!plan.twiddles.empty()) planned.twiddles = executor.upload(plan.twiddles);
-  const int outputs = static_cast<int>(after.size());
-  planned.transform = {planned.steps.get(),
-                       planned.terms.get(),
-                       planned.twiddles.get(),
-                       planned.terms.get() + last,
-                       static_cast<int>(plan.steps.size()),
-                       inputs,
-                       outputs,
-                       std::max({plan.steps[0].radix * plan.steps[0].butterflies, inputs, outputs, 2})};
-  return planned;
+  return plan;
 }
 
 }  // namespace twinkern::jobs::poisson

@@ -18,15 +18,19 @@ double fourier_cost(Index length);
 /// The length from `least` up whose FFT is the cheapest in all.
 Index fast_length(Index least);
 
-/// A transform with the memory that it points to.
-struct PlannedTransform {
-  Transform transform;
-  Scratch<FourierStep> steps;
-  Scratch<Term> terms;
-  Scratch<Twiddle> twiddles;
+/// A transform's tables on the host.
+struct FourierPlan {
+  std::vector<FourierStep> steps;
+  SparseMatrix terms;  ///< The matrix before each FFT, and then the last one.
+  std::vector<Twiddle> twiddles;
+  int inputs = 0, outputs = 0;
+
+  int length() const { return steps[0].radix * steps[0].butterflies; }
+  /// It points to these tables.
+  Transform transform() const;
 };
 
 /// The product of `after`, the FFT whose length is the number of rows of `before`, and `before`.
-PlannedTransform plan_transform(Executor& executor, int inputs, SparseMatrix before, SparseMatrix after);
+FourierPlan plan_fourier(InstructionSet instruction_set, int inputs, SparseMatrix before, SparseMatrix after);
 
 }  // namespace twinkern::jobs::poisson

@@ -1,5 +1,7 @@
 #include "poisson/direct/inverse.hpp"
 
+#include "poisson/direct/modes.hpp"
+
 namespace twinkern::jobs::poisson {
 namespace {
 
@@ -12,12 +14,6 @@ Index padded(Index count) {
   return 4 * whole > 5 * count ? count : whole % 64 == 0 ? whole + cache_line : whole;
 }
 
-/// Of an endless chain past an open face, whose spacing is `width`, for a mode with this eigenvalue.
-double ladder_conductance(double eigenvalue, double width) {
-  const double half = eigenvalue * width / 2;
-  return eigenvalue / (half + square_root(fma(half, half, eigenvalue)));
-}
-
 }  // namespace
 
 SeparableInverse::SeparableInverse(Executor& executor, const Separation& problem)
@@ -25,13 +21,14 @@ SeparableInverse::SeparableInverse(Executor& executor, const Separation& problem
       planes_(line_axis().count),
       middle_modes_(count_modes(middle_axis())),
       pitch_(padded(count_modes(problem.axes[2]))),
-      plane_stride_(padded(modes())) {
+      plane_stride_(padded(modes())),
+      on_gpu_(executor.on_gpu()) {
   executor.require((problem.convolves ? 10 : 8) * static_cast<double>(work_size()));
   for (int axis = 0; axis < 3; ++axis) nodes_[axis] = executor.upload(problem.axes[axis].nodes);
   of_rows_ = plan_basis(executor, problem.axes[2], pitch_);
   if (middle_modes_ > 1) of_middle_ = plan_basis(executor, middle_axis(), middle_modes_);
   if (problem.convolves) {
-    of_lines_ = plan_basis(executor, line_axis(), count_modes(line_axis()));
+    of_lines_ = plan_basis(executor, line_axis(), count_modes(line_axis()), PlannedTransform::Use::in_convolution);
     green_ = find_greens_function(executor, problem);
   } else {
     tabulate_modes(executor);
@@ -39,26 +36,21 @@ SeparableInverse::SeparableInverse(Executor& executor, const Separation& problem
 }
 
 void SeparableInverse::tabulate_modes(Executor& executor) {
+  std::vector<double> of_axes = eigenvalues_of(problem_.axes[2]);
+  of_axes.resize(pitch_, 1);
   const std::vector<double> of_middle = eigenvalues_of(middle_axis());
-  std::vector<double> of_rows = eigenvalues_of(problem_.axes[2]);
-  of_rows.resize(pitch_, 1);
-  std::vector<double> eigenvalues;
-  eigenvalues.reserve(modes());
-  for (const double across : of_middle) {
-    for (const double along : of_rows) eigenvalues.push_back(problem_.screening + across + along);
-  }
-  eigenvalues_ = executor.upload(eigenvalues);
-
+  of_axes.insert(of_axes.end(), of_middle.begin(), of_middle.end());
+  const Scratch<double> staged = executor.upload(of_axes);
+  mode_tables_ = executor.scratch<double>(3 * modes());
+  TabulateModes pass{staged.get() + pitch_, staged.get(), pitch_, problem_.screening, {}, mode_tables_.get()};
   for (int side = 0; side < 2; ++side) {
-    std::vector<double> sinks(modes());
+    const AxisEnd& end = line_axis().ends[side];
     const double width = line_axis().chain()[side * (planes_ - 1)].width;
-    for (Index mode = 0; line_axis().ends[side].open && mode < modes(); ++mode)
-      sinks[mode] = eigenvalues[mode] == 0 ? admittance_beyond(line_axis().ends[side], {}).re
-                                           : ladder_conductance(eigenvalues[mode], width);
-    // A balanced source sends nothing through this sink, which fixes the free constant.
-    if (problem_.floating && side == 0) sinks[0] = 1 / width;
-    end_sinks_[side] = executor.upload(sinks);
+    // A balanced source sends nothing through the sink of a floating problem, which fixes the free constant.
+    const double of_constant = end.open ? admittance_beyond(end, {}).re : problem_.floating && side == 0 ? 1 / width : 0;
+    pass.ends[side] = {end.open, width, of_constant, mode_tables_.get() + (1 + side) * modes()};
   }
+  map(executor, {1, middle_modes_, pitch_}, pass);
 }
 
 Chain SeparableInverse::chain(int axis) const {
@@ -69,8 +61,11 @@ Chain SeparableInverse::chain(int axis) const {
 
 Index SeparableInverse::rings_size() const {
   Index nodes = 0;
-  for (Index count = planes_; !problem_.convolves && count > segment_length;)
-    nodes += count = ceil_div(count, segment_length);
+  Index count = planes_;
+  if (problem_.convolves || (on_gpu_ && count <= longest_whole_ring)) return 0;
+  // The GPU keeps the first of the shorter rings in shared memory.
+  if (on_gpu_) count = ceil_div(count, segment_length);
+  while (count > segment_length) nodes += count = ceil_div(count, segment_length);
   return nodes * ReducedRing::parts * plane_stride_;
 }
 
@@ -87,15 +82,14 @@ void SeparableInverse::transform_middle(Executor& executor, Index items, double*
                                         const PlannedTransform& planned) const {
   if (middle_modes_ == 1) return;
   const Strided columns{work, DType::float64, grid_size(), {plane_stride_, 1, pitch_}};
-  run_lines(executor, {items, planes_ * pitch_, pitch_, columns, columns, planned.transform});
+  planned.run(executor, {items, planes_ * pitch_, pitch_, columns, columns});
 }
 
 void SeparableInverse::forward(Executor& executor, LinePass pass, double* work) const {
   pass.lines = lines();
   pass.inner_lines = problem_.axes[1].count;
   pass.to = rows(work);
-  pass.transform = of_rows_.forward.transform;
-  run_lines(executor, pass);
+  of_rows_.forward.run(executor, pass);
   transform_middle(executor, pass.items, work, of_middle_.forward);
 }
 
@@ -104,43 +98,41 @@ void SeparableInverse::backward(Executor& executor, LinePass pass, double* work)
   pass.lines = lines();
   pass.inner_lines = problem_.axes[1].count;
   pass.from = rows(work);
-  pass.transform = of_rows_.inverse.transform;
-  run_lines(executor, pass);
+  of_rows_.inverse.run(executor, pass);
 }
 
-/// `free` is memory for the shorter rings.
-template <class Ring>
-void SeparableInverse::solve_ring(Executor& executor, Index items, const Ring& ring, double* free) const {
+/// `free` is memory for the shorter rings. `map_pass(box, pass)` runs a pass over columns.
+template <class Ring, class Map>
+void SeparableInverse::solve_ring(Index items, const Ring& ring, double* free, const Map& map_pass) const {
   const Box box{items, ceil_div(ring.count, segment_length), modes()};
   ReducedRing reduced;
   if (box.y > 1) {
     reduced = {box.y, free, plane_stride_};
-    map_columns(executor, box, Condense<Ring>{ring, reduced});
-    solve_ring(executor, items, reduced, free + items * box.y * ReducedRing::parts * plane_stride_);
+    map_pass(box, Condense<Ring>{ring, reduced});
+    solve_ring(items, reduced, free + items * box.y * ReducedRing::parts * plane_stride_, map_pass);
   }
-  map_columns(executor, box, Substitute<Ring>{ring, reduced});
+  map_pass(box, Substitute<Ring>{ring, reduced});
 }
 
 void SeparableInverse::solve_modes(Executor& executor, Index items, double* work) const {
   if (problem_.convolves) {
     const Strided lines{work, DType::float64, grid_size(), {pitch_, 1, plane_stride_}};
-    return run_lines(executor, {.items = items,
-                                .lines = modes(),
-                                .inner_lines = pitch_,
-                                .from = lines,
-                                .to = lines,
-                                .transform = of_lines_.forward.transform,
-                                .spectrum = green_.spectrum,
-                                .inverse = of_lines_.inverse.transform});
+    return of_lines_.forward.convolve(executor, {.items = items, .lines = modes(), .inner_lines = pitch_, .from = lines, .to = lines, .spectrum = green_.spectrum}, of_lines_.inverse);
   }
-  const GridRing ring{chain(problem_.line_axis),
-                      planes_,
-                      eigenvalues_.get(),
-                      {end_sinks_[0].get(), end_sinks_[1].get()},
-                      work,
-                      plane_stride_,
-                      grid_size()};
-  solve_ring(executor, items, ring, work + items * grid_size());
+  const double* tables = mode_tables_.get();
+  const GridRing ring{chain(problem_.line_axis), planes_, tables, {tables + modes(), tables + 2 * modes()}, work, plane_stride_, grid_size()};
+  double* free = work + items * grid_size();
+  const auto on_cpu = [&](Executor& e) {
+    solve_ring(items, ring, free, [&](const Box& box, const auto& pass) { map_columns_on_cpu(e, box, pass); });
+  };
+  on_device(executor, on_cpu, [&](auto& e) {
+    if (planes_ <= longest_whole_ring) return sweep_on_gpu(e, Sweep::whole, items, modes(), ring, {});
+    const ReducedRing reduced{ceil_div(planes_, segment_length * segment_length), free, plane_stride_};
+    sweep_on_gpu(e, Sweep::condense, items, modes(), ring, reduced);
+    solve_ring(items, reduced, free + items * reduced.count * ReducedRing::parts * plane_stride_,
+               [&](const Box& box, const auto& pass) { map_columns(e, box, pass); });
+    sweep_on_gpu(e, Sweep::substitute, items, modes(), ring, reduced);
+  });
 }
 
 }  // namespace twinkern::jobs::poisson

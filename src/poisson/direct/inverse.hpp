@@ -41,14 +41,15 @@ class SeparableInverse {
 
   void tabulate_modes(Executor& executor);
   void transform_middle(Executor& executor, Index items, double* work, const PlannedTransform& planned) const;
-  template <class Ring>
-  void solve_ring(Executor& executor, Index items, const Ring& ring, double* free) const;
+  template <class Ring, class Map>
+  void solve_ring(Index items, const Ring& ring, double* free, const Map& map_pass) const;
 
   const Separation& problem_;
   Index planes_, middle_modes_, pitch_, plane_stride_;
+  bool on_gpu_;
   Scratch<ChainNode> nodes_[3];
   Basis of_rows_, of_middle_, of_lines_;
-  Scratch<double> eigenvalues_, end_sinks_[2];
+  Scratch<double> mode_tables_;  ///< The eigenvalues, and the sinks at each end of the line axis.
   GreensFunction green_;
 };
 

@@ -21,13 +21,13 @@ struct PairTile : Team {
     TWINKERN_SHARED Complex<double>& operator[](int i) const { return first[i * stride]; }
   };
 
-  /// A line that has no partner is paired with itself.
-  TWINKERN_SHARED PairTile(const LinePass& pass, const Team& team, Index pair) : Team(team) {
-    const Index number = first_line_of(pair);
+  /// `number` is the real part's line. A line that has no partner is paired with itself.
+  template <class LineOf>
+  TWINKERN_SHARED PairTile(const LinePass& pass, const Team& team, Index number, const LineOf& line_of) : Team(team) {
     has_re = number < pass.lines;
     has_im = number + pairs_per_group < pass.lines;
-    re = pass.line(min(number, pass.lines - 1));
-    im = has_im ? pass.line(number + pairs_per_group) : re;
+    re = line_of(min(number, pass.lines - 1));
+    im = has_im ? line_of(number + pairs_per_group) : re;
   }
 
   TWINKERN_SHARED Index group() const { return re.number / lines_per_group; }
@@ -47,10 +47,14 @@ struct PairTile : Team {
   TWINKERN_SHARED Complex<double> gather(const F& value_of) const {
     return {value_of(re), value_of(im)};
   }
+  /// With 0 for a missing partner.
   template <class F>
-  TWINKERN_SHARED void scatter(const Complex<double>& value, const F& put) const {
-    if (has_re) put(re, value.re);
-    if (has_im) put(im, value.im);
+  TWINKERN_SHARED Complex<double> gather_existing(const F& value_of) const {
+    return {value_of(re), has_im ? value_of(im) : 0};
+  }
+  /// `to` has a place for each complex line of the pass.
+  TWINKERN_SHARED void store_pairs(const Complex<double>& value, Complex<double>* to) const {
+    if (has_re) to[count_pairs(re.number)] = value;
   }
   TWINKERN_SHARED Complex<double> fetch(const double* values, const Places& places) const {
     return {values[places.re], values[places.im]};
@@ -102,7 +106,7 @@ struct LineBlocks {
   TWINKERN_SHARED void run_thread(const LinePass& pass, Index block, int thread,
                                   Complex<double>* memory) const {
     const int pair = thread % pairs;
-    const PairTile tile(pass, {thread / pairs, team_size}, block % per_item * pairs + pair);
+    const PairTile tile(pass, {thread / pairs, team_size}, first_line_of(block % per_item * pairs + pair), [&](Index number) TWINKERN_INLINED { return pass.line(number); });
     run_lines(pass, tile, block / per_item,
               Exchange<PairTile::Buffer>{{memory + pair, pairs}, {memory + elements / 2 + pair, pairs}});
   }

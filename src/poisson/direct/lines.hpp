@@ -18,6 +18,10 @@ TWINKERN_SHARED Index first_line_of(Index pair) {
   return pair / pairs_per_group * lines_per_group + pair % pairs_per_group;
 }
 
+TWINKERN_SHARED Index count_pairs(Index lines) {
+  return lines / lines_per_group * pairs_per_group + min<Index>(lines % lines_per_group, pairs_per_group);
+}
+
 struct Line {
   Index number, z, y;
 };
@@ -41,8 +45,8 @@ struct LinePass {
   Strided from, to;
   Transform transform;
 
-  /// In the first pass, which turns f into the right side: for each line, its sums of |f| and of squares.
-  double* totals = nullptr;
+  /// In the first pass, which turns f into the right side: each complex line's sums of |f| and of squares.
+  Complex<double>* totals = nullptr;
   RightSide right{};
 
   /// In a convolution, the transform is followed by a product with the spectrum and by `inverse`.
@@ -61,47 +65,90 @@ struct LinePass {
   }
 };
 
-/// Sums run through chunks of so many elements, and then through the chunks. Odd, for the GPU's memory banks.
-constexpr int chunk_length = 31;
+/// The first pass's sums run through each of the transform's chunks, then through each strand of chunks, and
+/// then through the strands.
+constexpr int strands = 16;
+
+template <class Buffer>
+TWINKERN_SHARED void add_chunks(const LinePass& pass, const Buffer& sums, int strand) {
+  if (strand >= pass.transform.chunks) return;
+  auto total = sums[strand];
+  for (int chunk = strand + strands; chunk < pass.transform.chunks; chunk += strands) total = total + sums[chunk];
+  sums[strand] = total;
+}
+
+template <class Tile, class Buffer>
+TWINKERN_SHARED void add_strands(const LinePass& pass, const Tile& tile, Index item, const Buffer& sums) {
+  auto total = sums[0];
+  for (int strand = 1; strand < min(pass.transform.chunks, int{strands}); ++strand) total = total + sums[strand];
+  tile.store_pairs(total, pass.totals + item * count_pairs(pass.lines));
+}
+
+/// Turns a tile's f into the right side, and sums both over a chunk.
+template <class Tile>
+struct Assembly {
+  using V = typename Tile::Value;
+  using C = Complex<V>;
+
+  struct Chunk {
+    C magnitude{V(0.0), V(0.0)}, squares{V(0.0), V(0.0)};
+
+    TWINKERN_SHARED void add(const C& f, const C& b, double width) {
+      magnitude = fma(C{abs(f.re), abs(f.im)}, V(width), magnitude);
+      squares = fma(C{b.re * b.re, b.im * b.im}, V(width), squares);
+    }
+  };
+
+  TWINKERN_SHARED Assembly(const LinePass& of, const Tile& own, Index item)
+      : pass(of), tile(own), level(of.right.level(item)) {
+    const RightSide& right = pass.right;
+    is_beside_face = tile.any([&](const Line& line) TWINKERN_INLINED {
+      return right.is_driven(0, line.z) || right.is_driven(1, line.y);
+    });
+    area = tile.gather_existing([&](const Line& line) TWINKERN_INLINED {
+      return right.chains[0][line.z].width * right.chains[1][line.y].width;
+    });
+  }
+
+  TWINKERN_SHARED bool has_inflow(int j) const { return is_beside_face || pass.right.is_driven(2, j); }
+  TWINKERN_SHARED C inflow(int j) const {
+    if (!has_inflow(j)) return {V(0.0), V(0.0)};
+    return tile.gather([&](const Line& line) TWINKERN_INLINED { return pass.right.inflow(line.z, line.y, j); });
+  }
+  TWINKERN_SHARED C right_side(const C& f, const C& from_faces = {V(0.0), V(0.0)}) const {
+    return fma(f - C{level, level}, V(pass.right.weight), from_faces);
+  }
+
+  /// Of |f|, and of the squares of the right side, over both lines.
+  TWINKERN_SHARED C sums_of(const Chunk& chunk) const {
+    return {fma(chunk.magnitude.re, area.re, chunk.magnitude.im * area.im),
+            fma(chunk.squares.re, area.re, chunk.squares.im * area.im)};
+  }
+
+  const LinePass& pass;
+  const Tile& tile;
+  V level;
+  C area;
+  bool is_beside_face;
+};
 
 template <class Tile, class Buffer>
 TWINKERN_SHARED void assemble(const LinePass& pass, const Tile& tile, Index item,
                               const Exchange<Buffer>& buffers) {
-  using V = typename Tile::Value;
-  using C = Complex<V>;
-  const RightSide& right = pass.right;
+  const Assembly<Tile> assembly(pass, tile, item);
   const Buffer values = buffers.here, sums = buffers.spare;
-  const int count = pass.transform.inputs;
-  const int chunks = static_cast<int>(ceil_div(count, chunk_length));
-  const V level(right.level(item)), weight(right.weight), zero(0.0);
-  const Chain row = right.chains[2];
-  const bool is_beside_face = tile.any([&](const Line& line) TWINKERN_INLINED {
-    return right.is_driven(0, line.z) || right.is_driven(1, line.y);
-  });
-  tile.each(chunks, [&](int chunk) TWINKERN_INLINED {
-    C magnitude{zero, zero}, squares{zero, zero};
-    for (int j = chunk * chunk_length; j < min(count, (chunk + 1) * chunk_length); ++j) {
-      C inflow{zero, zero};
-      if (is_beside_face || ((j == 0 || j == count - 1) && right.is_driven(2, j)))
-        inflow =
-            tile.gather([&](const Line& line) TWINKERN_INLINED { return right.inflow(line.z, line.y, j); });
-      const C f = values[j];
-      const C b = values[j] = fma(f - C{level, level}, weight, inflow);
-      const V width(row[j].width);
-      magnitude = fma(C{abs(f.re), abs(f.im)}, width, magnitude);
-      squares = fma(C{b.re * b.re, b.im * b.im}, width, squares);
+  const int count = pass.transform.inputs, chunks = pass.transform.chunks;
+  const Chain row = pass.right.chains[2];
+  tile.each(chunks, [&](int first) TWINKERN_INLINED {
+    typename Assembly<Tile>::Chunk chunk;
+    for (int j = first; j < count; j += chunks) {
+      const auto f = values[j];
+      chunk.add(f, values[j] = assembly.right_side(f, assembly.inflow(j)), row[j].width);
     }
-    sums[2 * chunk] = magnitude;
-    sums[2 * chunk + 1] = squares;
+    sums[first] = assembly.sums_of(chunk);
   });
-  tile.each(2, [&](int which) TWINKERN_INLINED {
-    C total = sums[which];
-    for (int chunk = 1; chunk < chunks; ++chunk) total = total + sums[2 * chunk + which];
-    tile.scatter(total, [&](const Line& line, double value) TWINKERN_INLINED {
-      const double area = right.chains[0][line.z].width * right.chains[1][line.y].width;
-      pass.totals[2 * (item * pass.lines + line.number) + which] = value * area;
-    });
-  });
+  tile.each(strands, [&](int strand) TWINKERN_INLINED { add_chunks(pass, sums, strand); });
+  tile.each(1, [&](int) TWINKERN_INLINED { add_strands(pass, tile, item, sums); });
 }
 
 template <class Tile, class Buffer>
@@ -142,10 +189,5 @@ TWINKERN_SHARED void run_lines(const LinePass& pass, const Tile& tile, Index ite
 void run_lines_on_cpu(Executor& executor, const LinePass& pass);
 template <class Pass>
 void run_lines_on_gpu(Executor& executor, const Pass& pass);
-
-inline void run_lines(Executor& executor, const LinePass& pass) {
-  on_device(
-      executor, [&](auto& e) { run_lines_on_cpu(e, pass); }, [&](auto& e) { run_lines_on_gpu(e, pass); });
-}
 
 }  // namespace twinkern::jobs::poisson

@@ -68,6 +68,13 @@ struct RightSide {
     return is_driven(axis, 0, i) || is_driven(axis, 1, i);
   }
 
+  TWINKERN_SHARED bool is_driven() const {
+    bool found = false;
+    TWINKERN_UNROLL
+    for (int face = 0; face < 6; ++face) found |= face_weights[face / 2][face % 2] != 0;
+    return found;
+  }
+
   /// What the faces add.
   TWINKERN_SHARED double inflow(Index z, Index y, Index x) const {
     double sum = 0;

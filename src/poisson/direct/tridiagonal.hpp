@@ -5,7 +5,7 @@
 /// the same kind, and so on down to one node. Pivots are sums of conductances and never differences, so a
 /// sink of 1e-12 beside links of 1 keeps all its digits (Grassmann, Taksar and Heyman, Oper. Res. 33, 1985).
 ///
-/// A GPU thread takes one segment of one mode. The passes' boxes are items, segments and modes.
+/// The passes' boxes are items, segments and modes. On the GPU, gpu/tridiagonal.cu does the first two rings.
 #pragma once
 
 #include "poisson/direct/chain.hpp"
@@ -20,6 +20,57 @@ struct RingNode {
   V link, sink, source;
 };
 
+template <class V>
+TWINKERN_SHARED RingNode<V> ring_node(const ChainNode& own, const V& eigenvalue, const V& right_side, bool is_first,
+                                      const V& low_sink, bool is_last, const V& high_sink) {
+  V sink = fma(eigenvalue, V(own.width), V(own.sink));
+  if (is_first) sink = sink + low_sink;
+  if (is_last) sink = sink + high_sink;
+  return {V(own.link), sink, right_side * V(own.width)};
+}
+
+/// A piece of a ring whose nodes are eliminated, all but the first.
+template <class V>
+struct Elimination {
+  V link;                  ///< From the first node to the one after the piece.
+  V sink, source;          ///< That the eliminated nodes have passed on to that one.
+  V own_sink, own_source;  ///< Of the first, with what they have passed on to it.
+
+  /// A node's solution is `constant + to_first u_first + to_next u_next`.
+  struct Row {
+    V constant, to_first, to_next;
+  };
+
+  static TWINKERN_SHARED Elimination of(const RingNode<V>& node) { return {node.link, V(0.0), V(0.0), node.sink, node.source}; }
+
+  /// Takes in the next node.
+  TWINKERN_SHARED Row eliminate(const RingNode<V>& node, V* inverse_of_pivot = nullptr) {
+    sink = sink + node.sink;
+    source = source + node.source;
+    const V inverse = V(1.0) / (link + node.link + sink);
+    if (inverse_of_pivot != nullptr) *inverse_of_pivot = inverse;
+    const Row row{source * inverse, link * inverse, node.link * inverse};
+    own_sink = fma(row.to_first, sink, own_sink);
+    own_source = fma(row.to_first, source, own_source);
+    link = link * row.to_next;
+    sink = sink * row.to_next;
+    source = source * row.to_next;
+    return row;
+  }
+
+  TWINKERN_SHARED Row append(const RingNode<V>& node) { return eliminate(node); }
+  TWINKERN_SHARED Row append(const Elimination& next) {
+    const Row row = eliminate({next.link, next.own_sink, next.own_source});
+    sink = sink + next.sink;
+    source = source + next.source;
+    return row;
+  }
+  static TWINKERN_SHARED Elimination of(const Elimination& piece) { return piece; }
+
+  /// The first node's solution, if the piece is the whole ring.
+  TWINKERN_SHARED V closed() const { return (own_source + source) / (own_sink + sink); }
+};
+
 /// The grid's own ring. The solution replaces the right side in `values`.
 struct GridRing {
   Chain chain;
@@ -32,20 +83,19 @@ struct GridRing {
   template <class Columns>
   TWINKERN_SHARED auto node(const Columns& columns, Index item, Index i, Index mode) const {
     using V = typename Columns::Value;
-    const ChainNode own = chain[i];
-    V sink = fma(columns.load(eigenvalues + mode), V(own.width), V(own.sink));
-    if (i == 0) sink = sink + columns.load(end_sinks[0] + mode);
-    if (i == count - 1) sink = sink + columns.load(end_sinks[1] + mode);
-    return RingNode<V>{V(own.link), sink, columns.load(solution(item, i, mode)) * V(own.width)};
+    const bool is_first = i == 0, is_last = i == count - 1;
+    return ring_node(chain[i], columns.load(eigenvalues + mode), columns.load(solution(item, i, mode)), is_first,
+                     is_first ? columns.load(end_sinks[0] + mode) : V(0.0), is_last,
+                     is_last ? columns.load(end_sinks[1] + mode) : V(0.0));
   }
   TWINKERN_SHARED double* solution(Index item, Index i, Index mode) const {
     return values + item * item_stride + i * stride + mode;
   }
 };
 
-/// A node for each segment of a longer ring. A segment adds to its own node and to the next.
+/// A ring that has a piece for each segment of a longer one.
 struct ReducedRing {
-  enum Part { link, own_sink, own_source, next_sink, next_source, parts };
+  enum Part { link, sink, source, own_sink, own_source, parts };
 
   Index count = 0;
   double* values = nullptr;
@@ -56,52 +106,28 @@ struct ReducedRing {
   }
   template <class Columns>
   TWINKERN_SHARED auto node(const Columns& columns, Index item, Index i, Index mode) const {
-    const auto read = [&](Index of, Part part)
-                          TWINKERN_INLINED { return columns.load(at(item, of, part, mode)); };
-    const Index before = (i == 0 ? count : i) - 1;
-    return RingNode<typename Columns::Value>{read(i, link), read(i, own_sink) + read(before, next_sink),
-                                             read(i, own_source) + read(before, next_source)};
+    const auto read = [&](Part part) TWINKERN_INLINED { return columns.load(at(item, i, part, mode)); };
+    return Elimination<typename Columns::Value>{read(link), read(sink), read(source), read(own_sink), read(own_source)};
   }
-  TWINKERN_SHARED double* solution(Index item, Index i, Index mode) const {
-    return at(item, i, own_source, mode);
+  template <class Columns>
+  TWINKERN_SHARED void store(const Columns& columns, Index item, Index i, Index mode,
+                             const Elimination<typename Columns::Value>& piece) const {
+    columns.store(at(item, i, link, mode), piece.link);
+    columns.store(at(item, i, sink, mode), piece.sink);
+    columns.store(at(item, i, source, mode), piece.source);
+    columns.store(at(item, i, own_sink, mode), piece.own_sink);
+    columns.store(at(item, i, own_source, mode), piece.own_source);
   }
-};
-
-/// The elimination of a segment's nodes in turn, from its second on.
-template <class V>
-struct Elimination {
-  V link{0.0};                       ///< From the first node to the one whose turn it is.
-  V sink{0.0}, source{0.0};          ///< That the eliminated nodes have passed on to that one.
-  V own_sink{0.0}, own_source{0.0};  ///< And to the first.
-
-  /// A node's solution is `constant + to_first u_first + to_next u_next`.
-  struct Row {
-    V constant, to_first, to_next;
-  };
-
-  TWINKERN_SHARED Row eliminate(const RingNode<V>& node) {
-    sink = sink + node.sink;
-    source = source + node.source;
-    const V inverse = V(1.0) / (link + node.link + sink);
-    const Row row{source * inverse, link * inverse, node.link * inverse};
-    own_sink = fma(row.to_first, sink, own_sink);
-    own_source = fma(row.to_first, source, own_source);
-    link = link * row.to_next;
-    sink = sink * row.to_next;
-    source = source * row.to_next;
-    return row;
-  }
+  TWINKERN_SHARED double* solution(Index item, Index i, Index mode) const { return at(item, i, own_source, mode); }
 };
 
 template <class Ring, class Columns>
 TWINKERN_SHARED auto condense(const Ring& ring, const Columns& columns, Index item, Index segment,
                               Index mode) {
-  using V = typename Columns::Value;
   const Index first = segment * segment_length;
-  const RingNode<V> own = ring.node(columns, item, first, mode);
-  Elimination<V> state{own.link, V(0.0), V(0.0), own.sink, own.source};
+  auto state = Elimination<typename Columns::Value>::of(ring.node(columns, item, first, mode));
   for (Index i = first + 1; i < min(first + segment_length, ring.count); ++i)
-    state.eliminate(ring.node(columns, item, i, mode));
+    state.append(ring.node(columns, item, i, mode));
   return state;
 }
 
@@ -112,12 +138,7 @@ struct Condense {
 
   template <class Columns>
   TWINKERN_SHARED void operator()(const Columns& columns, Index item, Index segment, Index mode) const {
-    const auto state = condense(ring, columns, item, segment, mode);
-    columns.store(reduced.at(item, segment, ReducedRing::link, mode), state.link);
-    columns.store(reduced.at(item, segment, ReducedRing::own_sink, mode), state.own_sink);
-    columns.store(reduced.at(item, segment, ReducedRing::own_source, mode), state.own_source);
-    columns.store(reduced.at(item, segment, ReducedRing::next_sink, mode), state.sink);
-    columns.store(reduced.at(item, segment, ReducedRing::next_source, mode), state.source);
+    reduced.store(columns, item, segment, mode, condense(ring, columns, item, segment, mode));
   }
 };
 
@@ -132,20 +153,19 @@ struct Substitute {
     using V = typename Columns::Value;
     V u_first(0.0), u(0.0);
     if (reduced.count == 0) {
-      const Elimination<V> whole = condense(ring, columns, item, 0, mode);
-      u = u_first = (whole.own_source + whole.source) / (whole.own_sink + whole.sink);
+      u = u_first = condense(ring, columns, item, 0, mode).closed();
     } else {
       u_first = columns.load(reduced.solution(item, segment, mode));
       u = columns.load(reduced.solution(item, segment + 1 == reduced.count ? 0 : segment + 1, mode));
     }
     const Index first = segment * segment_length;
     const int length = static_cast<int>(min<Index>(segment_length, ring.count - first));
-    Elimination<V> state{ring.node(columns, item, first, mode).link};
+    auto state = Elimination<V>::of(ring.node(columns, item, first, mode));
     V constants[segment_length], to_next[segment_length];
     TWINKERN_UNROLL_ON_GPU
     for (int i = 1; i < segment_length; ++i) {
       if (i >= length) continue;
-      const auto row = state.eliminate(ring.node(columns, item, first + i, mode));
+      const auto row = state.append(ring.node(columns, item, first + i, mode));
       constants[i] = fma(row.to_first, u_first, row.constant);
       to_next[i] = row.to_next;
     }
@@ -158,5 +178,14 @@ struct Substitute {
     columns.store(ring.solution(item, first, mode), u_first);
   }
 };
+
+/// What a GPU block does with its stretch of the grid's ring. Unless that is the whole ring, it is a segment of
+/// segments, and has one piece in `reduced`.
+enum class Sweep { whole, condense, substitute };
+
+constexpr Index longest_whole_ring = 96 * segment_length;
+
+template <class Ring>
+void sweep_on_gpu(Executor& executor, Sweep kind, Index items, Index modes, const Ring& ring, const ReducedRing& reduced);
 
 }  // namespace twinkern::jobs::poisson

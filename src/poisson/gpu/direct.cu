@@ -3,15 +3,17 @@
 #include "poisson/direct/checks.hpp"
 #include "poisson/direct/green.hpp"
 #include "poisson/direct/line_blocks.hpp"
+#include "poisson/direct/modes.hpp"
 #include "poisson/direct/tridiagonal.hpp"
 
 namespace twinkern::jobs::poisson {
 namespace {
 
-constexpr int team_threads = 256, most_line_threads = 512;
+constexpr int most_line_threads = 512;
 
 template <class Job>
 __global__ void __launch_bounds__(team_threads) team_kernel(Index first_block, Job job) {
+  gpu::follow_previous();
   job(Team{gpu::thread_index(), team_threads}, first_block + blockIdx.x);
 }
 
@@ -29,7 +31,7 @@ __global__ void __launch_bounds__(most_line_threads)
 
 template <class Job>
 void run_teams_on_gpu(Executor& executor, Index count, const Job& job) {
-  gpu::launch(executor.gpu(), team_kernel<Job>, {.blocks = count, .threads = team_threads, .cost = {0, 1e5}},
+  gpu::launch(executor.gpu(), team_kernel<Job>, {.blocks = count, .threads = team_threads, .cost = {0, 1e5}, .early = true},
               job);
 }
 
@@ -68,11 +70,10 @@ namespace twinkern::gpu {
 
 using namespace jobs::poisson;
 
-template void map(Executor&, const Box&, const OnWalls<CheckNode>&);
-template void map(Executor&, const Box&, const OnWalls<HoldNode>&);
-template void map(Executor&, const Box&, const ColumnByColumn<Condense<GridRing>>&);
+template void map(Executor&, const Box&, const OnAllWalls<CheckNode>&);
+template void map(Executor&, const Box&, const OnAllWalls<HoldNode>&);
+template void map(Executor&, const Box&, const TabulateModes&);
 template void map(Executor&, const Box&, const ColumnByColumn<Condense<ReducedRing>>&);
-template void map(Executor&, const Box&, const ColumnByColumn<Substitute<GridRing>>&);
 template void map(Executor&, const Box&, const ColumnByColumn<Substitute<ReducedRing>>&);
 template void map(Executor&, const Box&, const ColumnByColumn<SumProducts>&);
 

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+
+#include "poisson/direct/fourier_plan.hpp"
+#include "poisson/direct/in_place_blocks.hpp"
+
+namespace twinkern::jobs::poisson {
+
+struct InPlacePlan {
+  InPlaceTransform transform;  ///< Without its pointers.
+  /// The numbers, and from `first_index` on the indices, packed so that one transfer moves them all.
+  std::vector<Twiddle> tables;
+  Index first_index = 0;
+
+  InPlaceTransform pointing_to(const Twiddle* copy) const;
+};
+
+/// It has no steps if the plan has too many, or is too long for any GPU's shared memory.
+InPlacePlan plan_in_place(const FourierPlan& plan);
+
+/// Empty if the pass cannot run in place on the executor's device.
+std::optional<InPlaceBlocks> plan_blocks(Executor& executor, const LinePass& pass, const InPlaceTransform& transform);
+
+}  // namespace twinkern::jobs::poisson
