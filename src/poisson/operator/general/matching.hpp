@@ -12,6 +12,9 @@
 #pragma once
 
 #include "poisson/operator/general/graphs.hpp"
+#ifdef __CUDACC__
+#include "exec/map.cuh"
+#endif
 
 namespace twinkern::jobs::poisson {
 
@@ -29,15 +32,33 @@ struct Groups {
   Group* groups;
 };
 
+#ifdef __CUDACC__
+template <class T>
+struct OwnColumn {
+  T (*rows)[gpu::map_threads];
+
+  __device__ T& operator[](int i) const { return rows[i][threadIdx.x]; }
+};
+#endif
+
 /// Calls `f(root, weight)` for each group that the group of `root` is linked to, in ascending order, and
 /// returns the weight of its links to nodes in no group.
 template <class Graph, class F>
 TWINKERN_SHARED double for_each_neighbour(const Graph& graph, const Node* roots, const Node* next, Node root,
                                           const F& f) {
   // The lowest neighbours that have not been passed on. A group with more is gone through again.
+#ifdef __CUDA_ARCH__
+  // A GPU thread's own arrays would be written through to the card's memory.
+  constexpr int room = 16;
+  __shared__ Node all_found[room][gpu::map_threads];
+  __shared__ double all_weights[room][gpu::map_threads];
+  const OwnColumn<Node> found{all_found};
+  const OwnColumn<double> weights{all_weights};
+#else
   constexpr int room = 48;
   Node found[room];
   double weights[room];
+#endif
   double lost = 0;
   for (Node passed = no_node;; passed = found[room - 1]) {
     int count = 0;
