@@ -43,10 +43,24 @@ TWINKERN_SHARED Complex<V> minus_i_times(const Complex<V>& a, const Complex<V>& 
   return {a.re + b.im, a.im - b.re};
 }
 
-/// From a table that is aligned to 16 bytes.
-TWINKERN_SHARED Twiddle load_twiddle(const Twiddle* from) {
+/// From a table that no kernel writes, and that is aligned to its elements' size. The GPU keeps such values in
+/// its first cache longer than the data that streams through.
+template <class T>
+TWINKERN_SHARED T from_table(const T* from) {
 #ifdef __CUDA_ARCH__
-  return bit_cast<Twiddle>(__ldg(reinterpret_cast<const double2*>(from)));
+  if constexpr (sizeof(T) == 16) {
+    T value;
+    asm("ld.global.nc.L1::evict_last.v2.f64 {%0, %1}, [%2];" : "=d"(value.re), "=d"(value.im) : "l"(from));
+    return value;
+  } else if constexpr (sizeof(T) == 8) {
+    std::uint64_t bits;
+    asm("ld.global.nc.L1::evict_last.b64 %0, [%1];" : "=l"(bits) : "l"(from));
+    return bit_cast<T>(bits);
+  } else {
+    T value;
+    asm("ld.global.nc.L1::evict_last.b16 %0, [%1];" : "=h"(value) : "l"(from));
+    return value;
+  }
 #else
   return *from;
 #endif
@@ -80,8 +94,8 @@ TWINKERN_SHARED Twiddle small_rotation(int k) {
 }
 
 /// A large radix has a table of rotations. Its row for each t from 1 to radix / 2 has the cosine and sine of
-/// 2 pi q t / radix for each output q from 0.
-TWINKERN_SHARED int rotations_per_row(int radix) { return radix / 8 * 4 + 4; }
+/// 2 pi q t / radix for each output q from 0. It is padded to whole tiles of a tensor core.
+TWINKERN_SHARED int rotations_per_row(int radix) { return radix / 32 * 16 + 16; }
 
 /// `Count` successive outputs of a transform of odd length, and their mirror images.
 template <int Count, class V>
@@ -122,7 +136,7 @@ TWINKERN_SHARED auto odd_outputs(int radix, int q, const Twiddle* rotations, con
   OddOutputs<Count, decltype(folded(0).re)> outputs(folded(0));
   TWINKERN_ROLLED
   for (int t = 1; t <= radix / 2; ++t, rotations += rotations_per_row(radix))
-    outputs.add(folded(t), folded(radix - t), [&](int i) TWINKERN_INLINED { return load_twiddle(rotations + q + i); });
+    outputs.add(folded(t), folded(radix - t), [&](int i) TWINKERN_INLINED { return from_table(rotations + q + i); });
   return outputs;
 }
 

@@ -22,20 +22,4 @@ struct Chain {
   }
 };
 
-/// The points of a chain from one on, found with 32-bit arithmetic.
-struct ChainStretch {
-  TWINKERN_SHARED ChainStretch(const Chain& chain, Index first) {
-    constexpr Index far = 1 << 30;
-    const Index start = max<Index>(min(first, chain.stored - 2), 0);
-    nodes = chain.nodes + start;
-    last = static_cast<int>(min(chain.count - 1 - first, far));
-    last_stored = static_cast<int>(min(chain.stored - 1 - start, far));
-  }
-
-  TWINKERN_SHARED const ChainNode& operator[](int i) const { return nodes[i == last ? last_stored : min(i, last_stored - 1)]; }
-
-  const ChainNode* nodes;
-  int last, last_stored;
-};
-
 }  // namespace twinkern::jobs::poisson

@@ -132,7 +132,10 @@ Twiddle root_of_unity(Index k, Index n) {
 
 double fourier_cost(Index length) {
   const double mixed = mixed_radix_cost(length);
-  return radices_of(length).back() <= greatest_small_radix ? mixed : min(mixed, bluestein_cost(length));
+  // Up to here a GPU's tensor cores beat Bluestein's method by more than a CPU loses to it.
+  const char* knob = std::getenv("TK_GR");
+  const int greatest_radix = knob ? std::atoi(knob) : 256;
+  return radices_of(length).back() <= greatest_radix ? mixed : bluestein_cost(length);
 }
 
 Index fast_length(Index least) {
@@ -161,7 +164,7 @@ Transform FourierPlan::transform() const {
 
 FourierPlan plan_fourier(InstructionSet instruction_set, int inputs, SparseMatrix before, SparseMatrix after) {
   FourierPlan plan{.inputs = inputs, .outputs = static_cast<int>(after.size())};
-  if (const Index length = std::ssize(before); fourier_cost(length) < mixed_radix_cost(length)) {
+  if (const Index length = std::ssize(before); fourier_cost(length) != mixed_radix_cost(length)) {
     add_bluestein(instruction_set, plan, std::move(before), after);
   } else {
     add_fft(plan, before, radices_in_order(length));

@@ -9,9 +9,9 @@ namespace twinkern::jobs::poisson {
 
 struct InPlacePlan {
   InPlaceTransform transform;  ///< Without its pointers.
-  /// The numbers, and from `first_index` on the indices, packed so that one transfer moves them all.
+  /// The numbers, the terms and the places, packed so that one transfer moves them all.
   std::vector<Twiddle> tables;
-  Index first_index = 0;
+  Index first_term = 0, first_place = 0;
 
   InPlaceTransform pointing_to(const Twiddle* copy) const;
 };

@@ -1,6 +1,7 @@
 #include "poisson/direct/planned_transform.hpp"
 
 #include "exec/map.hpp"
+#include "poisson/direct/in_place.hpp"
 
 namespace twinkern::jobs::poisson {
 namespace {
@@ -14,7 +15,7 @@ void run_in_place_on_cpu(Executor& executor, const LinePass& pass, const InPlace
     std::vector<Slot> memory(blocks.slots());
     with_kind_of_line(pass, [&](auto from, auto assembles) {
       for (Index block = begin; block < end; ++block)
-        blocks.run_thread<decltype(from), decltype(assembles)::value>(pass, transform, static_cast<int>(block), 0, memory.data());
+        InPlaceLine<decltype(from), decltype(assembles)::value>(pass, transform, blocks, static_cast<int>(block), 0, memory.data()).run();
     });
   });
 }

@@ -17,7 +17,9 @@ namespace twinkern::jobs::poisson {
 template <class T>
 TWINKERN_SHARED T opaque(T value) {
 #ifdef __CUDA_ARCH__
-  if constexpr (sizeof(T) == 4) {
+  if constexpr (std::is_same_v<T, double>) {
+    asm volatile("" : "+d"(value));
+  } else if constexpr (sizeof(T) == 4) {
     asm volatile("" : "+r"(value));
   } else {
     asm volatile("" : "+l"(value));

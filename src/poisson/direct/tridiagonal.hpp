@@ -39,17 +39,17 @@ struct Elimination {
   /// A node's solution is `constant + to_first u_first + to_next u_next`.
   struct Row {
     V constant, to_first, to_next;
+    V inverse_pivot;
   };
 
   static TWINKERN_SHARED Elimination of(const RingNode<V>& node) { return {node.link, V(0.0), V(0.0), node.sink, node.source}; }
 
   /// Takes in the next node.
-  TWINKERN_SHARED Row eliminate(const RingNode<V>& node, V* inverse_of_pivot = nullptr) {
+  TWINKERN_SHARED Row append(const RingNode<V>& node) {
     sink = sink + node.sink;
     source = source + node.source;
     const V inverse = V(1.0) / (link + node.link + sink);
-    if (inverse_of_pivot != nullptr) *inverse_of_pivot = inverse;
-    const Row row{source * inverse, link * inverse, node.link * inverse};
+    const Row row{source * inverse, link * inverse, node.link * inverse, inverse};
     own_sink = fma(row.to_first, sink, own_sink);
     own_source = fma(row.to_first, source, own_source);
     link = link * row.to_next;
@@ -58,9 +58,9 @@ struct Elimination {
     return row;
   }
 
-  TWINKERN_SHARED Row append(const RingNode<V>& node) { return eliminate(node); }
+  /// Takes in the next piece.
   TWINKERN_SHARED Row append(const Elimination& next) {
-    const Row row = eliminate({next.link, next.own_sink, next.own_source});
+    const Row row = append(RingNode<V>{next.link, next.own_sink, next.own_source});
     sink = sink + next.sink;
     source = source + next.source;
     return row;
@@ -183,7 +183,7 @@ struct Substitute {
 /// segments, and has one piece in `reduced`.
 enum class Sweep { whole, condense, substitute };
 
-constexpr Index longest_whole_ring = 96 * segment_length;
+constexpr Index longest_whole_ring = 64 * segment_length;
 
 template <class Ring>
 void sweep_on_gpu(Executor& executor, Sweep kind, Index items, Index modes, const Ring& ring, const ReducedRing& reduced);

@@ -1,16 +1,16 @@
 /// The kernel of the direct solver's transforms, where a line fits in shared memory.
 #include "gpu/launch.cuh"
-#include "poisson/direct/in_place_blocks.hpp"
+#include "poisson/direct/in_place.hpp"
 
 namespace twinkern::jobs::poisson {
 namespace {
 
-template <class From, bool Assembles, int Most>
-__global__ void __launch_bounds__(Most)
+template <class From, bool Assembles>
+__global__ void __launch_bounds__(most_in_place_threads)
     in_place_kernel(Index first_block, const __grid_constant__ LinePass pass,
                     const __grid_constant__ InPlaceTransform transform, const __grid_constant__ InPlaceBlocks blocks) {
   gpu::follow_previous();
-  blocks.run_thread<From, Assembles>(pass, transform, static_cast<int>(first_block + blockIdx.x), gpu::thread_index(), gpu::shared_memory<Slot>());
+  InPlaceLine<From, Assembles>(pass, transform, blocks, static_cast<int>(first_block + blockIdx.x), gpu::thread_index(), gpu::shared_memory<Slot>()).run();
 }
 
 }  // namespace
@@ -24,7 +24,7 @@ void run_in_place_on_gpu(Executor& executor, const Pass& pass, const InPlaceTran
   const gpu::Grid grid{.blocks = pass.items * blocks.per_item.value, .threads = blocks.threads(), .cost = cost, .shared_bytes = bytes, .early = true,
                        .side_by_side = most_in_place_threads / blocks.threads()};
   with_kind_of_line(pass, [&](auto from, auto assembles) {
-    gpu::launch(executor.gpu(), blocks.most == 768 ? in_place_kernel<decltype(from), decltype(assembles)::value, 768> : in_place_kernel<decltype(from), decltype(assembles)::value, 512>, grid, pass, transform, blocks);
+    gpu::launch(executor.gpu(), in_place_kernel<decltype(from), decltype(assembles)::value>, grid, pass, transform, blocks);
   });
 }
 

@@ -2,19 +2,19 @@
 /// its shorter rings in shared memory. If that is the whole ring, each value is read and written once.
 #include <cstdlib>
 #include "gpu/launch.cuh"
+#include "poisson/direct/divisor.hpp"
 #include "poisson/direct/team.hpp"
 #include "poisson/direct/tridiagonal.hpp"
 
 namespace twinkern::jobs::poisson {
 namespace {
 
-constexpr int most_threads = 512;
-
 using Piece = Elimination<double>;
 
 struct Stretches {
   int segments, modes_log2;  ///< Of a block.
-  Index per_ring, mode_groups, modes;
+  Divisor per_ring, mode_groups;
+  Index modes;
 };
 
 /// The pieces of one mode's shorter ring, in shared memory. Each becomes its node's row, and then its solution.
@@ -32,11 +32,10 @@ struct SharedRing {
 
   /// Joins `count` pieces that are `step` apart, and leaves the result in place of the first.
   __device__ Piece condense(int first, int count, int step) const {
-    Piece whole = load(first), next = load(count > 1 ? first + step : first);
+    Piece whole = load(first);
+#pragma unroll 1
     for (int j = 1, i = first + step; j < count; ++j, i += step) {
-      const Piece piece = next;
-      next = load(j + 1 < count ? i + step : i);
-      const Piece::Row row = whole.append(piece);
+      const Piece::Row row = whole.append(load(i));
       at(i, 0) = row.constant, at(i, 1) = row.to_first, at(i, 2) = row.to_next;
     }
     store(first, whole);
@@ -44,51 +43,74 @@ struct SharedRing {
   }
 
   __device__ void substitute(int first, int count, int step, double u_first, double u) const {
-#pragma unroll 4
+#pragma unroll 2
     for (int i = first + (count - 1) * step; i > first; i -= step)
       solution(i) = u = fma(at(i, 2), u, fma(at(i, 1), u_first, at(i, 0)));
   }
 };
 
-template <Sweep Kind>
-__global__ void __launch_bounds__(most_threads, 2)
+/// A block's shared memory, in doubles: the shorter ring, the chain, and the inverse pivots.
+struct SharedLayout {
+  /// Odd, for the memory banks.
+  static constexpr int chain_pitch = 3 * segment_length + 1;
+
+  /// One more place in the ring holds the solution at the node after the stretch.
+  __host__ __device__ SharedLayout(Sweep kind, int segments, int width)
+      : part_stride((segments + 1) * width),
+        chain(ReducedRing::parts * part_stride),
+        inverses(chain + segments * chain_pitch),
+        size(inverses + (kind == Sweep::condense ? 0 : segments * width * (segment_length - 1))) {}
+
+  int part_stride, chain, inverses, size;
+};
+
+template <Sweep Kind, int Threads>
+__global__ void __launch_bounds__(Threads, 2)
     ring_kernel(Index first_block, GridRing ring, ReducedRing reduced, Stretches stretches) {
-  gpu::follow_previous();
-  // The second sweep starts where the first has left values in the cache.
-  const Index block = first_block + blockIdx.x;
-  const auto [upper, group] = gpu::divide(block, stretches.mode_groups);
-  const auto [item, number] = gpu::divide(upper, stretches.per_ring);
-  const Index stretch = Kind == Sweep::condense ? stretches.per_ring - 1 - number : number;
+  const int block = static_cast<int>(first_block + blockIdx.x);
+  const int upper = stretches.mode_groups.into(block), group = block - upper * stretches.mode_groups.value;
+  const int item = stretches.per_ring.into(upper), number = upper - item * stretches.per_ring.value;
+  // The first sweep goes backwards, so each starts on what the pass before has left in the cache.
+  const int stretch = Kind == Sweep::condense ? stretches.per_ring.value - 1 - number : number;
   const int width = 1 << stretches.modes_log2, column = gpu::thread_index() & (width - 1);
   const int segment = gpu::thread_index() >> stretches.modes_log2;
-  const bool has_mode = group * width + column < stretches.modes;
-  const Index mode = min(group * width + column, stretches.modes - 1);
-  const Index start = stretch * stretches.segments * segment_length, first = start + segment * segment_length;
-  const int segments = static_cast<int>(min<Index>(ceil_div(ring.count - start, segment_length), stretches.segments));
-  const int length = static_cast<int>(std::clamp<Index>(ring.count - first, 0, Index{segment_length}));
-  // One more place holds the solution at the node after the stretch.
-  const SharedRing shared{gpu::shared_memory<double>() + column, width, (stretches.segments + 1) * width};
+  const bool has_mode = Index{group} * width + column < stretches.modes;
+  const Index mode = min(Index{group} * width + column, stretches.modes - 1);
+  const Index start = Index{stretch} * stretches.segments * segment_length;
+  const int nodes = static_cast<int>(min<Index>(ring.count - start, stretches.segments * segment_length));
+  const int segments = (nodes + segment_length - 1) / segment_length;
+  const int length = nodes - segment * segment_length;  // Or more, if the segment is whole.
 
-  double* values = ring.solution(item, first, mode);
+  const SharedLayout layout(Kind, stretches.segments, width);
+  double* memory = gpu::shared_memory<double>();
+  const SharedRing shared{memory + column, width, layout.part_stride};
+  const auto* chain = reinterpret_cast<const ChainNode*>(memory + layout.chain + segment * layout.chain_pitch);
+  // Registers would not hold these too. They are an odd number apart, for the memory banks.
+  double* inverses = memory + layout.inverses + gpu::thread_index() * (segment_length - 1) - 1;
+
+  gpu::follow_previous();
   double constants[segment_length];
-  const double* next = values;
+  const double* next = ring.solution(item, start + segment * segment_length, mode);
 #pragma unroll
   for (int i = 0; i < segment_length; ++i, next = opaque(next + ring.stride)) constants[i] = i < length ? __ldcg(next) : 0;
-  // Registers would not hold these too.
-  const auto inverse = [&](int i) -> double& { return gpu::shared_memory<double>()[shared.part_stride * ReducedRing::parts + (i - 1) * blockDim.x + threadIdx.x]; };
-  const ChainStretch chain(ring.chain, min(first, ring.count - 1));
+  const double eigenvalue = ring.eigenvalues[mode];
+  const bool has_first = stretch == 0 && segment == 0, has_last = start + nodes == ring.count && segment == segments - 1;
+  const double low_sink = has_first ? ring.end_sinks[0][mode] : 0, high_sink = has_last ? ring.end_sinks[1][mode] : 0;
+#pragma unroll 2
+  for (int i = gpu::thread_index(); i < nodes; i += blockDim.x)
+    reinterpret_cast<ChainNode*>(memory + layout.chain + i / segment_length)[i] = ring.chain[start + i];
+  __syncthreads();
+
   if (length > 0) {
-    const double eigenvalue = ring.eigenvalues[mode];
-    const double low_sink = first == 0 ? ring.end_sinks[0][mode] : 0;
-    const int last = static_cast<int>(min<Index>(ring.count - 1 - first, segment_length));
-    const double high_sink = last < segment_length ? ring.end_sinks[1][mode] : 0;
-    const auto node = [&](int i) {
-      return ring_node(chain[i], eigenvalue, constants[i], first == 0 && i == 0, low_sink, i == last, high_sink);
-    };
+    const int last = has_last ? length - 1 : -1;
+    const auto node = [&](int i) { return ring_node(chain[i], eigenvalue, constants[i], i == 0 && has_first, low_sink, i == last, high_sink); };
     Piece piece = Piece::of(node(0));
 #pragma unroll
     for (int i = 1; i < segment_length; ++i) {
-      if (i < length) constants[i] = piece.eliminate(node(i), Kind == Sweep::condense ? nullptr : &inverse(i)).constant;
+      if (i >= length) break;
+      const Piece::Row row = piece.append(node(i));
+      constants[i] = row.constant;
+      if (Kind != Sweep::condense) inverses[i] = row.inverse_pivot;
     }
     shared.store(segment, piece);
   }
@@ -117,22 +139,22 @@ __global__ void __launch_bounds__(most_threads, 2)
   if (inner_count > 0) shared.substitute(inner, inner_count, 1, shared.solution(inner), shared.solution(inner + inner_count));
   __syncthreads();
 
-  if (length == 0 || !has_mode) return;
+  if (length <= 0 || !has_mode) return;
   const double u_first = shared.solution(segment);
   double link = chain[0].link;
 #pragma unroll
   for (int i = 1; i < segment_length; ++i) {
     if (i >= length) continue;
-    const double of_pivot = inverse(i), to_next = chain[i].link * of_pivot;
+    const double of_pivot = inverses[i], to_next = chain[i].link * of_pivot;
     constants[i] = fma(link * of_pivot, u_first, constants[i]);
-    inverse(i) = to_next;
+    inverses[i] = to_next;
     link = link * to_next;
   }
   double u = shared.solution(segment + 1);
-  values += (segment_length - 1) * ring.stride;
+  double* values = ring.solution(opaque(item), start + (segment + 1) * segment_length - 1, mode);
 #pragma unroll
   for (int i = segment_length - 1; i > 0; --i, values = opaque(values - ring.stride)) {
-    if (i < length) __stcg(values, u = fma(inverse(i), u, constants[i]));
+    if (i < length) __stcg(values, u = fma(inverses[i], u, constants[i]));
   }
   __stcg(values, u_first);
 }
@@ -144,23 +166,23 @@ void sweep_on_gpu(Executor& executor, Sweep kind, Index items, Index modes, cons
   const gpu::DeviceProperties& device = executor.gpu().properties();
   const Index all_segments = ceil_div(ring.count, segment_length);
   const int segments = static_cast<int>(kind == Sweep::whole ? all_segments : segment_length);
-  const Index per_thread = sizeof(Piece) + (kind == Sweep::condense ? 0 : (segment_length - 1) * sizeof(double));
-  const Index most = min<Index>(most_threads, device.shared_bytes / (per_thread + sizeof(Piece)));
-  const char* knob = std::getenv("TK_TT");
-  // Narrower blocks where that is needed to fill the card.
-  Index width = power_of_two_below(min<Index>(max((knob && *knob ? std::atoi(knob) : 256) / segments, 8), most / segments));
+  const auto knob = [](const char* name, int otherwise) { const char* v = std::getenv(name); return v ? std::atoi(v) : otherwise; };
+  const int most_threads = knob("TK_RM", 384);
+  const auto bytes = [&](int width) { return SharedLayout(kind, segments, width).size * static_cast<int>(sizeof(double)); };
   const Index per_ring = ceil_div(all_segments, segments);
-  while (width > 4 && items * per_ring * ceil_div(modes, width) < device.multiprocessors) width /= 2;
-  const Stretches stretches{segments, std::countr_zero(static_cast<std::uint64_t>(width)), per_ring, ceil_div(modes, width), modes};
-  const int threads = segments * static_cast<int>(width);
-  const double points = threads * segment_length;
-  const gpu::Grid grid{.blocks = items * per_ring * stretches.mode_groups,
-                       .threads = threads,
+  int width = static_cast<int>(power_of_two_below(min(max(knob("TK_TT", 256) / segments, 8), most_threads / segments)));
+  // Narrower blocks where that is needed to fill the card.
+  while (bytes(width) > device.shared_bytes || (width > 4 && items * per_ring * ceil_div(modes, width) < device.multiprocessors)) width /= 2;
+  const Stretches stretches{segments, std::countr_zero(static_cast<unsigned>(width)), Divisor(static_cast<int>(per_ring)), Divisor(static_cast<int>(ceil_div(modes, width))), modes};
+  const double points = segments * width * segment_length;
+  const gpu::Grid grid{.blocks = items * per_ring * stretches.mode_groups.value,
+                       .threads = segments * width,
                        .cost = {16 * points, gpu::arithmetic_cycles<double>(device, 40 * points)},
-                       .shared_bytes = static_cast<int>(threads * per_thread + width * sizeof(Piece)),
+                       .shared_bytes = bytes(width),
                        .early = true,
-                       .side_by_side = 4};
-  const auto kernel = kind == Sweep::whole ? ring_kernel<Sweep::whole> : kind == Sweep::condense ? ring_kernel<Sweep::condense> : ring_kernel<Sweep::substitute>;
+                       .side_by_side = 3};
+  auto kernel = kind == Sweep::whole ? ring_kernel<Sweep::whole, 384> : kind == Sweep::condense ? ring_kernel<Sweep::condense, 384> : ring_kernel<Sweep::substitute, 384>;
+  if (most_threads == 512) kernel = kind == Sweep::whole ? ring_kernel<Sweep::whole, 512> : kind == Sweep::condense ? ring_kernel<Sweep::condense, 512> : ring_kernel<Sweep::substitute, 512>;
   gpu::launch(executor.gpu(), kernel, grid, ring, reduced, stretches);
 }
 
