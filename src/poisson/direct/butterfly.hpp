@@ -94,8 +94,9 @@ TWINKERN_SHARED Twiddle small_rotation(int k) {
 }
 
 /// A large radix has a table of rotations. Its row for each t from 1 to radix / 2 has the cosine and sine of
-/// 2 pi q t / radix for each output q from 0. It is padded to whole tiles of a tensor core.
+/// 2 pi q t / radix for each output q from 0. It is padded to whole tiles of a tensor core, with rows of -0.
 TWINKERN_SHARED int rotations_per_row(int radix) { return radix / 32 * 16 + 16; }
+TWINKERN_SHARED int rows_of_rotations(int radix) { return max(radix / 2 + 3, 4) / 4 * 4; }
 
 /// `Count` successive outputs of a transform of odd length, and their mirror images.
 template <int Count, class V>

@@ -50,6 +50,15 @@ std::vector<int> radices_in_order(Index length) {
   return radices;
 }
 
+void add_rotations(int radix, std::vector<Twiddle>& table) {
+  std::vector<Twiddle> rotations(radix);
+  for (int k = 0; k < radix; ++k) rotations[k] = root_of_unity(-k, radix);
+  for (int t = 1; t <= rows_of_rotations(radix); ++t) {
+    for (int q = 0; q < rotations_per_row(radix); ++q)
+      table.push_back(t <= radix / 2 ? rotations[q * t % radix] : Twiddle{-0.0, -0.0});
+  }
+}
+
 /// Adds an FFT whose input is read through `matrix`.
 void add_fft(FourierPlan& plan, const SparseMatrix& matrix, const std::vector<int>& radices) {
   const int length = static_cast<int>(matrix.size());
@@ -65,11 +74,7 @@ void add_fft(FourierPlan& plan, const SparseMatrix& matrix, const std::vector<in
         twiddles.push_back(radix <= greatest_small_radix ? powers[r] : root_of_unity(Index{r} * k, Index{span} * radix));
     }
     plan.steps.back().rotations = static_cast<int>(twiddles.size());
-    std::vector<Twiddle> rotations(radix > greatest_small_radix ? radix : 0);
-    for (int k = 0; k < std::ssize(rotations); ++k) rotations[k] = root_of_unity(-k, radix);
-    for (int t = 1; t <= std::ssize(rotations) / 2; ++t) {
-      for (int q = 0; q < rotations_per_row(radix); ++q) twiddles.push_back(rotations[q * t % radix]);
-    }
+    if (!is_small_radix(radix)) add_rotations(radix, twiddles);
     span *= radix;
   }
   plan.terms.insert(plan.terms.end(), matrix.begin(), matrix.end());

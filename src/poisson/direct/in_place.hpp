@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "poisson/direct/large_step.hpp"
 #include "poisson/direct/line_blocks.hpp"
 
@@ -12,6 +14,16 @@ class InPlaceLine {
   using C = Complex<double>;
   /// So many rows of a matrix are loaded before the first is used.
   static constexpr int rows_at_once = 4;
+
+  /// Of a butterfly.
+  template <int Radix>
+  struct Inputs {
+    static constexpr int at_once = 10 / Radix < 4 ? 10 / Radix : 4;
+
+    C x[Radix];
+    InPlaceStep::Place place;
+    Twiddle first_factor;
+  };
 
  public:
   /// `memory` has the block's slots.
@@ -136,11 +148,16 @@ class InPlaceLine {
     [[maybe_unused]] const double width = Assembles ? pass_.right.chains[2].nodes->width : 0;
     with_small_radix(step.radix, [&](auto radix) TWINKERN_INLINED {
       constexpr int count = decltype(radix)::value;
-      each(step.butterflies.value, [&](int j) TWINKERN_INLINED {
-        C x[count];
+      const auto load = [&](int j) TWINKERN_INLINED {
+        Inputs<count> inputs;
         TWINKERN_UNROLL
-        for (int r = 0, apart = opaque(step.butterflies.value); r < count; ++r) x[r] = read(j + r * apart);
-        Slot* to = buffer_ + place_of_row(j);
+        for (int r = 0, apart = opaque(step.butterflies.value); r < count; ++r) inputs.x[r] = read(j + r * apart);
+        inputs.place.first = place_of_row(j);
+        return inputs;
+      };
+      team_.share_in_batches<Inputs<count>::at_once>(step.butterflies.value, load, [&](int j, Inputs<count>& inputs) TWINKERN_INLINED {
+        C(&x)[count] = inputs.x;
+        Slot* to = buffer_ + inputs.place.first;
         if constexpr (Assembles) {
           Assembly<PairTile>::Chunk chunk;
           TWINKERN_UNROLL
@@ -242,24 +259,28 @@ class InPlaceLine {
     if (!is_small_radix(step.radix)) return run_large_step(step, transform_.numbers, blocks_, team_, memory_, buffer_);
     with_small_radix(step.radix, [&](auto radix) TWINKERN_INLINED {
       constexpr int count = decltype(radix)::value;
-      each(step.butterflies.value, [&](int j) TWINKERN_INLINED {
-        const InPlaceStep::Place place = step.place_of(j);
-        Slot* slots = buffer_ + place.first;
-        int stride = opaque(step.stride);
-        C x[count];
+      const auto load = [&](int j) TWINKERN_INLINED {
+        Inputs<count> inputs;
+        inputs.place = step.place_of(j);
+        inputs.first_factor = step.factors == Factors::none ? Twiddle{} : number(inputs.place.factor);
         TWINKERN_UNROLL
-        for (int r = 0; r < count; ++r) x[r] = slots[r * stride];
+        for (int r = 0, stride = opaque(step.stride); r < count; ++r) inputs.x[r] = buffer_[inputs.place.first + r * stride];
+        return inputs;
+      };
+      team_.share_in_batches<Inputs<count>::at_once>(step.butterflies.value, load, [&](int, Inputs<count>& inputs) TWINKERN_INLINED {
+        C(&x)[count] = inputs.x;
         if (step.factors == Factors::powers) {
           Twiddle powers[count];
-          raise_to_powers(number(place.factor), powers);
+          raise_to_powers(inputs.first_factor, powers);
           TWINKERN_UNROLL
           for (int r = 1; r < count; ++r) x[r] = times(x[r], powers[r]);
         } else if (step.factors == Factors::table) {
           const int row = opaque(step.factors_per_row);
           TWINKERN_UNROLL
-          for (int r = 0; r < count; ++r) x[r] = times(x[r], number(place.factor + r * row));
+          for (int r = 0; r < count; ++r) x[r] = times(x[r], r == 0 ? inputs.first_factor : number(inputs.place.factor + r * row));
         }
-        stride = opaque(stride);
+        Slot* slots = buffer_ + inputs.place.first;
+        const int stride = opaque(step.stride);
         butterfly(x, [&](int q, const C& y) TWINKERN_INLINED { slots[q * stride] = y; });
       });
     });
@@ -283,9 +304,12 @@ class InPlaceLine {
     const int length = transform_.length;
     const Twiddle a = transform_.hartley[0], b = transform_.hartley[1];
     // Outputs k and length - k take the same two values.
-    each(length / 2, [&](int i) TWINKERN_INLINED {
+    const auto load = [&](int i) TWINKERN_INLINED {
+      return std::array<C, 2>{buffer_[transform_.place_of(i + 1)], buffer_[transform_.place_of(length - i - 1)]};
+    };
+    team_.share_in_batches<2>(length / 2, load, [&](int i, const std::array<C, 2>& both) TWINKERN_INLINED {
       const int k = i + 1;
-      const C x = buffer_[transform_.place_of(k)], y = buffer_[transform_.place_of(length - k)];
+      const C x = both[0], y = both[1];
       if (k < outputs) put(k, add_times(times(x, a), y, b));
       if (length - k < outputs) put(length - k, add_times(times(y, a), x, b));
     });

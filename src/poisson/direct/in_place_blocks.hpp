@@ -16,7 +16,7 @@ struct InPlaceBlocks {
   int pitch;       ///< Of the teams' buffers. In the first pass, each has its chunks' sums at its end.
   Divisor per_item;  ///< Blocks.
   Divisor inner_lines;
-  bool prefetches = false;
+  bool prefetches = false, two = true;
 
   int threads() const { return team_size << pairs_log2; }
   int slots() const { return pitch << pairs_log2; }

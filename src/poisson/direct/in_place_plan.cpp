@@ -160,7 +160,7 @@ class Planner {
       for (int k = 0; k < plan_.length(); ++k) numbers_.push_back(plan_.terms[given.input + k].a);
     }
     step.rotations = next_number();
-    const int rotations = is_small_radix(given.radix) ? 0 : given.radix / 2 * rotations_per_row(given.radix);
+    const int rotations = is_small_radix(given.radix) ? 0 : rows_of_rotations(given.radix) * rotations_per_row(given.radix);
     numbers_.insert(numbers_.end(), plan_.twiddles.begin() + given.rotations, plan_.twiddles.begin() + given.rotations + rotations);
     return step;
   }
@@ -213,7 +213,7 @@ std::optional<InPlaceBlocks> plan_blocks(Executor& executor, const LinePass& pas
   for (const InPlaceStep& step : std::span(transform.steps, transform.step_count)) {
     if (is_small_radix(step.radix)) continue;
     least_team = max<Index>(least_team, threads_per_butterfly(step.radix));
-    least_warps = max<Index>(least_warps, rotations_per_row(step.radix) / outputs_per_warp);
+    least_warps = max<Index>(least_warps, rotations_per_row(step.radix) / outputs_per_tile);
     least_pairs = max(least_pairs, power_of_two_above(ceil_div(knob("TK_LC", 16), step.butterflies.value)));
   }
   if (transform.steps[0].radix > 4 && is_small_radix(transform.steps[0].radix)) butterflies = transform.steps[0].butterflies.value;
@@ -228,7 +228,7 @@ std::optional<InPlaceBlocks> plan_blocks(Executor& executor, const LinePass& pas
   const Index run = columns == 2 ? 1 : min<Index>(columns == 1 ? 4 : pairs == 1 ? 32 : knob("TK_RUN", slots_per_access), power_of_two_below(butterflies));
 
   const Index per_item = ceil_div(all_pairs, pairs);
-  const Index room = fit * knob(has_tables ? "TK_TS" : "TK_DS", has_tables ? 70 : 100) / 100;
+  const Index room = fit * knob(has_tables ? "TK_TS" : "TK_DS", 100) / 100;
   const Index resident = std::clamp<Index>(min(max(room / pairs, min<Index>(fit / pairs, 2)), ceil_div(pass.items * per_item, device.multiprocessors)), 1, knob("TK_RES", 16));
   const Index grain = max<Index>(32 / pairs, run);
   const Index most = max(most_in_place_threads / power_of_two_below(resident) / pairs / grain, Index{1}) * grain;
@@ -238,7 +238,7 @@ std::optional<InPlaceBlocks> plan_blocks(Executor& executor, const LinePass& pas
   if (team * pairs > most_in_place_threads) return {};
   const Index pitch = slots + (least_team > 1 ? 1 : max<Index>(slots_per_access / pairs, run) % slots_per_access);
   return InPlaceBlocks{log2_of(pairs), log2_of(run), static_cast<int>(team), static_cast<int>(pitch), Divisor(static_cast<int>(per_item)), inner_lines,
-                       knob("TK_PF", 1) != 0};
+                       knob("TK_PF", has_tables && pass.totals == nullptr ? 0 : 1) != 0, knob("TK_TWO", 1) != 0};
 }
 
 }  // namespace twinkern::jobs::poisson

@@ -101,17 +101,28 @@ void SeparableInverse::backward(Executor& executor, LinePass pass, double* work)
   of_rows_.inverse.run(executor, pass);
 }
 
-/// `free` is memory for the shorter rings. `map_pass(box, pass)` runs a pass over columns.
-template <class Ring, class Map>
-void SeparableInverse::solve_ring(Index items, const Ring& ring, double* free, const Map& map_pass) const {
+/// `free` is memory for the shorter rings.
+template <class Ring>
+void SeparableInverse::solve_ring_on_cpu(Executor& executor, Index items, const Ring& ring, double* free) const {
   const Box box{items, ceil_div(ring.count, segment_length), modes()};
   ReducedRing reduced;
   if (box.y > 1) {
     reduced = {box.y, free, plane_stride_};
-    map_pass(box, Condense<Ring>{ring, reduced});
-    solve_ring(items, reduced, free + items * box.y * ReducedRing::parts * plane_stride_, map_pass);
+    map_columns_on_cpu(executor, box, Condense<Ring>{ring, reduced});
+    solve_ring_on_cpu(executor, items, reduced, reduced.end(items));
   }
-  map_pass(box, Substitute<Ring>{ring, reduced});
+  map_columns_on_cpu(executor, box, Substitute<Ring>{ring, reduced});
+}
+
+/// The shorter rings follow this one in memory.
+template <class Ring>
+void SeparableInverse::solve_ring_on_gpu(Executor& executor, Index items, const Ring& ring) const {
+  if (ring.count <= longest_short_ring) return solve_short_ring_on_gpu(executor, items, modes(), ring);
+  const Box box{items, ceil_div(ring.count, segment_length), modes()};
+  const Ring reduced{box.y, ring.end(items), plane_stride_};
+  map_columns(executor, box, Condense<Ring>{ring, reduced});
+  solve_ring_on_gpu(executor, items, reduced);
+  map_columns(executor, box, Substitute<Ring>{ring, reduced});
 }
 
 void SeparableInverse::solve_modes(Executor& executor, Index items, double* work) const {
@@ -122,15 +133,11 @@ void SeparableInverse::solve_modes(Executor& executor, Index items, double* work
   const double* tables = mode_tables_.get();
   const GridRing ring{chain(problem_.line_axis), planes_, tables, {tables + modes(), tables + 2 * modes()}, work, plane_stride_, grid_size()};
   double* free = work + items * grid_size();
-  const auto on_cpu = [&](Executor& e) {
-    solve_ring(items, ring, free, [&](const Box& box, const auto& pass) { map_columns_on_cpu(e, box, pass); });
-  };
-  on_device(executor, on_cpu, [&](auto& e) {
+  on_device(executor, [&](auto& e) { solve_ring_on_cpu(e, items, ring, free); }, [&](auto& e) {
     if (planes_ <= longest_whole_ring) return sweep_on_gpu(e, Sweep::whole, items, modes(), ring, {});
     const ReducedRing reduced{ceil_div(planes_, segment_length * segment_length), free, plane_stride_};
     sweep_on_gpu(e, Sweep::condense, items, modes(), ring, reduced);
-    solve_ring(items, reduced, free + items * reduced.count * ReducedRing::parts * plane_stride_,
-               [&](const Box& box, const auto& pass) { map_columns(e, box, pass); });
+    solve_ring_on_gpu(e, items, reduced);
     sweep_on_gpu(e, Sweep::substitute, items, modes(), ring, reduced);
   });
 }

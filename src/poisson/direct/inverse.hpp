@@ -41,8 +41,10 @@ class SeparableInverse {
 
   void tabulate_modes(Executor& executor);
   void transform_middle(Executor& executor, Index items, double* work, const PlannedTransform& planned) const;
-  template <class Ring, class Map>
-  void solve_ring(Index items, const Ring& ring, double* free, const Map& map_pass) const;
+  template <class Ring>
+  void solve_ring_on_cpu(Executor& executor, Index items, const Ring& ring, double* free) const;
+  template <class Ring>
+  void solve_ring_on_gpu(Executor& executor, Index items, const Ring& ring) const;
 
   const Separation& problem_;
   Index planes_, middle_modes_, pitch_, plane_stride_;

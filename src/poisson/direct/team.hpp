@@ -47,6 +47,23 @@ struct Team {
     for (I i = count - 1 - member; i >= 0; i -= size) f(i);
   }
 
+  /// Calls `use(i, load(i))` for this member's share. It loads `Count` items before it uses the first, so that a GPU
+  /// thread waits for memory once for them all.
+  template <int Count, class Load, class Use>
+  TWINKERN_SHARED void share_in_batches(int count, const Load& load, const Use& use) const {
+    TWINKERN_ROLLED
+    for (int next = member; next < count; next += Count * size) {
+      const int first = opaque(next);
+      decltype(load(0)) loaded[Count];
+      TWINKERN_UNROLL
+      for (int i = 0; i < Count; ++i) loaded[i] = load(i == 0 || first + i * size >= count ? first : first + i * size);
+      TWINKERN_UNROLL
+      for (int i = 0; i < Count; ++i) {
+        if (i == 0 || first + i * size < count) use(first + i * size, loaded[i]);
+      }
+    }
+  }
+
   /// One phase.
   template <class I, class F>
   TWINKERN_SHARED void each(I count, const F& f) const {
@@ -64,7 +81,7 @@ struct Team {
   template <class Find, class Write>
   TWINKERN_SHARED void exchange(int count, const Find& find, const Write& write) const {
 #ifdef __CUDA_ARCH__
-    decltype(find(0)) value;
+    decltype(find(0)) value{};
     if (member < count) value = find(member);
     wait();
     if (member < count) write(member, value);

@@ -104,6 +104,7 @@ struct ReducedRing {
   TWINKERN_SHARED double* at(Index item, Index i, Part part, Index mode) const {
     return values + ((item * count + i) * parts + part) * stride + mode;
   }
+  double* end(Index items) const { return at(items, 0, link, 0); }
   template <class Columns>
   TWINKERN_SHARED auto node(const Columns& columns, Index item, Index i, Index mode) const {
     const auto read = [&](Part part) TWINKERN_INLINED { return columns.load(at(item, i, part, mode)); };
@@ -183,8 +184,10 @@ struct Substitute {
 /// segments, and has one piece in `reduced`.
 enum class Sweep { whole, condense, substitute };
 
-constexpr Index longest_whole_ring = 64 * segment_length;
+constexpr Index longest_whole_ring = 64 * segment_length, longest_short_ring = segment_length * segment_length;
 
+template <class Ring>
+void solve_short_ring_on_gpu(Executor& executor, Index items, Index modes, const Ring& ring);
 template <class Ring>
 void sweep_on_gpu(Executor& executor, Sweep kind, Index items, Index modes, const Ring& ring, const ReducedRing& reduced);
 

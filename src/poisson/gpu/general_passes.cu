@@ -13,8 +13,6 @@ template void map(Executor&, const Box&, const MarkLinks&);
 template void map(Executor&, const Box&, const ShiftStretch&);
 template void map(Executor&, const Box&, const StartGroups<LatticeGraph>&);
 template void map(Executor&, const Box&, const StartGroups<SparseGraph>&);
-template void map(Executor&, const Box&, const ChoosePartner<LatticeGraph>&);
-template void map(Executor&, const Box&, const ChoosePartner<SparseGraph>&);
 template void map(Executor&, const Box&, const MergePartners&);
 template void map(Executor&, const Box&, const NumberRoots&);
 template void map(Executor&, const Box&, const ScanCounts&);
@@ -25,6 +23,38 @@ template void map(Executor&, const Box&, const NameParents&);
 }  // namespace twinkern::gpu
 
 namespace twinkern::jobs::poisson {
+namespace {
+
+constexpr int most_nodes_per_block = 2048;
+
+/// Few nodes are roots that choose, so a block lists them first, and then every thread has one.
+template <class Graph>
+__global__ void __launch_bounds__(gpu::map_threads) partners_kernel(Index first_block, int span, ChoosePartner<Graph> pass) {
+  __shared__ std::uint16_t listed[most_nodes_per_block];
+  __shared__ int count;
+  const auto first = static_cast<Node>((first_block + blockIdx.x) * span);
+  if (gpu::thread_index() == 0) count = 0;
+  __syncthreads();
+  for (int i = gpu::thread_index(); i < min(span, pass.graph.count - first); i += gpu::map_threads) {
+    if (pass.chooses(first + i)) listed[atomicAdd(&count, 1)] = static_cast<std::uint16_t>(i);
+  }
+  __syncthreads();
+  for (int i = gpu::thread_index(); i < count; i += gpu::map_threads) pass(0, 0, first + listed[i]);
+}
+
+}  // namespace
+
+template <class Graph>
+void choose_partners_on_gpu(Executor& executor, const ChoosePartner<Graph>& pass) {
+  const Index blocks_to_fill = 8 * executor.gpu().properties().multiprocessors;
+  const Index span = std::clamp<Index>(power_of_two_above(ceil_div(pass.graph.count, blocks_to_fill)), gpu::warp_size, Index{most_nodes_per_block});
+  gpu::launch(executor.gpu(), partners_kernel<Graph>,
+              {.blocks = ceil_div(pass.graph.count, span), .threads = gpu::map_threads, .cost = {0, 50.0 * static_cast<double>(span)}},
+              static_cast<int>(span), pass);
+}
+
+template void choose_partners_on_gpu(Executor&, const ChoosePartner<LatticeGraph>&);
+template void choose_partners_on_gpu(Executor&, const ChoosePartner<SparseGraph>&);
 
 TWINKERN_VISIT(StoreStencil);
 TWINKERN_VISIT(StoreSource<2>);

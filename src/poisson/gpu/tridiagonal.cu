@@ -1,6 +1,5 @@
 /// The tridiagonal systems of the direct solver. A block takes a stretch of the ring for a few modes, and keeps
 /// its shorter rings in shared memory. If that is the whole ring, each value is read and written once.
-#include <cstdlib>
 #include "gpu/launch.cuh"
 #include "poisson/direct/divisor.hpp"
 #include "poisson/direct/team.hpp"
@@ -8,6 +7,8 @@
 
 namespace twinkern::jobs::poisson {
 namespace {
+
+constexpr int most_threads = 384;
 
 using Piece = Elimination<double>;
 
@@ -47,6 +48,22 @@ struct SharedRing {
     for (int i = first + (count - 1) * step; i > first; i -= step)
       solution(i) = u = fma(at(i, 2), u, fma(at(i, 1), u_first, at(i, 0)));
   }
+
+  /// For all the block, which has a thread for each piece. Its first threads do the work, so that they fill warps.
+  __device__ void solve(int thread, int pieces) const {
+    const int first = thread * segment_length, count = min(pieces - first, segment_length);
+    const int segments = (pieces + segment_length - 1) / segment_length;
+    if (count > 0) condense(first, count, 1);
+    if (segments > 1) __syncthreads();
+    if (thread == 0) {
+      const double u = condense(0, segments, segment_length).closed();
+      substitute(0, segments, segment_length, u, u);
+      solution(0) = solution(pieces) = u;
+    }
+    if (segments > 1) __syncthreads();
+    if (count > 0) substitute(first, count, 1, solution(first), solution(first + count));
+    __syncthreads();
+  }
 };
 
 /// A block's shared memory, in doubles: the shorter ring, the chain, and the inverse pivots.
@@ -64,8 +81,8 @@ struct SharedLayout {
   int part_stride, chain, inverses, size;
 };
 
-template <Sweep Kind, int Threads>
-__global__ void __launch_bounds__(Threads, 2)
+template <Sweep Kind>
+__global__ void __launch_bounds__(most_threads, 2)
     ring_kernel(Index first_block, GridRing ring, ReducedRing reduced, Stretches stretches) {
   const int block = static_cast<int>(first_block + blockIdx.x);
   const int upper = stretches.mode_groups.into(block), group = block - upper * stretches.mode_groups.value;
@@ -116,28 +133,22 @@ __global__ void __launch_bounds__(Threads, 2)
   }
   __syncthreads();
 
-  // The first threads condense, so that they fill whole warps.
-  const int inner = segment * segment_length, inner_count = min(segments - inner, segment_length);
-  const int outer_count = (segments + segment_length - 1) / segment_length;
-  if (inner_count > 0) {
-    const Piece piece = shared.condense(inner, inner_count, 1);
-    if (Kind == Sweep::condense && has_mode) reduced.store(OneColumn{}, item, stretch, mode, piece);
-  }
-  if (Kind == Sweep::condense) return;
   if (Kind == Sweep::whole) {
-    if (outer_count > 1) __syncthreads();
+    shared.solve(segment, segments);
+  } else {
     if (segment == 0) {
-      const double u = shared.condense(0, outer_count, segment_length).closed();
-      shared.substitute(0, outer_count, segment_length, u, u);
-      shared.solution(0) = shared.solution(segments) = u;
+      const Piece piece = shared.condense(0, segments, 1);
+      if (Kind == Sweep::condense) {
+        if (has_mode) reduced.store(OneColumn{}, item, stretch, mode, piece);
+      } else {
+        shared.solution(0) = *reduced.solution(item, stretch, mode);
+        shared.solution(segments) = *reduced.solution(item, stretch + 1 == reduced.count ? 0 : stretch + 1, mode);
+        shared.substitute(0, segments, 1, shared.solution(0), shared.solution(segments));
+      }
     }
-    if (outer_count > 1) __syncthreads();
-  } else if (segment == 0) {
-    shared.solution(0) = *reduced.solution(item, stretch, mode);
-    shared.solution(segments) = *reduced.solution(item, stretch + 1 == reduced.count ? 0 : stretch + 1, mode);
+    if (Kind == Sweep::condense) return;
+    __syncthreads();
   }
-  if (inner_count > 0) shared.substitute(inner, inner_count, 1, shared.solution(inner), shared.solution(inner + inner_count));
-  __syncthreads();
 
   if (length <= 0 || !has_mode) return;
   const double u_first = shared.solution(segment);
@@ -159,18 +170,39 @@ __global__ void __launch_bounds__(Threads, 2)
   __stcg(values, u_first);
 }
 
+__global__ void __launch_bounds__(longest_short_ring)
+    short_ring_kernel(Index first_block, ReducedRing ring, int width, Index modes) {
+  const auto [item, group] = gpu::divide(first_block + blockIdx.x, ceil_div(modes, width));
+  const int pieces = static_cast<int>(ring.count), i = gpu::thread_index() / width, column = gpu::thread_index() % width;
+  const Index mode = group * width + column;
+  const SharedRing shared{gpu::shared_memory<double>() + column, width, (pieces + 1) * width};
+  gpu::follow_previous();
+  shared.store(i, ring.node(OneColumn{}, item, i, min(mode, modes - 1)));
+  __syncthreads();
+  shared.solve(i, pieces);
+  if (mode < modes) *ring.solution(item, i, mode) = shared.solution(i);
+}
+
 }  // namespace
+
+template <class Ring>
+void solve_short_ring_on_gpu(Executor& executor, Index items, Index modes, const Ring& ring) {
+  const int pieces = static_cast<int>(ring.count), width = min(static_cast<int>(longest_short_ring) / pieces, 16);
+  const gpu::Grid grid{.blocks = items * ceil_div(modes, width), .threads = pieces * width, .cost = {0, 2e3},
+                       .shared_bytes = (pieces + 1) * width * static_cast<int>(sizeof(Piece)), .early = true};
+  gpu::launch(executor.gpu(), short_ring_kernel, grid, ring, width, modes);
+}
+
+template void solve_short_ring_on_gpu(Executor&, Index, Index, const ReducedRing&);
 
 template <class Ring>
 void sweep_on_gpu(Executor& executor, Sweep kind, Index items, Index modes, const Ring& ring, const ReducedRing& reduced) {
   const gpu::DeviceProperties& device = executor.gpu().properties();
   const Index all_segments = ceil_div(ring.count, segment_length);
   const int segments = static_cast<int>(kind == Sweep::whole ? all_segments : segment_length);
-  const auto knob = [](const char* name, int otherwise) { const char* v = std::getenv(name); return v ? std::atoi(v) : otherwise; };
-  const int most_threads = knob("TK_RM", 384);
   const auto bytes = [&](int width) { return SharedLayout(kind, segments, width).size * static_cast<int>(sizeof(double)); };
   const Index per_ring = ceil_div(all_segments, segments);
-  int width = static_cast<int>(power_of_two_below(min(max(knob("TK_TT", 256) / segments, 8), most_threads / segments)));
+  int width = static_cast<int>(power_of_two_below(min(max(256 / segments, 8), most_threads / segments)));
   // Narrower blocks where that is needed to fill the card.
   while (bytes(width) > device.shared_bytes || (width > 4 && items * per_ring * ceil_div(modes, width) < device.multiprocessors)) width /= 2;
   const Stretches stretches{segments, std::countr_zero(static_cast<unsigned>(width)), Divisor(static_cast<int>(per_ring)), Divisor(static_cast<int>(ceil_div(modes, width))), modes};
@@ -181,8 +213,7 @@ void sweep_on_gpu(Executor& executor, Sweep kind, Index items, Index modes, cons
                        .shared_bytes = bytes(width),
                        .early = true,
                        .side_by_side = 3};
-  auto kernel = kind == Sweep::whole ? ring_kernel<Sweep::whole, 384> : kind == Sweep::condense ? ring_kernel<Sweep::condense, 384> : ring_kernel<Sweep::substitute, 384>;
-  if (most_threads == 512) kernel = kind == Sweep::whole ? ring_kernel<Sweep::whole, 512> : kind == Sweep::condense ? ring_kernel<Sweep::condense, 512> : ring_kernel<Sweep::substitute, 512>;
+  const auto kernel = kind == Sweep::whole ? ring_kernel<Sweep::whole> : kind == Sweep::condense ? ring_kernel<Sweep::condense> : ring_kernel<Sweep::substitute>;
   gpu::launch(executor.gpu(), kernel, grid, ring, reduced, stretches);
 }
 

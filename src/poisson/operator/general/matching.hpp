@@ -49,7 +49,7 @@ TWINKERN_SHARED double for_each_neighbour(const Graph& graph, const Node* roots,
   // The lowest neighbours that have not been passed on. A group with more is gone through again.
 #ifdef __CUDA_ARCH__
   // A GPU thread's own arrays would be written through to the card's memory.
-  constexpr int room = 16;
+  constexpr int room = 14;
   __shared__ Node all_found[room][gpu::map_threads];
   __shared__ double all_weights[room][gpu::map_threads];
   const OwnColumn<Node> found{all_found};
@@ -139,9 +139,13 @@ struct ChoosePartner {
   int most_size;
   bool is_retrying;  ///< With higher limits, so that a group which found no partner may find one now.
 
+  TWINKERN_SHARED bool chooses(Node node) const {
+    return all.root[node] == node && (all.choice[node] != no_node || is_retrying);
+  }
+
   TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index index) const {
     const auto node = static_cast<Node>(index);
-    if (all.root[node] != node || (all.choice[node] == no_node && !is_retrying)) return;
+    if (!chooses(node)) return;
     const Group own = all.groups[node];
     Node best = no_node;
     std::uint64_t least = ~std::uint64_t{0};
@@ -163,6 +167,9 @@ struct ChoosePartner {
     all.choice[node] = best;
   }
 };
+
+template <class Graph>
+void choose_partners_on_gpu(Executor& executor, const ChoosePartner<Graph>& pass);
 
 /// The lower root of each pair takes over the other's members.
 struct MergePartners {
