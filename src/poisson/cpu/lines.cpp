@@ -149,7 +149,8 @@ class Tile {
     double re[lanes], im[lanes];
     element.re.store(re);
     element.im.store(im);
-    for (int lane = 0; lane < counts_[0]; ++lane) to[count_pairs(first_.number) + lane] = {re[lane], im[lane]};
+    for (int lane = 0; lane < counts_[0]; ++lane)
+      to[count_pairs(first_.number) + lane] = {re[lane], im[lane]};
   }
   Element fetch(const double* values, const Places& places) const {
     const hn::RebindToSigned<Doubles::Tag> offsets;

@@ -101,18 +101,22 @@ FourierPlan plan_inverse(InstructionSet instruction_set, const SeparateAxis& axi
     // Hartley's transform is its own inverse.
     SparseMatrix identity(modes);
     for (int k = 0; k < modes; ++k) identity[k] = {{1, 0}, {}, k};
-    return plan_fourier(instruction_set, modes, std::move(identity), {factors.after.begin(), factors.after.begin() + axis.count});
+    return plan_fourier(instruction_set, modes, std::move(identity),
+                        {factors.after.begin(), factors.after.begin() + axis.count});
   }
   // The FFT's matrix is symmetric, so the inverse is the transpose without the weights of the nodes.
   SparseMatrix to_points = transposed(factors.before, axis.count);
   for (int side = 0; side < 2; ++side) {
     if (axis.on_nodes && !is_grounded(axis, side)) scale(to_points[side * (axis.count - 1)], 2);
   }
-  return plan_fourier(instruction_set, modes, transposed(factors.after, std::ssize(factors.before)), std::move(to_points));
+  return plan_fourier(instruction_set, modes, transposed(factors.after, std::ssize(factors.before)),
+                      std::move(to_points));
 }
 
 BasisPlan plan_both(InstructionSet instruction_set, const SeparateAxis& axis, Index outputs) {
-  Factors factors = wraps(axis) ? hartley_factors(axis) : is_mirrored(axis) ? mirrored_factors(axis) : makhoul_factors(axis);
+  Factors factors = wraps(axis)         ? hartley_factors(axis)
+                    : is_mirrored(axis) ? mirrored_factors(axis)
+                                        : makhoul_factors(axis);
   FourierPlan inverse = plan_inverse(instruction_set, axis, factors);
   const Index n = count_spacings(axis);
   for (Index mode = 0; mode < std::ssize(factors.after); ++mode) {
@@ -120,23 +124,28 @@ BasisPlan plan_both(InstructionSet instruction_set, const SeparateAxis& axis, In
     scale(factors.after[mode], (has_unit_size ? 1.0 : 2.0) / static_cast<double>(n));
   }
   factors.after.resize(outputs);
-  return {TransformPlan(plan_fourier(instruction_set, static_cast<int>(axis.count), std::move(factors.before), std::move(factors.after))),
+  return {TransformPlan(plan_fourier(instruction_set, static_cast<int>(axis.count), std::move(factors.before),
+                                     std::move(factors.after))),
           TransformPlan(std::move(inverse))};
 }
 
-/// Planning takes longer than a GPU's solve, so each thread keeps its latest plans of lines that are not long.
-std::shared_ptr<const BasisPlan> remembered_plan(InstructionSet instruction_set, const SeparateAxis& axis, Index outputs) {
-  constexpr Index most_plans = 4, longest = 8192;
+/// Planning takes longer than a GPU's solve, so each thread keeps the latest that `make` gave for short axes.
+template <class Make>
+auto remembered(const SeparateAxis& axis, Index outputs, const Make& make) {
+  constexpr Index most_kept = 4, longest = 8192;
   using Key = std::tuple<Index, Index, bool, bool, bool, bool, bool>;
-  thread_local std::deque<std::pair<Key, std::shared_ptr<const BasisPlan>>> latest;
-  const Key key{axis.count, outputs, axis.periodic, axis.is_open(), axis.on_nodes, is_grounded(axis, 0), is_grounded(axis, 1)};
-  for (const auto& [known, plan] : latest) {
-    if (known == key) return plan;
+  using Value = decltype(make());
+  thread_local std::deque<std::pair<Key, std::shared_ptr<const Value>>> latest;
+  const Key key{axis.count,          outputs,       axis.periodic,
+                axis.is_open(),      axis.on_nodes, is_grounded(axis, 0),
+                is_grounded(axis, 1)};
+  for (const auto& [known, value] : latest) {
+    if (known == key) return value;
   }
-  auto plan = std::make_shared<const BasisPlan>(plan_both(instruction_set, axis, outputs));
-  if (axis.count <= longest) latest.emplace_front(key, plan);
-  if (std::ssize(latest) > most_plans) latest.pop_back();
-  return plan;
+  auto value = std::make_shared<const Value>(make());
+  if (axis.count <= longest) latest.emplace_front(key, value);
+  if (std::ssize(latest) > most_kept) latest.pop_back();
+  return value;
 }
 
 }  // namespace
@@ -146,12 +155,16 @@ Index count_modes(const SeparateAxis& axis) {
 }
 
 std::vector<double> eigenvalues_of(const SeparateAxis& axis) {
-  const Index n = count_spacings(axis);
-  std::vector<double> eigenvalues(count_modes(axis));
-  for (Index mode = 0; mode < std::ssize(eigenvalues); ++mode) {
-    const Index twice = wraps(axis) ? 4 * mode : twice_wavenumber(axis, mode);
-    const double root = 2 * root_of_unity(twice, 8 * n).im / axis.spacing;
-    eigenvalues[mode] = root * root;
+  std::vector<double> eigenvalues = *remembered(axis, 0, [&] {
+    std::vector<double> sines(count_modes(axis));
+    for (Index mode = 0; mode < std::ssize(sines); ++mode)
+      sines[mode] =
+          root_of_unity(wraps(axis) ? 4 * mode : twice_wavenumber(axis, mode), 8 * count_spacings(axis)).im;
+    return sines;
+  });
+  for (double& value : eigenvalues) {
+    const double root = 2 * value / axis.spacing;
+    value = root * root;
   }
   return eigenvalues;
 }
@@ -167,7 +180,8 @@ double transform_cost(const SeparateAxis& axis) {
 }
 
 Basis plan_basis(Executor& executor, const SeparateAxis& axis, Index outputs, PlannedTransform::Use use) {
-  const std::shared_ptr<const BasisPlan> plan = remembered_plan(executor.instruction_set(), axis, outputs);
+  const auto plan =
+      remembered(axis, outputs, [&] { return plan_both(executor.instruction_set(), axis, outputs); });
   return {{executor, {plan, &plan->forward}, use}, {executor, {plan, &plan->inverse}, use}};
 }
 

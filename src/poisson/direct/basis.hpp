@@ -20,6 +20,7 @@ struct Basis {
 };
 
 /// The forward transform has `outputs` outputs, of which those past the modes are 0.
-Basis plan_basis(Executor& executor, const SeparateAxis& axis, Index outputs, PlannedTransform::Use use = PlannedTransform::Use::alone);
+Basis plan_basis(Executor& executor, const SeparateAxis& axis, Index outputs,
+                 PlannedTransform::Use use = PlannedTransform::Use::alone);
 
 }  // namespace twinkern::jobs::poisson

@@ -43,8 +43,8 @@ TWINKERN_SHARED Complex<V> minus_i_times(const Complex<V>& a, const Complex<V>& 
   return {a.re + b.im, a.im - b.re};
 }
 
-/// From a table that no kernel writes, and that is aligned to its elements' size. The GPU keeps such values in
-/// its first cache longer than the data that streams through.
+/// From a table that no kernel writes, and that is aligned to its elements' size. The GPU keeps such values
+/// in its first cache longer than the data that streams through.
 template <class T>
 TWINKERN_SHARED T from_table(const T* from) {
 #ifdef __CUDA_ARCH__
@@ -88,8 +88,13 @@ template <int Radix>
 TWINKERN_SHARED Twiddle small_rotation(int k) {
   const int low = min(k, Radix - k);
   Twiddle rotation{-0.5, 0.8660254037844386};
-  if constexpr (Radix == 5) rotation = low == 1 ? Twiddle{0.30901699437494745, 0.9510565162951535} : Twiddle{-0.8090169943749475, 0.5877852522924731};
-  if constexpr (Radix == 7) rotation = low == 1 ? Twiddle{0.6234898018587335, 0.7818314824680298} : low == 2 ? Twiddle{-0.2225209339563144, 0.9749279121818236} : Twiddle{-0.9009688679024191, 0.4338837391175581};
+  if constexpr (Radix == 5)
+    rotation = low == 1 ? Twiddle{0.30901699437494745, 0.9510565162951535}
+                        : Twiddle{-0.8090169943749475, 0.5877852522924731};
+  if constexpr (Radix == 7)
+    rotation = low == 1   ? Twiddle{0.6234898018587335, 0.7818314824680298}
+               : low == 2 ? Twiddle{-0.2225209339563144, 0.9749279121818236}
+                          : Twiddle{-0.9009688679024191, 0.4338837391175581};
   return {rotation.re, low == k ? rotation.im : -rotation.im};
 }
 
@@ -137,7 +142,8 @@ TWINKERN_SHARED auto odd_outputs(int radix, int q, const Twiddle* rotations, con
   OddOutputs<Count, decltype(folded(0).re)> outputs(folded(0));
   TWINKERN_ROLLED
   for (int t = 1; t <= radix / 2; ++t, rotations += rotations_per_row(radix))
-    outputs.add(folded(t), folded(radix - t), [&](int i) TWINKERN_INLINED { return from_table(rotations + q + i); });
+    outputs.add(folded(t), folded(radix - t),
+                [&](int i) TWINKERN_INLINED { return from_table(rotations + q + i); });
   return outputs;
 }
 
@@ -179,7 +185,8 @@ TWINKERN_SHARED void butterfly(Complex<V> (&x)[Radix], const Write& write) {
       OddOutputs<1, V> outputs(x[0]);
       TWINKERN_UNROLL
       for (int t = 1; t <= Radix / 2; ++t)
-        outputs.add(x[t], x[Radix - t], [&](int) TWINKERN_INLINED { return small_rotation<Radix>(q * t % Radix); });
+        outputs.add(x[t], x[Radix - t],
+                    [&](int) TWINKERN_INLINED { return small_rotation<Radix>(q * t % Radix); });
       outputs.write(Radix, q, write);
     }
   }

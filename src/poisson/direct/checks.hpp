@@ -14,15 +14,24 @@ struct ConstantMode {
   double length;
   double* values;
   Index stride, item_stride;
+  double* copies;  ///< Room for each item's values side by side, where they are quicker to read again.
 
-  /// Subtracts the mean, and returns it. One step would leave a mean that is small only beside what it removed.
+  /// Subtracts the mean, and returns it. One step would leave a mean that is small only beside what it
+  /// removed.
   TWINKERN_SHARED double centre(const Team& team, Index item) const {
     double* line = values + item * item_stride;
-    const auto mean_less = [&](double level) TWINKERN_INLINED {
-      return team.sum(chain.count, [&](Index i) TWINKERN_INLINED { return chain[i].width * (line[i * stride] - level); }) / length;
-    };
-    const double most = mean_less(0), rest = mean_less(most);
-    team.share(chain.count, [&](Index i) TWINKERN_INLINED { line[i * stride] = line[i * stride] - most - rest; });
+    double* copy = copies + item * chain.count;
+    team.share_in_batches<8>(
+        chain.count, [&](Index i) TWINKERN_INLINED { return line[i * stride]; },
+        [&](Index i, double value) TWINKERN_INLINED { copy[i] = value; });
+    const double most =
+        team.sum(chain.count, [&](Index i) TWINKERN_INLINED { return chain[i].width * copy[i]; }) / length;
+    const double rest = team.sum(chain.count, [&](Index i) TWINKERN_INLINED {
+      return chain[i].width * (copy[i] - most);
+    }) / length;
+    team.share_in_batches<8>(
+        chain.count, [&](Index i) TWINKERN_INLINED { return copy[i]; },
+        [&](Index i, double value) TWINKERN_INLINED { line[i * stride] = value - most - rest; });
     return most + rest;
   }
 };
@@ -53,13 +62,15 @@ struct JudgeSource {
 
   TWINKERN_SHARED void operator()(const Team& team, Index item) const {
     const double level = right.level(item);
-    const Complex<double> total = team.sum(pairs, [&](Index pair) TWINKERN_INLINED { return totals[item * pairs + pair]; });
+    const Complex<double> total =
+        team.sum(pairs, [&](Index pair) TWINKERN_INLINED { return totals[item * pairs + pair]; });
     const double of_f = total.re, squares = total.im;
     const double mean = right.floating ? constant.centre(team, item) : 0;
     team.share(sample.count, [&](Index s) TWINKERN_INLINED {
       const Index z = sample.points[s].i[0], y = sample.points[s].i[1], x = sample.points[s].i[2];
       const double f = right.f.read(right.f.offset(item, z, y, x));
-      sample.right_sides[item * sample.count + s] = fma(f - level, right.weight, right.inflow(z, y, x)) - mean;
+      sample.right_sides[item * sample.count + s] =
+          fma(f - level, right.weight, right.inflow(z, y, x)) - mean;
     });
     team.share(1, [&](int) TWINKERN_INLINED {
       Findings& found = findings[item];
@@ -69,8 +80,8 @@ struct JudgeSource {
                             ? 0
                             : abs(fma(level, right.weight, mean)) * volume / found.magnitude;
       const bool is_in_range = found.magnitude >= least_magnitude && found.magnitude <= greatest_magnitude;
-      found.accepted = !(has_checked_walls && found.is_spoilt != 0) && (is_in_range || found.magnitude == 0) &&
-                       found.imbalance < greatest_imbalance;
+      found.accepted = !(has_checked_walls && found.is_spoilt != 0) &&
+                       (is_in_range || found.magnitude == 0) && found.imbalance < greatest_imbalance;
     });
   }
 };
@@ -78,9 +89,7 @@ struct JudgeSource {
 struct CentreSolution {
   ConstantMode constant;
 
-  TWINKERN_SHARED void operator()(const Team& team, Index item) const {
-    constant.centre(team, item);
-  }
+  TWINKERN_SHARED void operator()(const Team& team, Index item) const { constant.centre(team, item); }
 };
 
 /// Follows the last pass, which has left the lines of the sample and their neighbours in `u`, in float64.
@@ -89,7 +98,8 @@ struct MeasureResidual {
   Strided u;
   Sample sample;
   double screening, volume;
-  Findings* findings;
+  const Findings* findings;
+  Findings* reports;  ///< The same, completed, where the host can read them.
 
   /// Of some of the sample's points. The last three are the greatest at any of them.
   struct Summary {
@@ -103,7 +113,8 @@ struct MeasureResidual {
 
   TWINKERN_SHARED Summary measure(Index item, Index s) const {
     const SamplePoint point = sample.points[s];
-    const double* values = static_cast<const double*>(u.data) + u.offset(item, point.i[0], point.i[1], point.i[2]);
+    const double* values =
+        static_cast<const double*>(u.data) + u.offset(item, point.i[0], point.i[1], point.i[2]);
     const double here = *values;
     double residual = fnma(screening, here, sample.right_sides[item * sample.count + s]);
     double diagonal = screening, own_volume = 1;
@@ -122,31 +133,41 @@ struct MeasureResidual {
       own_volume *= own.width;
     }
     if (is_nan(residual)) return {infinity, own_volume, infinity, diagonal, infinity};
-    return {residual * residual * own_volume, own_volume, residual == 0 ? 0 : abs(residual) / diagonal, diagonal, abs(here)};
+    return {residual * residual * own_volume, own_volume, residual == 0 ? 0 : abs(residual) / diagonal,
+            diagonal, abs(here)};
   }
 
   TWINKERN_SHARED void operator()(const Team& team, Index item) const {
-    Findings& found = findings[item];
-    if (!found.accepted) return;
+    Findings found = findings[item];
+    // For a source that was refused, these are of no use.
     const Summary all = team.sum(sample.count, [&](Index s) TWINKERN_INLINED { return measure(item, s); });
     if (team.member > 0) return;
     found.residual = square_root(all.squares / all.volume * volume);
     // The sample may miss all of a screened potential, but the right side shows how great it must be.
-    found.peak = found.norm > 0 ? max(all.peak, found.norm / found.magnitude * found.norm / (2 * all.stiffest)) : all.peak;
-    found.backward_error = all.correction == 0 ? 0 : all.correction / max(found.peak, found.magnitude / volume / all.stiffest);
+    found.peak = found.norm > 0
+                     ? max(all.peak, found.norm / found.magnitude * found.norm / (2 * all.stiffest))
+                     : all.peak;
+    found.backward_error =
+        all.correction == 0 ? 0 : all.correction / max(found.peak, found.magnitude / volume / all.stiffest);
+    reports[item] = found;
   }
 };
 
 /// The walls of an axis that hold nodes.
 struct Walls {
-  Box box{0, 1, 1};  ///< The walls, and then the other two axes.
-  Index places[2]{};   ///< Their indices along the axis.
+  Box box{0, 1, 1};   ///< The walls, and then the other two axes.
+  Index places[2]{};  ///< Their indices along the axis.
 };
 
 /// Calls `pass(item, z, y, x)` on the nodes of walls, with indices that count all points.
 template <class Pass>
-TWINKERN_SHARED void visit_wall_node(const Pass& pass, int axis, Index item, Index across, Index first, Index second) {
-  pass(item, axis == 0 ? across : first, axis == 0 ? first : axis == 1 ? across : second, axis == 2 ? across : second);
+TWINKERN_SHARED void visit_wall_node(const Pass& pass, int axis, Index item, Index across, Index first,
+                                     Index second) {
+  pass(item, axis == 0 ? across : first,
+       axis == 0   ? first
+       : axis == 1 ? across
+                   : second,
+       axis == 2 ? across : second);
 }
 
 /// For one axis. The box is that of the walls, with those of each item in turn.
@@ -158,7 +179,8 @@ struct OnWalls {
 
   TWINKERN_SHARED void operator()(Index wall, Index first, Index second) const {
     const bool has_both = walls.box.z == 2;
-    visit_wall_node(pass, axis, has_both ? wall / 2 : wall, walls.places[has_both ? wall % 2 : 0], first, second);
+    visit_wall_node(pass, axis, has_both ? wall / 2 : wall, walls.places[has_both ? wall % 2 : 0], first,
+                    second);
   }
 };
 
@@ -175,7 +197,8 @@ struct OnAllWalls {
     node -= axis == 0 ? 0 : axis == 1 ? first : second;
     const Index row = node / own.box.x;
     const bool is_second = row >= own.box.y;
-    visit_wall_node(pass, axis, item, is_second ? own.places[1] : own.places[0], is_second ? row - own.box.y : row, node - row * own.box.x);
+    visit_wall_node(pass, axis, item, is_second ? own.places[1] : own.places[0],
+                    is_second ? row - own.box.y : row, node - row * own.box.x);
   }
 };
 

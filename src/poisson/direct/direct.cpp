@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "gpu/transfer_ring.hpp"
 #include "poisson/direct/inverse.hpp"
 #include "poisson/direct/sample.hpp"
 
@@ -31,7 +32,7 @@ class DirectSolver final : public Solver {
   std::vector<Findings> attempt(Executor& executor, const ConstArrayView& f, const ArrayView& out,
                                 double scale);
   void queue(Executor& executor, const ConstArrayView& f, const ArrayView& out, double scale, double* memory,
-             Findings* findings) const;
+             Findings* findings, Findings* reports) const;
   Findings solve_rescaled(Executor& executor, const ConstArrayView& f, const ArrayView& out, Findings found);
   PoissonReport report_of(const Findings& found) const;
 
@@ -43,7 +44,9 @@ class DirectSolver final : public Solver {
   void visit_walls(Executor& executor, const ConstArrayView& items, const Pass& pass) const;
   void hold_walls(Executor& executor, const ArrayView& out, const Findings* findings) const;
   /// The doubles that each item needs: the inverse's, two for each complex line, and the sample's.
-  Index memory_size() const { return inverse_->work_size() + 2 * count_pairs(inverse_->lines()) + sample_.count; }
+  Index memory_size() const {
+    return inverse_->work_size() + 2 * count_pairs(inverse_->lines()) + sample_.count;
+  }
   Index wall_nodes() const { return walls_[0].box.size() + walls_[1].box.size() + walls_[2].box.size(); }
 
   Separation problem_;
@@ -67,7 +70,9 @@ DirectSolver::DirectSolver(Executor& executor, Separation problem, const Strateg
     const auto& axes = problem_.axes;
     const bool low = axes[axis].ends[0].holds_nodes, high = axes[axis].ends[1].holds_nodes;
     const Index last = axes[axis].points - 1;
-    walls_[axis] = {{(low ? 1 : 0) + (high ? 1 : 0), axes[axis == 0 ? 1 : 0].points, axes[axis == 2 ? 1 : 2].points}, {low ? 0 : last, last}};
+    walls_[axis] = {
+        {(low ? 1 : 0) + (high ? 1 : 0), axes[axis == 0 ? 1 : 0].points, axes[axis == 2 ? 1 : 2].points},
+        {low ? 0 : last, last}};
   }
   if (problem_.free_points() == 0) return;
   inverse_.emplace(executor, problem_);
@@ -119,7 +124,8 @@ void DirectSolver::visit_walls(Executor& executor, const ConstArrayView& items, 
   const auto on_cpu = [&](Executor& e) {
     for (int axis = 0; axis < 3; ++axis) {
       const Box& box = walls_[axis].box;
-      if (box.z > 0) cpu::map(e, {items.shape[0] * box.z, box.y, box.x}, OnWalls<Pass>{pass, axis, walls_[axis]});
+      if (box.z > 0)
+        cpu::map(e, {items.shape[0] * box.z, box.y, box.x}, OnWalls<Pass>{pass, axis, walls_[axis]});
     }
   };
   on_device(executor, on_cpu, [&](auto& e) {
@@ -145,7 +151,7 @@ void DirectSolver::hold_walls(Executor& executor, const ArrayView& out, const Fi
 }
 
 void DirectSolver::queue(Executor& executor, const ConstArrayView& f, const ArrayView& out, double scale,
-                         double* memory, Findings* findings) const {
+                         double* memory, Findings* findings, Findings* reports) const {
   const SeparableInverse& inverse = *inverse_;
   const Index items = f.shape[0];
   const Index pairs = count_pairs(inverse.lines());
@@ -153,16 +159,16 @@ void DirectSolver::queue(Executor& executor, const ConstArrayView& f, const Arra
   Sample sample = sample_;
   sample.right_sides = reinterpret_cast<double*>(totals + items * pairs);
   const RightSide right = right_side(f, scale);
-  const ConstantMode constant = inverse.constant_mode(memory);
+  const ConstantMode constant = inverse.constant_mode(items, memory);
 
   std::optional<Executor::Stage> stage(std::in_place, executor, 0, 3);
   visit_walls(executor, f, CheckNode{strided(f, false), findings});
   inverse.forward(executor, {.items = items, .from = right.f, .totals = totals, .right = right}, memory);
-  run_teams(executor, items,
-            JudgeSource{right, constant, sample, totals, pairs, problem_.volume,
-                        problem_.face_magnitude * scale, least_magnitude,
-                        out.dtype == DType::float32 ? greatest_in_float32 : greatest_magnitude,
-                        strategy_.remove_mean ? infinity : tolerated_imbalance, wall_nodes() > 0, findings});
+  run_teams(
+      executor, items,
+      JudgeSource{right, constant, sample, totals, pairs, problem_.volume, problem_.face_magnitude * scale,
+                  least_magnitude, out.dtype == DType::float32 ? greatest_in_float32 : greatest_magnitude,
+                  strategy_.remove_mean ? infinity : tolerated_imbalance, wall_nodes() > 0, findings});
   stage.emplace(executor, 1, 3);
   inverse.solve_modes(executor, items, memory);
   if (problem_.floating) run_teams(executor, items, CentreSolution{constant});
@@ -181,7 +187,8 @@ void DirectSolver::queue(Executor& executor, const ConstArrayView& f, const Arra
                             sample,
                             problem_.screening,
                             problem_.volume,
-                            findings});
+                            findings,
+                            reports});
 }
 
 /// The source is multiplied by `scale`, and the potential divided by it.
@@ -196,15 +203,27 @@ std::vector<Findings> DirectSolver::attempt(Executor& executor, const ConstArray
   const Scratch<double> memory = together == 1 ? memory_ : executor.scratch<double>(together * memory_size());
   const Scratch<Findings> findings = executor.scratch<Findings>(items);
   if (wall_nodes() > 0) executor.fill_bytes(findings.get(), items, 0);
-  for (Index first = 0; first < items; first += together) {
-    const Executor::Stage stage(executor, static_cast<double>(first) / static_cast<double>(together),
-                                static_cast<double>(ceil_div(items, together)));
-    executor.report(0);
-    const Index last = min(first + together, items);
-    queue(executor, slice(f, 0, first, last), slice(out, 0, first, last), scale, memory.get(),
-          findings.get() + first);
+  // A kernel that writes to the host's memory is quicker than a copy after it.
+  Scratch<Findings> reports = findings;
+  on_device(
+      executor, [](auto&) {},
+      [&](auto& e) { reports = Scratch<Findings>(gpu::pinned(e.gpu(), items * Index{sizeof(Findings)})); });
+  try {
+    for (Index first = 0; first < items; first += together) {
+      const Executor::Stage stage(executor, static_cast<double>(first) / static_cast<double>(together),
+                                  static_cast<double>(ceil_div(items, together)));
+      executor.report(0);
+      const Index last = min(first + together, items);
+      queue(executor, slice(f, 0, first, last), slice(out, 0, first, last), scale, memory.get(),
+            findings.get() + first, reports.get() + first);
+    }
+  } catch (...) {
+    // Another call may take the pinned memory at once.
+    if (executor.on_gpu()) executor.gpu().wait();
+    throw;
   }
-  return executor.download(findings.get(), items);
+  if (executor.on_gpu()) executor.gpu().wait();
+  return {reports.get(), reports.get() + items};
 }
 
 /// For one item that was refused. Fails unless only its units were at fault.

@@ -9,7 +9,8 @@ namespace twinkern::jobs::poisson {
 /// Divides numbers from 0 to 2^30 by a multiplication.
 struct Divisor {
   Divisor() = default;
-  explicit Divisor(int by) : value(by), shift(30 + static_cast<int>(std::bit_width(static_cast<unsigned>(by - 1)))) {
+  explicit Divisor(int by)
+      : value(by), shift(30 + static_cast<int>(std::bit_width(static_cast<unsigned>(by - 1)))) {
     multiplier = static_cast<unsigned>(ceil_div(Index{1} << shift, by));
   }
 

@@ -87,8 +87,7 @@ struct Butterflies {
       C x[Radix];
       TWINKERN_UNROLL
       for (int r = 0; r < Radix; ++r) x[r] = input(Radix, group, k, r);
-      butterfly(x,
-                [&](int q, const C& y) TWINKERN_INLINED { to[output(Radix, group, k, q)] = y; });
+      butterfly(x, [&](int q, const C& y) TWINKERN_INLINED { to[output(Radix, group, k, q)] = y; });
     });
   }
 
@@ -105,9 +104,11 @@ struct Butterflies {
       to[j * radix + radix - t] = low - high;
     });
     tile.each(step.butterflies, radix / 4 + 1, [&](int j, int pair) TWINKERN_INLINED {
-      odd_outputs<2>(
-          radix, 2 * pair, rotations, [&](int t) TWINKERN_INLINED { return to[j * radix + t]; }).write(radix, 2 * pair,
-          [&](int q, const C& y) TWINKERN_INLINED { from[output(radix, j / span(), j % span(), q)] = y; });
+      odd_outputs<2>(radix, 2 * pair, rotations, [&](int t) TWINKERN_INLINED {
+        return to[j * radix + t];
+      }).write(radix, 2 * pair, [&](int q, const C& y) TWINKERN_INLINED {
+        from[output(radix, j / span(), j % span(), q)] = y;
+      });
     });
   }
 
@@ -115,7 +116,8 @@ struct Butterflies {
   template <class Tile>
   TWINKERN_SHARED bool run(const Tile& tile) const {
     if (!is_small_radix(step.radix)) return by_dense_matrix(tile), false;
-    with_small_radix(step.radix, [&](auto radix) TWINKERN_INLINED { in_registers<decltype(radix)::value>(tile); });
+    with_small_radix(step.radix,
+                     [&](auto radix) TWINKERN_INLINED { in_registers<decltype(radix)::value>(tile); });
     return true;
   }
 };

@@ -38,6 +38,16 @@ double bluestein_cost(Index length) {
   return (2 * mixed_radix_cost(padded) + 3) * static_cast<double>(padded) / static_cast<double>(length);
 }
 
+/// From a radix of about 150 a CPU would gain by Bluestein's method, but tensor cores not before this.
+bool needs_bluestein(Index length) { return radices_of(length).back() > 256; }
+
+bool is_identity(const SparseMatrix& matrix) {
+  for (int row = 0; row < std::ssize(matrix); ++row) {
+    if (!(matrix[row].a == Twiddle{1, 0}) || matrix[row].p != row || matrix[row].q >= 0) return false;
+  }
+  return true;
+}
+
 Term scaled(const Term& term, const Twiddle& by) {
   return {times(term.a, by), times(term.b, by), term.p, term.q};
 }
@@ -66,12 +76,14 @@ void add_fft(FourierPlan& plan, const SparseMatrix& matrix, const std::vector<in
   int span = 1;
   for (const int radix : radices) {
     const int butterflies = length / radix;
-    plan.steps.push_back({radix, span, butterflies, static_cast<int>(span == 1 ? plan.terms.size() : twiddles.size()), 0});
+    plan.steps.push_back(
+        {radix, span, butterflies, static_cast<int>(span == 1 ? plan.terms.size() : twiddles.size()), 0});
     for (int k = 0; span > 1 && k < span; ++k) {
       Twiddle powers[greatest_small_radix];
       raise_to_powers(root_of_unity(k, Index{span} * radix), powers);
       for (int r = 1; r < radix; ++r)
-        twiddles.push_back(radix <= greatest_small_radix ? powers[r] : root_of_unity(Index{r} * k, Index{span} * radix));
+        twiddles.push_back(radix <= greatest_small_radix ? powers[r]
+                                                         : root_of_unity(Index{r} * k, Index{span} * radix));
     }
     plan.steps.back().rotations = static_cast<int>(twiddles.size());
     if (!is_small_radix(radix)) add_rotations(radix, twiddles);
@@ -86,7 +98,8 @@ struct HostLine : Team {
 
 /// With c[j] = exp(-i pi j^2 / n), the FFT of x is c times the convolution of c x with the conjugate of c.
 /// Changes `after` to read the convolution, which a forward FFT leaves in reverse order.
-void add_bluestein(InstructionSet instruction_set, FourierPlan& plan, SparseMatrix before, SparseMatrix& after) {
+void add_bluestein(InstructionSet instruction_set, FourierPlan& plan, SparseMatrix before,
+                   SparseMatrix& after) {
   const Index length = std::ssize(before);
   const int padded = static_cast<int>(fast_length(2 * length - 1));
   std::vector<Twiddle> chirp(length);
@@ -136,11 +149,7 @@ Twiddle root_of_unity(Index k, Index n) {
 }
 
 double fourier_cost(Index length) {
-  const double mixed = mixed_radix_cost(length);
-  // Up to here a GPU's tensor cores beat Bluestein's method by more than a CPU loses to it.
-  const char* knob = std::getenv("TK_GR");
-  const int greatest_radix = knob ? std::atoi(knob) : 256;
-  return radices_of(length).back() <= greatest_radix ? mixed : bluestein_cost(length);
+  return needs_bluestein(length) ? bluestein_cost(length) : mixed_radix_cost(length);
 }
 
 Index fast_length(Index least) {
@@ -161,18 +170,26 @@ Index fast_length(Index least) {
 }
 
 Transform FourierPlan::transform() const {
-  const int depth = steps[0].radix <= greatest_small_radix ? steps[0].radix : greatest_small_radix;
-  return {steps.data(), terms.data(), twiddles.data(), terms.data() + (std::ssize(terms) - outputs),
-          static_cast<int>(steps.size()), inputs, outputs, std::max({length(), inputs, outputs}),
+  const int depth = reads_directly ? steps[0].radix : greatest_small_radix;
+  return {steps.data(),
+          terms.data(),
+          twiddles.data(),
+          terms.data() + (std::ssize(terms) - outputs),
+          static_cast<int>(steps.size()),
+          inputs,
+          outputs,
+          std::max({length(), inputs, outputs}),
           static_cast<int>(ceil_div(inputs, depth))};
 }
 
-FourierPlan plan_fourier(InstructionSet instruction_set, int inputs, SparseMatrix before, SparseMatrix after) {
+FourierPlan plan_fourier(InstructionSet instruction_set, int inputs, SparseMatrix before,
+                         SparseMatrix after) {
   FourierPlan plan{.inputs = inputs, .outputs = static_cast<int>(after.size())};
-  if (const Index length = std::ssize(before); fourier_cost(length) != mixed_radix_cost(length)) {
+  if (const Index length = std::ssize(before); needs_bluestein(length)) {
     add_bluestein(instruction_set, plan, std::move(before), after);
   } else {
     add_fft(plan, before, radices_in_order(length));
+    plan.reads_directly = is_small_radix(plan.steps[0].radix) && inputs == length && is_identity(before);
   }
   plan.terms.insert(plan.terms.end(), after.begin(), after.end());
   return plan;

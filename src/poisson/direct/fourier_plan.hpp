@@ -24,6 +24,8 @@ struct FourierPlan {
   SparseMatrix terms;  ///< The matrix before each FFT, and then the last one.
   std::vector<Twiddle> twiddles;
   int inputs = 0, outputs = 0;
+  /// Whether a small first radix follows the identity. Each of its butterflies is then a chunk of the inputs.
+  bool reads_directly = false;
 
   int length() const { return steps[0].radix * steps[0].butterflies; }
   /// It points to these tables.

@@ -125,12 +125,14 @@ Scratch<double> open_factors(Executor& executor, const SeparateAxis& axis, const
   SparseMatrix mirror(modes), first_half(width);
   for (int n = 0; n < count; ++n) mirror[n] = mirror[(modes - n) % modes] = {{1, 0}, {}, n};
   for (int k = 0; k < width; ++k) first_half[k] = {{1, 0}, {}, k};
-  const PlannedTransform planned(executor, std::make_shared<TransformPlan>(plan_fourier(executor.instruction_set(), static_cast<int>(count), mirror, first_half)));
+  const PlannedTransform planned(
+      executor, std::make_shared<TransformPlan>(
+                    plan_fourier(executor.instruction_set(), static_cast<int>(count), mirror, first_half)));
   const Scratch<double> staged = executor.upload(kernels);
   Scratch<double> factors = executor.scratch<double>(std::ssize(times) * width);
   planned.run(executor, {.lines = std::ssize(times),
-                       .from = {staged.get(), DType::float64, 0, {count, 0, 1}},
-                       .to = {factors.get(), DType::float64, 0, {width, 0, 1}}});
+                         .from = {staged.get(), DType::float64, 0, {count, 0, 1}},
+                         .to = {factors.get(), DType::float64, 0, {width, 0, 1}}});
   return factors;
 }
 

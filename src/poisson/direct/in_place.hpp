@@ -27,11 +27,16 @@ class InPlaceLine {
 
  public:
   /// `memory` has the block's slots.
-  TWINKERN_SHARED InPlaceLine(const LinePass& pass, const InPlaceTransform& transform, const InPlaceBlocks& blocks,
-                              int block, int thread, Slot* memory)
-      : pass_(pass), transform_(transform), blocks_(blocks), item_(blocks.per_item.into(block)), memory_(memory) {
+  TWINKERN_SHARED InPlaceLine(const LinePass& pass, const InPlaceTransform& transform,
+                              const InPlaceBlocks& blocks, int block, int thread, Slot* memory)
+      : pass_(pass),
+        transform_(transform),
+        blocks_(blocks),
+        item_(blocks.per_item.into(block)),
+        memory_(memory) {
     const int run = thread >> blocks.run_log2, own = run & ((1 << blocks.pairs_log2) - 1);
-    team_ = {(run >> blocks.pairs_log2 << blocks.run_log2) + (thread & ((1 << blocks.run_log2) - 1)), blocks.team_size};
+    team_ = {(run >> blocks.pairs_log2 << blocks.run_log2) + (thread & ((1 << blocks.run_log2) - 1)),
+             blocks.team_size};
     pair_ = ((block - item_ * blocks.per_item.value) << blocks.pairs_log2) + own;
     buffer_ = memory + own * blocks.pitch;
   }
@@ -52,7 +57,8 @@ class InPlaceLine {
       if (team_.member == 0) add_strands(pass_, tile(), item_, sums());
     }
     TWINKERN_ROLLED
-    for (int copy = pass_.kept != nullptr && pass_.kept[pair_ / pairs_per_group] != 0 ? 1 : 0; copy >= 0; --copy) {
+    for (int copy = pass_.kept != nullptr && pass_.kept[pair_ / pairs_per_group] != 0 ? 1 : 0; copy >= 0;
+         --copy) {
       const Strided& to = copy == 1 ? pass_.from : pass_.to;
       const double factor = copy == 1 ? 1 : pass_.factor;
       if (!Assembles && to.dtype == DType::float32) {
@@ -69,7 +75,8 @@ class InPlaceLine {
     const Source from = source_of(tile());
     const int pairs = 1 << blocks_.pairs_log2, by = from.stride == 1 ? 64 / sizeof(From) : pairs;
     TWINKERN_ROLLED
-    for (int j = team_.member * by + (from.stride == 1 ? 0 : pair_ & (pairs - 1)); j < pass_.transform.inputs; j += team_.size * by) {
+    for (int j = team_.member * by + (from.stride == 1 ? 0 : pair_ & (pairs - 1)); j < pass_.transform.inputs;
+         j += team_.size * by) {
       gpu::prefetch(from.re + Index{j} * from.stride);
       gpu::prefetch(from.im + Index{j} * from.stride);
     }
@@ -81,7 +88,8 @@ class InPlaceLine {
   TWINKERN_SHARED int place_of_row(int row) const { return from_table(transform_.places + row); }
   TWINKERN_SHARED Twiddle factor(const PackedMatrix& matrix, int packed) const {
     const Twiddle value = number(matrix.numbers + (packed >> 1));
-    return {value.re, bit_cast<double>(bit_cast<std::uint64_t>(value.im) ^ std::uint64_t{static_cast<unsigned>(packed)} << 63)};
+    return {value.re, bit_cast<double>(bit_cast<std::uint64_t>(value.im) ^
+                                       std::uint64_t{static_cast<unsigned>(packed)} << 63)};
   }
 
   /// Found anew where it is needed, since it would take many registers.
@@ -151,26 +159,28 @@ class InPlaceLine {
       const auto load = [&](int j) TWINKERN_INLINED {
         Inputs<count> inputs;
         TWINKERN_UNROLL
-        for (int r = 0, apart = opaque(step.butterflies.value); r < count; ++r) inputs.x[r] = read(j + r * apart);
+        for (int r = 0, apart = opaque(step.butterflies.value); r < count; ++r)
+          inputs.x[r] = read(j + r * apart);
         inputs.place.first = place_of_row(j);
         return inputs;
       };
-      team_.share_in_batches<Inputs<count>::at_once>(step.butterflies.value, load, [&](int j, Inputs<count>& inputs) TWINKERN_INLINED {
-        C(&x)[count] = inputs.x;
-        Slot* to = buffer_ + inputs.place.first;
-        if constexpr (Assembles) {
-          Assembly<PairTile>::Chunk chunk;
-          TWINKERN_UNROLL
-          for (int r = 0; r < count; ++r) {
-            const C f = x[r];
-            chunk.add(f, x[r] = assembly.right_side(f), width);
-          }
-          sums()[j] = assembly.sums_of(chunk);
-        }
-        TWINKERN_UNROLL
-        for (int r = 0; r < count; ++r) x[r] = times(x[r], {1, 0});
-        butterfly(x, [&](int q, const C& y) TWINKERN_INLINED { to[q] = y; });
-      });
+      team_.share_in_batches<Inputs<count>::at_once>(
+          step.butterflies.value, load, [&](int j, Inputs<count>& inputs) TWINKERN_INLINED {
+            C(&x)[count] = inputs.x;
+            Slot* to = buffer_ + inputs.place.first;
+            if constexpr (Assembles) {
+              Assembly<PairTile>::Chunk chunk;
+              TWINKERN_UNROLL
+              for (int r = 0; r < count; ++r) {
+                const C f = x[r];
+                chunk.add(f, x[r] = assembly.right_side(f), width);
+              }
+              sums()[j] = assembly.sums_of(chunk);
+            }
+            TWINKERN_UNROLL
+            for (int r = 0; r < count; ++r) x[r] = times(x[r], {1, 0});
+            butterfly(x, [&](int q, const C& y) TWINKERN_INLINED { to[q] = y; });
+          });
     });
   }
 
@@ -186,7 +196,8 @@ class InPlaceLine {
       TWINKERN_UNROLL
       for (int r = 0; r < greatest_small_radix; ++r) {
         const int j = first + r * chunks;
-        if (j < count) chunk.add(f[r], assembly.right_side(f[r]), j == 0 ? low : j == count - 1 ? high : middle);
+        if (j < count)
+          chunk.add(f[r], assembly.right_side(f[r]), j == 0 ? low : j == count - 1 ? high : middle);
       }
       sums()[first] = assembly.sums_of(chunk);
     });
@@ -198,12 +209,15 @@ class InPlaceLine {
     const Source read = source_of(own);
     const Assembly<PairTile> assembly(pass_, own, item_);
     const int count = pass_.transform.inputs, chunks = pass_.transform.chunks;
-    const auto right_side = [&](int j) TWINKERN_INLINED { return assembly.right_side(read(j), assembly.inflow(j)); };
+    const auto right_side = [&](int j)
+                                TWINKERN_INLINED { return assembly.right_side(read(j), assembly.inflow(j)); };
     each(chunks, [&](int first) TWINKERN_INLINED {
-      if (!assembly.has_inflow(first) && !assembly.has_inflow(count - 1 - (count - 1 - first) % chunks)) return;
+      if (!assembly.has_inflow(first) && !assembly.has_inflow(count - 1 - (count - 1 - first) % chunks))
+        return;
       Assembly<PairTile>::Chunk chunk;
       TWINKERN_ROLLED
-      for (int j = first; j < count; j += chunks) chunk.add(read(j), right_side(j), pass_.right.chains[2][j].width);
+      for (int j = first; j < count; j += chunks)
+        chunk.add(read(j), right_side(j), pass_.right.chains[2][j].width);
       sums()[first] = assembly.sums_of(chunk);
     });
     const PackedMatrix& matrix = transform_.before;
@@ -212,15 +226,16 @@ class InPlaceLine {
       const bool has_second = term.q != PackedTerm::absent;
       if (!assembly.has_inflow(term.p) && !(has_second && assembly.has_inflow(term.q))) return;
       const C value = times(right_side(term.p), factor(matrix, term.a));
-      buffer_[place_of_row(row)] = has_second ? add_times(value, right_side(term.q), factor(matrix, term.b)) : value;
+      buffer_[place_of_row(row)] =
+          has_second ? add_times(value, right_side(term.q), factor(matrix, term.b)) : value;
     });
   }
 
   /// Calls `put(place_of(row), value)` for this thread's rows of a matrix. `fetch(column)` only loads, and
   /// `finish(loaded)` does the rest, so that no load waits for a branch.
   template <class Fetch, class Finish, class PlaceOf, class Put>
-  TWINKERN_SHARED void multiply(const PackedMatrix& matrix, int rows, const Fetch& fetch, const Finish& finish,
-                                const PlaceOf& place_of, const Put& put) const {
+  TWINKERN_SHARED void multiply(const PackedMatrix& matrix, int rows, const Fetch& fetch,
+                                const Finish& finish, const PlaceOf& place_of, const Put& put) const {
     TWINKERN_ROLLED
     for (int first = team_.member; first < matrix.rows; first += rows_at_once * team_.size) {
       PackedTerm terms[rows_at_once];
@@ -250,13 +265,16 @@ class InPlaceLine {
 
   template <class Finish>
   TWINKERN_SHARED void load_through_matrix(const Source& read, const Finish& finish) const {
-    multiply(transform_.before, transform_.length, read, finish, [&](int row) TWINKERN_INLINED { return place_of_row(row); },
-             [&](int place, const C& value) TWINKERN_INLINED { buffer_[place] = value; });
+    multiply(
+        transform_.before, transform_.length, read, finish,
+        [&](int row) TWINKERN_INLINED { return place_of_row(row); },
+        [&](int place, const C& value) TWINKERN_INLINED { buffer_[place] = value; });
   }
 
   TWINKERN_SHARED void run_step(const InPlaceStep& step) const {
     using Factors = InPlaceStep::Factors;
-    if (!is_small_radix(step.radix)) return run_large_step(step, transform_.numbers, blocks_, team_, memory_, buffer_);
+    if (!is_small_radix(step.radix))
+      return run_large_step(step, transform_.numbers, blocks_, team_, memory_, buffer_);
     with_small_radix(step.radix, [&](auto radix) TWINKERN_INLINED {
       constexpr int count = decltype(radix)::value;
       const auto load = [&](int j) TWINKERN_INLINED {
@@ -264,25 +282,28 @@ class InPlaceLine {
         inputs.place = step.place_of(j);
         inputs.first_factor = step.factors == Factors::none ? Twiddle{} : number(inputs.place.factor);
         TWINKERN_UNROLL
-        for (int r = 0, stride = opaque(step.stride); r < count; ++r) inputs.x[r] = buffer_[inputs.place.first + r * stride];
+        for (int r = 0, stride = opaque(step.stride); r < count; ++r)
+          inputs.x[r] = buffer_[inputs.place.first + r * stride];
         return inputs;
       };
-      team_.share_in_batches<Inputs<count>::at_once>(step.butterflies.value, load, [&](int, Inputs<count>& inputs) TWINKERN_INLINED {
-        C(&x)[count] = inputs.x;
-        if (step.factors == Factors::powers) {
-          Twiddle powers[count];
-          raise_to_powers(inputs.first_factor, powers);
-          TWINKERN_UNROLL
-          for (int r = 1; r < count; ++r) x[r] = times(x[r], powers[r]);
-        } else if (step.factors == Factors::table) {
-          const int row = opaque(step.factors_per_row);
-          TWINKERN_UNROLL
-          for (int r = 0; r < count; ++r) x[r] = times(x[r], r == 0 ? inputs.first_factor : number(inputs.place.factor + r * row));
-        }
-        Slot* slots = buffer_ + inputs.place.first;
-        const int stride = opaque(step.stride);
-        butterfly(x, [&](int q, const C& y) TWINKERN_INLINED { slots[q * stride] = y; });
-      });
+      team_.share_in_batches<Inputs<count>::at_once>(
+          step.butterflies.value, load, [&](int, Inputs<count>& inputs) TWINKERN_INLINED {
+            C(&x)[count] = inputs.x;
+            if (step.factors == Factors::powers) {
+              Twiddle powers[count];
+              raise_to_powers(inputs.first_factor, powers);
+              TWINKERN_UNROLL
+              for (int r = 1; r < count; ++r) x[r] = times(x[r], powers[r]);
+            } else if (step.factors == Factors::table) {
+              const int row = opaque(step.factors_per_row);
+              TWINKERN_UNROLL
+              for (int r = 0; r < count; ++r)
+                x[r] = times(x[r], r == 0 ? inputs.first_factor : number(inputs.place.factor + r * row));
+            }
+            Slot* slots = buffer_ + inputs.place.first;
+            const int stride = opaque(step.stride);
+            butterfly(x, [&](int q, const C& y) TWINKERN_INLINED { slots[q * stride] = y; });
+          });
     });
   }
 
@@ -305,7 +326,8 @@ class InPlaceLine {
     const Twiddle a = transform_.hartley[0], b = transform_.hartley[1];
     // Outputs k and length - k take the same two values.
     const auto load = [&](int i) TWINKERN_INLINED {
-      return std::array<C, 2>{buffer_[transform_.place_of(i + 1)], buffer_[transform_.place_of(length - i - 1)]};
+      return std::array<C, 2>{buffer_[transform_.place_of(i + 1)],
+                              buffer_[transform_.place_of(length - i - 1)]};
     };
     team_.share_in_batches<2>(length / 2, load, [&](int i, const std::array<C, 2>& both) TWINKERN_INLINED {
       const int k = i + 1;

@@ -2,6 +2,8 @@
 /// thread at a time.
 #pragma once
 
+#include <optional>
+
 #include "poisson/direct/in_place_transform.hpp"
 #include "poisson/direct/lines.hpp"
 
@@ -13,14 +15,18 @@ constexpr int most_in_place_threads = 512;
 /// a run of each team in turn. `pairs` and `run` are powers of two.
 struct InPlaceBlocks {
   int pairs_log2, run_log2, team_size;
-  int pitch;       ///< Of the teams' buffers. In the first pass, each has its chunks' sums at its end.
+  int pitch;         ///< Of the teams' buffers. In the first pass, each has its chunks' sums at its end.
   Divisor per_item;  ///< Blocks.
   Divisor inner_lines;
-  bool prefetches = false, two = true;
+  bool prefetches = false;  ///< Whether a team asks for all of its lines before it reads the first value.
 
   int threads() const { return team_size << pairs_log2; }
   int slots() const { return pitch << pairs_log2; }
 };
+
+/// Empty if the pass cannot run in place on the executor's device.
+std::optional<InPlaceBlocks> plan_blocks(Executor& executor, const LinePass& pass,
+                                         const InPlaceTransform& transform);
 
 /// Calls `f(From{}, std::bool_constant<Assembles>{})` with the arguments of the pass's InPlaceLine.
 template <class F>

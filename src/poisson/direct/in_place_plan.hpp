@@ -1,9 +1,7 @@
 #pragma once
 
-#include <optional>
-
 #include "poisson/direct/fourier_plan.hpp"
-#include "poisson/direct/in_place_blocks.hpp"
+#include "poisson/direct/in_place_transform.hpp"
 
 namespace twinkern::jobs::poisson {
 
@@ -18,8 +16,5 @@ struct InPlacePlan {
 
 /// It has no steps if the plan has too many, or is too long for any GPU's shared memory.
 InPlacePlan plan_in_place(const FourierPlan& plan);
-
-/// Empty if the pass cannot run in place on the executor's device.
-std::optional<InPlaceBlocks> plan_blocks(Executor& executor, const LinePass& pass, const InPlaceTransform& transform);
 
 }  // namespace twinkern::jobs::poisson

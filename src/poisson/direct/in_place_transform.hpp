@@ -1,9 +1,10 @@
 /// A transform whose FFTs work in place, so that a GPU block needs one buffer for each complex line. The
 /// arithmetic is that of fourier.hpp, and so are the bits.
 ///
-/// A buffer is an array with an axis for each radix, the first step's fastest, and a step transforms along its
-/// own axis. So the inputs go in with their digits reversed and the outputs come out in order. Bluestein's
-/// second FFT takes the axes backwards. The slowest axis has an odd stride, for the sake of the memory banks.
+/// A buffer is an array with an axis for each radix, the first step's fastest, and a step transforms along
+/// its own axis. So the inputs go in with their digits reversed and the outputs come out in order.
+/// Bluestein's second FFT takes the axes backwards. The slowest axis has an odd stride, for the sake of the
+/// memory banks.
 #pragma once
 
 #include "poisson/direct/butterfly.hpp"
@@ -38,7 +39,8 @@ struct InPlaceStep {
   }
 };
 
-/// A Term in 8 bytes. Each factor is twice its place among the matrix's numbers, and one more for the conjugate.
+/// A Term in 8 bytes. Each factor is twice its place among the matrix's numbers, and one more for the
+/// conjugate.
 struct alignas(8) PackedTerm {
   static constexpr std::uint16_t absent = 0xffff;
 
@@ -58,8 +60,8 @@ struct InPlaceTransform {
   const PackedTerm* terms = nullptr;
   /// In the buffer: that of each row of `before`, which are in the order of their columns.
   const std::uint16_t* places = nullptr;
-  int length = 0, size = 0;      ///< Of the FFT, and of a buffer.
-  int step_count = 0;            ///< 0 if the transform has no such form.
+  int length = 0, size = 0;  ///< Of the FFT, and of a buffer.
+  int step_count = 0;        ///< 0 if the transform has no such form.
   /// With the identity before it, a small first radix takes its inputs straight from the array.
   bool reads_directly = false;
   /// The last matrix is Hartley's, which has the same two numbers in each row and needs no table.
@@ -72,6 +74,9 @@ struct InPlaceTransform {
   /// Of an output of the first FFT.
   TWINKERN_SHARED int place_of(int k) const { return k + (last_span.value % 2 == 0 ? last_span.into(k) : 0); }
 };
+
+/// The threads that reach shared memory together, when each moves a Slot.
+constexpr int slots_per_access = 8;
 
 /// An element of a buffer, which moves in one access.
 struct alignas(16) Slot : Complex<double> {

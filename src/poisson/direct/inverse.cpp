@@ -24,11 +24,15 @@ SeparableInverse::SeparableInverse(Executor& executor, const Separation& problem
       plane_stride_(padded(modes())),
       on_gpu_(executor.on_gpu()) {
   executor.require((problem.convolves ? 10 : 8) * static_cast<double>(work_size()));
-  for (int axis = 0; axis < 3; ++axis) nodes_[axis] = executor.upload(problem.axes[axis].nodes);
+  std::vector<ChainNode> nodes;
+  for (const SeparateAxis& axis : problem.axes)
+    nodes.insert(nodes.end(), axis.nodes.begin(), axis.nodes.end());
+  nodes_ = executor.upload(nodes);
   of_rows_ = plan_basis(executor, problem.axes[2], pitch_);
   if (middle_modes_ > 1) of_middle_ = plan_basis(executor, middle_axis(), middle_modes_);
   if (problem.convolves) {
-    of_lines_ = plan_basis(executor, line_axis(), count_modes(line_axis()), PlannedTransform::Use::in_convolution);
+    of_lines_ =
+        plan_basis(executor, line_axis(), count_modes(line_axis()), PlannedTransform::Use::in_convolution);
     green_ = find_greens_function(executor, problem);
   } else {
     tabulate_modes(executor);
@@ -47,7 +51,9 @@ void SeparableInverse::tabulate_modes(Executor& executor) {
     const AxisEnd& end = line_axis().ends[side];
     const double width = line_axis().chain()[side * (planes_ - 1)].width;
     // A balanced source sends nothing through the sink of a floating problem, which fixes the free constant.
-    const double of_constant = end.open ? admittance_beyond(end, {}).re : problem_.floating && side == 0 ? 1 / width : 0;
+    const double of_constant = end.open                         ? admittance_beyond(end, {}).re
+                               : problem_.floating && side == 0 ? 1 / width
+                                                                : 0;
     pass.ends[side] = {end.open, width, of_constant, mode_tables_.get() + (1 + side) * modes()};
   }
   map(executor, {1, middle_modes_, pitch_}, pass);
@@ -55,7 +61,8 @@ void SeparableInverse::tabulate_modes(Executor& executor) {
 
 Chain SeparableInverse::chain(int axis) const {
   Chain chain = problem_.axes[axis].chain();
-  chain.nodes = nodes_[axis].get();
+  chain.nodes = nodes_.get();
+  for (int before = 0; before < axis; ++before) chain.nodes += problem_.axes[before].nodes.size();
   return chain;
 }
 
@@ -74,8 +81,9 @@ Strided SeparableInverse::rows(double* work) const {
           problem_.line_axis == 0 ? Box{plane_stride_, pitch_, 1} : Box{pitch_, plane_stride_, 1}};
 }
 
-ConstantMode SeparableInverse::constant_mode(double* work) const {
-  return {chain(problem_.line_axis), line_axis().length, work, plane_stride_, grid_size()};
+ConstantMode SeparableInverse::constant_mode(Index items, double* work) const {
+  return {chain(problem_.line_axis), line_axis().length, work, plane_stride_, grid_size(),
+          work + items * grid_size()};
 }
 
 void SeparableInverse::transform_middle(Executor& executor, Index items, double* work,
@@ -103,7 +111,8 @@ void SeparableInverse::backward(Executor& executor, LinePass pass, double* work)
 
 /// `free` is memory for the shorter rings.
 template <class Ring>
-void SeparableInverse::solve_ring_on_cpu(Executor& executor, Index items, const Ring& ring, double* free) const {
+void SeparableInverse::solve_ring_on_cpu(Executor& executor, Index items, const Ring& ring,
+                                         double* free) const {
   const Box box{items, ceil_div(ring.count, segment_length), modes()};
   ReducedRing reduced;
   if (box.y > 1) {
@@ -128,18 +137,33 @@ void SeparableInverse::solve_ring_on_gpu(Executor& executor, Index items, const 
 void SeparableInverse::solve_modes(Executor& executor, Index items, double* work) const {
   if (problem_.convolves) {
     const Strided lines{work, DType::float64, grid_size(), {pitch_, 1, plane_stride_}};
-    return of_lines_.forward.convolve(executor, {.items = items, .lines = modes(), .inner_lines = pitch_, .from = lines, .to = lines, .spectrum = green_.spectrum}, of_lines_.inverse);
+    return of_lines_.forward.convolve(executor,
+                                      {.items = items,
+                                       .lines = modes(),
+                                       .inner_lines = pitch_,
+                                       .from = lines,
+                                       .to = lines,
+                                       .spectrum = green_.spectrum},
+                                      of_lines_.inverse);
   }
   const double* tables = mode_tables_.get();
-  const GridRing ring{chain(problem_.line_axis), planes_, tables, {tables + modes(), tables + 2 * modes()}, work, plane_stride_, grid_size()};
+  const GridRing ring{chain(problem_.line_axis),
+                      planes_,
+                      tables,
+                      {tables + modes(), tables + 2 * modes()},
+                      work,
+                      plane_stride_,
+                      grid_size()};
   double* free = work + items * grid_size();
-  on_device(executor, [&](auto& e) { solve_ring_on_cpu(e, items, ring, free); }, [&](auto& e) {
-    if (planes_ <= longest_whole_ring) return sweep_on_gpu(e, Sweep::whole, items, modes(), ring, {});
-    const ReducedRing reduced{ceil_div(planes_, segment_length * segment_length), free, plane_stride_};
-    sweep_on_gpu(e, Sweep::condense, items, modes(), ring, reduced);
-    solve_ring_on_gpu(e, items, reduced);
-    sweep_on_gpu(e, Sweep::substitute, items, modes(), ring, reduced);
-  });
+  on_device(
+      executor, [&](auto& e) { solve_ring_on_cpu(e, items, ring, free); },
+      [&](auto& e) {
+        if (planes_ <= longest_whole_ring) return sweep_on_gpu(e, Sweep::whole, items, modes(), ring, {});
+        const ReducedRing reduced{ceil_div(planes_, segment_length * segment_length), free, plane_stride_};
+        sweep_on_gpu(e, Sweep::condense, items, modes(), ring, reduced);
+        solve_ring_on_gpu(e, items, reduced);
+        sweep_on_gpu(e, Sweep::substitute, items, modes(), ring, reduced);
+      });
 }
 
 }  // namespace twinkern::jobs::poisson

@@ -21,10 +21,10 @@ class SeparableInverse {
   Chain chain(int axis) const;
 
   /// The doubles that each item needs.
-  Index work_size() const { return grid_size() + rings_size(); }
+  Index work_size() const { return grid_size() + max(rings_size(), problem_.floating ? planes_ : 0); }
   /// The work array's rows, on the problem's axes.
   Strided rows(double* work) const;
-  ConstantMode constant_mode(double* work) const;
+  ConstantMode constant_mode(Index items, double* work) const;
 
   /// `pass` names the items, where to read them, and how to assemble them.
   void forward(Executor& executor, LinePass pass, double* work) const;
@@ -49,7 +49,7 @@ class SeparableInverse {
   const Separation& problem_;
   Index planes_, middle_modes_, pitch_, plane_stride_;
   bool on_gpu_;
-  Scratch<ChainNode> nodes_[3];
+  Scratch<ChainNode> nodes_;  ///< Of each axis in turn.
   Basis of_rows_, of_middle_, of_lines_;
   Scratch<double> mode_tables_;  ///< The eigenvalues, and the sinks at each end of the line axis.
   GreensFunction green_;

@@ -13,15 +13,16 @@ constexpr int outputs_per_tile = 16, columns_per_tile = 8;
 TWINKERN_SHARED int threads_per_butterfly(int radix) { return radix / 2 / outputs_per_thread + 1; }
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ == 900
-/// Adds a product of 16 x 4 and 4 x 8. Hopper's float64 tensor cores do that by fused multiply-adds, in order.
+/// Adds a product of 16 x 4 and 4 x 8. Hopper's float64 tensor cores do that by fused multiply-adds, in
+/// order.
 __device__ __forceinline__ void add_product(double (&sum)[4], double upper, double lower, double column) {
   asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
       : "+d"(sum[0]), "+d"(sum[1]), "+d"(sum[2]), "+d"(sum[3])
       : "d"(upper), "d"(lower), "d"(column));
 }
 
-/// The columns are the butterflies of all the block's lines. A warp takes `Tiles` tiles of them, and the block as
-/// many at a time as it has warps for all their outputs.
+/// The columns are the butterflies of all the block's lines. A warp takes `Tiles` tiles of them, and the
+/// block as many at a time as it has warps for all their outputs.
 template <int Tiles>
 __device__ __forceinline__ void multiply_on_tensor_cores(const InPlaceStep& step, const Twiddle* rotations,
                                                          const InPlaceBlocks& blocks, Slot* memory) {
@@ -36,7 +37,8 @@ __device__ __forceinline__ void multiply_on_tensor_cores(const InPlaceStep& step
     const int first = start + group * width;
     const bool has_columns = group < groups && first < columns;
     const int lanes_column = min(first + gpu::lane_index() % width, columns - 1);
-    const int lanes_place = (lanes_column & ((1 << blocks.pairs_log2) - 1)) * blocks.pitch + step.place_of(lanes_column >> blocks.pairs_log2).first;
+    const int lanes_place = (lanes_column & ((1 << blocks.pairs_log2) - 1)) * blocks.pitch +
+                            step.place_of(lanes_column >> blocks.pairs_log2).first;
     const auto slots_of = [&](int column) { return memory + gpu::shuffle(lanes_place, column); };
     double even[Tiles][2][4] = {}, odd[Tiles][2][4] = {};
     if (has_columns) {
@@ -63,7 +65,8 @@ __device__ __forceinline__ void multiply_on_tensor_cores(const InPlaceStep& step
         for (int tile = 0; tile < Tiles; ++tile) {
           // Past the end the table has -0, so that the product changes no sum.
           Slot sum{}, difference{};
-          if (t <= half) sum = inputs[tile][t * step.stride], difference = inputs[tile][(radix - t) * step.stride];
+          if (t <= half)
+            sum = inputs[tile][t * step.stride], difference = inputs[tile][(radix - t) * step.stride];
           add_product(even[tile][0], upper.re, lower.re, sum.re);
           add_product(even[tile][1], upper.re, lower.re, sum.im);
           add_product(odd[tile][0], upper.im, lower.im, difference.re);
@@ -87,7 +90,8 @@ __device__ __forceinline__ void multiply_on_tensor_cores(const InPlaceStep& step
         OddOutputs<1, double> outputs;
         outputs.even[0] = {even[tile][0][at], even[tile][1][at]};
         outputs.odd[0] = {odd[tile][0][at], odd[tile][1][at]};
-        outputs.write(radix, q + 8 * lower, [&](int k, const Complex<double>& y) { slots[k * step.stride] = y; });
+        outputs.write(radix, q + 8 * lower,
+                      [&](int k, const Complex<double>& y) { slots[k * step.stride] = y; });
       }
     }
   }
@@ -95,30 +99,35 @@ __device__ __forceinline__ void multiply_on_tensor_cores(const InPlaceStep& step
 #endif
 
 /// The team takes as many butterflies at a time as it has threads for all their outputs.
-TWINKERN_SHARED void multiply_by_threads(const InPlaceStep& step, const Twiddle* rotations, const Team& team, Slot* buffer) {
+TWINKERN_SHARED void multiply_by_threads(const InPlaceStep& step, const Twiddle* rotations, const Team& team,
+                                         Slot* buffer) {
   const int threads = threads_per_butterfly(step.radix), most = max(team.size / threads, 1);
   TWINKERN_ROLLED
   for (int first = 0; first < step.butterflies.value; first += most) {
     const int count = min(most, step.butterflies.value - first);
-    const auto slots_of = [&](int i) TWINKERN_INLINED { return buffer + step.place_of(first + i % count).first; };
+    const auto slots_of = [&](int i)
+                              TWINKERN_INLINED { return buffer + step.place_of(first + i % count).first; };
     team.exchange(
         count * threads,
         [&](int i) TWINKERN_INLINED {
           const Slot* slots = slots_of(i);
-          return odd_outputs<outputs_per_thread>(step.radix, i / count * outputs_per_thread, rotations,
-                                                 [&](int t) TWINKERN_INLINED { return Complex<double>(slots[t * step.stride]); });
+          return odd_outputs<outputs_per_thread>(
+              step.radix, i / count * outputs_per_thread, rotations,
+              [&](int t) TWINKERN_INLINED { return Complex<double>(slots[t * step.stride]); });
         },
         [&](int i, const OddOutputs<outputs_per_thread, double>& outputs) TWINKERN_INLINED {
           Slot* slots = slots_of(i);
           outputs.write(step.radix, i / count * outputs_per_thread,
-                        [&](int q, const Complex<double>& y) TWINKERN_INLINED { slots[q * step.stride] = y; });
+                        [&](int q, const Complex<double>& y)
+                            TWINKERN_INLINED { slots[q * step.stride] = y; });
         });
   }
 }
 
 /// `memory` is the block's, and `buffer` the team's part of it.
-TWINKERN_SHARED void run_large_step(const InPlaceStep& step, const Twiddle* numbers, [[maybe_unused]] const InPlaceBlocks& blocks,
-                                    const Team& team, [[maybe_unused]] Slot* memory, Slot* buffer) {
+TWINKERN_SHARED void run_large_step(const InPlaceStep& step, const Twiddle* numbers,
+                                    [[maybe_unused]] const InPlaceBlocks& blocks, const Team& team,
+                                    [[maybe_unused]] Slot* memory, Slot* buffer) {
   const int radix = step.radix;
   const bool has_factors = step.factors != InPlaceStep::Factors::none;
   // Inputs t and radix - t become their sum and their difference.
@@ -138,16 +147,22 @@ TWINKERN_SHARED void run_large_step(const InPlaceStep& step, const Twiddle* numb
     }
     return pair;
   };
-  team.share_in_batches<4>(step.butterflies.value * (radix / 2), load, [&](int, const Mirrored& pair) TWINKERN_INLINED {
-    const Complex<double> low = has_factors ? times(pair.values[0], pair.factors[0]) : pair.values[0];
-    const Complex<double> high = has_factors ? times(pair.values[1], pair.factors[1]) : pair.values[1];
-    buffer[pair.low] = low + high;
-    buffer[pair.high] = low - high;
-  });
+  team.share_in_batches<4>(
+      step.butterflies.value * (radix / 2), load, [&](int, const Mirrored& pair) TWINKERN_INLINED {
+        const Complex<double> low = has_factors ? times(pair.values[0], pair.factors[0]) : pair.values[0];
+        const Complex<double> high = has_factors ? times(pair.values[1], pair.factors[1]) : pair.values[1];
+        buffer[pair.low] = low + high;
+        buffer[pair.high] = low - high;
+      });
   Team::wait();
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ == 900
-  if (blocks.two && (step.butterflies.value << blocks.pairs_log2) * rotations_per_row(radix) >= 8 * static_cast<int>(blockDim.x)) multiply_on_tensor_cores<2>(step, numbers + step.rotations, blocks, memory);
-  else multiply_on_tensor_cores<1>(step, numbers + step.rotations, blocks, memory);
+  // Two tiles halve the loads of the matrix, if they leave no warp idle.
+  if ((step.butterflies.value << blocks.pairs_log2) * rotations_per_row(radix) >=
+      8 * static_cast<int>(blockDim.x)) {
+    multiply_on_tensor_cores<2>(step, numbers + step.rotations, blocks, memory);
+  } else {
+    multiply_on_tensor_cores<1>(step, numbers + step.rotations, blocks, memory);
+  }
 #else
   multiply_by_threads(step, numbers + step.rotations, team, buffer);
 #endif

@@ -23,7 +23,8 @@ struct PairTile : Team {
 
   /// `number` is the real part's line. A line that has no partner is paired with itself.
   template <class LineOf>
-  TWINKERN_SHARED PairTile(const LinePass& pass, const Team& team, Index number, const LineOf& line_of) : Team(team) {
+  TWINKERN_SHARED PairTile(const LinePass& pass, const Team& team, Index number, const LineOf& line_of)
+      : Team(team) {
     has_re = number < pass.lines;
     has_im = number + pairs_per_group < pass.lines;
     re = line_of(min(number, pass.lines - 1));
@@ -106,7 +107,8 @@ struct LineBlocks {
   TWINKERN_SHARED void run_thread(const LinePass& pass, Index block, int thread,
                                   Complex<double>* memory) const {
     const int pair = thread % pairs;
-    const PairTile tile(pass, {thread / pairs, team_size}, first_line_of(block % per_item * pairs + pair), [&](Index number) TWINKERN_INLINED { return pass.line(number); });
+    const PairTile tile(pass, {thread / pairs, team_size}, first_line_of(block % per_item * pairs + pair),
+                        [&](Index number) TWINKERN_INLINED { return pass.line(number); });
     run_lines(pass, tile, block / per_item,
               Exchange<PairTile::Buffer>{{memory + pair, pairs}, {memory + elements / 2 + pair, pairs}});
   }

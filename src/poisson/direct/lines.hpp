@@ -73,14 +73,16 @@ template <class Buffer>
 TWINKERN_SHARED void add_chunks(const LinePass& pass, const Buffer& sums, int strand) {
   if (strand >= pass.transform.chunks) return;
   auto total = sums[strand];
-  for (int chunk = strand + strands; chunk < pass.transform.chunks; chunk += strands) total = total + sums[chunk];
+  for (int chunk = strand + strands; chunk < pass.transform.chunks; chunk += strands)
+    total = total + sums[chunk];
   sums[strand] = total;
 }
 
 template <class Tile, class Buffer>
 TWINKERN_SHARED void add_strands(const LinePass& pass, const Tile& tile, Index item, const Buffer& sums) {
   auto total = sums[0];
-  for (int strand = 1; strand < min(pass.transform.chunks, int{strands}); ++strand) total = total + sums[strand];
+  for (int strand = 1; strand < min(pass.transform.chunks, int{strands}); ++strand)
+    total = total + sums[strand];
   tile.store_pairs(total, pass.totals + item * count_pairs(pass.lines));
 }
 
@@ -113,7 +115,8 @@ struct Assembly {
   TWINKERN_SHARED bool has_inflow(int j) const { return is_beside_face || pass.right.is_driven(2, j); }
   TWINKERN_SHARED C inflow(int j) const {
     if (!has_inflow(j)) return {V(0.0), V(0.0)};
-    return tile.gather([&](const Line& line) TWINKERN_INLINED { return pass.right.inflow(line.z, line.y, j); });
+    return tile.gather([&](const Line& line)
+                           TWINKERN_INLINED { return pass.right.inflow(line.z, line.y, j); });
   }
   TWINKERN_SHARED C right_side(const C& f, const C& from_faces = {V(0.0), V(0.0)}) const {
     return fma(f - C{level, level}, V(pass.right.weight), from_faces);

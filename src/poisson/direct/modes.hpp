@@ -4,7 +4,8 @@
 
 namespace twinkern::jobs::poisson {
 
-/// Finds each mode's eigenvalue, and its sinks at the ends of the line axis. The box is 1 and the other two axes.
+/// Finds each mode's eigenvalue, and its sinks at the ends of the line axis. The box is 1 and the other two
+/// axes.
 struct TabulateModes {
   struct End {
     bool is_open;
@@ -30,7 +31,9 @@ struct TabulateModes {
     const double eigenvalue = eigenvalues[mode] = screening + of_middle[y] + of_rows[x];
     TWINKERN_UNROLL
     for (const End& end : ends)
-      end.sinks[mode] = eigenvalue == 0 ? end.of_constant : end.is_open ? ladder_conductance(eigenvalue, end.width) : 0;
+      end.sinks[mode] = eigenvalue == 0 ? end.of_constant
+                        : end.is_open   ? ladder_conductance(eigenvalue, end.width)
+                                        : 0;
   }
 };
 

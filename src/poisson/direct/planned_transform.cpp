@@ -7,17 +7,22 @@ namespace twinkern::jobs::poisson {
 namespace {
 
 void run_stockham(Executor& executor, const LinePass& pass) {
-  on_device(executor, [&](auto& e) { run_lines_on_cpu(e, pass); }, [&](auto& e) { run_lines_on_gpu(e, pass); });
+  on_device(
+      executor, [&](auto& e) { run_lines_on_cpu(e, pass); }, [&](auto& e) { run_lines_on_gpu(e, pass); });
 }
 
-void run_in_place_on_cpu(Executor& executor, const LinePass& pass, const InPlaceTransform& transform, const InPlaceBlocks& blocks) {
-  parallel_for(executor, pass.items * blocks.per_item.value, ceil_div(cpu::points_per_piece, blocks.slots()), [&](Index begin, Index end) {
-    std::vector<Slot> memory(blocks.slots());
-    with_kind_of_line(pass, [&](auto from, auto assembles) {
-      for (Index block = begin; block < end; ++block)
-        InPlaceLine<decltype(from), decltype(assembles)::value>(pass, transform, blocks, static_cast<int>(block), 0, memory.data()).run();
-    });
-  });
+void run_in_place_on_cpu(Executor& executor, const LinePass& pass, const InPlaceTransform& transform,
+                         const InPlaceBlocks& blocks) {
+  parallel_for(executor, pass.items * blocks.per_item.value, ceil_div(cpu::points_per_piece, blocks.slots()),
+               [&](Index begin, Index end) {
+                 std::vector<Slot> memory(blocks.slots());
+                 with_kind_of_line(pass, [&](auto from, auto assembles) {
+                   for (Index block = begin; block < end; ++block)
+                     InPlaceLine<decltype(from), decltype(assembles)::value>(
+                         pass, transform, blocks, static_cast<int>(block), 0, memory.data())
+                         .run();
+                 });
+               });
 }
 
 }  // namespace
@@ -35,7 +40,8 @@ PlannedTransform::PlannedTransform(Executor& executor, std::shared_ptr<const Tra
 PlannedTransform::Tables PlannedTransform::stockham_on(Executor& executor) const {
   const FourierPlan& plan = plan_->stockham;
   if (!executor.on_gpu()) return {plan.transform()};
-  Tables tables{plan.transform(), executor.upload(plan.steps), executor.upload(plan.terms), executor.upload(plan.twiddles)};
+  Tables tables{plan.transform(), executor.upload(plan.steps), executor.upload(plan.terms),
+                executor.upload(plan.twiddles)};
   Transform& transform = tables.transform;
   transform.last = tables.terms.get() + (transform.last - transform.terms);
   transform.steps = tables.steps.get();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "poisson/direct/in_place_plan.hpp"
+#include "poisson/direct/lines.hpp"
 
 namespace twinkern::jobs::poisson {
 

@@ -47,16 +47,17 @@ struct Team {
     for (I i = count - 1 - member; i >= 0; i -= size) f(i);
   }
 
-  /// Calls `use(i, load(i))` for this member's share. It loads `Count` items before it uses the first, so that a GPU
-  /// thread waits for memory once for them all.
-  template <int Count, class Load, class Use>
-  TWINKERN_SHARED void share_in_batches(int count, const Load& load, const Use& use) const {
+  /// Calls `use(i, load(i))` for this member's share. It loads `Count` items before it uses the first, so
+  /// that a GPU thread waits for memory once for them all.
+  template <int Count, class I, class Load, class Use>
+  TWINKERN_SHARED void share_in_batches(I count, const Load& load, const Use& use) const {
     TWINKERN_ROLLED
-    for (int next = member; next < count; next += Count * size) {
-      const int first = opaque(next);
+    for (I next = member; next < count; next += Count * size) {
+      const I first = opaque(next);
       decltype(load(0)) loaded[Count];
       TWINKERN_UNROLL
-      for (int i = 0; i < Count; ++i) loaded[i] = load(i == 0 || first + i * size >= count ? first : first + i * size);
+      for (int i = 0; i < Count; ++i)
+        loaded[i] = load(i == 0 || first + i * size >= count ? first : first + i * size);
       TWINKERN_UNROLL
       for (int i = 0; i < Count; ++i) {
         if (i == 0 || first + i * size < count) use(first + i * size, loaded[i]);
@@ -77,7 +78,8 @@ struct Team {
 #endif
   }
 
-  /// Two phases: all the items are found, and then stored by `write(i, value)`. A GPU's team has a member for each.
+  /// Two phases: all the items are found, and then stored by `write(i, value)`. A GPU's team has a member for
+  /// each.
   template <class Find, class Write>
   TWINKERN_SHARED void exchange(int count, const Find& find, const Write& write) const {
 #ifdef __CUDA_ARCH__
@@ -101,7 +103,7 @@ struct Team {
     constexpr int warps = team_threads / gpu::warp_size;
     __shared__ std::uint64_t of_warps[warps][sizeof(T) / 8];
     T total{};
-#pragma unroll 4
+#pragma unroll 8
     for (Index i = member; i < count; i += team_threads) total = total + term(i);
     for (int mask = 1; mask < gpu::warp_size; mask *= 2) total = total + gpu::shuffle_xor(total, mask);
     if (gpu::lane_index() == 0) memcpy(of_warps[gpu::warp_index()], &total, sizeof(T));

@@ -21,8 +21,8 @@ struct RingNode {
 };
 
 template <class V>
-TWINKERN_SHARED RingNode<V> ring_node(const ChainNode& own, const V& eigenvalue, const V& right_side, bool is_first,
-                                      const V& low_sink, bool is_last, const V& high_sink) {
+TWINKERN_SHARED RingNode<V> ring_node(const ChainNode& own, const V& eigenvalue, const V& right_side,
+                                      bool is_first, const V& low_sink, bool is_last, const V& high_sink) {
   V sink = fma(eigenvalue, V(own.width), V(own.sink));
   if (is_first) sink = sink + low_sink;
   if (is_last) sink = sink + high_sink;
@@ -42,7 +42,9 @@ struct Elimination {
     V inverse_pivot;
   };
 
-  static TWINKERN_SHARED Elimination of(const RingNode<V>& node) { return {node.link, V(0.0), V(0.0), node.sink, node.source}; }
+  static TWINKERN_SHARED Elimination of(const RingNode<V>& node) {
+    return {node.link, V(0.0), V(0.0), node.sink, node.source};
+  }
 
   /// Takes in the next node.
   TWINKERN_SHARED Row append(const RingNode<V>& node) {
@@ -84,8 +86,8 @@ struct GridRing {
   TWINKERN_SHARED auto node(const Columns& columns, Index item, Index i, Index mode) const {
     using V = typename Columns::Value;
     const bool is_first = i == 0, is_last = i == count - 1;
-    return ring_node(chain[i], columns.load(eigenvalues + mode), columns.load(solution(item, i, mode)), is_first,
-                     is_first ? columns.load(end_sinks[0] + mode) : V(0.0), is_last,
+    return ring_node(chain[i], columns.load(eigenvalues + mode), columns.load(solution(item, i, mode)),
+                     is_first, is_first ? columns.load(end_sinks[0] + mode) : V(0.0), is_last,
                      is_last ? columns.load(end_sinks[1] + mode) : V(0.0));
   }
   TWINKERN_SHARED double* solution(Index item, Index i, Index mode) const {
@@ -108,7 +110,8 @@ struct ReducedRing {
   template <class Columns>
   TWINKERN_SHARED auto node(const Columns& columns, Index item, Index i, Index mode) const {
     const auto read = [&](Part part) TWINKERN_INLINED { return columns.load(at(item, i, part, mode)); };
-    return Elimination<typename Columns::Value>{read(link), read(sink), read(source), read(own_sink), read(own_source)};
+    return Elimination<typename Columns::Value>{read(link), read(sink), read(source), read(own_sink),
+                                                read(own_source)};
   }
   template <class Columns>
   TWINKERN_SHARED void store(const Columns& columns, Index item, Index i, Index mode,
@@ -119,7 +122,9 @@ struct ReducedRing {
     columns.store(at(item, i, own_sink, mode), piece.own_sink);
     columns.store(at(item, i, own_source, mode), piece.own_source);
   }
-  TWINKERN_SHARED double* solution(Index item, Index i, Index mode) const { return at(item, i, own_source, mode); }
+  TWINKERN_SHARED double* solution(Index item, Index i, Index mode) const {
+    return at(item, i, own_source, mode);
+  }
 };
 
 template <class Ring, class Columns>
@@ -180,15 +185,17 @@ struct Substitute {
   }
 };
 
-/// What a GPU block does with its stretch of the grid's ring. Unless that is the whole ring, it is a segment of
-/// segments, and has one piece in `reduced`.
+/// What a GPU block does with its stretch of the grid's ring. Unless that is the whole ring, it is a segment
+/// of segments, and has one piece in `reduced`.
 enum class Sweep { whole, condense, substitute };
 
-constexpr Index longest_whole_ring = 64 * segment_length, longest_short_ring = segment_length * segment_length;
+constexpr Index longest_whole_ring = 64 * segment_length,
+                longest_short_ring = segment_length * segment_length;
 
 template <class Ring>
 void solve_short_ring_on_gpu(Executor& executor, Index items, Index modes, const Ring& ring);
 template <class Ring>
-void sweep_on_gpu(Executor& executor, Sweep kind, Index items, Index modes, const Ring& ring, const ReducedRing& reduced);
+void sweep_on_gpu(Executor& executor, Sweep kind, Index items, Index modes, const Ring& ring,
+                  const ReducedRing& reduced);
 
 }  // namespace twinkern::jobs::poisson

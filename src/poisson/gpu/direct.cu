@@ -31,8 +31,8 @@ __global__ void __launch_bounds__(most_line_threads)
 
 template <class Job>
 void run_teams_on_gpu(Executor& executor, Index count, const Job& job) {
-  gpu::launch(executor.gpu(), team_kernel<Job>, {.blocks = count, .threads = team_threads, .cost = {0, 1e5}, .early = true},
-              job);
+  gpu::launch(executor.gpu(), team_kernel<Job>,
+              {.blocks = count, .threads = team_threads, .cost = {0, 1e5}, .early = true}, job);
 }
 
 template <class Pass>

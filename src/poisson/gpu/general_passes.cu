@@ -29,7 +29,8 @@ constexpr int most_nodes_per_block = 2048;
 
 /// Few nodes are roots that choose, so a block lists them first, and then every thread has one.
 template <class Graph>
-__global__ void __launch_bounds__(gpu::map_threads) partners_kernel(Index first_block, int span, ChoosePartner<Graph> pass) {
+__global__ void __launch_bounds__(gpu::map_threads)
+    partners_kernel(Index first_block, int span, ChoosePartner<Graph> pass) {
   __shared__ std::uint16_t listed[most_nodes_per_block];
   __shared__ int count;
   const auto first = static_cast<Node>((first_block + blockIdx.x) * span);
@@ -47,9 +48,12 @@ __global__ void __launch_bounds__(gpu::map_threads) partners_kernel(Index first_
 template <class Graph>
 void choose_partners_on_gpu(Executor& executor, const ChoosePartner<Graph>& pass) {
   const Index blocks_to_fill = 8 * executor.gpu().properties().multiprocessors;
-  const Index span = std::clamp<Index>(power_of_two_above(ceil_div(pass.graph.count, blocks_to_fill)), gpu::warp_size, Index{most_nodes_per_block});
+  const Index span = std::clamp<Index>(power_of_two_above(ceil_div(pass.graph.count, blocks_to_fill)),
+                                       gpu::warp_size, Index{most_nodes_per_block});
   gpu::launch(executor.gpu(), partners_kernel<Graph>,
-              {.blocks = ceil_div(pass.graph.count, span), .threads = gpu::map_threads, .cost = {0, 50.0 * static_cast<double>(span)}},
+              {.blocks = ceil_div(pass.graph.count, span),
+               .threads = gpu::map_threads,
+               .cost = {0, 50.0 * static_cast<double>(span)}},
               static_cast<int>(span), pass);
 }
 

@@ -1,5 +1,5 @@
-/// The tridiagonal systems of the direct solver. A block takes a stretch of the ring for a few modes, and keeps
-/// its shorter rings in shared memory. If that is the whole ring, each value is read and written once.
+/// The tridiagonal systems of the direct solver. A block takes a stretch of the ring for a few modes, and
+/// keeps its shorter rings in shared memory. If that is the whole ring, each value is read and written once.
 #include "gpu/launch.cuh"
 #include "poisson/direct/divisor.hpp"
 #include "poisson/direct/team.hpp"
@@ -18,7 +18,8 @@ struct Stretches {
   Index modes;
 };
 
-/// The pieces of one mode's shorter ring, in shared memory. Each becomes its node's row, and then its solution.
+/// The pieces of one mode's shorter ring, in shared memory. Each becomes its node's row, and then its
+/// solution.
 struct SharedRing {
   double* values;
   int stride, part_stride;
@@ -49,7 +50,8 @@ struct SharedRing {
       solution(i) = u = fma(at(i, 2), u, fma(at(i, 1), u_first, at(i, 0)));
   }
 
-  /// For all the block, which has a thread for each piece. Its first threads do the work, so that they fill warps.
+  /// For all the block, which has a thread for each piece. Its first threads do the work, so that they fill
+  /// warps.
   __device__ void solve(int thread, int pieces) const {
     const int first = thread * segment_length, count = min(pieces - first, segment_length);
     const int segments = (pieces + segment_length - 1) / segment_length;
@@ -101,7 +103,8 @@ __global__ void __launch_bounds__(most_threads, 2)
   const SharedLayout layout(Kind, stretches.segments, width);
   double* memory = gpu::shared_memory<double>();
   const SharedRing shared{memory + column, width, layout.part_stride};
-  const auto* chain = reinterpret_cast<const ChainNode*>(memory + layout.chain + segment * layout.chain_pitch);
+  const auto* chain =
+      reinterpret_cast<const ChainNode*>(memory + layout.chain + segment * layout.chain_pitch);
   // Registers would not hold these too. They are an odd number apart, for the memory banks.
   double* inverses = memory + layout.inverses + gpu::thread_index() * (segment_length - 1) - 1;
 
@@ -109,10 +112,13 @@ __global__ void __launch_bounds__(most_threads, 2)
   double constants[segment_length];
   const double* next = ring.solution(item, start + segment * segment_length, mode);
 #pragma unroll
-  for (int i = 0; i < segment_length; ++i, next = opaque(next + ring.stride)) constants[i] = i < length ? __ldcg(next) : 0;
+  for (int i = 0; i < segment_length; ++i, next = opaque(next + ring.stride))
+    constants[i] = i < length ? __ldcg(next) : 0;
   const double eigenvalue = ring.eigenvalues[mode];
-  const bool has_first = stretch == 0 && segment == 0, has_last = start + nodes == ring.count && segment == segments - 1;
-  const double low_sink = has_first ? ring.end_sinks[0][mode] : 0, high_sink = has_last ? ring.end_sinks[1][mode] : 0;
+  const bool has_first = stretch == 0 && segment == 0,
+             has_last = start + nodes == ring.count && segment == segments - 1;
+  const double low_sink = has_first ? ring.end_sinks[0][mode] : 0,
+               high_sink = has_last ? ring.end_sinks[1][mode] : 0;
 #pragma unroll 2
   for (int i = gpu::thread_index(); i < nodes; i += blockDim.x)
     reinterpret_cast<ChainNode*>(memory + layout.chain + i / segment_length)[i] = ring.chain[start + i];
@@ -120,7 +126,10 @@ __global__ void __launch_bounds__(most_threads, 2)
 
   if (length > 0) {
     const int last = has_last ? length - 1 : -1;
-    const auto node = [&](int i) { return ring_node(chain[i], eigenvalue, constants[i], i == 0 && has_first, low_sink, i == last, high_sink); };
+    const auto node = [&](int i) {
+      return ring_node(chain[i], eigenvalue, constants[i], i == 0 && has_first, low_sink, i == last,
+                       high_sink);
+    };
     Piece piece = Piece::of(node(0));
 #pragma unroll
     for (int i = 1; i < segment_length; ++i) {
@@ -142,7 +151,8 @@ __global__ void __launch_bounds__(most_threads, 2)
         if (has_mode) reduced.store(OneColumn{}, item, stretch, mode, piece);
       } else {
         shared.solution(0) = *reduced.solution(item, stretch, mode);
-        shared.solution(segments) = *reduced.solution(item, stretch + 1 == reduced.count ? 0 : stretch + 1, mode);
+        shared.solution(segments) =
+            *reduced.solution(item, stretch + 1 == reduced.count ? 0 : stretch + 1, mode);
         shared.substitute(0, segments, 1, shared.solution(0), shared.solution(segments));
       }
     }
@@ -173,7 +183,8 @@ __global__ void __launch_bounds__(most_threads, 2)
 __global__ void __launch_bounds__(longest_short_ring)
     short_ring_kernel(Index first_block, ReducedRing ring, int width, Index modes) {
   const auto [item, group] = gpu::divide(first_block + blockIdx.x, ceil_div(modes, width));
-  const int pieces = static_cast<int>(ring.count), i = gpu::thread_index() / width, column = gpu::thread_index() % width;
+  const int pieces = static_cast<int>(ring.count), i = gpu::thread_index() / width,
+            column = gpu::thread_index() % width;
   const Index mode = group * width + column;
   const SharedRing shared{gpu::shared_memory<double>() + column, width, (pieces + 1) * width};
   gpu::follow_previous();
@@ -187,25 +198,36 @@ __global__ void __launch_bounds__(longest_short_ring)
 
 template <class Ring>
 void solve_short_ring_on_gpu(Executor& executor, Index items, Index modes, const Ring& ring) {
-  const int pieces = static_cast<int>(ring.count), width = min(static_cast<int>(longest_short_ring) / pieces, 16);
-  const gpu::Grid grid{.blocks = items * ceil_div(modes, width), .threads = pieces * width, .cost = {0, 2e3},
-                       .shared_bytes = (pieces + 1) * width * static_cast<int>(sizeof(Piece)), .early = true};
+  const int pieces = static_cast<int>(ring.count),
+            width = min(static_cast<int>(longest_short_ring) / pieces, 16);
+  const gpu::Grid grid{.blocks = items * ceil_div(modes, width),
+                       .threads = pieces * width,
+                       .cost = {0, 2e3},
+                       .shared_bytes = (pieces + 1) * width * static_cast<int>(sizeof(Piece)),
+                       .early = true};
   gpu::launch(executor.gpu(), short_ring_kernel, grid, ring, width, modes);
 }
 
 template void solve_short_ring_on_gpu(Executor&, Index, Index, const ReducedRing&);
 
 template <class Ring>
-void sweep_on_gpu(Executor& executor, Sweep kind, Index items, Index modes, const Ring& ring, const ReducedRing& reduced) {
+void sweep_on_gpu(Executor& executor, Sweep kind, Index items, Index modes, const Ring& ring,
+                  const ReducedRing& reduced) {
   const gpu::DeviceProperties& device = executor.gpu().properties();
   const Index all_segments = ceil_div(ring.count, segment_length);
   const int segments = static_cast<int>(kind == Sweep::whole ? all_segments : segment_length);
-  const auto bytes = [&](int width) { return SharedLayout(kind, segments, width).size * static_cast<int>(sizeof(double)); };
+  const auto bytes = [&](int width) {
+    return SharedLayout(kind, segments, width).size * static_cast<int>(sizeof(double));
+  };
   const Index per_ring = ceil_div(all_segments, segments);
   int width = static_cast<int>(power_of_two_below(min(max(256 / segments, 8), most_threads / segments)));
   // Narrower blocks where that is needed to fill the card.
-  while (bytes(width) > device.shared_bytes || (width > 4 && items * per_ring * ceil_div(modes, width) < device.multiprocessors)) width /= 2;
-  const Stretches stretches{segments, std::countr_zero(static_cast<unsigned>(width)), Divisor(static_cast<int>(per_ring)), Divisor(static_cast<int>(ceil_div(modes, width))), modes};
+  while (bytes(width) > device.shared_bytes ||
+         (width > 4 && items * per_ring * ceil_div(modes, width) < device.multiprocessors))
+    width /= 2;
+  const Stretches stretches{segments, std::countr_zero(static_cast<unsigned>(width)),
+                            Divisor(static_cast<int>(per_ring)),
+                            Divisor(static_cast<int>(ceil_div(modes, width))), modes};
   const double points = segments * width * segment_length;
   const gpu::Grid grid{.blocks = items * per_ring * stretches.mode_groups.value,
                        .threads = segments * width,
@@ -213,7 +235,9 @@ void sweep_on_gpu(Executor& executor, Sweep kind, Index items, Index modes, cons
                        .shared_bytes = bytes(width),
                        .early = true,
                        .side_by_side = 3};
-  const auto kernel = kind == Sweep::whole ? ring_kernel<Sweep::whole> : kind == Sweep::condense ? ring_kernel<Sweep::condense> : ring_kernel<Sweep::substitute>;
+  const auto kernel = kind == Sweep::whole      ? ring_kernel<Sweep::whole>
+                      : kind == Sweep::condense ? ring_kernel<Sweep::condense>
+                                                : ring_kernel<Sweep::substitute>;
   gpu::launch(executor.gpu(), kernel, grid, ring, reduced, stretches);
 }
 

@@ -166,7 +166,9 @@ class AggregatedLevels : public Levels {
     ChoosePartner<Graph> choose{graph, all, usual_cost, full_size, false};
     while (count > coarsest_nodes / 2 && 5 * count * full_size > 6 * start) {
       executor.report(0);
-      on_device(executor, [&](auto& e) { cpu::map(e, nodes, choose); }, [&](auto& e) { choose_partners_on_gpu(e, choose); });
+      on_device(
+          executor, [&](auto& e) { cpu::map(e, nodes, choose); },
+          [&](auto& e) { choose_partners_on_gpu(e, choose); });
       map(executor, nodes, MergePartners{all});
       const Index before = std::exchange(count, count_groups());
       choose.is_retrying = 10 * (before - count) <= count;
