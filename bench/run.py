@@ -39,6 +39,7 @@ from trials import (
     copy_bandwidth,
     describe,
     judged,
+    machine,
     measure,
     quieten_peers,
 )
@@ -154,12 +155,12 @@ def main() -> None:
                 failures += 1
                 print(result, flush=True)
                 continue
-            results.append(result)
+            results.append({"suite": suite, **result})
             print(describe(results[-1]), flush=True)
             ratios += [ratio for peer, ratio in results[-1]["speedups"].items() if peer == "cuBLAS"]
             if arguments.json:
                 arguments.json.write_text(
-                    json.dumps({"gpu": found.gpu, "copy": bandwidth, "trials": results}, indent=1)
+                    json.dumps({"machine": machine(), "copy": bandwidth, "trials": results}, indent=1)
                 )
         if suite == "gpu-rows" and ratios:
             print(f"gemv over cuBLAS, geometric mean: {statistics.geometric_mean(ratios):.3f}x (target 1.1)")

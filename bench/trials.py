@@ -6,6 +6,8 @@ import ctypes
 import math
 import multiprocessing
 import os
+import platform
+import re
 import statistics
 import time
 import warnings
@@ -51,6 +53,15 @@ class Experiment:
     run: Callable[[], tuple[dict[str, float], dict[str, float]]]
     """Returns the figures, and the ratio over each peer."""
     targets: dict[str, float] = field(default_factory=dict)
+
+
+@cache
+def machine() -> dict[str, str | None]:
+    """What a record of results names as their source."""
+    processor = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    found = tk.hardware()
+    name = processor[1] if processor else platform.machine()
+    return {"gpu": found.gpu, "cpu": name, "instruction_set": found.instruction_sets[-1]}
 
 
 def _median(sample: Callable[[], float]) -> float:

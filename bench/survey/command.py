@@ -18,7 +18,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import twinkern as tk
-from trials import compiling_pool, is_present, quieten_peers
+from trials import compiling_pool, is_present, machine, quieten_peers
 
 from .case import Case, Device, Outcome, first_line, peers_limited_to, run
 from .draw import Draw, PinError
@@ -233,7 +233,8 @@ def main(words: list[str]) -> int:
             record = {
                 "seed": arguments.seed,
                 "pins": arguments.pin,
-                "hardware": asdict(found),
+                "quick": arguments.quick,
+                "machine": machine(),
                 "cases": cases,
             }
             arguments.json.write_text(json.dumps(record, indent=1))

@@ -69,6 +69,15 @@ TEST_P(EveryKernel, OfTransforms) {
   }
 }
 
+TEST_P(EveryKernel, OfLargeRadicesAndLongRings) {
+  // The first axis has no transform, and so takes the tridiagonal systems.
+  const PoissonOptions options{.boundary = {Robin(1, 1), 0.0, Periodic(), Periodic()}};
+  for (const Shape& shape : {Shape{19, 8}, Shape{5, 143}, Shape{5, 251}, Shape{3, 263}, Shape{5000, 3}}) {
+    const Array f = random(shape, DType::float64);
+    check([&](Array& out, const Context& where) { poisson(f, out, options, where); });
+  }
+}
+
 TEST_P(EveryKernel, OfAggregation) {
   for (const Shape& shape : {Shape{20, 70}, Shape{5, 9, 30}}) {
     const Array f = random(shape, DType::float64);

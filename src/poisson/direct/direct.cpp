@@ -116,6 +116,12 @@ RightSide DirectSolver::right_side(const ConstArrayView& f, double scale) const 
       right.face_weights[axis][side] = end.constant != 0 || !end.values.empty() ? end.weight * scale : 0;
     }
   }
+  const auto& axes = problem_.axes;
+  const Box sevenths[3] = {{1, 3, 5}, {3, 6, 2}, {6, 2, 4}};
+  for (int i = 0; i < 3; ++i)
+    right.probes[i] =
+        right.f.strides.offset(axes[0].count * sevenths[i].z / 7, axes[1].count * sevenths[i].y / 7,
+                               axes[2].count * sevenths[i].x / 7);
   return right;
 }
 

@@ -43,6 +43,8 @@ class InPlaceLine {
 
   TWINKERN_SHARED void run() const {
     if (pass_.findings != nullptr && !pass_.findings[item_].accepted) return;
+    const bool exists = first_line_of(pair_) < pass_.lines;
+    const int copies = !exists ? 0 : pass_.kept != nullptr ? 1 + pass_.kept[pair_ / pairs_per_group] : 1;
     if (blocks_.prefetches) prefetch();
     const bool has_run_first_step = load();
     // Lines beside a driven face do not read directly, and other teams of the block wait with them.
@@ -57,8 +59,7 @@ class InPlaceLine {
       if (team_.member == 0) add_strands(pass_, tile(), item_, sums());
     }
     TWINKERN_ROLLED
-    for (int copy = pass_.kept != nullptr && pass_.kept[pair_ / pairs_per_group] != 0 ? 1 : 0; copy >= 0;
-         --copy) {
+    for (int copy = copies - 1; copy >= 0; --copy) {
       const Strided& to = copy == 1 ? pass_.from : pass_.to;
       const double factor = copy == 1 ? 1 : pass_.factor;
       if (!Assembles && to.dtype == DType::float32) {
@@ -73,12 +74,13 @@ class InPlaceLine {
   TWINKERN_SHARED void prefetch() const {
 #ifdef __CUDA_ARCH__
     const Source from = source_of(tile());
-    const int pairs = 1 << blocks_.pairs_log2, by = from.stride == 1 ? 64 / sizeof(From) : pairs;
+    const bool is_row = from.stride == sizeof(From);
+    const int pairs = 1 << blocks_.pairs_log2, by = is_row ? 64 / sizeof(From) : pairs;
     TWINKERN_ROLLED
-    for (int j = team_.member * by + (from.stride == 1 ? 0 : pair_ & (pairs - 1)); j < pass_.transform.inputs;
+    for (int j = team_.member * by + (is_row ? 0 : pair_ & (pairs - 1)); j < pass_.transform.inputs;
          j += team_.size * by) {
-      gpu::prefetch(from.re + Index{j} * from.stride);
-      gpu::prefetch(from.im + Index{j} * from.stride);
+      gpu::prefetch(from.at(from.re, j));
+      gpu::prefetch(from.at(from.im, j));
     }
 #endif
   }
@@ -101,19 +103,35 @@ class InPlaceLine {
             }};
   }
 
-  struct Source {
-    const From *re, *im;
+  /// The two lines in an array. With a stride in bytes, an address takes one instruction.
+  template <class T>
+  struct Lines {
+    std::byte *re, *im;
     int stride;
 
+    TWINKERN_SHARED T* at(std::byte* line, int j) const {
+      return reinterpret_cast<T*>(line + Index{j} * stride);
+    }
     TWINKERN_SHARED C operator()(int j) const {
-      return {static_cast<double>(re[Index{j} * stride]), static_cast<double>(im[Index{j} * stride])};
+      return {static_cast<double>(*at(re, j)), static_cast<double>(*at(im, j))};
+    }
+    /// A line without a partner is paired with itself, so its own value comes last.
+    TWINKERN_SHARED void write(int k, const C& value) const {
+      *at(im, k) = static_cast<T>(value.im);
+      *at(re, k) = static_cast<T>(value.re);
     }
   };
-  TWINKERN_SHARED Source source_of(const PairTile& own) const {
-    const PairTile::Places places = own.places_in(pass_.from, item_);
-    const auto* data = static_cast<const From*>(pass_.from.data);
-    return {data + places.re, data + places.im, static_cast<int>(pass_.from.strides.x)};
+  using Source = Lines<From>;
+
+  template <class T>
+  TWINKERN_SHARED Lines<T> lines_in(const Strided& array, const PairTile& own) const {
+    const PairTile::Places places = own.places_in(array, item_);
+    const auto start = [&](Index place) TWINKERN_INLINED {
+      return reinterpret_cast<std::byte*>(static_cast<T*>(array.data) + place);
+    };
+    return {start(places.re), start(places.im), opaque(static_cast<int>(array.strides.x * Index{sizeof(T)}))};
   }
+  TWINKERN_SHARED Source source_of(const PairTile& own) const { return lines_in<From>(pass_.from, own); }
 
   template <class F>
   TWINKERN_SHARED void each(int count, const F& f) const {
@@ -309,14 +327,9 @@ class InPlaceLine {
 
   template <class To>
   TWINKERN_SHARED void store(const Strided& array, double factor) const {
-    const PairTile own = tile();
-    const PairTile::Places places = own.places_in(array, item_);
-    To *re = static_cast<To*>(array.data) + places.re, *im = static_cast<To*>(array.data) + places.im;
-    const int stride = static_cast<int>(array.strides.x), outputs = pass_.transform.outputs;
-    const auto put = [&](int k, const C& value) TWINKERN_INLINED {
-      if (own.has_re) re[Index{k} * stride] = static_cast<To>(value.re * factor);
-      if (own.has_im) im[Index{k} * stride] = static_cast<To>(value.im * factor);
-    };
+    const Lines<To> lines = lines_in<To>(array, tile());
+    const int outputs = pass_.transform.outputs;
+    const auto put = [&](int k, const C& value) TWINKERN_INLINED { lines.write(k, value * factor); };
     if (!transform_.is_hartley) {
       return multiply(
           transform_.after, outputs, [&](int place) TWINKERN_INLINED { return C(buffer_[place]); },
@@ -332,10 +345,10 @@ class InPlaceLine {
     team_.share_in_batches<2>(length / 2, load, [&](int i, const std::array<C, 2>& both) TWINKERN_INLINED {
       const int k = i + 1;
       const C x = both[0], y = both[1];
-      if (k < outputs) put(k, add_times(times(x, a), y, b));
-      if (length - k < outputs) put(length - k, add_times(times(y, a), x, b));
+      put(k, add_times(times(x, a), y, b));
+      put(length - k, add_times(times(y, a), x, b));
     });
-    each(1 + max(outputs - length, 0), [&](int i) TWINKERN_INLINED {
+    each(1 + outputs - length, [&](int i) TWINKERN_INLINED {
       const C x = buffer_[0];
       put(i == 0 ? 0 : length + i - 1, i == 0 ? add_times(times(x, a), x, b) : C{});
     });

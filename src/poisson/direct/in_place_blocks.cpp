@@ -13,12 +13,14 @@ constexpr Index warp_size = 32;
 /// What a block must have, or would like, for a transform's large radices.
 struct Needs {
   Index team = 1, threads = warp_size, pairs = 1;
+  Index butterflies = 0;  ///< Of the last such step.
 };
 
 Needs needs_of(const InPlaceTransform& transform) {
   Needs needs;
   for (const InPlaceStep& step : std::span(transform.steps, transform.step_count)) {
     if (is_small_radix(step.radix)) continue;
+    needs.butterflies = step.butterflies.value;
     needs.team = max<Index>(needs.team, threads_per_butterfly(step.radix));
     needs.threads = max(needs.threads, warp_size * rotations_per_row(step.radix) / outputs_per_tile);
     needs.pairs =
@@ -34,8 +36,9 @@ int log2_of(Index power_of_two) { return std::countr_zero(static_cast<std::uint6
 std::optional<InPlaceBlocks> plan_blocks(Executor& executor, const LinePass& pass,
                                          const InPlaceTransform& transform) {
   const bool is_readable = pass.from.dtype == DType::float64 || pass.from.dtype == DType::float32;
-  const bool fits_int = max(abs(pass.from.strides.x), abs(pass.to.strides.x)) <= INT_MAX &&
-                        pass.items * pass.groups() * lines_per_group < 1 << 30;
+  const bool fits_int =
+      max(abs(pass.from.strides.x), abs(pass.to.strides.x)) <= INT_MAX / Index{sizeof(double)} &&
+      pass.items * pass.groups() * lines_per_group < 1 << 30;
   if (transform.step_count == 0 || !is_readable || !fits_int) return {};
   const Index slots =
       round_up(transform.size + (pass.totals != nullptr ? pass.transform.chunks : 0), slots_per_access);
@@ -73,7 +76,10 @@ std::optional<InPlaceBlocks> plan_blocks(Executor& executor, const LinePass& pas
   if (team * pairs > most_in_place_threads) return {};
 
   // Threads that reach shared memory together are then in different banks.
-  const Index pitch = slots + (needs.team > 1 ? 1 : max(slots_per_access / pairs, run) % slots_per_access);
+  const Index offset = needs.butterflies == 0   ? max(slots_per_access / pairs, run)
+                       : run < slots_per_access ? 1
+                                                : needs.butterflies;
+  const Index pitch = slots + offset % slots_per_access;
   // Elsewhere it is a few percent slower on an H100.
   const bool prefetches = pass.totals != nullptr || (transform.reads_directly && needs.team == 1);
   return InPlaceBlocks{log2_of(pairs),

@@ -37,7 +37,7 @@ bool is_hartley(Terms matrix, int length) {
                                           term.q == (length - row) % length;
     if (!fits) return false;
   }
-  return true;
+  return std::ssize(matrix) >= length;
 }
 
 /// Returns where the values start.
@@ -67,7 +67,7 @@ class Planner {
     InPlaceTransform transform{.length = length,
                                .size = layout_.strides.back() * layout_.radices.back(),
                                .step_count = static_cast<int>(plan_.steps.size()),
-                               .last_span = Divisor(spans_.back())};
+                               .padded_span = Divisor(spans_.back() % 2 == 0 ? spans_.back() : 1 << 30)};
     const bool is_bluestein = transform.step_count > rank;
     transform.reads_directly = plan_.reads_directly;
     transform.is_hartley = !is_bluestein && is_hartley(after, length);

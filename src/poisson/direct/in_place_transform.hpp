@@ -68,11 +68,11 @@ struct InPlaceTransform {
   bool is_hartley = false;
   Twiddle hartley[2]{};
   PackedMatrix before{}, after{};
-  Divisor last_span;
+  Divisor padded_span;  ///< After so many outputs of the first FFT, a place is left out.
   InPlaceStep steps[most_steps]{};
 
   /// Of an output of the first FFT.
-  TWINKERN_SHARED int place_of(int k) const { return k + (last_span.value % 2 == 0 ? last_span.into(k) : 0); }
+  TWINKERN_SHARED int place_of(int k) const { return k + padded_span.into(k); }
 };
 
 /// The threads that reach shared memory together, when each moves a Slot.

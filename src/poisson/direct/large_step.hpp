@@ -37,8 +37,13 @@ __device__ __forceinline__ void multiply_on_tensor_cores(const InPlaceStep& step
     const int first = start + group * width;
     const bool has_columns = group < groups && first < columns;
     const int lanes_column = min(first + gpu::lane_index() % width, columns - 1);
-    const int lanes_place = (lanes_column & ((1 << blocks.pairs_log2) - 1)) * blocks.pitch +
-                            step.place_of(lanes_column >> blocks.pairs_log2).first;
+    // Neighbouring columns are in neighbouring memory banks; see plan_blocks.
+    const bool by_lines = 1 << blocks.run_log2 >= slots_per_access;
+    const int pair =
+        by_lines ? step.butterflies.into(lanes_column) : lanes_column & ((1 << blocks.pairs_log2) - 1);
+    const int butterfly =
+        by_lines ? lanes_column - pair * step.butterflies.value : lanes_column >> blocks.pairs_log2;
+    const int lanes_place = pair * blocks.pitch + step.place_of(butterfly).first;
     const auto slots_of = [&](int column) { return memory + gpu::shuffle(lanes_place, column); };
     double even[Tiles][2][4] = {}, odd[Tiles][2][4] = {};
     if (has_columns) {

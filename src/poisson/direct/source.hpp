@@ -48,16 +48,14 @@ struct RightSide {
   double face_weights[3][2];  ///< 0 where a face adds nothing.
   double weight;              ///< Of f.
   bool floating;
+  Index probes[3];  ///< The places in an item of three points that are far apart.
 
   /// A floating problem's mean is removed in any case. Removing most of it first keeps its rounding errors
   /// out of the transforms. This is the median of three values, which a point charge does not move.
   TWINKERN_SHARED double level(Index item) const {
     if (!floating) return 0;
-    const auto at = [&](Index sevenths_z, Index sevenths_y, Index sevenths_x) TWINKERN_INLINED {
-      return f.read(f.offset(item, chains[0].count * sevenths_z / 7, chains[1].count * sevenths_y / 7,
-                             chains[2].count * sevenths_x / 7));
-    };
-    const double a = at(1, 3, 5), b = at(3, 6, 2), c = at(6, 2, 4);
+    const Index first = item * f.item_stride;
+    const double a = f.read(first + probes[0]), b = f.read(first + probes[1]), c = f.read(first + probes[2]);
     return max(min(a, b), min(max(a, b), c));
   }
 
