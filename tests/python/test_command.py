@@ -25,7 +25,8 @@ def test_demo(command, tmp_path):
     assert sum(f" {device} " in line and " ok: " in line for line in lines) == 5
     assert lines[0].startswith("No GPU") == (device == "cpu")
     assert_is_picture("out/demo.png")
-    assert np.loadtxt("out/potential.tsv", delimiter="\t").shape == (66, 66)
+    potential = np.loadtxt("out/potential.tsv", delimiter="\t")
+    assert (potential.ndim, potential.min(), potential.max()) == (2, -1, 1)
 
 
 def test_the_installed_entry_point():

@@ -136,17 +136,3 @@ def traces(
     axes.set_yticks(-np.arange(len(rows)), labels, parse_math=False)
     axes.secondary_yaxis("right").set_ticks(-np.arange(len(rows)), [f"±{peak:.4g}" for peak in peaks])
     axes.set(title=title + cut, xlabel="time (s)" if rate else "sample")
-
-
-def bodies(axes: Axes, before: NDArray[Any], after: NDArray[Any], title: str) -> None:
-    size = float(np.clip(4000 / max(len(after), 1), 0.2, 30))
-    axes.scatter(before[:, 0], before[:, 1], size, "0.75", linewidths=0, label="start")
-    axes.scatter(after[:, 0], after[:, 1], size, "C0", linewidths=0, label="end")
-    if len(after):
-        # In a cluster, a few escapers would shrink the rest to a dot.
-        points = np.concatenate([before, after])[:, :2]
-        centre = np.median(points, axis=0)
-        reach = 1.3 * np.quantile(np.abs(points - centre).max(axis=1), 0.9 if len(after) > 20 else 1) or 1
-        axes.set(xlim=(centre[0] - reach, centre[0] + reach), ylim=(centre[1] - reach, centre[1] + reach))
-    axes.legend(loc="upper right", markerscale=max(1, (20 / size) ** 0.5))
-    axes.set(title=title, xlabel="x", ylabel="y", aspect="equal")
