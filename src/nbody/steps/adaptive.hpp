@@ -51,6 +51,8 @@ class Adaptive {
   virtual void start() = 0;
   /// Takes the step that the integrator chooses, unless that would end after `limit` has elapsed.
   virtual bool step_within(double limit) = 0;
+  /// Takes from one to `most` such steps, and returns how many.
+  virtual Index steps_within(double limit, Index /*most*/) { return step_within(limit) ? 1 : 0; }
   /// One step for all bodies, which leaves no time elapsed.
   virtual void step_by(double dt) { synchronise(dt); }
   /// Brings all bodies to a time before the end of the next step. This is for a copy of the history.

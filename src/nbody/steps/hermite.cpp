@@ -67,6 +67,35 @@ void BlockSteps::correct(double now, Index active, bool all) {
               &due_.get()->earliest);
 }
 
+Batch::Outcome BlockSteps::take_batch(double limit, Index most) {
+  const Executor::Uninterrupted whole(executor_);
+  const Executor::Scope scope(executor_);
+  const ArrayView history{block_.history.values, {hermite_rows * count_}, executor_.memory()};
+  const ArrayView kept = executor_.temporary(history.shape, DType::float64);
+  executor_.copy(history, kept);
+  const auto external = course_.external.empty() ? Scratch<External>() : executor_.upload(course_.external);
+  const auto steps = static_cast<int>(min<Index>(most, 2048));
+  const auto dues = executor_.scratch<Due>(steps + 1);
+  const auto outcome = executor_.scratch<Batch::Outcome>(1);
+  executor_.fill_bytes(dues.get(), steps + 1, 0);
+  executor_.fill_bytes(outcome.get(), 1, 0);
+  find_maxima(executor_, {1, 1, count_}, Earliest{block_.history}, &dues.get()->earliest);
+  const Batch batch{block_,
+                    external.get(),
+                    static_cast<int>(course_.external.size()),
+                    course_.step_factor,
+                    limit,
+                    steps,
+                    dues.get(),
+                    outcome.get()};
+  on_device(
+      executor_, [](auto& /*e*/) {}, [&](auto& e) { step_on_gpu(e, batch); });
+  const Batch::Outcome found = executor_.download(outcome.get());
+  if (found.failed == 0) return found;
+  executor_.copy(kept, history);
+  return found.steps > 1 ? take_batch(limit, found.steps - 1) : Batch::Outcome{};
+}
+
 }  // namespace hermite
 
 namespace {
@@ -74,7 +103,7 @@ namespace {
 class Hermite : public Adaptive {
  public:
   explicit Hermite(const Course& course)
-      : clock_(course.clock), count_(course.roster.count), steps_(course) {}
+      : clock_(course.clock), count_(course.roster.count), on_gpu_(course.executor.on_gpu()), steps_(course) {}
 
   void start() override { step_by(0); }
 
@@ -84,6 +113,13 @@ class Hermite : public Adaptive {
     advance(due.time(), static_cast<Index>(due.count), false);
     clock_.elapsed = due.time();
     return true;
+  }
+
+  Index steps_within(double limit, Index most) override {
+    const auto batch = on_gpu_ ? steps_.take_batch(limit, most) : hermite::Batch::Outcome{};
+    if (batch.steps == 0) return Adaptive::steps_within(limit, most);
+    clock_.elapsed = batch.elapsed;
+    return batch.steps;
   }
 
   void synchronise(double elapsed) override {
@@ -100,6 +136,7 @@ class Hermite : public Adaptive {
 
   Clock& clock_;
   Index count_;
+  bool on_gpu_;
   hermite::BlockSteps steps_;
 };
 

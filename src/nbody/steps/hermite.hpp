@@ -171,6 +171,24 @@ struct Correct {
   }
 };
 
+/// Block steps that a GPU takes by itself. It stops before one that would end after `limit` or make the launch
+/// too long, and after one that fails.
+struct Batch {
+  struct Outcome {
+    double elapsed;
+    int steps, failed;
+  };
+
+  Block block;
+  const External* external;
+  int externals;
+  double step_factor, limit;
+  int most;
+  Due* dues;  ///< For each step, and one more. All is zero but the time of the first.
+  Outcome* outcome;
+};
+
+void step_on_gpu(Executor& executor, const Batch& batch);
 void pull_on_cpu(Executor& executor, const Block& block, Index active);
 void pull_on_gpu(Executor& executor, const Block& block, Index active);
 

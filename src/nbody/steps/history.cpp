@@ -108,14 +108,15 @@ void follow_history(Executor& executor, Bodies& bodies, const Leg& leg) {
   const double limit = elapsed_at_end(clock, leg);
   const double from = clock.elapsed;
   const Index most = leg.steps.value_or(INT64_MAX);
-  for (Index done = 0; done < most; ++done) {
+  for (Index done = 0; done < most;) {
     executor.report(
         max(static_cast<double>(done) / static_cast<double>(most), (clock.elapsed - from) / (limit - from)));
     const Executor::Stage within(executor);
-    const bool taken = integrator->step_within(limit);
-    note_chosen_steps(clock, leg, taken ? 1 : 0, !taken);
+    const Index taken = integrator->steps_within(limit, most - done);
+    note_chosen_steps(clock, leg, taken, taken == 0);
     bodies.shown = false;
-    if (!taken) return;
+    if (taken == 0) return;
+    done += taken;
   }
 }
 
