@@ -117,7 +117,7 @@ int cut(InstructionSet set, const Node& node, Entry<T>* first, Entry<T>* last) {
 }  // namespace
 
 template <class T>
-int order_on_cpu(Executor& executor, const Points<T>& points, Node* nodes, int* order) {
+void order_on_cpu(Executor& executor, const Points<T>& points, Node* nodes, int* order) {
   const auto storage = executor.scratch<Entry<T>>(points.count);
   Entry<T>* entries = storage.get();
   for (int i = 0; i < points.count; ++i) {
@@ -125,7 +125,7 @@ int order_on_cpu(Executor& executor, const Points<T>& points, Node* nodes, int* 
     entries[i] = {{sort_key(body.x), sort_key(body.y), sort_key(body.z)}, i};
   }
   nodes[1] = {0, count_leaves(points.count), 0, 0};
-  for (std::vector<int> level{1};;) {
+  for (std::vector<int> level{1}; !level.empty();) {
     executor.report(0);
     parallel_for(executor, std::ssize(level), ceil_div(4096 * std::ssize(level), points.count),
                  [&](Index begin, Index end) {
@@ -146,12 +146,11 @@ int order_on_cpu(Executor& executor, const Points<T>& points, Node* nodes, int* 
       for (int side = 0; side < 2 && nodes[number].cut != 0; ++side)
         nodes[next.emplace_back(2 * nodes[number].cut + side)] = nodes[number].child(side);
     }
-    if (next.empty()) return nodes[level[0]].level;
     level = std::move(next);
   }
 }
 
-template int order_on_cpu(Executor&, const Points<float>&, Node*, int*);
-template int order_on_cpu(Executor&, const Points<double>&, Node*, int*);
+template void order_on_cpu(Executor&, const Points<float>&, Node*, int*);
+template void order_on_cpu(Executor&, const Points<double>&, Node*, int*);
 
 }  // namespace twinkern::jobs::nbody

@@ -1,8 +1,9 @@
-/// A leaf of targets first lists what pulls it, and then takes two SIMD registers of targets at a time
-/// through the list.
+/// A walk first lists what it accepts. A branch then takes its cells a SIMD register at a time, and a leaf takes
+/// two registers of targets at a time through the list.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "nbody/cpu/tree_walk.cpp"
 #include <algorithm>
+#include <array>
 #include <span>
 
 #include "nbody/tree/walk.hpp"
@@ -16,13 +17,199 @@ namespace twinkern::jobs::nbody::HWY_NAMESPACE {
 using cpu::HWY_NAMESPACE::Lanes;
 namespace hn = hwy::HWY_NAMESPACE;
 
+template <class V>
+V fold_halves(V* parts, int count) {
+  for (int half = count / 2; half > 0; half /= 2) {
+    for (int i = 0; i < half; ++i) parts[i] = parts[i] + parts[i + half];
+  }
+  return parts[0];
+}
+
+template <class T>
+Bounds<T> bounds_of(const Points<T>& points, int first_leaf, int last_leaf) {
+  const Points<T> part =
+      points.part(Index{first_leaf} * leaf_bodies, min(Index{last_leaf} * leaf_bodies, points.count));
+  Bounds<T> box{};
+  for (Index i = 0; i < part.count; ++i) {
+    const Body<T>& body = part.bodies[i];
+    const T at[4] = {body.x, body.y, body.z, part.spreads != nullptr ? part.spreads[i] : 0};
+    TWINKERN_UNROLL
+    for (int k = 0; k < 4; ++k) {
+      box.least[k] = i == 0 ? at[k] : twinkern::min(box.least[k], at[k]);
+      box.greatest[k] = i == 0 ? at[k] : twinkern::max(box.greatest[k], at[k]);
+    }
+  }
+  return box;
+}
+
+template <class T>
+class Lister {
+ public:
+  using V = Lanes<T>;
+
+  explicit Lister(const Walk<T>& walk) : walk_(walk), common_softening_(walk.sum.common_softening()) {}
+
+  /// Nodes that pull as cells, and near ones with their bits inverted.
+  std::span<const int> listed() const { return {nodes_.data(), listed_}; }
+
+  /// Returns the squared error.
+  template <class Rule>
+  double list(const Group<T>& group, const Rule& rule, std::span<const int> starts) {
+    listed_ = 0;
+    double errors[nodes_at_once] = {};
+    int stack[most_on_stack + 2];
+    std::ranges::copy(starts, stack);
+    for (auto height = static_cast<int>(starts.size()); height > 0;) {
+      const int taken = nodes_to_take(height);
+      height -= taken;
+      int numbers[nodes_at_once];
+      int verdicts[nodes_at_once];
+      std::copy_n(stack + height, taken, numbers);
+      judge(group, rule, numbers, taken, errors, verdicts);
+      if (nodes_.size() <= listed_ + nodes_at_once) nodes_.resize(2 * (listed_ + nodes_at_once));
+      // Each is written and then kept or not, since branches would be mispredicted.
+      int near[nodes_at_once];
+      int near_count = 0;
+      int* next = nodes_.data() + listed_;
+      for (int i = 0; i < taken; ++i) {
+        const auto verdict = static_cast<Verdict>(verdicts[i]);
+        *next = near[near_count] = numbers[i];
+        stack[height] = 2 * seen_.cut[i];
+        stack[height + 1] = 2 * seen_.cut[i] + 1;
+        next += verdict == Verdict::cell;
+        near_count += verdict == Verdict::near;
+        height += 2 * (verdict == Verdict::opened);
+      }
+      for (int i = 0; i < near_count; ++i) *next++ = ~near[i];
+      listed_ = next - nodes_.data();
+      stats[0 + 4 * (sizeof(Rule) == sizeof(BranchRule<T>) && std::is_same_v<Rule, BranchRule<T>>)] += taken;
+    }
+    { int o = 4 * std::is_same_v<Rule, BranchRule<T>>; long n = 0; for (int x : listed()) n += x < 0; stats[o + 1] += listed_ - n; stats[o + 2] += n; stats[o + 3]++; if (!o) stats[8] = std::max<long>(stats[8], n * 670 + (listed_ - n) * 50); if (!o && starts.size() == 1) stats[9]++; }
+    return fold_halves(errors, nodes_at_once);
+  }
+
+ private:
+  /// Several nodes, in SIMD lanes.
+  template <class Rule>
+  void judge(const Group<T>& group, const Rule rule, const int* numbers, int taken, double* errors,
+             int* verdicts) {
+    const bool full = walk_.sum.full();
+    for (int i = 0; i < taken; ++i) {
+      const Cell<T>& cell = walk_.cells[numbers[i]];
+      const Node& node = walk_.nodes[numbers[i]];
+      seen_.x[i] = cell.centre.x;
+      seen_.y[i] = cell.centre.y;
+      seen_.z[i] = cell.centre.z;
+      seen_.mass[i] = cell.centre.mass;
+      seen_.reach[i] = cell.reach_squared;
+      seen_.radius[i] = cell.radius_squared;
+      if (full) seen_.softening[i] = 2 * cell.spread;
+      seen_.cut[i] = node.cut;
+      seen_.holds[i] = group.overlaps(node);
+    }
+    alignas(64) T distances[nodes_at_once], angles[nodes_at_once], misses[nodes_at_once];
+    for (int i = 0; i < nodes_at_once; i += V::count) {
+      const Body<V> centre{V::load(seen_.x + i), V::load(seen_.y + i), V::load(seen_.z + i),
+                           V::load(seen_.mass + i)};
+      const Sight<V> sight(group.box, centre, V::load(seen_.reach + i),
+                           full ? V::load(seen_.softening + i) : V(common_softening_));
+      sight.distance_squared.store(distances + i);
+      sight.angle.store(angles + i);
+      sight.miss.store(misses + i);
+    }
+    TWINKERN_SIMD
+    for (int i = 0; i < nodes_at_once; ++i) {
+      const double squared = squared_error(misses[i], angles[i]);
+      verdicts[i] = static_cast<int>(
+          rule(distances[i], seen_.reach[i], seen_.radius[i], squared, seen_.holds[i] != 0, seen_.cut[i] != 0));
+      errors[i] += (verdicts[i] == static_cast<int>(Verdict::cell)) & (i < taken) ? squared : 0;
+    }
+  }
+
+  const Walk<T>& walk_;
+  T common_softening_;
+  std::vector<int> nodes_;
+  std::size_t listed_ = 0;
+  /// The nodes that are being judged.
+  struct alignas(64) {
+    T x[nodes_at_once], y[nodes_at_once], z[nodes_at_once], mass[nodes_at_once];
+    T reach[nodes_at_once], radius[nodes_at_once], softening[nodes_at_once];
+    int cut[nodes_at_once], holds[nodes_at_once];
+  } seen_ = {};
+};
+
+constexpr int root[] = {1};
+
+/// Sums the terms of a branch's expansion. The last turn is filled up with its first cell, without mass.
+template <class T>
+HWY_FLATTEN void expand(const Walk<T>& walk, const std::vector<int>& cells, Branch<T>& branch) {
+  using V = Lanes<T>;
+  constexpr int registers = nodes_at_once / V::count;
+  constexpr int fields = 12;
+  V sums[registers][local_terms];
+  const V common_softening(walk.sum.common_softening());
+  for (Index first = 0; first < std::ssize(cells); first += nodes_at_once) {
+    alignas(64) T columns[registers][fields][V::count];
+    for (int i = 0; i < nodes_at_once; ++i) {
+      const bool fills = first + i >= std::ssize(cells);
+      Cell<T> cell = walk.cells[cells[fills ? first : first + i]];
+      if (fills) cell.centre.mass = 0;
+      const auto values = bit_cast<std::array<T, sizeof(cell) / sizeof(T)>>(cell);
+      TWINKERN_UNROLL
+      for (int k = 0; k < fields; ++k) columns[i / V::count][k][i % V::count] = values[k];
+    }
+#pragma GCC unroll 1
+    for (int r = 0; r < registers; ++r) {
+      const auto field = [&](int k) { return V::load(columns[r][k]); };
+      const Cell<V> cell{{field(0), field(1), field(2), field(3)},
+                         field(4), field(5), field(6), field(7), field(8), field(9), field(10), field(11)};
+      branch.local.add(sums[r], cell,
+                       walk.sum.full() ? V(branch.spread) + V(walk.sum.share) * cell.spread : common_softening);
+    }
+  }
+  for (int k = 0; k < local_terms; ++k) {
+    T parts[nodes_at_once];
+    for (int r = 0; r < registers; ++r) sums[r][k].store(parts + r * V::count);
+    branch.local.terms[k] = fold_halves(parts, nodes_at_once);
+  }
+}
+
+template <class T>
+void walk_branches(const Walk<T>& walk, Index begin, Index end) {
+  Lister<T> lister(walk);
+  std::vector<int> cells;
+  for (Index i = begin; i < end; ++i) {
+    const Node node = walk.targets.nodes[walk.targets.branches[i]];
+    if (std::count(walk.limits + node.first, walk.limits + node.last, no_walk) == node.leaves()) continue;
+    Branch<T>& branch = walk.branches[node.first]; stats[10] += node.level * node.leaves(); stats[11] = std::max<long>(stats[11], node.level);
+    Bounds<T> box = bounds_of(walk.sum.targets, node.first, node.last);
+    const BranchRule<T> rule = walk.centre(branch, box);
+    const double error = lister.list(walk.group(box, node.first, node.last), rule, root);
+    const auto is_near = [](int number) { return number < 0; };
+    branch.listed = -1;
+    if (std::ranges::count_if(lister.listed(), is_near) > walk.room_of(node)) continue;
+    branch.listed = 0;
+    cells.clear();
+    for (const int number : lister.listed()) {
+      if (is_near(number)) {
+        walk.near_nodes_of(node.first)[branch.listed++] = ~number;
+      } else {
+        cells.push_back(number);
+      }
+    }
+    expand(walk, cells, branch);
+    branch.error = walk.error_of(branch.local, error);
+  }
+}
+
 template <class T, bool Full>
 class Walker {
  public:
   using V = Lanes<T>;
   static constexpr int registers = 2;
 
-  explicit Walker(const Walk<T>& walk) : walk_(walk), common_softening_(walk.sum.common_softening()) {}
+  explicit Walker(const Walk<T>& walk)
+      : walk_(walk), common_softening_(walk.sum.common_softening()), lister_(walk) {}
 
   void run(int leaf) {
     if (walk_.limits[leaf] == no_walk) return;
@@ -34,97 +221,54 @@ class Walker {
         at_[axis][i] = coordinate(targets.bodies[first + min(i, count - 1)], axis);
       at_[3][i] = Full ? targets.spreads[first + min(i, count - 1)] : 0;
     }
-    Group<T> group{{}, {}, walk_.own_leaf(leaf), walk_.limits[leaf]};
-    for (int axis = 0; axis < 3; ++axis) {
-      group.least[axis] = std::ranges::min(at_[axis]);
-      group.greatest[axis] = std::ranges::max(at_[axis]);
+    std::span<const int> starts = root;
+    double far_squared = 0;
+    double far_error = 0;
+    if (const int number = walk_.branch_of(leaf); number >= 0) {
+      const Branch<T>& branch = walk_.branches[number];
+      starts = {walk_.near_nodes_of(number), static_cast<std::size_t>(branch.listed)};
+      far_squared = start_from(branch.local);
+      far_error = branch.error;
+    } else {
+      for (int i = 0; i < leaf_bodies; i += V::count) store({}, i);
     }
-    walk_.errors[leaf] = list_nodes(group);
-    for (int i = 0; i < count; i += registers * V::count) sum_from(i, group.own_leaf);
+    const Group<T> group = walk_.group(bounds_of(targets, leaf, leaf + 1), leaf, leaf + 1);
+    walk_.errors[leaf] = far_error + lister_.list(group, walk_.leaf_rule(leaf, far_squared), starts);
+    for (int i = 0; i < count; i += registers * V::count) sum_from(i, group);
     for (int i = 0; i < count; ++i)
-      walk_.sum.totals[walk_.target_order[first + i]] = {sums_[0][i], sums_[1][i], sums_[2][i], sums_[3][i]};
+      walk_.sum.totals[walk_.targets.order[first + i]] = {sums_[0][i], sums_[1][i], sums_[2][i], sums_[3][i]};
   }
 
  private:
-  /// Walk::judge for several nodes, in SIMD lanes.
-  void judge(const Group<T>& group, const int* numbers, int taken, double* errors, int* verdicts) {
-    for (int i = 0; i < taken; ++i) {
-      const Cell<T>& cell = walk_.cells[numbers[i]];
-      const Node& node = walk_.nodes[numbers[i]];
-      seen_.x[i] = cell.centre.x;
-      seen_.y[i] = cell.centre.y;
-      seen_.z[i] = cell.centre.z;
-      seen_.mass[i] = cell.centre.mass;
-      seen_.reach[i] = cell.reach_squared;
-      if constexpr (Full) seen_.softening[i] = 2 * cell.spread;
-      seen_.cut[i] = node.cut;
-      seen_.holds[i] = group.is_in(node);
-    }
-    alignas(64) T margins[nodes_at_once], angles[nodes_at_once], misses[nodes_at_once];
-    for (int i = 0; i < nodes_at_once; i += V::count) {
-      const Body<V> centre{V::load(seen_.x + i), V::load(seen_.y + i), V::load(seen_.z + i),
-                           V::load(seen_.mass + i)};
-      const Sight<V> sight(group, centre, V::load(seen_.reach + i),
-                           Full ? V::load(seen_.softening + i) : V(common_softening_));
-      sight.margin.store(margins + i);
-      sight.angle.store(angles + i);
-      sight.miss.store(misses + i);
-    }
-    const double limit = group.limit;
-    TWINKERN_SIMD
-    for (int i = 0; i < nodes_at_once; ++i) {
-      const double squared = squared_error(misses[i], angles[i]);
-      const bool far = is_far(margins[i], squared, limit) & (seen_.holds[i] == 0);
-      const bool empty = (seen_.reach[i] < 0) | (i >= taken);
-      errors[i] += far & !empty ? squared : 0;
-      verdicts[i] = static_cast<int>(verdict_on(empty, far, seen_.cut[i]));
-    }
+  Body<V> targets_from(int i) const {
+    return {V::load(at_[0] + i), V::load(at_[1] + i), V::load(at_[2] + i), {}};
   }
 
-  /// Returns the squared error.
-  double list_nodes(const Group<T>& group) {
-    listed_ = 0;
-    double errors[nodes_at_once] = {};
-    int stack[most_on_stack + 2];
-    stack[0] = 1;
-    for (int height = 1; height > 0;) {
-      const int taken = nodes_to_take(height);
-      height -= taken;
-      int numbers[nodes_at_once];
-      int verdicts[nodes_at_once];
-      std::copy_n(stack + height, taken, numbers);
-      judge(group, numbers, taken, errors, verdicts);
-      if (std::ssize(nodes_) <= listed_ + nodes_at_once) nodes_.resize(2 * (listed_ + nodes_at_once));
-      // Each is written and then kept or not, since branches would be mispredicted.
-      int leaves[nodes_at_once];
-      int leaf_count = 0;
-      int* next = nodes_.data() + listed_;
-      for (int i = 0; i < taken; ++i) {
-        const auto verdict = static_cast<Verdict>(verdicts[i]);
-        *next = leaves[leaf_count] = numbers[i];
-        stack[height] = 2 * seen_.cut[i];
-        stack[height + 1] = 2 * seen_.cut[i] + 1;
-        next += verdict == Verdict::cell;
-        leaf_count += verdict == Verdict::leaf;
-        height += 2 * (verdict == Verdict::opened);
-      }
-      for (int i = 0; i < leaf_count; ++i) *next++ = ~walk_.nodes[leaves[i]].first;
-      listed_ = next - nodes_.data();
-    }
-    for (int half = nodes_at_once / 2; half > 0; half /= 2) {
-      for (int i = 0; i < half; ++i) errors[i] += errors[i + half];
-    }
-    return errors[0];
+  void store(const Field<V>& field, int i) {
+    field.x.store(sums_[0] + i);
+    field.y.store(sums_[1] + i);
+    field.z.store(sums_[2] + i);
+    (Full ? field.potential : V()).store(sums_[3] + i);
   }
 
-  HWY_FLATTEN void sum_from(int first_target, int own_leaf) {
+  /// Returns the least squared force.
+  HWY_FLATTEN double start_from(const Local<T>& local) {
+#pragma GCC unroll 1
+    for (int i = 0; i < leaf_bodies; i += V::count) store(local.at(targets_from(i)), i);
+    double least = infinity;
+    for (int i = 0; i < leaf_bodies; ++i)
+      least = twinkern::min(least, squared_force<T>({sums_[0][i], sums_[1][i], sums_[2][i], 0}));
+    return least;
+  }
+
+  HWY_FLATTEN void sum_from(int first_target, const Group<T>& group) {
     const Points<T>& sources = walk_.sum.sources;
     Field<V> fields[registers];
     const auto for_each_register = [&](T spread, const auto& f) {
 #pragma GCC unroll 4
       for (int r = 0; r < registers; ++r) {
         const int i = first_target + r * V::count;
-        f(fields[r], Body<V>{V::load(at_[0] + i), V::load(at_[1] + i), V::load(at_[2] + i), {}},
+        f(fields[r], targets_from(i),
           Full ? V::load(at_[3] + i) + V(walk_.sum.share * spread) : V(common_softening_), i);
       }
     };
@@ -143,34 +287,26 @@ class Walker {
                           });
       }
     };
-    for (const int node : std::span(nodes_.data(), listed_)) {
+    for_each_register(0, [&](Field<V>& field, const Body<V>& /*target*/, const V& /*softening*/, int i) {
+      field = {V::load(sums_[0] + i), V::load(sums_[1] + i), V::load(sums_[2] + i), V::load(sums_[3] + i)};
+    });
+    for (const int node : lister_.listed()) {
       if (node < 0) {
-        ~node == own_leaf ? add_leaf(~node, std::true_type{}) : add_leaf(~node, std::false_type{});
+        const Node& leaf = walk_.nodes[~node];
+        group.overlaps(leaf) ? add_leaf(leaf.first, std::true_type{}) : add_leaf(leaf.first, std::false_type{});
         continue;
       }
       const Cell<T>& cell = walk_.cells[node];
       for_each_register(cell.spread, [&](Field<V>& field, const Body<V>& target, const V& softening,
                                          int /*i*/) { add_cell<Full>(field, target, cell, softening); });
     }
-    for_each_register(0,
-                      [&](const Field<V>& field, const Body<V>& /*target*/, const V& /*softening*/, int i) {
-                        field.x.store(sums_[0] + i);
-                        field.y.store(sums_[1] + i);
-                        field.z.store(sums_[2] + i);
-                        field.potential.store(sums_[3] + i);
-                      });
+    for_each_register(0, [&](const Field<V>& field, const Body<V>& /*target*/, const V& /*softening*/,
+                             int i) { store(field, i); });
   }
 
   const Walk<T>& walk_;
   T common_softening_;
-  std::vector<int> nodes_;  ///< Nodes that pull as cells, and leaves with their bits inverted.
-  Index listed_ = 0;
-  /// The nodes that are being judged.
-  struct alignas(64) {
-    T x[nodes_at_once], y[nodes_at_once], z[nodes_at_once], mass[nodes_at_once];
-    T reach[nodes_at_once], softening[nodes_at_once];
-    int cut[nodes_at_once], holds[nodes_at_once];
-  } seen_ = {};
+  Lister<T> lister_;
   alignas(64) T at_[4][leaf_bodies];
   T sums_[4][leaf_bodies];
 };
@@ -190,12 +326,24 @@ HWY_AFTER_NAMESPACE();
 namespace twinkern::jobs::nbody {
 
 template <class T>
+void walk_branches_on_cpu(Executor& executor, const Walk<T>& walk) {
+  auto* kernel = TWINKERN_FOR_INSTRUCTION_SET(executor.instruction_set(), walk_branches<T>);
+  parallel_for(executor, static_cast<Index>(*walk.targets.branch_count), 2,
+               [&](Index begin, Index end) { kernel(walk, begin, end); });
+}
+
+template <class T>
 void walk_on_cpu(Executor& executor, const Walk<T>& walk) {
   auto* kernel = TWINKERN_FOR_INSTRUCTION_SET(executor.instruction_set(), walk_leaves<T>);
   parallel_for(executor, ceil_div(walk.sum.targets.count, leaf_bodies), 4,
                [&](Index begin, Index end) { kernel(walk, begin, end); });
+  if (getenv("TKS") && stats[3]) { double l = ceil_div(walk.sum.targets.count, leaf_bodies), b = stats[7] + 1e-9;
+  printf("[walked %.2f root %.2f judged %.0f cells %.0f leaves %.1f worst %ldk | br %.0f judged %.0f cells %.0f near %.0f | kops %.1f lev %.1f %ld] ", stats[3] / l, stats[9] / l, stats[0] / l, stats[1] / l, stats[2] / l, stats[8] / 1000, b, stats[4] / b, stats[5] / b, stats[6] / b, (stats[0] * 4 + stats[1] * 50 + stats[2] * 690 + stats[4] * 4 + stats[5] * 14) / l / 1000, stats[10] / l, stats[11]); fflush(stdout); }
+  std::fill_n(stats, 12, 0);
 }
 
+template void walk_branches_on_cpu(Executor&, const Walk<float>&);
+template void walk_branches_on_cpu(Executor&, const Walk<double>&);
 template void walk_on_cpu(Executor&, const Walk<float>&);
 template void walk_on_cpu(Executor&, const Walk<double>&);
 

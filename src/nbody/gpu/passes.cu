@@ -17,6 +17,7 @@ using namespace jobs::nbody;
   template void map(Executor&, const Box&, const Narrow<T>&);                             \
   template void map(Executor&, const Box&, const Reorder<T>&);                            \
   template void map(Executor&, const Box&, const SumUp<T>&);                              \
+  template void map(Executor&, const Box&, const MakeCells<T>&);                          \
   template void map(Executor&, const Box&, const leapfrog::Drift<T>&);                    \
   template void find_maxima(Executor&, const Box&, const leapfrog::Kick<T>&, Maxima<1>*); \
   template void find_maxima(Executor&, const Box&, const Inspect<T>&, Maxima<4>*);        \
@@ -28,6 +29,7 @@ TWINKERN_PASSES_IN(float);
 TWINKERN_PASSES_IN(double);
 
 template void map(Executor&, const Box&, const ScatterSubset&);
+template void map(Executor&, const Box&, const Link&);
 template void map(Executor&, const Box&, const ChooseLeaves&);
 template void map(Executor&, const Box&, const AddErrors&);
 template void map(Executor&, const Box&, const TightenLimits&);

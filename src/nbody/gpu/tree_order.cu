@@ -1,10 +1,13 @@
-/// The bodies are sorted once along each axis, which gives three lists of their ranks. A node's extents are
-/// then at the ends of its part of the lists. Each level partitions all three, stably, a warp to a leaf's
-/// worth: one kernel counts, a scan adds up, and another kernel moves.
+/// The bodies are sorted once along each axis. That gives three lists, each with their ranks along the other two
+/// axes, and a node's extents are at the ends of its part of the lists. Cutting it along one axis partitions
+/// the other two lists, stably.
+///
+/// One launch cuts level after level. Each warp has a run of leaves, and the grid meets three times in a level:
+/// when the cuts are found, when the bodies that go left are counted, and when they are moved.
 #include <cub/device/device_radix_sort.cuh>
-#include <cub/device/device_scan.cuh>
 
 #include "exec/map.cuh"
+#include "nbody/gpu/whole_grid.cuh"
 #include "nbody/tree/shape.hpp"
 
 namespace twinkern::jobs::nbody {
@@ -12,20 +15,29 @@ namespace {
 
 using namespace gpu;
 
-constexpr int threads = 256;
+constexpr int threads = 1024, warps = threads / warp_size;
+constexpr int most_blocks = 256;
 
-/// Arrays of `count` for each list, and within that for each axis.
+TWINKERN_SHARED int axis_after(int axis, int by) { return (axis + by) % 3; }
+
+/// There are two copies of each list. Bit k of `flips` says which holds a node's part of list k.
 struct Lists {
   int* ranks;
-  Index count;
+  Index length;
 
-  TWINKERN_SHARED int& at(int list, int axis, Index place) const {
-    return ranks[(3 * list + axis) * count + place];
+  /// The ranks along the first or the second axis after the list's own.
+  TWINKERN_SHARED int* of(int list, int flips, int after) const {
+    return ranks + (6 * (flips >> list & 1) + 2 * list + after - 1) * length;
   }
 };
 
-struct Split {
-  int axis, rank;  ///< Bodies below this rank go left.
+/// The node of the present level that a leaf is in.
+struct alignas(16) Holder {
+  int number, first, last, flips;
+};
+
+struct alignas(16) Split {
+  int cut, axis, rank;  ///< Bodies below this rank go left.
 };
 
 template <class T>
@@ -54,110 +66,224 @@ struct NoteRanks {
 
 struct FillLists {
   const int* sorted;
+  Index count;
   const int4* of_bodies;
   Lists lists;
 
   TWINKERN_SHARED void operator()(Index /*z*/, Index list, Index place) const {
-    const int4 ranks = of_bodies[sorted[list * lists.count + place]];
-    lists.at(list, 0, place) = ranks.x;
-    lists.at(list, 1, place) = ranks.y;
-    lists.at(list, 2, place) = ranks.z;
+    const int4 ranks = of_bodies[sorted[list * count + place]];
+    lists.of(static_cast<int>(list), 0, 1)[place] = list == 0 ? ranks.y : list == 1 ? ranks.z : ranks.x;
+    lists.of(static_cast<int>(list), 0, 2)[place] = list == 0 ? ranks.z : list == 1 ? ranks.x : ranks.y;
   }
 };
 
-/// Over the leaves, each of which looks whether its node is to be cut before it. If so, returns the level of
-/// the children.
-template <class T>
-struct FindCuts {
-  Lists lists;
-  const SortKey<T>* sorted_keys;
-  const int* holders;
-  Node* nodes;
-  Split* splits;  ///< By cut.
+/// Counts for the two lists that are partitioned, in the halves of a word.
+using Pair = std::uint64_t;
 
-  TWINKERN_SHARED SortKey<T> key_at(int axis, Index place) const {
-    return sorted_keys[axis * lists.count + lists.at(axis, axis, min(place, lists.count - 1))];
+/// The sum over the lanes before this one. `total` receives that over all.
+__device__ __forceinline__ Pair sum_before(Pair value, Pair& total) {
+  Pair sum = value;
+#pragma unroll
+  for (int by = 1; by < warp_size; by *= 2) {
+    const Pair lower = __shfl_up_sync(whole_warp, sum, by);
+    if (lane_index() >= by) sum += lower;
+  }
+  total = shuffle(sum, warp_size - 1);
+  return sum - value;
+}
+
+template <class T>
+struct Levels {
+  const Body<T>* bodies;
+  const int* sorted;
+  const int4* of_bodies;
+  Lists lists;
+  int count, leaves;
+  int first_level, last_level;
+  Node* nodes;
+  Holder* holders;
+  Split* splits;  ///< By the node's first leaf.
+  int* cutting;   ///< Whether each level has a node to cut.
+  /// How many go left before a leaf in its warp's run, before a warp in its block, and in a block.
+  Pair *in_run, *in_block, *of_blocks;
+
+  TWINKERN_SHARED int body_at(int list, int flips, int place) const {
+    return sorted[Index{axis_after(list, 1)} * count + lists.of(list, flips, 1)[min(place, count - 1)]];
   }
 
-  TWINKERN_SHARED Maxima<1> operator()(Index /*z*/, Index /*y*/, Index leaf) const {
-    Node& held = nodes[holders[leaf]];
-    const Node node{held.first, held.last, static_cast<int>(leaf), held.level};
-    if (leaf == node.first) return {};
+  /// Looks whether the leaf's node is to be cut before it.
+  __device__ __forceinline__ void find_cut(int level, int leaf) const {
+    const Holder holder = holders[leaf];
+    if (leaf == holder.first) return;
+    const auto key_at = [&](int axis, int place) {
+      return sort_key((&bodies[body_at(axis, holder.flips, place)].x)[axis]);
+    };
+    const Node node{holder.first, holder.last, leaf, level};
     SortKey<T> least[3];
     SortKey<T> greatest[3];
+#pragma unroll
     for (int axis = 0; axis < 3; ++axis) {
       least[axis] = key_at(axis, node.first * leaf_bodies);
       greatest[axis] = key_at(axis, node.last * leaf_bodies - 1);
     }
-    const Cutting<T> cutting(node, least, greatest);
-    const auto below = [&](Index which) {
-      return key_at(cutting.axis, which * leaf_bodies + leaf_bodies / 2) < cutting.middle;
-    };
-    if (leaf < cutting.earliest || leaf > cutting.latest) return {};
-    if ((leaf > cutting.earliest && !below(leaf - 1)) || (leaf < cutting.latest && below(leaf))) return {};
-    held.cut = node.cut;
+    const Cutting<T> how(node, least, greatest);
+    if (leaf < how.earliest || leaf > how.latest) return;
+    const SortKey<T> before = key_at(how.axis, leaf * leaf_bodies - leaf_bodies / 2);
+    const SortKey<T> after = key_at(how.axis, leaf * leaf_bodies + leaf_bodies / 2);
+    if (((leaf > how.earliest) & (before >= how.middle)) | ((leaf < how.latest) & (after < how.middle))) return;
+    nodes[holder.number] = node;
     nodes[2 * leaf] = node.child(0);
     nodes[2 * leaf + 1] = node.child(1);
-    splits[leaf] = {cutting.axis, lists.at(cutting.axis, cutting.axis, leaf * leaf_bodies)};
-    return {{static_cast<std::uint64_t>(node.level + 1)}};
+    splits[node.first] = {leaf, how.axis,
+                          (&of_bodies[body_at(how.axis, holder.flips, leaf * leaf_bodies)].x)[how.axis]};
+    cutting[level] = 1;
   }
 };
 
-struct Plant {
-  int leaves;
-  Node* nodes;
-  int* holders;
-
-  TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index leaf) const {
-    holders[leaf] = 1;
-    if (leaf == 0) nodes[1] = {0, leaves, 0, 0};
-  }
+/// What a lane knows of one leaf, for the warp to work on.
+struct Task {
+  int axis, flips, rank;  ///< The rank is negative if the leaf is a node by itself.
 };
 
-/// `lefts` has an entry for each list and leaf: how many go left, and after the scan how many before it do.
-template <bool Moving>
-__global__ void __launch_bounds__(threads)
-    partition_kernel(Index first_block, int level, Lists from, Lists to, const Node* nodes, int* holders,
-                     const Split* splits, int* lefts) {
-  const auto count = static_cast<int>(from.count);
-  const int leaves = (count + leaf_bodies - 1) / leaf_bodies;
-  const auto place = static_cast<int>((first_block + blockIdx.x) * threads + threadIdx.x);
-  const int leaf = place / leaf_bodies;
-  if (leaf >= leaves) return;
-  const Node node = nodes[holders[leaf]];
-  // A leaf is moved once more, as it is, so that both sets of lists have it.
-  if (node.level < level || (!Moving && node.cut == 0)) return;
-  const Split split = node.cut != 0 ? splits[node.cut] : Split{0, count};
-  const int read = min(place, count - 1);
-  int ranks[3][3];
+/// Calls `visit(i, ranks, going_left)` for each of the `batch` leaves from `first` on whose node is cut.
+/// `ranks[k]` are from the k-th list that is partitioned. Unless `Whole`, they are only those along the cut.
+template <bool Whole, class Visit>
+__device__ __forceinline__ void for_each_task(const Lists& lists, int count, int first, int batch,
+                                              const Task& own, const Visit& visit) {
+  constexpr int at_once = 4;
+  const int packed = own.axis << 3 | own.flips;
+  for (int begin = 0; begin < batch; begin += at_once) {
+    int ranks[at_once][2][2] = {};
+    int below[at_once];
 #pragma unroll
-  for (int i = 0; i < 9; ++i) {
-    if (Moving || i % 3 == 0) ranks[i / 3][i % 3] = from.at(i / 3, Moving ? i % 3 : split.axis, read);
+    for (int i = 0; i < at_once; ++i) {
+      below[i] = shuffle(own.rank, begin + i);
+      const int where = shuffle(packed, begin + i);
+      const int place = (first + begin + i) * leaf_bodies + lane_index();
+#pragma unroll
+      for (int k = 0; k < 4; ++k) {
+        if (below[i] >= 0 && (Whole || k == 1 || k == 2))
+          ranks[i][k / 2][k % 2] = lists.of(axis_after(where >> 3, 1 + k / 2), where, 1 + k % 2)[place];
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < at_once; ++i) {
+      if (below[i] < 0) continue;
+      const bool exists = (first + begin + i) * leaf_bodies + lane_index() < count;
+      const unsigned going_left[2] = {__ballot_sync(whole_warp, exists && ranks[i][0][1] < below[i]),
+                                      __ballot_sync(whole_warp, exists && ranks[i][1][0] < below[i])};
+      visit(begin + i, ranks[i], going_left);
+    }
   }
-#pragma unroll
-  for (int list = 0; list < 3; ++list) {
-    const int(&own)[3] = ranks[list];
-    const bool left = place == read && (!Moving || split.axis == 0 ? own[0]
-                                        : split.axis == 1          ? own[1]
-                                                                   : own[2]) < split.rank;
-    const unsigned going_left = __ballot_sync(whole_warp, left);
-    int* of_list = lefts + list * leaves;
-    if (!Moving && lane_index() == 0) of_list[leaf] = __popc(going_left);
-    if (!Moving || place != read) continue;
-    const int first = node.first * leaf_bodies;
-    const int before = of_list[leaf] - of_list[node.first] + __popc(going_left & ((1U << lane_index()) - 1));
-    const int moved = left ? first + before : node.cut * leaf_bodies + (place - first - before);
-#pragma unroll
-    for (int axis = 0; axis < 3; ++axis) to.at(list, axis, moved) = own[axis];
-  }
-  if (Moving && lane_index() == 0 && node.cut != 0) holders[leaf] = 2 * node.cut + (leaf >= node.cut ? 1 : 0);
 }
 
+template <class T>
+__global__ void __launch_bounds__(threads) levels_kernel(const __grid_constant__ Levels<T> levels) {
+  __shared__ Pair of_warps[warps];
+  __shared__ Pair before_blocks[most_blocks];
+  const int lane = lane_index();
+  const auto blocks = static_cast<int>(gridDim.x);
+  const int warp = static_cast<int>(blockIdx.x) * warps + warp_index();
+  const int run = (levels.leaves + blocks * warps - 1) / (blocks * warps);
+  const int end = min(warp * run + run, levels.leaves);
+  if (levels.first_level > 0 && levels.cutting[levels.first_level - 1] == 0) return;
+  if (levels.first_level == 0) {
+    for (int leaf = warp * run + lane; leaf < end; leaf += warp_size)
+      levels.holders[leaf] = {1, 0, levels.leaves, 0};
+    if (warp == 0 && lane == 0 && levels.leaves == 1) levels.nodes[1] = {0, 1, 0, 0};
+  }
+  for (int level = levels.first_level; level < levels.last_level; ++level) {
+    for (int leaf = warp * run + lane; leaf < end; leaf += warp_size) levels.find_cut(level, leaf);
+    sync_grid();
+    if (levels.cutting[level] == 0) return;
+
+    Holder holder{};
+    Split split{};
+    const auto task_of = [&](int leaf) {
+      holder = leaf < end ? levels.holders[leaf] : Holder{};
+      split = holder.last - holder.first > 1 ? levels.splits[holder.first] : Split{0, 0, -1};
+      return Task{split.axis, holder.flips, split.rank};
+    };
+    Pair in_run = 0;
+    for (int first = warp * run; first < end; first += warp_size) {
+      Pair own = 0;
+      for_each_task<false>(levels.lists, levels.count, first, min(end - first, warp_size), task_of(first + lane),
+                           [&](int i, const auto& /*ranks*/, const unsigned(&going_left)[2]) {
+                             if (lane == i) own = Pair(__popc(going_left[1])) << 32 | __popc(going_left[0]);
+                           });
+      Pair total = 0;
+      const Pair before = in_run + sum_before(own, total);
+      if (first + lane < end) levels.in_run[first + lane] = before;
+      in_run += total;
+    }
+    if (lane == 0) of_warps[warp_index()] = in_run;
+    __syncthreads();
+    if (warp_index() == 0) {
+      Pair total = 0;
+      levels.in_block[warp + lane] = sum_before(of_warps[lane], total);
+      if (lane == 0) levels.of_blocks[blockIdx.x] = total;
+    }
+    sync_grid();
+
+    if (warp_index() == 0) {
+      Pair counts[most_blocks / warp_size];
+      Pair sum = 0;
+#pragma unroll
+      for (int i = 0; i < most_blocks / warp_size; ++i) {
+        const int block = lane * (most_blocks / warp_size) + i;
+        counts[i] = sum;
+        sum += block < blocks ? levels.of_blocks[block] : 0;
+      }
+      const Pair before = sum_before(Pair{sum}, sum);
+#pragma unroll
+      for (int i = 0; i < most_blocks / warp_size; ++i)
+        before_blocks[lane * (most_blocks / warp_size) + i] = before + counts[i];
+    }
+    __syncthreads();
+    const auto lefts_before = [&](int leaf) {
+      return levels.in_run[leaf] + levels.in_block[leaf / run] + before_blocks[leaf / run / warps];
+    };
+    for (int first = warp * run; first < end; first += warp_size) {
+      const int leaf = first + lane;
+      const Task task = task_of(leaf);
+      // Where the first of the leaf's bodies that go left lands in each list. The rest follow from `both`.
+      int lefts[2] = {};
+      const int both = (split.cut + leaf) * leaf_bodies;
+      if (split.rank >= 0) {
+        const Pair before = lefts_before(leaf) - lefts_before(holder.first);
+        lefts[0] = holder.first * leaf_bodies + static_cast<int>(before & 0xffffffff);
+        lefts[1] = holder.first * leaf_bodies + static_cast<int>(before >> 32);
+        const bool right = leaf >= split.cut;
+        levels.holders[leaf] = {2 * split.cut + (right ? 1 : 0), right ? split.cut : holder.first,
+                                right ? holder.last : split.cut, holder.flips ^ 7 ^ 1 << split.axis};
+      }
+      for_each_task<true>(
+          levels.lists, levels.count, first, min(end - first, warp_size), task,
+          [&](int i, const int(&ranks)[2][2], const unsigned(&going_left)[2]) {
+            const int where = shuffle(task.axis << 3 | (task.flips ^ 7), i);
+            const int sum = shuffle(both, i) + lane;
+#pragma unroll
+            for (int k = 0; k < 2; ++k) {
+              const int left = shuffle(lefts[k], i) + __popc(going_left[k] & ((1U << lane) - 1));
+              const int place = (going_left[k] >> lane & 1) != 0 ? left : sum - left;
+              int* to = levels.lists.of(axis_after(where >> 3, 1 + k), where, 1) + place;
+              to[0] = ranks[k][0];
+              to[levels.lists.length] = ranks[k][1];
+            }
+          });
+    }
+    sync_grid();
+  }
+}
+
+template <class T>
 struct NumberBodies {
-  const int *sorted, *ranks;
+  Levels<T> levels;
   int* order;
 
-  TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index i) const { order[i] = sorted[ranks[i]]; }
+  TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index i) const {
+    order[i] = levels.body_at(0, levels.holders[i / leaf_bodies].flips, static_cast<int>(i));
+  }
 };
 
 /// CUB is called twice: to say how much memory it needs, and to work in it.
@@ -172,58 +298,48 @@ void call_cub(Executor& executor, const Call& call) {
 }  // namespace
 
 template <class T>
-int order_on_gpu(Executor& executor, const Points<T>& points, Node* nodes, int* order) {
+void order_on_gpu(Executor& executor, const Points<T>& points, Node* nodes, int* order) {
   const Index count = points.count;
   const int leaves = count_leaves(count);
   const auto sorted = executor.scratch<int>(3 * count);
-  const auto sorted_keys = executor.scratch<SortKey<T>>(3 * count);
-  const auto ranks = executor.scratch<int>(18 * count);
-  Lists spare{ranks.get(), count};
-  Lists lists{ranks.get() + 9 * count, count};
+  const auto of_bodies = executor.scratch<int4>(count);
+  // Whole leaves, whose padding stays at the end as if it went right.
+  const Index length = Index{leaves} * leaf_bodies;
+  const auto ranks = executor.scratch<int>(12 * length);
+  const Lists lists{ranks.get(), length};
   for (int axis = 0; axis < 3; ++axis) {
-    auto* keys = reinterpret_cast<SortKey<T>*>(spare.ranks);
+    auto* keys = reinterpret_cast<SortKey<T>*>(ranks.get());
     gpu::map(executor, {1, 1, count}, MakeKeys<T>{points.bodies, axis, keys, order});
     call_cub(executor, [&](void* memory, std::size_t& bytes, cudaStream_t stream) {
-      return cub::DeviceRadixSort::SortPairs(memory, bytes, keys, sorted_keys.get() + axis * count, order,
+      return cub::DeviceRadixSort::SortPairs(memory, bytes, keys, keys + length, order,
                                              sorted.get() + axis * count, static_cast<int>(count), 0,
                                              8 * sizeof(T), stream);
     });
   }
-  auto* of_bodies = reinterpret_cast<int4*>(spare.ranks);
-  gpu::map(executor, {1, 3, count}, NoteRanks{sorted.get(), count, of_bodies});
-  gpu::map(executor, {1, 3, count}, FillLists{sorted.get(), of_bodies, lists});
+  gpu::map(executor, {1, 3, count}, NoteRanks{sorted.get(), count, of_bodies.get()});
+  gpu::map(executor, {1, 3, count}, FillLists{sorted.get(), count, of_bodies.get(), lists});
 
+  const auto holders = executor.scratch<Holder>(leaves);
   const auto splits = executor.scratch<Split>(leaves);
-  const auto holders = executor.scratch<int>(leaves);
-  const auto lefts = executor.scratch<int>(Index{6} * leaves);
-  int* scanned = lefts.get() + 3 * leaves;
-  const auto deepest = executor.scratch<Maxima<1>>(1);
-  executor.fill_bytes(deepest.get(), 1, 0);
-  executor.fill_bytes(lefts.get(), Index{3} * leaves, 0);
-  gpu::map(executor, {1, 1, leaves}, Plant{leaves, nodes, holders.get()});
-  const Grid grid{ceil_div(count, threads), threads, {72.0 * threads, 0}};
-  for (int level = 0;; ++level, std::swap(lists, spare)) {
-    gpu::find_maxima(executor, {1, 1, leaves},
-                     FindCuts<T>{lists, sorted_keys.get(), holders.get(), nodes, splits.get()},
-                     deepest.get());
-    // Waiting costs about as much as a level that has nothing left to do.
-    if (1 << min(level, 30) >= leaves && level % 3 == 0) {
-      if (const auto depth = static_cast<int>(executor.download(deepest.get()).keys[0]); depth <= level) {
-        gpu::map(executor, {1, 1, count}, NumberBodies{sorted.get(), lists.ranks, order});
-        return depth;
-      }
-    }
-    launch(executor.gpu(), partition_kernel<false>, grid, level, lists, spare, nodes, holders.get(),
-           splits.get(), lefts.get());
-    call_cub(executor, [&](void* memory, std::size_t& bytes, cudaStream_t stream) {
-      return cub::DeviceScan::ExclusiveSum(memory, bytes, lefts.get(), scanned, 3 * leaves, stream);
-    });
-    launch(executor.gpu(), partition_kernel<true>, grid, level, lists, spare, nodes, holders.get(),
-           splits.get(), scanned);
+  const auto cutting = executor.scratch<int>(most_levels);
+  const auto counts = executor.scratch<Pair>(leaves + most_blocks * (warps + 1));
+  executor.fill_bytes(cutting.get(), most_levels, 0);
+  Levels<T> levels{points.bodies, sorted.get(), of_bodies.get(), lists, static_cast<int>(count), leaves, 0, 0, nodes,
+                   holders.get(), splits.get(), cutting.get(), counts.get(), counts.get() + leaves,
+                   counts.get() + leaves + most_blocks * warps};
+  const DeviceProperties& device = executor.gpu().properties();
+  const double level_seconds = 1e-5 + 64 * static_cast<double>(count) / device.bytes_per_second;
+  const auto at_once = static_cast<int>(std::clamp<double>(device.launch_seconds / level_seconds, 1, most_levels));
+  for (; levels.first_level < most_levels; levels.first_level += at_once) {
+    levels.last_level = min(levels.first_level + at_once, most_levels);
+    launch_whole_grid(executor.gpu(), levels_kernel<T>, min<Index>(ceil_div(leaves, warps), most_blocks), threads,
+                      levels);
+    executor.gpu().pace(at_once * level_seconds, 0);
   }
+  gpu::map(executor, {1, 1, count}, NumberBodies<T>{levels, order});
 }
 
-template int order_on_gpu(Executor&, const Points<float>&, Node*, int*);
-template int order_on_gpu(Executor&, const Points<double>&, Node*, int*);
+template void order_on_gpu(Executor&, const Points<float>&, Node*, int*);
+template void order_on_gpu(Executor&, const Points<double>&, Node*, int*);
 
 }  // namespace twinkern::jobs::nbody

@@ -1,5 +1,6 @@
-/// A warp walks for one leaf of targets. Its lanes judge a node each, and then each sums for its own target
-/// over the cells and bodies that they have staged in shared memory.
+/// A warp walks for one branch or one leaf of targets, and its lanes judge a node each. For a branch each lane
+/// then expands a cell. For a leaf each sums for its own target, over the cells and bodies that they have
+/// staged in shared memory.
 #include "exec/executor.hpp"
 #include "gpu/launch.cuh"
 #include "nbody/tree/walk.hpp"
@@ -9,19 +10,153 @@ namespace {
 
 using namespace gpu;
 
+/// The lanes for which a condition holds.
+struct Vote {
+  __device__ explicit Vote(bool condition) : lanes(__ballot_sync(whole_warp, condition)) {}
+
+  __device__ int count() const { return __popc(lanes); }
+  /// How many of them come before this lane.
+  __device__ int rank() const { return __popc(lanes & ((1U << thread_index()) - 1)); }
+
+  unsigned lanes;
+};
+
+template <class Value, class Join>
+__device__ __forceinline__ Value fold_halves(Value value, const Join& join) {
+#pragma unroll
+  for (int half = warp_size / 2; half > 0; half /= 2) value = join(value, shuffle_xor(value, half));
+  return value;
+}
+
+template <class Value>
+__device__ __forceinline__ Value sum_of_lanes(Value value) {
+  return fold_halves(value, [](Value a, Value b) { return a + b; });
+}
+
+template <class T>
+__device__ __forceinline__ Bounds<T> bounds_of(const Body<T>& body, T spread) {
+  return {{body.x, body.y, body.z, spread}, {body.x, body.y, body.z, spread}};
+}
+
+template <class T>
+__device__ __forceinline__ Bounds<T> enclose(Bounds<T> a, const Bounds<T>& b) {
+#pragma unroll
+  for (int k = 0; k < 4; ++k) {
+    a.least[k] = min(a.least[k], b.least[k]);
+    a.greatest[k] = max(a.greatest[k], b.greatest[k]);
+  }
+  return a;
+}
+
+template <class T>
+struct Judged {
+  int number;
+  Node node;
+  Cell<T> cell;
+  Verdict verdict;
+};
+
+/// Takes a node off the stack for each lane, and puts back the children of those that are opened.
+template <class T, class Rule>
+__device__ __forceinline__ Judged<T> take_nodes(const Walk<T>& walk, const Group<T>& group, const Rule& rule,
+                                                bool full, T common_softening, int* stack, int& height,
+                                                double& error) {
+  __syncwarp();
+  const int taken = nodes_to_take(height);
+  height -= taken;
+  const int number = thread_index() < taken ? stack[height + thread_index()] : 1;
+  const Node node = walk.nodes[number];
+  const Cell<T> cell = walk.cells[number];
+  const Sight<T> sight(group.box, cell.centre, cell.reach_squared, full ? 2 * cell.spread : common_softening);
+  const double squared = squared_error(sight.miss, sight.angle);
+  const Verdict verdict = thread_index() < taken ? rule(sight.distance_squared, cell.reach_squared, cell.radius_squared, squared,
+                                                        group.overlaps(node), node.cut != 0)
+                                                 : Verdict::empty;
+  error += verdict == Verdict::cell ? squared : 0;
+  const Vote opened(verdict == Verdict::opened);
+  __syncwarp();
+  if (verdict == Verdict::opened) {
+    stack[height + 2 * opened.rank()] = 2 * node.cut;
+    stack[height + 2 * opened.rank() + 1] = 2 * node.cut + 1;
+  }
+  height += 2 * opened.count();
+  return {number, node, cell, verdict};
+}
+
+template <class T>
+__device__ __forceinline__ void walk_branch(const Walk<T>& walk, const Node& node) {
+  __shared__ int stack[most_on_stack];
+  __shared__ Cell<T> queue[2 * nodes_at_once];
+  const Summation<T>& sum = walk.sum;
+  const int lane = thread_index();
+  if (Vote(lane < node.leaves() && walk.limits[node.first + lane] != no_walk).lanes == 0) return;
+  const bool full = sum.sources.spreads != nullptr;
+  const T common_softening = sum.common_softening();
+  const auto bounds_in = [&](int leaf) {
+    const int read = min(leaf * leaf_bodies + lane, static_cast<int>(sum.targets.count) - 1);
+    return bounds_of(sum.targets.bodies[read], full ? sum.targets.spreads[read] : 0);
+  };
+  Bounds<T> box = bounds_in(node.first);
+#pragma unroll 8
+  for (int i = 1; i < branch_leaves; ++i) box = enclose(box, bounds_in(min(node.first + i, node.last - 1)));
+  box = fold_halves(box, [](const Bounds<T>& a, const Bounds<T>& b) { return enclose(a, b); });
+  Branch<T> branch{};
+  const BranchRule<T> rule = walk.centre(branch, box);
+  const Group<T> group = walk.group(box, node.first, node.last);
+
+  double error = 0;
+  __syncwarp();
+  if (lane == 0) stack[0] = 1;
+  // Accepted cells wait in a ring until there is one for each lane.
+  for (int height = 1, accepted = 0, expanded = 0; height > 0 || expanded < accepted;) {
+    if (height > 0) {
+      const Judged<T> own = take_nodes(walk, group, rule, full, common_softening, stack, height, error);
+      const Vote far(own.verdict == Verdict::cell);
+      const Vote near(own.verdict == Verdict::near);
+      if (branch.listed + near.count() > walk.room_of(node)) {
+        branch.listed = -1;
+        break;
+      }
+      if (own.verdict == Verdict::cell) queue[(accepted + far.rank()) % (2 * nodes_at_once)] = own.cell;
+      if (own.verdict == Verdict::near)
+        walk.near_nodes_of(node.first)[branch.listed + near.rank()] = own.number;
+      accepted += far.count();
+      branch.listed += near.count();
+      if (accepted - expanded < nodes_at_once) continue;
+    }
+    __syncwarp();
+    const bool fills = expanded + lane >= accepted;
+    Cell<T> cell = queue[(fills ? expanded : expanded + lane) % (2 * nodes_at_once)];
+    if (fills) cell.centre.mass = 0;
+    branch.local.add(branch.local.terms, cell,
+                     full ? fma(sum.share, cell.spread, branch.spread) : common_softening);
+    expanded += nodes_at_once;
+  }
+#pragma unroll
+  for (T& term : branch.local.terms) term = sum_of_lanes(term);
+  branch.error = walk.error_of(branch.local, sum_of_lanes(error));
+  if (lane == 0) walk.branches[node.first] = branch;
+}
+
+/// Only the device knows how many branches there are, so a block takes every `blocks`-th.
+template <class T>
+__global__ void __launch_bounds__(warp_size, sizeof(T) == 4 ? 12 : 8)
+    branch_kernel(Index first_block, const __grid_constant__ Walk<T> walk, Index blocks) {
+  for (Index i = first_block + blockIdx.x; i < static_cast<Index>(*walk.targets.branch_count); i += blocks)
+    walk_branch(walk, Node(walk.targets.nodes[walk.targets.branches[i]]));
+}
+
 template <class T, bool Full>
 __global__ void __launch_bounds__(warp_size, sizeof(T) == 4 ? 28 : 16)
-    walk_kernel(Index first_block, const __grid_constant__ Walk<T> walk) {
+    leaf_kernel(Index first_block, const __grid_constant__ Walk<T> walk) {
   __shared__ int stack[most_on_stack];
   __shared__ Cell<T> cells[nodes_at_once];
   __shared__ Body<T> bodies[leaf_bodies];
   __shared__ T spreads[leaf_bodies];
   const Summation<T>& sum = walk.sum;
   const int lane = thread_index();
-  const unsigned lanes_before = (1U << lane) - 1;
   const auto leaf = static_cast<int>(first_block + blockIdx.x);
-  const double limit = walk.limits[leaf];
-  if (limit == no_walk) return;
+  if (walk.limits[leaf] == no_walk) return;
   const int place = leaf * leaf_bodies + lane;
   const int read = min(place, static_cast<int>(sum.targets.count) - 1);
   const Body<T> target = sum.targets.bodies[read];
@@ -31,45 +166,37 @@ __global__ void __launch_bounds__(warp_size, sizeof(T) == 4 ? 28 : 16)
     return Full ? fma(sum.share, spread, own_spread) : common_softening;
   };
 
-  Group<T> group{{target.x, target.y, target.z}, {target.x, target.y, target.z}, walk.own_leaf(leaf), limit};
-#pragma unroll
-  for (int axis = 0; axis < 3; ++axis) {
-    for (int mask = 1; mask < warp_size; mask *= 2) {
-      group.least[axis] = min(group.least[axis], shuffle_xor(group.least[axis], mask));
-      group.greatest[axis] = max(group.greatest[axis], shuffle_xor(group.greatest[axis], mask));
-    }
-  }
-
   Field<T> field{};
+  double far_error = 0;
+  int height = 1;
+  if (const int number = walk.branch_of(leaf); number >= 0) {
+    const Branch<T>& branch = walk.branches[number];
+    height = branch.listed;
+    for (int i = lane; i < height; i += warp_size) stack[i] = walk.near_nodes_of(number)[i];
+    field = branch.local.at(target);
+    far_error = branch.error;
+  } else if (lane == 0) {
+    stack[0] = 1;
+  }
+  const LeafRule<T> rule =
+      walk.leaf_rule(leaf, fold_halves(squared_force(field), [](double a, double b) { return min(a, b); }));
+  const Bounds<T> box = fold_halves(bounds_of(target, T(0)),
+                                    [](const Bounds<T>& a, const Bounds<T>& b) { return enclose(a, b); });
+  const Group<T> group = walk.group(box, leaf, leaf + 1);
+  const int own_leaf = sum.own_source == 0 ? leaf : -1;
+
   double error = 0;
-  if (lane == 0) stack[0] = 1;
-  for (int height = 1; height > 0;) {
-    __syncwarp();
-    const int taken = nodes_to_take(height);
-    height -= taken;
-    const int number = lane < taken ? stack[height + lane] : 1;
-    const Node node = walk.nodes[number];
-    const Cell<T> cell = walk.cells[number];
-    const Verdict verdict =
-        lane < taken ? walk.judge(group, node, cell, Full ? 2 * cell.spread : common_softening, error)
-                     : Verdict::empty;
-    const unsigned opened = __ballot_sync(whole_warp, verdict == Verdict::opened);
-    const unsigned accepted = __ballot_sync(whole_warp, verdict == Verdict::cell);
-    __syncwarp();
-    if (verdict == Verdict::opened) {
-      stack[height + 2 * __popc(opened & lanes_before)] = 2 * node.cut;
-      stack[height + 2 * __popc(opened & lanes_before) + 1] = 2 * node.cut + 1;
-    }
-    height += 2 * __popc(opened);
-    if (verdict == Verdict::cell) cells[__popc(accepted & lanes_before)] = cell;
+  while (height > 0) {
+    const Judged<T> own = take_nodes(walk, group, rule, Full, common_softening, stack, height, error);
+    const Vote accepted(own.verdict == Verdict::cell);
+    if (own.verdict == Verdict::cell) cells[accepted.rank()] = own.cell;
     __syncwarp();
 #pragma unroll 2
-    for (int i = 0; i < __popc(accepted); ++i)
+    for (int i = 0; i < accepted.count(); ++i)
       add_cell<Full>(field, target, cells[i], softening_with(cells[i].spread));
 
-    for (unsigned leaves = __ballot_sync(whole_warp, verdict == Verdict::leaf); leaves != 0;
-         leaves &= leaves - 1) {
-      const int source_leaf = shuffle(node.first, __ffs(leaves) - 1);
+    for (unsigned leaves = Vote(own.verdict == Verdict::near).lanes; leaves != 0; leaves &= leaves - 1) {
+      const int source_leaf = shuffle(own.node.first, __ffs(leaves) - 1);
       const int first = source_leaf * leaf_bodies;
       const int count = min(static_cast<int>(sum.sources.count) - first, leaf_bodies);
       __syncwarp();
@@ -81,31 +208,43 @@ __global__ void __launch_bounds__(warp_size, sizeof(T) == 4 ? 28 : 16)
         const T weight = bodies[i].mass * inverse_cube<T>(apart.squared);
         apart.template pull_first<Full>(field, itself ? 0 : weight);
       };
-      if (source_leaf == group.own_leaf || count < leaf_bodies) {
+      if (source_leaf == own_leaf || count < leaf_bodies) {
 #pragma unroll 1
-        for (int i = 0; i < count; ++i) add(i, source_leaf == group.own_leaf && i == lane);
+        for (int i = 0; i < count; ++i) add(i, source_leaf == own_leaf && i == lane);
       } else {
 #pragma unroll 8
         for (int i = 0; i < leaf_bodies; ++i) add(i, false);
       }
     }
   }
-  for (int half = warp_size / 2; half > 0; half /= 2) error += shuffle_xor(error, half);
+  error = far_error + sum_of_lanes(error);
   if (lane == 0) walk.errors[leaf] = error;
-  if (place == read) sum.totals[walk.target_order[place]] = {field.x, field.y, field.z, field.potential};
+  if (place == read)
+    sum.totals[walk.targets.order[place]] = {field.x, field.y, field.z, Full ? field.potential : 0};
 }
 
 }  // namespace
+
+template <class T>
+void walk_branches_on_gpu(Executor& executor, const Walk<T>& walk) {
+  // A branch has 20 leaves or so.
+  const Index blocks = ceil_div(count_leaves(walk.sum.targets.count), 8);
+  const double cells = min(1000 / (walk.theta * walk.theta * walk.theta), 1.0 * count_leaves(walk.sum.sources.count));
+  const double cycles = arithmetic_cycles<T>(executor.gpu().properties(), 500 * cells);
+  launch(executor.gpu(), branch_kernel<T>, {blocks, warp_size, {0, cycles}}, walk, blocks);
+}
 
 template <class T>
 void walk_on_gpu(Executor& executor, const Walk<T>& walk) {
   const double pairs =
       min(2000 / (walk.theta * walk.theta * walk.theta) + 4000, 2.0 * walk.sum.sources.count);
   const double cycles = arithmetic_cycles<T>(executor.gpu().properties(), 14 * pairs * leaf_bodies);
-  launch(executor.gpu(), walk.sum.full() ? walk_kernel<T, true> : walk_kernel<T, false>,
+  launch(executor.gpu(), walk.sum.full() ? leaf_kernel<T, true> : leaf_kernel<T, false>,
          {ceil_div(walk.sum.targets.count, leaf_bodies), warp_size, {0, cycles}}, walk);
 }
 
+template void walk_branches_on_gpu(Executor&, const Walk<float>&);
+template void walk_branches_on_gpu(Executor&, const Walk<double>&);
 template void walk_on_gpu(Executor&, const Walk<float>&);
 template void walk_on_gpu(Executor&, const Walk<double>&);
 

@@ -18,17 +18,54 @@ struct Reorder {
   }
 };
 
+/// From a leaf to the nodes.
+struct alignas(16) Links {
+  int leaf;    ///< Its own.
+  int parent;  ///< The one that is cut before it.
+  int branch;  ///< The first leaf of the one that it is in.
+  int summed;  ///< How many children of `parent` have their moments.
+};
+
+/// Over the nodes.
+struct Link {
+  const Node* nodes;
+  Links* links;
+  int* branches;  ///< Receives their nodes, in any order.
+  std::uint64_t* branch_count;
+
+  TWINKERN_SHARED void note_if_branch(int number, const Node& node) const {
+    if (node.leaves() > branch_leaves) return;
+    branches[add_atomically(branch_count, 1)] = number;
+    for (int leaf = node.first; leaf < node.last; ++leaf) links[leaf].branch = node.first;
+  }
+
+  TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index j) const {
+    const auto number = static_cast<int>(j + 1);
+    const Node node = nodes[number];
+    if (number == 1) note_if_branch(1, node);
+    if (node.cut == 0) {
+      links[node.first].leaf = number;
+      return;
+    }
+    links[node.cut].parent = number;
+    links[node.cut].summed = 0;
+    for (int side = 0; side < 2 && node.leaves() > branch_leaves; ++side)
+      note_if_branch(2 * node.cut + side, node.child(side));
+  }
+};
+
 /// A node as the walk sees it.
 template <class T>
-struct alignas(16) Cell {
+struct Cell {
   Body<T> centre;            ///< Of mass.
   T reach_squared;           ///< Targets as near as this must open it. Negative if it has no mass.
   T spread;                  ///< The mean of its bodies', by mass.
   T xx, yy, zz, xy, xz, yz;  ///< Three times the second moments, over the mass.
+  T radius_squared;          ///< No body is further from the centre.
 };
 
 /// A node, or a single body, while the tree is built.
-struct Moments {
+struct alignas(16) Moments {
   double mass = 0, centre[3] = {}, spread = 0;
   double second[6] = {};  ///< In the order of Cell.
   double radius = 0;      ///< About the centre; no body is further.
@@ -88,15 +125,24 @@ struct Moments {
   }
 };
 
-/// Over the nodes, for one level at a time from the deepest up.
+/// Counts an arrival, and says whether it is the second. That one sees what the first has written.
+TWINKERN_SHARED bool arrives_second(int* arrivals) {
+#ifdef __CUDA_ARCH__
+  __threadfence();
+  if (atomicAdd(arrivals, 1) == 0) return false;
+  __threadfence();
+  return true;
+#else
+  return __atomic_fetch_add(arrivals, 1, __ATOMIC_ACQ_REL) != 0;
+#endif
+}
+
+/// Over the leaves. Whichever finishes the second child of a node goes on to the node.
 template <class T>
 struct SumUp {
-  const Node* nodes;
-  int level;
+  Links* links;
   Points<T> sorted;
-  double theta;
   Moments* moments;
-  Cell<T>* cells;
 
   TWINKERN_SHARED Moments of_leaf(int leaf) const {
     const int first = leaf * leaf_bodies;
@@ -107,19 +153,35 @@ struct SumUp {
     });
   }
 
+  TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index leaf) const {
+    int node = links[leaf].leaf;
+    moments[node] = of_leaf(static_cast<int>(leaf));
+    while (node != 1) {
+      const int cut = node / 2;
+      node = links[cut].parent;
+      if (!arrives_second(&links[cut].summed)) return;
+      const Moments children[2] = {moments[2 * cut], moments[2 * cut + 1]};
+      moments[node] = Moments::of(2, [&](int i) TWINKERN_INLINED { return children[i]; });
+    }
+  }
+};
+
+/// Over the nodes.
+template <class T>
+struct MakeCells {
+  const Node* nodes;
+  const Moments* moments;
+  double theta;
+  Cell<T>* cells;
+
   TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index j) const {
     const Index node = j + 1;
-    if (nodes[node].level != level) return;
-    const int cut = nodes[node].cut;
-    const Moments whole = cut == 0
-                              ? of_leaf(nodes[node].first)
-                              : Moments::of(2, [&](int i) TWINKERN_INLINED { return moments[2 * cut + i]; });
-    moments[node] = whole;
+    const Moments whole = moments[node];
     // Unequal softenings blur a cell as its size does.
     const double size_squared = whole.radius * whole.radius + 2 * (whole.greatest[3] - whole.least[3]);
     // What the quadrupole leaves out adds up over the cells of a plane, where in a volume it mostly cancels,
     // and the few largest cells make most of the error. So those two kinds are opened from further away.
-    const double share = static_cast<double>(nodes[node].last - nodes[node].first) / nodes[1].last;
+    const double share = static_cast<double>(nodes[node].leaves()) / nodes[1].last;
     const double caution = (1 + 1.5 * max(1 - 4 * whole.roundness(), 0.0)) *
                            (1 + 1.25 * square_root(square_root(square_root(share))));
     const auto second = [&](int k) { return static_cast<T>(3 * whole.second[k] / whole.mass); };
@@ -132,7 +194,7 @@ struct SumUp {
                    second(2),
                    second(3),
                    second(4),
-                   second(5)};
+                   second(5), T(size_squared)};
   }
 };
 

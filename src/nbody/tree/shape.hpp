@@ -8,6 +8,8 @@
 namespace twinkern::jobs::nbody {
 
 constexpr int leaf_bodies = 32;
+/// A branch is a node of at most so many leaves whose parent has more.
+constexpr int branch_leaves = 32;
 /// The most that a node outnumbers its smaller child by. From 8 to 1,000 the walk's time changed by a tenth.
 constexpr int most_lopsided = 32;
 constexpr Index most_tree_bodies = 700'000'000;
@@ -22,6 +24,7 @@ struct alignas(16) Node {
   int cut;          ///< Zero in a leaf.
   int level;
 
+  TWINKERN_SHARED int leaves() const { return last - first; }
   TWINKERN_SHARED Node child(int side) const {
     return {side == 0 ? first : cut, side == 0 ? cut : last, 0, level + 1};
   }
@@ -72,11 +75,10 @@ struct Cutting {
   SortKey<T> middle = 0;
 };
 
-/// Write the nodes, and the numbers of the bodies leaf by leaf and along x within a leaf. Return the deepest
-/// level.
+/// Write the nodes, and the numbers of the bodies leaf by leaf and along x within a leaf.
 template <class T>
-int order_on_cpu(Executor& executor, const Points<T>& points, Node* nodes, int* order);
+void order_on_cpu(Executor& executor, const Points<T>& points, Node* nodes, int* order);
 template <class T>
-int order_on_gpu(Executor& executor, const Points<T>& points, Node* nodes, int* order);
+void order_on_gpu(Executor& executor, const Points<T>& points, Node* nodes, int* order);
 
 }  // namespace twinkern::jobs::nbody

@@ -8,6 +8,9 @@ namespace twinkern::jobs::nbody {
 template <class T>
 SortedPoints<T>::SortedPoints(Executor& executor, const Points<T>& unsorted)
     : nodes(executor.scratch<Node>(Index{2} * count_leaves(unsorted.count))),
+      links(executor.scratch<Links>(count_leaves(unsorted.count))),
+      branches(executor.scratch<int>(count_leaves(unsorted.count))),
+      branch_count(executor.scratch<std::uint64_t>(1)),
       order(executor.scratch<int>(unsorted.count)),
       bodies(executor.scratch<Body<T>>(unsorted.count)),
       spreads(unsorted.spreads != nullptr ? executor.scratch<T>(unsorted.count) : Scratch<T>()),
@@ -17,9 +20,12 @@ SortedPoints<T>::SortedPoints(Executor& executor, const Points<T>& unsorted)
               unsorted.count);
   const Executor::Stage preparing(executor);
   on_device(
-      executor, [&](auto& e) { depth = order_on_cpu(e, unsorted, nodes.get(), order.get()); },
-      [&](auto& e) { depth = order_on_gpu(e, unsorted, nodes.get(), order.get()); });
+      executor, [&](auto& e) { order_on_cpu(e, unsorted, nodes.get(), order.get()); },
+      [&](auto& e) { order_on_gpu(e, unsorted, nodes.get(), order.get()); });
   map(executor, {1, 1, unsorted.count}, Reorder<T>{unsorted, order.get(), bodies.get(), spreads.get()});
+  executor.fill_bytes(branch_count.get(), 1, 0);
+  map(executor, {1, 1, 2 * count_leaves(unsorted.count) - 1},
+      Link{nodes.get(), links.get(), branches.get(), branch_count.get()});
 }
 
 template <class T>
@@ -29,9 +35,8 @@ Tree<T>::Tree(Executor& executor, const Points<T>& sources, double theta)
   const Index nodes = Index{2} * count_leaves(sources.count);
   const auto moments = executor.scratch<Moments>(nodes);
   cells_ = executor.scratch<Cell<T>>(nodes);
-  for (int level = sources_.depth; level >= 0; --level)
-    map(executor, {1, 1, nodes - 1},
-        SumUp<T>{sources_.nodes.get(), level, sources_.points, theta, moments.get(), cells_.get()});
+  map(executor, {1, 1, nodes / 2}, SumUp<T>{sources_.links.get(), sources_.points, moments.get()});
+  map(executor, {1, 1, nodes - 1}, MakeCells<T>{sources_.nodes.get(), moments.get(), theta, cells_.get()});
 }
 
 template <class T>
@@ -43,8 +48,19 @@ void Tree<T>::sum(Executor& executor, const Summation<T>& sum, const Ranks& rank
   const auto limits = executor.scratch<double>(each_leaf.x);
   const auto errors = executor.scratch<double>(each_leaf.x);
   const auto budget = executor.scratch<ErrorBudget>(1);
-  Walk<T> walk{sum,    sources_.nodes.get(), cells_.get(), targets.order.get(),
-               theta_, limits.get(),         errors.get()};
+  const auto branches = executor.scratch<Branch<T>>(each_leaf.x);
+  const auto near_nodes = executor.scratch<int>(each_leaf.x * near_nodes_of_leaf);
+  Walk<T> walk{sum,
+               sources_.nodes.get(),
+               cells_.get(),
+               {targets.nodes.get(), targets.links.get(), targets.branches.get(), targets.branch_count.get(),
+                targets.order.get()},
+               theta_,
+               branches.get(),
+               near_nodes.get(),
+               limits.get(),
+               errors.get()};
+  for (int i = 0; i < 8; ++i) walk.tune[i] = getenv(("TK" + std::to_string(i)).c_str()) ? atof(getenv(("TK" + std::to_string(i)).c_str())) : walk.tune[i];
   walk.sum.sources = sources_.points;
   walk.sum.targets = targets.points;
   const LeafErrors leaves{count,        targets.order.get(),     sum.totals, errors.get(), limits.get(),
@@ -58,6 +74,12 @@ void Tree<T>::sum(Executor& executor, const Summation<T>& sum, const Ranks& rank
   const bool shared = is_worth_sharing(ranks, sum);
   if (shared || wanted != nullptr) executor.fill_bytes(sum.totals, count, 0);
   map(executor, each_leaf, ChooseLeaves{leaves, wanted, shared ? ranks.rank : 0, shared ? ranks.count : 1});
+  {
+    const Executor::Stage preparing(executor);
+    on_device(
+        executor, [&](auto& e) { walk_branches_on_cpu(e, walk); },
+        [&](auto& e) { walk_branches_on_gpu(e, walk); });
+  }
   take_walk();
   const Executor::Stage finishing(executor, 1, 1);
   if (refines) {

@@ -10,7 +10,9 @@ struct SortedPoints {
   SortedPoints(Executor& executor, const Points<T>& unsorted);
 
   Scratch<Node> nodes;
-  int depth = 0;
+  Scratch<Links> links;
+  Scratch<int> branches;
+  Scratch<std::uint64_t> branch_count;
   Scratch<int> order;
   Scratch<Body<T>> bodies;
   Scratch<T> spreads;
