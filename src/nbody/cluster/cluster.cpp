@@ -1,25 +1,19 @@
 /// Hermite for point masses. Close pairs and small groups move as one particle each, and their inner motion
-/// is regularised. All of it runs on the host, but for the forces of large blocks.
+/// is regularised. It runs on the host. A GPU takes the steps that concern no group, and sums the forces of large
+/// blocks in the others.
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "base/errors.hpp"
 #include "nbody/cluster/grouping.hpp"
-#include "nbody/steps/block_steps.hpp"
+#include "nbody/cluster/single_stars.hpp"
 
 namespace twinkern::jobs::nbody {
 namespace {
 
 using namespace cluster;
-
-bool is_multiple(double time, double step) { return time / step == round_down(time / step); }
-
-/// The longest block step from `now` that is no longer than `wanted`.
-double block_step(double now, double wanted) {
-  double step = power_of_two(exponent_of(wanted));
-  while (!is_multiple(now, step)) step /= 2;
-  return step;
-}
+using hermite::block_step;
 
 /// The error of an encounter goes as the step to the fourth power, times the share of the energy that its
 /// stars hold. So steps are shorter where fewer than 4,096 stars matter, counted as (sum m)^2 / sum m^2.
@@ -87,6 +81,26 @@ class Cluster : public Adaptive {
     for (const Index place : active) shorten_step(place, now);
     regroup(now, active);
     return true;
+  }
+
+  Index steps_within(double limit, Index most) override {
+    if (course_.accelerator == nullptr || std::exchange(hindered_, false))
+      return Adaptive::steps_within(limit, most);
+    double shortest = infinity;
+    double before_groups = limit;
+    for (Index place = 0; place < count_; ++place) {
+      shortest = min(shortest, step_of(place));
+      if (particles_.is_group(place))
+        before_groups = min(before_groups, std::nextafter(time_of(place) + step_of(place), 0.0));
+    }
+    const double steps = min((before_groups - course_.clock.elapsed) / shortest, static_cast<double>(most));
+    if (!SingleStars::repays(count_, steps)) return Adaptive::steps_within(limit, most);
+    if (!on_gpu_) on_gpu_.emplace(course_of_particles(course_, particles_, accuracy_.step_factor));
+    const hermite::Batch::Outcome batch = on_gpu_->take_steps(before_groups, most);
+    if (batch.steps == 0) return Adaptive::steps_within(limit, most);
+    hindered_ = batch.hindered != 0;
+    course_.clock.elapsed = batch.elapsed;
+    return batch.steps;
   }
 
   void synchronise(double elapsed) override {
@@ -218,10 +232,11 @@ class Cluster : public Adaptive {
   void regroup(double now, const std::vector<Index>& active) {
     std::vector<Verdict> verdicts;
     std::set<Index> taken;
-    for (const Index place : active) {
+    for (Index slot = 0; slot < std::ssize(active); ++slot) {
+      const Index place = active[slot];
       if (particles_.is_group(place)) {
         accept(review_group(neighbours_, particles_, place), verdicts, taken);
-      } else if (is_multiple(now, 4 * step_of(place))) {
+      } else if (seeks_partner(block_.pulls[slot], now, step_of(place))) {
         accept(seek_partner(neighbours_, particles_, place), verdicts, taken);
       }
     }
@@ -267,6 +282,8 @@ class Cluster : public Adaptive {
   hermite::BlockSteps steps_;
   const hermite::Block& block_;
   Neighbours neighbours_;
+  std::optional<SingleStars> on_gpu_;
+  bool hindered_ = false;  ///< The GPU has found that it cannot take the next step.
 };
 
 }  // namespace

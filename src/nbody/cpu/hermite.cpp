@@ -30,15 +30,11 @@ HWY_FLATTEN Pull<double> pull_on(const Block& block, Index place) {
     });
   }
   for (int half = registers / 2; half > 0; half /= 2) {
-    for (int i = 0; i < half; ++i) {
-      TWINKERN_UNROLL
-      for (int k = 0; k < 6; ++k) pulls[i].sums[k] = pulls[i].sums[k] + pulls[i + half].sums[k];
-      pulls[i].rate = max(pulls[i].rate, pulls[i + half].rate);
-    }
+    for (int i = 0; i < half; ++i) pulls[i].include(pulls[i + half]);
   }
   Pull<double> total{};
   double lanes[V::count];
-  for (int k = 0; k < 6; ++k) {
+  for (int k = 0; k < pull_sums; ++k) {
     pulls[0].sums[k].store(lanes);
     for (int half = V::count / 2; half > 0; half /= 2) {
       for (int i = 0; i < half; ++i) lanes[i] += lanes[i + half];
@@ -47,6 +43,8 @@ HWY_FLATTEN Pull<double> pull_on(const Block& block, Index place) {
   }
   pulls[0].rate.store(lanes);
   for (const double rate : lanes) total.rate = twinkern::max(total.rate, rate);
+  pulls[0].fall.store(lanes);
+  for (const double fall : lanes) total.fall = twinkern::max(total.fall, fall);
   return total;
 }
 

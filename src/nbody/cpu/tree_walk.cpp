@@ -180,7 +180,8 @@ void walk_branches(const Walk<T>& walk, Index begin, Index end) {
   std::vector<int> cells;
   for (Index i = begin; i < end; ++i) {
     const Node node = walk.targets.nodes[walk.targets.branches[i]];
-    if (std::count(walk.limits + node.first, walk.limits + node.last, no_walk) == node.leaves()) continue;
+    const std::span leaves(walk.control.leaves + node.first, node.leaves());
+    if (std::ranges::count(leaves, no_walk, &LeafError::limit) == node.leaves()) continue;
     Branch<T>& branch = walk.branches[node.first]; stats[10] += node.level * node.leaves(); stats[11] = std::max<long>(stats[11], node.level);
     Bounds<T> box = bounds_of(walk.sum.targets, node.first, node.last);
     const BranchRule<T> rule = walk.centre(branch, box);
@@ -212,7 +213,8 @@ class Walker {
       : walk_(walk), common_softening_(walk.sum.common_softening()), lister_(walk) {}
 
   void run(int leaf) {
-    if (walk_.limits[leaf] == no_walk) return;
+    const double limit = walk_.control.limit(leaf);
+    if (limit == no_walk) return;
     const Points<T>& targets = walk_.sum.targets;
     const int first = leaf * leaf_bodies;
     const int count = static_cast<int>(min<Index>(targets.count - first, leaf_bodies));
@@ -221,22 +223,21 @@ class Walker {
         at_[axis][i] = coordinate(targets.bodies[first + min(i, count - 1)], axis);
       at_[3][i] = Full ? targets.spreads[first + min(i, count - 1)] : 0;
     }
-    std::span<const int> starts = root;
-    double far_squared = 0;
-    double far_error = 0;
-    if (const int number = walk_.branch_of(leaf); number >= 0) {
-      const Branch<T>& branch = walk_.branches[number];
-      starts = {walk_.near_nodes_of(number), static_cast<std::size_t>(branch.listed)};
-      far_squared = start_from(branch.local);
-      far_error = branch.error;
-    } else {
-      for (int i = 0; i < leaf_bodies; i += V::count) store({}, i);
-    }
     const Group<T> group = walk_.group(bounds_of(targets, leaf, leaf + 1), leaf, leaf + 1);
-    walk_.errors[leaf] = far_error + lister_.list(group, walk_.leaf_rule(leaf, far_squared), starts);
+    const int number = walk_.branch_of(leaf);
+    const Branch<T>* branch = number >= 0 ? walk_.branches + number : nullptr;
+    const auto starts = number >= 0 ? std::span<const int>(walk_.near_nodes_of(number), branch->listed) : root;
+    start_from(branch);
+    const LeafRule<T> rule = walk_.leaf_rule(limit, rough_field(group.box, starts));
+    const double error = (number >= 0 ? branch->error : 0) + lister_.list(group, rule, starts);
     for (int i = 0; i < count; i += registers * V::count) sum_from(i, group);
-    for (int i = 0; i < count; ++i)
-      walk_.sum.totals[walk_.targets.order[first + i]] = {sums_[0][i], sums_[1][i], sums_[2][i], sums_[3][i]};
+    double excesses[leaf_bodies] = {};
+    for (int i = 0; i < count; ++i) {
+      const Field<double> total{sums_[0][i], sums_[1][i], sums_[2][i], sums_[3][i]};
+      walk_.sum.totals[walk_.targets.order[first + i]] = total;
+      excesses[i] = walk_.control.excess(error, squared_force(total));
+    }
+    walk_.control.note(leaf, {limit, error, fold_halves(excesses, leaf_bodies)});
   }
 
  private:
@@ -251,14 +252,22 @@ class Walker {
     (Full ? field.potential : V()).store(sums_[3] + i);
   }
 
-  /// Returns the least squared force.
-  HWY_FLATTEN double start_from(const Local<T>& local) {
+  HWY_FLATTEN void start_from(const Branch<T>* branch) {
 #pragma GCC unroll 1
-    for (int i = 0; i < leaf_bodies; i += V::count) store(local.at(targets_from(i)), i);
-    double least = infinity;
-    for (int i = 0; i < leaf_bodies; ++i)
-      least = twinkern::min(least, squared_force<T>({sums_[0][i], sums_[1][i], sums_[2][i], 0}));
-    return least;
+    for (int i = 0; i < leaf_bodies; i += V::count)
+      store(branch != nullptr ? branch->local.at(targets_from(i)) : Field<V>{}, i);
+  }
+
+  Field<T> rough_field(const Bounds<T>& box, std::span<const int> nodes) const {
+    constexpr int middle = leaf_bodies / 2;
+    Field<T> parts[nodes_at_once] = {};
+    parts[middle] = {sums_[0][middle], sums_[1][middle], sums_[2][middle], 0};
+    for (std::size_t i = 0; i < nodes.size(); ++i) {
+      const Cell<T>& cell = walk_.cells[nodes[i]];
+      add_roughly(parts[i % nodes_at_once], {at_[0][middle], at_[1][middle], at_[2][middle], 0}, box, cell,
+                  Full ? 2 * cell.spread : common_softening_);
+    }
+    return fold_halves(parts, nodes_at_once);
   }
 
   HWY_FLATTEN void sum_from(int first_target, const Group<T>& group) {

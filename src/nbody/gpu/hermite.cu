@@ -62,9 +62,7 @@ __device__ __forceinline__ void pull_on(const Block& block, Index first, Index s
   __syncthreads();
 
   const auto join = [](Pull<double> a, const Pull<double>& b) {
-#pragma unroll
-    for (int k = 0; k < 6; ++k) a.sums[k] += b.sums[k];
-    a.rate = max(a.rate, b.rate);
+    a.include(b);
     return a;
   };
   if (warp_index() < Targets) {
@@ -114,7 +112,7 @@ __global__ void __launch_bounds__(strands, 2) steps_kernel(const __grid_constant
   for (int taken = 0; taken < batch.most; ++taken) {
     block.due = batch.dues + taken;
     const double now = block.due->time();
-    if (now > batch.limit || batch.outcome->failed != 0) return;
+    if (now > batch.limit) return;
     Maxima<1> next{};
     for (Index place = blockIdx.x * strands + thread_index(); place < block.roster.count;
          place += blocks * strands) {
@@ -128,18 +126,38 @@ __global__ void __launch_bounds__(strands, 2) steps_kernel(const __grid_constant
     seconds += launch.step_seconds + launch.body_seconds * static_cast<double>(active);
     if (seconds > launch.seconds) return;
     pull_on_each(block, blockIdx.x, active, blocks);
-    for (Index slot = blockIdx.x + thread_index() * blocks; slot < active; slot += strands * blocks) {
+    const auto for_each_own = [&](const auto& visit) {
+      for (Index slot = blockIdx.x + thread_index() * blocks; slot < active; slot += strands * blocks)
+        visit(slot, block.roster.body_at(block.active[slot]));
+    };
+    for_each_own([&](Index slot, Index body) {
+      double column[hermite_rows];
+#pragma unroll
+      for (int row = 0; row < hermite_rows; ++row) column[row] = block.history(row, body);
+#pragma unroll
+      for (int row = 0; row < hermite_rows; ++row) batch.kept(row, slot) = column[row];
       for (int i = 0; i < batch.externals; ++i) PullExternally{block, batch.external[i]}(0, 0, slot);
-      if (Correct{block, now, batch.step_factor, false, false}(0, 0, slot).keys[0] != 0)
-        raise_flag(&batch.outcome->failed);
-      next.include(earliest(0, 0, block.roster.body_at(block.active[slot])));
-    }
+      bool hindered = Correct{block, now, batch.step_factor, false, false}(0, 0, slot).keys[0] != 0;
+      if (batch.regularised && !hindered) {
+        double& next_step = block.history(step, body);
+        next_step = block_step(now, next_step);
+        hindered = seeks_partner(block.pulls[slot], now, next_step);
+      }
+      if (hindered) raise_flag(&batch.outcome->hindered);
+      next.include(earliest(0, 0, body));
+    });
     raise(block.due[1].earliest, next);
+    sync_grid();
+
+    if (batch.outcome->hindered != 0) {
+      return for_each_own([&](Index slot, Index body) {
+        for (int row = 0; row < hermite_rows; ++row) block.history(row, body) = batch.kept(row, slot);
+      });
+    }
     if (blockIdx.x == 0 && thread_index() == 0) {
       batch.outcome->elapsed = now;
       batch.outcome->steps = taken + 1;
     }
-    sync_grid();
   }
 }
 

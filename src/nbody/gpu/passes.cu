@@ -4,6 +4,7 @@
 #include "nbody/steps/hermite.hpp"
 #include "nbody/steps/leapfrog.hpp"
 #include "nbody/steps/radau.hpp"
+#include "nbody/tree/cells.hpp"
 #include "nbody/tree/errors.hpp"
 
 namespace twinkern::gpu {
@@ -31,8 +32,6 @@ TWINKERN_PASSES_IN(double);
 template void map(Executor&, const Box&, const ScatterSubset&);
 template void map(Executor&, const Box&, const Link&);
 template void map(Executor&, const Box&, const ChooseLeaves&);
-template void map(Executor&, const Box&, const AddErrors&);
-template void map(Executor&, const Box&, const TightenLimits&);
 
 template void find_maxima(Executor&, const Box&, const leapfrog::Earliest&, Maxima<2>*);
 template void find_maxima(Executor&, const Box&, const hermite::Earliest&, Maxima<1>*);

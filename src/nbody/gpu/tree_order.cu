@@ -4,10 +4,8 @@
 ///
 /// One launch cuts level after level. Each warp has a run of leaves, and the grid meets three times in a level:
 /// when the cuts are found, when the bodies that go left are counted, and when they are moved.
-#include <cub/device/device_radix_sort.cuh>
-
 #include "exec/map.cuh"
-#include "nbody/gpu/whole_grid.cuh"
+#include "nbody/gpu/axis_sort.cuh"
 #include "nbody/tree/shape.hpp"
 
 namespace twinkern::jobs::nbody {
@@ -40,66 +38,41 @@ struct alignas(16) Split {
   int cut, axis, rank;  ///< Bodies below this rank go left.
 };
 
-template <class T>
-struct MakeKeys {
-  const Body<T>* bodies;
-  int axis;
-  SortKey<T>* keys;
-  int* numbers;
-
-  TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index i) const {
-    keys[i] = sort_key(coordinate(bodies[i], axis));
-    numbers[i] = static_cast<int>(i);
-  }
-};
-
-/// Over the axes and the ranks.
+/// Over the axes and the ranks. An axis at a time stays in the cache.
 struct NoteRanks {
   const int* sorted;
   Index count;
-  int4* of_bodies;
+  int* of_bodies;
 
   TWINKERN_SHARED void operator()(Index /*z*/, Index axis, Index rank) const {
-    (&of_bodies[sorted[axis * count + rank]].x)[axis] = static_cast<int>(rank);
+    of_bodies[axis * count + sorted[axis * count + rank]] = static_cast<int>(rank);
   }
 };
 
+/// Over the axes that the ranks are along, the two lists that have them, and the places.
 struct FillLists {
   const int* sorted;
   Index count;
-  const int4* of_bodies;
+  const int* of_bodies;
   Lists lists;
 
-  TWINKERN_SHARED void operator()(Index /*z*/, Index list, Index place) const {
-    const int4 ranks = of_bodies[sorted[list * count + place]];
-    lists.of(static_cast<int>(list), 0, 1)[place] = list == 0 ? ranks.y : list == 1 ? ranks.z : ranks.x;
-    lists.of(static_cast<int>(list), 0, 2)[place] = list == 0 ? ranks.z : list == 1 ? ranks.x : ranks.y;
+  TWINKERN_SHARED void operator()(Index axis, Index which, Index place) const {
+    const auto after = static_cast<int>(which + 1);
+    const int list = axis_after(static_cast<int>(axis), 3 - after);
+    lists.of(list, 0, after)[place] = of_bodies[axis * count + sorted[list * count + place]];
   }
 };
 
 /// Counts for the two lists that are partitioned, in the halves of a word.
 using Pair = std::uint64_t;
 
-/// The sum over the lanes before this one. `total` receives that over all.
-__device__ __forceinline__ Pair sum_before(Pair value, Pair& total) {
-  Pair sum = value;
-#pragma unroll
-  for (int by = 1; by < warp_size; by *= 2) {
-    const Pair lower = __shfl_up_sync(whole_warp, sum, by);
-    if (lane_index() >= by) sum += lower;
-  }
-  total = shuffle(sum, warp_size - 1);
-  return sum - value;
-}
-
 template <class T>
 struct Levels {
   const Body<T>* bodies;
   const int* sorted;
-  const int4* of_bodies;
+  const int* of_bodies;
   Lists lists;
   int count, leaves;
-  int first_level, last_level;
   Node* nodes;
   Holder* holders;
   Split* splits;  ///< By the node's first leaf.
@@ -135,7 +108,7 @@ struct Levels {
     nodes[2 * leaf] = node.child(0);
     nodes[2 * leaf + 1] = node.child(1);
     splits[node.first] = {leaf, how.axis,
-                          (&of_bodies[body_at(how.axis, holder.flips, leaf * leaf_bodies)].x)[how.axis]};
+                          of_bodies[Index{how.axis} * count + body_at(how.axis, holder.flips, leaf * leaf_bodies)]};
     cutting[level] = 1;
   }
 };
@@ -177,8 +150,10 @@ __device__ __forceinline__ void for_each_task(const Lists& lists, int count, int
   }
 }
 
+#define TIMED 1
+__device__ long long stamps[3];
 template <class T>
-__global__ void __launch_bounds__(threads) levels_kernel(const __grid_constant__ Levels<T> levels) {
+__global__ void __launch_bounds__(threads) levels_kernel(int first_level, int last_level, const __grid_constant__ Levels<T> levels) {
   __shared__ Pair of_warps[warps];
   __shared__ Pair before_blocks[most_blocks];
   const int lane = lane_index();
@@ -186,15 +161,16 @@ __global__ void __launch_bounds__(threads) levels_kernel(const __grid_constant__
   const int warp = static_cast<int>(blockIdx.x) * warps + warp_index();
   const int run = (levels.leaves + blocks * warps - 1) / (blocks * warps);
   const int end = min(warp * run + run, levels.leaves);
-  if (levels.first_level > 0 && levels.cutting[levels.first_level - 1] == 0) return;
-  if (levels.first_level == 0) {
+  if (first_level > 0 && levels.cutting[first_level - 1] == 0) return;
+  if (first_level == 0) {
     for (int leaf = warp * run + lane; leaf < end; leaf += warp_size)
       levels.holders[leaf] = {1, 0, levels.leaves, 0};
     if (warp == 0 && lane == 0 && levels.leaves == 1) levels.nodes[1] = {0, 1, 0, 0};
   }
-  for (int level = levels.first_level; level < levels.last_level; ++level) {
+  long long t0 = clock64(); const auto tick = [&](int i) { if (TIMED) { long long t = clock64(); if (warp == 0 && lane == 0) stamps[i + 3 * 0] += t - t0; t0 = t; } };
+  for (int level = first_level; level < last_level; ++level) {
     for (int leaf = warp * run + lane; leaf < end; leaf += warp_size) levels.find_cut(level, leaf);
-    sync_grid();
+    sync_grid(); tick(0);
     if (levels.cutting[level] == 0) return;
 
     Holder holder{};
@@ -223,7 +199,7 @@ __global__ void __launch_bounds__(threads) levels_kernel(const __grid_constant__
       levels.in_block[warp + lane] = sum_before(of_warps[lane], total);
       if (lane == 0) levels.of_blocks[blockIdx.x] = total;
     }
-    sync_grid();
+    sync_grid(); tick(1);
 
     if (warp_index() == 0) {
       Pair counts[most_blocks / warp_size];
@@ -272,7 +248,7 @@ __global__ void __launch_bounds__(threads) levels_kernel(const __grid_constant__
             }
           });
     }
-    sync_grid();
+    sync_grid(); tick(2);
   }
 }
 
@@ -286,15 +262,6 @@ struct NumberBodies {
   }
 };
 
-/// CUB is called twice: to say how much memory it needs, and to work in it.
-template <class Call>
-void call_cub(Executor& executor, const Call& call) {
-  const auto stream = static_cast<cudaStream_t>(executor.gpu().stream());
-  std::size_t bytes = 0;
-  executor.gpu().check(call(nullptr, bytes, stream));
-  executor.gpu().check(call(executor.scratch<char>(static_cast<Index>(bytes)).get(), bytes, stream));
-}
-
 }  // namespace
 
 template <class T>
@@ -302,40 +269,26 @@ void order_on_gpu(Executor& executor, const Points<T>& points, Node* nodes, int*
   const Index count = points.count;
   const int leaves = count_leaves(count);
   const auto sorted = executor.scratch<int>(3 * count);
-  const auto of_bodies = executor.scratch<int4>(count);
+  const auto of_bodies = executor.scratch<int>(3 * count);
   // Whole leaves, whose padding stays at the end as if it went right.
   const Index length = Index{leaves} * leaf_bodies;
-  const auto ranks = executor.scratch<int>(12 * length);
-  const Lists lists{ranks.get(), length};
-  for (int axis = 0; axis < 3; ++axis) {
-    auto* keys = reinterpret_cast<SortKey<T>*>(ranks.get());
-    gpu::map(executor, {1, 1, count}, MakeKeys<T>{points.bodies, axis, keys, order});
-    call_cub(executor, [&](void* memory, std::size_t& bytes, cudaStream_t stream) {
-      return cub::DeviceRadixSort::SortPairs(memory, bytes, keys, keys + length, order,
-                                             sorted.get() + axis * count, static_cast<int>(count), 0,
-                                             8 * sizeof(T), stream);
-    });
-  }
+  const auto room = executor.scratch<axis_sort::Entry<T>>(6 * length);
+  axis_sort::sort(executor, points, room.get(), sorted.get());
+  const Lists lists{reinterpret_cast<int*>(room.get()), length};
   gpu::map(executor, {1, 3, count}, NoteRanks{sorted.get(), count, of_bodies.get()});
-  gpu::map(executor, {1, 3, count}, FillLists{sorted.get(), count, of_bodies.get(), lists});
+  gpu::map(executor, {3, 2, count}, FillLists{sorted.get(), count, of_bodies.get(), lists});
 
   const auto holders = executor.scratch<Holder>(leaves);
   const auto splits = executor.scratch<Split>(leaves);
   const auto cutting = executor.scratch<int>(most_levels);
   const auto counts = executor.scratch<Pair>(leaves + most_blocks * (warps + 1));
   executor.fill_bytes(cutting.get(), most_levels, 0);
-  Levels<T> levels{points.bodies, sorted.get(), of_bodies.get(), lists, static_cast<int>(count), leaves, 0, 0, nodes,
+  const Levels<T> levels{points.bodies, sorted.get(), of_bodies.get(), lists, static_cast<int>(count), leaves, nodes,
                    holders.get(), splits.get(), cutting.get(), counts.get(), counts.get() + leaves,
                    counts.get() + leaves + most_blocks * warps};
-  const DeviceProperties& device = executor.gpu().properties();
-  const double level_seconds = 1e-5 + 64 * static_cast<double>(count) / device.bytes_per_second;
-  const auto at_once = static_cast<int>(std::clamp<double>(device.launch_seconds / level_seconds, 1, most_levels));
-  for (; levels.first_level < most_levels; levels.first_level += at_once) {
-    levels.last_level = min(levels.first_level + at_once, most_levels);
-    launch_whole_grid(executor.gpu(), levels_kernel<T>, min<Index>(ceil_div(leaves, warps), most_blocks), threads,
-                      levels);
-    executor.gpu().pace(at_once * level_seconds, 0);
-  }
+  launch_rounds(executor.gpu(), levels_kernel<T>, min<Index>(ceil_div(leaves, warps), most_blocks), threads,
+                {most_levels, 64 * static_cast<double>(count)}, levels);
+  if (getenv("TKT")) { long long h[3], z[3] = {}; cudaMemcpyFromSymbol(h, stamps, 24); cudaMemcpyToSymbol(stamps, z, 24); printf("phases us %lld %lld %lld\n", h[0] / 1980, h[1] / 1980, h[2] / 1980); fflush(stdout); }
   gpu::map(executor, {1, 1, count}, NumberBodies<T>{levels, order});
 }
 

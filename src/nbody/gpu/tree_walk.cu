@@ -89,7 +89,7 @@ __device__ __forceinline__ void walk_branch(const Walk<T>& walk, const Node& nod
   __shared__ Cell<T> queue[2 * nodes_at_once];
   const Summation<T>& sum = walk.sum;
   const int lane = thread_index();
-  if (Vote(lane < node.leaves() && walk.limits[node.first + lane] != no_walk).lanes == 0) return;
+  if (Vote(lane < node.leaves() && walk.control.leaves[node.first + lane].limit != no_walk).lanes == 0) return;
   const bool full = sum.sources.spreads != nullptr;
   const T common_softening = sum.common_softening();
   const auto bounds_in = [&](int leaf) {
@@ -156,7 +156,8 @@ __global__ void __launch_bounds__(warp_size, sizeof(T) == 4 ? 28 : 16)
   const Summation<T>& sum = walk.sum;
   const int lane = thread_index();
   const auto leaf = static_cast<int>(first_block + blockIdx.x);
-  if (walk.limits[leaf] == no_walk) return;
+  const double limit = walk.control.limit(leaf);
+  if (limit == no_walk) return;
   const int place = leaf * leaf_bodies + lane;
   const int read = min(place, static_cast<int>(sum.targets.count) - 1);
   const Body<T> target = sum.targets.bodies[read];
@@ -178,10 +179,16 @@ __global__ void __launch_bounds__(warp_size, sizeof(T) == 4 ? 28 : 16)
   } else if (lane == 0) {
     stack[0] = 1;
   }
-  const LeafRule<T> rule =
-      walk.leaf_rule(leaf, fold_halves(squared_force(field), [](double a, double b) { return min(a, b); }));
   const Bounds<T> box = fold_halves(bounds_of(target, T(0)),
                                     [](const Bounds<T>& a, const Bounds<T>& b) { return enclose(a, b); });
+  const Body<T> middle = shuffle(target, leaf_bodies / 2);
+  Field<T> rough = lane == leaf_bodies / 2 ? field : Field<T>{};
+#pragma unroll 2
+  for (int i = lane; i < height; i += warp_size) {
+    const Cell<T>& cell = walk.cells[stack[i]];
+    add_roughly(rough, middle, box, cell, Full ? 2 * cell.spread : common_softening);
+  }
+  const LeafRule<T> rule = walk.leaf_rule(limit, sum_of_lanes(rough));
   const Group<T> group = walk.group(box, leaf, leaf + 1);
   const int own_leaf = sum.own_source == 0 ? leaf : -1;
 
@@ -190,19 +197,33 @@ __global__ void __launch_bounds__(warp_size, sizeof(T) == 4 ? 28 : 16)
     const Judged<T> own = take_nodes(walk, group, rule, Full, common_softening, stack, height, error);
     const Vote accepted(own.verdict == Verdict::cell);
     if (own.verdict == Verdict::cell) cells[accepted.rank()] = own.cell;
+    // Each leaf's bodies are loaded while what comes before is summed.
+    unsigned leaves = Vote(own.verdict == Verdict::near).lanes;
+    int next_leaf = 0;
+    Body<T> next_body{};
+    T next_spread = 0;
+    const auto load_next = [&] {
+      if (leaves == 0) return;
+      next_leaf = shuffle(own.node.first, __ffs(leaves) - 1);
+      const int source = min(next_leaf * leaf_bodies + lane, static_cast<int>(sum.sources.count) - 1);
+      next_body = sum.sources.bodies[source];
+      if (Full) next_spread = sum.sources.spreads[source];
+    };
+    load_next();
     __syncwarp();
 #pragma unroll 2
     for (int i = 0; i < accepted.count(); ++i)
       add_cell<Full>(field, target, cells[i], softening_with(cells[i].spread));
 
-    for (unsigned leaves = Vote(own.verdict == Verdict::near).lanes; leaves != 0; leaves &= leaves - 1) {
-      const int source_leaf = shuffle(own.node.first, __ffs(leaves) - 1);
-      const int first = source_leaf * leaf_bodies;
-      const int count = min(static_cast<int>(sum.sources.count) - first, leaf_bodies);
+    while (leaves != 0) {
+      const int source_leaf = next_leaf;
+      const int count = min(static_cast<int>(sum.sources.count) - source_leaf * leaf_bodies, leaf_bodies);
       __syncwarp();
-      if (lane < count) bodies[lane] = sum.sources.bodies[first + lane];
-      if (Full && lane < count) spreads[lane] = sum.sources.spreads[first + lane];
+      bodies[lane] = next_body;
+      if (Full) spreads[lane] = next_spread;
       __syncwarp();
+      leaves &= leaves - 1;
+      load_next();
       const auto add = [&](int i, bool itself) {
         const Separation<T> apart(target, bodies[i], softening_with(spreads[i]));
         const T weight = bodies[i].mass * inverse_cube<T>(apart.squared);
@@ -218,7 +239,8 @@ __global__ void __launch_bounds__(warp_size, sizeof(T) == 4 ? 28 : 16)
     }
   }
   error = far_error + sum_of_lanes(error);
-  if (lane == 0) walk.errors[leaf] = error;
+  const double excess = sum_of_lanes(place == read ? walk.control.excess(error, squared_force(field)) : 0);
+  if (lane == 0) walk.control.note(leaf, {limit, error, excess});
   if (place == read)
     sum.totals[walk.targets.order[place]] = {field.x, field.y, field.z, Full ? field.potential : 0};
 }

@@ -22,9 +22,8 @@ class BlockSteps {
   void check(double now, Index active, bool all);
   /// The only one of these that changes the history. It cannot be interrupted.
   void correct(double now, Index active, bool all);
-  /// Has a GPU take up to `most` whole steps that end by `limit`. It leaves a step that fails, or is too long
-  /// for one launch, to the functions above.
-  Batch::Outcome take_batch(double limit, Index most);
+  /// Has a GPU take up to `most` whole steps that end by `limit`. It cannot be interrupted.
+  Batch::Outcome take_batch(double limit, Index most, bool regularised = false);
 
  private:
   /// A little over the count, so that the rows do not share their sets in the cache.

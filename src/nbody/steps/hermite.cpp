@@ -67,12 +67,9 @@ void BlockSteps::correct(double now, Index active, bool all) {
               &due_.get()->earliest);
 }
 
-Batch::Outcome BlockSteps::take_batch(double limit, Index most) {
+Batch::Outcome BlockSteps::take_batch(double limit, Index most, bool regularised) {
   const Executor::Uninterrupted whole(executor_);
-  const Executor::Scope scope(executor_);
-  const ArrayView history{block_.history.values, {hermite_rows * count_}, executor_.memory()};
-  const ArrayView kept = executor_.temporary(history.shape, DType::float64);
-  executor_.copy(history, kept);
+  const auto kept = executor_.scratch<double>(hermite_rows * count_);
   const auto external = course_.external.empty() ? Scratch<External>() : executor_.upload(course_.external);
   const auto steps = static_cast<int>(min<Index>(most, 2048));
   const auto dues = executor_.scratch<Due>(steps + 1);
@@ -85,15 +82,14 @@ Batch::Outcome BlockSteps::take_batch(double limit, Index most) {
                     static_cast<int>(course_.external.size()),
                     course_.step_factor,
                     limit,
+                    regularised,
                     steps,
+                    {kept.get(), count_},
                     dues.get(),
                     outcome.get()};
   on_device(
       executor_, [](auto& /*e*/) {}, [&](auto& e) { step_on_gpu(e, batch); });
-  const Batch::Outcome found = executor_.download(outcome.get());
-  if (found.failed == 0) return found;
-  executor_.copy(kept, history);
-  return found.steps > 1 ? take_batch(limit, found.steps - 1) : Batch::Outcome{};
+  return executor_.download(outcome.get());
 }
 
 }  // namespace hermite

@@ -17,11 +17,37 @@ constexpr int strands = 128;
 /// Of a body at the time of the block, by place.
 enum Predicted { x, y, z, vx, vy, vz, gm, spread, predicted_rows };
 
+/// Acceleration, jerk, and the depth of the potential.
+constexpr int pull_sums = 7, depth = 6;
+
 template <class V>
 struct Pull {
-  V sums[6];  ///< Acceleration and jerk.
-  V rate;     ///< The greatest inverse square of the time in which a pair passes or falls together.
+  V sums[pull_sums];
+  V rate;  ///< The greatest inverse square of the time in which a pair passes or falls together.
+  V fall;  ///< The greatest G (m + m') / r of a pair.
+
+  TWINKERN_SHARED void include(const Pull& other) {
+    TWINKERN_UNROLL
+    for (int k = 0; k < pull_sums; ++k) sums[k] = sums[k] + other.sums[k];
+    rate = max(rate, other.rate);
+    fall = max(fall, other.fall);
+  }
 };
+
+TWINKERN_SHARED bool is_multiple(double time, double step) { return time / step == round_down(time / step); }
+
+/// The longest block step from `now` that is no longer than `wanted`.
+TWINKERN_SHARED double block_step(double now, double wanted) {
+  double step = power_of_two(exponent_of(wanted));
+  while (!is_multiple(now, step)) step /= 2;
+  return step;
+}
+
+/// Whether a single star of a regularised cluster looks for a partner before its next step. It does so in every
+/// fourth, if it is in a pair whose own potential could be a third of the rest's.
+TWINKERN_SHARED bool seeks_partner(const Pull<double>& pull, double now, double next_step) {
+  return 4.1 * pull.fall >= pull.sums[depth] && is_multiple(now, 4 * next_step);
+}
 
 /// `keep` passes a value through, or makes it zero for a body and itself.
 template <class V, class Keep>
@@ -32,15 +58,18 @@ TWINKERN_SHARED void add_pull(Pull<V>& pull, const V (&own)[predicted_rows],
   const V root =
       keep(inverse_root(fma(d[0], d[0], fma(d[1], d[1], fma(d[2], d[2], own[spread] + source[spread])))));
   const V square = root * root;
-  const V weight = source[gm] * root * square;
+  const V potential = source[gm] * root;
+  const V weight = potential * square;
   const V closing = V(-3.0) * square * fma(d[0], w[0], fma(d[1], w[1], d[2] * w[2]));
   TWINKERN_UNROLL
   for (int k = 0; k < 3; ++k) {
     pull.sums[k] = fma(weight, d[k], pull.sums[k]);
     pull.sums[3 + k] = fma(weight, fma(closing, d[k], w[k]), pull.sums[3 + k]);
   }
-  const V fall = (own[gm] + source[gm]) * root;
-  pull.rate = max(pull.rate, square * fma(w[0], w[0], fma(w[1], w[1], fma(w[2], w[2], max(fall, -fall)))));
+  pull.sums[depth] = pull.sums[depth] + potential;
+  const V fall = abs((own[gm] + source[gm]) * root);
+  pull.rate = max(pull.rate, square * fma(w[0], w[0], fma(w[1], w[1], fma(w[2], w[2], fall))));
+  pull.fall = max(pull.fall, fall);
 }
 
 struct Due {
@@ -103,12 +132,12 @@ struct PullExternally {
   TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index slot) const {
     const auto row = [&](int number) { return block.predicted(number, block.active[slot]); };
     Pull<double>& pull = block.pulls[slot];
-    double(&sums)[6] = pull.sums;
+    double(&sums)[pull_sums] = pull.sums;
     const Vector<Dual<double>> found =
         external.accelerate<Dual<double>>({{row(x), row(vx)}, {row(y), row(vy)}, {row(z), row(vz)}},
                                           {{sums[0], sums[3]}, {sums[1], sums[4]}, {sums[2], sums[5]}});
-    pull = {{found.x.value, found.y.value, found.z.value, found.x.slope, found.y.slope, found.z.slope},
-            max(pull.rate, external.rate<double>({row(x), row(y), row(z)}, {row(vx), row(vy), row(vz)}))};
+    pull = {{found.x.value, found.y.value, found.z.value, found.x.slope, found.y.slope, found.z.slope, sums[depth]},
+            max(pull.rate, external.rate<double>({row(x), row(y), row(z)}, {row(vx), row(vy), row(vz)})), pull.fall};
   }
 };
 
@@ -148,7 +177,7 @@ struct Correct {
     const Pull<double> pull = block.pulls[slot];
     const double h = now - row(time);
     double next = power_of_two(exponent_of(wanted_step(pull, body, h)));
-    if (h > 0 && next > h) next = now / (2 * h) == round_down(now / (2 * h)) ? 2 * h : h;
+    if (h > 0 && next > h) next = is_multiple(now, 2 * h) ? 2 * h : h;
     bool sound = all || next > now * 0x1p-50;
     for (int k = 0; k < 3; ++k) {
       const double speed = row(History::velocity + k);
@@ -171,19 +200,22 @@ struct Correct {
   }
 };
 
-/// Block steps that a GPU takes by itself. It stops before one that would end after `limit` or make the launch
-/// too long, and after one that fails.
+/// Block steps that a GPU takes by itself. It stops before one that would end after `limit`, make the launch too
+/// long, fail, or have a star seek a partner.
 struct Batch {
   struct Outcome {
     double elapsed;
-    int steps, failed;
+    Index steps;
+    int hindered;  ///< Whether the host must take the next step.
   };
 
   Block block;
   const External* external;
   int externals;
   double step_factor, limit;
+  bool regularised;
   int most;
+  History kept;  ///< For the active bodies as they were before the step, by slot.
   Due* dues;  ///< For each step, and one more. All is zero but the time of the first.
   Outcome* outcome;
 };

@@ -5,7 +5,7 @@
 /// limit. The device decides this by itself, and the host does not wait.
 #pragma once
 
-#include "nbody/tree/walk.hpp"
+#include "nbody/tree/shape.hpp"
 
 namespace twinkern::jobs::nbody {
 
@@ -28,75 +28,68 @@ struct ErrorBudget {
   std::uint64_t targets;
 };
 
-/// What the passes over the leaves of targets share.
-struct LeafErrors {
+/// The limit of a leaf that does not walk, and whose totals stay as they are.
+constexpr double no_walk = -1;
+
+/// Of a leaf of targets.
+struct LeafError {
+  double limit;    ///< On the squared error of one cell in its last walk. Infinite in the first.
+  double squared;  ///< The estimate from that walk.
+  double excess;   ///< The sum over the leaf of the squares of the estimated relative error over the allowed.
+};
+
+struct ErrorControl {
   Index targets;
-  const int* order;
-  const Field<double>* totals;
-  const double* errors;
-  double* limits;
+  LeafError* leaves;
   ErrorBudget* budget;
   double allowed;
+  int walks = 0;  ///< How many have been taken.
 
   TWINKERN_SHARED int size(Index leaf) const {
     return static_cast<int>(min<Index>(targets - leaf * leaf_bodies, leaf_bodies));
   }
 
-  /// The sum over the leaf of the squares of the estimated relative error over the allowed one.
-  TWINKERN_SHARED double excess(Index leaf) const {
-    double sum = 0;
-    for (int i = 0; i < size(leaf) && errors[leaf] > 0; ++i) {
-      const Field<double> force = totals[order[leaf * leaf_bodies + i]];
-      const double squared = force.x * force.x + force.y * force.y + force.z * force.z;
-      // Forces that cancel to rounding have no relative error to speak of.
-      sum += squared > errors[leaf] * 0x1p-40 ? errors[leaf] / (squared * (allowed * allowed)) : 0x1p40;
-    }
-    return sum;
+  /// For the leaf's present walk.
+  TWINKERN_SHARED double limit(Index leaf) const {
+    const LeafError last = leaves[leaf];
+    if (walks == 0 || last.limit == no_walk) return last.limit;
+    const auto allowance = static_cast<double>(budget->targets);
+    // The estimate is less sure for one leaf than for many, so none may take a large part of the allowance.
+    const bool overspent =
+        static_cast<double>(budget->spent) > allowance * ErrorBudget::unit || last.excess > allowance / 32;
+    const double excess = overspent ? last.excess / size(leaf) : 0;
+    // Each of about 100 cells that matter gets an equal part of the square of the error.
+    return excess > (last.limit == infinity ? 1 : 4) ? min(last.squared / 100, last.limit) / excess : no_walk;
+  }
+
+  /// One target's part of the excess.
+  TWINKERN_SHARED double excess(double squared_error, double squared_force) const {
+    if (!(squared_error > 0)) return 0;
+    // Forces that cancel to rounding have no relative error to speak of.
+    return squared_force > squared_error * 0x1p-40 ? squared_error / (squared_force * (allowed * allowed)) : 0x1p40;
+  }
+
+  /// After the leaf has walked.
+  TWINKERN_SHARED void note(Index leaf, const LeafError& found) const {
+    leaves[leaf] = found;
+    if (walks > 0) return;
+    add_atomically(&budget->spent, static_cast<std::uint64_t>(min(found.excess, 0x1p28) * ErrorBudget::unit));
+    add_atomically(&budget->targets, size(leaf));
   }
 };
 
 /// Over the leaves: which walk first. Those with a wanted target are dealt to the ranks in turn.
 struct ChooseLeaves {
-  LeafErrors leaves;
+  ErrorControl control;
+  const int* order;
   const std::uint8_t* wanted;  ///< By target; null for all.
   int rank, ranks;
 
   TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index leaf) const {
     bool any = wanted == nullptr;
-    for (int i = 0; !any && i < leaves.size(leaf); ++i)
-      any = wanted[leaves.order[leaf * leaf_bodies + i]] != 0;
-    leaves.limits[leaf] = any && leaf % ranks == rank ? infinity : no_walk;
-  }
-};
-
-/// Over the leaves, after the first walk.
-struct AddErrors {
-  LeafErrors leaves;
-
-  TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index leaf) const {
-    if (leaves.limits[leaf] == no_walk) return;
-    const double spent = min(leaves.excess(leaf), 0x1p28) * ErrorBudget::unit;
-    add_atomically(&leaves.budget->spent, static_cast<std::uint64_t>(spent));
-    add_atomically(&leaves.budget->targets, leaves.size(leaf));
-  }
-};
-
-/// Over the leaves: which walk again, and with what limit.
-struct TightenLimits {
-  LeafErrors leaves;
-
-  TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index leaf) const {
-    double& limit = leaves.limits[leaf];
-    if (limit == no_walk) return;
-    const bool first = limit == infinity;
-    const auto allowance = static_cast<double>(leaves.budget->targets);
-    const double sum = leaves.excess(leaf);
-    // The estimate is less sure for one leaf than for many, so none may take a large part of the allowance.
-    const bool overspent =
-        static_cast<double>(leaves.budget->spent) > allowance * ErrorBudget::unit || sum > allowance / 32;
-    const double excess = overspent ? sum / leaves.size(leaf) : 0;
-    // Each of about 100 cells that matter gets an equal part of the square of the error.
-    limit = excess > (first ? 1 : 4) ? min(leaves.errors[leaf] / 100, limit) / excess : no_walk;
+    for (int i = 0; !any && i < control.size(leaf); ++i) any = wanted[order[leaf * leaf_bodies + i]] != 0;
+    control.leaves[leaf] = {any && leaf % ranks == rank ? infinity : no_walk, 0, 0};
+    if (leaf == 0) *control.budget = {};
   }
 };
 

@@ -1,7 +1,7 @@
 #include "nbody/tree/tree.hpp"
 
 #include "base/errors.hpp"
-#include "nbody/tree/errors.hpp"
+#include "nbody/tree/walk.hpp"
 
 namespace twinkern::jobs::nbody {
 
@@ -45,8 +45,7 @@ void Tree<T>::sum(Executor& executor, const Summation<T>& sum, const Ranks& rank
   const SortedPoints<T> targets = sum.own_source == 0 ? sources_ : SortedPoints<T>(executor, sum.targets);
   const Index count = sum.targets.count;
   const Box each_leaf{1, 1, count_leaves(count)};
-  const auto limits = executor.scratch<double>(each_leaf.x);
-  const auto errors = executor.scratch<double>(each_leaf.x);
+  const auto errors = executor.scratch<LeafError>(each_leaf.x);
   const auto budget = executor.scratch<ErrorBudget>(1);
   const auto branches = executor.scratch<Branch<T>>(each_leaf.x);
   const auto near_nodes = executor.scratch<int>(each_leaf.x * near_nodes_of_leaf);
@@ -58,13 +57,10 @@ void Tree<T>::sum(Executor& executor, const Summation<T>& sum, const Ranks& rank
                theta_,
                branches.get(),
                near_nodes.get(),
-               limits.get(),
-               errors.get()};
+               {count, errors.get(), budget.get(), allowed_estimate(theta_)}};
   for (int i = 0; i < 8; ++i) walk.tune[i] = getenv(("TK" + std::to_string(i)).c_str()) ? atof(getenv(("TK" + std::to_string(i)).c_str())) : walk.tune[i];
   walk.sum.sources = sources_.points;
   walk.sum.targets = targets.points;
-  const LeafErrors leaves{count,        targets.order.get(),     sum.totals, errors.get(), limits.get(),
-                          budget.get(), allowed_estimate(theta_)};
   const auto take_walk = [&] {
     on_device(
         executor, [&](auto& e) { walk_on_cpu(e, walk); }, [&](auto& e) { walk_on_gpu(e, walk); });
@@ -73,7 +69,7 @@ void Tree<T>::sum(Executor& executor, const Summation<T>& sum, const Ranks& rank
   // Each rank's bits are added to the others' zeros.
   const bool shared = is_worth_sharing(ranks, sum);
   if (shared || wanted != nullptr) executor.fill_bytes(sum.totals, count, 0);
-  map(executor, each_leaf, ChooseLeaves{leaves, wanted, shared ? ranks.rank : 0, shared ? ranks.count : 1});
+  map(executor, each_leaf, ChooseLeaves{walk.control, targets.order.get(), wanted, shared ? ranks.rank : 0, shared ? ranks.count : 1});
   {
     const Executor::Stage preparing(executor);
     on_device(
@@ -83,13 +79,8 @@ void Tree<T>::sum(Executor& executor, const Summation<T>& sum, const Ranks& rank
   take_walk();
   const Executor::Stage finishing(executor, 1, 1);
   if (refines) {
-    executor.fill_bytes(budget.get(), 1, 0);
-    map(executor, each_leaf, AddErrors{leaves});
     if (shared) add_over_ranks(executor, ranks, &budget.get()->spent, 2);
-    for (int walks = 1; walks < most_walks; ++walks) {
-      map(executor, each_leaf, TightenLimits{leaves});
-      take_walk();
-    }
+    while (++walk.control.walks < most_walks) take_walk();
   }
   if (shared) add_over_ranks(executor, ranks, reinterpret_cast<std::uint64_t*>(sum.totals), 4 * count);
 }

@@ -5,10 +5,11 @@
 /// that are far enough pull as cells, in sequence. Then the bodies of the leaves among the rest pull, in
 /// sequence, or a branch lists its near nodes. The others' children go on the stack.
 ///
-/// The cells of a branch are dealt to 32 partial sums in turn. The upper half of those is then added to the
-/// lower, until one is left.
+/// A branch's cells are dealt to 32 partial sums in turn, and the i-th of the nodes taken at once adds its error
+/// to the i-th of 32. The upper half of such sums is then added to the lower, until one is left.
 #pragma once
 
+#include "nbody/tree/errors.hpp"
 #include "nbody/tree/local.hpp"
 
 namespace twinkern::jobs::nbody {
@@ -34,7 +35,7 @@ TWINKERN_SHARED Verdict verdict_on(bool empty, bool far, bool opens) {
 /// Of the coordinates and the spreads of some targets.
 template <class T>
 struct Bounds {
-  T least[4], greatest[4]; T cap;
+  T least[4], greatest[4];
 };
 
 /// How a cell looks from a box. `V` is T, or a SIMD vector of cells.
@@ -52,7 +53,7 @@ struct Sight {
       distance_squared = fma(gap, gap, distance_squared);
     }
     const V per_square = V(T(1)) / distance_squared;
-    angle = min(reach_squared * per_square, V(box.cap));
+    angle = reach_squared * per_square;
     miss = centre.mass * per_square * angle;
   }
 
@@ -73,7 +74,7 @@ struct Group {
   TWINKERN_SHARED bool overlaps(const Node& node) const { return (first < node.last) & (last > node.first); }
 };
 
-/// A leaf accepts a cell beyond its reach, or one that is nearer if its error is small beside the far field.
+/// A leaf accepts a cell beyond its reach, or one that is nearer if its error is small beside the force.
 template <class T>
 struct LeafRule {
   double limit;      ///< On the squared error of any cell.
@@ -93,15 +94,39 @@ template <class T>
 struct BranchRule {
   T near_squared;   ///< The expansion holds for cells beyond this.
   T small_squared;  ///< Nearer nodes of less reach are left to the leaves.
-  T narrow;
+  T narrow, of_leaf;
 
-  TWINKERN_SHARED Verdict operator()(T distance_squared, T reach_squared, T /*radius_squared*/, double /*error*/, bool holds_targets, bool has_children) const {
+  TWINKERN_SHARED Verdict operator()(T distance_squared, T reach_squared, T radius_squared, double /*error*/, bool holds_targets, bool has_children) const {
     const bool outside = distance_squared > near_squared;
-    const bool far = outside & (distance_squared > narrow * reach_squared) & !holds_targets;
+    const bool far = outside & (distance_squared > (has_children ? narrow * reach_squared : of_leaf * radius_squared)) & !holds_targets;
     const bool opens = has_children & (outside | (reach_squared > small_squared));
     return verdict_on(reach_squared < 0, far, opens);
   }
 };
+
+template <class T>
+TWINKERN_SHARED double squared_force(const Field<T>& field) {
+  return double{field.x} * field.x + double{field.y} * field.y + double{field.z} * field.z;
+}
+
+template <class T>
+TWINKERN_SHARED Field<T> operator+(const Field<T>& a, const Field<T>& b) {
+  return {a.x + b.x, a.y + b.y, a.z + b.z, a.potential + b.potential};
+}
+
+/// The pull of a node that may be near, softened by its own size and by that of the targets' box.
+template <class T>
+TWINKERN_SHARED void add_roughly(Field<T>& field, const Body<T>& target, const Bounds<T>& box, const Cell<T>& cell,
+                                 T softening_squared) {
+  T blur = cell.radius_squared + softening_squared;
+  TWINKERN_UNROLL
+  for (int axis = 0; axis < 3; ++axis) {
+    const T half = (box.greatest[axis] - box.least[axis]) / 2;
+    blur = fma(half, half, blur);
+  }
+  const Separation<T> apart(target, cell.centre, blur);
+  apart.template pull_first<false>(field, cell.centre.mass * inverse_cube<T>(apart.squared));
+}
 
 /// What the walk of a branch leaves for its leaves.
 template <class T>
@@ -111,9 +136,6 @@ struct Branch {
   int listed;    ///< Near nodes; negative if there are too many.
   double error;  ///< Squared.
 };
-
-/// The limit of a leaf that does not walk, and whose totals stay as they are.
-constexpr double no_walk = -1;
 
 template <class T>
 struct Walk {
@@ -130,11 +152,8 @@ struct Walk {
   double theta;
   Branch<T>* branches;  ///< By their first leaves.
   int* near_nodes;      ///< The same, with `near_nodes_of_leaf` for each leaf.
-  /// For each leaf of targets. One that has a finite limit walks from the root.
-  const double* limits;
-  /// Receives each leaf's squared error. The i-th of the nodes taken at once adds to the i-th partial sum.
-  double* errors;
-  double tune[8] = {0.5, 10, 1.5, 0.03, 1, 1, 3};
+  ErrorControl control;
+  double tune[8] = {0.5, 10, 2.5, 0.025, 1, 1, 1, 4};
 
   TWINKERN_SHARED int* near_nodes_of(int first_leaf) const {
     return near_nodes + Index{first_leaf} * near_nodes_of_leaf;
@@ -144,15 +163,14 @@ struct Walk {
     return min(branch.leaves() * near_nodes_of_leaf, most_near_nodes);
   }
 
-  /// The first leaf of the branch that a leaf walks on from, or negative.
+  /// The first leaf of the branch that a leaf walks on from. Negative if it walks from the root.
   TWINKERN_SHARED int branch_of(int leaf) const {
     const int first = targets.links[leaf].branch;
-    return limits[leaf] == infinity && branches[first].listed >= 0 ? first : -1;
+    return control.walks == 0 && branches[first].listed >= 0 ? first : -1;
   }
 
   TWINKERN_SHARED Group<T> group(const Bounds<T>& box, int first, int last) const {
-    Bounds<T> b = box; b.cap = tune[6];
-    return {b, first, sum.own_source == 0 ? last : 0};
+    return {box, first, sum.own_source == 0 ? last : 0};
   }
 
   /// Centres a branch in its box, and shrinks the box to that point.
@@ -171,7 +189,7 @@ struct Walk {
     branch.spread = box.least[3];
     const double angle = tune[0] * theta;
     return {static_cast<T>((radius_squared + blur) / (angle * angle)),
-            static_cast<T>(tune[1] * radius_squared), T(tune[2])};
+            static_cast<T>(tune[1] * radius_squared), T(tune[2]), T(tune[7])};
   }
 
   /// Of a branch whose cells have this squared error.
@@ -179,18 +197,14 @@ struct Walk {
     return of_cells + tune[5] * local.last_terms_squared();
   }
 
-  /// `far_squared` is the least square of the field that the branch gives the leaf's targets.
-  TWINKERN_SHARED LeafRule<T> leaf_rule(int leaf, double far_squared) const {
+  /// `rough` is the field at the leaf's middle target, from its branch and `add_roughly`.
+  TWINKERN_SHARED LeafRule<T> leaf_rule(double limit, const Field<T>& rough) const {
     const double ratio = theta / default_opening_angle;
     const double fraction = tune[3] * ratio * ratio * ratio;
-    return {limits[leaf], fraction * fraction * far_squared, static_cast<T>(tune[4] * tune[4])};
+    const double tolerated = fraction * fraction * squared_force(rough);
+    return {limit, is_finite(tolerated) ? min(tolerated, limit) : 0, static_cast<T>(tune[4] * tune[4])};
   }
 };
-
-template <class T>
-TWINKERN_SHARED double squared_force(const Field<T>& field) {
-  return double{field.x} * field.x + double{field.y} * field.y + double{field.z} * field.z;
-}
 
 /// The softened field of a cell, to second order in its size. Nothing is raised to a higher power than r^-3.
 template <bool Potential, class T, class V>

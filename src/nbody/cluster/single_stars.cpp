@@ -1,0 +1,47 @@
+#include "nbody/cluster/single_stars.hpp"
+
+#include <algorithm>
+
+namespace twinkern::jobs::nbody::cluster {
+
+SingleStars::SingleStars(const Course& course)
+    : host_(course),
+      gpu_(*course.accelerator),
+      count_(course.roster.count),
+      history_(gpu_.scratch<double>(hermite_rows * count_)),
+      masses_(gpu_.scratch<double>(count_)),
+      softenings_(gpu_.scratch<double>(count_)),
+      bodies_(course.roster.bodies != nullptr
+                  ? gpu_.upload(std::vector(course.roster.bodies, course.roster.bodies + count_))
+                  : Scratch<Index>()),
+      steps_(course_on_gpu()) {}
+
+Course SingleStars::course_on_gpu() const {
+  Roster roster = host_.roster;
+  roster.masses = masses_.get();
+  roster.softenings = softenings_.get();
+  roster.bodies = bodies_.get();
+  return {gpu_, roster, host_.step_factor, {history_.get(), count_}, host_.clock, host_.external};
+}
+
+bool SingleStars::repays(Index particles, double steps) {
+  // In microseconds. The shortest steps have few stars.
+  const auto count = static_cast<double>(particles);
+  return steps * (0.025 * count - 5) > 70 + 0.03 * count;
+}
+
+hermite::Batch::Outcome SingleStars::take_steps(double limit, Index most) {
+  const auto send = [&](const double* from, double* to, Index length) {
+    gpu_.copy({from, {length}}, {to, {length}, Memory::gpu});
+  };
+  send(host_.history.values, history_.get(), hermite_rows * count_);
+  send(host_.roster.masses, masses_.get(), count_);
+  send(host_.roster.softenings, softenings_.get(), count_);
+  const hermite::Batch::Outcome outcome = steps_.take_batch(limit, most, true);
+  // The history changes only once the GPU can no longer fail.
+  if (outcome.steps > 0)
+    std::ranges::copy(gpu_.download(history_.get(), hermite_rows * count_), host_.history.values);
+  return outcome;
+}
+
+}  // namespace twinkern::jobs::nbody::cluster
