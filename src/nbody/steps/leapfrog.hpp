@@ -1,6 +1,6 @@
 /// The passes of kick-drift-kick leapfrog with block steps, for the tree. A body's step is the power of two
 /// below sqrt(2 eta softening / |a|), as in Gadget, and its time is a multiple of that. Here |a| is the
-/// greater of its own acceleration and the most that it gives another body.
+/// greater of its own acceleration, extrapolated to the middle of the step, and the most that it gives another body.
 #pragma once
 
 #include "nbody/passes.hpp"
@@ -78,9 +78,19 @@ struct Kick {
     // A heavy body must keep step with those that it pulls, or action and reaction would differ.
     const double softening = block.roster.softening(body);
     const double exerted = 0.385 * abs(block.roster.G) * block.roster.masses[body] / (softening * softening);
-    const double free_fall = square_root(2 * eta * softening / max(square_root(a.squared()), exerted));
-    double next = power_of_two(exponent_of(min(step_factor * free_fall, longest)));
-    if (h > 0 && next > h) next = block.now / (2 * h) == round_down(block.now / (2 * h)) ? 2 * h : h;
+    const Vector<double> last{row(acceleration), row(acceleration + 1), row(acceleration + 2)};
+    const auto allowed_by = [&](const Vector<double>& at) {
+      const double free_fall = square_root(2 * eta * softening / max(square_root(at.squared()), exerted));
+      return min(step_factor * free_fall, longest);
+    };
+    double next = power_of_two(exponent_of(allowed_by(a)));
+    if (h > 0) {
+      // A step that is judged at its start is too long on the way in and too short on the way out, and the
+      // energy drifts. At its middle the choice is nearly symmetric in time.
+      const double least = min(next, h) / 4;
+      next = min(2 * next, block.now / (2 * h) == round_down(block.now / (2 * h)) ? 2 * h : h);
+      while (next > least && next > allowed_by(a + (a - last) * (next / (2 * h)))) next /= 2;
+    }
     if (trial) return {{first_key(!(next > block.now * 0x1p-50) || !is_finite(a.squared()), body)}};
     for (int k = 0; k < 3; ++k) {
       row(History::position + k) = block.drifted(k, body);
