@@ -188,8 +188,14 @@ bool suits_radau(const HostBodies& bodies, double G) {
       bodies.softening(std::ranges::max_element(bodies.masses) - bodies.masses.begin()) > 0;
   if (sum <= 2 || (sum * sum <= 4 * squares && !is_softened)) return true;
 
-  // Without softening, Hermite regularises binaries.
-  if (std::ranges::none_of(sources, [&](Index i) { return bodies.softening(i) > 0; })) return false;
+  // Without softening, Hermite regularises binaries, which would set the step of every body under Radau.
+  const bool regularises = std::ranges::none_of(sources, [&](Index i) { return bodies.softening(i) > 0; });
+  // Where neither is dear, a few stars with their planets, or softened bodies, get Radau's accuracy.
+  constexpr Index most_with_shared_steps = 48;
+  const auto stars = std::ranges::count_if(sources, [&](Index i) { return bodies.masses[i] >= largest / 100; });
+  if (std::ssize(sources) <= most_with_shared_steps && (stars <= most_sources_for_radau || !regularises))
+    return true;
+  if (regularises) return false;
   // In a larger cluster, steps that all bodies share would make one binary too dear.
   constexpr Index most_with_a_binary = 256;
   for (Index i = 0; std::ssize(sources) <= most_with_a_binary && i < std::ssize(sources); ++i) {

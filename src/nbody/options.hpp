@@ -19,7 +19,7 @@ void check_leg(const char* operation, const SimulationOptions& options, const Le
 const char* needs_ensemble(const SimulationOptions& options);
 
 /// Any system with at most so many sources gets Radau.
-constexpr Index most_sources_for_radau = 48;
+constexpr Index most_sources_for_radau = 12;
 
 /// Whether Integrator::automatic gives Radau to these bodies, rather than Hermite. Tracers play no part.
 bool suits_radau(const HostBodies& bodies, double G);

@@ -30,10 +30,17 @@ def test_auto_chooses_by_the_system():
     assert chosen(*tk.from_elements([1, *[1e-6] * 300], disc, M=7 * disc)) == "radau"
     assert chosen(*tk.colliding_discs(300)) == "radau"
     assert chosen(*tk.colliding_discs(300), softening=0.05) == "hermite"
-    for count, expected in ((48, "radau"), (49, "hermite")):
+    for stars, planets, softening, expected in (
+        (12, 0, 0, "radau"),
+        (13, 0, 0, "hermite"),
+        (12, 30, 0, "radau"),
+        (48, 0, 0.01, "radau"),
+        (49, 0, 0.01, "hermite"),
+    ):
         positions, velocities, masses = tk.plummer_sphere(400)
-        masses[count:] = 0
-        assert chosen(positions, velocities, masses) == expected
+        masses[stars:] *= 1e-3
+        masses[stars + planets :] = 0
+        assert chosen(positions, velocities, masses, softening=softening) == expected
 
 
 def test_an_eccentric_binary_in_a_small_cluster_keeps_its_energy():

@@ -49,39 +49,51 @@ __device__ __forceinline__ unsigned lanes_alike(int digit, unsigned lanes) {
   return lanes;
 }
 
-/// Sets where the block's first entry of each digit goes. `counts` are those of the blocks of its axis.
-__device__ __forceinline__ void find_starts(const int* counts, int block, int blocks, int (&starts)[digits]) {
-  __shared__ int totals[digits];
-  const int digit = thread_index() % digits;
-  if (thread_index() < digits) totals[digit] = starts[digit] = 0;
-  int before = 0;
+/// The first threads have a count for a digit each. All threads call this.
+__device__ __forceinline__ int sum_of_lower_digits(int count) {
+  __shared__ int of_warps[digits / warp_size];
   int total = 0;
+  int sum = 0;
+  if (thread_index() < digits) sum = sum_before(count, total);
+  if (thread_index() < digits && lane_index() == 0) of_warps[warp_index()] = total;
+  __syncthreads();
+#pragma unroll
+  for (int warp = 0; warp < digits / warp_size; ++warp) sum += warp < warp_index() ? of_warps[warp] : 0;
+  return sum;
+}
+
+/// Where the block's first entry of the thread's digit goes. `counts` are those of the blocks of its axis.
+__device__ __forceinline__ int find_start(const int* counts, int block, int blocks) {
+  __shared__ int2 parts[threads];
+  const int digit = thread_index() % digits;
+  int2 part{};
 #pragma unroll 12
   for (int other = thread_index() / digits; other < blocks; other += threads / digits) {
     const int count = counts[other * digits + digit];
-    total += count;
-    before += other < block ? count : 0;
+    part = {part.x + count, part.y + (other < block ? count : 0)};
   }
+  parts[thread_index()] = part;
   __syncthreads();
-  atomicAdd(&totals[digit], total);
-  atomicAdd(&starts[digit], before);
-  __syncthreads();
-  if (warp_index() != 0) return;
-  int lower = 0;
+  int total = 0;
+  int before = 0;
 #pragma unroll
-  for (int own = lane_index(); own < digits; own += warp_size) {
-    int of_warp = 0;
-    starts[own] += lower + sum_before(totals[own], of_warp);
-    lower += of_warp;
+  for (int i = 0; i < threads; i += digits) {
+    total += parts[i + digit].x;
+    before += parts[i + digit].y;
   }
+  return before + sum_of_lower_digits(total);
 }
 
 template <class T>
 __global__ void __launch_bounds__(threads)
     sort_kernel(int first_byte, int last_byte, const __grid_constant__ Sort<T> sort) {
-  constexpr int most_rows = 32 / sizeof(T);
+  constexpr int most_rows = 16 / sizeof(T);
   __shared__ int starts[digits];
-  __shared__ int of_warps[warps][digits];
+  __shared__ int in_tile[digits];
+  // The counts of each warp, and then the tile in order.
+  __shared__ __align__(16) int of_warps[warps][digits];
+  auto* staged = reinterpret_cast<Entry<T>*>(of_warps);
+  static_assert(sizeof(of_warps) == most_rows * threads * sizeof(Entry<T>));
   const int blocks = static_cast<int>(gridDim.x) / 3;
   const int axis = min(static_cast<int>(blockIdx.x) / blocks, 2);
   const int block = static_cast<int>(blockIdx.x) - axis * blocks;
@@ -99,8 +111,9 @@ __global__ void __launch_bounds__(threads)
     if (thread_index() < digits) sort.counts[blockIdx.x * digits + thread_index()] = starts[thread_index()];
     sync_grid();
 
-    find_starts(sort.counts + axis * blocks * digits, block, blocks, starts);
-    // A warp takes some rows of a tile, and ranks each entry among its own of the same digit.
+    int start = find_start(sort.counts + axis * blocks * digits, block, blocks);
+    // A warp takes some rows of a tile, and ranks each entry among its own of the same digit. The tile is put
+    // in order before it is written, since the cache takes long over parts of sectors.
     for (int tile = block * stretch; tile < end; tile += rows * threads) {
       const int first = tile + warp_index() * rows * warp_size + lane_index();
       const auto exists = [&](int row) { return row < rows && first + row * warp_size < end; };
@@ -111,7 +124,7 @@ __global__ void __launch_bounds__(threads)
         if (exists(row)) entries[row] = sort.entry(axis, byte, first + row * warp_size);
       }
       int* seen = of_warps[warp_index()];
-      __syncwarp();
+      __syncthreads();
       for (int digit = lane_index(); digit < digits; digit += warp_size) seen[digit] = 0;
 #pragma unroll
       for (int row = 0; row < most_rows; ++row) {
@@ -124,25 +137,38 @@ __global__ void __launch_bounds__(threads)
         if (alike >> lane_index() == 1) seen[digit] = ranks[row] + 1;
       }
       __syncthreads();
+      int total = 0;
       if (thread_index() < digits) {
-        int start = starts[thread_index()];
-#pragma unroll 8
+#pragma unroll 16
         for (auto& of_warp : of_warps) {
           const int count = of_warp[thread_index()];
-          of_warp[thread_index()] = start;
-          start += count;
+          of_warp[thread_index()] = total;
+          total += count;
         }
-        starts[thread_index()] = start;
       }
+      const int lower = sum_of_lower_digits(total);
+      if (thread_index() < digits) {
+        in_tile[thread_index()] = lower;
+        starts[thread_index()] = start - lower;
+      }
+      start += total;
+      __syncthreads();
+#pragma unroll
+      for (int row = 0; row < most_rows; ++row)
+        ranks[row] += seen[digit_of(entries[row])] + in_tile[digit_of(entries[row])];
       __syncthreads();
 #pragma unroll
       for (int row = 0; row < most_rows; ++row) {
-        if (!exists(row)) continue;
-        const int place = seen[digit_of(entries[row])] + ranks[row];
+        if (exists(row)) staged[ranks[row]] = entries[row];
+      }
+      __syncthreads();
+      for (int i = thread_index(); i < min(rows * threads, end - tile); i += threads) {
+        const Entry<T> entry = staged[i];
+        const int place = starts[digit_of(entry)] + i;
         if (byte + 1 < static_cast<int>(sizeof(T))) {
-          sort.copy(axis, byte + 1)[place] = entries[row];
+          sort.copy(axis, byte + 1)[place] = entry;
         } else {
-          sort.sorted[Index{axis} * sort.count + place] = entries[row].number;
+          sort.sorted[Index{axis} * sort.count + place] = entry.number;
         }
       }
     }

@@ -20,13 +20,10 @@ TWINKERN_SHARED int axis_after(int axis, int by) { return (axis + by) % 3; }
 
 /// There are two copies of each list. Bit k of `flips` says which holds a node's part of list k.
 struct Lists {
-  int* ranks;
+  int2* ranks;  ///< Along the first and the second axis after the list's own.
   Index length;
 
-  /// The ranks along the first or the second axis after the list's own.
-  TWINKERN_SHARED int* of(int list, int flips, int after) const {
-    return ranks + (6 * (flips >> list & 1) + 2 * list + after - 1) * length;
-  }
+  TWINKERN_SHARED int2* of(int list, int flips) const { return ranks + (3 * (flips >> list & 1) + list) * length; }
 };
 
 /// The node of the present level that a leaf is in.
@@ -49,17 +46,17 @@ struct NoteRanks {
   }
 };
 
-/// Over the axes that the ranks are along, the two lists that have them, and the places.
+/// Over the lists and the places.
 struct FillLists {
   const int* sorted;
   Index count;
   const int* of_bodies;
   Lists lists;
 
-  TWINKERN_SHARED void operator()(Index axis, Index which, Index place) const {
-    const auto after = static_cast<int>(which + 1);
-    const int list = axis_after(static_cast<int>(axis), 3 - after);
-    lists.of(list, 0, after)[place] = of_bodies[axis * count + sorted[list * count + place]];
+  TWINKERN_SHARED void operator()(Index /*z*/, Index list, Index place) const {
+    const int* of_body = of_bodies + sorted[list * count + place];
+    const auto own = static_cast<int>(list);
+    lists.of(own, 0)[place] = {of_body[axis_after(own, 1) * count], of_body[axis_after(own, 2) * count]};
   }
 };
 
@@ -81,7 +78,7 @@ struct Levels {
   Pair *in_run, *in_block, *of_blocks;
 
   TWINKERN_SHARED int body_at(int list, int flips, int place) const {
-    return sorted[Index{axis_after(list, 1)} * count + lists.of(list, flips, 1)[min(place, count - 1)]];
+    return sorted[Index{axis_after(list, 1)} * count + lists.of(list, flips)[min(place, count - 1)].x];
   }
 
   /// Looks whether the leaf's node is to be cut before it.
@@ -103,12 +100,13 @@ struct Levels {
     if (leaf < how.earliest || leaf > how.latest) return;
     const SortKey<T> before = key_at(how.axis, leaf * leaf_bodies - leaf_bodies / 2);
     const SortKey<T> after = key_at(how.axis, leaf * leaf_bodies + leaf_bodies / 2);
-    if (((leaf > how.earliest) & (before >= how.middle)) | ((leaf < how.latest) & (after < how.middle))) return;
+    const int rank = of_bodies[Index{how.axis} * count + body_at(how.axis, holder.flips, leaf * leaf_bodies)];
+    // Testing the rank has it loaded beside the keys.
+    if ((rank < 0) | ((leaf > how.earliest) & (before >= how.middle)) | ((leaf < how.latest) & (after < how.middle))) return;
     nodes[holder.number] = node;
     nodes[2 * leaf] = node.child(0);
     nodes[2 * leaf + 1] = node.child(1);
-    splits[node.first] = {leaf, how.axis,
-                          of_bodies[Index{how.axis} * count + body_at(how.axis, holder.flips, leaf * leaf_bodies)]};
+    splits[node.first] = {leaf, how.axis, rank};
     cutting[level] = 1;
   }
 };
@@ -119,14 +117,14 @@ struct Task {
 };
 
 /// Calls `visit(i, ranks, going_left)` for each of the `batch` leaves from `first` on whose node is cut.
-/// `ranks[k]` are from the k-th list that is partitioned. Unless `Whole`, they are only those along the cut.
-template <bool Whole, class Visit>
+/// `ranks[k]` are from the k-th list that is partitioned.
+template <class Visit>
 __device__ __forceinline__ void for_each_task(const Lists& lists, int count, int first, int batch,
                                               const Task& own, const Visit& visit) {
   constexpr int at_once = 4;
   const int packed = own.axis << 3 | own.flips;
   for (int begin = 0; begin < batch; begin += at_once) {
-    int ranks[at_once][2][2] = {};
+    int2 ranks[at_once][2] = {};
     int below[at_once];
 #pragma unroll
     for (int i = 0; i < at_once; ++i) {
@@ -134,17 +132,16 @@ __device__ __forceinline__ void for_each_task(const Lists& lists, int count, int
       const int where = shuffle(packed, begin + i);
       const int place = (first + begin + i) * leaf_bodies + lane_index();
 #pragma unroll
-      for (int k = 0; k < 4; ++k) {
-        if (below[i] >= 0 && (Whole || k == 1 || k == 2))
-          ranks[i][k / 2][k % 2] = lists.of(axis_after(where >> 3, 1 + k / 2), where, 1 + k % 2)[place];
+      for (int k = 0; k < 2; ++k) {
+        if (below[i] >= 0) ranks[i][k] = lists.of(axis_after(where >> 3, 1 + k), where)[place];
       }
     }
 #pragma unroll
     for (int i = 0; i < at_once; ++i) {
       if (below[i] < 0) continue;
       const bool exists = (first + begin + i) * leaf_bodies + lane_index() < count;
-      const unsigned going_left[2] = {__ballot_sync(whole_warp, exists && ranks[i][0][1] < below[i]),
-                                      __ballot_sync(whole_warp, exists && ranks[i][1][0] < below[i])};
+      const unsigned going_left[2] = {__ballot_sync(whole_warp, exists && ranks[i][0].y < below[i]),
+                                      __ballot_sync(whole_warp, exists && ranks[i][1].x < below[i])};
       visit(begin + i, ranks[i], going_left);
     }
   }
@@ -183,7 +180,7 @@ __global__ void __launch_bounds__(threads) levels_kernel(int first_level, int la
     Pair in_run = 0;
     for (int first = warp * run; first < end; first += warp_size) {
       Pair own = 0;
-      for_each_task<false>(levels.lists, levels.count, first, min(end - first, warp_size), task_of(first + lane),
+      for_each_task(levels.lists, levels.count, first, min(end - first, warp_size), task_of(first + lane),
                            [&](int i, const auto& /*ranks*/, const unsigned(&going_left)[2]) {
                              if (lane == i) own = Pair(__popc(going_left[1])) << 32 | __popc(going_left[0]);
                            });
@@ -221,7 +218,7 @@ __global__ void __launch_bounds__(threads) levels_kernel(int first_level, int la
     };
     for (int first = warp * run; first < end; first += warp_size) {
       const int leaf = first + lane;
-      const Task task = task_of(leaf);
+      const Task task = run > warp_size ? task_of(leaf) : Task{split.axis, holder.flips, split.rank};
       // Where the first of the leaf's bodies that go left lands in each list. The rest follow from `both`.
       int lefts[2] = {};
       const int both = (split.cut + leaf) * leaf_bodies;
@@ -233,18 +230,16 @@ __global__ void __launch_bounds__(threads) levels_kernel(int first_level, int la
         levels.holders[leaf] = {2 * split.cut + (right ? 1 : 0), right ? split.cut : holder.first,
                                 right ? holder.last : split.cut, holder.flips ^ 7 ^ 1 << split.axis};
       }
-      for_each_task<true>(
+      for_each_task(
           levels.lists, levels.count, first, min(end - first, warp_size), task,
-          [&](int i, const int(&ranks)[2][2], const unsigned(&going_left)[2]) {
+          [&](int i, const int2(&ranks)[2], const unsigned(&going_left)[2]) {
             const int where = shuffle(task.axis << 3 | (task.flips ^ 7), i);
             const int sum = shuffle(both, i) + lane;
 #pragma unroll
             for (int k = 0; k < 2; ++k) {
               const int left = shuffle(lefts[k], i) + __popc(going_left[k] & ((1U << lane) - 1));
               const int place = (going_left[k] >> lane & 1) != 0 ? left : sum - left;
-              int* to = levels.lists.of(axis_after(where >> 3, 1 + k), where, 1) + place;
-              to[0] = ranks[k][0];
-              to[levels.lists.length] = ranks[k][1];
+              levels.lists.of(axis_after(where >> 3, 1 + k), where)[place] = ranks[k];
             }
           });
     }
@@ -274,9 +269,9 @@ void order_on_gpu(Executor& executor, const Points<T>& points, Node* nodes, int*
   const Index length = Index{leaves} * leaf_bodies;
   const auto room = executor.scratch<axis_sort::Entry<T>>(6 * length);
   axis_sort::sort(executor, points, room.get(), sorted.get());
-  const Lists lists{reinterpret_cast<int*>(room.get()), length};
+  const Lists lists{reinterpret_cast<int2*>(room.get()), length};
   gpu::map(executor, {1, 3, count}, NoteRanks{sorted.get(), count, of_bodies.get()});
-  gpu::map(executor, {3, 2, count}, FillLists{sorted.get(), count, of_bodies.get(), lists});
+  gpu::map(executor, {1, 3, count}, FillLists{sorted.get(), count, of_bodies.get(), lists});
 
   const auto holders = executor.scratch<Holder>(leaves);
   const auto splits = executor.scratch<Split>(leaves);

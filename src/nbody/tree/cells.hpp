@@ -128,10 +128,9 @@ struct alignas(16) Moments {
 /// Counts an arrival, and says whether it is the second. That one sees what the first has written.
 TWINKERN_SHARED bool arrives_second(int* arrivals) {
 #ifdef __CUDA_ARCH__
-  __threadfence();
-  if (atomicAdd(arrivals, 1) == 0) return false;
-  __threadfence();
-  return true;
+  int before = 0;
+  asm volatile("atom.acq_rel.gpu.add.s32 %0, [%1], 1;" : "=r"(before) : "l"(arrivals) : "memory");
+  return before != 0;
 #else
   return __atomic_fetch_add(arrivals, 1, __ATOMIC_ACQ_REL) != 0;
 #endif
