@@ -1,4 +1,4 @@
-"""Star clusters on one thread: through core collapse, with hard binaries, and beside REBOUND's IAS15."""
+"""Star clusters: through core collapse, with hard binaries, beside REBOUND's IAS15, and on the GPU."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -56,3 +56,31 @@ def cpu(with_peers: bool) -> Iterator[Trial]:
     yield _trial(
         "1,024 stars with 102 binaries", _with_binaries(1024, 102), 10, 1e-6, plain, {"no binaries": 0.2}
     )
+
+
+def gpu(with_peers: bool) -> Iterator[Trial]:
+    import torch
+
+    def run(bodies: tk.Model, softening: float) -> Any:
+        simulation = tk.Simulation(*bodies, softening=softening, device="gpu")
+        simulation.run(until=1)
+        return simulation.positions, simulation.velocities
+
+    def energy_of(positions: Any, velocities: Any, masses: Any, softening: float) -> float:
+        x, v, m = (torch.as_tensor(each).cuda() for each in (positions, velocities, masses))
+        inverse = torch.cdist(x, x).square_().add_(softening**2).rsqrt_().fill_diagonal_(0)
+        return float(m @ v.square().sum(dim=1) - m @ inverse @ m) / 2
+
+    def error(bodies: tk.Model, softening: float, state: Any) -> float:
+        x, v = state
+        return abs(energy_of(x, v, bodies.masses, softening) / energy_of(*bodies, softening) - 1)
+
+    for count, softening, most in ((1024, 0.01, 80), (16384, 0.01, 1000), (1024, 0, 0), (16384, 0, 0)):
+        bodies = tk.plummer_sphere(count)
+        yield Trial(
+            f"{count:,} stars to time 1, softening {softening}",
+            partial(run, bodies, softening),
+            partial(error, bodies, softening),
+            1e-6,
+            targets={"ms": most} if most else {},
+        )

@@ -53,6 +53,7 @@ SUITES: dict[str, Callable[[bool], Iterator[Trial | Experiment | Result]]] = {
     "gpu-poisson-direct": direct_trials.gpu,
     "gpu-poisson-peers": partial(chosen_trials.poisson, "gpu"),
     "gpu-pores": pore_trials.gpu,
+    "gpu-clusters": cluster_trials.gpu,
     "gpu-gravity": gravity_trials.gpu,
     "gpu-gravity-small": partial(chosen_trials.small_systems, "gpu"),
     "gpu-rows": lambda with_peers: (

@@ -99,6 +99,23 @@ TEST_P(EveryKernel, OfLargePoissonPlanes) {
   check_method(DType::float32, PoissonMethod::multigrid, 1);
 }
 
+TEST_P(EveryKernel, OfLocalExpansionsAndBlockSteps) {
+  for (const DType dtype : {DType::float32, DType::float64}) {
+    const Array positions = random({1200, 3}, dtype);
+    const Array targets = random({70, 3}, dtype, 3, 4);
+    const Array masses = random({1200}, dtype, 0, 1);
+    check([&](Array& out, const Context& where) {
+      gravity(positions, masses, out, {.targets = targets, .method = GravityMethod::tree}, where);
+    });
+  }
+  const Model model = plummer_sphere(140);
+  check([&](Array& out, const Context& where) {
+    Simulation simulation(model.positions, model.velocities, model.masses, {.softening = 0.01}, where);
+    simulation.run({.steps = 5}, where);
+    simulation.positions(out, where);
+  });
+}
+
 TEST_P(EveryKernel, OfGravity) {
   for (const Index count : {300, 2048}) {
     const Array positions = random({count, 3}, DType::float32);

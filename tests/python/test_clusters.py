@@ -132,6 +132,20 @@ def test_restarts_in_encounters_change_no_bit(on):
     assert_array_equal([broken.positions, broken.velocities], [unbroken.positions, unbroken.velocities])
 
 
+def test_single_stars_between_groups_have_the_same_bits(on):
+    positions, velocities, masses = with_binaries(800, 2)
+    masses[20:24] = 0
+    found, expected = (
+        tk.Simulation(positions, velocities, masses, external=tk.Plummer(1, 5), **where)
+        for where in (on, {"device": "cpu"})
+    )
+    for simulation in (found, expected):
+        simulation.run(until=0.25)
+    assert followers(found).size
+    assert found.steps == expected.steps
+    assert_array_equal(found.velocities, expected.velocities)
+
+
 def test_an_interrupted_cluster_goes_on_from_its_checkpoint(device, tmp_path):
     def interrupt(fraction):
         raise KeyboardInterrupt

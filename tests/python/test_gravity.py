@@ -181,6 +181,43 @@ def test_leaves_that_walk_again_have_the_same_bits(on, dtype):
     )
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("kind", ["plummer", "jittered lattice", "coincident", "massless"])
+def test_branches_have_the_same_bits(on, kind, dtype):
+    positions, masses, softening = awkward_bodies(kind, 12_001)
+    softenings = softening + np.linspace(0, 1e-3, len(masses))
+    for options in ({"softening": softening}, {"softening": softenings, "potential": True}):
+        found, expected = (
+            tk.gravity(positions.astype(dtype), masses, method="tree", **options, **where)
+            for where in (on, {"device": "cpu"})
+        )
+        np.testing.assert_equal(found, expected)
+
+
+@pytest.mark.parametrize(("kind", "dtype"), [("plummer", "float32"), ("uniform", "float64")])
+def test_a_tree_of_many_bodies(device, kind, dtype):
+    positions, masses, _ = awkward_bodies(kind, 300_001)
+    positions, sample = positions.astype(dtype), slice(None, None, 100)
+    found = tk.gravity(positions, masses, softening=1e-3, method="tree", device=device)
+    exact = tk.gravity(positions, masses, softening=1e-3, targets=positions[sample])
+    assert np.sqrt(np.mean(relative_errors(found[sample], exact) ** 2)) < 1e-3
+    if device == "gpu":
+        assert_array_equal(found, tk.gravity(positions, masses, softening=1e-3, method="tree", device="cpu"))
+
+
+def test_a_local_expansion_is_of_fifth_order(device):
+    cloud, source = np.random.default_rng(0).uniform(-1, 1, (1000, 3)), [[6, 8, 5]]
+
+    def errors(size):
+        options = {"targets": size * cloud, "softening": 3, "potential": True, "device": device}
+        found, exact = (tk.gravity(source, [1], method=each, **options) for each in ("tree", "direct"))
+        return np.array([relative_errors(found[0], exact[0]).max(), np.abs(found[1] / exact[1] - 1).max()])
+
+    wide, narrow = errors(1.2), errors(0.8)
+    assert wide[0] < 2e-3
+    assert_allclose(wide / narrow, 1.5 ** np.array([5, 6]), rtol=0.3)
+
+
 def test_the_tree_converges_as_quadrupoles_do():
     positions, masses, _ = awkward_bodies("plummer")
     exact = tk.gravity(positions, masses)

@@ -91,6 +91,33 @@ def test_a_collision_is_an_error_that_names_the_bodies(device, integrator):
     assert np.abs(simulation.positions).max() < 1e-6
 
 
+@pytest.mark.parametrize(("count", "until"), [(30, 4), (1500, 1 / 16)])
+def test_many_block_steps_have_the_same_bits(on, count, until):
+    positions, velocities, masses = tk.plummer_sphere(count)
+    masses[5::7] = 0
+    options = {"softening": 0.01, "integrator": "hermite", "external": tk.Plummer(1, 2)}
+    found, expected = (
+        tk.Simulation(positions, velocities, masses, **options, **where) for where in (on, {"device": "cpu"})
+    )
+    for simulation in (found, expected):
+        simulation.run(until=until)
+    assert found.steps == expected.steps
+    assert_array_equal(found.velocities, expected.velocities)
+
+
+def test_a_block_step_that_fails_is_not_taken(on):
+    bodies = [[1, 1, 1], [-1, -1, -1], [0, 0, 0]], np.zeros((3, 3)), [1, 1, 0]
+    found, expected = (
+        tk.Simulation(*bodies, softening=[0, 0, 1], integrator="hermite", **where)
+        for where in (on, {"device": "cpu"})
+    )
+    for simulation in (found, expected):
+        with pytest.raises(ValueError, match="step of body 0 collapses"):
+            simulation.run(until=10)
+    assert (found.time, found.steps) == (expected.time, expected.steps)
+    assert_array_equal(found.snapshot().history, expected.snapshot().history)
+
+
 @pytest.mark.parametrize("integrator", ["radau", "hermite"])
 def test_a_body_on_which_the_forces_cancel_stalls_nothing(integrator):
     angles = np.arange(7) * 2 * np.pi / 7
@@ -318,6 +345,16 @@ def test_individual_steps_keep_the_energy_of_discs_and_restart(on):
     broken.run(until=-0.25)
     assert_array_equal(broken.velocities, unbroken.velocities)
     assert unbroken.energy() == pytest.approx(energy, rel=1e-3)
+
+
+def test_changing_steps_hardly_drifts_the_energy():
+    # Tracers of an eccentric orbit, in all phases.
+    orbits = tk.from_elements([1, *[0] * 100], [1] * 100, 0.8, M=np.linspace(0, 2 * np.pi, 100, endpoint=False))
+    core = {"softening": 0.02, "method": "tree", "external": tk.PointMass(1)}
+    simulation = tk.Simulation(*(each[1:] for each in orbits), **core)
+    simulation.run(until=20 * np.pi)
+    energies = (simulation.velocities**2).sum(axis=1) / 2 - 1 / np.linalg.norm(simulation.positions, axis=1)
+    assert energies.mean() == pytest.approx(-0.5, rel=6e-5)
 
 
 def test_individual_steps_need_every_softening():

@@ -82,9 +82,7 @@ class Lister {
       }
       for (int i = 0; i < near_count; ++i) *next++ = ~near[i];
       listed_ = next - nodes_.data();
-      stats[0 + 4 * (sizeof(Rule) == sizeof(BranchRule<T>) && std::is_same_v<Rule, BranchRule<T>>)] += taken;
     }
-    { int o = 4 * std::is_same_v<Rule, BranchRule<T>>; long n = 0; for (int x : listed()) n += x < 0; stats[o + 1] += listed_ - n; stats[o + 2] += n; stats[o + 3]++; if (!o) stats[8] = std::max<long>(stats[8], n * 670 + (listed_ - n) * 50); if (!o && starts.size() == 1) stats[9]++; }
     return fold_halves(errors, nodes_at_once);
   }
 
@@ -145,7 +143,7 @@ template <class T>
 HWY_FLATTEN void expand(const Walk<T>& walk, const std::vector<int>& cells, Branch<T>& branch) {
   using V = Lanes<T>;
   constexpr int registers = nodes_at_once / V::count;
-  constexpr int fields = 12;
+  constexpr int fields = 12;  // All but the last.
   V sums[registers][local_terms];
   const V common_softening(walk.sum.common_softening());
   for (Index first = 0; first < std::ssize(cells); first += nodes_at_once) {
@@ -162,7 +160,7 @@ HWY_FLATTEN void expand(const Walk<T>& walk, const std::vector<int>& cells, Bran
     for (int r = 0; r < registers; ++r) {
       const auto field = [&](int k) { return V::load(columns[r][k]); };
       const Cell<V> cell{{field(0), field(1), field(2), field(3)},
-                         field(4), field(5), field(6), field(7), field(8), field(9), field(10), field(11)};
+                         field(4), field(5), field(6), field(7), field(8), field(9), field(10), field(11), {}};
       branch.local.add(sums[r], cell,
                        walk.sum.full() ? V(branch.spread) + V(walk.sum.share) * cell.spread : common_softening);
     }
@@ -182,7 +180,7 @@ void walk_branches(const Walk<T>& walk, Index begin, Index end) {
     const Node node = walk.targets.nodes[walk.targets.branches[i]];
     const std::span leaves(walk.control.leaves + node.first, node.leaves());
     if (std::ranges::count(leaves, no_walk, &LeafError::limit) == node.leaves()) continue;
-    Branch<T>& branch = walk.branches[node.first]; stats[10] += node.level * node.leaves(); stats[11] = std::max<long>(stats[11], node.level);
+    Branch<T>& branch = walk.branches[node.first];
     Bounds<T> box = bounds_of(walk.sum.targets, node.first, node.last);
     const BranchRule<T> rule = walk.centre(branch, box);
     const double error = lister.list(walk.group(box, node.first, node.last), rule, root);
@@ -199,7 +197,7 @@ void walk_branches(const Walk<T>& walk, Index begin, Index end) {
       }
     }
     expand(walk, cells, branch);
-    branch.error = walk.error_of(branch.local, error);
+    branch.error = error + branch.local.last_terms_squared();
   }
 }
 
@@ -228,7 +226,7 @@ class Walker {
     const Branch<T>* branch = number >= 0 ? walk_.branches + number : nullptr;
     const auto starts = number >= 0 ? std::span<const int>(walk_.near_nodes_of(number), branch->listed) : root;
     start_from(branch);
-    const LeafRule<T> rule = walk_.leaf_rule(limit, rough_field(group.box, starts));
+    const LeafRule rule(walk_.theta, limit, walk_.relative ? squared_force(rough_field(group.box, starts)) : 0);
     const double error = (number >= 0 ? branch->error : 0) + lister_.list(group, rule, starts);
     for (int i = 0; i < count; i += registers * V::count) sum_from(i, group);
     double excesses[leaf_bodies] = {};
@@ -258,6 +256,7 @@ class Walker {
       store(branch != nullptr ? branch->local.at(targets_from(i)) : Field<V>{}, i);
   }
 
+  /// At the middle target.
   Field<T> rough_field(const Bounds<T>& box, std::span<const int> nodes) const {
     constexpr int middle = leaf_bodies / 2;
     Field<T> parts[nodes_at_once] = {};
@@ -346,9 +345,6 @@ void walk_on_cpu(Executor& executor, const Walk<T>& walk) {
   auto* kernel = TWINKERN_FOR_INSTRUCTION_SET(executor.instruction_set(), walk_leaves<T>);
   parallel_for(executor, ceil_div(walk.sum.targets.count, leaf_bodies), 4,
                [&](Index begin, Index end) { kernel(walk, begin, end); });
-  if (getenv("TKS") && stats[3]) { double l = ceil_div(walk.sum.targets.count, leaf_bodies), b = stats[7] + 1e-9;
-  printf("[walked %.2f root %.2f judged %.0f cells %.0f leaves %.1f worst %ldk | br %.0f judged %.0f cells %.0f near %.0f | kops %.1f lev %.1f %ld] ", stats[3] / l, stats[9] / l, stats[0] / l, stats[1] / l, stats[2] / l, stats[8] / 1000, b, stats[4] / b, stats[5] / b, stats[6] / b, (stats[0] * 4 + stats[1] * 50 + stats[2] * 690 + stats[4] * 4 + stats[5] * 14) / l / 1000, stats[10] / l, stats[11]); fflush(stdout); }
-  std::fill_n(stats, 12, 0);
 }
 
 template void walk_branches_on_cpu(Executor&, const Walk<float>&);

@@ -134,7 +134,7 @@ __device__ __forceinline__ void walk_branch(const Walk<T>& walk, const Node& nod
   }
 #pragma unroll
   for (T& term : branch.local.terms) term = sum_of_lanes(term);
-  branch.error = walk.error_of(branch.local, sum_of_lanes(error));
+  branch.error = sum_of_lanes(error) + branch.local.last_terms_squared();
   if (lane == 0) walk.branches[node.first] = branch;
 }
 
@@ -188,7 +188,7 @@ __global__ void __launch_bounds__(warp_size, sizeof(T) == 4 ? 28 : 16)
     const Cell<T>& cell = walk.cells[stack[i]];
     add_roughly(rough, middle, box, cell, Full ? 2 * cell.spread : common_softening);
   }
-  const LeafRule<T> rule = walk.leaf_rule(limit, sum_of_lanes(rough));
+  const LeafRule rule(walk.theta, limit, walk.relative ? squared_force(sum_of_lanes(rough)) : 0);
   const Group<T> group = walk.group(box, leaf, leaf + 1);
   const int own_leaf = sum.own_source == 0 ? leaf : -1;
 

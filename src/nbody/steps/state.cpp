@@ -125,7 +125,7 @@ Workload Bodies::workload(const Clock& running, double steps) const {
     return approach.workload(place(), 8 * sources, count(), 20 * steps);
   if (running.integrator != Integrator::hermite) return approach.workload(place(), sources, count(), steps);
   Workload work = approach.workload(place(), 3 * sources, running.dt == 0 ? count() / 30 : count(), steps);
-  work.waits += steps;
+  work.waits = running.dt == 0 ? 4 + steps / 4 : work.waits + steps;
   return work;
 }
 

@@ -55,10 +55,10 @@ void Tree<T>::sum(Executor& executor, const Summation<T>& sum, const Ranks& rank
                {targets.nodes.get(), targets.links.get(), targets.branches.get(), targets.branch_count.get(),
                 targets.order.get()},
                theta_,
+               refines,
                branches.get(),
                near_nodes.get(),
                {count, errors.get(), budget.get(), allowed_estimate(theta_)}};
-  for (int i = 0; i < 8; ++i) walk.tune[i] = getenv(("TK" + std::to_string(i)).c_str()) ? atof(getenv(("TK" + std::to_string(i)).c_str())) : walk.tune[i];
   walk.sum.sources = sources_.points;
   walk.sum.targets = targets.points;
   const auto take_walk = [&] {

@@ -26,7 +26,7 @@ class Tree {
   Tree(Executor& executor, const Points<T>& sources, double theta);
 
   /// Of the sources that the tree was made from. `wanted` is null, or marks the targets whose totals
-  /// count. `refines` is whether to hold the forces to their relative error.
+  /// count. `refines` is whether the forces are held to a relative error, rather than the cells to an angle.
   void sum(Executor& executor, const Summation<T>& sum, const Ranks& ranks, const std::uint8_t* wanted,
            bool refines) const;
 

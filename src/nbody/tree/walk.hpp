@@ -11,10 +11,10 @@
 
 #include "nbody/tree/errors.hpp"
 #include "nbody/tree/local.hpp"
+#include "nbody/tree/opening.hpp"
 
 namespace twinkern::jobs::nbody {
 
-inline long stats[12];
 constexpr int nodes_at_once = 32;
 constexpr int most_on_stack = 640;
 
@@ -26,115 +26,13 @@ TWINKERN_SHARED int nodes_to_take(int height) {
 /// A branch that would list more near nodes than either of these leaves the whole tree to its leaves.
 constexpr int near_nodes_of_leaf = 128, most_near_nodes = 448;
 
-enum class Verdict { empty, cell, near, opened };
-
-TWINKERN_SHARED Verdict verdict_on(bool empty, bool far, bool opens) {
-  return static_cast<Verdict>(empty ? 0 : 1 + !far + (!far & opens));
-}
-
-/// Of the coordinates and the spreads of some targets.
-template <class T>
-struct Bounds {
-  T least[4], greatest[4];
-};
-
-/// How a cell looks from a box. `V` is T, or a SIMD vector of cells.
-template <class V>
-struct Sight {
-  template <class T>
-  TWINKERN_SHARED Sight(const Bounds<T>& box, const Body<V>& centre, const V& reach_squared,
-                        const V& softening_squared) {
-    // Some of the softening counts as distance, so that a clump far smaller than it stays one cell.
-    distance_squared = softening_squared * V(T(0x1p-8));
-    const V at[3] = {centre.x, centre.y, centre.z};
-    TWINKERN_UNROLL
-    for (int axis = 0; axis < 3; ++axis) {
-      const V gap = max(max(V(box.least[axis]) - at[axis], at[axis] - V(box.greatest[axis])), V(T(0)));
-      distance_squared = fma(gap, gap, distance_squared);
-    }
-    const V per_square = V(T(1)) / distance_squared;
-    angle = reach_squared * per_square;
-    miss = centre.mass * per_square * angle;
-  }
-
-  V distance_squared;
-  V angle;  ///< (reach / r)^2.
-  V miss;   ///< That times m / r^2.
-};
-
-/// The square of m / r^2 (reach / r)^3, which goes as the first term that the quadrupole leaves out.
-TWINKERN_SHARED double squared_error(double miss, double angle) { return miss * miss * angle; }
-
-/// The targets that walk together.
-template <class T>
-struct Group {
-  Bounds<T> box;
-  int first, last;  ///< Their leaves, or none if they are no sources.
-
-  TWINKERN_SHARED bool overlaps(const Node& node) const { return (first < node.last) & (last > node.first); }
-};
-
-/// A leaf accepts a cell beyond its reach, or one that is nearer if its error is small beside the force.
-template <class T>
-struct LeafRule {
-  double limit;      ///< On the squared error of any cell.
-  double tolerated;  ///< The same within the reach.
-  T widest;          ///< The most that (reach / r)^2 can then be.
-
-  TWINKERN_SHARED Verdict operator()(T distance_squared, T reach_squared, T radius_squared, double error, bool holds_targets, bool has_children) const {
-    const bool beyond = (distance_squared > reach_squared) & !(error > limit);
-    const bool harmless = (distance_squared * widest > radius_squared) & (error < tolerated);
-    return verdict_on(reach_squared < 0, (beyond | harmless) & !holds_targets, has_children);
-  }
-};
-
-/// A branch accepts a cell where its expansion holds. Cells cost it little, so it takes smaller ones than a
-/// leaf would. Distances are from its centre.
-template <class T>
-struct BranchRule {
-  T near_squared;   ///< The expansion holds for cells beyond this.
-  T small_squared;  ///< Nearer nodes of less reach are left to the leaves.
-  T narrow, of_leaf;
-
-  TWINKERN_SHARED Verdict operator()(T distance_squared, T reach_squared, T radius_squared, double /*error*/, bool holds_targets, bool has_children) const {
-    const bool outside = distance_squared > near_squared;
-    const bool far = outside & (distance_squared > (has_children ? narrow * reach_squared : of_leaf * radius_squared)) & !holds_targets;
-    const bool opens = has_children & (outside | (reach_squared > small_squared));
-    return verdict_on(reach_squared < 0, far, opens);
-  }
-};
-
-template <class T>
-TWINKERN_SHARED double squared_force(const Field<T>& field) {
-  return double{field.x} * field.x + double{field.y} * field.y + double{field.z} * field.z;
-}
-
-template <class T>
-TWINKERN_SHARED Field<T> operator+(const Field<T>& a, const Field<T>& b) {
-  return {a.x + b.x, a.y + b.y, a.z + b.z, a.potential + b.potential};
-}
-
-/// The pull of a node that may be near, softened by its own size and by that of the targets' box.
-template <class T>
-TWINKERN_SHARED void add_roughly(Field<T>& field, const Body<T>& target, const Bounds<T>& box, const Cell<T>& cell,
-                                 T softening_squared) {
-  T blur = cell.radius_squared + softening_squared;
-  TWINKERN_UNROLL
-  for (int axis = 0; axis < 3; ++axis) {
-    const T half = (box.greatest[axis] - box.least[axis]) / 2;
-    blur = fma(half, half, blur);
-  }
-  const Separation<T> apart(target, cell.centre, blur);
-  apart.template pull_first<false>(field, cell.centre.mass * inverse_cube<T>(apart.squared));
-}
-
 /// What the walk of a branch leaves for its leaves.
 template <class T>
 struct Branch {
   Local<T> local;
   T spread;      ///< In the middle of its targets'.
   int listed;    ///< Near nodes; negative if there are too many.
-  double error;  ///< Squared.
+  double error;  ///< Squared: that of its cells, and the last terms of the expansion.
 };
 
 template <class T>
@@ -150,10 +48,10 @@ struct Walk {
     const int* order;
   } targets;
   double theta;
+  bool relative;  ///< Whether errors may be weighed against the force. Not if only the potentials count.
   Branch<T>* branches;  ///< By their first leaves.
   int* near_nodes;      ///< The same, with `near_nodes_of_leaf` for each leaf.
   ErrorControl control;
-  double tune[8] = {0.5, 10, 2.5, 0.025, 1, 1, 1, 4};
 
   TWINKERN_SHARED int* near_nodes_of(int first_leaf) const {
     return near_nodes + Index{first_leaf} * near_nodes_of_leaf;
@@ -175,36 +73,25 @@ struct Walk {
 
   /// Centres a branch in its box, and shrinks the box to that point.
   TWINKERN_SHARED BranchRule<T> centre(Branch<T>& branch, Bounds<T>& box) const {
-    // Unequal softenings make an error of the first order.
-    const double blur = 500 * (double{box.greatest[3]} - box.least[3]);
+    const double spreads = double{box.greatest[3]} - box.least[3];
     double radius_squared = 0;
     TWINKERN_UNROLL
     for (int k = 0; k < 4; ++k) {
       const T half = (box.greatest[k] - box.least[k]) / 2;
       if (k < 3) radius_squared += double{half} * half;
-      box.least[k] = box.greatest[k] = box.least[k] + half + 0;
+      box.least[k] = box.greatest[k] = box.least[k] + half + 0;  // The sum makes -0 into 0.
     }
     branch.local.centre = {box.least[0], box.least[1], box.least[2], 0};
     branch.local.radius = static_cast<T>(square_root(radius_squared));
     branch.spread = box.least[3];
-    const double angle = tune[0] * theta;
-    return {static_cast<T>((radius_squared + blur) / (angle * angle)),
-            static_cast<T>(tune[1] * radius_squared), T(tune[2]), T(tune[7])};
-  }
-
-  /// Of a branch whose cells have this squared error.
-  TWINKERN_SHARED double error_of(const Local<T>& local, double of_cells) const {
-    return of_cells + tune[5] * local.last_terms_squared();
-  }
-
-  /// `rough` is the field at the leaf's middle target, from its branch and `add_roughly`.
-  TWINKERN_SHARED LeafRule<T> leaf_rule(double limit, const Field<T>& rough) const {
-    const double ratio = theta / default_opening_angle;
-    const double fraction = tune[3] * ratio * ratio * ratio;
-    const double tolerated = fraction * fraction * squared_force(rough);
-    return {limit, is_finite(tolerated) ? min(tolerated, limit) : 0, static_cast<T>(tune[4] * tune[4])};
+    return {theta, radius_squared, spreads};
   }
 };
+
+template <class T>
+TWINKERN_SHARED Field<T> operator+(const Field<T>& a, const Field<T>& b) {
+  return {a.x + b.x, a.y + b.y, a.z + b.z, a.potential + b.potential};
+}
 
 /// The softened field of a cell, to second order in its size. Nothing is raised to a higher power than r^-3.
 template <bool Potential, class T, class V>
