@@ -78,7 +78,12 @@ def gpu(with_peers: bool) -> Iterator[Trial]:
             interactions=count**2,
             targets={"G/s": goal},
         )
-    for count, dtype, most in ((65536, "float32", 0.7), (10**6, "float32", 3.5), (10**7, "float32", 25), (10**6, "float64", np.inf)):
+    for count, dtype, most in (
+        (65536, "float32", 0.7),
+        (10**6, "float32", 3.5),
+        (10**7, "float32", 25),
+        (10**6, "float64", np.inf),
+    ):
         positions, masses = cluster(count, dtype)
         check = TreeCheck(positions, masses, device="gpu")
         ours = partial(

@@ -192,7 +192,8 @@ bool suits_radau(const HostBodies& bodies, double G) {
   const bool regularises = std::ranges::none_of(sources, [&](Index i) { return bodies.softening(i) > 0; });
   // Where neither is dear, a few stars with their planets, or softened bodies, get Radau's accuracy.
   constexpr Index most_with_shared_steps = 48;
-  const auto stars = std::ranges::count_if(sources, [&](Index i) { return bodies.masses[i] >= largest / 100; });
+  const auto stars =
+      std::ranges::count_if(sources, [&](Index i) { return bodies.masses[i] >= largest / 100; });
   if (std::ssize(sources) <= most_with_shared_steps && (stars <= most_sources_for_radau || !regularises))
     return true;
   if (regularises) return false;

@@ -349,7 +349,9 @@ def test_individual_steps_keep_the_energy_of_discs_and_restart(on):
 
 def test_changing_steps_hardly_drifts_the_energy():
     # Tracers of an eccentric orbit, in all phases.
-    orbits = tk.from_elements([1, *[0] * 100], [1] * 100, 0.8, M=np.linspace(0, 2 * np.pi, 100, endpoint=False))
+    orbits = tk.from_elements(
+        [1, *[0] * 100], [1] * 100, 0.8, M=np.linspace(0, 2 * np.pi, 100, endpoint=False)
+    )
     core = {"softening": 0.02, "method": "tree", "external": tk.PointMass(1)}
     simulation = tk.Simulation(*(each[1:] for each in orbits), **core)
     simulation.run(until=20 * np.pi)

@@ -1,6 +1,6 @@
 /// Hermite for point masses. Close pairs and small groups move as one particle each, and their inner motion
-/// is regularised. It runs on the host. A GPU takes the steps that concern no group, and sums the forces of large
-/// blocks in the others.
+/// is regularised. It runs on the host. A GPU takes the steps that concern no group, and sums the forces of
+/// large blocks in the others.
 #include <algorithm>
 #include <cmath>
 #include <set>

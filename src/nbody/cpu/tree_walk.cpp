@@ -1,5 +1,5 @@
-/// A walk first lists what it accepts. A branch then takes its cells a SIMD register at a time, and a leaf takes
-/// two registers of targets at a time through the list.
+/// A walk first lists what it accepts. A branch then takes its cells a SIMD register at a time, and a leaf
+/// takes two registers of targets at a time through the list.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "nbody/cpu/tree_walk.cpp"
 #include <algorithm>
@@ -118,8 +118,8 @@ class Lister {
     TWINKERN_SIMD
     for (int i = 0; i < nodes_at_once; ++i) {
       const double squared = squared_error(misses[i], angles[i]);
-      verdicts[i] = static_cast<int>(
-          rule(distances[i], seen_.reach[i], seen_.radius[i], squared, seen_.holds[i] != 0, seen_.cut[i] != 0));
+      verdicts[i] = static_cast<int>(rule(distances[i], seen_.reach[i], seen_.radius[i], squared,
+                                          seen_.holds[i] != 0, seen_.cut[i] != 0));
       errors[i] += (verdicts[i] == static_cast<int>(Verdict::cell)) & (i < taken) ? squared : 0;
     }
   }
@@ -160,9 +160,18 @@ HWY_FLATTEN void expand(const Walk<T>& walk, const std::vector<int>& cells, Bran
     for (int r = 0; r < registers; ++r) {
       const auto field = [&](int k) { return V::load(columns[r][k]); };
       const Cell<V> cell{{field(0), field(1), field(2), field(3)},
-                         field(4), field(5), field(6), field(7), field(8), field(9), field(10), field(11), {}};
-      branch.local.add(sums[r], cell,
-                       walk.sum.full() ? V(branch.spread) + V(walk.sum.share) * cell.spread : common_softening);
+                         field(4),
+                         field(5),
+                         field(6),
+                         field(7),
+                         field(8),
+                         field(9),
+                         field(10),
+                         field(11),
+                         {}};
+      branch.local.add(
+          sums[r], cell,
+          walk.sum.full() ? V(branch.spread) + V(walk.sum.share) * cell.spread : common_softening);
     }
   }
   for (int k = 0; k < local_terms; ++k) {
@@ -211,8 +220,15 @@ class Walker {
       : walk_(walk), common_softening_(walk.sum.common_softening()), lister_(walk) {}
 
   void run(int leaf) {
-    const double limit = walk_.control.limit(leaf);
-    if (limit == no_walk) return;
+    LeafError last = walk_.control.leaves[leaf];
+    for (double limit = 0; (limit = walk_.control.limit(leaf, last)) != no_walk;)
+      last = take_walk(leaf, limit, last.walks + 1);
+    walk_.control.note(leaf, last);
+  }
+
+ private:
+  /// `walks` counts this one.
+  LeafError take_walk(int leaf, double limit, int walks) {
     const Points<T>& targets = walk_.sum.targets;
     const int first = leaf * leaf_bodies;
     const int count = static_cast<int>(min<Index>(targets.count - first, leaf_bodies));
@@ -222,11 +238,13 @@ class Walker {
       at_[3][i] = Full ? targets.spreads[first + min(i, count - 1)] : 0;
     }
     const Group<T> group = walk_.group(bounds_of(targets, leaf, leaf + 1), leaf, leaf + 1);
-    const int number = walk_.branch_of(leaf);
+    const int number = walk_.branch_of(leaf, limit);
     const Branch<T>* branch = number >= 0 ? walk_.branches + number : nullptr;
-    const auto starts = number >= 0 ? std::span<const int>(walk_.near_nodes_of(number), branch->listed) : root;
+    const auto starts =
+        number >= 0 ? std::span<const int>(walk_.near_nodes_of(number), branch->listed) : root;
     start_from(branch);
-    const LeafRule rule(walk_.theta, limit, walk_.relative ? squared_force(rough_field(group.box, starts)) : 0);
+    const LeafRule rule(walk_.theta, limit,
+                        walk_.control.relative ? squared_force(rough_field(group.box, starts)) : 0);
     const double error = (number >= 0 ? branch->error : 0) + lister_.list(group, rule, starts);
     for (int i = 0; i < count; i += registers * V::count) sum_from(i, group);
     double excesses[leaf_bodies] = {};
@@ -235,10 +253,9 @@ class Walker {
       walk_.sum.totals[walk_.targets.order[first + i]] = total;
       excesses[i] = walk_.control.excess(error, squared_force(total));
     }
-    walk_.control.note(leaf, {limit, error, fold_halves(excesses, leaf_bodies)});
+    return {limit, error, fold_halves(excesses, leaf_bodies), walks};
   }
 
- private:
   Body<V> targets_from(int i) const {
     return {V::load(at_[0] + i), V::load(at_[1] + i), V::load(at_[2] + i), {}};
   }
@@ -284,10 +301,11 @@ class Walker {
       const int first = leaf * leaf_bodies;
       for (int j = first; j < min<Index>(first + leaf_bodies, sources.count); ++j) {
         const auto source = broadcast<V>(sources.bodies[j]);
+        const V mass(scaled_mass(sources.bodies[j].mass));
         for_each_register(Full ? sources.spreads[j] : 0,
                           [&](Field<V>& field, const Body<V>& target, const V& softening, int i) {
                             const Separation<V> apart(target, source, softening);
-                            V weight = source.mass * inverse_cube<T>(apart.squared);
+                            V weight = mass * scaled_inverse_cube<T, true>(apart.squared);
                             if constexpr (own)
                               weight = hn::IfThenZeroElse(
                                   hn::Eq(hn::Iota(typename V::Tag{}, i), V(T(j - first)).raw), weight.raw);
@@ -301,7 +319,8 @@ class Walker {
     for (const int node : lister_.listed()) {
       if (node < 0) {
         const Node& leaf = walk_.nodes[~node];
-        group.overlaps(leaf) ? add_leaf(leaf.first, std::true_type{}) : add_leaf(leaf.first, std::false_type{});
+        group.overlaps(leaf) ? add_leaf(leaf.first, std::true_type{})
+                             : add_leaf(leaf.first, std::false_type{});
         continue;
       }
       const Cell<T>& cell = walk_.cells[node];

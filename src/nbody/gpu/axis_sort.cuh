@@ -101,7 +101,9 @@ __global__ void __launch_bounds__(threads)
   const int end = min(block * stretch + stretch, sort.count);
   const int rows = min((stretch + threads - 1) / threads, most_rows);
   for (int byte = first_byte; byte < last_byte; ++byte) {
-    const auto digit_of = [&](const Entry<T>& entry) { return static_cast<int>(entry.key >> 8 * byte) & 255; };
+    const auto digit_of = [&](const Entry<T>& entry) {
+      return static_cast<int>(entry.key >> 8 * byte) & 255;
+    };
     if (thread_index() < digits) starts[thread_index()] = 0;
     __syncthreads();
 #pragma unroll 8
@@ -182,7 +184,8 @@ void sort(Executor& executor, const Points<T>& points, Entry<T>* entries, int* s
   const auto counts = executor.scratch<int>(most_blocks * digits);
   const Rounds bytes{sizeof(T), 12.0 * sizeof(Entry<T>) * static_cast<double>(points.count)};
   launch_rounds(executor.gpu(), sort_kernel<T>, min<Index>(3 * ceil_div(points.count, threads), most_blocks),
-                threads, bytes, Sort<T>{points.bodies, static_cast<int>(points.count), entries, sorted, counts.get()});
+                threads, bytes,
+                Sort<T>{points.bodies, static_cast<int>(points.count), entries, sorted, counts.get()});
 }
 
 }  // namespace twinkern::jobs::nbody::axis_sort

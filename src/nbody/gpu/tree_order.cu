@@ -1,9 +1,9 @@
-/// The bodies are sorted once along each axis. That gives three lists, each with their ranks along the other two
-/// axes, and a node's extents are at the ends of its part of the lists. Cutting it along one axis partitions
-/// the other two lists, stably.
+/// The bodies are sorted once along each axis. That gives three lists, each with their ranks along the other
+/// two axes, and a node's extents are at the ends of its part of the lists. Cutting it along one axis
+/// partitions the other two lists, stably.
 ///
-/// One launch cuts level after level. Each warp has a run of leaves, and the grid meets three times in a level:
-/// when the cuts are found, when the bodies that go left are counted, and when they are moved.
+/// One launch cuts level after level. Each warp has a run of leaves, and the grid meets three times in a
+/// level: when the cuts are found, when the bodies that go left are counted, and when they are moved.
 #include "exec/map.cuh"
 #include "nbody/gpu/axis_sort.cuh"
 #include "nbody/tree/shape.hpp"
@@ -23,7 +23,9 @@ struct Lists {
   int2* ranks;  ///< Along the first and the second axis after the list's own.
   Index length;
 
-  TWINKERN_SHARED int2* of(int list, int flips) const { return ranks + (3 * (flips >> list & 1) + list) * length; }
+  TWINKERN_SHARED int2* of(int list, int flips) const {
+    return ranks + (3 * (flips >> list & 1) + list) * length;
+  }
 };
 
 /// The node of the present level that a leaf is in.
@@ -102,7 +104,9 @@ struct Levels {
     const SortKey<T> after = key_at(how.axis, leaf * leaf_bodies + leaf_bodies / 2);
     const int rank = of_bodies[Index{how.axis} * count + body_at(how.axis, holder.flips, leaf * leaf_bodies)];
     // Testing the rank has it loaded beside the keys.
-    if ((rank < 0) | ((leaf > how.earliest) & (before >= how.middle)) | ((leaf < how.latest) & (after < how.middle))) return;
+    if ((rank < 0) | ((leaf > how.earliest) & (before >= how.middle)) |
+        ((leaf < how.latest) & (after < how.middle)))
+      return;
     nodes[holder.number] = node;
     nodes[2 * leaf] = node.child(0);
     nodes[2 * leaf + 1] = node.child(1);
@@ -147,10 +151,9 @@ __device__ __forceinline__ void for_each_task(const Lists& lists, int count, int
   }
 }
 
-#define TIMED 1
-__device__ long long stamps[3];
 template <class T>
-__global__ void __launch_bounds__(threads) levels_kernel(int first_level, int last_level, const __grid_constant__ Levels<T> levels) {
+__global__ void __launch_bounds__(threads)
+    levels_kernel(int first_level, int last_level, const __grid_constant__ Levels<T> levels) {
   __shared__ Pair of_warps[warps];
   __shared__ Pair before_blocks[most_blocks];
   const int lane = lane_index();
@@ -164,10 +167,9 @@ __global__ void __launch_bounds__(threads) levels_kernel(int first_level, int la
       levels.holders[leaf] = {1, 0, levels.leaves, 0};
     if (warp == 0 && lane == 0 && levels.leaves == 1) levels.nodes[1] = {0, 1, 0, 0};
   }
-  long long t0 = clock64(); const auto tick = [&](int i) { if (TIMED) { long long t = clock64(); if (warp == 0 && lane == 0) stamps[i + 3 * 0] += t - t0; t0 = t; } };
   for (int level = first_level; level < last_level; ++level) {
     for (int leaf = warp * run + lane; leaf < end; leaf += warp_size) levels.find_cut(level, leaf);
-    sync_grid(); tick(0);
+    sync_grid();
     if (levels.cutting[level] == 0) return;
 
     Holder holder{};
@@ -181,9 +183,9 @@ __global__ void __launch_bounds__(threads) levels_kernel(int first_level, int la
     for (int first = warp * run; first < end; first += warp_size) {
       Pair own = 0;
       for_each_task(levels.lists, levels.count, first, min(end - first, warp_size), task_of(first + lane),
-                           [&](int i, const auto& /*ranks*/, const unsigned(&going_left)[2]) {
-                             if (lane == i) own = Pair(__popc(going_left[1])) << 32 | __popc(going_left[0]);
-                           });
+                    [&](int i, const auto& /*ranks*/, const unsigned(&going_left)[2]) {
+                      if (lane == i) own = Pair(__popc(going_left[1])) << 32 | __popc(going_left[0]);
+                    });
       Pair total = 0;
       const Pair before = in_run + sum_before(own, total);
       if (first + lane < end) levels.in_run[first + lane] = before;
@@ -196,7 +198,7 @@ __global__ void __launch_bounds__(threads) levels_kernel(int first_level, int la
       levels.in_block[warp + lane] = sum_before(of_warps[lane], total);
       if (lane == 0) levels.of_blocks[blockIdx.x] = total;
     }
-    sync_grid(); tick(1);
+    sync_grid();
 
     if (warp_index() == 0) {
       Pair counts[most_blocks / warp_size];
@@ -230,20 +232,19 @@ __global__ void __launch_bounds__(threads) levels_kernel(int first_level, int la
         levels.holders[leaf] = {2 * split.cut + (right ? 1 : 0), right ? split.cut : holder.first,
                                 right ? holder.last : split.cut, holder.flips ^ 7 ^ 1 << split.axis};
       }
-      for_each_task(
-          levels.lists, levels.count, first, min(end - first, warp_size), task,
-          [&](int i, const int2(&ranks)[2], const unsigned(&going_left)[2]) {
-            const int where = shuffle(task.axis << 3 | (task.flips ^ 7), i);
-            const int sum = shuffle(both, i) + lane;
+      for_each_task(levels.lists, levels.count, first, min(end - first, warp_size), task,
+                    [&](int i, const int2(&ranks)[2], const unsigned(&going_left)[2]) {
+                      const int where = shuffle(task.axis << 3 | (task.flips ^ 7), i);
+                      const int sum = shuffle(both, i) + lane;
 #pragma unroll
-            for (int k = 0; k < 2; ++k) {
-              const int left = shuffle(lefts[k], i) + __popc(going_left[k] & ((1U << lane) - 1));
-              const int place = (going_left[k] >> lane & 1) != 0 ? left : sum - left;
-              levels.lists.of(axis_after(where >> 3, 1 + k), where)[place] = ranks[k];
-            }
-          });
+                      for (int k = 0; k < 2; ++k) {
+                        const int left = shuffle(lefts[k], i) + __popc(going_left[k] & ((1U << lane) - 1));
+                        const int place = (going_left[k] >> lane & 1) != 0 ? left : sum - left;
+                        levels.lists.of(axis_after(where >> 3, 1 + k), where)[place] = ranks[k];
+                      }
+                    });
     }
-    sync_grid(); tick(2);
+    sync_grid();
   }
 }
 
@@ -278,12 +279,21 @@ void order_on_gpu(Executor& executor, const Points<T>& points, Node* nodes, int*
   const auto cutting = executor.scratch<int>(most_levels);
   const auto counts = executor.scratch<Pair>(leaves + most_blocks * (warps + 1));
   executor.fill_bytes(cutting.get(), most_levels, 0);
-  const Levels<T> levels{points.bodies, sorted.get(), of_bodies.get(), lists, static_cast<int>(count), leaves, nodes,
-                   holders.get(), splits.get(), cutting.get(), counts.get(), counts.get() + leaves,
-                   counts.get() + leaves + most_blocks * warps};
+  const Levels<T> levels{points.bodies,
+                         sorted.get(),
+                         of_bodies.get(),
+                         lists,
+                         static_cast<int>(count),
+                         leaves,
+                         nodes,
+                         holders.get(),
+                         splits.get(),
+                         cutting.get(),
+                         counts.get(),
+                         counts.get() + leaves,
+                         counts.get() + leaves + most_blocks * warps};
   launch_rounds(executor.gpu(), levels_kernel<T>, min<Index>(ceil_div(leaves, warps), most_blocks), threads,
                 {most_levels, 64 * static_cast<double>(count)}, levels);
-  if (getenv("TKT")) { long long h[3], z[3] = {}; cudaMemcpyFromSymbol(h, stamps, 24); cudaMemcpyToSymbol(stamps, z, 24); printf("phases us %lld %lld %lld\n", h[0] / 1980, h[1] / 1980, h[2] / 1980); fflush(stdout); }
   gpu::map(executor, {1, 1, count}, NumberBodies<T>{levels, order});
 }
 

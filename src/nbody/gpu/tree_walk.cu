@@ -1,6 +1,6 @@
-/// A warp walks for one branch or one leaf of targets, and its lanes judge a node each. For a branch each lane
-/// then expands a cell. For a leaf each sums for its own target, over the cells and bodies that they have
-/// staged in shared memory.
+/// A warp walks for one branch or one leaf of targets, and its lanes judge a node each. For a branch each
+/// lane then expands a cell. For a leaf each sums for its own target, over the cells and bodies that they
+/// have staged in shared memory.
 #include "exec/executor.hpp"
 #include "gpu/launch.cuh"
 #include "nbody/tree/walk.hpp"
@@ -69,9 +69,10 @@ __device__ __forceinline__ Judged<T> take_nodes(const Walk<T>& walk, const Group
   const Cell<T> cell = walk.cells[number];
   const Sight<T> sight(group.box, cell.centre, cell.reach_squared, full ? 2 * cell.spread : common_softening);
   const double squared = squared_error(sight.miss, sight.angle);
-  const Verdict verdict = thread_index() < taken ? rule(sight.distance_squared, cell.reach_squared, cell.radius_squared, squared,
-                                                        group.overlaps(node), node.cut != 0)
-                                                 : Verdict::empty;
+  const Verdict verdict = thread_index() < taken
+                              ? rule(sight.distance_squared, cell.reach_squared, cell.radius_squared, squared,
+                                     group.overlaps(node), node.cut != 0)
+                              : Verdict::empty;
   error += verdict == Verdict::cell ? squared : 0;
   const Vote opened(verdict == Verdict::opened);
   __syncwarp();
@@ -89,7 +90,8 @@ __device__ __forceinline__ void walk_branch(const Walk<T>& walk, const Node& nod
   __shared__ Cell<T> queue[2 * nodes_at_once];
   const Summation<T>& sum = walk.sum;
   const int lane = thread_index();
-  if (Vote(lane < node.leaves() && walk.control.leaves[node.first + lane].limit != no_walk).lanes == 0) return;
+  if (Vote(lane < node.leaves() && walk.control.leaves[node.first + lane].limit != no_walk).lanes == 0)
+    return;
   const bool full = sum.sources.spreads != nullptr;
   const T common_softening = sum.common_softening();
   const auto bounds_in = [&](int leaf) {
@@ -146,18 +148,15 @@ __global__ void __launch_bounds__(warp_size, sizeof(T) == 4 ? 12 : 8)
     walk_branch(walk, Node(walk.targets.nodes[walk.targets.branches[i]]));
 }
 
+/// `walks` counts this one.
 template <class T, bool Full>
-__global__ void __launch_bounds__(warp_size, sizeof(T) == 4 ? 28 : 16)
-    leaf_kernel(Index first_block, const __grid_constant__ Walk<T> walk) {
+__device__ __forceinline__ LeafError walk_leaf(const Walk<T>& walk, int leaf, double limit, int walks) {
   __shared__ int stack[most_on_stack];
   __shared__ Cell<T> cells[nodes_at_once];
   __shared__ Body<T> bodies[leaf_bodies];
   __shared__ T spreads[leaf_bodies];
   const Summation<T>& sum = walk.sum;
   const int lane = thread_index();
-  const auto leaf = static_cast<int>(first_block + blockIdx.x);
-  const double limit = walk.control.limit(leaf);
-  if (limit == no_walk) return;
   const int place = leaf * leaf_bodies + lane;
   const int read = min(place, static_cast<int>(sum.targets.count) - 1);
   const Body<T> target = sum.targets.bodies[read];
@@ -170,7 +169,7 @@ __global__ void __launch_bounds__(warp_size, sizeof(T) == 4 ? 28 : 16)
   Field<T> field{};
   double far_error = 0;
   int height = 1;
-  if (const int number = walk.branch_of(leaf); number >= 0) {
+  if (const int number = walk.branch_of(leaf, limit); number >= 0) {
     const Branch<T>& branch = walk.branches[number];
     height = branch.listed;
     for (int i = lane; i < height; i += warp_size) stack[i] = walk.near_nodes_of(number)[i];
@@ -188,7 +187,7 @@ __global__ void __launch_bounds__(warp_size, sizeof(T) == 4 ? 28 : 16)
     const Cell<T>& cell = walk.cells[stack[i]];
     add_roughly(rough, middle, box, cell, Full ? 2 * cell.spread : common_softening);
   }
-  const LeafRule rule(walk.theta, limit, walk.relative ? squared_force(sum_of_lanes(rough)) : 0);
+  const LeafRule rule(walk.theta, limit, walk.control.relative ? squared_force(sum_of_lanes(rough)) : 0);
   const Group<T> group = walk.group(box, leaf, leaf + 1);
   const int own_leaf = sum.own_source == 0 ? leaf : -1;
 
@@ -219,14 +218,14 @@ __global__ void __launch_bounds__(warp_size, sizeof(T) == 4 ? 28 : 16)
       const int source_leaf = next_leaf;
       const int count = min(static_cast<int>(sum.sources.count) - source_leaf * leaf_bodies, leaf_bodies);
       __syncwarp();
-      bodies[lane] = next_body;
+      bodies[lane] = {next_body.x, next_body.y, next_body.z, scaled_mass(next_body.mass)};
       if (Full) spreads[lane] = next_spread;
       __syncwarp();
       leaves &= leaves - 1;
       load_next();
       const auto add = [&](int i, bool itself) {
         const Separation<T> apart(target, bodies[i], softening_with(spreads[i]));
-        const T weight = bodies[i].mass * inverse_cube<T>(apart.squared);
+        const T weight = bodies[i].mass * scaled_inverse_cube<T, true>(apart.squared);
         apart.template pull_first<Full>(field, itself ? 0 : weight);
       };
       if (source_leaf == own_leaf || count < leaf_bodies) {
@@ -240,9 +239,22 @@ __global__ void __launch_bounds__(warp_size, sizeof(T) == 4 ? 28 : 16)
   }
   error = far_error + sum_of_lanes(error);
   const double excess = sum_of_lanes(place == read ? walk.control.excess(error, squared_force(field)) : 0);
-  if (lane == 0) walk.control.note(leaf, {limit, error, excess});
   if (place == read)
     sum.totals[walk.targets.order[place]] = {field.x, field.y, field.z, Full ? field.potential : 0};
+  return {limit, error, excess, walks};
+}
+
+template <class T, bool Full>
+__global__ void __launch_bounds__(warp_size, sizeof(T) == 4 ? 28 : 16)
+    leaf_kernel(Index first_block, const __grid_constant__ Walk<T> walk) {
+  const auto leaf = static_cast<int>(first_block + blockIdx.x);
+  LeafError last = walk.control.leaves[leaf];
+  for (double limit = 0; (limit = walk.control.limit(leaf, last)) != no_walk;) {
+    __syncwarp();
+    last = walk_leaf<T, Full>(walk, leaf, limit, last.walks + 1);
+  }
+  __syncwarp();
+  if (thread_index() == 0) walk.control.note(leaf, last);
 }
 
 }  // namespace
@@ -251,7 +263,8 @@ template <class T>
 void walk_branches_on_gpu(Executor& executor, const Walk<T>& walk) {
   // A branch has 20 leaves or so.
   const Index blocks = ceil_div(count_leaves(walk.sum.targets.count), 8);
-  const double cells = min(1000 / (walk.theta * walk.theta * walk.theta), 1.0 * count_leaves(walk.sum.sources.count));
+  const double cells =
+      min(1000 / (walk.theta * walk.theta * walk.theta), 1.0 * count_leaves(walk.sum.sources.count));
   const double cycles = arithmetic_cycles<T>(executor.gpu().properties(), 500 * cells);
   launch(executor.gpu(), branch_kernel<T>, {blocks, warp_size, {0, cycles}}, walk, blocks);
 }

@@ -33,7 +33,8 @@ void launch_rounds(Session& session, void (*kernel)(int, int, Argument), Index m
   const auto at_once =
       static_cast<int>(std::clamp<double>(session.properties().launch_seconds / seconds, 1, rounds.count));
   for (int first = 0; first < rounds.count; first += at_once) {
-    launch_whole_grid(session, kernel, most_blocks, threads, first, min(first + at_once, rounds.count), argument);
+    launch_whole_grid(session, kernel, most_blocks, threads, first, min(first + at_once, rounds.count),
+                      argument);
     session.pace(at_once * seconds, 0);
   }
 }

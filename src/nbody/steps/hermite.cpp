@@ -99,7 +99,10 @@ namespace {
 class Hermite : public Adaptive {
  public:
   explicit Hermite(const Course& course)
-      : clock_(course.clock), count_(course.roster.count), on_gpu_(course.executor.on_gpu()), steps_(course) {}
+      : clock_(course.clock),
+        count_(course.roster.count),
+        on_gpu_(course.executor.on_gpu()),
+        steps_(course) {}
 
   void start() override { step_by(0); }
 

@@ -43,8 +43,8 @@ TWINKERN_SHARED double block_step(double now, double wanted) {
   return step;
 }
 
-/// Whether a single star of a regularised cluster looks for a partner before its next step. It does so in every
-/// fourth, if it is in a pair whose own potential could be a third of the rest's.
+/// Whether a single star of a regularised cluster looks for a partner before its next step. It does so in
+/// every fourth, if it is in a pair whose own potential could be a third of the rest's.
 TWINKERN_SHARED bool seeks_partner(const Pull<double>& pull, double now, double next_step) {
   return 4.1 * pull.fall >= pull.sums[depth] && is_multiple(now, 4 * next_step);
 }
@@ -136,8 +136,10 @@ struct PullExternally {
     const Vector<Dual<double>> found =
         external.accelerate<Dual<double>>({{row(x), row(vx)}, {row(y), row(vy)}, {row(z), row(vz)}},
                                           {{sums[0], sums[3]}, {sums[1], sums[4]}, {sums[2], sums[5]}});
-    pull = {{found.x.value, found.y.value, found.z.value, found.x.slope, found.y.slope, found.z.slope, sums[depth]},
-            max(pull.rate, external.rate<double>({row(x), row(y), row(z)}, {row(vx), row(vy), row(vz)})), pull.fall};
+    pull = {{found.x.value, found.y.value, found.z.value, found.x.slope, found.y.slope, found.z.slope,
+             sums[depth]},
+            max(pull.rate, external.rate<double>({row(x), row(y), row(z)}, {row(vx), row(vy), row(vz)})),
+            pull.fall};
   }
 };
 
@@ -200,8 +202,8 @@ struct Correct {
   }
 };
 
-/// Block steps that a GPU takes by itself. It stops before one that would end after `limit`, make the launch too
-/// long, fail, or have a star seek a partner.
+/// Block steps that a GPU takes by itself. It stops before one that would end after `limit`, make the launch
+/// too long, fail, or have a star seek a partner.
 struct Batch {
   struct Outcome {
     double elapsed;
@@ -216,7 +218,7 @@ struct Batch {
   bool regularised;
   int most;
   History kept;  ///< For the active bodies as they were before the step, by slot.
-  Due* dues;  ///< For each step, and one more. All is zero but the time of the first.
+  Due* dues;     ///< For each step, and one more. All is zero but the time of the first.
   Outcome* outcome;
 };
 

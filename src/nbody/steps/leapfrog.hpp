@@ -1,6 +1,7 @@
 /// The passes of kick-drift-kick leapfrog with block steps, for the tree. A body's step is the power of two
 /// below sqrt(2 eta softening / |a|), as in Gadget, and its time is a multiple of that. Here |a| is the
-/// greater of its own acceleration, extrapolated to the middle of the step, and the most that it gives another body.
+/// greater of its own acceleration, extrapolated to the middle of the step, and the most that it gives
+/// another body.
 #pragma once
 
 #include "nbody/passes.hpp"

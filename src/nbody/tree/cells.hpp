@@ -193,7 +193,8 @@ struct MakeCells {
                    second(2),
                    second(3),
                    second(4),
-                   second(5), T(size_squared)};
+                   second(5),
+                   T(size_squared)};
   }
 };
 

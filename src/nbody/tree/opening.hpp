@@ -1,5 +1,5 @@
-/// The rules by which branches and leaves of targets accept cells or open them. The times and errors that chose
-/// their constants are those of bench/tree_errors.py.
+/// The rules by which branches and leaves of targets accept cells or open them. The times and errors that
+/// chose their constants are those of bench/tree_errors.py.
 #pragma once
 
 #include "nbody/tree/cells.hpp"
@@ -60,11 +60,11 @@ TWINKERN_SHARED double squared_force(const Field<T>& field) {
   return double{field.x} * field.x + double{field.y} * field.y + double{field.z} * field.z;
 }
 
-/// The pull of a node that may be near, softened by its own size and by that of the targets' box. One that may
-/// hold the target is left out, since a heavy body does not feel what its neighbours do.
+/// The pull of a node that may be near, softened by its own size and by that of the targets' box. One that
+/// may hold the target is left out, since a heavy body does not feel what its neighbours do.
 template <class T>
-TWINKERN_SHARED void add_roughly(Field<T>& field, const Body<T>& target, const Bounds<T>& box, const Cell<T>& cell,
-                                 T softening_squared) {
+TWINKERN_SHARED void add_roughly(Field<T>& field, const Body<T>& target, const Bounds<T>& box,
+                                 const Cell<T>& cell, T softening_squared) {
   T blur = cell.radius_squared + softening_squared;
   bool within = true;
   TWINKERN_UNROLL
@@ -78,8 +78,8 @@ TWINKERN_SHARED void add_roughly(Field<T>& field, const Body<T>& target, const B
   apart.template pull_first<false>(field, within ? 0 : cell.centre.mass * inverse_cube<T>(apart.squared));
 }
 
-/// A leaf accepts a cell beyond its reach. It accepts one that is nearer, but beyond its radius, if the error is
-/// small beside the force, as in Gadget's relative criterion.
+/// A leaf accepts a cell beyond its reach. It accepts one that is nearer, but beyond its radius, if the error
+/// is small beside the force, as in Gadget's relative criterion.
 class LeafRule {
  public:
   /// No cell's squared error may be above `limit`. `force_squared` is a rough one for the leaf.
@@ -102,20 +102,22 @@ class LeafRule {
   double limit_, tolerated_;
 };
 
-/// A branch accepts a cell where its local expansion holds. Cells cost it little, so it takes smaller ones than a
-/// leaf would. Distances are from its centre.
+/// A branch accepts a cell where its local expansion holds. Cells cost it little, so it takes smaller ones
+/// than a leaf would. Distances are from its centre.
 template <class T>
 class BranchRule {
  public:
   /// `spreads` is the range of its targets'. Unequal softenings make an error of the first order.
   TWINKERN_SHARED BranchRule(double theta, double radius_squared, double spreads)
       : near_squared_(static_cast<T>((radius_squared + 500 * spreads) * 4 / (theta * theta))),
-        small_squared_(static_cast<T>(10 * radius_squared)), leaf_factor_(static_cast<T>(2 / (theta * theta))) {}
+        small_squared_(static_cast<T>(10 * radius_squared)),
+        leaf_factor_(static_cast<T>(2 / (theta * theta))) {}
 
   TWINKERN_SHARED Verdict operator()(T distance_squared, T reach_squared, T radius_squared, double /*error*/,
                                      bool holds_targets, bool has_children) const {
     const bool outside = distance_squared > near_squared_;
-    const bool narrow = distance_squared > (has_children ? T(2.5) * reach_squared : leaf_factor_ * radius_squared);
+    const bool narrow =
+        distance_squared > (has_children ? T(2.5) * reach_squared : leaf_factor_ * radius_squared);
     const bool opens = has_children & (outside | (reach_squared > small_squared_));
     return verdict_on(reach_squared < 0, outside & narrow & !holds_targets, opens);
   }

@@ -55,10 +55,9 @@ void Tree<T>::sum(Executor& executor, const Summation<T>& sum, const Ranks& rank
                {targets.nodes.get(), targets.links.get(), targets.branches.get(), targets.branch_count.get(),
                 targets.order.get()},
                theta_,
-               refines,
                branches.get(),
                near_nodes.get(),
-               {count, errors.get(), budget.get(), allowed_estimate(theta_)}};
+               {count, errors.get(), budget.get(), allowed_estimate(theta_), refines}};
   walk.sum.sources = sources_.points;
   walk.sum.targets = targets.points;
   const auto take_walk = [&] {
@@ -69,7 +68,10 @@ void Tree<T>::sum(Executor& executor, const Summation<T>& sum, const Ranks& rank
   // Each rank's bits are added to the others' zeros.
   const bool shared = is_worth_sharing(ranks, sum);
   if (shared || wanted != nullptr) executor.fill_bytes(sum.totals, count, 0);
-  map(executor, each_leaf, ChooseLeaves{walk.control, targets.order.get(), wanted, shared ? ranks.rank : 0, shared ? ranks.count : 1});
+  executor.fill_bytes(budget.get(), 1, 0);
+  map(executor, each_leaf,
+      ChooseLeaves{walk.control, targets.order.get(), wanted, shared ? ranks.rank : 0,
+                   shared ? ranks.count : 1});
   {
     const Executor::Stage preparing(executor);
     on_device(
@@ -79,8 +81,9 @@ void Tree<T>::sum(Executor& executor, const Summation<T>& sum, const Ranks& rank
   take_walk();
   const Executor::Stage finishing(executor, 1, 1);
   if (refines) {
-    if (shared) add_over_ranks(executor, ranks, &budget.get()->spent, 2);
-    while (++walk.control.walks < most_walks) take_walk();
+    if (shared) add_over_ranks(executor, ranks, &budget.get()->spent, 1);
+    walk.control.second = true;
+    take_walk();
   }
   if (shared) add_over_ranks(executor, ranks, reinterpret_cast<std::uint64_t*>(sum.totals), 4 * count);
 }

@@ -5,8 +5,8 @@
 /// that are far enough pull as cells, in sequence. Then the bodies of the leaves among the rest pull, in
 /// sequence, or a branch lists its near nodes. The others' children go on the stack.
 ///
-/// A branch's cells are dealt to 32 partial sums in turn, and the i-th of the nodes taken at once adds its error
-/// to the i-th of 32. The upper half of such sums is then added to the lower, until one is left.
+/// A branch's cells are dealt to 32 partial sums in turn, and the i-th of the nodes taken at once adds its
+/// error to the i-th of 32. The upper half of such sums is then added to the lower, until one is left.
 #pragma once
 
 #include "nbody/tree/errors.hpp"
@@ -48,7 +48,6 @@ struct Walk {
     const int* order;
   } targets;
   double theta;
-  bool relative;  ///< Whether errors may be weighed against the force. Not if only the potentials count.
   Branch<T>* branches;  ///< By their first leaves.
   int* near_nodes;      ///< The same, with `near_nodes_of_leaf` for each leaf.
   ErrorControl control;
@@ -62,9 +61,9 @@ struct Walk {
   }
 
   /// The first leaf of the branch that a leaf walks on from. Negative if it walks from the root.
-  TWINKERN_SHARED int branch_of(int leaf) const {
+  TWINKERN_SHARED int branch_of(int leaf, double limit) const {
     const int first = targets.links[leaf].branch;
-    return control.walks == 0 && branches[first].listed >= 0 ? first : -1;
+    return limit == infinity && branches[first].listed >= 0 ? first : -1;
   }
 
   TWINKERN_SHARED Group<T> group(const Bounds<T>& box, int first, int last) const {
@@ -91,6 +90,12 @@ struct Walk {
 template <class T>
 TWINKERN_SHARED Field<T> operator+(const Field<T>& a, const Field<T>& b) {
   return {a.x + b.x, a.y + b.y, a.z + b.z, a.potential + b.potential};
+}
+
+/// A source's mass as `scaled_inverse_cube` needs it.
+template <class T>
+TWINKERN_SHARED T scaled_mass(T mass) {
+  return mass * static_cast<T>(cube_factor<T>(true));
 }
 
 /// The softened field of a cell, to second order in its size. Nothing is raised to a higher power than r^-3.
