@@ -25,9 +25,9 @@ Course SingleStars::course_on_gpu() const {
 }
 
 bool SingleStars::repays(Index particles, double steps) {
-  // In microseconds. The shortest steps have few stars.
+  // In microseconds. With an H100, 512 stars gain 1.6 times and 256 nothing.
   const auto count = static_cast<double>(particles);
-  return steps * (0.025 * count - 5) > 70 + 0.03 * count;
+  return steps * (0.025 * count - 7) > 70 + 0.03 * count;
 }
 
 hermite::Batch::Outcome SingleStars::take_steps(double limit, Index most) {

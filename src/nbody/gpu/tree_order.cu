@@ -13,7 +13,8 @@ namespace {
 
 using namespace gpu;
 
-constexpr int threads = 1024, warps = threads / warp_size;
+/// On an H100, the levels of 65,536 bodies take 157 us with these and 182 with 1,024.
+constexpr int threads = 512, warps = threads / warp_size;
 constexpr int most_blocks = 256;
 
 TWINKERN_SHARED int axis_after(int axis, int by) { return (axis + by) % 3; }
@@ -152,7 +153,7 @@ __device__ __forceinline__ void for_each_task(const Lists& lists, int count, int
 }
 
 template <class T>
-__global__ void __launch_bounds__(threads)
+__global__ void __launch_bounds__(threads, 2)
     levels_kernel(int first_level, int last_level, const __grid_constant__ Levels<T> levels) {
   __shared__ Pair of_warps[warps];
   __shared__ Pair before_blocks[most_blocks];
@@ -166,6 +167,8 @@ __global__ void __launch_bounds__(threads)
     for (int leaf = warp * run + lane; leaf < end; leaf += warp_size)
       levels.holders[leaf] = {1, 0, levels.leaves, 0};
     if (warp == 0 && lane == 0 && levels.leaves == 1) levels.nodes[1] = {0, 1, 0, 0};
+    if (blockIdx.x == 0 && thread_index() < most_levels)
+      levels.cutting[thread_index()] = thread_index() == 0 && levels.leaves > 1 ? 1 : 0;
   }
   for (int level = first_level; level < last_level; ++level) {
     for (int leaf = warp * run + lane; leaf < end; leaf += warp_size) levels.find_cut(level, leaf);
@@ -195,7 +198,8 @@ __global__ void __launch_bounds__(threads)
     __syncthreads();
     if (warp_index() == 0) {
       Pair total = 0;
-      levels.in_block[warp + lane] = sum_before(of_warps[lane], total);
+      const Pair before = sum_before(lane < warps ? of_warps[lane] : 0, total);
+      if (lane < warps) levels.in_block[warp + lane] = before;
       if (lane == 0) levels.of_blocks[blockIdx.x] = total;
     }
     sync_grid();
@@ -265,11 +269,11 @@ void order_on_gpu(Executor& executor, const Points<T>& points, Node* nodes, int*
   const Index count = points.count;
   const int leaves = count_leaves(count);
   const auto sorted = executor.scratch<int>(3 * count);
-  const auto of_bodies = executor.scratch<int>(3 * count);
   // Whole leaves, whose padding stays at the end as if it went right.
   const Index length = Index{leaves} * leaf_bodies;
   const auto room = executor.scratch<axis_sort::Entry<T>>(6 * length);
   axis_sort::sort(executor, points, room.get(), sorted.get());
+  const auto of_bodies = executor.scratch<int>(3 * count);
   const Lists lists{reinterpret_cast<int2*>(room.get()), length};
   gpu::map(executor, {1, 3, count}, NoteRanks{sorted.get(), count, of_bodies.get()});
   gpu::map(executor, {1, 3, count}, FillLists{sorted.get(), count, of_bodies.get(), lists});
@@ -278,7 +282,6 @@ void order_on_gpu(Executor& executor, const Points<T>& points, Node* nodes, int*
   const auto splits = executor.scratch<Split>(leaves);
   const auto cutting = executor.scratch<int>(most_levels);
   const auto counts = executor.scratch<Pair>(leaves + most_blocks * (warps + 1));
-  executor.fill_bytes(cutting.get(), most_levels, 0);
   const Levels<T> levels{points.bodies,
                          sorted.get(),
                          of_bodies.get(),

@@ -85,14 +85,14 @@ struct ErrorControl {
 struct ChooseLeaves {
   ErrorControl control;
   const int* order;
-  const std::uint8_t* wanted;  ///< By target; null for all.
+  const std::uint8_t* wanted;  ///< By target, with a budget that is zero; or null for all.
   int rank, ranks;
 
   TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index leaf) const {
     bool any = wanted == nullptr;
     for (int i = 0; !any && i < control.size(leaf); ++i) any = wanted[order[leaf * leaf_bodies + i]] != 0;
     control.leaves[leaf] = {any && leaf % ranks == rank ? infinity : no_walk, 0, 0, 0};
-    if (wanted == nullptr && leaf == 0) control.budget->targets = control.targets;
+    if (wanted == nullptr && leaf == 0) *control.budget = {0, static_cast<std::uint64_t>(control.targets)};
     if (wanted != nullptr && any) add_atomically(&control.budget->targets, control.size(leaf));
   }
 };

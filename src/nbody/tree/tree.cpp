@@ -8,13 +8,7 @@ namespace twinkern::jobs::nbody {
 template <class T>
 SortedPoints<T>::SortedPoints(Executor& executor, const Points<T>& unsorted)
     : nodes(executor.scratch<Node>(Index{2} * count_leaves(unsorted.count))),
-      links(executor.scratch<Links>(count_leaves(unsorted.count))),
-      branches(executor.scratch<int>(count_leaves(unsorted.count))),
-      branch_count(executor.scratch<std::uint64_t>(1)),
-      order(executor.scratch<int>(unsorted.count)),
-      bodies(executor.scratch<Body<T>>(unsorted.count)),
-      spreads(unsorted.spreads != nullptr ? executor.scratch<T>(unsorted.count) : Scratch<T>()),
-      points{bodies.get(), spreads.get(), unsorted.count} {
+      order(executor.scratch<int>(unsorted.count)) {
   if (unsorted.count > most_tree_bodies)
     bad_value(executor.operation(), "the tree takes at most ", most_tree_bodies, " bodies or targets, not ",
               unsorted.count);
@@ -22,10 +16,16 @@ SortedPoints<T>::SortedPoints(Executor& executor, const Points<T>& unsorted)
   on_device(
       executor, [&](auto& e) { order_on_cpu(e, unsorted, nodes.get(), order.get()); },
       [&](auto& e) { order_on_gpu(e, unsorted, nodes.get(), order.get()); });
+  bodies = executor.scratch<Body<T>>(unsorted.count);
+  if (unsorted.spreads != nullptr) spreads = executor.scratch<T>(unsorted.count);
+  points = {bodies.get(), spreads.get(), unsorted.count};
   map(executor, {1, 1, unsorted.count}, Reorder<T>{unsorted, order.get(), bodies.get(), spreads.get()});
+  const int leaves = count_leaves(unsorted.count);
+  links = executor.scratch<Links>(leaves);
+  branches = executor.scratch<int>(leaves);
+  branch_count = executor.scratch<std::uint64_t>(1);
   executor.fill_bytes(branch_count.get(), 1, 0);
-  map(executor, {1, 1, 2 * count_leaves(unsorted.count) - 1},
-      Link{nodes.get(), links.get(), branches.get(), branch_count.get()});
+  map(executor, {1, 1, 2 * leaves - 1}, Link{nodes.get(), links.get(), branches.get(), branch_count.get()});
 }
 
 template <class T>
@@ -68,7 +68,7 @@ void Tree<T>::sum(Executor& executor, const Summation<T>& sum, const Ranks& rank
   // Each rank's bits are added to the others' zeros.
   const bool shared = is_worth_sharing(ranks, sum);
   if (shared || wanted != nullptr) executor.fill_bytes(sum.totals, count, 0);
-  executor.fill_bytes(budget.get(), 1, 0);
+  if (wanted != nullptr) executor.fill_bytes(budget.get(), 1, 0);
   map(executor, each_leaf,
       ChooseLeaves{walk.control, targets.order.get(), wanted, shared ? ranks.rank : 0,
                    shared ? ranks.count : 1});

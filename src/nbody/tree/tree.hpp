@@ -16,7 +16,7 @@ struct SortedPoints {
   Scratch<int> order;
   Scratch<Body<T>> bodies;
   Scratch<T> spreads;
-  Points<T> points;
+  Points<T> points{};
 };
 
 template <class T>
