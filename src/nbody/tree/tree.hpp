@@ -10,11 +10,13 @@ struct SortedPoints {
   SortedPoints(Executor& executor, const Points<T>& unsorted);
 
   Scratch<Node> nodes;
-  int depth = 0;
+  Scratch<Links> links;
+  Scratch<int> branches;
+  Scratch<std::uint64_t> branch_count;
   Scratch<int> order;
   Scratch<Body<T>> bodies;
   Scratch<T> spreads;
-  Points<T> points;
+  Points<T> points{};
 };
 
 template <class T>
@@ -24,7 +26,7 @@ class Tree {
   Tree(Executor& executor, const Points<T>& sources, double theta);
 
   /// Of the sources that the tree was made from. `wanted` is null, or marks the targets whose totals
-  /// count. `refines` is whether to hold the forces to their relative error.
+  /// count. `refines` is whether the forces are held to a relative error, rather than the cells to an angle.
   void sum(Executor& executor, const Summation<T>& sum, const Ranks& ranks, const std::uint8_t* wanted,
            bool refines) const;
 

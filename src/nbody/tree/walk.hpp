@@ -1,11 +1,17 @@
-/// The targets of one leaf walk the tree together, and both devices do so in this order.
+/// The targets of a branch walk the tree together. Far cells act on them all through one local expansion, and
+/// the near nodes are listed. The targets of each of its leaves then walk on from those.
 ///
-/// Up to 32 nodes are taken off the top of a stack, the lowest first. Those that are far enough pull as
-/// cells, in sequence. Then the bodies of the leaves among the rest pull, in sequence. The others' children
-/// go on the stack.
+/// Both devices walk in this order. Up to 32 nodes are taken off the top of a stack, the lowest first. Those
+/// that are far enough pull as cells, in sequence. Then the bodies of the leaves among the rest pull, in
+/// sequence, or a branch lists its near nodes. The others' children go on the stack.
+///
+/// A branch's cells are dealt to 32 partial sums in turn, and the i-th of the nodes taken at once adds its
+/// error to the i-th of 32. The upper half of such sums is then added to the lower, until one is left.
 #pragma once
 
-#include "nbody/tree/cells.hpp"
+#include "nbody/tree/errors.hpp"
+#include "nbody/tree/local.hpp"
+#include "nbody/tree/opening.hpp"
 
 namespace twinkern::jobs::nbody {
 
@@ -17,83 +23,80 @@ TWINKERN_SHARED int nodes_to_take(int height) {
   return min(min(height, nodes_at_once), max(most_on_stack - most_levels - height, 1));
 }
 
-enum class Verdict { empty, cell, leaf, opened };
+/// A branch that would list more near nodes than either of these leaves the whole tree to its leaves.
+constexpr int near_nodes_of_leaf = 128, most_near_nodes = 448;
 
+/// What the walk of a branch leaves for its leaves.
 template <class T>
-struct Group {
-  T least[3], greatest[3];
-  int own_leaf;  ///< Negative if the targets are no sources.
-  double limit;  ///< On the squared error of one cell.
-
-  TWINKERN_SHARED bool is_in(const Node& node) const {
-    return (own_leaf >= node.first) & (own_leaf < node.last);
-  }
+struct Branch {
+  Local<T> local;
+  T spread;      ///< In the middle of its targets'.
+  int listed;    ///< Near nodes; negative if there are too many.
+  double error;  ///< Squared: that of its cells, and the last terms of the expansion.
 };
-
-/// How a cell looks from a group. `V` is T, or a SIMD vector of cells.
-template <class V>
-struct Sight {
-  template <class T>
-  TWINKERN_SHARED Sight(const Group<T>& group, const Body<V>& centre, const V& reach_squared,
-                        const V& softening_squared) {
-    // Some of the softening counts as distance, so that a clump far smaller than it stays one cell.
-    V distance_squared = softening_squared * V(T(0x1p-8));
-    const V at[3] = {centre.x, centre.y, centre.z};
-    TWINKERN_UNROLL
-    for (int axis = 0; axis < 3; ++axis) {
-      const V gap = max(max(V(group.least[axis]) - at[axis], at[axis] - V(group.greatest[axis])), V(T(0)));
-      distance_squared = fma(gap, gap, distance_squared);
-    }
-    const V per_square = V(T(1)) / distance_squared;
-    margin = distance_squared - reach_squared;
-    angle = reach_squared * per_square;
-    miss = centre.mass * per_square * angle;
-  }
-
-  V margin;  ///< r^2 - reach^2.
-  V angle;   ///< (reach / r)^2.
-  V miss;    ///< That times m / r^2.
-};
-
-/// The square of m / r^2 (reach / r)^3, which goes as the first term that the quadrupole leaves out.
-TWINKERN_SHARED double squared_error(double miss, double angle) { return miss * miss * angle; }
-
-TWINKERN_SHARED bool is_far(double margin, double error, double limit) {
-  return (margin > 0) & !(error > limit);
-}
-
-TWINKERN_SHARED Verdict verdict_on(bool empty, bool far, int cut) {
-  return static_cast<Verdict>(empty ? 0 : 1 + !far + (!far & (cut != 0)));
-}
-
-/// The limit of a leaf that does not walk, and whose totals stay as they are.
-constexpr double no_walk = -1;
 
 template <class T>
 struct Walk {
   Summation<T> sum;  ///< With its points in the order of their trees.
   const Node* nodes;
   const Cell<T>* cells;
-  const int* target_order;
+  struct {
+    const Node* nodes;
+    const Links* links;
+    const int* branches;
+    const std::uint64_t* branch_count;
+    const int* order;
+  } targets;
   double theta;
-  const double* limits;  ///< For each leaf of targets.
-  /// Receives each leaf's squared error. The i-th of the nodes taken at once adds to the i-th partial sum.
-  /// The upper half of those is then added to the lower, until one is left.
-  double* errors;
+  Branch<T>* branches;  ///< By their first leaves.
+  int* near_nodes;      ///< The same, with `near_nodes_of_leaf` for each leaf.
+  ErrorControl control;
 
-  TWINKERN_SHARED int own_leaf(int leaf) const { return sum.own_source == 0 ? leaf : -1; }
+  TWINKERN_SHARED int* near_nodes_of(int first_leaf) const {
+    return near_nodes + Index{first_leaf} * near_nodes_of_leaf;
+  }
 
-  /// `softening_squared` is the cell's own. A cell that is accepted adds its squared error to `error`.
-  static TWINKERN_SHARED Verdict judge(const Group<T>& group, const Node& node, const Cell<T>& cell,
-                                       T softening_squared, double& error) {
-    const Sight<T> sight(group, cell.centre, cell.reach_squared, softening_squared);
-    const bool holds_targets = group.is_in(node);
-    const double squared = squared_error(sight.miss, sight.angle);
-    const bool far = is_far(sight.margin, squared, group.limit) & !holds_targets;
-    error += far & (cell.reach_squared >= 0) ? squared : 0;
-    return verdict_on(cell.reach_squared < 0, far, node.cut);
+  static TWINKERN_SHARED int room_of(const Node& branch) {
+    return min(branch.leaves() * near_nodes_of_leaf, most_near_nodes);
+  }
+
+  /// The first leaf of the branch that a leaf walks on from. Negative if it walks from the root.
+  TWINKERN_SHARED int branch_of(int leaf, double limit) const {
+    const int first = targets.links[leaf].branch;
+    return limit == infinity && branches[first].listed >= 0 ? first : -1;
+  }
+
+  TWINKERN_SHARED Group<T> group(const Bounds<T>& box, int first, int last) const {
+    return {box, first, sum.own_source == 0 ? last : 0};
+  }
+
+  /// Centres a branch in its box, and shrinks the box to that point.
+  TWINKERN_SHARED BranchRule<T> centre(Branch<T>& branch, Bounds<T>& box) const {
+    const double spreads = double{box.greatest[3]} - box.least[3];
+    double radius_squared = 0;
+    TWINKERN_UNROLL
+    for (int k = 0; k < 4; ++k) {
+      const T half = (box.greatest[k] - box.least[k]) / 2;
+      if (k < 3) radius_squared += double{half} * half;
+      box.least[k] = box.greatest[k] = box.least[k] + half + 0;  // The sum makes -0 into 0.
+    }
+    branch.local.centre = {box.least[0], box.least[1], box.least[2], 0};
+    branch.local.radius = static_cast<T>(square_root(radius_squared));
+    branch.spread = box.least[3];
+    return {theta, radius_squared, spreads};
   }
 };
+
+template <class T>
+TWINKERN_SHARED Field<T> operator+(const Field<T>& a, const Field<T>& b) {
+  return {a.x + b.x, a.y + b.y, a.z + b.z, a.potential + b.potential};
+}
+
+/// A source's mass as `scaled_inverse_cube` needs it.
+template <class T>
+TWINKERN_SHARED T scaled_mass(T mass) {
+  return mass * static_cast<T>(cube_factor<T>(true));
+}
 
 /// The softened field of a cell, to second order in its size. Nothing is raised to a higher power than r^-3.
 template <bool Potential, class T, class V>
@@ -120,6 +123,10 @@ TWINKERN_SHARED void add_cell(Field<V>& field, const Body<V>& target, const Cell
     field.potential = fma(depth, fma(V(T(0.5)), along, fma(V(T(-1.0 / 6)), trace, V(T(1)))), field.potential);
 }
 
+template <class T>
+void walk_branches_on_cpu(Executor& executor, const Walk<T>& walk);
+template <class T>
+void walk_branches_on_gpu(Executor& executor, const Walk<T>& walk);
 template <class T>
 void walk_on_cpu(Executor& executor, const Walk<T>& walk);
 template <class T>
