@@ -28,6 +28,8 @@ struct Grid {
   /// saves a microsecond or two. Not with clusters.
   bool early = false;
   int side_by_side = 1;  ///< Blocks that it takes to keep a multiprocessor busy.
+  /// All blocks run at once, and may wait for each other. Not with clusters, nor `early`, nor in slices.
+  bool cooperative = false;
 };
 
 /// Cycles for so many arithmetic operations of type T, on a card that does 64 in float32 per cycle.
@@ -63,6 +65,9 @@ void launch(Session& session, void (*kernel)(Index, Parameters...), const Grid& 
   if (grid.early) {
     attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attribute.val.programmaticStreamSerializationAllowed = 1;
+  } else if (grid.cooperative) {
+    attribute.id = cudaLaunchAttributeCooperative;
+    attribute.val.cooperative = 1;
   } else {
     attribute.id = cudaLaunchAttributeClusterDimension;
     attribute.val.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1};
@@ -74,6 +79,7 @@ void launch(Session& session, void (*kernel)(Index, Parameters...), const Grid& 
   config.attrs = &attribute;
   config.numAttrs =
       grid.cluster > 1 || (grid.early && device.clusters && compiled_for_hopper(session, kernel)) ? 1 : 0;
+  if (grid.cooperative) config.numAttrs = 1;
 
   constexpr double least_efficiency = 0.6;
   const double block_seconds = std::max({grid.cost.bytes / (least_efficiency * device.bytes_per_second),

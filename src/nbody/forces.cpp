@@ -3,13 +3,6 @@
 #include "nbody/tree/tree.hpp"
 
 namespace twinkern::jobs::nbody {
-namespace {
-
-double mass_unit_of(const Roster& roster) {
-  return power_of_two(max(exponent_of(roster.largest_mass), -1000));
-}
-
-}  // namespace
 
 template <class T>
 Forces<T>::Forces(Executor& executor, const Roster& roster, const Approach& approach, const T* positions,
@@ -38,7 +31,7 @@ Points<T> Forces<T>::pack(const Units& units, bool full) const {
   const Points<T> packed{packed_.get(), full ? spreads_.get() : nullptr,
                          targets_ == nullptr ? count : count + target_count_};
   map(executor_, {1, 1, packed.count},
-      Pack<T>{roster_, positions_, targets_, 1 / mass_unit_of(roster_), units, packed_.get(),
+      Pack<T>{roster_, positions_, targets_, 1 / mass_unit_for(roster_.largest_mass), units, packed_.get(),
               full ? spreads_.get() : nullptr});
   return packed;
 }
@@ -90,7 +83,7 @@ void Forces<T>::evaluate(T* accelerations, T* potentials) const {
   sum(pack(units, potentials != nullptr || roster_.softenings != nullptr), units);
   find_maxima(executor_, {1, 1, target_count_},
               Unpack<T>{totals_.get(), targets_ == nullptr ? roster_.bodies : nullptr, roster_.G,
-                        mass_unit_of(roster_), units, accelerations, potentials},
+                        mass_unit_for(roster_.largest_mass), units, accelerations, potentials},
               failure());
 }
 

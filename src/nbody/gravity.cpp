@@ -1,4 +1,5 @@
 #include "exec/destination.hpp"
+#include "nbody/direct/resident.hpp"
 #include "nbody/forces.hpp"
 #include "twinkern/nbody.hpp"
 
@@ -9,6 +10,24 @@ using namespace jobs::nbody;
 namespace {
 
 constexpr const char* operation = "gravity";
+
+/// Whether it has found the accelerations in one launch. Positions and targets are dense.
+template <class T>
+bool by_one_launch(Executor& executor, const ConstArrayView& positions, const ConstArrayView& masses,
+                   const ConstArrayView& targets, const GravityOptions& options, const ArrayView& found) {
+  if constexpr (gpu::built) {
+    const Index count = found.shape[0];
+    if (!executor.on_gpu() || options.potentials || count == 0 ||
+        !may_be_resident(Approach::of(options), !options.softening.array, positions.shape[0], count))
+      return false;
+    const ConstArrayView weights = executor.input(masses);
+    return accelerate_resident<T>(
+        executor, {weights.data, weights.dtype, weights.strides[0], positions.shape[0], options.G,
+                   options.softening.constant, static_cast<const T*>(positions.data),
+                   static_cast<const T*>(targets.data), count, static_cast<T*>(found.data)});
+  }
+  return false;
+}
 
 }  // namespace
 
@@ -42,11 +61,6 @@ void gravity(const ConstArrayView& positions, const ConstArrayView& masses, cons
         const ConstArrayView at = dense_input(executor, positions, dtype);
         const ConstArrayView targets =
             options.targets ? dense_input(executor, *options.targets, dtype) : ConstArrayView();
-        const Inspection of_positions(executor, "positions", at);
-        const Roster roster = enrol(executor, masses, options.softening, options.G);
-        of_positions.check();
-        if (options.targets) check_values(executor, "targets", targets);
-        if (count == 0) return;
 
         // The caller's own arrays are written only once the results are known to be finite.
         const auto room_for = [&](const Output& output, const ArrayView& view) {
@@ -58,6 +72,12 @@ void gravity(const ConstArrayView& positions, const ConstArrayView& masses, cons
         const ArrayView found_potentials =
             potentials_out ? room_for(*options.potentials, potentials_out->view()) : ArrayView();
         with_precision(dtype, [&]<class T>(T) {
+          if (by_one_launch<T>(executor, at, masses, targets, options, found_forces)) return;
+          const Inspection of_positions(executor, "positions", at);
+          const Roster roster = enrol(executor, masses, options.softening, options.G);
+          of_positions.check();
+          if (options.targets) check_values(executor, "targets", targets);
+          if (count == 0) return;
           Forces<T>(executor, roster, approach, static_cast<const T*>(at.data),
                     static_cast<const T*>(targets.data), options.targets ? count : 0)
               .evaluate_checked(static_cast<T*>(found_forces.data), static_cast<T*>(found_potentials.data));

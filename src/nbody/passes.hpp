@@ -78,15 +78,18 @@ struct Unpack {
   T* accelerations;
   T* potentials;  ///< Optional.
 
+  TWINKERN_SHARED double potential_unit() const { return G * (mass_unit * units.per_length()); }
+  TWINKERN_SHARED T acceleration(double total) const {
+    return static_cast<T>(total * potential_unit() * units.per_length());
+  }
+
   TWINKERN_SHARED Maxima<1> operator()(Index /*z*/, Index /*y*/, Index place) const {
     const Index i = bodies != nullptr ? bodies[place] : place;
-    const double per_length = units.per_length();
-    const double potential_unit = G * (mass_unit * per_length);
     const Field<double> total = totals[place];
-    const T x = static_cast<T>(total.x * potential_unit * per_length);
-    const T y = static_cast<T>(total.y * potential_unit * per_length);
-    const T z = static_cast<T>(total.z * potential_unit * per_length);
-    const T potential = static_cast<T>(0 - total.potential * potential_unit);
+    const T x = acceleration(total.x);
+    const T y = acceleration(total.y);
+    const T z = acceleration(total.z);
+    const T potential = static_cast<T>(0 - total.potential * potential_unit());
     accelerations[3 * i] = x;
     accelerations[3 * i + 1] = y;
     accelerations[3 * i + 2] = z;

@@ -205,12 +205,12 @@ std::vector<double> Simulation::megno(const Context& context) const {
     bad_value(operation, "this integrator has no variational equations; use wisdom-holman or radau");
   if (integrator == Integrator::radau && state.clock.dt != 0)
     bad_value(operation, "radau gives it only for the steps that it chooses; leave out dt");
-  if (state.ensemble) return state.ensemble->megno(executor);
+  if (state.ensemble) return state.ensemble->megno(executor, context.device);
   if (integrator == Integrator::radau && state.origin.empty() && state.count() > 0) {
     bad_value(operation, "the checkpoint of one system under radau does not hold where its run began; ",
               "give the system as an ensemble of one, 1 x N x 3");
   }
-  return Ensemble(executor, state).megno(executor);
+  return Ensemble(executor, state).megno(executor, context.device);
 }
 
 Simulation Simulation::copy(const char* operation, const Context& context) const {

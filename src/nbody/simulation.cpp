@@ -119,7 +119,7 @@ void Simulation::State::run(const Leg& leg, const Context& given) {
   }
   const Context cpu = on_cpu(operation, access.context);
   Executor executor(operation, cpu, {});
-  ensemble->run(executor, rest, [&] { clock = ensemble->clock(); });
+  ensemble->run(executor, given.device, rest, [&] { clock = ensemble->clock(); });
 }
 
 void Simulation::State::set(const char* operation, const Changes& changes, const Context& context) {

@@ -26,6 +26,8 @@ struct Units {
   }
 };
 
+TWINKERN_SHARED double mass_unit_for(double largest) { return power_of_two(max(exponent_of(largest), -1000)); }
+
 template <class T>
 struct Points {
   const Body<T>* bodies;

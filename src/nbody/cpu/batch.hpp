@@ -5,7 +5,7 @@
 #include <mutex>
 
 #include "cpu/simd.hpp"
-#include "nbody/ensemble/system.hpp"
+#include "nbody/ensemble/watching.hpp"
 
 #if defined(TWINKERN_BATCH_DEFINED) == defined(HWY_TARGET_TOGGLE)
 #ifdef TWINKERN_BATCH_DEFINED
@@ -19,31 +19,12 @@ namespace twinkern::jobs::nbody::HWY_NAMESPACE {
 
 using Wide = cpu::HWY_NAMESPACE::Lanes<double>;
 
-template <class T>
-TWINKERN_SHARED Vector<T> vector_at(const Rows<T>& rows, int first, Index column) {
-  return {rows(first, column), rows(first + 1, column), rows(first + 2, column)};
-}
-
-template <class T>
-TWINKERN_SHARED void set_vector(const Rows<T>& rows, int first, Index column, const Vector<T>& to) {
-  rows(first, column) = to.x;
-  rows(first + 1, column) = to.y;
-  rows(first + 2, column) = to.z;
-}
-
-/// The least squared length on the straight line from one separation to the next.
-template <class V>
-TWINKERN_SHARED V closest_approach(const Vector<V>& before, const Vector<V>& now) {
-  const Vector<V> back = before - now;
-  const V part = -now.dot(back) / (back.squared() + V(0x1p-1000));
-  return min(now.squared(), now.plus(min(max(part, V(0.0)), V(1.0)), back).squared());
-}
-
 /// The rows of a task's systems, with a column for each slot, and rows to work in. Spare lanes repeat the
 /// first system.
-template <class T>
+template <class Number>
 class Batch {
  public:
+  using T = Number;
   using V = ValueOf<T>;
   static constexpr int width = sizeof(V) / sizeof(double);
 
@@ -73,7 +54,7 @@ class Batch {
     if constexpr (is_dual<T>) {
       for (int lane = 0; lane < width; ++lane)
         for_state(
-            [&](T& held, Index i) { part(held, width + lane) = lane_at(lane).system->growth.tangent[i]; });
+            [&](T& held, Index i) { part(held, width + lane) = lane_at(lane).system->tangent[i]; });
     }
   }
 
@@ -83,12 +64,12 @@ class Batch {
       double* to = system.rows.data() + row::position * count;
       for_state([&](T& held, Index i) { to[i] = part(held, lane); });
       if constexpr (is_dual<T>)
-        for_state([&](T& held, Index i) { system.growth.tangent[i] = part(held, width + lane); });
+        for_state([&](T& held, Index i) { system.tangent[i] = part(held, width + lane); });
     }
   }
 
-  template <class Number>
-  static double& part(Number& number, int lane) {
+  template <class Held>
+  static double& part(Held& number, int lane) {
     return reinterpret_cast<double*>(&number)[lane];
   }
 
@@ -127,23 +108,23 @@ class Batch {
   }
 
   template <class Mask>
-  TWINKERN_SHARED void report_if(const Mask& mask, Contact::Kind kind, Index body, Index other = -1) {
+  void report_if(const Mask& mask, Contact::Kind kind, Index body, Index other = -1) {
     if (const unsigned bits = lanes_of(mask); HWY_UNLIKELY(bits != 0)) report(bits, kind, body, other);
   }
 
-  /// `offset` is from the centre that escapes are measured from.
-  template <class U>
-  TWINKERN_SHARED void report_if_astray(const Vector<U>& offset, Index body) {
-    report_if(!(offset.squared() < U(physics.escape * physics.escape)), Contact::Kind::astray, body);
-  }
+  bool has_steps_left() const { return done < task.steps && !stopped; }
 
   /// Calls `f(begin, end)` on pieces of [0, length), on the task's threads if they have enough to do. An
   /// element meets each source.
   template <class F>
   void share(Index length, const F& f) const {
     const Index grain = round_up(ceil_div(1 << 15, sources + 16), 8);
-    if (length <= grain) return f(0, length);
-    parallel_for(task.executor, length, grain, f);
+    if (length <= grain) return run_piece(f, 0, length);
+    parallel_for(task.executor, length, grain, [&](Index begin, Index end) { run_piece(f, begin, end); });
+  }
+  template <class F>
+  void share(const F& f) const {
+    share(count, f);
   }
 
   /// `sum` and the external accelerations at a point.
@@ -155,23 +136,11 @@ class Batch {
   /// Adds a step to the sums behind MEGNO.
   HWY_NOINLINE HWY_FLATTEN void note_growth(V dt) {
     if constexpr (is_dual<T>) {
-      V squares[2] = {V(0.0), V(0.0)};
-      for (int k = 0; k < 6; ++k) {
-        for (Index i = 0; i < count; ++i)
-          squares[k / 3] = fma(state(k, i).slope, state(k, i).slope, squares[k / 3]);
-      }
+      V squares[2] = {squared_slopes(*this, History::position), squared_slopes(*this, History::velocity)};
       for_lanes(~0U, [&](Lane& lane, int number) {
-        Growth& growth = lane.system->growth;
-        const double step = abs(part(dt, number));
-        const double now = binary_logarithm(growth.weights[0] * part(squares[0], number) +
-                                            growth.weights[1] * part(squares[1], number));
-        growth.weighted += (now - growth.log2_squared) * (ln_2 / 2) * (growth.time + step / 2);
-        growth.time += step;
-        growth.integral += 2 * growth.weighted / growth.time * step;
-        growth.log2_squared = now;
-        if (now < 128) return;
-        growth.log2_squared -= 128;
-        for_state([&](T& held, Index /*i*/) { part(held, width + number) *= 0x1p-64; });
+        const double scale =
+            lane.system->growth.add(abs(part(dt, number)), part(squares[0], number), part(squares[1], number));
+        if (scale != 1) for_state([&](T& held, Index /*i*/) { part(held, width + number) *= scale; });
       });
     }
   }
@@ -180,10 +149,16 @@ class Batch {
   const Physics& physics;
   Index count, sources;
   Rows<T> rows, state, work;  ///< `state` is the integrator's part of `rows`.
+  Index done = 0;             ///< Steps.
   bool stopped = false;       ///< Whether a lane has a contact.
 
  private:
   static constexpr Index doubles = sizeof(T) / sizeof(double);
+
+  template <class F>
+  static HWY_NOINLINE HWY_FLATTEN void run_piece(const F& f, Index begin, Index end) {
+    f(begin, end);
+  }
 
   const Lane& lane_at(int lane) const { return task.lanes[lane < std::ssize(task.lanes) ? lane : 0]; }
   Index slot_of(Index column) const {
@@ -208,51 +183,11 @@ class Batch {
   std::mutex reporting_;
 };
 
-/// The position or the velocity of the point that escapes are measured from, for bodies in the caller's
-/// coordinates.
-template <class T>
-Vector<ValueOf<T>> escape_centre(const Batch<T>& batch, int first) {
-  using V = ValueOf<T>;
-  Vector<V> sum = Vector<V>::zero();
-  if (batch.physics.escape == infinity || !batch.physics.external.empty() || batch.sources == 0) return sum;
-  V total(0.0);
-  for (Index i = 0; i < batch.sources; ++i) {
-    sum = sum.plus(value_of(batch.rows(row::mass, i)), vector_at(batch.state, first, i).values());
-    total = total + value_of(batch.rows(row::mass, i));
-  }
-  return sum * (V(1.0) / total);
-}
-
-/// Looks for collisions and escapes among bodies in the caller's coordinates. `before` has three rows for the
-/// positions at the last look, unless this is the `first`.
-template <class T>
-HWY_NOINLINE HWY_FLATTEN void watch(Batch<T>& batch, const Rows<T>& before, bool first) {
-  using V = ValueOf<T>;
-  const auto at = [&](const Rows<T>& rows, Index body) { return vector_at(rows, 0, body).values(); };
-  const auto property = [&](int number, Index body) { return value_of(batch.rows(number, body)); };
-  const Vector<V> centre = escape_centre(batch, History::position);
-  for (Index i = 0; i < batch.count; ++i) batch.report_if_astray(at(batch.state, i) - centre, i);
-  if (!batch.physics.has_radii) return;
-
-  const Rows<T>& last = first ? batch.state : before;
-  batch.share(batch.count, [&](Index begin, Index end) HWY_FLATTEN {
-    for (Index i = begin; i < end; ++i) {
-      for (Index j = 0; j < min(i, batch.sources); ++j) {
-        const V reach = property(row::radius, i) + property(row::radius, j);
-        const V closest =
-            closest_approach(at(last, i) - at(last, j), at(batch.state, i) - at(batch.state, j));
-        batch.report_if(closest < reach * reach, Contact::Kind::collision, i, j);
-      }
-    }
-  });
-  for (Index i = 0; i < batch.count; ++i) set_vector(before, 0, i, vector_at(batch.state, 0, i));
-}
-
-/// Runs a task with the number type that suits it.
-template <template <class> class Kernel>
-Index run_with_tangent_or_not(const Task& task) {
-  if (!task.lanes[0].system->growth.tangent.empty()) return Kernel<Dual<Wide>>(task).run();
-  return task.lanes.size() == 1 ? Kernel<double>(task).run() : Kernel<Wide>(task).run();
+/// Calls `run` with the identity of the number type that suits a task.
+template <class Run>
+Index with_tangent_or_not(const Task& task, const Run& run) {
+  if (!task.lanes[0].system->tangent.empty()) return run(std::type_identity<Dual<Wide>>{});
+  return task.lanes.size() == 1 ? run(std::type_identity<double>{}) : run(std::type_identity<Wide>{});
 }
 
 }  // namespace twinkern::jobs::nbody::HWY_NAMESPACE

@@ -7,7 +7,7 @@
 #define HWY_TARGET_INCLUDE "nbody/cpu/wisdom_holman.cpp"
 #include "nbody/cpu/batch.hpp"
 #include "nbody/orbits/corrector.hpp"
-#include "nbody/orbits/kepler.hpp"
+#include "nbody/orbits/map.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace twinkern::jobs::nbody::HWY_NAMESPACE {
@@ -30,8 +30,7 @@ HWY_NOINLINE HWY_FLATTEN void solve_lanes(unsigned lanes, kepler::Orbit<Wide>& o
 template <class W>
 TWINKERN_SHARED void drift(const W& mu, const Wide& dt, Vector<W>& x, Vector<W>& v) {
   const auto orbit = kepler::Orbit<W>::of(mu, x, v);
-  const kepler::Orbit<Wide> plain{value_of(mu),        value_of(orbit.r),    value_of(orbit.per_r),
-                                  value_of(orbit.eta), value_of(orbit.beta), value_of(orbit.zeta)};
+  const kepler::Orbit<Wide> plain = orbit.values();
   kepler::Anomaly<Wide> found;
   if (const unsigned unsolved = kepler::solve_short(plain, dt, found); HWY_UNLIKELY(unsolved != 0)) {
     // Copies, so that the usual path keeps its numbers in registers.
@@ -39,20 +38,8 @@ TWINKERN_SHARED void drift(const W& mu, const Wide& dt, Vector<W>& x, Vector<W>&
     solve_lanes(unsolved, orbits, steps, solved);
     found = solved;
   }
-  if constexpr (is_dual<W>) {
-    kepler::move(orbit, kepler::differentiate(orbit, found), x, v);
-  } else {
-    kepler::move(orbit, found, x, v);
-  }
+  kepler::move_by(orbit, found, x, v);
 }
-
-/// Where a body was at the last kick and is at this one, from the central body.
-template <class V>
-struct Path {
-  Vector<V> before, now;
-  V lowest, highest;  ///< The distances that it and its surroundings have swept.
-  V hill, radius;
-};
 
 template <class T>
 class WisdomHolman {
@@ -98,7 +85,6 @@ class WisdomHolman {
   Index run() {
     const Task& task = batch_.task;
     const V dt = batch_.gather([](const Lane& lane) { return lane.dt; });
-    Index done = 0;
     if (task.kind == Task::Kind::enter) {
       correct(dt, true);
       step(V(0.0), dt * V(0.5), Look::none);
@@ -108,13 +94,13 @@ class WisdomHolman {
     } else {
       const bool watching = task.kind == Task::Kind::run;
       if (watching) look_first();
-      for (; done < task.steps && !batch_.stopped; ++done) {
+      for (; batch_.has_steps_left(); ++batch_.done) {
         step(dt, dt, watching ? Look::next : Look::none);
         if constexpr (is_dual<T>) batch_.note_growth(dt);
       }
     }
     batch_.store();
-    return done;
+    return batch_.done;
   }
 
  private:
@@ -182,12 +168,9 @@ class WisdomHolman {
     if (look == Look::none || !batch_.physics.has_radii) return;
     const Wide reach =
         value_of(wide(batch_.rows(row::radius, i))) + Wide(value_of(batch_.rows(row::radius, 0)));
-    const auto orbit = kepler::Orbit<Wide>::of(value_of(wide(work_(mu, i))), x.values(), v.values());
-    // The angular momentum of an orbit of this energy that grazes the body.
-    const Wide grazing = reach * fma(-orbit.beta, reach, orbit.mu + orbit.mu);
-    batch_.report_if((approach < Wide(0.0)) & (Wide(0.0) <= orbit.eta * Wide(dt)) &
-                         (x.values().cross(v.values()).squared() < grazing),
-                     Kind::collision, i, 0);
+    batch_.report_if(
+        passed_within(reach, approach, value_of(wide(work_(mu, i))), Wide(dt), x.values(), v.values()),
+        Kind::collision, i, 0);
   }
 
   HWY_NOINLINE HWY_FLATTEN void drift_sources(const V& dt, Look look) {
@@ -199,12 +182,6 @@ class WisdomHolman {
       put(state_, 0, i, x);
       put(state_, 3, i, v);
     }
-  }
-
-  /// The weight of the central body's pull over its G m. Relativity adds the potential -3 (G m / c r)^2.
-  template <class U>
-  U relativistic_weight(const U& squared, const U& cube) const {
-    return U(batch_.rows(row::relativity, 0)) * cube * (cube * squared);
   }
 
   /// The central body's place in the caller's coordinates.
@@ -229,24 +206,24 @@ class WisdomHolman {
       set_vector(work_, before, i, look == Look::first ? x : vector_at(work_, place, i));
       set_vector(work_, place, i, x);
 
-      const T squared = x.squared();
-      const T cube = per_cube(squared);
+      const Place<T> at(x);
       // The drift holds the whole Newtonian force between the first two bodies.
-      T weight = i == 1 ? T(0.0) : cube;
-      if (relativistic_) weight = weight + relativistic_weight(squared, cube);
-      set_vector(work_, pull, i, x * -(work_(gm, 0) * weight));
+      T weight = i == 1 ? T(0.0) : at.cube;
+      if (relativistic_) weight = weight + at.relativistic(batch_.rows(row::relativity, 0));
+      set_vector(work_, pull, i, pull_on_source(x, work_(gm, 0) * weight));
       on_central = on_central.plus(work_(gm, i) * weight, x);
-      if (i == 1) left_out_ = x * (work_(gm, 1) * cube);
+      if (i == 1) left_out_ = x * (work_(gm, 1) * at.cube);
 
       if (look == Look::none) continue;
-      const V r = value_of(squared) * (value_of(squared) * value_of(cube));
+      const V r = at.distance();
       const V last = look == Look::first ? r : value_of(work_(distance, i));
       const V reach = fma(value_of(batch_.rows(row::hierarchy, i)), r, value_of(batch_.rows(row::radius, i)));
       work_(distance, i) = T(r);
-      work_(lowest, i) = T(min(r, last) - reach);
-      work_(highest, i) = T(max(r, last) + reach);
-      crowded |= i > 1 ? lanes_of(value_of(work_(lowest, i)) <= swept_up_to) : 0;
-      swept_up_to = value_of(work_(highest, i));
+      const auto shell = Shell<V>::of(last, r, reach);
+      work_(lowest, i) = T(shell.lowest);
+      work_(highest, i) = T(shell.highest);
+      crowded |= i > 1 ? lanes_of(shell.lowest <= swept_up_to) : 0;
+      swept_up_to = shell.highest;
     }
     set_vector(work_, pull, 0, on_central);
     if (look != Look::none) watch_sources(crowded != 0);
@@ -257,30 +234,25 @@ class WisdomHolman {
     const auto of = [&](const Rows<T>& rows, int number) { return U(value_of(rows(number, i))); };
     return {repeated<U>(vector_at(work_, before, i).values()),
             repeated<U>(vector_at(work_, place, i).values()),
-            of(work_, lowest),
-            of(work_, highest),
             of(batch_.rows, row::hierarchy) * of(work_, distance),
             of(batch_.rows, row::radius)};
   }
 
-  /// Two bodies meet if one enters the other's Hill sphere. That needs their distances from the central body
-  /// to overlap, which is seldom so and quick to rule out.
   template <class U>
-  void watch_pair(const Path<U>& own, Index i, Index j) {
-    const auto overlap =
-        (own.lowest <= U(value_of(work_(highest, j)))) & (U(value_of(work_(lowest, j))) <= own.highest);
+  Shell<U> shell_of(Index i) const {
+    return {U(value_of(work_(lowest, i))), U(value_of(work_(highest, i)))};
+  }
+
+  template <class U>
+  void watch_pair(const Shell<U>& shell, const Path<U>& path, Index i, Index j) {
+    const auto overlap = shell.overlaps(shell_of<U>(j));
     if (lanes_of(overlap) == 0) return;
-    const Path<U> other = path_of<U>(j);
-    const U closest = closest_approach(own.before - other.before, own.now - other.now);
-    const U touch = own.radius + other.radius;
-    const U hill = max(own.hill, other.hill);
-    batch_.report_if(overlap & (closest < touch * touch), Kind::collision, i, j);
-    batch_.report_if(overlap & (closest < hill * hill), Kind::encounter, i, j);
+    path.meet(path_of<U>(j), [&](const auto& met, Kind kind) { batch_.report_if(overlap & met, kind, i, j); });
   }
 
   template <class U>
   void watch_body(const Vector<U>& x, const U& radius, Index i) {
-    batch_.report_if_astray(x - repeated<U>(home()), i);
+    batch_.report_if(is_astray(batch_.physics, x - repeated<U>(home())), Kind::astray, i);
     if (!batch_.physics.has_radii) return;
     const U touch = radius + U(value_of(batch_.rows(row::radius, 0)));
     batch_.report_if(x.squared() < touch * touch, Kind::collision, i, 0);
@@ -289,7 +261,7 @@ class WisdomHolman {
   void watch_sources(bool crowded) {
     for (Index i = 1; i < sources_; ++i) {
       watch_body(vector_at(work_, place, i).values(), value_of(batch_.rows(row::radius, i)), i);
-      for (Index j = 1; crowded && j < i; ++j) watch_pair(path_of<V>(i), i, j);
+      for (Index j = 1; crowded && j < i; ++j) watch_pair(shell_of<V>(i), path_of<V>(i), i, j);
     }
   }
 
@@ -320,9 +292,8 @@ class WisdomHolman {
       Vector<T> relative = vector_at(work, pull, i) - inner;
       inner = inner.plus(work(share, i), relative);
       set_vector(work, centre_pull, i, inner);
-      // The drift has applied the Kepler force already.
       const Vector<T> x = vector_at(state_, 0, i);
-      if (i > 1) relative = relative.plus(work(mu, i) * per_cube(x.squared()), x);
+      if (i > 1) relative = relative.plus(kepler_weight(work(mu, i), x), x);
       set_vector(state_, 3, i, vector_at(state_, 3, i).plus(T(dt), relative));
     }
     if (has_external_) set_vector(state_, 3, 0, vector_at(state_, 3, 0).plus(T(dt), inner));
@@ -345,14 +316,12 @@ class WisdomHolman {
     const Wide last = look == Look::first ? r : value_of(wide(work_(distance, i)));
     const Path<Wide> path{(look == Look::first ? x : wide(work_, place, i)).values(),
                           x.values(),
-                          min(r, last) - radius,
-                          max(r, last) + radius,
                           Wide(0.0),
                           radius};
     put(work_(distance, i), W(r));
     put(work_, place, i, x);
     watch_body(path.now, radius, i);
-    for (Index j = 1; j < sources_; ++j) watch_pair(path, i, j);
+    for (Index j = 1; j < sources_; ++j) watch_pair(Shell<Wide>::of(last, r, radius), path, i, j);
   }
 
   /// All drift before any is kicked, since short loops let the processor overlap their turns.
@@ -369,16 +338,12 @@ class WisdomHolman {
       const Vector<W> jacobi = wide(state_, 0, i);
       const Wide level = value_of(wide(batch_.rows(row::hierarchy, i)));
       const Vector<W> x = at_level(centre, level) + jacobi;
-      const W squared = x.squared();
-      const W cube = per_cube(squared);
-      if (look != Look::none)
-        watch_tracers(i, x, value_of(squared) * (value_of(squared) * value_of(cube)), look);
+      const Place<W> at(x);
+      if (look != Look::none) watch_tracers(i, x, at.distance(), look);
       if (look == Look::first) continue;
 
-      const W weight = relativistic_ ? cube + relativistic_weight(squared, cube) : cube;
-      // These cancel exactly for a tracer that orbits the central body alone.
-      Vector<W> sum =
-          jacobi * (wide(work_(mu, i)) * per_cube(jacobi.squared())) - x * (W(work_(gm, 0)) * weight);
+      const W weight = relativistic_ ? at.cube + at.relativistic(W(batch_.rows(row::relativity, 0))) : at.cube;
+      Vector<W> sum = pull_on_tracer(x, W(work_(gm, 0)) * weight, wide(work_(mu, i)), jacobi);
       for (Index j = 1; j < sources_; ++j) {
         const Vector<W> apart = repeated<W>(vector_at(work_, place, j)) - x;
         sum = sum.plus(W(work_(gm, j)) * per_cube(apart.squared()), apart);
@@ -401,7 +366,9 @@ class WisdomHolman {
 
 }  // namespace
 
-Index wisdom_holman_task(const Task& task) { return run_with_tangent_or_not<WisdomHolman>(task); }
+Index wisdom_holman_task(const Task& task) {
+  return with_tangent_or_not(task, [&]<class T>(std::type_identity<T>) { return WisdomHolman<T>(task).run(); });
+}
 
 int lane_count() { return Wide::count; }
 

@@ -45,6 +45,24 @@ struct Wide {
     return bit_cast<std::uint64_t>(rounded) - bit_cast<std::uint64_t>(rounder);
 #endif
   }
+
+  /// From limbs that lie `stride` apart.
+  static TWINKERN_SHARED double quanta(const std::uint64_t* first, Index stride) {
+    double sum = 0;
+    TWINKERN_UNROLL
+    for (int limb = limbs - 1; limb >= 0; --limb)
+      sum = fma(sum, power_of_two(limb_bits), static_cast<double>(static_cast<std::int64_t>(first[limb * stride])));
+    return sum;
+  }
+
+  static TWINKERN_SHARED double total(double quanta, int component, bool exact) {
+    return quanta / per_quantum(component) * cube_factor<T>(exact);
+  }
+
+  /// Every body feels the heaviest, but that one may feel too little to resolve.
+  static TWINKERN_SHARED bool is_too_faint(T mass, double most_quanta) {
+    return mass >= 1 && most_quanta < power_of_two(fraction_bits - 30);
+  }
 };
 
 struct RingTask {
@@ -76,21 +94,24 @@ struct Ring {
   /// Of this rank.
   Index tasks() const { return ceil_div(tiles * (stages() + 1) - rank, ranks); }
 
+  /// How many of the tiles that follow one visit it. Of two that are opposite, the first takes the pair.
+  static TWINKERN_SHARED Index reach(Index tiles, Index tile) {
+    return (tiles - 1) / 2 + (tiles % 2 == 0 && tile < tiles / 2 ? 1 : 0);
+  }
+
   TWINKERN_SHARED RingTask task(Index number) const {
     const Index tile = (number * ranks + rank) % tiles;
     const Index stage = (number * ranks + rank) / tiles;
     if (stage == stages()) return {tile, tile, tile + 1};
-    // Of two tiles that are opposite each other, the first takes the pair.
-    const Index reach = (tiles - 1) / 2 + (tiles % 2 == 0 && tile < tiles / 2 ? 1 : 0);
     const Index passed = stage + min(stage, spans()) * (span - 1);
-    return {tile, tile + 1 + passed, tile + 1 + min(passed + (stage < spans() ? span : 1), reach)};
+    return {tile, tile + 1 + passed, tile + 1 + min(passed + (stage < spans() ? span : 1), reach(tiles, tile))};
   }
 
   /// The last tile is filled up with massless bodies, apart from each other and from the rest.
-  TWINKERN_SHARED Body<T> body(Index i) const {
-    if (i < sum.sources.count) return sum.sources.bodies[i];
+  static TWINKERN_SHARED Body<T> filler(Index i) {
     return {static_cast<T>((8 << Units::length_bits) + static_cast<int>(i & (ring_tile - 1))), 0, 0, 0};
   }
+  TWINKERN_SHARED Body<T> body(Index i) const { return i < sum.sources.count ? sum.sources.bodies[i] : filler(i); }
   TWINKERN_SHARED T spread(Index i) const { return i < sum.sources.count ? sum.sources.spreads[i] : 0; }
 };
 
@@ -104,18 +125,14 @@ struct Narrow {
     double largest = 0;
     TWINKERN_UNROLL
     for (int component = 0; component < 4; ++component) {
-      double quanta = 0;
-      for (int limb = Wide<T>::limbs - 1; limb >= 0 && component < ring.components; --limb) {
-        const std::uint64_t bits = ring.limbs[ring.limb_at(i / ring_tile, component, limb) + i % ring_tile];
-        quanta = fma(quanta, power_of_two(Wide<T>::limb_bits),
-                     static_cast<double>(static_cast<std::int64_t>(bits)));
-      }
+      if (component >= ring.components) continue;
+      const double quanta =
+          Wide<T>::quanta(ring.limbs + ring.limb_at(i / ring_tile, component, 0) + i % ring_tile, ring_tile);
       if (component < 3) largest = max(largest, abs(quanta));
-      totals[component] = quanta / Wide<T>::per_quantum(component) * cube_factor<T>(ring.sum.exact);
+      totals[component] = Wide<T>::total(quanta, component, ring.sum.exact);
     }
     ring.sum.totals[i] = {totals[0], totals[1], totals[2], totals[3]};
-    // Every body feels the heaviest, but that one may feel too little to resolve.
-    if (ring.sum.sources.bodies[i].mass >= 1 && largest < power_of_two(Wide<T>::fraction_bits - 30))
+    if (Wide<T>::is_too_faint(ring.sum.sources.bodies[i].mass, largest))
       add_atomically(ring.unfit(), 1);
   }
 };

@@ -1,5 +1,5 @@
-/// Turns what a kernel saw in a step into events. They are taken in the order of their kinds and then of the
-/// bodies' ids, never in that of their discovery.
+/// Turns what a kernel saw into events. They are taken in the order of their steps, their kinds and
+/// the bodies' ids, never in that of their discovery.
 #include <algorithm>
 #include <set>
 
@@ -33,7 +33,7 @@ Index nearest_to(const System& system, const Physics& physics, Index slot) {
 Event event_of(const System& system, const Physics& physics, const Contact& contact) {
   const bool tracer = contact.body >= system.sources;
   Event event{Kind::failure, system.index, system.ids[contact.body],
-              contact.other < 0 ? -1 : system.ids[contact.other], system.clock.time};
+              contact.other < 0 ? -1 : system.ids[contact.other], contact.time};
   switch (contact.kind) {
     case Contact::Kind::collision:
       event.kind = !tracer && physics.merges ? Kind::merger : Kind::collision;
@@ -94,27 +94,32 @@ Status status_after(Kind kind) {
 
 void Stepping::resolve(System& system, const std::vector<Contact>& contacts) const {
   system.origin.clear();
-  for (Index slot = 0; slot < system.sources; ++slot) {
-    if (has_finite_state(system, slot)) continue;
-    system.events.push_back({Kind::failure, system.index, system.ids[slot], -1, system.clock.time});
-    system.status = Status::failure;
-    return;
-  }
+  Index failed = 0;
+  while (failed < system.sources && has_finite_state(system, failed)) ++failed;
+  const bool fails = failed < system.sources;
 
-  std::vector<Event> of_tracers;
+  std::vector<std::pair<Index, Event>> of_tracers;
   std::vector<Event> of_sources;
-  for (const Contact& contact : contacts)
-    (contact.body < system.sources ? of_sources : of_tracers).push_back(event_of(system, physics, contact));
+  for (const Contact& contact : contacts) {
+    if (fails && contact.age == 0) continue;
+    const Event event = event_of(system, physics, contact);
+    contact.body < system.sources ? of_sources.push_back(event) : of_tracers.push_back({contact.age, event});
+  }
   const auto order = [](const Event& event) { return std::tuple(event.kind, event.body, event.other); };
-  std::ranges::sort(of_tracers, {}, order);
+  std::ranges::sort(of_tracers, {}, [&](const auto& each) { return std::pair(-each.first, order(each.second)); });
   std::ranges::sort(of_sources, {}, order);
 
   // The other bodies do not notice that a tracer has gone.
   std::set<Index> gone;
-  for (const Event& event : of_tracers) {
+  for (const auto& [age, event] : of_tracers) {
     if (gone.insert(event.body).second) system.events.push_back(event);
   }
   remove(system, gone);
+  if (fails) {
+    system.events.push_back({Kind::failure, system.index, system.ids[failed], -1, system.clock.time});
+    system.status = Status::failure;
+    return;
+  }
 
   Clock clock = system.clock;
   for (Event event : of_sources) {

@@ -5,11 +5,15 @@
 
 #include "base/errors.hpp"
 #include "nbody/direct/one_sided.hpp"
+#include "nbody/ensemble/accelerator.hpp"
 #include "nbody/ensemble/ensemble.hpp"
 #include "nbody/options.hpp"
 
 namespace twinkern::jobs::nbody {
 namespace {
+
+/// In seconds. A round on the GPU takes the systems there and back, so it is longer.
+constexpr double round_on_cpu = 0.25, round_on_gpu = 0.6;
 
 /// A system's copy at its epoch, with a tangent vector whose direction is arbitrary but always the same.
 System with_tangent(const System& system) {
@@ -26,7 +30,7 @@ System with_tangent(const System& system) {
   copy.rows.resize(system.rows.size());
 
   Growth& growth = copy.growth;
-  growth.tangent.resize(copy.rows.size() - row::position * count);
+  copy.tangent.resize(copy.rows.size() - row::position * count);
   // The centre of mass, which has the first slot in Jacobi coordinates, takes no part.
   const Index first = now.integrator == Integrator::wisdom_holman ? 1 : 0;
   double length = 0;
@@ -40,7 +44,7 @@ System with_tangent(const System& system) {
     for (Index i = 3 * first; i < 3 * count; ++i) {
       random = random * 6364136223846793005U + 1442695040888963407U;
       const double direction = static_cast<double>(random >> 40) * 0x1p-24 - 0.5;
-      growth.tangent[(3 * half + i % 3) * count + i / 3] = direction * square_root(scale);
+      copy.tangent[(3 * half + i % 3) * count + i / 3] = direction * square_root(scale);
       length += direction * direction;
     }
   }
@@ -60,9 +64,10 @@ struct Ensemble::Plan {
   }
 
   Lane lane() const {
-    if (!fixed) return {system, system->clock, 0, elapsed_at_end(start, leg)};
-    return {system, system->clock,
-            start.integrator == Integrator::radau ? abs(fixed->dt_of(done)) : fixed->dt_of(done)};
+    Lane lane{.system = system, .clock = system->clock, .dt = 0, .steps = steps_alike()};
+    if (!fixed) lane.limit = elapsed_at_end(start, leg);
+    if (fixed) lane.dt = start.integrator == Integrator::radau ? abs(fixed->dt_of(done)) : fixed->dt_of(done);
+    return lane;
   }
 
   /// How many steps of that lane's dt are left in this round.
@@ -72,15 +77,22 @@ struct Ensemble::Plan {
   }
 
   /// Returns whether it has more to do in this round.
-  bool note(const Stepping& stepping, const Lane& lane, Index steps) {
-    done += steps;
+  bool note(const Stepping& stepping, Lane& lane) {
+    done += lane.steps;
     Clock& clock = system->clock = lane.clock;
-    fixed ? fixed->note(clock, done) : note_chosen_steps(clock, leg, steps, lane.arrived);
+    fixed ? fixed->note(clock, done) : note_chosen_steps(clock, leg, lane.steps, lane.arrived);
     if (!lane.contacts.empty()) {
+      for (Contact& contact : lane.contacts) {
+        Clock then = contact.age == 0 ? clock : lane.clock;
+        if (fixed && contact.age > 0) fixed->note(then, done - contact.age);
+        contact.time = then.time;
+      }
       const Executor::Uninterrupted whole(stepping.executor);
+      const Index sources = system->sources;
       stepping.resolve(*system, lane.contacts);
       finished = system->status != Status::running;
-      return !finished;
+      // Sources that have changed need a new look.
+      if (finished || system->sources != sources) return !finished;
     }
     finished = lane.arrived || done == most;
     if (finished && fixed) fixed->finish(clock);
@@ -94,18 +106,44 @@ struct Ensemble::Plan {
     return max(static_cast<double>(done) / static_cast<double>(most), fixed ? 0 : of_time);
   }
 
+  /// Of chosen steps this is a guess, from those so far.
+  double steps_left() const {
+    if (fixed) return static_cast<double>(most - done);
+    return fraction() > 0 ? static_cast<double>(done) * (1 / fraction() - 1) : 0;
+  }
+
   System* system;
   Leg leg;
   Clock start;
   std::optional<FixedSteps> fixed;
   Index most, done = 0, end_of_round = 0;
-  bool finished = false;
+  bool finished = false, waiting = false;
 };
 
-void Ensemble::follow(Executor& executor, std::vector<Plan>& plans, const std::function<void()>& changed) {
+void Ensemble::take_round_on_gpu(Executor& executor, Accelerator& accelerator, std::vector<Plan>& plans) const {
+  std::vector<Plan*> waiting;
+  for (Plan& plan : plans) waiting.push_back(&plan);
+  std::vector<Lane> lanes;
+  while (!waiting.empty()) {
+    lanes.resize(waiting.size());
+    parallel_for(executor, std::ssize(lanes), 1024, [&](Index begin, Index end) {
+      for (Index i = begin; i < end; ++i) lanes[i] = waiting[i]->lane();
+    });
+    const Index taken = accelerator.run(lanes);
+    if (taken == 0) return;
+    for_groups(executor, taken, [&](const Stepping& stepping, Index begin, Index end) {
+      for (Index i = begin; i < end; ++i) waiting[i]->waiting = waiting[i]->note(stepping, lanes[i]);
+    });
+    std::erase_if(waiting, [](const Plan* plan) { return !plan->waiting; });
+  }
+}
+
+void Ensemble::follow(Executor& executor, Device device, std::vector<Plan>& plans, const std::function<void()>& changed) {
   const auto take_round = [&](const Stepping& stepping, Index begin, Index end) {
     std::vector<Plan*> waiting;
-    for (Index i = begin; i < end; ++i) waiting.push_back(&plans[i]);
+    for (Index i = begin; i < end; ++i) {
+      if (plans[i].waiting) waiting.push_back(&plans[i]);
+    }
     while (!waiting.empty()) {
       std::vector<Lane> lanes;
       lanes.reserve(waiting.size());
@@ -115,10 +153,11 @@ void Ensemble::follow(Executor& executor, std::vector<Plan>& plans, const std::f
         return std::ranges::find(waiting, lane.system, &Plan::system);
       };
       Index steps = INT64_MAX;
-      for (const Lane& lane : batch) steps = min(steps, (*plan_of(lane))->steps_alike());
+      for (const Lane& lane : batch) steps = min(steps, lane.steps);
       steps = stepping.perform(Task::Kind::run, batch, steps);
-      for (const Lane& lane : batch) {
-        if (const auto plan = plan_of(lane); !(*plan)->note(stepping, lane, steps)) waiting.erase(plan);
+      for (Lane& lane : batch) {
+        lane.steps = steps;
+        if (const auto plan = plan_of(lane); !(*plan)->note(stepping, lane)) waiting.erase(plan);
       }
       // One system can be stopped within a round, and must then be found as it is.
       if (size() == 1) changed();
@@ -126,13 +165,24 @@ void Ensemble::follow(Executor& executor, std::vector<Plan>& plans, const std::f
   };
 
   const auto total = static_cast<double>(plans.size());
+  Accelerator accelerator(executor, device, physics_);
   for (Index steps = 1; !plans.empty();) {
+    if (!accelerator.is_open()) {
+      Effort left;
+      for (const Plan& plan : plans) left.add(physics_, *plan.system, plan.steps_left());
+      accelerator.open(left);
+      if (accelerator.is_open()) steps = accelerator.steps_within(round_on_gpu, left);
+    }
     const auto began = std::chrono::steady_clock::now();
-    for (Plan& plan : plans) plan.end_of_round = plan.done + steps;
+    for (Plan& plan : plans) {
+      plan.end_of_round = plan.done + steps;
+      plan.waiting = true;
+    }
     {
       const Executor::Stage within(executor);
       std::optional<Executor::Uninterrupted> whole;
-      if (size() > 1) whole.emplace(executor);
+      if (size() > 1 || accelerator.is_open()) whole.emplace(executor);
+      if (accelerator.is_open()) take_round_on_gpu(executor, accelerator, plans);
       for_groups(executor, std::ssize(plans), take_round);
     }
     changed();
@@ -141,9 +191,8 @@ void Ensemble::follow(Executor& executor, std::vector<Plan>& plans, const std::f
     for (const Plan& plan : plans) left += 1 - plan.fraction();
     if (!plans.empty()) executor.report(1 - left / total);
 
-    constexpr double round_seconds = 0.25;
     const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - began;
-    const double growth = min(round_seconds / taken.count(), 16.0);
+    const double growth = min((accelerator.is_open() ? round_on_gpu : round_on_cpu) / taken.count(), 16.0);
     steps = max<Index>(static_cast<Index>(static_cast<double>(steps) * growth), 1);
   }
 }
@@ -177,11 +226,11 @@ void Ensemble::check_start(Executor& executor, Integrator integrator, const Leg&
   }
 }
 
-void Ensemble::run(Executor& executor, const Leg& leg, const std::function<void()>& changed) {
-  if (ranks_.count == 1) return run_own(executor, leg, changed);
+void Ensemble::run(Executor& executor, Device device, const Leg& leg, const std::function<void()>& changed) {
+  if (ranks_.count == 1) return run_own(executor, device, leg, changed);
   std::vector<System> before = systems_;
   try {
-    run_own(executor, leg, changed);
+    run_own(executor, device, leg, changed);
     exchange(executor.operation());
   } catch (...) {
     systems_ = std::move(before);
@@ -193,7 +242,7 @@ void Ensemble::run(Executor& executor, const Leg& leg, const std::function<void(
   changed();
 }
 
-void Ensemble::run_own(Executor& executor, const Leg& leg, const std::function<void()>& changed) {
+void Ensemble::run_own(Executor& executor, Device device, const Leg& leg, const std::function<void()>& changed) {
   Integrator integrator = options_.integrator;
   if (integrator == Integrator::automatic) integrator = leg.dt ? Integrator::leapfrog : Integrator::radau;
   check_start(executor, integrator, leg);
@@ -230,10 +279,10 @@ void Ensemble::run_own(Executor& executor, const Leg& leg, const std::function<v
     changed();
   };
   note_change();
-  follow(executor, plans, note_change);
+  follow(executor, device, plans, note_change);
 }
 
-std::vector<double> Ensemble::megno(Executor& executor) {
+std::vector<double> Ensemble::megno(Executor& executor, Device device) {
   // They are kept only if all get as far as they should.
   std::vector<System> tangents = std::move(tangents_);
   tangents_.clear();
@@ -252,7 +301,7 @@ std::vector<double> Ensemble::megno(Executor& executor) {
     if (system.clock.dt != 0) leg.dt = system.clock.dt;
     plans.emplace_back(executor.operation(), copy, copy.clock, leg);
   }
-  follow(executor, plans, [] {});
+  follow(executor, device, plans, [] {});
   std::vector<double> found(tangents.size());
   for (const System& system : systems_) {
     const Growth& growth = tangents[system.index].growth;

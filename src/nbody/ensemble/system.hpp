@@ -19,15 +19,25 @@ constexpr int relativity = 4;  ///< 6 G m / c^2 for the heaviest body, and 0 for
 constexpr int position = 5, velocity = 8, plain = 11;
 }  // namespace row
 
-inline int system_rows(Integrator integrator) {
+constexpr int system_rows(Integrator integrator) {
   return integrator == Integrator::radau ? row::position + radau_rows : row::plain;
 }
 
 /// The sums behind MEGNO. With d the length of the tangent vector, Y(t) = (2 / t) int s d(ln d), and MEGNO is
 /// the mean of Y over time.
 struct Growth {
-  std::vector<double> tangent;  ///< Laid out as the integrator's rows. Empty unless MEGNO is being found.
-  double weights[2] = {};       ///< Of squared positions and velocities in d^2.
+  /// Notes a step, after which the tangent's positions and velocities have these squared lengths. Returns what
+  /// the tangent must be multiplied by to stay in range.
+  TWINKERN_SHARED double add(double step, double of_positions, double of_velocities) {
+    const double now = binary_logarithm(weights[0] * of_positions + weights[1] * of_velocities);
+    weighted += (now - log2_squared) * (ln_2 / 2) * (time + step / 2);
+    time += step;
+    integral += 2 * weighted / time * step;
+    log2_squared = now < 128 ? now : now - 128;
+    return now < 128 ? 1 : 0x1p-64;
+  }
+
+  double weights[2] = {};  ///< Of squared positions and velocities in d^2.
   double time = 0, log2_squared = 0, weighted = 0, integral = 0;
 };
 
@@ -42,6 +52,7 @@ struct System {
   /// The integrator's positions and velocities at the epoch. Empty once a body has been removed since.
   std::vector<double> origin;
   std::vector<Event> events;
+  std::vector<double> tangent;  ///< Laid out as the integrator's rows. Empty unless MEGNO is being found.
   Growth growth;
 
   Index count() const { return std::ssize(ids); }
@@ -65,20 +76,23 @@ struct System {
 };
 
 /// What all systems of an ensemble share.
-struct Physics {
-  explicit Physics(const SimulationOptions& options)
-      : G(options.G),
-        step_factor(options.step_factor),
-        escape(options.escape.value_or(infinity)),
-        light_speed(options.relativity.value_or(infinity)),
-        has_radii(options.radii.has_value()),
-        merges(options.collisions == Collisions::merge),
-        external(externals_of(options)) {}
-
-  bool is_relativistic() const { return light_speed < infinity; }
+struct Laws {
+  TWINKERN_SHARED bool is_relativistic() const { return light_speed < infinity; }
 
   double G, step_factor, escape, light_speed;
   bool has_radii, merges;
+};
+
+struct Physics : Laws {
+  explicit Physics(const SimulationOptions& options)
+      : Laws{options.G,
+             options.step_factor,
+             options.escape.value_or(infinity),
+             options.relativity.value_or(infinity),
+             options.radii.has_value(),
+             options.collisions == Collisions::merge},
+        external(externals_of(options)) {}
+
   std::vector<External> external;
 };
 
@@ -93,15 +107,18 @@ struct Contact {
 
   Kind kind;
   Index body, other = -1;
+  Index age = 0;    ///< Steps taken since. On the GPU, Wisdom-Holman leaves a tracer behind and goes on.
+  double time = 0;  ///< Which the kernels do not know.
 };
 
-/// A system's place in a SIMD register.
+/// A system's place in a SIMD register, or in a launch.
 struct Lane {
   System* system;
   Clock clock;              ///< A copy, in which Radau counts the time.
   double dt;                ///< Zero for steps that Radau chooses.
   double limit = infinity;  ///< Those end before so much time has elapsed.
   bool arrived = false;     ///< Set if the next would not.
+  Index steps = 0;          ///< The most that it may take, and afterwards those that it has.
   std::vector<Contact> contacts;
 };
 

@@ -21,6 +21,10 @@ struct Orbit {
     const T beta = fma(mu + mu, per_r, -v.squared());
     return {mu, r, per_r, x.dot(v), beta, fma(-beta, r, mu)};
   }
+
+  TWINKERN_SHARED Orbit<ValueOf<T>> values() const {
+    return {value_of(mu), value_of(r), value_of(per_r), value_of(eta), value_of(beta), value_of(zeta)};
+  }
 };
 
 template <class T>
@@ -196,6 +200,16 @@ TWINKERN_SHARED void move(const Orbit<T>& orbit, const Anomaly<T>& at, Vector<T>
   const Vector<T> moved = x + (x * f_less_one).plus(g, v);
   v = v + (v * (pull * at.G2)).plus(pull * (orbit.per_r * at.G1), x);
   x = moved;
+}
+
+/// The same by an anomaly that was found without derivatives.
+template <class T>
+TWINKERN_SHARED void move_by(const Orbit<T>& orbit, const Anomaly<ValueOf<T>>& found, Vector<T>& x, Vector<T>& v) {
+  if constexpr (is_dual<T>) {
+    move(orbit, differentiate(orbit, found), x, v);
+  } else {
+    move(orbit, found, x, v);
+  }
 }
 
 }  // namespace twinkern::jobs::nbody::kepler

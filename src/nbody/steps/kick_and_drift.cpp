@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/errors.hpp"
+#include "nbody/direct/resident.hpp"
 #include "nbody/forces.hpp"
 #include "nbody/steps/state.hpp"
 
@@ -35,16 +36,19 @@ class Stepper {
     // Ranks must agree on the batches, whatever their devices.
     const Index pairs = executor_.on_gpu() && bodies_.options.ranks.count == 1 ? 10'000'000'000 : 100'000'000;
     Index batch = std::clamp<Index>(pairs / bodies_.count() / (bodies_.sources + 1), 1, 256);
+    Index per_launch = resident_steps();
     for (Index done = 0; done < steps.count;) {
-      const Index end = done + min(batch, steps.count - done);
-      for (Index i = done; i < end; ++i) {
+      const Index end = done + min(per_launch > 0 ? per_launch : batch, steps.count - done);
+      if (per_launch > 0) step_in_one_launch(end - done, steps.dt_of(done), steps.dt_of(end - 1));
+      for (Index i = done; per_launch == 0 && i < end; ++i) {
         const Executor::Stage stage(executor_, static_cast<double>(i), static_cast<double>(steps.count));
         step(steps.dt_of(i), batch == 1);
       }
       if (executor_.download(forces_.failure()).keys[0] != 0) {
         forces_.clear_failure();
         assign(kept, work_);
-        batch = 1;
+        if (per_launch == 0) batch = 1;
+        per_launch = 0;
         continue;
       }
       assign(work_, kept);
@@ -62,6 +66,28 @@ class Stepper {
     for (const auto array : {&Phase::positions, &Phase::velocities, &Phase::accelerations})
       executor_.copy(from.*array, to.*array);
     if (executor_.on_gpu()) executor_.gpu().wait();
+  }
+
+  Resident<T> resident() const {
+    return {bodies_.masses.view().data, DType::float64, 1, bodies_.count(), bodies_.options.G,
+            bodies_.options.softening.constant, nullptr, nullptr, bodies_.count(),
+            static_cast<T*>(work_.accelerations.data)};
+  }
+
+  /// How many steps one launch can take; 0 if these bodies need several for each.
+  Index resident_steps() const {
+    if constexpr (gpu::built) {
+      if (executor_.on_gpu() && bodies_.may_be_resident()) return resident_steps_per_launch(executor_, resident());
+    }
+    return 0;
+  }
+
+  void step_in_one_launch(Index count, double dt, double last_dt) const {
+    if constexpr (gpu::built) {
+      step_resident<T>(executor_, resident(),
+                       {count, dt, last_dt, bodies_.options.damping, bodies_.clock.integrator == Integrator::leapfrog,
+                        static_cast<T*>(work_.positions.data), static_cast<T*>(work_.velocities.data), forces_.failure()});
+    }
   }
 
   /// Needs the accelerations at the present positions, and leaves those at the new ones. If `checked`, waits

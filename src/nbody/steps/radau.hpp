@@ -65,7 +65,7 @@ TWINKERN_SHARED V chosen_step(const V& rate, double step_factor) {
   return V(step_fraction * step_factor) / square_root(max(rate, V(0x1p-1000)));
 }
 
-inline double left_until(const Clock& clock, double elapsed) {
+TWINKERN_SHARED double left_until(const Clock& clock, double elapsed) {
   return (elapsed - clock.elapsed) - clock.elapsed_low;
 }
 

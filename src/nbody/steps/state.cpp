@@ -4,6 +4,7 @@
 
 #include "base/errors.hpp"
 #include "exec/destination.hpp"
+#include "nbody/direct/resident.hpp"
 
 namespace twinkern::jobs::nbody {
 
@@ -119,11 +120,20 @@ Roster Bodies::roster(Executor& executor) const {
                options.G);
 }
 
+bool Bodies::may_be_resident() const {
+  return sources == count() && options.external.empty() &&
+         nbody::may_be_resident(Approach::of(options), softenings.view().data == nullptr, sources, sources);
+}
+
 Workload Bodies::workload(const Clock& running, double steps) const {
   const auto approach = Approach::of(options);
   if (running.integrator == Integrator::radau)
     return approach.workload(place(), 8 * sources, count(), 20 * steps);
-  if (running.integrator != Integrator::hermite) return approach.workload(place(), sources, count(), steps);
+  if (running.integrator != Integrator::hermite) {
+    Workload work = approach.workload(place(), sources, count(), steps);
+    if (running.dt != 0 && may_be_resident()) work.waits = 2 + 0.03 * steps;
+    return work;
+  }
   Workload work = approach.workload(place(), 3 * sources, running.dt == 0 ? count() / 30 : count(), steps);
   work.waits += steps;
   return work;

@@ -61,6 +61,8 @@ struct Bodies {
   void copy_to(Executor& executor, const Context& context);
   void move_to(Executor& executor, const Context& context);
   Roster roster(Executor& executor) const;
+  /// Whether the GPU could take many steps of a dt in one launch.
+  bool may_be_resident() const;
   Workload workload(const Clock& running, double steps) const;
 };
 

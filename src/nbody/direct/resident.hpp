@@ -1,0 +1,56 @@
+/// Direct summation on the GPU for so few bodies that a block's shared memory holds them all. One launch then
+/// does the work of a dozen, or of many steps, with the same bits.
+///
+/// It serves the usual case only: all bodies have mass and one softening, and no potentials are wanted. It
+/// gives up at a massless body and at anything that is not finite, and the caller must then go the general way.
+#pragma once
+
+#include "nbody/passes.hpp"
+
+namespace twinkern::jobs::nbody {
+
+/// The arrays are on the device, and all but the masses are dense.
+template <class T>
+struct Resident {
+  const void* masses;
+  DType mass_dtype;
+  Index mass_stride;
+  Index count;
+  double G, softening;
+  const T* positions;
+  const T* targets;  ///< Null to evaluate at the bodies.
+  Index target_count;
+  T* accelerations;
+};
+
+/// Of Euler or leapfrog. They start from the accelerations that are there, and leave the new ones.
+template <class T>
+struct ResidentSteps {
+  Index count;
+  double dt, last_dt, damping;
+  bool leapfrog;
+  T *positions, *velocities;
+  Maxima<1>* failure;  ///< Is set if it gives up.
+};
+
+/// With more, the blocks take longer to find the targets' extent than the general way does.
+constexpr Index most_resident_targets = 32768;
+/// From here on it is quicker to visit each pair once.
+constexpr Index most_resident_bodies = 12288;
+
+inline bool may_be_resident(const Approach& approach, bool one_softening, Index bodies, Index targets) {
+  return approach.method == GravityMethod::direct && approach.ranks.count == 1 && one_softening && bodies > 0 &&
+         bodies <= most_resident_bodies && targets <= most_resident_targets;
+}
+
+/// Waits for the device. Returns false if the bodies do not fit, or it has given up.
+template <class T>
+bool accelerate_resident(Executor& executor, const Resident<T>& bodies);
+
+/// How many steps a launch may take; 0 if the bodies do not fit.
+template <class T>
+Index resident_steps_per_launch(Executor& executor, const Resident<T>& bodies);
+template <class T>
+void step_resident(Executor& executor, const Resident<T>& bodies, const ResidentSteps<T>& steps);
+
+}  // namespace twinkern::jobs::nbody

@@ -1,0 +1,385 @@
+/// Each block copies all bodies to its shared memory, and then takes groups of targets. A thread sums one tile
+/// for one target, in the order that direct/one_sided.hpp or direct/pairs.hpp would, though it visits a pair
+/// from both sides. Then a thread adds up the tiles for one component. Blocks meet once in a step.
+#include <cooperative_groups.h>
+#include <cstdlib>
+
+#include "gpu/launch.cuh"
+#include "nbody/direct/one_sided.hpp"
+#include "nbody/direct/pairs.hpp"
+#include "nbody/direct/resident.hpp"
+
+namespace twinkern::jobs::nbody {
+namespace {
+
+using namespace gpu;
+
+constexpr int most_threads = 512;
+/// Of a group's targets: three components and a spare.
+constexpr int finishers_each = 4;
+/// At the start of shared memory, for a key from each warp.
+constexpr int key_bytes = 8 * most_threads / warp_size;
+
+int env(const char* name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }
+
+struct Layout {
+  template <class T>
+  Layout(const DeviceProperties& device, const Resident<T>& bodies)
+      : in_ring(bodies.targets == nullptr && bodies.count >= least_for_pairs),
+        tile(in_ring ? ring_tile : tile_sources),
+        tiles(static_cast<int>(ceil_div(bodies.count, tile))),
+        // Narrower groups spread over more multiprocessors, once a wide one has a warp for each scheduler.
+        width(!in_ring && tiles > 4 && bodies.target_count <= 16 * device.multiprocessors ? 16 : warp_size),
+        groups(static_cast<int>(ceil_div(in_ring ? tiles * tile : bodies.target_count, width))),
+        blocks(min(groups, device.multiprocessors)),
+        threads(static_cast<int>(std::clamp<Index>(round_up(tiles * width, warp_size), 256, most_threads))),
+        shared_bytes(key_bytes + tiles * (tile + width) * static_cast<int>(sizeof(Body<T>))) {}
+
+  bool fits(const DeviceProperties& device) const { return shared_bytes <= device.shared_bytes; }
+
+  bool in_ring;
+  int tile, tiles, width, groups, blocks, threads, shared_bytes;
+};
+
+/// The greatest of the block's keys. All its threads must call this, with a barrier between two calls.
+template <class Key>
+__device__ __forceinline__ Key greatest_in_block(Key key) {
+  Key* of_warps = shared_memory<Key>();
+  const auto across_warp = [](Key own) {
+#if __CUDA_ARCH__ >= 800
+    if (sizeof(Key) == 4) return static_cast<Key>(__reduce_max_sync(whole_warp, static_cast<unsigned>(own)));
+#endif
+    for (int mask = 1; mask < warp_size; mask *= 2) own = max(own, shuffle_xor(own, mask));
+    return own;
+  };
+  key = across_warp(key);
+  if (lane_index() == 0) of_warps[warp_index()] = key;
+  __syncthreads();
+  return across_warp(lane_index() < static_cast<int>(blockDim.x) / warp_size ? of_warps[lane_index()] : 0);
+}
+
+template <class T>
+class Block {
+ public:
+  /// The bits of a magnitude, which are in its order.
+  using Key = std::conditional_t<sizeof(T) == 4, unsigned, std::uint64_t>;
+
+  /// Takes in the masses.
+  __device__ __forceinline__ Block(const Resident<T>& given, const Layout& layout)
+      : given_(given),
+        layout_(layout),
+        count_(static_cast<int>(given.count)),
+        bodies_(shared_memory<Body<T>>() + key_bytes / sizeof(Body<T>)),
+        sums_(bodies_ + layout.tiles * layout.tile) {
+    const auto mass = [&](int i) { return read_as<double>(given.masses, given.mass_dtype, i * given.mass_stride); };
+    std::uint64_t largest = 0;
+    for (int i = thread_index(); i < count_; i += blockDim.x) {
+      largest = max(largest, abs_key(mass(i)));
+      sound &= mass(i) > 0 && is_finite(mass(i));
+    }
+    mass_unit_ = mass_unit_for(bit_cast<double>(greatest_in_block(largest)));
+    const double per_mass = 1 / mass_unit_;
+    for (int i = thread_index(); i < layout.tiles * layout.tile; i += blockDim.x)
+      bodies_[i] = i < count_ ? Body<T>{0, 0, 0, static_cast<T>(mass(i) * per_mass)} : Ring<T>::filler(i);
+    __syncthreads();
+  }
+
+  static __device__ __forceinline__ Key key_of(T x) { return bit_cast<Key>(x) & ~Key{0} >> 1; }
+
+  /// Takes in the positions, which `load(body)` gives, in the units of a Summation. `extent` may have targets'.
+  template <class Load>
+  __device__ __forceinline__ void place(const Load& load, Key extent) {
+    constexpr int together = 4;
+    for (int first = thread_index(); first < count_; first += together * blockDim.x) {
+      Body<T> loaded[together];
+#pragma unroll
+      for (int k = 0; k < together; ++k) loaded[k] = load(min<int>(first + k * blockDim.x, count_ - 1));
+#pragma unroll
+      for (int k = 0; k < together; ++k) {
+        const auto [x, y, z, unused] = loaded[k];
+        extent = max(max(extent, key_of(x)), max(key_of(y), key_of(z)));
+        if (const int i = first + k * blockDim.x; i < count_) bodies_[i] = {x, y, z, bodies_[i].mass};
+      }
+    }
+    extent_ = {{abs_key(bit_cast<T>(greatest_in_block(extent)))}};
+    // A power of two, so the products are rounded as they would be from float64.
+    scale_ = static_cast<T>(units().per_length());
+    sound &= scale_ == units().per_length() && is_finite(bit_cast<double>(extent_.keys[0]));
+    for (int i = thread_index(); i < count_; i += blockDim.x) bodies_[i] = scaled(bodies_[i]);
+    __syncthreads();
+  }
+
+  /// For each component of the block's targets, one thread calls `before(index)` and then `after(index,
+  /// acceleration, what the first returned)`. The indices are those of an N x 3 array.
+  template <class Before, class After>
+  __device__ __forceinline__ void accelerate(const Before& before, const After& after) {
+    const int width = layout_.width;
+    const int seat = thread_index() & (width - 1);
+    const int finished_seat = thread_index() / finishers_each;
+    const int component = thread_index() % finishers_each;
+    for (int group = blockIdx.x; group < layout_.groups; group += gridDim.x) {
+      const int finished = target_at(group, finished_seat);
+      const bool finishes = finished_seat < width && finished < given_.target_count && component < 3;
+      decltype(before(0)) held{};
+      if (finishes) held = before(3 * finished + component);
+
+      const int target = min(target_at(group, seat), static_cast<int>(given_.target_count) - 1);
+      const int per_pass = width == warp_size ? blockDim.x / warp_size : blockDim.x / 16;
+      for (int tile = width == warp_size ? warp_index() : thread_index() / 16; tile < layout_.tiles; tile += per_pass) {
+        const Field<T> sum = layout_.in_ring ? sum_in_ring(target, tile) : sum_in_sequence(target, tile);
+        sums_[tile * width + seat] = {sum.x, sum.y, sum.z, 0};
+      }
+      __syncthreads();
+      if (finished_seat < width) {
+        const T* parts = &sums_[finished_seat].x + component;
+        const double total = layout_.in_ring ? add_as_integers(parts, finished) : add_by_lanes(parts);
+        const T acceleration = Unpack<T>{nullptr, nullptr, given_.G, mass_unit_, units()}.acceleration(total);
+        if (finishes) sound &= is_finite(acceleration);
+        if (finishes) after(3 * finished + component, acceleration, held);
+      }
+      if (group + gridDim.x < layout_.groups) __syncthreads();
+    }
+  }
+
+  bool sound = true;  ///< As far as this thread has seen.
+
+ private:
+  __device__ __forceinline__ Units units() const { return {&extent_, given_.softening}; }
+  __device__ __forceinline__ Body<T> scaled(const Body<T>& body) const {
+    return {body.x * scale_, body.y * scale_, body.z * scale_, body.mass};
+  }
+
+  /// In a ring, a group has all the bodies of four lanes, so a warp reads only four sources at a time.
+  __device__ __forceinline__ int target_at(int group, int seat) const {
+    if (!layout_.in_ring) return group * layout_.width + seat;
+    constexpr int lanes = warp_size / bodies_per_lane, groups = ring_lanes / lanes;
+    return group / groups * ring_tile + seat % bodies_per_lane * ring_lanes + group % groups * lanes +
+           seat / bodies_per_lane;
+  }
+
+  __device__ __forceinline__ Field<T> sum_in_sequence(int target, int tile) const {
+    const T* apart_from_bodies = given_.targets != nullptr ? given_.targets + 3 * target : nullptr;
+    const Body<T> own = apart_from_bodies == nullptr
+                            ? bodies_[target]
+                            : scaled({apart_from_bodies[0], apart_from_bodies[1], apart_from_bodies[2], 0});
+    const int itself = apart_from_bodies == nullptr ? target - tile * tile_sources : -1;
+    const T softening = units().template squared<T>(given_.softening);
+    const Body<T>* sources = bodies_ + tile * tile_sources;
+    // The fillers at the end add zeros.
+    constexpr int together = 16;
+    const int count = min(count_ - tile * tile_sources, int{tile_sources});
+    Field<T> field{};
+#pragma unroll 1
+    for (int first = 0; first < count; first += together) {
+#pragma unroll
+      for (int j = 0; j < together; ++j) {
+        const Body<T> source = sources[first + j];
+        const Separation<T> apart(own, source, softening);
+        const T weight = source.mass * inverse_cube<T>(apart.squared);
+        apart.template pull_first<false>(field, j == itself - first ? 0 : weight);
+      }
+    }
+    return field;
+  }
+
+  __device__ __forceinline__ Field<T> sum_in_ring(int target, int tile) const {
+    const Body<T> own = bodies_[target];
+    const T softening = units().template squared<T>(given_.softening);
+    const Body<T>* sources = bodies_ + tile * ring_tile;
+    Field<T> field{};
+    const auto meet = [&](int row, int turn, bool itself) {
+      const Body<T> source = sources[row * ring_lanes + ((target + turn) & (ring_lanes - 1))];
+      const Separation<T> apart(own, source, softening);
+      const T cube = itself ? 0 : scaled_inverse_cube<T, true>(apart.squared);
+      apart.template pull_first<false>(field, source.mass * cube);
+    };
+    // The same for the whole warp, whose last targets may stand in for fillers.
+    const int home = target / ring_tile;
+    const int ahead = tile >= home ? tile - home : tile - home + layout_.tiles;
+    if (ahead <= Ring<T>::reach(layout_.tiles, home)) {
+#pragma unroll 1
+      for (int row = 0; row < bodies_per_lane; ++row) {
+#pragma unroll
+        for (int turn = 0; turn < ring_lanes; ++turn)
+          meet(row, turn, turn == 0 && tile * bodies_per_lane + row == target / ring_lanes);
+      }
+    } else {
+#pragma unroll 2
+      for (int turn = 0; turn < ring_lanes; ++turn) {
+#pragma unroll
+        for (int row = 0; row < bodies_per_lane; ++row) meet(row, -turn, false);
+      }
+    }
+    return field;
+  }
+
+  __device__ __forceinline__ double part(const T* parts, int tile) const {
+    return parts[tile * layout_.width * finishers_each];
+  }
+
+  __device__ __forceinline__ double add_by_lanes(const T* parts) const {
+    double of_lanes[tile_lanes] = {};
+    for (int first = 0; first < layout_.tiles; first += tile_lanes) {
+#pragma unroll
+      for (int lane = 0; lane < tile_lanes; ++lane) {
+        if (first + lane < layout_.tiles) of_lanes[lane] += part(parts, first + lane);
+      }
+    }
+    double total = 0;
+#pragma unroll
+    for (const double of_lane : of_lanes) total += of_lane;
+    return total;
+  }
+
+  __device__ __forceinline__ double add_as_integers(const T* parts, int target) {
+    std::uint64_t limbs[Wide<T>::limbs] = {};
+    bool fits = true;
+#pragma unroll 4
+    for (int tile = 0; tile < layout_.tiles; ++tile) {
+      double value = part(parts, tile);
+      fits &= Wide<T>::holds(value, 0);
+#pragma unroll
+      for (int limb = Wide<T>::limbs - 1; limb >= 0; --limb) limbs[limb] += Wide<T>::take(value, 0, limb);
+    }
+    const double quanta = Wide<T>::quanta(limbs, 1);
+    double largest = abs(quanta);
+    for (int mask = 1; mask < finishers_each; mask *= 2) largest = max(largest, shuffle_xor(largest, mask));
+    sound &= fits && !Wide<T>::is_too_faint(bodies_[target].mass, largest);
+    return Wide<T>::total(quanta, 0, true);
+  }
+
+  const Resident<T>& given_;
+  const Layout& layout_;
+  int count_;
+  Body<T>*bodies_, *sums_;
+  double mass_unit_;
+  Maxima<1> extent_;
+  T scale_;
+};
+
+/// `sound` has a flag for each block, so none needs clearing first.
+template <class T>
+__global__ void __launch_bounds__(most_threads)
+    accelerations_kernel(Index /*first_block*/, const __grid_constant__ Resident<T> bodies,
+                         const __grid_constant__ Layout layout, std::uint8_t* sound) {
+  Block<T> block(bodies, layout);
+  typename Block<T>::Key extent = 0;
+  const int coordinates = bodies.targets != nullptr ? 3 * static_cast<int>(bodies.target_count) : 0;
+#pragma unroll 8
+  for (int i = thread_index(); i < coordinates; i += blockDim.x) extent = max(extent, block.key_of(bodies.targets[i]));
+  const T* at = bodies.positions;
+  block.place([&](int i) { return Body<T>{at[3 * i], at[3 * i + 1], at[3 * i + 2], 0}; }, extent);
+  block.accelerate([](int /*i*/) { return 0; },
+                   [&](int i, T acceleration, int /*held*/) { bodies.accelerations[i] = acceleration; });
+  const bool all_sound = __syncthreads_and(block.sound) != 0;
+  if (thread_index() == 0) sound[blockIdx.x] = all_sound;
+}
+
+/// Past the L1 cache, which does not see what other blocks write.
+template <class T>
+__device__ __forceinline__ Body<T> load_fresh(const Body<T>* body) {
+  struct Words {
+    uint4 at[sizeof(Body<T>) / 16];
+  } words;
+#pragma unroll
+  for (unsigned k = 0; k < sizeof(Body<T>) / 16; ++k) words.at[k] = __ldcg(reinterpret_cast<const uint4*>(body) + k);
+  return bit_cast<Body<T>>(words);
+}
+
+__device__ __forceinline__ void meet_other_blocks([[maybe_unused]] bool clustered) {
+  if (gridDim.x == 1) return __syncthreads();
+#if __CUDA_ARCH__ >= 900
+  if (clustered) return cooperative_groups::this_cluster().sync();
+#endif
+  cooperative_groups::this_grid().sync();
+}
+
+/// `exchange` holds two sets of positions: one is read while the next is written.
+template <class T>
+__global__ void __launch_bounds__(most_threads)
+    steps_kernel(Index /*first_block*/, const __grid_constant__ Resident<T> bodies,
+                 const __grid_constant__ Layout layout, const ResidentSteps<T> steps, Body<T>* exchange,
+                 bool clustered) {
+  struct Motion {
+    T x, v;
+  };
+  Block<T> block(bodies, layout);
+  const auto advance = [&](Motion& motion, T acceleration, double kick, double drift) {
+    block.sound &=
+        Advance<T>{kick, steps.damping, drift, &acceleration, &motion.v, &motion.x}(0, 0, 0).keys[0] == 0;
+  };
+  const auto dt_of = [&](Index step) { return step + 1 == steps.count ? steps.last_dt : steps.dt; };
+  const auto load = [&](int i) { return Motion{__ldcg(steps.positions + i), __ldcg(steps.velocities + i)}; };
+  // Ends the step before this one, and begins this one, as far as there are such steps.
+  const auto move = [&](Index step, int i, T acceleration, Motion motion) {
+    if (step > 0 && steps.leapfrog) advance(motion, acceleration, dt_of(step - 1) / 2, 0);
+    if (step < steps.count) {
+      advance(motion, acceleration, steps.leapfrog ? dt_of(step) / 2 : dt_of(step), dt_of(step));
+      (&exchange[(step & 1) * bodies.count + i / 3].x)[i % 3] = motion.x;
+    } else {
+      bodies.accelerations[i] = acceleration;
+    }
+    steps.positions[i] = motion.x;
+    steps.velocities[i] = motion.v;
+  };
+
+  for (int i = blockIdx.x * blockDim.x + thread_index(); i < 3 * bodies.count; i += gridDim.x * blockDim.x)
+    move(0, i, bodies.accelerations[i], load(i));
+  for (Index step = 0; step < steps.count; ++step) {
+    meet_other_blocks(clustered);
+    block.place([&](int i) { return load_fresh(exchange + (step & 1) * bodies.count + i); }, 0);
+    block.accelerate(load, [&](int i, T acceleration, Motion motion) { move(step + 1, i, acceleration, motion); });
+  }
+  if (!block.sound) steps.failure->keys[0] = first_key(true, 0);
+}
+
+/// A whole number of blocks is resident at once, so the grid is never sliced.
+Grid grid_of(const Layout& layout) { return {layout.blocks, layout.threads, {}, layout.shared_bytes}; }
+
+template <class T>
+double seconds_of(const DeviceProperties& device, const Layout& layout) {
+  const double pairs = static_cast<double>(ceil_div(layout.groups, layout.blocks)) * layout.width * layout.tiles * layout.tile;
+  return 4e-6 + arithmetic_cycles<T>(device, 14 * pairs) * device.multiprocessors / device.cycles_per_second;
+}
+
+}  // namespace
+
+template <class T>
+bool accelerate_resident(Executor& executor, const Resident<T>& bodies) {
+  const Layout layout(executor.gpu().properties(), bodies);
+  if (!layout.fits(executor.gpu().properties()) || env("TK_GENERAL", 0)) return false;
+  const auto sound = executor.scratch<std::uint8_t>(layout.blocks);
+  launch(executor.gpu(), accelerations_kernel<T>, grid_of(layout), bodies, layout, sound.get());
+  return std::ranges::count(executor.download(sound.get(), layout.blocks), 0) == 0;
+}
+
+template <class T>
+Index resident_steps_per_launch(Executor& executor, const Resident<T>& bodies) {
+  const DeviceProperties& device = executor.gpu().properties();
+  const Layout layout(device, bodies);
+  if (!layout.fits(device) || env("TK_GENERAL", 0)) return 0;
+  return static_cast<Index>(std::clamp(device.launch_seconds / seconds_of<T>(device, layout), 1.0, 1e6));
+}
+
+template <class T>
+void step_resident(Executor& executor, const Resident<T>& bodies, const ResidentSteps<T>& steps) {
+  Session& session = executor.gpu();
+  const Layout layout(session.properties(), bodies);
+  const auto exchange = executor.scratch<Body<T>>(2 * bodies.count);
+  // The blocks of a cluster meet sooner than those of a grid.
+  const bool clustered = layout.blocks <= env("TK_CLUSTER", 8) && session.properties().clusters && compiled_for_hopper(session, steps_kernel<T>);
+  Grid grid = grid_of(layout);
+  grid.cluster = clustered ? layout.blocks : 1;
+  grid.cooperative = !clustered;
+  launch(session, steps_kernel<T>, grid, bodies, layout, steps, exchange.get(), clustered);
+}
+
+#define TWINKERN_RESIDENT_IN(T)                                             \
+  template bool accelerate_resident(Executor&, const Resident<T>&);         \
+  template Index resident_steps_per_launch(Executor&, const Resident<T>&); \
+  template void step_resident(Executor&, const Resident<T>&, const ResidentSteps<T>&)
+
+TWINKERN_RESIDENT_IN(float);
+TWINKERN_RESIDENT_IN(double);
+
+}  // namespace twinkern::jobs::nbody

@@ -1,0 +1,360 @@
+/// The map of cpu/wisdom_holman.cpp for teams. A thread keeps one body in its registers, and the planets tell
+/// the team what it needs through shared memory, three times in a step. Each thread works out for itself the
+/// sums that run outwards through Jacobi's coordinates, and all that concerns the central body.
+///
+/// A contact between sources stops the team. A tracer with a contact only stops itself.
+#include <cstdlib>
+
+#include "nbody/gpu/team.cuh"
+#include "nbody/orbits/map.hpp"
+
+namespace twinkern::jobs::nbody {
+namespace {
+
+using namespace gpu;
+using Kind = Contact::Kind;
+
+/// The row::hierarchy of a tracer that has stopped.
+constexpr double left_behind = -1;
+
+template <class T>
+struct alignas(16) Weighted {
+  Vector<T> vector;
+  T weight;
+};
+
+/// What a source other than the central body tells its team. It is an odd number of 16 bytes long, so that the
+/// teams of a warp read different banks.
+template <class T>
+struct alignas(16) Planet {
+  Weighted<T> jacobi, pull;  ///< Each with its share of the mass so far.
+  Weighted<T> place;         ///< With G m.
+  Shell<double> shell;
+  Path<double> path;
+  T on_central;  ///< The weight of its pull there.
+  T padding[is_dual<T> ? 1 : 3];
+};
+
+template <class T>
+struct alignas(16) Common {
+  Vector<T> centre;    ///< Of the sources, from the central body.
+  Vector<T> left_out;  ///< The pull of the first planet on the central body.
+  Vector<T> x, v;      ///< Of the centre of mass, which the first thread moves.
+  T central_gm;
+  int stopped;
+};
+
+/// How a block's threads and shared memory are dealt to its teams.
+template <class T>
+struct Layout {
+  static_assert(sizeof(Planet<T>) % 32 == 16);
+
+  Layout(const Teams& teams, int wanted_threads)
+      : members(max(teams.columns - 1, 1)),
+        planets((teams.sources - 1) | 1),
+        slopes(is_dual<T> ? 6 * teams.columns : 0),
+        count(max(wanted_threads / members, 1)) {}
+
+  Index bytes() const { return count * (planets * sizeof(Planet<T>) + sizeof(Common<T>) + slopes * sizeof(double)); }
+
+  int members, planets, slopes;  ///< Of each team.
+  int count;
+};
+
+__device__ __noinline__ kepler::Anomaly<double> solve_apart(kepler::Orbit<double> orbit, double dt) {
+  return kepler::solve_any(orbit, dt);
+}
+
+template <class T>
+class Member {
+ public:
+  __device__ __forceinline__ Member(const Teams& teams, const Layout<T>& layout, Index block, Index steps)
+      : teams_(teams), physics_(teams.physics) {
+    const int place = thread_index() / layout.members;
+    slot_ = thread_index() - place * layout.members + 1;
+    number_ = block * layout.count + place;
+    running_ = place < layout.count && number_ < teams.count && !team().stopped;
+    planets_ = shared_memory<Planet<T>>() + place * layout.planets - 1;
+    auto* commons = reinterpret_cast<Common<T>*>(shared_memory<Planet<T>>() + layout.count * layout.planets);
+    common_ = commons + place;
+    slopes_ = reinterpret_cast<double*>(commons + layout.count) + place * layout.slopes;
+    if (!running_) return;
+
+    sources_ = team().sources;
+    dt_ = team().dt;
+    steps_ = static_cast<int>(min(team().steps - team().done, steps));
+    if constexpr (is_dual<T>) growth_ = team().growth;
+    const T G(physics_.G);
+    if (slot_ == 1) {
+      *common_ = {Vector<T>::zero(), Vector<T>::zero(), load(History::position, 0), load(History::velocity, 0),
+                  G * T(property(row::mass, 0)), 0};
+    }
+    present_ = is_source() || (slot_ < team().count && property(row::hierarchy, slot_) != left_behind);
+    if (!present_) return;
+    x_ = load(History::position, slot_);
+    v_ = load(History::velocity, slot_);
+    level_ = is_source() ? slot_ - 1 : static_cast<int>(property(row::hierarchy, slot_));
+    T inside(0.0);
+    for (int j = 0; j <= (is_source() ? slot_ : level_); ++j) inside = inside + T(property(row::mass, j));
+    mu_ = G * inside;
+    radius_ = property(row::radius, slot_);
+    hill_ratio_ = is_source() ? property(row::hierarchy, slot_) : 0;
+    if (!is_source()) return;
+    const T mass(property(row::mass, slot_));
+    own().jacobi.weight = own().pull.weight = mass / inside;
+    own().place.weight = G * mass;
+    own().path.radius = radius_;
+  }
+
+  /// The first pass only looks for contacts, as if the bodies had stood still.
+  __device__ __forceinline__ void run() {
+    for (int step = 0;; ++step) {
+      const bool first = step == 0;
+      bool grazed = false;
+      if (leads() && !first) common_->x = common_->x.plus(T(dt_), common_->v);
+      if (present_ && !first) grazed = drift();
+      if (present_ && is_source()) own().jacobi.vector = x_;
+      if (__syncthreads_or(running_) == 0) return;
+
+      Seen seen;
+      if (present_) seen = place(first);
+      __syncthreads();
+
+      Pulls pulls{Vector<T>::zero(), Vector<T>::zero()};
+      bool met = false;
+      if (present_) pulls = pull(seen, step, grazed, met);
+      if (running_ && has_external()) pull_externally(seen, pulls);
+      if (present_ && is_source()) own().pull.vector = pulls.own;
+      if (met && is_source()) raise_flag(&common_->stopped);
+      __syncthreads();
+
+      if (present_ && !first) kick(pulls);
+      if (leads() && !first && has_external())
+        common_->v = common_->v.plus(T(dt_), centre_pull(pulls.on_central, sources_ - 1));
+      if constexpr (is_dual<T>) {
+        if (!first) note_growth();
+      }
+      if (met && !is_source()) teams_.properties_of(number_)(row::hierarchy, slot_) = left_behind;
+      const bool ends = running_ && (step == steps_ || common_->stopped != 0);
+      if (present_ && (ends || met)) store(slot_, x_, v_);
+      present_ &= !ends && !met;
+      if (ends) end(step);
+    }
+  }
+
+ private:
+  struct Seen {
+    Vector<T> x, pull;  ///< From and by the central body.
+    Vector<double> before;
+    Shell<double> shell;
+  };
+
+  struct Pulls {
+    Vector<T> own, on_central;
+  };
+
+  __device__ __forceinline__ Team& team() const { return teams_.teams[number_]; }
+  __device__ __forceinline__ Planet<T>& own() const { return planets_[slot_]; }
+  __device__ __forceinline__ bool leads() const { return running_ && slot_ == 1; }
+  __device__ __forceinline__ bool is_source() const { return slot_ < sources_; }
+  __device__ __forceinline__ bool has_external() const { return !physics_.external.empty(); }
+  __device__ __forceinline__ double property(int number, int slot) const {
+    return teams_.properties_of(number_)(number, slot);
+  }
+  __device__ __forceinline__ Vector<T> load(int first, int slot) const {
+    return {load_state<T>(teams_, number_, first, slot), load_state<T>(teams_, number_, first + 1, slot),
+            load_state<T>(teams_, number_, first + 2, slot)};
+  }
+  __device__ __forceinline__ void store(int slot, const Vector<T>& x, const Vector<T>& v) const {
+    const T values[] = {x.x, x.y, x.z, v.x, v.y, v.z};
+#pragma unroll
+    for (int k = 0; k < 6; ++k) store_state(teams_, number_, k, slot, values[k]);
+  }
+
+  __device__ __forceinline__ void end(int step) {
+    running_ = false;
+    if (slot_ != 1) return;
+    store(0, common_->x, common_->v);
+    if constexpr (is_dual<T>) team().growth = growth_;
+    team().done += step;
+    team().stopped = common_->stopped != 0 || team().done == team().steps;
+    if (!team().stopped) raise_flag(&teams_.tally->unfinished);
+  }
+
+  /// Returns whether it has passed a pericentre inside the central body.
+  __device__ __forceinline__ bool drift() {
+    const auto orbit = kepler::Orbit<T>::of(mu_, x_, v_);
+    const kepler::Orbit<double> plain = orbit.values();
+    kepler::Anomaly<double> found;
+    if (kepler::solve_short(plain, dt_, found) != 0) found = solve_apart(plain, dt_);
+    kepler::move_by(orbit, found, x_, v_);
+    return physics_.has_radii &&
+           passed_within(touch(), plain.eta * dt_, plain.mu, dt_, x_.values(), v_.values()) != 0;
+  }
+
+  __device__ __forceinline__ double touch() const { return radius_ + property(row::radius, 0); }
+
+  __device__ __forceinline__ Seen place(bool first) {
+    Vector<T> inner = Vector<T>::zero();
+#pragma unroll 2
+    for (int j = 1; j <= level_; ++j) {
+      const Weighted<T> jacobi = planets_[j].jacobi;
+      inner = inner.plus(jacobi.weight, jacobi.vector);
+    }
+    const Place<T> at(inner + x_);
+    // The drift holds the whole Newtonian force between the first two bodies.
+    T weight = slot_ == 1 && is_source() ? T(0.0) : at.cube;
+    if (physics_.is_relativistic()) weight = weight + at.relativistic(T(property(row::relativity, 0)));
+    const double r = at.distance();
+    Seen seen{at.x, pull_on_source(at.x, common_->central_gm * weight), first ? at.x.values() : place_,
+              Shell<double>::of(first ? r : distance_, r, fma(hill_ratio_, r, radius_))};
+    place_ = at.x.values();
+    distance_ = r;
+    if (!is_source()) {
+      seen.pull = pull_on_tracer(at.x, common_->central_gm * weight, mu_, x_);
+      return seen;
+    }
+    Planet<T>& planet = own();
+    planet.place.vector = at.x;
+    planet.on_central = planet.place.weight * weight;
+    planet.shell = seen.shell;
+    planet.path = {seen.before, place_, hill_ratio_ * r, radius_};
+    if (slot_ == 1) common_->left_out = at.x * (planet.place.weight * at.cube);
+    if (slot_ == sources_ - 1) common_->centre = inner.plus(planet.jacobi.weight, x_);
+    return seen;
+  }
+
+  /// Sums the planets' pulls, and reports this body's contacts.
+  __device__ __forceinline__ Pulls pull(const Seen& seen, int step, bool grazed, bool& met) const {
+    Pulls pulls{seen.pull, Vector<T>::zero()};
+    bool crowded = false;
+#pragma unroll 2
+    for (int j = 1; j < sources_; ++j) {
+      const Weighted<T> other = planets_[j].place;
+      const Vector<T> apart = other.vector - seen.x;
+      const T weight = other.weight * per_cube(apart.squared());
+      pulls.own = pulls.own.plus(select(j == slot_, T(0.0), weight), apart);
+      pulls.on_central = pulls.on_central.plus(planets_[j].on_central, other.vector);
+      crowded |= (j < slot_) & seen.shell.overlaps(planets_[j].shell);
+    }
+
+    const auto report_if = [&](bool condition, Kind kind, int other) {
+      if (!condition) return;
+      met = true;
+      if (!is_source() || !team().repeats) teams_.report({number_, team().done + step, kind, slot_, other});
+    };
+    const Vector<T> home = has_external() ? Vector<T>::zero() - central() : common_->centre;
+    report_if(is_astray(physics_, place_ - home.values()), Kind::astray, -1);
+    if (physics_.has_radii) report_if(grazed || place_.squared() < touch() * touch(), Kind::collision, 0);
+    if (!crowded) return pulls;
+    const Path<double> path{seen.before, place_, hill_ratio_ * distance_, radius_};
+#pragma unroll 1
+    for (int j = 1; j < min(slot_, sources_); ++j) {
+      if (seen.shell.overlaps(planets_[j].shell) == 0) continue;
+      path.meet(planets_[j].path, [&](bool condition, Kind kind) { report_if(condition, kind, j); });
+    }
+    return pulls;
+  }
+
+  /// The central body's place in the caller's coordinates.
+  __device__ __forceinline__ Vector<T> central() const { return common_->x - common_->centre; }
+
+  __device__ __forceinline__ void pull_externally(const Seen& seen, Pulls& pulls) const {
+    if (present_) pulls.own = with_external(physics_.external, central() + seen.x, pulls.own);
+    pulls.on_central = with_external(physics_.external, central() + Vector<T>::zero(), pulls.on_central);
+  }
+
+  /// The acceleration of the centre of mass of the sources up to a slot.
+  __device__ __forceinline__ Vector<T> centre_pull(Vector<T> inner, int last) const {
+#pragma unroll 2
+    for (int j = 1; j <= last; ++j) {
+      const Weighted<T> pull = planets_[j].pull;
+      inner = inner.plus(pull.weight, pull.vector - inner);
+    }
+    return inner;
+  }
+
+  __device__ __forceinline__ void kick(const Pulls& pulls) {
+    Vector<T> inner = centre_pull(pulls.on_central, level_);
+    if (!is_source() && level_ == 0) inner = inner + common_->left_out;
+    Vector<T> relative = pulls.own - inner;
+    if (is_source() && slot_ > 1) relative = relative.plus(kepler_weight(mu_, x_), x_);
+    v_ = v_.plus(T(dt_), relative);
+  }
+
+  /// The sums are in the order of `squared_slopes`.
+  __device__ __forceinline__ void note_growth() {
+    const int count = running_ ? team().count : 0;
+    const auto for_slopes = [&](const auto& f) {
+      const auto of = [&](Vector<T>& x, Vector<T>& v, int slot) {
+        T* const all[] = {&x.x, &x.y, &x.z, &v.x, &v.y, &v.z};
+#pragma unroll
+        for (int k = 0; k < 6; ++k) f(all[k]->slope, k * count + slot);
+      };
+      if (present_) of(x_, v_, slot_);
+      if (leads()) of(common_->x, common_->v, 0);
+    };
+    for_slopes([&](double slope, int i) { slopes_[i] = slope; });
+    __syncthreads();
+    if (!running_) return;
+    double squares[2] = {};
+    for (int i = 0; i < 3 * count; ++i) {
+#pragma unroll
+      for (int half = 0; half < 2; ++half)
+        squares[half] = fma(slopes_[3 * half * count + i], slopes_[3 * half * count + i], squares[half]);
+    }
+    const double scale = growth_.add(abs(dt_), squares[0], squares[1]);
+    if (scale != 1) for_slopes([&](double& slope, int /*i*/) { slope *= scale; });
+  }
+
+  const Teams& teams_;
+  const TeamPhysics& physics_;
+  Index number_;
+  Planet<T>* planets_;  ///< By slot.
+  Common<T>* common_;
+  double* slopes_;
+  int slot_, sources_ = 0, steps_ = 0;
+  int level_;  ///< The slot of the outermost source that it orbits.
+  bool running_, present_ = false;  ///< Of the team, and of this body in it.
+  double dt_, radius_, hill_ratio_, distance_;
+  T mu_;
+  Vector<T> x_, v_;
+  Vector<double> place_;
+  Growth growth_;
+};
+
+template <class T, int Blocks>
+__global__ void __launch_bounds__(Teams::most_threads, Blocks)
+    wisdom_holman_kernel(Index first_block, const __grid_constant__ Teams teams, Layout<T> layout, Index steps) {
+  Member<T>(teams, layout, first_block + blockIdx.x, steps).run();
+}
+
+int env(const char* name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }
+
+template <class T>
+Layout<T> layout_of(const DeviceProperties& device, const Teams& teams) {
+  const Layout<T> wide(teams, env("TK_THREADS", 128));
+  return wide.bytes() <= min(device.shared_bytes, 48 * 1024) ? wide : Layout<T>(teams, warp_size);
+}
+
+}  // namespace
+
+bool fits_wisdom_holman(const DeviceProperties& device, const Teams& teams) {
+  return teams.columns - 1 <= Teams::most_threads &&
+         with_number_of(teams, [&]<class T>(T) { return layout_of<T>(device, teams).bytes(); }) <= device.shared_bytes;
+}
+
+void launch_wisdom_holman(Executor& executor, const Teams& teams, const Stint& stint) {
+  with_number_of(teams, [&]<class T>(T) {
+    const Layout<T> layout = layout_of<T>(executor.gpu().properties(), teams);
+    const Grid grid{ceil_div(teams.count, layout.count),
+                    static_cast<int>(round_up(layout.count * layout.members, warp_size)),
+                    {0, stint.cycles * layout.count},
+                    static_cast<int>(layout.bytes())};
+    auto kernel = wisdom_holman_kernel<T, 1>;
+    if constexpr (!is_dual<T>) if (env("TK_BLOCKS", 2) == 2) kernel = wisdom_holman_kernel<T, 2>;
+    launch(executor.gpu(), kernel, grid, teams, layout, stint.steps);
+  });
+}
+
+}  // namespace twinkern::jobs::nbody
