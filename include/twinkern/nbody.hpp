@@ -82,7 +82,7 @@ struct SimulationOptions {
   double step_factor = 1;  ///< Multiplies the steps that an integrator chooses.
   Ranks ranks;
   std::optional<Values> radii;  ///< Without them bodies do not collide.
-  Collisions collisions = Collisions::merge;
+  std::optional<Collisions> collisions;  ///< Needs radii. By default bodies merge.
   /// Bodies are removed beyond this distance from the centre of mass or, with external potentials, the
   /// origin.
   std::optional<double> escape;

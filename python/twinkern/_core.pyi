@@ -523,7 +523,7 @@ class SimulationOptions:
         time: float,
         step_factor: float,
         radii: Values | None,
-        collisions: Collisions,
+        collisions: Collisions | None,
         escape: float | None,
         external: list[Potential],
         relativity: float | None,

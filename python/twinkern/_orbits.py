@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -37,6 +37,18 @@ class Event(NamedTuple):
     other: int
     """The body that it met, or -1."""
     energy_lost: float
+
+
+def shortest_period(positions: NDArray[Any], velocities: NDArray[Any], masses: NDArray[Any], G: float) -> float:
+    """Of the bound orbits round the heaviest body of each system; infinite if there is none."""
+    if not masses.size:
+        return np.inf
+    heaviest = masses.argmax(axis=-1, keepdims=True)
+    mu = G * (masses + np.take_along_axis(masses, heaviest, -1))
+    x, v = (each - np.take_along_axis(each, heaviest[..., None], -2) for each in (positions, velocities))
+    with np.errstate(all="ignore"):
+        periods = 2 * np.pi * mu / (2 * mu / np.linalg.norm(x, axis=-1) - (v * v).sum(axis=-1)) ** 1.5
+    return float(periods.min(initial=np.inf, where=periods > 0))
 
 
 def from_elements(

@@ -20,7 +20,7 @@ from ._call import Call, values
 from ._devices import Device
 from ._gravity import Method, force_options, ranks_of
 from ._operations import Axes, Signature, unfollowed
-from ._orbits import Elements, Event
+from ._orbits import Elements, Event, shortest_period
 from ._potentials import Potential, as_text, potentials_of
 from ._structure import FRACTIONS, Binary, Structure
 
@@ -60,9 +60,9 @@ class Simulation:
     tree, Hermite for a cluster and else Radau. `damping` multiplies the velocities in each step, and
     `step_factor` the steps that an integrator chooses.
 
-    Bodies with `radii` collide, and then "merge" or "stop" their system. Those beyond `escape` are removed.
-    `external` lists fixed potentials, and `relativity` is the speed of light. The rest is as for `gravity`. A
-    run that fails or is interrupted leaves the bodies at a whole step.
+    Bodies with `radii` collide, and then "merge", or "stop" their system if `collisions` says so. Those
+    beyond `escape` are removed. `external` lists fixed potentials, and `relativity` is the speed of light.
+    The rest is as for `gravity`. A run that fails or is interrupted leaves the bodies at a whole step.
 
     >>> s = tk.Simulation([[-1, 0, 0], [1, 0, 0]], [[0, -0.5, 0], [0, 0.5, 0]], [1, 1])
     >>> s.run(until=2 * np.pi)
@@ -86,7 +86,7 @@ class Simulation:
         step_factor: float = 1,
         time: float = 0,
         radii: Array | None = None,
-        collisions: str = "merge",
+        collisions: str | None = None,
         escape: float | None = None,
         external: Potential | str | Sequence[Potential | str] = (),
         relativity: float | None = None,
@@ -112,7 +112,7 @@ class Simulation:
             time=real(name, "time", time),
             ranks=self._ranks,
             radii=None if radii is None else values(call, "radii", radii),
-            collisions=choice(name, "collisions", collisions, _core.Collisions),
+            collisions=None if collisions is None else choice(name, "collisions", collisions, _core.Collisions),
             escape=None if escape is None else real(name, "escape", escape),
             external=[potential.native() for potential in potentials],
             relativity=None if relativity is None else real(name, "relativity", relativity),
@@ -131,7 +131,7 @@ class Simulation:
             "step_factor": float(step_factor),
         }
         added = {
-            "collisions": None if radii is None else collisions,
+            "collisions": None if radii is None else collisions or "merge",
             "escape": escape and float(escape),
             "external": as_text(potentials),
             "relativity": relativity and float(relativity),
@@ -164,9 +164,26 @@ class Simulation:
             until=None if until is None else real("run", "until", until),
         )
         with self._lock:
+            if self._options["integrator"] == "wisdom-holman" and leg.dt and leg.dt != self._state.clock().dt:
+                self._warn_of_a_long_step(leg.dt)
             self._state.run(self._call("run"), leg)
             if not self._systems:
                 self._warn_of_mishaps()
+
+    def _warn_of_a_long_step(self, dt: float) -> None:
+        state = self._state
+        positions, velocities, masses = self._exported(state.positions, state.velocities, state.masses)
+        kicked = masses.shape[-1] > 2 and np.count_nonzero(masses, axis=-1).max(initial=0) > 1
+        if not kicked and not {"external", "relativity"} & self._options.keys():
+            return  # Kepler orbits are exact at any step.
+        period = shortest_period(positions, velocities, masses, self._options["G"])
+        if period / 2 < abs(dt) < np.inf:
+            warnings.warn(
+                f"run: dt is {dt:g}, but the shortest orbit takes {period:.3g}, so wisdom-holman cannot "
+                f"follow the forces on it; give about {period / 20:.2g}",
+                RuntimeWarning,
+                stacklevel=3,
+            )
 
     def _events_from(self, first: int) -> list[Event]:
         found = self._state.events(self._call("events", on_host=True), first)

@@ -51,8 +51,8 @@ void check_options(const char* operation, const SimulationOptions& options, bool
     bad_value(operation, "step_factor is ", options.step_factor, "; it must be above 0 and at most 4");
   if (options.escape) check_positive(operation, "escape", *options.escape);
   if (options.relativity) check_positive(operation, "relativity, the speed of light,", *options.relativity);
-  if (options.collisions == Collisions::stop && !options.radii)
-    bad_value(operation, "collisions is 'stop', but bodies without radii never collide; give radii");
+  if (options.collisions && !options.radii)
+    bad_value(operation, "collisions is given, but bodies without radii never collide; give radii");
   for (Index i = 0; i < std::ssize(options.external); ++i) check_potential(operation, options.external[i], i);
   if (options.integrator != Integrator::wisdom_holman) return;
   if (options.softening.array || options.softening.constant != 0)

@@ -299,6 +299,7 @@ def test_megno_survives_a_checkpoint_and_a_damaged_record_is_refused(tmp_path):
         ({"radii": [1, 1, 1]}, "radii is of length 3"),
         ({"collisions": "bounce"}, "use 'merge' or 'stop'"),
         ({"collisions": "stop"}, "give radii"),
+        ({"collisions": "merge"}, "give radii"),
         ({"escape": 0}, "escape is 0"),
         ({"relativity": -1}, "the speed of light, is -1"),
         ({"external": [tk.PointMass(1), tk.Plummer(1, -1)]}, r"external\[1\].scale is -1"),

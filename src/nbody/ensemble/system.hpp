@@ -90,7 +90,7 @@ struct Physics : Laws {
              options.escape.value_or(infinity),
              options.relativity.value_or(infinity),
              options.radii.has_value(),
-             options.collisions == Collisions::merge},
+             options.collisions != Collisions::stop},
         external(externals_of(options)) {}
 
   std::vector<External> external;

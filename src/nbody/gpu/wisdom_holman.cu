@@ -61,11 +61,25 @@ struct Layout {
   int count;
 };
 
+/// The same address in shared memory, which the compiler must now keep rather than work out for each use.
+template <class T>
+__device__ __forceinline__ T* pinned(T* pointer) {
+  auto address = static_cast<unsigned>(__cvta_generic_to_shared(pointer));
+  asm volatile("" : "+r"(address));
+  return static_cast<T*>(__cvta_shared_to_generic(address));
+}
+
 __device__ __noinline__ kepler::Anomaly<double> solve_apart(kepler::Orbit<double> orbit, double dt) {
   return kepler::solve_any(orbit, dt);
 }
 
-template <class T>
+__device__ __noinline__ void report(const Teams& teams, Index number, int step, Kind kind, int slot, int other) {
+  const Team& team = teams.teams[number];
+  if (slot >= team.sources || !team.repeats) teams.report({number, team.done + step, kind, slot, other});
+}
+
+/// Unless `Added`, there are no radii and no added forces, whose code would cost registers.
+template <class T, bool Added, int Unroll>
 class Member {
  public:
   __device__ __forceinline__ Member(const Teams& teams, const Layout<T>& layout, Index block, Index steps)
@@ -74,9 +88,9 @@ class Member {
     slot_ = thread_index() - place * layout.members + 1;
     number_ = block * layout.count + place;
     running_ = place < layout.count && number_ < teams.count && !team().stopped;
-    planets_ = shared_memory<Planet<T>>() + place * layout.planets - 1;
+    planets_ = pinned(shared_memory<Planet<T>>() + place * layout.planets) - 1;
     auto* commons = reinterpret_cast<Common<T>*>(shared_memory<Planet<T>>() + layout.count * layout.planets);
-    common_ = commons + place;
+    common_ = pinned(commons + place);
     slopes_ = reinterpret_cast<double*>(commons + layout.count) + place * layout.slopes;
     if (!running_) return;
 
@@ -97,67 +111,91 @@ class Member {
     T inside(0.0);
     for (int j = 0; j <= (is_source() ? slot_ : level_); ++j) inside = inside + T(property(row::mass, j));
     mu_ = G * inside;
-    radius_ = property(row::radius, slot_);
+    radius_ = Added ? property(row::radius, slot_) : 0;
     hill_ratio_ = is_source() ? property(row::hierarchy, slot_) : 0;
     if (!is_source()) return;
     const T mass(property(row::mass, slot_));
     own().jacobi.weight = own().pull.weight = mass / inside;
     own().place.weight = G * mass;
-    own().path.radius = radius_;
   }
 
-  /// The first pass only looks for contacts, as if the bodies had stood still.
   __device__ __forceinline__ void run() {
-    for (int step = 0;; ++step) {
-      const bool first = step == 0;
-      bool grazed = false;
-      if (leads() && !first) common_->x = common_->x.plus(T(dt_), common_->v);
-      if (present_ && !first) grazed = drift();
-      if (present_ && is_source()) own().jacobi.vector = x_;
-      if (__syncthreads_or(running_) == 0) return;
-
-      Seen seen;
-      if (present_) seen = place(first);
-      __syncthreads();
-
-      Pulls pulls{Vector<T>::zero(), Vector<T>::zero()};
-      bool met = false;
-      if (present_) pulls = pull(seen, step, grazed, met);
-      if (running_ && has_external()) pull_externally(seen, pulls);
-      if (present_ && is_source()) own().pull.vector = pulls.own;
-      if (met && is_source()) raise_flag(&common_->stopped);
-      __syncthreads();
-
-      if (present_ && !first) kick(pulls);
-      if (leads() && !first && has_external())
-        common_->v = common_->v.plus(T(dt_), centre_pull(pulls.on_central, sources_ - 1));
-      if constexpr (is_dual<T>) {
-        if (!first) note_growth();
-      }
-      if (met && !is_source()) teams_.properties_of(number_)(row::hierarchy, slot_) = left_behind;
-      const bool ends = running_ && (step == steps_ || common_->stopped != 0);
-      if (present_ && (ends || met)) store(slot_, x_, v_);
-      present_ &= !ends && !met;
-      if (ends) end(step);
-    }
+    pass<true>(0);
+    for (int step = 1; pass<false>(step);) ++step;
   }
 
  private:
   struct Seen {
     Vector<T> x, pull;  ///< From and by the central body.
-    Vector<double> before;
     Shell<double> shell;
+    Path<double> path;
   };
 
   struct Pulls {
     Vector<T> own, on_central;
   };
 
+  /// Takes a step, unless no team of the block is running. The `First` only looks for contacts, as if the bodies
+  /// had stood still.
+  template <bool First>
+  __device__ __forceinline__ bool pass(int step) {
+    bool grazed = false;
+    if (leads() && !First) common_->x = common_->x.plus(T(dt_), common_->v);
+    if (present_ && !First) grazed = drift();
+    if (present_ && is_source()) own().jacobi.vector = x_;
+    if (__syncthreads_or(running_) == 0) return false;
+
+    Seen seen;
+    if (present_) seen = place(First);
+    __syncthreads();
+
+    bool met = false;
+    const auto report_if = [&](bool condition, Kind kind, int other) {
+      if (!condition) return;
+      met = true;
+      if (is_source()) raise_flag(&common_->stopped);
+      report(teams_, number_, step, kind, slot_, other);
+    };
+    // Unless two neighbours' shells overlap, no two planets' do.
+    bool crowded = false;
+    if (present_) {
+      const Vector<T> home = has_external() ? Vector<T>::zero() - central() : common_->centre;
+      report_if(is_astray(physics_, place_ - home.values()), Kind::astray, -1);
+      if (has_radii()) report_if(grazed || place_.squared() < touch() * touch(), Kind::collision, 0);
+      if (!is_source()) watch_planets(seen.shell, seen.path, report_if);
+      crowded = is_source() && slot_ > 1 && seen.shell.lowest <= planets_[slot_ - 1].shell.highest;
+    }
+    Pulls pulls{seen.pull, Vector<T>::zero()};
+    if constexpr (!First) {
+      if (present_) pull_by_planets(seen.x, pulls);
+      if (running_ && has_external()) pull_externally(seen.x, pulls);
+      if (present_ && is_source()) own().pull.vector = pulls.own;
+    }
+    if (__syncthreads_or(crowded) != 0) {
+      if (present_ && is_source()) watch_planets(own().shell, own().path, report_if);
+      __syncthreads();
+    }
+
+    if constexpr (!First) {
+      if (present_) kick(pulls);
+      if (leads() && has_external()) common_->v = common_->v.plus(T(dt_), centre_pull(pulls.on_central, sources_ - 1));
+      if constexpr (is_dual<T>) note_growth();
+    }
+    const bool ends = running_ && (step == steps_ || common_->stopped != 0);
+    if (!ends && !met) return true;
+    if (met && !is_source()) teams_.properties_of(number_)(row::hierarchy, slot_) = left_behind;
+    if (present_) store(slot_, x_, v_);
+    present_ = false;
+    if (ends) end(step);
+    return true;
+  }
+
   __device__ __forceinline__ Team& team() const { return teams_.teams[number_]; }
   __device__ __forceinline__ Planet<T>& own() const { return planets_[slot_]; }
   __device__ __forceinline__ bool leads() const { return running_ && slot_ == 1; }
   __device__ __forceinline__ bool is_source() const { return slot_ < sources_; }
-  __device__ __forceinline__ bool has_external() const { return !physics_.external.empty(); }
+  __device__ __forceinline__ bool has_external() const { return Added && !physics_.external.empty(); }
+  __device__ __forceinline__ bool has_radii() const { return Added && physics_.has_radii; }
   __device__ __forceinline__ double property(int number, int slot) const {
     return teams_.properties_of(number_)(number, slot);
   }
@@ -188,7 +226,7 @@ class Member {
     kepler::Anomaly<double> found;
     if (kepler::solve_short(plain, dt_, found) != 0) found = solve_apart(plain, dt_);
     kepler::move_by(orbit, found, x_, v_);
-    return physics_.has_radii &&
+    return has_radii() &&
            passed_within(touch(), plain.eta * dt_, plain.mu, dt_, x_.values(), v_.values()) != 0;
   }
 
@@ -204,63 +242,56 @@ class Member {
     const Place<T> at(inner + x_);
     // The drift holds the whole Newtonian force between the first two bodies.
     T weight = slot_ == 1 && is_source() ? T(0.0) : at.cube;
-    if (physics_.is_relativistic()) weight = weight + at.relativistic(T(property(row::relativity, 0)));
+    if (Added && physics_.is_relativistic()) weight = weight + at.relativistic(T(property(row::relativity, 0)));
     const double r = at.distance();
-    Seen seen{at.x, pull_on_source(at.x, common_->central_gm * weight), first ? at.x.values() : place_,
-              Shell<double>::of(first ? r : distance_, r, fma(hill_ratio_, r, radius_))};
+    const double radius = Added ? radius_ : 0;
+    Seen seen{at.x,
+              {},
+              Shell<double>::of(first ? r : distance_, r, fma(hill_ratio_, r, radius)),
+              {first ? at.x.values() : place_, at.x.values(), hill_ratio_ * r, radius}};
     place_ = at.x.values();
     distance_ = r;
     if (!is_source()) {
       seen.pull = pull_on_tracer(at.x, common_->central_gm * weight, mu_, x_);
       return seen;
     }
+    seen.pull = pull_on_source(at.x, common_->central_gm * weight);
     Planet<T>& planet = own();
     planet.place.vector = at.x;
     planet.on_central = planet.place.weight * weight;
     planet.shell = seen.shell;
-    planet.path = {seen.before, place_, hill_ratio_ * r, radius_};
+    planet.path = seen.path;
     if (slot_ == 1) common_->left_out = at.x * (planet.place.weight * at.cube);
     if (slot_ == sources_ - 1) common_->centre = inner.plus(planet.jacobi.weight, x_);
     return seen;
   }
 
-  /// Sums the planets' pulls, and reports this body's contacts.
-  __device__ __forceinline__ Pulls pull(const Seen& seen, int step, bool grazed, bool& met) const {
-    Pulls pulls{seen.pull, Vector<T>::zero()};
-    bool crowded = false;
-#pragma unroll 2
-    for (int j = 1; j < sources_; ++j) {
-      const Weighted<T> other = planets_[j].place;
-      const Vector<T> apart = other.vector - seen.x;
-      const T weight = other.weight * per_cube(apart.squared());
-      pulls.own = pulls.own.plus(select(j == slot_, T(0.0), weight), apart);
-      pulls.on_central = pulls.on_central.plus(planets_[j].on_central, other.vector);
-      crowded |= (j < slot_) & seen.shell.overlaps(planets_[j].shell);
-    }
-
-    const auto report_if = [&](bool condition, Kind kind, int other) {
-      if (!condition) return;
-      met = true;
-      if (!is_source() || !team().repeats) teams_.report({number_, team().done + step, kind, slot_, other});
-    };
-    const Vector<T> home = has_external() ? Vector<T>::zero() - central() : common_->centre;
-    report_if(is_astray(physics_, place_ - home.values()), Kind::astray, -1);
-    if (physics_.has_radii) report_if(grazed || place_.squared() < touch() * touch(), Kind::collision, 0);
-    if (!crowded) return pulls;
-    const Path<double> path{seen.before, place_, hill_ratio_ * distance_, radius_};
+  template <class Report>
+  __device__ __forceinline__ void watch_planets(const Shell<double>& shell, const Path<double>& path,
+                                                const Report& report_if) const {
 #pragma unroll 1
     for (int j = 1; j < min(slot_, sources_); ++j) {
-      if (seen.shell.overlaps(planets_[j].shell) == 0) continue;
+      if (shell.overlaps(planets_[j].shell) == 0) continue;
       path.meet(planets_[j].path, [&](bool condition, Kind kind) { report_if(condition, kind, j); });
     }
-    return pulls;
+  }
+
+  __device__ __forceinline__ void pull_by_planets(const Vector<T>& x, Pulls& pulls) const {
+#pragma unroll(Unroll)
+    for (int j = 1; j < sources_; ++j) {
+      const Weighted<T> other = planets_[j].place;
+      const Vector<T> apart = other.vector - x;
+      const T weight = other.weight * per_cube(apart.squared());
+      if (j != slot_) pulls.own = pulls.own.plus(weight, apart);
+      pulls.on_central = pulls.on_central.plus(planets_[j].on_central, other.vector);
+    }
   }
 
   /// The central body's place in the caller's coordinates.
   __device__ __forceinline__ Vector<T> central() const { return common_->x - common_->centre; }
 
-  __device__ __forceinline__ void pull_externally(const Seen& seen, Pulls& pulls) const {
-    if (present_) pulls.own = with_external(physics_.external, central() + seen.x, pulls.own);
+  __device__ __forceinline__ void pull_externally(const Vector<T>& x, Pulls& pulls) const {
+    if (present_) pulls.own = with_external(physics_.external, central() + x, pulls.own);
     pulls.on_central = with_external(physics_.external, central() + Vector<T>::zero(), pulls.on_central);
   }
 
@@ -323,10 +354,10 @@ class Member {
   Growth growth_;
 };
 
-template <class T, int Blocks>
+template <class T, bool Added, int Blocks, int Unroll>
 __global__ void __launch_bounds__(Teams::most_threads, Blocks)
     wisdom_holman_kernel(Index first_block, const __grid_constant__ Teams teams, Layout<T> layout, Index steps) {
-  Member<T>(teams, layout, first_block + blockIdx.x, steps).run();
+  Member<T, Added, Unroll>(teams, layout, first_block + blockIdx.x, steps).run();
 }
 
 int env(const char* name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }
@@ -351,8 +382,14 @@ void launch_wisdom_holman(Executor& executor, const Teams& teams, const Stint& s
                     static_cast<int>(round_up(layout.count * layout.members, warp_size)),
                     {0, stint.cycles * layout.count},
                     static_cast<int>(layout.bytes())};
-    auto kernel = wisdom_holman_kernel<T, 1>;
-    if constexpr (!is_dual<T>) if (env("TK_BLOCKS", 2) == 2) kernel = wisdom_holman_kernel<T, 2>;
+    const TeamPhysics& physics = teams.physics;
+    const bool added = physics.has_radii || physics.is_relativistic() || !physics.external.empty();
+    constexpr int blocks = is_dual<T> ? 1 : 2;
+    auto kernel = added ? wisdom_holman_kernel<T, true, blocks, 2> : wisdom_holman_kernel<T, false, blocks, 2>;
+    if constexpr (!is_dual<T>) {
+      if (env("TK_V", 0) == 1) kernel = wisdom_holman_kernel<T, false, 2, 4>;
+      if (env("TK_V", 0) == 2) kernel = wisdom_holman_kernel<T, false, 3, 2>;
+    }
     launch(executor.gpu(), kernel, grid, teams, layout, stint.steps);
   });
 }
