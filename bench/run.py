@@ -55,6 +55,7 @@ SUITES: dict[str, Callable[[bool], Iterator[Trial | Experiment | Result]]] = {
     "gpu-pores": pore_trials.gpu,
     "gpu-gravity": gravity_trials.gpu,
     "gpu-gravity-small": partial(chosen_trials.small_systems, "gpu"),
+    "gpu-planets": planet_trials.gpu,
     "gpu-rows": lambda with_peers: (
         trial for matrix in rows_trials.MATRICES for trial in rows_trials.gpu_matrix(with_peers, *matrix)
     ),

@@ -15,7 +15,7 @@ from ._arguments import choice, integer, real
 from ._arrays import Array
 from ._call import Call, values
 from ._devices import Device
-from ._operations import Operation, Options, Signature, apply, register
+from ._operations import Operation, Options, Signature, apply, is_direct, register
 
 Method: TypeAlias = Literal["direct", "tree"]
 
@@ -123,6 +123,8 @@ def gravity(
     options = {"G": G, "method": method, "theta": theta, "exact": exact, "device": device, "threads": threads}
     if comm is not None:
         options["comm"] = comm
+    if is_direct(positions, masses, softening, targets, out):
+        return _gravity(potential, **arrays, **options, out=out)
     return apply(_GRAVITY_AND_POTENTIAL if potential else _GRAVITY, arrays, options, out)
 
 

@@ -39,7 +39,9 @@ class Event(NamedTuple):
     energy_lost: float
 
 
-def shortest_period(positions: NDArray[Any], velocities: NDArray[Any], masses: NDArray[Any], G: float) -> float:
+def shortest_period(
+    positions: NDArray[Any], velocities: NDArray[Any], masses: NDArray[Any], G: float
+) -> float:
     """Of the bound orbits round the heaviest body of each system; infinite if there is none."""
     if not masses.size:
         return np.inf

@@ -112,7 +112,9 @@ class Simulation:
             time=real(name, "time", time),
             ranks=self._ranks,
             radii=None if radii is None else values(call, "radii", radii),
-            collisions=None if collisions is None else choice(name, "collisions", collisions, _core.Collisions),
+            collisions=None
+            if collisions is None
+            else choice(name, "collisions", collisions, _core.Collisions),
             escape=None if escape is None else real(name, "escape", escape),
             external=[potential.native() for potential in potentials],
             relativity=None if relativity is None else real(name, "relativity", relativity),

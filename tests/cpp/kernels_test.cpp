@@ -117,6 +117,36 @@ TEST_P(EveryKernel, OfGravity) {
   });
 }
 
+TEST_P(EveryKernel, OfResidentSteps) {
+  for (const Index count : {140, 300, 1200, 2048}) {
+    const Model model = plummer_sphere(count);
+    check([&](Array& out, const Context& where) {
+      Simulation simulation(model.positions, model.velocities, model.masses, {}, where);
+      simulation.run(2, 0.001, where);
+      simulation.positions(out, where);
+    });
+  }
+}
+
+TEST_P(EveryKernel, OfEnsembles) {
+  for (const Index bodies : {6, 40}) {
+    constexpr Index systems = 7;
+    const Array elements = random({systems, bodies - 1, 6}, DType::float64, 0.1, 0.3);
+    for (Index i = 0; i < systems * (bodies - 1); ++i) elements.data<double>()[6 * i] += 1 + i % (bodies - 1);
+    const double masses[40] = {1, 1e-4, 1e-2, 1e-3};
+    const Model model = from_elements(elements, {masses, {bodies}});
+    for (const Integrator integrator : {Integrator::wisdom_holman, Integrator::leapfrog, Integrator::radau}) {
+      check([&](Array& out, const Context& where) {
+        Simulation simulation(model.positions, model.velocities, {masses, {bodies}},
+                              {.integrator = integrator, .radii = 0.01}, where);
+        simulation.run({.steps = 3, .dt = integrator == Integrator::radau ? std::nullopt : std::optional(0.1)}, where);
+        if (integrator != Integrator::leapfrog) simulation.megno(where);
+        simulation.positions(out, where);
+      });
+    }
+  }
+}
+
 TWINKERN_ON_EVERY_BACKEND(EveryKernel);
 
 }  // namespace

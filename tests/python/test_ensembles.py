@@ -1,15 +1,17 @@
 """Ensembles, events and added forces."""
 
+import warnings
+
 import h5py
 import numpy as np
 import pytest
 import twinkern as tk
 import xarray as xr
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from planets import INTEGRATORS, WH, run, solar_systems, state
 from twinkern.cases import cluster
 
-quietly = pytest.mark.filterwarnings("ignore:run. (the system has ended|tracers were removed)")
+quietly = pytest.mark.filterwarnings("ignore:run. (the system has ended|tracers were removed|dt is)")
 
 
 def assert_same_alone(ensemble, bodies, until, dt, **options):
@@ -75,6 +77,67 @@ def test_threads_share_the_tracers_of_one_system(on, integrator, dt):
     assert_array_equal(state(found), state(pair)[1])
 
 
+def outcome(bodies, until, dt, **options):
+    simulation = tk.Simulation(*bodies, **options)
+    for stop in (until / 3, until):
+        simulation.run(until=stop, dt=dt)
+    return state(simulation), simulation.times, simulation.status, simulation.steps, simulation.events
+
+
+@quietly
+@pytest.mark.parametrize(("systems", "tracers"), [((), 700), ((5,), 300), ((2,), 40)])
+def test_tracers_are_lost_at_their_own_times_however_they_are_shared(on, systems, tracers):
+    rng = np.random.default_rng(3)
+    a = rng.uniform(0.8, 4, (*systems, 2 + tracers))
+    masses = [1, 1e-3, 1e-3, *[0] * tracers]
+    bodies = tk.from_elements(
+        masses, a, rng.uniform(0, 0.8, a.shape), 0.02, *rng.uniform(0, 6, (3, *a.shape))
+    )
+    options = {"radii": [0.3, 0.01, 0.01, *[0] * tracers], "escape": 6, **WH}
+    found = outcome(bodies, 20, 0.05, **options, **on)
+    assert len({event.time for event in found[-1]}) > 3
+    assert_equal(found, outcome(bodies, 20, 0.05, **options, device="cpu", threads=1))
+
+
+@quietly
+def test_all_tracers_can_go_in_one_step(on):
+    bodies = tk.from_elements([1, *[0] * 5000], np.linspace(2, 3, 5000))
+    simulation = run(bodies, 1, 0.1, escape=1, **WH, **on)
+    assert ([event.body for event in simulation.events], simulation.time) == (list(range(1, 5001)), 1)
+
+
+@pytest.mark.parametrize("planets", [1, 5, 20, 100, 300])
+@pytest.mark.parametrize(("integrator", "dt"), INTEGRATORS[:3])
+def test_systems_of_any_size_have_the_same_bits_on_all_devices(on, integrator, dt, planets):
+    a = np.geomspace(1, 30, planets) * np.linspace(1, 1.1, 3 if planets > 20 else 70)[:, None]
+    bodies = tk.from_elements([1, *[1e-10] * planets], a, 1e-4, M=np.arange(planets))
+    found, expected = (
+        run(bodies, 0.3, dt, integrator=integrator, **where)
+        for where in (on, {"device": "cpu", "threads": 1})
+    )
+    assert_array_equal(state(found), state(expected))
+    if integrator != "leapfrog":
+        assert_array_equal(found.megno(), expected.megno())
+
+
+@pytest.mark.skipif(not tk.hardware().gpu, reason="needs a GPU")
+@pytest.mark.parametrize(
+    ("systems", "steps", "faster"), [(1, 10_000, "cpu"), (4096, 1, "cpu"), (4096, 20_000, "gpu")]
+)
+def test_the_gpu_is_chosen_for_many_steps_of_many_systems(systems, steps, faster):
+    tk.Simulation(*solar_systems(systems), **WH, threads=2).run(steps, 0.07)
+    assert tk.last_device() == faster
+
+
+def test_a_step_too_long_for_an_orbit_is_warned_of():
+    bodies = tk.from_elements([1, 1e-6, 1e-6], [[4, 9], [1, 9]])
+    with pytest.warns(RuntimeWarning, match="dt is 7, but the shortest orbit takes 6.28.*give about 0.31"):
+        run(bodies, 7, 7, **WH)
+    with warnings.catch_warnings(action="error"):
+        run(bodies, 7, 1, **WH)
+        run(tk.from_elements([1, 1e-6], 1), 70, 70, **WH)
+
+
 def test_a_system_that_fails_does_not_stop_the_others():
     positions, velocities, masses = tk.from_elements([1, 1], [[2], [2], [2]])
     velocities[1] = 0
@@ -86,12 +149,14 @@ def test_a_system_that_fails_does_not_stop_the_others():
 
 
 @pytest.mark.parametrize(("integrator", "dt"), INTEGRATORS[:3])
-def test_an_interrupted_ensemble_goes_on_with_the_same_bits(integrator, dt):
+def test_an_interrupted_ensemble_goes_on_with_the_same_bits(device, integrator, dt):
     def interrupt(fraction):
         assert np.isfinite(broken.energy()).all()
         raise KeyboardInterrupt
 
-    unbroken, broken = (tk.Simulation(*solar_systems(70), integrator=integrator) for _ in range(2))
+    unbroken, broken = (
+        tk.Simulation(*solar_systems(70), integrator=integrator, device=device) for _ in range(2)
+    )
     with tk.settings(progress=interrupt), pytest.raises(KeyboardInterrupt):
         broken.run(until=1e9, dt=dt)
     unbroken.run(broken.steps + 5, dt)

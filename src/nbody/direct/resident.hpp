@@ -13,12 +13,12 @@ namespace twinkern::jobs::nbody {
 template <class T>
 struct Resident {
   const void* masses;
-  DType mass_dtype;
-  Index mass_stride;
+  DType mass_dtype = DType::float64;
+  Index mass_stride = 1;
   Index count;
   double G, softening;
-  const T* positions;
-  const T* targets;  ///< Null to evaluate at the bodies.
+  const T* positions = nullptr;
+  const T* targets = nullptr;  ///< Null to evaluate at the bodies.
   Index target_count;
   T* accelerations;
 };
@@ -30,13 +30,13 @@ struct ResidentSteps {
   double dt, last_dt, damping;
   bool leapfrog;
   T *positions, *velocities;
-  Maxima<1>* failure;  ///< Is set if it gives up.
 };
 
 /// With more, the blocks take longer to find the targets' extent than the general way does.
 constexpr Index most_resident_targets = 32768;
-/// From here on it is quicker to visit each pair once.
-constexpr Index most_resident_bodies = 12288;
+/// With more it is quicker to visit each pair once. A step of 8,192 takes 66 us against 91, and one of 12,288
+/// takes 141 against 126 (H200, float32).
+constexpr Index most_resident_bodies = 10240;
 
 inline bool may_be_resident(const Approach& approach, bool one_softening, Index bodies, Index targets) {
   return approach.method == GravityMethod::direct && approach.ranks.count == 1 && one_softening && bodies > 0 &&
@@ -50,7 +50,8 @@ bool accelerate_resident(Executor& executor, const Resident<T>& bodies);
 /// How many steps a launch may take; 0 if the bodies do not fit.
 template <class T>
 Index resident_steps_per_launch(Executor& executor, const Resident<T>& bodies);
+/// Waits for the device. If it gives up it returns false, and has changed nothing.
 template <class T>
-void step_resident(Executor& executor, const Resident<T>& bodies, const ResidentSteps<T>& steps);
+bool step_resident(Executor& executor, const Resident<T>& bodies, const ResidentSteps<T>& steps);
 
 }  // namespace twinkern::jobs::nbody

@@ -2,6 +2,8 @@
 /// for one target, in the order that direct/one_sided.hpp or direct/pairs.hpp would, though it visits a pair
 /// from both sides. Then a thread adds up the tiles for one component. Blocks meet once in a step.
 #include <cooperative_groups.h>
+
+#include <bit>
 #include <cstdlib>
 
 #include "gpu/launch.cuh"
@@ -14,7 +16,8 @@ namespace {
 
 using namespace gpu;
 
-constexpr int most_threads = 512;
+constexpr int least_threads = 256, most_threads = 512;
+constexpr int most_in_cluster = 16;
 /// Of a group's targets: three components and a spare.
 constexpr int finishers_each = 4;
 /// At the start of shared memory, for a key from each warp.
@@ -28,17 +31,22 @@ struct Layout {
       : in_ring(bodies.targets == nullptr && bodies.count >= least_for_pairs),
         tile(in_ring ? ring_tile : tile_sources),
         tiles(static_cast<int>(ceil_div(bodies.count, tile))),
-        // Narrower groups spread over more multiprocessors, once a wide one has a warp for each scheduler.
-        width(!in_ring && tiles > 4 && bodies.target_count <= 16 * device.multiprocessors ? 16 : warp_size),
+        // Few targets are spread over more multiprocessors, and each tile over more threads.
+        split(!in_ring && bodies.target_count * tiles <= env("TK_SPLIT", 64) * device.multiprocessors),
+        width(split ? (bodies.target_count <= 16 * most_in_cluster ? env("TK_WIDTH", 16) : 8)
+                    : !in_ring && bodies.target_count <= 16 * device.multiprocessors ? 16 : warp_size),
+        per_tile_log2(std::countr_zero<unsigned>(width * (split ? finishers_each : 1))),
         groups(static_cast<int>(ceil_div(in_ring ? tiles * tile : bodies.target_count, width))),
-        blocks(min(groups, device.multiprocessors)),
-        threads(static_cast<int>(std::clamp<Index>(round_up(tiles * width, warp_size), 256, most_threads))),
+        blocks(std::min({groups, device.multiprocessors, least_threads})),
+        threads(static_cast<int>(std::clamp<Index>(round_up(tiles << per_tile_log2, warp_size), least_threads, most_threads))),
         shared_bytes(key_bytes + tiles * (tile + width) * static_cast<int>(sizeof(Body<T>))) {}
 
   bool fits(const DeviceProperties& device) const { return shared_bytes <= device.shared_bytes; }
 
   bool in_ring;
-  int tile, tiles, width, groups, blocks, threads, shared_bytes;
+  int tile, tiles;
+  bool split;
+  int width, per_tile_log2, groups, blocks, threads, shared_bytes;
 };
 
 /// The greatest of the block's keys. All its threads must call this, with a barrier between two calls.
@@ -47,9 +55,12 @@ __device__ __forceinline__ Key greatest_in_block(Key key) {
   Key* of_warps = shared_memory<Key>();
   const auto across_warp = [](Key own) {
 #if __CUDA_ARCH__ >= 800
-    if (sizeof(Key) == 4) return static_cast<Key>(__reduce_max_sync(whole_warp, static_cast<unsigned>(own)));
+    constexpr bool at_once = sizeof(Key) == 4;
+    if constexpr (at_once) own = __reduce_max_sync(whole_warp, own);
+#else
+    constexpr bool at_once = false;
 #endif
-    for (int mask = 1; mask < warp_size; mask *= 2) own = max(own, shuffle_xor(own, mask));
+    for (int mask = at_once ? warp_size : 1; mask < warp_size; mask *= 2) own = max(own, shuffle_xor(own, mask));
     return own;
   };
   key = across_warp(key);
@@ -114,7 +125,7 @@ class Block {
   template <class Before, class After>
   __device__ __forceinline__ void accelerate(const Before& before, const After& after) {
     const int width = layout_.width;
-    const int seat = thread_index() & (width - 1);
+    const int seat = (layout_.split ? thread_index() / finishers_each : thread_index()) & (width - 1);
     const int finished_seat = thread_index() / finishers_each;
     const int component = thread_index() % finishers_each;
     for (int group = blockIdx.x; group < layout_.groups; group += gridDim.x) {
@@ -124,8 +135,11 @@ class Block {
       if (finishes) held = before(3 * finished + component);
 
       const int target = min(target_at(group, seat), static_cast<int>(given_.target_count) - 1);
-      const int per_pass = width == warp_size ? blockDim.x / warp_size : blockDim.x / 16;
-      for (int tile = width == warp_size ? warp_index() : thread_index() / 16; tile < layout_.tiles; tile += per_pass) {
+      for (int tile = thread_index() >> layout_.per_tile_log2; tile < layout_.tiles; tile += blockDim.x >> layout_.per_tile_log2) {
+        if (layout_.split) {
+          (&sums_[tile * width + seat].x)[component] = sum_component(target, tile, component);
+          continue;
+        }
         const Field<T> sum = layout_.in_ring ? sum_in_ring(target, tile) : sum_in_sequence(target, tile);
         sums_[tile * width + seat] = {sum.x, sum.y, sum.z, 0};
       }
@@ -141,10 +155,17 @@ class Block {
     }
   }
 
+  /// Each block has a flag of its own, so none needs clearing first.
+  __device__ __forceinline__ void tell(std::uint8_t* flags) const {
+    const bool all = __syncthreads_and(sound) != 0;
+    if (thread_index() == 0) flags[blockIdx.x] = all;
+  }
+
   bool sound = true;  ///< As far as this thread has seen.
 
  private:
   __device__ __forceinline__ Units units() const { return {&extent_, given_.softening}; }
+  __device__ __forceinline__ T softening() const { return units().template squared<T>(given_.softening); }
   __device__ __forceinline__ Body<T> scaled(const Body<T>& body) const {
     return {body.x * scale_, body.y * scale_, body.z * scale_, body.mass};
   }
@@ -157,39 +178,74 @@ class Block {
            seat / bodies_per_lane;
   }
 
+  /// A target and a tile of direct/one_sided.hpp. The fillers at the end of the last tile add zeros.
+  struct Sequence {
+    __device__ __forceinline__ T weight(int j, const Separation<T>& apart, T mass) const {
+      const T found = mass * inverse_cube<T>(apart.squared);
+      return j == itself ? 0 : found;
+    }
+
+    Body<T> own;
+    const Body<T>* sources;
+    int count, itself;
+    T softening;
+  };
+
+  __device__ __forceinline__ Sequence sequence_of(int target, int tile) const {
+    const bool is_body = given_.targets == nullptr;
+    const T* at = given_.targets + (is_body ? 0 : 3 * target);
+    const int first = tile * tile_sources;
+    return {is_body ? bodies_[target] : scaled({at[0], at[1], at[2], 0}), bodies_ + first,
+            min(count_ - first, int{tile_sources}), is_body ? target - first : -1, softening()};
+  }
+
   __device__ __forceinline__ Field<T> sum_in_sequence(int target, int tile) const {
-    const T* apart_from_bodies = given_.targets != nullptr ? given_.targets + 3 * target : nullptr;
-    const Body<T> own = apart_from_bodies == nullptr
-                            ? bodies_[target]
-                            : scaled({apart_from_bodies[0], apart_from_bodies[1], apart_from_bodies[2], 0});
-    const int itself = apart_from_bodies == nullptr ? target - tile * tile_sources : -1;
-    const T softening = units().template squared<T>(given_.softening);
-    const Body<T>* sources = bodies_ + tile * tile_sources;
-    // The fillers at the end add zeros.
+    const Sequence sequence = sequence_of(target, tile);
     constexpr int together = 16;
-    const int count = min(count_ - tile * tile_sources, int{tile_sources});
     Field<T> field{};
 #pragma unroll 1
-    for (int first = 0; first < count; first += together) {
+    for (int first = 0; first < sequence.count; first += together) {
 #pragma unroll
-      for (int j = 0; j < together; ++j) {
-        const Body<T> source = sources[first + j];
-        const Separation<T> apart(own, source, softening);
-        const T weight = source.mass * inverse_cube<T>(apart.squared);
-        apart.template pull_first<false>(field, j == itself - first ? 0 : weight);
+      for (int j = first; j < first + together; ++j) {
+        const Body<T> source = sequence.sources[j];
+        const Separation<T> apart(sequence.own, source, sequence.softening);
+        apart.template pull_first<false>(field, sequence.weight(j, apart, source.mass));
       }
     }
     return field;
   }
 
+  /// The same by four threads, each of which finds a quarter of the weights and sums one component.
+  __device__ __forceinline__ T sum_component(int target, int tile, int component) const {
+    const Sequence sequence = sequence_of(target, tile);
+    const T own = component == 0 ? sequence.own.x : component == 1 ? sequence.own.y : sequence.own.z;
+    constexpr int together = 8;
+    T sum = 0;
+#pragma unroll 1
+    for (int first = 0; first < sequence.count; first += together * finishers_each) {
+      T weights[together];
+#pragma unroll
+      for (int k = 0; k < together; ++k) {
+        const int j = first + k * finishers_each + component;
+        const Body<T> source = sequence.sources[j];
+        weights[k] = sequence.weight(j, {sequence.own, source, sequence.softening}, source.mass);
+      }
+#pragma unroll
+      for (int j = 0; j < together * finishers_each; ++j) {
+        const T weight = __shfl_sync(whole_warp, weights[j / finishers_each], j % finishers_each, finishers_each);
+        sum = fma(weight, (&sequence.sources[first + j].x)[component] - own, sum);
+      }
+    }
+    return sum;
+  }
+
   __device__ __forceinline__ Field<T> sum_in_ring(int target, int tile) const {
     const Body<T> own = bodies_[target];
-    const T softening = units().template squared<T>(given_.softening);
     const Body<T>* sources = bodies_ + tile * ring_tile;
     Field<T> field{};
     const auto meet = [&](int row, int turn, bool itself) {
       const Body<T> source = sources[row * ring_lanes + ((target + turn) & (ring_lanes - 1))];
-      const Separation<T> apart(own, source, softening);
+      const Separation<T> apart(own, source, softening());
       const T cube = itself ? 0 : scaled_inverse_cube<T, true>(apart.squared);
       apart.template pull_first<false>(field, source.mass * cube);
     };
@@ -218,16 +274,18 @@ class Block {
   }
 
   __device__ __forceinline__ double add_by_lanes(const T* parts) const {
-    double of_lanes[tile_lanes] = {};
-    for (int first = 0; first < layout_.tiles; first += tile_lanes) {
-#pragma unroll
-      for (int lane = 0; lane < tile_lanes; ++lane) {
-        if (first + lane < layout_.tiles) of_lanes[lane] += part(parts, first + lane);
-      }
-    }
     double total = 0;
-#pragma unroll
-    for (const double of_lane : of_lanes) total += of_lane;
+    if (layout_.tiles <= tile_lanes) {
+#pragma unroll 2
+      for (int tile = 0; tile < layout_.tiles; ++tile) total += part(parts, tile);
+      return total;
+    }
+    for (int lane = 0; lane < tile_lanes; ++lane) {
+      double of_lane = 0;
+#pragma unroll 1
+      for (int tile = lane; tile < layout_.tiles; tile += tile_lanes) of_lane += part(parts, tile);
+      total += of_lane;
+    }
     return total;
   }
 
@@ -257,7 +315,6 @@ class Block {
   T scale_;
 };
 
-/// `sound` has a flag for each block, so none needs clearing first.
 template <class T>
 __global__ void __launch_bounds__(most_threads)
     accelerations_kernel(Index /*first_block*/, const __grid_constant__ Resident<T> bodies,
@@ -271,8 +328,7 @@ __global__ void __launch_bounds__(most_threads)
   block.place([&](int i) { return Body<T>{at[3 * i], at[3 * i + 1], at[3 * i + 2], 0}; }, extent);
   block.accelerate([](int /*i*/) { return 0; },
                    [&](int i, T acceleration, int /*held*/) { bodies.accelerations[i] = acceleration; });
-  const bool all_sound = __syncthreads_and(block.sound) != 0;
-  if (thread_index() == 0) sound[blockIdx.x] = all_sound;
+  block.tell(sound);
 }
 
 /// Past the L1 cache, which does not see what other blocks write.
@@ -294,43 +350,64 @@ __device__ __forceinline__ void meet_other_blocks([[maybe_unused]] bool clustere
   cooperative_groups::this_grid().sync();
 }
 
-/// `exchange` holds two sets of positions: one is read while the next is written.
+/// What the steps work on, so that the bodies stay as they are until all are known to be sound.
+template <class T>
+struct Draft {
+  Body<T>* positions;  ///< Two sets: one is read while the next is written.
+  T *velocities, *accelerations;
+  std::uint8_t* sound;  ///< For each block.
+};
+
 template <class T>
 __global__ void __launch_bounds__(most_threads)
     steps_kernel(Index /*first_block*/, const __grid_constant__ Resident<T> bodies,
-                 const __grid_constant__ Layout layout, const ResidentSteps<T> steps, Body<T>* exchange,
+                 const __grid_constant__ Layout layout, const ResidentSteps<T> steps, const Draft<T> draft,
                  bool clustered) {
   struct Motion {
     T x, v;
   };
   Block<T> block(bodies, layout);
+  const auto count = static_cast<int>(bodies.count);
+  const auto last = static_cast<int>(steps.count);
+  const auto positions = [&](int step) { return draft.positions + (step & 1) * count; };
+  const auto coordinate = [&](int step, unsigned i) { return &positions(step)[i / 3].x + i % 3; };
+  const auto load = [&](int step, int i) { return Motion{__ldcg(coordinate(step, i)), __ldcg(draft.velocities + i)}; };
   const auto advance = [&](Motion& motion, T acceleration, double kick, double drift) {
     block.sound &=
         Advance<T>{kick, steps.damping, drift, &acceleration, &motion.v, &motion.x}(0, 0, 0).keys[0] == 0;
   };
-  const auto dt_of = [&](Index step) { return step + 1 == steps.count ? steps.last_dt : steps.dt; };
-  const auto load = [&](int i) { return Motion{__ldcg(steps.positions + i), __ldcg(steps.velocities + i)}; };
   // Ends the step before this one, and begins this one, as far as there are such steps.
-  const auto move = [&](Index step, int i, T acceleration, Motion motion) {
-    if (step > 0 && steps.leapfrog) advance(motion, acceleration, dt_of(step - 1) / 2, 0);
-    if (step < steps.count) {
-      advance(motion, acceleration, steps.leapfrog ? dt_of(step) / 2 : dt_of(step), dt_of(step));
-      (&exchange[(step & 1) * bodies.count + i / 3].x)[i % 3] = motion.x;
-    } else {
-      bodies.accelerations[i] = acceleration;
-    }
-    steps.positions[i] = motion.x;
-    steps.velocities[i] = motion.v;
+  const auto move = [&](int step, int i, T acceleration, Motion motion) {
+    const double dt = step + 1 == last ? steps.last_dt : steps.dt;
+    if (step > 0 && steps.leapfrog) advance(motion, acceleration, (step == last ? steps.last_dt : steps.dt) / 2, 0);
+    if (step < last) advance(motion, acceleration, steps.leapfrog ? dt / 2 : dt, dt);
+    *coordinate(step, i) = motion.x;
+    draft.velocities[i] = motion.v;
+    if (step == last) draft.accelerations[i] = acceleration;
   };
 
-  for (int i = blockIdx.x * blockDim.x + thread_index(); i < 3 * bodies.count; i += gridDim.x * blockDim.x)
-    move(0, i, bodies.accelerations[i], load(i));
-  for (Index step = 0; step < steps.count; ++step) {
+  const int first = blockIdx.x * blockDim.x + thread_index();
+  for (int i = first; i < 3 * count; i += gridDim.x * blockDim.x)
+    move(0, i, bodies.accelerations[i], {steps.positions[i], steps.velocities[i]});
+  for (int step = 0; step < last; ++step) {
     meet_other_blocks(clustered);
-    block.place([&](int i) { return load_fresh(exchange + (step & 1) * bodies.count + i); }, 0);
-    block.accelerate(load, [&](int i, T acceleration, Motion motion) { move(step + 1, i, acceleration, motion); });
+    block.place([&](int i) { return load_fresh(positions(step) + i); }, 0);
+    block.accelerate([&](int i) { return load(step, i); },
+                     [&](int i, T acceleration, Motion motion) { move(step + 1, i, acceleration, motion); });
   }
-  if (!block.sound) steps.failure->keys[0] = first_key(true, 0);
+  block.tell(draft.sound);
+  meet_other_blocks(clustered);
+  if (__syncthreads_and(threadIdx.x >= gridDim.x || __ldcg(draft.sound + threadIdx.x) != 0) == 0) return;
+  for (int i = first; i < 3 * count; i += gridDim.x * blockDim.x) {
+    const Motion motion = load(last, i);
+    steps.positions[i] = motion.x;
+    steps.velocities[i] = motion.v;
+    bodies.accelerations[i] = __ldcg(draft.accelerations + i);
+  }
+}
+
+bool all_sound(Executor& executor, const std::uint8_t* flags, const Layout& layout) {
+  return std::ranges::count(executor.download(flags, layout.blocks), 0) == 0;
 }
 
 /// A whole number of blocks is resident at once, so the grid is never sliced.
@@ -350,7 +427,7 @@ bool accelerate_resident(Executor& executor, const Resident<T>& bodies) {
   if (!layout.fits(executor.gpu().properties()) || env("TK_GENERAL", 0)) return false;
   const auto sound = executor.scratch<std::uint8_t>(layout.blocks);
   launch(executor.gpu(), accelerations_kernel<T>, grid_of(layout), bodies, layout, sound.get());
-  return std::ranges::count(executor.download(sound.get(), layout.blocks), 0) == 0;
+  return all_sound(executor, sound.get(), layout);
 }
 
 template <class T>
@@ -362,22 +439,25 @@ Index resident_steps_per_launch(Executor& executor, const Resident<T>& bodies) {
 }
 
 template <class T>
-void step_resident(Executor& executor, const Resident<T>& bodies, const ResidentSteps<T>& steps) {
+bool step_resident(Executor& executor, const Resident<T>& bodies, const ResidentSteps<T>& steps) {
   Session& session = executor.gpu();
   const Layout layout(session.properties(), bodies);
-  const auto exchange = executor.scratch<Body<T>>(2 * bodies.count);
+  const auto memory = executor.scratch<Body<T>>(4 * bodies.count + layout.blocks);
+  const auto part = [&](int number) { return memory.get() + number * bodies.count; };
+  const Draft<T> draft{part(0), &part(2)->x, &part(3)->x, reinterpret_cast<std::uint8_t*>(part(4))};
   // The blocks of a cluster meet sooner than those of a grid.
-  const bool clustered = layout.blocks <= env("TK_CLUSTER", 8) && session.properties().clusters && compiled_for_hopper(session, steps_kernel<T>);
+  const bool clustered = layout.blocks <= env("TK_CLUSTER", most_in_cluster) && session.properties().clusters && compiled_for_hopper(session, steps_kernel<T>);
   Grid grid = grid_of(layout);
   grid.cluster = clustered ? layout.blocks : 1;
   grid.cooperative = !clustered;
-  launch(session, steps_kernel<T>, grid, bodies, layout, steps, exchange.get(), clustered);
+  launch(session, steps_kernel<T>, grid, bodies, layout, steps, draft, clustered);
+  return all_sound(executor, draft.sound, layout);
 }
 
 #define TWINKERN_RESIDENT_IN(T)                                             \
   template bool accelerate_resident(Executor&, const Resident<T>&);         \
   template Index resident_steps_per_launch(Executor&, const Resident<T>&); \
-  template void step_resident(Executor&, const Resident<T>&, const ResidentSteps<T>&)
+  template bool step_resident(Executor&, const Resident<T>&, const ResidentSteps<T>&)
 
 TWINKERN_RESIDENT_IN(float);
 TWINKERN_RESIDENT_IN(double);

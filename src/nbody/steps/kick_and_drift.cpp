@@ -24,31 +24,30 @@ class Stepper {
         forces_(executor, bodies.roster(executor), Approach::of(bodies.options),
                 static_cast<const T*>(work_.positions.data)) {}
 
-  void run(const Context& context, const FixedSteps& steps) {
-    if (bodies_.accelerations.view().data == nullptr) {
-      const Executor::Stage preparing(executor_);
-      executor_.copy(bodies_.positions, work_.positions);
-      accelerate(true);
-      bodies_.accelerations = copy_of(executor_, context, work_.accelerations, dtype_of<T>());
-    }
+  void find_accelerations(const Context& context) {
+    const Executor::Stage preparing(executor_);
+    executor_.copy(bodies_.positions, work_.positions);
+    accelerate(true);
+    bodies_.accelerations = copy_of(executor_, context, work_.accelerations, dtype_of<T>());
+  }
+
+  /// Takes the steps that follow those that are `done`.
+  void run(const FixedSteps& steps, Index done) {
     const Phase kept{bodies_.positions.view(), bodies_.velocities.view(), bodies_.accelerations.view()};
     assign(kept, work_);
     // Ranks must agree on the batches, whatever their devices.
     const Index pairs = executor_.on_gpu() && bodies_.options.ranks.count == 1 ? 10'000'000'000 : 100'000'000;
     Index batch = std::clamp<Index>(pairs / bodies_.count() / (bodies_.sources + 1), 1, 256);
-    Index per_launch = resident_steps();
-    for (Index done = 0; done < steps.count;) {
-      const Index end = done + min(per_launch > 0 ? per_launch : batch, steps.count - done);
-      if (per_launch > 0) step_in_one_launch(end - done, steps.dt_of(done), steps.dt_of(end - 1));
-      for (Index i = done; per_launch == 0 && i < end; ++i) {
+    while (done < steps.count) {
+      const Index end = done + min(batch, steps.count - done);
+      for (Index i = done; i < end; ++i) {
         const Executor::Stage stage(executor_, static_cast<double>(i), static_cast<double>(steps.count));
         step(steps.dt_of(i), batch == 1);
       }
       if (executor_.download(forces_.failure()).keys[0] != 0) {
         forces_.clear_failure();
         assign(kept, work_);
-        if (per_launch == 0) batch = 1;
-        per_launch = 0;
+        batch = 1;
         continue;
       }
       assign(work_, kept);
@@ -66,28 +65,6 @@ class Stepper {
     for (const auto array : {&Phase::positions, &Phase::velocities, &Phase::accelerations})
       executor_.copy(from.*array, to.*array);
     if (executor_.on_gpu()) executor_.gpu().wait();
-  }
-
-  Resident<T> resident() const {
-    return {bodies_.masses.view().data, DType::float64, 1, bodies_.count(), bodies_.options.G,
-            bodies_.options.softening.constant, nullptr, nullptr, bodies_.count(),
-            static_cast<T*>(work_.accelerations.data)};
-  }
-
-  /// How many steps one launch can take; 0 if these bodies need several for each.
-  Index resident_steps() const {
-    if constexpr (gpu::built) {
-      if (executor_.on_gpu() && bodies_.may_be_resident()) return resident_steps_per_launch(executor_, resident());
-    }
-    return 0;
-  }
-
-  void step_in_one_launch(Index count, double dt, double last_dt) const {
-    if constexpr (gpu::built) {
-      step_resident<T>(executor_, resident(),
-                       {count, dt, last_dt, bodies_.options.damping, bodies_.clock.integrator == Integrator::leapfrog,
-                        static_cast<T*>(work_.positions.data), static_cast<T*>(work_.velocities.data), forces_.failure()});
-    }
   }
 
   /// Needs the accelerations at the present positions, and leaves those at the new ones. If `checked`, waits
@@ -130,11 +107,45 @@ class Stepper {
   Forces<T> forces_;
 };
 
+/// Takes many steps in a launch for as long as that serves, and returns how many.
+template <class T>
+Index run_resident(Executor& executor, Bodies& bodies, const FixedSteps& steps) {
+  Index done = 0;
+  if constexpr (gpu::built) {
+    if (!executor.on_gpu() || !bodies.may_be_resident()) return 0;
+    const Resident<T> resident{.masses = bodies.masses.view().data,
+                               .count = bodies.count(),
+                               .G = bodies.options.G,
+                               .softening = bodies.options.softening.constant,
+                               .target_count = bodies.count(),
+                               .accelerations = bodies.accelerations.data<T>()};
+    const Index per_launch = resident_steps_per_launch(executor, resident);
+    while (per_launch > 0 && done < steps.count) {
+      const Index count = min(per_launch, steps.count - done);
+      const ResidentSteps<T> some{count,
+                                  steps.dt_of(done),
+                                  steps.dt_of(done + count - 1),
+                                  bodies.options.damping,
+                                  bodies.clock.integrator == Integrator::leapfrog,
+                                  bodies.positions.data<T>(),
+                                  bodies.velocities.data<T>()};
+      if (!step_resident(executor, resident, some)) break;
+      steps.note(bodies.clock, done += count);
+      if (done < steps.count) executor.report(static_cast<double>(done) / static_cast<double>(steps.count));
+    }
+  }
+  return done;
+}
+
 }  // namespace
 
 void kick_and_drift(Executor& executor, const Context& context, Bodies& bodies, const FixedSteps& steps) {
   if (steps.count == 0) return steps.note(bodies.clock, 0);
-  with_precision(bodies.precision, [&]<class T>(T) { Stepper<T>(executor, bodies).run(context, steps); });
+  with_precision(bodies.precision, [&]<class T>(T) {
+    if (bodies.accelerations.view().data == nullptr) Stepper<T>(executor, bodies).find_accelerations(context);
+    const Index done = run_resident<T>(executor, bodies, steps);
+    if (done < steps.count) Stepper<T>(executor, bodies).run(steps, done);
+  });
 }
 
 }  // namespace twinkern::jobs::nbody
