@@ -43,6 +43,8 @@ struct IdleBuffers {
   Index bytes = 0;
 };
 
+}  // namespace
+
 std::shared_ptr<void> pinned(const Session& session, Index wanted) {
   Buffer buffer{round_up(wanted, 1 << 20), nullptr};
   const auto suits = [&](const Buffer& each) {
@@ -64,8 +66,6 @@ std::shared_ptr<void> pinned(const Session& session, Index wanted) {
             idle.shrink_to(IdleBuffers::most_bytes);
           }};
 }
-
-}  // namespace
 
 Index idle_pinned_bytes() {
   const std::lock_guard lock(IdleBuffers::all().mutex);

@@ -7,6 +7,9 @@
 
 namespace twinkern::gpu {
 
+/// Host memory that kernels can use too. It is kept for the next call.
+std::shared_ptr<void> pinned(const Session& session, Index wanted);
+
 /// Carries numbered pieces to the card and their results back, through pinned memory and on streams of its
 /// own, so that both copies overlap the session's kernels. Neighbouring numbers use different buffers.
 class TransferRing {

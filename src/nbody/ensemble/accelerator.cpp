@@ -23,6 +23,12 @@ double operations_of(const Physics& physics, const System& system) {
   return system.tangent.empty() ? plain : 2.5 * plain;
 }
 
+/// The length of a tangent vector is a sum over all bodies, so a system with one cannot be cut.
+bool can_be_sliced(const System& system, Index sources) {
+  return system.clock.integrator == Integrator::wisdom_holman && system.tangent.empty() &&
+         2 * sources <= Teams::most_threads;
+}
+
 /// The widest teams that these lanes need. Their number is left at 0.
 Teams shape_of(std::span<const Lane> lanes) {
   Index sources = 0;
@@ -31,13 +37,11 @@ Teams shape_of(std::span<const Lane> lanes) {
     sources = max(sources, lane.system->sources);
     tracers = max(tracers, lane.system->count() - lane.system->sources);
   }
-  const Integrator integrator = lanes[0].clock.integrator;
-  const bool has_tangents = !lanes[0].system->tangent.empty();
-  // The length of a tangent vector is a sum over all bodies, so its system cannot be cut.
-  if (integrator == Integrator::wisdom_holman && !has_tangents && 2 * sources <= Teams::most_threads)
+  const System& first = *lanes[0].system;
+  if (can_be_sliced(first, sources))
     tracers = min(tracers, Teams::most_threads + 1 - sources);
   const auto narrow = [](Index count) { return static_cast<int>(min<Index>(count, 1 << 16)); };
-  return {integrator, has_tangents, narrow(sources), max(narrow(sources + tracers), 1)};
+  return {first.clock.integrator, !first.tangent.empty(), narrow(sources), max(narrow(sources + tracers), 1)};
 }
 
 Index bytes_of_states(const Teams& teams) {
@@ -73,6 +77,7 @@ void Effort::add(const Physics& physics, const System& system, double steps) {
   bytes += 2 * (sizeof(Team) + sizeof(double) * static_cast<double>(system.rows.size()));
   ++systems;
   bodies += system.count();
+  too_wide |= system.count() > Teams::most_threads && !can_be_sliced(system, system.sources);
 }
 
 Accelerator::Accelerator(Executor& host, Device device, const Physics& physics)
@@ -97,11 +102,17 @@ double Accelerator::seconds_on_gpu(double operations, double chain) {
 }
 
 void Accelerator::open(const Effort& effort) {
-  if (context_.device == Device::cpu) return;
+  if (context_.device == Device::cpu || effort.too_wide) return;
   card_.emplace(host_.operation(), context_,
                 Workload{.bytes = effort.bytes,
                          .cpu_seconds = seconds_on_cpu(effort) * host_.threads(),
                          .waits = 3 + effort.chain * chained_seconds / wait_seconds});
+}
+
+void Accelerator::close() {
+  context_.device = Device::cpu;
+  // A new executor notes that the call has run on the CPU.
+  has_run_ ? card_.reset() : void(card_.emplace(host_.operation(), context_, Workload{}));
 }
 
 Index Accelerator::steps_within(double seconds, const Effort& effort) {
@@ -117,8 +128,6 @@ Index Accelerator::run(std::span<Lane> lanes) {
     const bool of_the_gpu = error.kind() == Error::Kind::memory || error.kind() == Error::Kind::device;
     if (!of_the_gpu || !card_->can_fall_back()) throw;
   }
-  context_.device = Device::cpu;
-  card_.emplace(host_.operation(), context_, Workload{});
   return 0;
 }
 
@@ -164,6 +173,7 @@ Index Accelerator::run_on_gpu(std::span<Lane> lanes) {
     const Index slot = seen.body < sources ? seen.body : first_tracer + seen.body - sources;
     lane->contacts.push_back({seen.kind, slot, seen.other, lane->steps - seen.step});
   }
+  has_run_ = true;
   return effort.systems;
 }
 

@@ -14,6 +14,7 @@ struct Effort {
   double operations_per_step = 0, chain_per_step = 0;
   double bytes = 0;  ///< To the GPU and back.
   Index systems = 0, bodies = 0;
+  bool too_wide = false;  ///< Whether a system needs more threads than a team has.
 };
 
 class Accelerator {
@@ -23,6 +24,8 @@ class Accelerator {
 
   /// Takes the GPU if it is worth starting for so much.
   void open(const Effort& effort);
+  /// For good.
+  void close();
   bool is_open() const { return card_ && card_->on_gpu(); }
   /// How many steps all those systems can take in the time.
   Index steps_within(double seconds, const Effort& effort);
@@ -50,6 +53,7 @@ class Accelerator {
   Context context_;
   const Physics& physics_;
   std::optional<Executor> card_;
+  bool has_run_ = false;
   Scratch<std::byte> staging_;  ///< On the host. It is kept, since fresh pages are slow.
   Index staging_bytes_ = 0;
 };

@@ -56,8 +56,8 @@ class Ensemble {
   void exchange(const char* operation);
   /// Takes the plans' steps in rounds.
   void follow(Executor& executor, Device device, std::vector<Plan>& plans, const std::function<void()>& changed);
-  /// Leaves those plans waiting that are better done on the CPU.
-  void take_round_on_gpu(Executor& executor, Accelerator& accelerator, std::vector<Plan>& plans) const;
+  /// Leaves those plans waiting that are better done on the CPU, and returns false if that is all.
+  bool take_round_on_gpu(Executor& executor, Accelerator& accelerator, std::vector<Plan>& plans) const;
 
   SimulationOptions options_;  ///< As for one system on one rank.
   Ranks ranks_;

@@ -120,22 +120,25 @@ struct Ensemble::Plan {
   bool finished = false, waiting = false;
 };
 
-void Ensemble::take_round_on_gpu(Executor& executor, Accelerator& accelerator, std::vector<Plan>& plans) const {
+bool Ensemble::take_round_on_gpu(Executor& executor, Accelerator& accelerator, std::vector<Plan>& plans) const {
   std::vector<Plan*> waiting;
   for (Plan& plan : plans) waiting.push_back(&plan);
   std::vector<Lane> lanes;
+  bool has_begun = false;
   while (!waiting.empty()) {
     lanes.resize(waiting.size());
     parallel_for(executor, std::ssize(lanes), 1024, [&](Index begin, Index end) {
       for (Index i = begin; i < end; ++i) lanes[i] = waiting[i]->lane();
     });
     const Index taken = accelerator.run(lanes);
-    if (taken == 0) return;
+    if (taken == 0) return has_begun;
+    has_begun = true;
     for_groups(executor, taken, [&](const Stepping& stepping, Index begin, Index end) {
       for (Index i = begin; i < end; ++i) waiting[i]->waiting = waiting[i]->note(stepping, lanes[i]);
     });
     std::erase_if(waiting, [](const Plan* plan) { return !plan->waiting; });
   }
+  return true;
 }
 
 void Ensemble::follow(Executor& executor, Device device, std::vector<Plan>& plans, const std::function<void()>& changed) {
@@ -182,7 +185,11 @@ void Ensemble::follow(Executor& executor, Device device, std::vector<Plan>& plan
       const Executor::Stage within(executor);
       std::optional<Executor::Uninterrupted> whole;
       if (size() > 1 || accelerator.is_open()) whole.emplace(executor);
-      if (accelerator.is_open()) take_round_on_gpu(executor, accelerator, plans);
+      if (accelerator.is_open() && !take_round_on_gpu(executor, accelerator, plans)) {
+        accelerator.close();
+        steps = 1;
+        continue;
+      }
       for_groups(executor, std::ssize(plans), take_round);
     }
     changed();

@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "gpu/launch.cuh"
+#include "gpu/transfer_ring.hpp"
 #include "nbody/direct/one_sided.hpp"
 #include "nbody/direct/pairs.hpp"
 #include "nbody/direct/resident.hpp"
@@ -397,7 +398,7 @@ __global__ void __launch_bounds__(most_threads)
   }
   block.tell(draft.sound);
   meet_other_blocks(clustered);
-  if (__syncthreads_and(threadIdx.x >= gridDim.x || __ldcg(draft.sound + threadIdx.x) != 0) == 0) return;
+  if (__syncthreads_and(threadIdx.x >= gridDim.x || __ldcv(draft.sound + threadIdx.x) != 0) == 0) return;
   for (int i = first; i < 3 * count; i += gridDim.x * blockDim.x) {
     const Motion motion = load(last, i);
     steps.positions[i] = motion.x;
@@ -406,9 +407,23 @@ __global__ void __launch_bounds__(most_threads)
   }
 }
 
-bool all_sound(Executor& executor, const std::uint8_t* flags, const Layout& layout) {
-  return std::ranges::count(executor.download(flags, layout.blocks), 0) == 0;
-}
+/// The blocks' flags. Kernels write them on the host, which is sooner done than a copy from the card.
+class Verdict {
+ public:
+  Verdict(Session& session, const Layout& layout)
+      : session_(session), flags_(pinned(session, layout.blocks)), count_(layout.blocks) {}
+
+  std::uint8_t* flags() const { return flags_.get(); }
+  bool wait() const {
+    session_.wait();
+    return std::count(flags(), flags() + count_, 0) == 0;
+  }
+
+ private:
+  Session& session_;
+  Scratch<std::uint8_t> flags_;
+  int count_;
+};
 
 /// A whole number of blocks is resident at once, so the grid is never sliced.
 Grid grid_of(const Layout& layout) { return {layout.blocks, layout.threads, {}, layout.shared_bytes}; }
@@ -425,9 +440,9 @@ template <class T>
 bool accelerate_resident(Executor& executor, const Resident<T>& bodies) {
   const Layout layout(executor.gpu().properties(), bodies);
   if (!layout.fits(executor.gpu().properties()) || env("TK_GENERAL", 0)) return false;
-  const auto sound = executor.scratch<std::uint8_t>(layout.blocks);
-  launch(executor.gpu(), accelerations_kernel<T>, grid_of(layout), bodies, layout, sound.get());
-  return all_sound(executor, sound.get(), layout);
+  const Verdict verdict(executor.gpu(), layout);
+  launch(executor.gpu(), accelerations_kernel<T>, grid_of(layout), bodies, layout, verdict.flags());
+  return verdict.wait();
 }
 
 template <class T>
@@ -442,16 +457,17 @@ template <class T>
 bool step_resident(Executor& executor, const Resident<T>& bodies, const ResidentSteps<T>& steps) {
   Session& session = executor.gpu();
   const Layout layout(session.properties(), bodies);
-  const auto memory = executor.scratch<Body<T>>(4 * bodies.count + layout.blocks);
+  const auto memory = executor.scratch<Body<T>>(4 * bodies.count);
+  const Verdict verdict(session, layout);
   const auto part = [&](int number) { return memory.get() + number * bodies.count; };
-  const Draft<T> draft{part(0), &part(2)->x, &part(3)->x, reinterpret_cast<std::uint8_t*>(part(4))};
+  const Draft<T> draft{part(0), &part(2)->x, &part(3)->x, verdict.flags()};
   // The blocks of a cluster meet sooner than those of a grid.
   const bool clustered = layout.blocks <= env("TK_CLUSTER", most_in_cluster) && session.properties().clusters && compiled_for_hopper(session, steps_kernel<T>);
   Grid grid = grid_of(layout);
   grid.cluster = clustered ? layout.blocks : 1;
   grid.cooperative = !clustered;
   launch(session, steps_kernel<T>, grid, bodies, layout, steps, draft, clustered);
-  return all_sound(executor, draft.sound, layout);
+  return verdict.wait();
 }
 
 #define TWINKERN_RESIDENT_IN(T)                                             \

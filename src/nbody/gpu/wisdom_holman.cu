@@ -63,7 +63,7 @@ struct Layout {
 
 /// The same address in shared memory, which the compiler must now keep rather than work out for each use.
 template <class T>
-__device__ __forceinline__ T* pinned(T* pointer) {
+__device__ __forceinline__ T* held_in_register(T* pointer) {
   auto address = static_cast<unsigned>(__cvta_generic_to_shared(pointer));
   asm volatile("" : "+r"(address));
   return static_cast<T*>(__cvta_shared_to_generic(address));
@@ -88,9 +88,9 @@ class Member {
     slot_ = thread_index() - place * layout.members + 1;
     number_ = block * layout.count + place;
     running_ = place < layout.count && number_ < teams.count && !team().stopped;
-    planets_ = pinned(shared_memory<Planet<T>>() + place * layout.planets) - 1;
+    planets_ = held_in_register(shared_memory<Planet<T>>() + place * layout.planets) - 1;
     auto* commons = reinterpret_cast<Common<T>*>(shared_memory<Planet<T>>() + layout.count * layout.planets);
-    common_ = pinned(commons + place);
+    common_ = held_in_register(commons + place);
     slopes_ = reinterpret_cast<double*>(commons + layout.count) + place * layout.slopes;
     if (!running_) return;
 
@@ -103,6 +103,7 @@ class Member {
       *common_ = {Vector<T>::zero(), Vector<T>::zero(), load(History::position, 0), load(History::velocity, 0),
                   G * T(property(row::mass, 0)), 0};
     }
+    if (slot_ < teams.sources) own() = {};
     present_ = is_source() || (slot_ < team().count && property(row::hierarchy, slot_) != left_behind);
     if (!present_) return;
     x_ = load(History::position, slot_);
@@ -209,6 +210,24 @@ class Member {
     for (int k = 0; k < 6; ++k) store_state(teams_, number_, k, slot, values[k]);
   }
 
+  /// Calls `f(slot, planet)` for as many as any team has, so that all threads loop alike. Those that
+  /// this team lacks are zeros.
+  template <class F>
+  __device__ __forceinline__ void for_planets(const F& f) const {
+    const Planet<T>* planet = planets_ + 1;
+    int j = 1;
+    const auto take = [&](auto count) {
+#pragma unroll
+      for (int k = 0; k < count; ++k) f(j + k, planet[k]);
+      j += count;
+      planet += count;
+    };
+#pragma unroll 1
+    while (j + Unroll <= teams_.sources) take(std::integral_constant<int, Unroll>{});
+#pragma unroll 1
+    while (j < teams_.sources) take(std::integral_constant<int, 1>{});
+  }
+
   __device__ __forceinline__ void end(int step) {
     running_ = false;
     if (slot_ != 1) return;
@@ -234,11 +253,10 @@ class Member {
 
   __device__ __forceinline__ Seen place(bool first) {
     Vector<T> inner = Vector<T>::zero();
-#pragma unroll 2
-    for (int j = 1; j <= level_; ++j) {
-      const Weighted<T> jacobi = planets_[j].jacobi;
-      inner = inner.plus(jacobi.weight, jacobi.vector);
-    }
+    for_planets([&](int j, const Planet<T>& planet) {
+      const Weighted<T> jacobi = planet.jacobi;
+      if (j <= level_) inner = inner.plus(jacobi.weight, jacobi.vector);
+    });
     const Place<T> at(inner + x_);
     // The drift holds the whole Newtonian force between the first two bodies.
     T weight = slot_ == 1 && is_source() ? T(0.0) : at.cube;
@@ -277,14 +295,13 @@ class Member {
   }
 
   __device__ __forceinline__ void pull_by_planets(const Vector<T>& x, Pulls& pulls) const {
-#pragma unroll(Unroll)
-    for (int j = 1; j < sources_; ++j) {
-      const Weighted<T> other = planets_[j].place;
+    for_planets([&](int j, const Planet<T>& planet) {
+      const Weighted<T> other = planet.place;
       const Vector<T> apart = other.vector - x;
       const T weight = other.weight * per_cube(apart.squared());
-      if (j != slot_) pulls.own = pulls.own.plus(weight, apart);
-      pulls.on_central = pulls.on_central.plus(planets_[j].on_central, other.vector);
-    }
+      pulls.own = pulls.own.plus(select(j == slot_, T(0.0), weight), apart);
+      pulls.on_central = pulls.on_central.plus(planet.on_central, other.vector);
+    });
   }
 
   /// The central body's place in the caller's coordinates.
@@ -297,11 +314,10 @@ class Member {
 
   /// The acceleration of the centre of mass of the sources up to a slot.
   __device__ __forceinline__ Vector<T> centre_pull(Vector<T> inner, int last) const {
-#pragma unroll 2
-    for (int j = 1; j <= last; ++j) {
-      const Weighted<T> pull = planets_[j].pull;
-      inner = inner.plus(pull.weight, pull.vector - inner);
-    }
+    for_planets([&](int j, const Planet<T>& planet) {
+      const Weighted<T> pull = planet.pull;
+      if (j <= last) inner = inner.plus(pull.weight, pull.vector - inner);
+    });
     return inner;
   }
 
@@ -385,10 +401,10 @@ void launch_wisdom_holman(Executor& executor, const Teams& teams, const Stint& s
     const TeamPhysics& physics = teams.physics;
     const bool added = physics.has_radii || physics.is_relativistic() || !physics.external.empty();
     constexpr int blocks = is_dual<T> ? 1 : 2;
-    auto kernel = added ? wisdom_holman_kernel<T, true, blocks, 2> : wisdom_holman_kernel<T, false, blocks, 2>;
+    auto kernel = added ? wisdom_holman_kernel<T, true, blocks, 2> : wisdom_holman_kernel<T, false, blocks, is_dual<T> ? 2 : 4>;
     if constexpr (!is_dual<T>) {
-      if (env("TK_V", 0) == 1) kernel = wisdom_holman_kernel<T, false, 2, 4>;
-      if (env("TK_V", 0) == 2) kernel = wisdom_holman_kernel<T, false, 3, 2>;
+      if (env("TK_V", 0) == 1) kernel = wisdom_holman_kernel<T, false, 2, 8>;
+      if (env("TK_V", 0) == 2) kernel = wisdom_holman_kernel<T, false, 2, 2>;
     }
     launch(executor.gpu(), kernel, grid, teams, layout, stint.steps);
   });
