@@ -81,7 +81,7 @@ struct SimulationOptions {
   bool exact = true;
   double step_factor = 1;  ///< Multiplies the steps that an integrator chooses.
   Ranks ranks;
-  std::optional<Values> radii;  ///< Without them bodies do not collide.
+  std::optional<Values> radii;           ///< Without them bodies do not collide.
   std::optional<Collisions> collisions;  ///< Needs radii. By default bodies merge.
   /// Bodies are removed beyond this distance from the centre of mass or, with external potentials, the
   /// origin.

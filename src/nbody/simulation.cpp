@@ -3,6 +3,7 @@
 #include "nbody/simulation.hpp"
 
 #include "base/errors.hpp"
+#include "cpu/cores.hpp"
 #include "nbody/options.hpp"
 
 namespace twinkern {
@@ -90,6 +91,9 @@ void Simulation::State::run_on_device(const char* operation, const Leg& leg, con
                                       const Context& context) {
   const Index steps = leg.dt ? FixedSteps(operation, next, leg).count : leg.steps.value_or(10'000);
   Workload expected = workload(next, static_cast<double>(steps));
+  if (!keeps_history(next) && may_be_resident())
+    expected = resident_workload(static_cast<double>(steps),
+                                 context.threads > 0 ? context.threads : cpu::default_threads());
   expected.came_from_host = came_from_host;
   execute(operation, context, expected, [&](Executor& executor) {
     try {

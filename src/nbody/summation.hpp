@@ -26,7 +26,9 @@ struct Units {
   }
 };
 
-TWINKERN_SHARED double mass_unit_for(double largest) { return power_of_two(max(exponent_of(largest), -1000)); }
+TWINKERN_SHARED double mass_unit_for(double largest) {
+  return power_of_two(max(exponent_of(largest), -1000));
+}
 
 template <class T>
 struct Points {

@@ -139,7 +139,8 @@ TEST_P(EveryKernel, OfEnsembles) {
       check([&](Array& out, const Context& where) {
         Simulation simulation(model.positions, model.velocities, {masses, {bodies}},
                               {.integrator = integrator, .radii = 0.01}, where);
-        simulation.run({.steps = 3, .dt = integrator == Integrator::radau ? std::nullopt : std::optional(0.1)}, where);
+        simulation.run(
+            {.steps = 3, .dt = integrator == Integrator::radau ? std::nullopt : std::optional(0.1)}, where);
         if (integrator != Integrator::leapfrog) simulation.megno(where);
         simulation.positions(out, where);
       });

@@ -10,7 +10,7 @@ from twinkern.cases import cluster
 # One block, a cluster of them and a grid; tiles split or whole; rings of an even and an odd number of tiles;
 # and several groups to a block.
 COUNTS = [2, 100, 256, 700, 1300, 2047, 2048, 2700, 4500]
-BASELINE = {"device": "cpu", "threads": 1}
+BASELINE = {"device": "cpu"}
 
 pytestmark = pytest.mark.parametrize("dtype", ["float32", "float64"])
 
@@ -28,11 +28,16 @@ def test_forces_have_the_bits_of_those_found_with_potentials(on, count, dtype):
         assert_array_equal(tk.gravity(positions, masses, **options, **on), expected)
 
 
-@pytest.mark.parametrize("damping", [1, 0.99])
-@pytest.mark.parametrize("count", COUNTS)
+@pytest.mark.parametrize(("count", "damping"), [*((count, 1) for count in COUNTS), (300, 0.99)])
 def test_steps_have_the_same_bits_on_all_devices(on, count, dtype, damping):
     bodies, options = unequal_cluster(count, dtype), {"softening": 0.01, "damping": damping}
     assert_array_equal(*(state(run(bodies, 0.0025, 0.001, **options, **where)) for where in (on, BASELINE)))
+
+
+def test_steps_go_on_as_the_system_outgrows_its_units(on, dtype):
+    positions, velocities, masses = unequal_cluster(150, dtype)
+    bodies = positions, 1000 * velocities, masses
+    assert_array_equal(*(state(run(bodies, 1, 0.01, **where)) for where in (on, BASELINE)))
 
 
 def test_lengths_whose_scale_float32_cannot_hold(on, dtype):

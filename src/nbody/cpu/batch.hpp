@@ -53,8 +53,7 @@ class Batch {
     }
     if constexpr (is_dual<T>) {
       for (int lane = 0; lane < width; ++lane)
-        for_state(
-            [&](T& held, Index i) { part(held, width + lane) = lane_at(lane).system->tangent[i]; });
+        for_state([&](T& held, Index i) { part(held, width + lane) = lane_at(lane).system->tangent[i]; });
     }
   }
 
@@ -138,8 +137,8 @@ class Batch {
     if constexpr (is_dual<T>) {
       V squares[2] = {squared_slopes(*this, History::position), squared_slopes(*this, History::velocity)};
       for_lanes(~0U, [&](Lane& lane, int number) {
-        const double scale =
-            lane.system->growth.add(abs(part(dt, number)), part(squares[0], number), part(squares[1], number));
+        const double scale = lane.system->growth.add(abs(part(dt, number)), part(squares[0], number),
+                                                     part(squares[1], number));
         if (scale != 1) for_state([&](T& held, Index /*i*/) { part(held, width + number) *= scale; });
       });
     }

@@ -16,7 +16,8 @@ HWY_NOINLINE HWY_FLATTEN void leapfrog_steps(Batch<T>& batch) {
 
 template <class T>
 HWY_NOINLINE HWY_FLATTEN void radau_steps(Batch<T>& batch) {
-  BatchRadau<Batch<T>>(batch, radau::tables).run(batch.task.lanes[0].dt == 0, batch.task.kind == Task::Kind::run);
+  BatchRadau<Batch<T>>(batch, radau::tables)
+      .run(batch.task.lanes[0].dt == 0, batch.task.kind == Task::Kind::run);
 }
 
 template <class T>

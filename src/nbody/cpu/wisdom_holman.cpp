@@ -234,8 +234,7 @@ class WisdomHolman {
     const auto of = [&](const Rows<T>& rows, int number) { return U(value_of(rows(number, i))); };
     return {repeated<U>(vector_at(work_, before, i).values()),
             repeated<U>(vector_at(work_, place, i).values()),
-            of(batch_.rows, row::hierarchy) * of(work_, distance),
-            of(batch_.rows, row::radius)};
+            of(batch_.rows, row::hierarchy) * of(work_, distance), of(batch_.rows, row::radius)};
   }
 
   template <class U>
@@ -247,7 +246,8 @@ class WisdomHolman {
   void watch_pair(const Shell<U>& shell, const Path<U>& path, Index i, Index j) {
     const auto overlap = shell.overlaps(shell_of<U>(j));
     if (lanes_of(overlap) == 0) return;
-    path.meet(path_of<U>(j), [&](const auto& met, Kind kind) { batch_.report_if(overlap & met, kind, i, j); });
+    path.meet(path_of<U>(j),
+              [&](const auto& met, Kind kind) { batch_.report_if(overlap & met, kind, i, j); });
   }
 
   template <class U>
@@ -314,9 +314,7 @@ class WisdomHolman {
   void watch_tracers(Index i, const Vector<W>& x, const Wide& r, Look look) {
     const Wide radius = value_of(wide(batch_.rows(row::radius, i)));
     const Wide last = look == Look::first ? r : value_of(wide(work_(distance, i)));
-    const Path<Wide> path{(look == Look::first ? x : wide(work_, place, i)).values(),
-                          x.values(),
-                          Wide(0.0),
+    const Path<Wide> path{(look == Look::first ? x : wide(work_, place, i)).values(), x.values(), Wide(0.0),
                           radius};
     put(work_(distance, i), W(r));
     put(work_, place, i, x);
@@ -342,7 +340,8 @@ class WisdomHolman {
       if (look != Look::none) watch_tracers(i, x, at.distance(), look);
       if (look == Look::first) continue;
 
-      const W weight = relativistic_ ? at.cube + at.relativistic(W(batch_.rows(row::relativity, 0))) : at.cube;
+      const W weight =
+          relativistic_ ? at.cube + at.relativistic(W(batch_.rows(row::relativity, 0))) : at.cube;
       Vector<W> sum = pull_on_tracer(x, W(work_(gm, 0)) * weight, wide(work_(mu, i)), jacobi);
       for (Index j = 1; j < sources_; ++j) {
         const Vector<W> apart = repeated<W>(vector_at(work_, place, j)) - x;
@@ -367,7 +366,8 @@ class WisdomHolman {
 }  // namespace
 
 Index wisdom_holman_task(const Task& task) {
-  return with_tangent_or_not(task, [&]<class T>(std::type_identity<T>) { return WisdomHolman<T>(task).run(); });
+  return with_tangent_or_not(task,
+                             [&]<class T>(std::type_identity<T>) { return WisdomHolman<T>(task).run(); });
 }
 
 int lane_count() { return Wide::count; }

@@ -51,7 +51,8 @@ struct Wide {
     double sum = 0;
     TWINKERN_UNROLL
     for (int limb = limbs - 1; limb >= 0; --limb)
-      sum = fma(sum, power_of_two(limb_bits), static_cast<double>(static_cast<std::int64_t>(first[limb * stride])));
+      sum = fma(sum, power_of_two(limb_bits),
+                static_cast<double>(static_cast<std::int64_t>(first[limb * stride])));
     return sum;
   }
 
@@ -104,14 +105,17 @@ struct Ring {
     const Index stage = (number * ranks + rank) / tiles;
     if (stage == stages()) return {tile, tile, tile + 1};
     const Index passed = stage + min(stage, spans()) * (span - 1);
-    return {tile, tile + 1 + passed, tile + 1 + min(passed + (stage < spans() ? span : 1), reach(tiles, tile))};
+    return {tile, tile + 1 + passed,
+            tile + 1 + min(passed + (stage < spans() ? span : 1), reach(tiles, tile))};
   }
 
   /// The last tile is filled up with massless bodies, apart from each other and from the rest.
   static TWINKERN_SHARED Body<T> filler(Index i) {
     return {static_cast<T>((8 << Units::length_bits) + static_cast<int>(i & (ring_tile - 1))), 0, 0, 0};
   }
-  TWINKERN_SHARED Body<T> body(Index i) const { return i < sum.sources.count ? sum.sources.bodies[i] : filler(i); }
+  TWINKERN_SHARED Body<T> body(Index i) const {
+    return i < sum.sources.count ? sum.sources.bodies[i] : filler(i);
+  }
   TWINKERN_SHARED T spread(Index i) const { return i < sum.sources.count ? sum.sources.spreads[i] : 0; }
 };
 
@@ -132,8 +136,7 @@ struct Narrow {
       totals[component] = Wide<T>::total(quanta, component, ring.sum.exact);
     }
     ring.sum.totals[i] = {totals[0], totals[1], totals[2], totals[3]};
-    if (Wide<T>::is_too_faint(ring.sum.sources.bodies[i].mass, largest))
-      add_atomically(ring.unfit(), 1);
+    if (Wide<T>::is_too_faint(ring.sum.sources.bodies[i].mass, largest)) add_atomically(ring.unfit(), 1);
   }
 };
 

@@ -2,7 +2,8 @@
 /// does the work of a dozen, or of many steps, with the same bits.
 ///
 /// It serves the usual case only: all bodies have mass and one softening, and no potentials are wanted. It
-/// gives up at a massless body and at anything that is not finite, and the caller must then go the general way.
+/// gives up at a massless body and at anything that is not finite, and the caller must then go the general
+/// way.
 #pragma once
 
 #include "nbody/passes.hpp"
@@ -35,12 +36,12 @@ struct ResidentSteps {
 /// With more, the blocks take longer to find the targets' extent than the general way does.
 constexpr Index most_resident_targets = 32768;
 /// With more it is quicker to visit each pair once. A step of 8,192 takes 66 us against 91, and one of 12,288
-/// takes 141 against 126 (H200, float32).
+/// takes 141 against 126 (H100, float32).
 constexpr Index most_resident_bodies = 10240;
 
 inline bool may_be_resident(const Approach& approach, bool one_softening, Index bodies, Index targets) {
-  return approach.method == GravityMethod::direct && approach.ranks.count == 1 && one_softening && bodies > 0 &&
-         bodies <= most_resident_bodies && targets <= most_resident_targets;
+  return approach.method == GravityMethod::direct && approach.ranks.count == 1 && one_softening &&
+         bodies > 0 && bodies <= most_resident_bodies && targets <= most_resident_targets;
 }
 
 /// Waits for the device. Returns false if the bodies do not fit, or it has given up.

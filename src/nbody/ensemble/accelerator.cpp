@@ -1,12 +1,14 @@
 #include "nbody/ensemble/accelerator.hpp"
 
 #include <algorithm>
+#include <chrono>
 
 namespace twinkern::jobs::nbody {
 namespace {
 
-// Of an operation: in one SIMD lane of the CPU, and in a thread of the GPU that waits for the last.
-constexpr double lane_seconds = 1.6e-10, chained_seconds = 2.5e-9;
+// Of an operation: in one SIMD lane of the CPU, and in a thread of the GPU that waits for the last. With
+// these an H100 ties with 16 cores at some 300 systems of nine bodies. It was behind at 64 and ahead at 512.
+constexpr double lane_seconds = 2.5e-10, chained_seconds = 4.5e-9;
 /// What Workload takes a wait for.
 constexpr double wait_seconds = 1e-4;
 constexpr double bytes_per_second = 5e9;
@@ -18,8 +20,8 @@ double operations_of(const Physics& physics, const System& system) {
   const double watching = physics.has_radii ? 40 * sources : 0;
   const Integrator integrator = system.clock.integrator;
   const double plain = integrator == Integrator::wisdom_holman ? 350 + 30 * sources + external
-                       : integrator == Integrator::leapfrog    ? 60 + 25 * sources + external + watching
-                                                               : 22 * (60 + 45 * sources + external) + watching;
+                       : integrator == Integrator::leapfrog    ? 150 + 25 * sources + external + watching
+                                                            : 22 * (60 + 45 * sources + external) + watching;
   return system.tangent.empty() ? plain : 2.5 * plain;
 }
 
@@ -38,8 +40,7 @@ Teams shape_of(std::span<const Lane> lanes) {
     tracers = max(tracers, lane.system->count() - lane.system->sources);
   }
   const System& first = *lanes[0].system;
-  if (can_be_sliced(first, sources))
-    tracers = min(tracers, Teams::most_threads + 1 - sources);
+  if (can_be_sliced(first, sources)) tracers = min(tracers, Teams::most_threads + 1 - sources);
   const auto narrow = [](Index count) { return static_cast<int>(min<Index>(count, 1 << 16)); };
   return {first.clock.integrator, !first.tangent.empty(), narrow(sources), max(narrow(sources + tracers), 1)};
 }
@@ -90,7 +91,8 @@ Accelerator::Accelerator(Executor& host, Device device, const Physics& physics)
 /// of bodies.
 double Accelerator::seconds_on_cpu(const Effort& effort) const {
   const Index lanes = lanes_for(host_.instruction_set());
-  const Index threads = std::clamp<Index>(max(ceil_div(effort.systems, lanes), effort.bodies / 2048), 1, host_.threads());
+  const Index threads =
+      std::clamp<Index>(max(ceil_div(effort.systems, lanes), effort.bodies / 2048), 1, host_.threads());
   return effort.operations * lane_seconds / static_cast<double>(lanes * threads);
 }
 
@@ -198,7 +200,8 @@ void Accelerator::pack(const Teams& teams, const std::vector<Slice>& slices) con
       const Rows<double> state = teams.state_of(team);
       copy_rows(system.rows.data(), row::position, teams.properties_of(team).values);
       copy_rows(system.rows.data() + row::position * system.count(), teams.state_rows(), state.values);
-      if (teams.has_tangents) copy_rows(system.tangent.data(), teams.state_rows(), &state(teams.state_rows(), 0));
+      if (teams.has_tangents)
+        copy_rows(system.tangent.data(), teams.state_rows(), &state(teams.state_rows(), 0));
     }
   });
 }
@@ -237,9 +240,9 @@ std::vector<Sighting> Accelerator::step(const Teams& on_host, const Effort& effo
   Teams teams = laid_out(on_host, memory.get());
   teams.physics = {physics_, {external.get(), physics_.external.size()}};
   teams.tally = tally.get();
-  const Index steps = steps_within(device.launch_seconds / 2, effort);
-  const Stint stint{steps, static_cast<double>(steps) * effort.operations_per_step / 64 * device.double_slowdown /
-                               static_cast<double>(teams.count)};
+  const Index expected = steps_within(device.launch_seconds / 2, effort);
+  Stint stint{expected,
+              effort.operations_per_step / 64 * device.double_slowdown / static_cast<double>(teams.count)};
 
   // If the sightings overflow their room, all is done again with enough.
   for (teams.room = 256 + effort.bodies / 8;;) {
@@ -249,12 +252,17 @@ std::vector<Sighting> Accelerator::step(const Teams& on_host, const Effort& effo
     card.fill_bytes(teams.tally, 1, 0);
     Tally found{};
     do {
+      const auto began = std::chrono::steady_clock::now();
       card.fill_bytes(&teams.tally->unfinished, 1, 0);
       if constexpr (gpu::built) {
         teams.integrator == Integrator::wisdom_holman ? launch_wisdom_holman(card, teams, stint)
                                                       : launch_leapfrog_or_radau(card, teams, stint);
       }
       found = card.download(teams.tally);
+      // Hard orbits take longer. So does waiting for another program's kernels, hence the bounds.
+      const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - began;
+      if (taken.count() > max(device.launch_seconds, 0.01))
+        stint.steps = max(stint.steps / 2, ceil_div(expected, 16));
     } while (found.unfinished != 0);
     const auto count = static_cast<Index>(found.sightings);
     if (count > teams.room) {

@@ -55,7 +55,8 @@ class Ensemble {
   /// Gives every rank the systems of the others.
   void exchange(const char* operation);
   /// Takes the plans' steps in rounds.
-  void follow(Executor& executor, Device device, std::vector<Plan>& plans, const std::function<void()>& changed);
+  void follow(Executor& executor, Device device, std::vector<Plan>& plans,
+              const std::function<void()>& changed);
   /// Leaves those plans waiting that are better done on the CPU, and returns false if that is all.
   bool take_round_on_gpu(Executor& executor, Accelerator& accelerator, std::vector<Plan>& plans) const;
 

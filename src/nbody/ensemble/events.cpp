@@ -106,7 +106,8 @@ void Stepping::resolve(System& system, const std::vector<Contact>& contacts) con
     contact.body < system.sources ? of_sources.push_back(event) : of_tracers.push_back({contact.age, event});
   }
   const auto order = [](const Event& event) { return std::tuple(event.kind, event.body, event.other); };
-  std::ranges::sort(of_tracers, {}, [&](const auto& each) { return std::pair(-each.first, order(each.second)); });
+  std::ranges::sort(of_tracers, {},
+                    [&](const auto& each) { return std::pair(-each.first, order(each.second)); });
   std::ranges::sort(of_sources, {}, order);
 
   // The other bodies do not notice that a tracer has gone.

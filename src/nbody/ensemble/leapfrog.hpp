@@ -16,7 +16,8 @@ class BatchLeapfrog {
  public:
   static constexpr int work_rows = 7;
 
-  TWINKERN_SHARED explicit BatchLeapfrog(Batch& batch) : batch_(batch), state_(batch.state), work_(batch.work) {}
+  TWINKERN_SHARED explicit BatchLeapfrog(Batch& batch)
+      : batch_(batch), state_(batch.state), work_(batch.work) {}
 
   TWINKERN_SHARED void run() {
     for_bodies(batch_, [&](Index i) TWINKERN_INLINED {

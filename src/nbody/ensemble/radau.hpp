@@ -21,7 +21,8 @@ struct Slots {
   static TWINKERN_SHARED Index body_at(Index place) { return place; }
   TWINKERN_SHARED const T& spread(Index body) const { return spreads[body]; }
 
-  TWINKERN_SHARED T with_relativity(const T& weight, Index body, Index other, const T& squared, const T& cubed) const {
+  TWINKERN_SHARED T with_relativity(const T& weight, Index body, Index other, const T& squared,
+                                    const T& cubed) const {
     if (relativity == nullptr) return weight;
     return fma(weight * (relativity[body] + relativity[other]), squared / cubed, weight);
   }
@@ -174,13 +175,13 @@ class BatchRadau {
   TWINKERN_SHARED V sweep(const V& last_step) {
     const V dt = value_of(step_.dt);
     const V ratio = select(abs(dt) <= V(4.0) * last_step, dt / last_step, V(0.0));
-    for_each([&](const Step& step, Index body) TWINKERN_INLINED { step.guess(body, T(ratio), abs(ratio) <= V(0.0)); });
+    for_each([&](const Step& step, Index body)
+                 TWINKERN_INLINED { step.guess(body, T(ratio), abs(ratio) <= V(0.0)); });
     const Index length = 3 * radau::nodes * work_.count;
     T* saved = &work_(kept, 0);
     V found(infinity);
     for (int turn = 0; turn < radau::most_sweeps * (radau::nodes - 1);) {
-      for (int node = 1; node < radau::nodes; ++node, ++turn)
-        refine(turn);
+      for (int node = 1; node < radau::nodes; ++node, ++turn) refine(turn);
       const auto done = !(V(radau::settled_change) <= found);
       const V most = greatest(change);
       found = select(done, found, select(most <= V(0.0), most, most / greatest(size)));
@@ -209,8 +210,7 @@ class BatchRadau {
           batch_.gather([](const auto& lane) { return radau::left_until(lane.clock, lane.limit); });
       const unsigned arrived = lanes_of(room < dt);
       batch_.for_lanes(arrived, [](auto& lane, int /*number*/) { lane.arrived = true; });
-      if (arrived != 0 || collapse(lanes_of(!(elapsed * V(radau::least_step) < natural))))
-        return false;
+      if (arrived != 0 || collapse(lanes_of(!(elapsed * V(radau::least_step) < natural)))) return false;
     }
 
     for (int halvings = 0;; ++halvings) {

@@ -120,7 +120,8 @@ struct Ensemble::Plan {
   bool finished = false, waiting = false;
 };
 
-bool Ensemble::take_round_on_gpu(Executor& executor, Accelerator& accelerator, std::vector<Plan>& plans) const {
+bool Ensemble::take_round_on_gpu(Executor& executor, Accelerator& accelerator,
+                                 std::vector<Plan>& plans) const {
   std::vector<Plan*> waiting;
   for (Plan& plan : plans) waiting.push_back(&plan);
   std::vector<Lane> lanes;
@@ -141,7 +142,8 @@ bool Ensemble::take_round_on_gpu(Executor& executor, Accelerator& accelerator, s
   return true;
 }
 
-void Ensemble::follow(Executor& executor, Device device, std::vector<Plan>& plans, const std::function<void()>& changed) {
+void Ensemble::follow(Executor& executor, Device device, std::vector<Plan>& plans,
+                      const std::function<void()>& changed) {
   const auto take_round = [&](const Stepping& stepping, Index begin, Index end) {
     std::vector<Plan*> waiting;
     for (Index i = begin; i < end; ++i) {
@@ -249,7 +251,8 @@ void Ensemble::run(Executor& executor, Device device, const Leg& leg, const std:
   changed();
 }
 
-void Ensemble::run_own(Executor& executor, Device device, const Leg& leg, const std::function<void()>& changed) {
+void Ensemble::run_own(Executor& executor, Device device, const Leg& leg,
+                       const std::function<void()>& changed) {
   Integrator integrator = options_.integrator;
   if (integrator == Integrator::automatic) integrator = leg.dt ? Integrator::leapfrog : Integrator::radau;
   check_start(executor, integrator, leg);

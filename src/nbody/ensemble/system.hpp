@@ -26,8 +26,8 @@ constexpr int system_rows(Integrator integrator) {
 /// The sums behind MEGNO. With d the length of the tangent vector, Y(t) = (2 / t) int s d(ln d), and MEGNO is
 /// the mean of Y over time.
 struct Growth {
-  /// Notes a step, after which the tangent's positions and velocities have these squared lengths. Returns what
-  /// the tangent must be multiplied by to stay in range.
+  /// Notes a step, after which the tangent's positions and velocities have these squared lengths. Returns
+  /// what the tangent must be multiplied by to stay in range.
   TWINKERN_SHARED double add(double step, double of_positions, double of_velocities) {
     const double now = binary_logarithm(weights[0] * of_positions + weights[1] * of_velocities);
     weighted += (now - log2_squared) * (ln_2 / 2) * (time + step / 2);

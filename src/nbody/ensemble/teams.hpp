@@ -67,10 +67,12 @@ struct Teams {
   Index room = 0;  ///< For sightings.
 };
 
-/// A launch takes each team up to `steps` further. `cycles` is what that costs for one team.
+/// A launch takes each team up to `steps` further. `cycles` is what a step costs for one team.
 struct Stint {
   Index steps;
   double cycles;
+
+  double cycles_for(int teams) const { return cycles * static_cast<double>(steps) * teams; }
 };
 
 /// Whether a block can hold a team of this shape.

@@ -77,13 +77,15 @@ TWINKERN_SHARED void watch(Batch& batch, const Rows<T>& before, bool first) {
       batch.report_if(is_astray(batch.physics, at(batch.state, i) - centre), Contact::Kind::astray, i);
       for (Index j = 0; batch.physics.has_radii && j < min(i, batch.sources); ++j) {
         const V reach = value_of(batch.rows(row::radius, i)) + value_of(batch.rows(row::radius, j));
-        const V closest = closest_approach(at(last, i) - at(last, j), at(batch.state, i) - at(batch.state, j));
+        const V closest =
+            closest_approach(at(last, i) - at(last, j), at(batch.state, i) - at(batch.state, j));
         batch.report_if(closest < reach * reach, Contact::Kind::collision, i, j);
       }
     }
   });
   if (!batch.physics.has_radii) return;
-  for_bodies(batch, [&](Index i) TWINKERN_INLINED { set_vector(before, 0, i, vector_at(batch.state, 0, i)); });
+  for_bodies(batch,
+             [&](Index i) TWINKERN_INLINED { set_vector(before, 0, i, vector_at(batch.state, 0, i)); });
 }
 
 }  // namespace twinkern::jobs::nbody

@@ -1,5 +1,5 @@
-/// Leapfrog and Radau for teams, with all rows in shared memory. Small teams share a warp, and a larger one is
-/// a block. Each thread of a team makes the same decisions for itself.
+/// Leapfrog and Radau for teams, with all rows in shared memory. Small teams share a warp, and a larger one
+/// is a block. Each thread of a team makes the same decisions for itself.
 #include "nbody/ensemble/leapfrog.hpp"
 #include "nbody/ensemble/radau.hpp"
 #include "nbody/gpu/team.cuh"
@@ -28,7 +28,8 @@ class Batch {
         team_(teams.teams[number]),
         last_(min(team_.steps, team_.done + steps)),
         body_(thread_index() - place * teams.columns),
-        members_(teams.columns >= warp_size ? whole_warp : ((1U << teams.columns) - 1) << place * teams.columns) {
+        members_(teams.columns >= warp_size ? whole_warp
+                                            : ((1U << teams.columns) - 1) << place * teams.columns) {
     count = team_.count;
     sources = team_.sources;
     done = team_.done;
@@ -103,7 +104,9 @@ class Batch {
   bool stopped = false;
 
  private:
-  __device__ __forceinline__ void meet() const { blockDim.x == warp_size ? __syncwarp(members_) : __syncthreads(); }
+  __device__ __forceinline__ void meet() const {
+    blockDim.x == warp_size ? __syncwarp(members_) : __syncthreads();
+  }
 
   const Teams& teams_;
   Index number_;
@@ -116,7 +119,8 @@ class Batch {
 template <class T, bool Radau>
 __global__ void __launch_bounds__(Teams::most_threads)
     batches_kernel(Index first_block, const __grid_constant__ Teams teams, Index steps) {
-  const int place = blockDim.x == warp_size && teams.columns <= warp_size / 2 ? thread_index() / teams.columns : 0;
+  const int place =
+      blockDim.x == warp_size && teams.columns <= warp_size / 2 ? thread_index() / teams.columns : 0;
   const Index number = (first_block + blockIdx.x) * teams_in_block(teams) + place;
   const bool is_spare = blockDim.x == warp_size && thread_index() >= teams_in_block(teams) * teams.columns;
   if (is_spare || number >= teams.count || teams.teams[number].stopped || teams.teams[number].arrived) return;
@@ -145,7 +149,7 @@ bool fits_leapfrog_or_radau(const DeviceProperties& device, const Teams& teams) 
 void launch_leapfrog_or_radau(Executor& executor, const Teams& teams, const Stint& stint) {
   const Grid grid{ceil_div(teams.count, teams_in_block(teams)),
                   static_cast<int>(round_up(teams.columns, warp_size)),
-                  {0, stint.cycles * teams_in_block(teams)},
+                  {0, stint.cycles_for(teams_in_block(teams))},
                   static_cast<int>(shared_bytes_of(teams))};
   const auto kernel = teams.integrator == Integrator::leapfrog ? batches_kernel<double, false>
                       : teams.has_tangents                     ? batches_kernel<Dual<double>, true>

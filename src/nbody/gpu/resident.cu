@@ -1,330 +1,24 @@
-/// Each block copies all bodies to its shared memory, and then takes groups of targets. A thread sums one tile
-/// for one target, in the order that direct/one_sided.hpp or direct/pairs.hpp would, though it visits a pair
-/// from both sides. Then a thread adds up the tiles for one component. Blocks meet once in a step.
+/// The kernels of direct/resident.hpp. In that for steps, all blocks meet once in each.
 #include <cooperative_groups.h>
 
-#include <bit>
-#include <cstdlib>
-
-#include "gpu/launch.cuh"
 #include "gpu/transfer_ring.hpp"
-#include "nbody/direct/one_sided.hpp"
-#include "nbody/direct/pairs.hpp"
-#include "nbody/direct/resident.hpp"
+#include "nbody/gpu/resident.cuh"
 
 namespace twinkern::jobs::nbody {
 namespace {
 
-using namespace gpu;
-
-constexpr int least_threads = 256, most_threads = 512;
-constexpr int most_in_cluster = 16;
-/// Of a group's targets: three components and a spare.
-constexpr int finishers_each = 4;
-/// At the start of shared memory, for a key from each warp.
-constexpr int key_bytes = 8 * most_threads / warp_size;
-
-int env(const char* name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }
-
-struct Layout {
-  template <class T>
-  Layout(const DeviceProperties& device, const Resident<T>& bodies)
-      : in_ring(bodies.targets == nullptr && bodies.count >= least_for_pairs),
-        tile(in_ring ? ring_tile : tile_sources),
-        tiles(static_cast<int>(ceil_div(bodies.count, tile))),
-        // Few targets are spread over more multiprocessors, and each tile over more threads.
-        split(!in_ring && bodies.target_count * tiles <= env("TK_SPLIT", 64) * device.multiprocessors),
-        width(split ? (bodies.target_count <= 16 * most_in_cluster ? env("TK_WIDTH", 16) : 8)
-                    : !in_ring && bodies.target_count <= 16 * device.multiprocessors ? 16 : warp_size),
-        per_tile_log2(std::countr_zero<unsigned>(width * (split ? finishers_each : 1))),
-        groups(static_cast<int>(ceil_div(in_ring ? tiles * tile : bodies.target_count, width))),
-        blocks(std::min({groups, device.multiprocessors, least_threads})),
-        threads(static_cast<int>(std::clamp<Index>(round_up(tiles << per_tile_log2, warp_size), least_threads, most_threads))),
-        shared_bytes(key_bytes + tiles * (tile + width) * static_cast<int>(sizeof(Body<T>))) {}
-
-  bool fits(const DeviceProperties& device) const { return shared_bytes <= device.shared_bytes; }
-
-  bool in_ring;
-  int tile, tiles;
-  bool split;
-  int width, per_tile_log2, groups, blocks, threads, shared_bytes;
-};
-
-/// The greatest of the block's keys. All its threads must call this, with a barrier between two calls.
-template <class Key>
-__device__ __forceinline__ Key greatest_in_block(Key key) {
-  Key* of_warps = shared_memory<Key>();
-  const auto across_warp = [](Key own) {
-#if __CUDA_ARCH__ >= 800
-    constexpr bool at_once = sizeof(Key) == 4;
-    if constexpr (at_once) own = __reduce_max_sync(whole_warp, own);
-#else
-    constexpr bool at_once = false;
-#endif
-    for (int mask = at_once ? warp_size : 1; mask < warp_size; mask *= 2) own = max(own, shuffle_xor(own, mask));
-    return own;
-  };
-  key = across_warp(key);
-  if (lane_index() == 0) of_warps[warp_index()] = key;
-  __syncthreads();
-  return across_warp(lane_index() < static_cast<int>(blockDim.x) / warp_size ? of_warps[lane_index()] : 0);
-}
+using namespace resident;
 
 template <class T>
-class Block {
- public:
-  /// The bits of a magnitude, which are in its order.
-  using Key = std::conditional_t<sizeof(T) == 4, unsigned, std::uint64_t>;
-
-  /// Takes in the masses.
-  __device__ __forceinline__ Block(const Resident<T>& given, const Layout& layout)
-      : given_(given),
-        layout_(layout),
-        count_(static_cast<int>(given.count)),
-        bodies_(shared_memory<Body<T>>() + key_bytes / sizeof(Body<T>)),
-        sums_(bodies_ + layout.tiles * layout.tile) {
-    const auto mass = [&](int i) { return read_as<double>(given.masses, given.mass_dtype, i * given.mass_stride); };
-    std::uint64_t largest = 0;
-    for (int i = thread_index(); i < count_; i += blockDim.x) {
-      largest = max(largest, abs_key(mass(i)));
-      sound &= mass(i) > 0 && is_finite(mass(i));
-    }
-    mass_unit_ = mass_unit_for(bit_cast<double>(greatest_in_block(largest)));
-    const double per_mass = 1 / mass_unit_;
-    for (int i = thread_index(); i < layout.tiles * layout.tile; i += blockDim.x)
-      bodies_[i] = i < count_ ? Body<T>{0, 0, 0, static_cast<T>(mass(i) * per_mass)} : Ring<T>::filler(i);
-    __syncthreads();
-  }
-
-  static __device__ __forceinline__ Key key_of(T x) { return bit_cast<Key>(x) & ~Key{0} >> 1; }
-
-  /// Takes in the positions, which `load(body)` gives, in the units of a Summation. `extent` may have targets'.
-  template <class Load>
-  __device__ __forceinline__ void place(const Load& load, Key extent) {
-    constexpr int together = 4;
-    for (int first = thread_index(); first < count_; first += together * blockDim.x) {
-      Body<T> loaded[together];
-#pragma unroll
-      for (int k = 0; k < together; ++k) loaded[k] = load(min<int>(first + k * blockDim.x, count_ - 1));
-#pragma unroll
-      for (int k = 0; k < together; ++k) {
-        const auto [x, y, z, unused] = loaded[k];
-        extent = max(max(extent, key_of(x)), max(key_of(y), key_of(z)));
-        if (const int i = first + k * blockDim.x; i < count_) bodies_[i] = {x, y, z, bodies_[i].mass};
-      }
-    }
-    extent_ = {{abs_key(bit_cast<T>(greatest_in_block(extent)))}};
-    // A power of two, so the products are rounded as they would be from float64.
-    scale_ = static_cast<T>(units().per_length());
-    sound &= scale_ == units().per_length() && is_finite(bit_cast<double>(extent_.keys[0]));
-    for (int i = thread_index(); i < count_; i += blockDim.x) bodies_[i] = scaled(bodies_[i]);
-    __syncthreads();
-  }
-
-  /// For each component of the block's targets, one thread calls `before(index)` and then `after(index,
-  /// acceleration, what the first returned)`. The indices are those of an N x 3 array.
-  template <class Before, class After>
-  __device__ __forceinline__ void accelerate(const Before& before, const After& after) {
-    const int width = layout_.width;
-    const int seat = (layout_.split ? thread_index() / finishers_each : thread_index()) & (width - 1);
-    const int finished_seat = thread_index() / finishers_each;
-    const int component = thread_index() % finishers_each;
-    for (int group = blockIdx.x; group < layout_.groups; group += gridDim.x) {
-      const int finished = target_at(group, finished_seat);
-      const bool finishes = finished_seat < width && finished < given_.target_count && component < 3;
-      decltype(before(0)) held{};
-      if (finishes) held = before(3 * finished + component);
-
-      const int target = min(target_at(group, seat), static_cast<int>(given_.target_count) - 1);
-      for (int tile = thread_index() >> layout_.per_tile_log2; tile < layout_.tiles; tile += blockDim.x >> layout_.per_tile_log2) {
-        if (layout_.split) {
-          (&sums_[tile * width + seat].x)[component] = sum_component(target, tile, component);
-          continue;
-        }
-        const Field<T> sum = layout_.in_ring ? sum_in_ring(target, tile) : sum_in_sequence(target, tile);
-        sums_[tile * width + seat] = {sum.x, sum.y, sum.z, 0};
-      }
-      __syncthreads();
-      if (finished_seat < width) {
-        const T* parts = &sums_[finished_seat].x + component;
-        const double total = layout_.in_ring ? add_as_integers(parts, finished) : add_by_lanes(parts);
-        const T acceleration = Unpack<T>{nullptr, nullptr, given_.G, mass_unit_, units()}.acceleration(total);
-        if (finishes) sound &= is_finite(acceleration);
-        if (finishes) after(3 * finished + component, acceleration, held);
-      }
-      if (group + gridDim.x < layout_.groups) __syncthreads();
-    }
-  }
-
-  /// Each block has a flag of its own, so none needs clearing first.
-  __device__ __forceinline__ void tell(std::uint8_t* flags) const {
-    const bool all = __syncthreads_and(sound) != 0;
-    if (thread_index() == 0) flags[blockIdx.x] = all;
-  }
-
-  bool sound = true;  ///< As far as this thread has seen.
-
- private:
-  __device__ __forceinline__ Units units() const { return {&extent_, given_.softening}; }
-  __device__ __forceinline__ T softening() const { return units().template squared<T>(given_.softening); }
-  __device__ __forceinline__ Body<T> scaled(const Body<T>& body) const {
-    return {body.x * scale_, body.y * scale_, body.z * scale_, body.mass};
-  }
-
-  /// In a ring, a group has all the bodies of four lanes, so a warp reads only four sources at a time.
-  __device__ __forceinline__ int target_at(int group, int seat) const {
-    if (!layout_.in_ring) return group * layout_.width + seat;
-    constexpr int lanes = warp_size / bodies_per_lane, groups = ring_lanes / lanes;
-    return group / groups * ring_tile + seat % bodies_per_lane * ring_lanes + group % groups * lanes +
-           seat / bodies_per_lane;
-  }
-
-  /// A target and a tile of direct/one_sided.hpp. The fillers at the end of the last tile add zeros.
-  struct Sequence {
-    __device__ __forceinline__ T weight(int j, const Separation<T>& apart, T mass) const {
-      const T found = mass * inverse_cube<T>(apart.squared);
-      return j == itself ? 0 : found;
-    }
-
-    Body<T> own;
-    const Body<T>* sources;
-    int count, itself;
-    T softening;
-  };
-
-  __device__ __forceinline__ Sequence sequence_of(int target, int tile) const {
-    const bool is_body = given_.targets == nullptr;
-    const T* at = given_.targets + (is_body ? 0 : 3 * target);
-    const int first = tile * tile_sources;
-    return {is_body ? bodies_[target] : scaled({at[0], at[1], at[2], 0}), bodies_ + first,
-            min(count_ - first, int{tile_sources}), is_body ? target - first : -1, softening()};
-  }
-
-  __device__ __forceinline__ Field<T> sum_in_sequence(int target, int tile) const {
-    const Sequence sequence = sequence_of(target, tile);
-    constexpr int together = 16;
-    Field<T> field{};
-#pragma unroll 1
-    for (int first = 0; first < sequence.count; first += together) {
-#pragma unroll
-      for (int j = first; j < first + together; ++j) {
-        const Body<T> source = sequence.sources[j];
-        const Separation<T> apart(sequence.own, source, sequence.softening);
-        apart.template pull_first<false>(field, sequence.weight(j, apart, source.mass));
-      }
-    }
-    return field;
-  }
-
-  /// The same by four threads, each of which finds a quarter of the weights and sums one component.
-  __device__ __forceinline__ T sum_component(int target, int tile, int component) const {
-    const Sequence sequence = sequence_of(target, tile);
-    const T own = component == 0 ? sequence.own.x : component == 1 ? sequence.own.y : sequence.own.z;
-    constexpr int together = 8;
-    T sum = 0;
-#pragma unroll 1
-    for (int first = 0; first < sequence.count; first += together * finishers_each) {
-      T weights[together];
-#pragma unroll
-      for (int k = 0; k < together; ++k) {
-        const int j = first + k * finishers_each + component;
-        const Body<T> source = sequence.sources[j];
-        weights[k] = sequence.weight(j, {sequence.own, source, sequence.softening}, source.mass);
-      }
-#pragma unroll
-      for (int j = 0; j < together * finishers_each; ++j) {
-        const T weight = __shfl_sync(whole_warp, weights[j / finishers_each], j % finishers_each, finishers_each);
-        sum = fma(weight, (&sequence.sources[first + j].x)[component] - own, sum);
-      }
-    }
-    return sum;
-  }
-
-  __device__ __forceinline__ Field<T> sum_in_ring(int target, int tile) const {
-    const Body<T> own = bodies_[target];
-    const Body<T>* sources = bodies_ + tile * ring_tile;
-    Field<T> field{};
-    const auto meet = [&](int row, int turn, bool itself) {
-      const Body<T> source = sources[row * ring_lanes + ((target + turn) & (ring_lanes - 1))];
-      const Separation<T> apart(own, source, softening());
-      const T cube = itself ? 0 : scaled_inverse_cube<T, true>(apart.squared);
-      apart.template pull_first<false>(field, source.mass * cube);
-    };
-    // The same for the whole warp, whose last targets may stand in for fillers.
-    const int home = target / ring_tile;
-    const int ahead = tile >= home ? tile - home : tile - home + layout_.tiles;
-    if (ahead <= Ring<T>::reach(layout_.tiles, home)) {
-#pragma unroll 1
-      for (int row = 0; row < bodies_per_lane; ++row) {
-#pragma unroll
-        for (int turn = 0; turn < ring_lanes; ++turn)
-          meet(row, turn, turn == 0 && tile * bodies_per_lane + row == target / ring_lanes);
-      }
-    } else {
-#pragma unroll 2
-      for (int turn = 0; turn < ring_lanes; ++turn) {
-#pragma unroll
-        for (int row = 0; row < bodies_per_lane; ++row) meet(row, -turn, false);
-      }
-    }
-    return field;
-  }
-
-  __device__ __forceinline__ double part(const T* parts, int tile) const {
-    return parts[tile * layout_.width * finishers_each];
-  }
-
-  __device__ __forceinline__ double add_by_lanes(const T* parts) const {
-    double total = 0;
-    if (layout_.tiles <= tile_lanes) {
-#pragma unroll 2
-      for (int tile = 0; tile < layout_.tiles; ++tile) total += part(parts, tile);
-      return total;
-    }
-    for (int lane = 0; lane < tile_lanes; ++lane) {
-      double of_lane = 0;
-#pragma unroll 1
-      for (int tile = lane; tile < layout_.tiles; tile += tile_lanes) of_lane += part(parts, tile);
-      total += of_lane;
-    }
-    return total;
-  }
-
-  __device__ __forceinline__ double add_as_integers(const T* parts, int target) {
-    std::uint64_t limbs[Wide<T>::limbs] = {};
-    bool fits = true;
-#pragma unroll 4
-    for (int tile = 0; tile < layout_.tiles; ++tile) {
-      double value = part(parts, tile);
-      fits &= Wide<T>::holds(value, 0);
-#pragma unroll
-      for (int limb = Wide<T>::limbs - 1; limb >= 0; --limb) limbs[limb] += Wide<T>::take(value, 0, limb);
-    }
-    const double quanta = Wide<T>::quanta(limbs, 1);
-    double largest = abs(quanta);
-    for (int mask = 1; mask < finishers_each; mask *= 2) largest = max(largest, shuffle_xor(largest, mask));
-    sound &= fits && !Wide<T>::is_too_faint(bodies_[target].mass, largest);
-    return Wide<T>::total(quanta, 0, true);
-  }
-
-  const Resident<T>& given_;
-  const Layout& layout_;
-  int count_;
-  Body<T>*bodies_, *sums_;
-  double mass_unit_;
-  Maxima<1> extent_;
-  T scale_;
-};
-
-template <class T>
-__global__ void __launch_bounds__(most_threads)
+__global__ void __launch_bounds__(most_threads, 1)
     accelerations_kernel(Index /*first_block*/, const __grid_constant__ Resident<T> bodies,
                          const __grid_constant__ Layout layout, std::uint8_t* sound) {
   Block<T> block(bodies, layout);
   typename Block<T>::Key extent = 0;
   const int coordinates = bodies.targets != nullptr ? 3 * static_cast<int>(bodies.target_count) : 0;
 #pragma unroll 8
-  for (int i = thread_index(); i < coordinates; i += blockDim.x) extent = max(extent, block.key_of(bodies.targets[i]));
+  for (int i = thread_index(); i < coordinates; i += blockDim.x)
+    extent = max(extent, block.key_of(bodies.targets[i]));
   const T* at = bodies.positions;
   block.place([&](int i) { return Body<T>{at[3 * i], at[3 * i + 1], at[3 * i + 2], 0}; }, extent);
   block.accelerate([](int /*i*/) { return 0; },
@@ -339,7 +33,8 @@ __device__ __forceinline__ Body<T> load_fresh(const Body<T>* body) {
     uint4 at[sizeof(Body<T>) / 16];
   } words;
 #pragma unroll
-  for (unsigned k = 0; k < sizeof(Body<T>) / 16; ++k) words.at[k] = __ldcg(reinterpret_cast<const uint4*>(body) + k);
+  for (unsigned k = 0; k < sizeof(Body<T>) / 16; ++k)
+    words.at[k] = __ldcg(reinterpret_cast<const uint4*>(body) + k);
   return bit_cast<Body<T>>(words);
 }
 
@@ -360,7 +55,7 @@ struct Draft {
 };
 
 template <class T>
-__global__ void __launch_bounds__(most_threads)
+__global__ void __launch_bounds__(most_threads, 1)
     steps_kernel(Index /*first_block*/, const __grid_constant__ Resident<T> bodies,
                  const __grid_constant__ Layout layout, const ResidentSteps<T> steps, const Draft<T> draft,
                  bool clustered) {
@@ -372,7 +67,9 @@ __global__ void __launch_bounds__(most_threads)
   const auto last = static_cast<int>(steps.count);
   const auto positions = [&](int step) { return draft.positions + (step & 1) * count; };
   const auto coordinate = [&](int step, unsigned i) { return &positions(step)[i / 3].x + i % 3; };
-  const auto load = [&](int step, int i) { return Motion{__ldcg(coordinate(step, i)), __ldcg(draft.velocities + i)}; };
+  const auto load = [&](int step, int i) {
+    return Motion{__ldcg(coordinate(step, i)), __ldcg(draft.velocities + i)};
+  };
   const auto advance = [&](Motion& motion, T acceleration, double kick, double drift) {
     block.sound &=
         Advance<T>{kick, steps.damping, drift, &acceleration, &motion.v, &motion.x}(0, 0, 0).keys[0] == 0;
@@ -380,7 +77,8 @@ __global__ void __launch_bounds__(most_threads)
   // Ends the step before this one, and begins this one, as far as there are such steps.
   const auto move = [&](int step, int i, T acceleration, Motion motion) {
     const double dt = step + 1 == last ? steps.last_dt : steps.dt;
-    if (step > 0 && steps.leapfrog) advance(motion, acceleration, (step == last ? steps.last_dt : steps.dt) / 2, 0);
+    if (step > 0 && steps.leapfrog)
+      advance(motion, acceleration, (step == last ? steps.last_dt : steps.dt) / 2, 0);
     if (step < last) advance(motion, acceleration, steps.leapfrog ? dt / 2 : dt, dt);
     *coordinate(step, i) = motion.x;
     draft.velocities[i] = motion.v;
@@ -430,7 +128,8 @@ Grid grid_of(const Layout& layout) { return {layout.blocks, layout.threads, {}, 
 
 template <class T>
 double seconds_of(const DeviceProperties& device, const Layout& layout) {
-  const double pairs = static_cast<double>(ceil_div(layout.groups, layout.blocks)) * layout.width * layout.tiles * layout.tile;
+  const double pairs =
+      static_cast<double>(ceil_div(layout.groups, layout.blocks)) * layout.width * layout.tiles * layout.tile;
   return 4e-6 + arithmetic_cycles<T>(device, 14 * pairs) * device.multiprocessors / device.cycles_per_second;
 }
 
@@ -439,7 +138,7 @@ double seconds_of(const DeviceProperties& device, const Layout& layout) {
 template <class T>
 bool accelerate_resident(Executor& executor, const Resident<T>& bodies) {
   const Layout layout(executor.gpu().properties(), bodies);
-  if (!layout.fits(executor.gpu().properties()) || env("TK_GENERAL", 0)) return false;
+  if (!layout.fits(executor.gpu().properties())) return false;
   const Verdict verdict(executor.gpu(), layout);
   launch(executor.gpu(), accelerations_kernel<T>, grid_of(layout), bodies, layout, verdict.flags());
   return verdict.wait();
@@ -449,7 +148,7 @@ template <class T>
 Index resident_steps_per_launch(Executor& executor, const Resident<T>& bodies) {
   const DeviceProperties& device = executor.gpu().properties();
   const Layout layout(device, bodies);
-  if (!layout.fits(device) || env("TK_GENERAL", 0)) return 0;
+  if (!layout.fits(device)) return 0;
   return static_cast<Index>(std::clamp(device.launch_seconds / seconds_of<T>(device, layout), 1.0, 1e6));
 }
 
@@ -462,7 +161,8 @@ bool step_resident(Executor& executor, const Resident<T>& bodies, const Resident
   const auto part = [&](int number) { return memory.get() + number * bodies.count; };
   const Draft<T> draft{part(0), &part(2)->x, &part(3)->x, verdict.flags()};
   // The blocks of a cluster meet sooner than those of a grid.
-  const bool clustered = layout.blocks <= env("TK_CLUSTER", most_in_cluster) && session.properties().clusters && compiled_for_hopper(session, steps_kernel<T>);
+  const bool clustered = layout.blocks <= most_in_cluster && session.properties().clusters &&
+                         compiled_for_hopper(session, steps_kernel<T>);
   Grid grid = grid_of(layout);
   grid.cluster = clustered ? layout.blocks : 1;
   grid.cooperative = !clustered;
@@ -470,8 +170,8 @@ bool step_resident(Executor& executor, const Resident<T>& bodies, const Resident
   return verdict.wait();
 }
 
-#define TWINKERN_RESIDENT_IN(T)                                             \
-  template bool accelerate_resident(Executor&, const Resident<T>&);         \
+#define TWINKERN_RESIDENT_IN(T)                                            \
+  template bool accelerate_resident(Executor&, const Resident<T>&);        \
   template Index resident_steps_per_launch(Executor&, const Resident<T>&); \
   template bool step_resident(Executor&, const Resident<T>&, const ResidentSteps<T>&)
 

@@ -18,7 +18,8 @@ __device__ __forceinline__ T load_state(const Teams& teams, Index team, int numb
 }
 
 template <class T>
-__device__ __forceinline__ void store_state(const Teams& teams, Index team, int number, int column, const T& value) {
+__device__ __forceinline__ void store_state(const Teams& teams, Index team, int number, int column,
+                                            const T& value) {
   const Rows<double> state = teams.state_of(team);
   state(number, column) = value_of(value);
   if constexpr (is_dual<T>) state(teams.state_rows() + number, column) = value.slope;

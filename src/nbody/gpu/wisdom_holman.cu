@@ -3,8 +3,6 @@
 /// sums that run outwards through Jacobi's coordinates, and all that concerns the central body.
 ///
 /// A contact between sources stops the team. A tracer with a contact only stops itself.
-#include <cstdlib>
-
 #include "nbody/gpu/team.cuh"
 #include "nbody/orbits/map.hpp"
 
@@ -23,8 +21,8 @@ struct alignas(16) Weighted {
   T weight;
 };
 
-/// What a source other than the central body tells its team. It is an odd number of 16 bytes long, so that the
-/// teams of a warp read different banks.
+/// What a source other than the central body tells its team. It is an odd number of 16 bytes long, so that
+/// the teams of a warp read different banks.
 template <class T>
 struct alignas(16) Planet {
   Weighted<T> jacobi, pull;  ///< Each with its share of the mass so far.
@@ -55,7 +53,9 @@ struct Layout {
         slopes(is_dual<T> ? 6 * teams.columns : 0),
         count(max(wanted_threads / members, 1)) {}
 
-  Index bytes() const { return count * (planets * sizeof(Planet<T>) + sizeof(Common<T>) + slopes * sizeof(double)); }
+  Index bytes() const {
+    return count * (planets * sizeof(Planet<T>) + sizeof(Common<T>) + slopes * sizeof(double));
+  }
 
   int members, planets, slopes;  ///< Of each team.
   int count;
@@ -73,13 +73,14 @@ __device__ __noinline__ kepler::Anomaly<double> solve_apart(kepler::Orbit<double
   return kepler::solve_any(orbit, dt);
 }
 
-__device__ __noinline__ void report(const Teams& teams, Index number, int step, Kind kind, int slot, int other) {
+__device__ __noinline__ void report(const Teams& teams, Index number, int step, Kind kind, int slot,
+                                    int other) {
   const Team& team = teams.teams[number];
   if (slot >= team.sources || !team.repeats) teams.report({number, team.done + step, kind, slot, other});
 }
 
 /// Unless `Added`, there are no radii and no added forces, whose code would cost registers.
-template <class T, bool Added, int Unroll>
+template <class T, bool Added>
 class Member {
  public:
   __device__ __forceinline__ Member(const Teams& teams, const Layout<T>& layout, Index block, Index steps)
@@ -100,8 +101,12 @@ class Member {
     if constexpr (is_dual<T>) growth_ = team().growth;
     const T G(physics_.G);
     if (slot_ == 1) {
-      *common_ = {Vector<T>::zero(), Vector<T>::zero(), load(History::position, 0), load(History::velocity, 0),
-                  G * T(property(row::mass, 0)), 0};
+      *common_ = {Vector<T>::zero(),
+                  Vector<T>::zero(),
+                  load(History::position, 0),
+                  load(History::velocity, 0),
+                  G * T(property(row::mass, 0)),
+                  0};
     }
     if (slot_ < teams.sources) own() = {};
     present_ = is_source() || (slot_ < team().count && property(row::hierarchy, slot_) != left_behind);
@@ -136,8 +141,8 @@ class Member {
     Vector<T> own, on_central;
   };
 
-  /// Takes a step, unless no team of the block is running. The `First` only looks for contacts, as if the bodies
-  /// had stood still.
+  /// Takes a step, unless no team of the block is running. The `First` only looks for contacts, as if the
+  /// bodies had stood still.
   template <bool First>
   __device__ __forceinline__ bool pass(int step) {
     bool grazed = false;
@@ -179,7 +184,8 @@ class Member {
 
     if constexpr (!First) {
       if (present_) kick(pulls);
-      if (leads() && has_external()) common_->v = common_->v.plus(T(dt_), centre_pull(pulls.on_central, sources_ - 1));
+      if (leads() && has_external())
+        common_->v = common_->v.plus(T(dt_), centre_pull(pulls.on_central, sources_ - 1));
       if constexpr (is_dual<T>) note_growth();
     }
     const bool ends = running_ && (step == steps_ || common_->stopped != 0);
@@ -214,6 +220,7 @@ class Member {
   /// this team lacks are zeros.
   template <class F>
   __device__ __forceinline__ void for_planets(const F& f) const {
+    constexpr int together = 2;  // Four and eight gain nothing, and cost registers.
     const Planet<T>* planet = planets_ + 1;
     int j = 1;
     const auto take = [&](auto count) {
@@ -223,7 +230,7 @@ class Member {
       planet += count;
     };
 #pragma unroll 1
-    while (j + Unroll <= teams_.sources) take(std::integral_constant<int, Unroll>{});
+    while (j + together <= teams_.sources) take(std::integral_constant<int, together>{});
 #pragma unroll 1
     while (j < teams_.sources) take(std::integral_constant<int, 1>{});
   }
@@ -260,7 +267,8 @@ class Member {
     const Place<T> at(inner + x_);
     // The drift holds the whole Newtonian force between the first two bodies.
     T weight = slot_ == 1 && is_source() ? T(0.0) : at.cube;
-    if (Added && physics_.is_relativistic()) weight = weight + at.relativistic(T(property(row::relativity, 0)));
+    if (Added && physics_.is_relativistic())
+      weight = weight + at.relativistic(T(property(row::relativity, 0)));
     const double r = at.distance();
     const double radius = Added ? radius_ : 0;
     Seen seen{at.x,
@@ -361,7 +369,7 @@ class Member {
   Common<T>* common_;
   double* slopes_;
   int slot_, sources_ = 0, steps_ = 0;
-  int level_;  ///< The slot of the outermost source that it orbits.
+  int level_;                       ///< The slot of the outermost source that it orbits.
   bool running_, present_ = false;  ///< Of the team, and of this body in it.
   double dt_, radius_, hill_ratio_, distance_;
   T mu_;
@@ -370,25 +378,25 @@ class Member {
   Growth growth_;
 };
 
-template <class T, bool Added, int Blocks, int Unroll>
-__global__ void __launch_bounds__(Teams::most_threads, Blocks)
-    wisdom_holman_kernel(Index first_block, const __grid_constant__ Teams teams, Layout<T> layout, Index steps) {
-  Member<T, Added, Unroll>(teams, layout, first_block + blockIdx.x, steps).run();
+template <class T, bool Added>
+__global__ void __launch_bounds__(Teams::most_threads, is_dual<T> ? 1 : 2)
+    wisdom_holman_kernel(Index first_block, const __grid_constant__ Teams teams, Layout<T> layout,
+                         Index steps) {
+  Member<T, Added>(teams, layout, first_block + blockIdx.x, steps).run();
 }
-
-int env(const char* name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }
 
 template <class T>
 Layout<T> layout_of(const DeviceProperties& device, const Teams& teams) {
-  const Layout<T> wide(teams, env("TK_THREADS", 128));
+  const Layout<T> wide(teams, 128);
   return wide.bytes() <= min(device.shared_bytes, 48 * 1024) ? wide : Layout<T>(teams, warp_size);
 }
 
 }  // namespace
 
 bool fits_wisdom_holman(const DeviceProperties& device, const Teams& teams) {
-  return teams.columns - 1 <= Teams::most_threads &&
-         with_number_of(teams, [&]<class T>(T) { return layout_of<T>(device, teams).bytes(); }) <= device.shared_bytes;
+  return teams.columns - 1 <= Teams::most_threads && with_number_of(teams, [&]<class T>(T) {
+                                                       return layout_of<T>(device, teams).bytes();
+                                                     }) <= device.shared_bytes;
 }
 
 void launch_wisdom_holman(Executor& executor, const Teams& teams, const Stint& stint) {
@@ -396,16 +404,11 @@ void launch_wisdom_holman(Executor& executor, const Teams& teams, const Stint& s
     const Layout<T> layout = layout_of<T>(executor.gpu().properties(), teams);
     const Grid grid{ceil_div(teams.count, layout.count),
                     static_cast<int>(round_up(layout.count * layout.members, warp_size)),
-                    {0, stint.cycles * layout.count},
+                    {0, stint.cycles_for(layout.count)},
                     static_cast<int>(layout.bytes())};
     const TeamPhysics& physics = teams.physics;
     const bool added = physics.has_radii || physics.is_relativistic() || !physics.external.empty();
-    constexpr int blocks = is_dual<T> ? 1 : 2;
-    auto kernel = added ? wisdom_holman_kernel<T, true, blocks, 2> : wisdom_holman_kernel<T, false, blocks, is_dual<T> ? 2 : 4>;
-    if constexpr (!is_dual<T>) {
-      if (env("TK_V", 0) == 1) kernel = wisdom_holman_kernel<T, false, 2, 8>;
-      if (env("TK_V", 0) == 2) kernel = wisdom_holman_kernel<T, false, 2, 2>;
-    }
+    const auto kernel = added ? wisdom_holman_kernel<T, true> : wisdom_holman_kernel<T, false>;
     launch(executor.gpu(), kernel, grid, teams, layout, stint.steps);
   });
 }

@@ -204,7 +204,8 @@ TWINKERN_SHARED void move(const Orbit<T>& orbit, const Anomaly<T>& at, Vector<T>
 
 /// The same by an anomaly that was found without derivatives.
 template <class T>
-TWINKERN_SHARED void move_by(const Orbit<T>& orbit, const Anomaly<ValueOf<T>>& found, Vector<T>& x, Vector<T>& v) {
+TWINKERN_SHARED void move_by(const Orbit<T>& orbit, const Anomaly<ValueOf<T>>& found, Vector<T>& x,
+                             Vector<T>& v) {
   if constexpr (is_dual<T>) {
     move(orbit, differentiate(orbit, found), x, v);
   } else {

@@ -20,7 +20,8 @@ TWINKERN_SHARED auto passed_within(const V& reach, const V& approach, const V& m
 /// Where a body is from the central one.
 template <class T>
 struct Place {
-  TWINKERN_SHARED explicit Place(const Vector<T>& at) : x(at), squared(at.squared()), cube(per_cube(squared)) {}
+  TWINKERN_SHARED explicit Place(const Vector<T>& at)
+      : x(at), squared(at.squared()), cube(per_cube(squared)) {}
 
   TWINKERN_SHARED ValueOf<T> distance() const {
     return value_of(squared) * (value_of(squared) * value_of(cube));
@@ -48,7 +49,8 @@ TWINKERN_SHARED T kepler_weight(const T& mu, const Vector<T>& x) {
 /// The central body's pull on a tracer, less the Kepler force. They cancel exactly if it orbits that body
 /// alone.
 template <class T>
-TWINKERN_SHARED Vector<T> pull_on_tracer(const Vector<T>& x, const T& weight, const T& mu, const Vector<T>& jacobi) {
+TWINKERN_SHARED Vector<T> pull_on_tracer(const Vector<T>& x, const T& weight, const T& mu,
+                                         const Vector<T>& jacobi) {
   return jacobi * kepler_weight(mu, jacobi) - x * weight;
 }
 

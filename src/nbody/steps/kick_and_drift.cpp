@@ -113,13 +113,13 @@ Index run_resident(Executor& executor, Bodies& bodies, const FixedSteps& steps) 
   Index done = 0;
   if constexpr (gpu::built) {
     if (!executor.on_gpu() || !bodies.may_be_resident()) return 0;
-    const Resident<T> resident{.masses = bodies.masses.view().data,
-                               .count = bodies.count(),
-                               .G = bodies.options.G,
-                               .softening = bodies.options.softening.constant,
-                               .target_count = bodies.count(),
-                               .accelerations = bodies.accelerations.data<T>()};
-    const Index per_launch = resident_steps_per_launch(executor, resident);
+    const Resident<T> all{.masses = bodies.masses.view().data,
+                          .count = bodies.count(),
+                          .G = bodies.options.G,
+                          .softening = bodies.options.softening.constant,
+                          .target_count = bodies.count(),
+                          .accelerations = bodies.accelerations.data<T>()};
+    const Index per_launch = resident_steps_per_launch(executor, all);
     while (per_launch > 0 && done < steps.count) {
       const Index count = min(per_launch, steps.count - done);
       const ResidentSteps<T> some{count,
@@ -129,7 +129,7 @@ Index run_resident(Executor& executor, Bodies& bodies, const FixedSteps& steps) 
                                   bodies.clock.integrator == Integrator::leapfrog,
                                   bodies.positions.data<T>(),
                                   bodies.velocities.data<T>()};
-      if (!step_resident(executor, resident, some)) break;
+      if (!step_resident(executor, all, some)) break;
       steps.note(bodies.clock, done += count);
       if (done < steps.count) executor.report(static_cast<double>(done) / static_cast<double>(steps.count));
     }

@@ -1,5 +1,6 @@
 #include "nbody/steps/state.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/errors.hpp"
@@ -125,15 +126,20 @@ bool Bodies::may_be_resident() const {
          nbody::may_be_resident(Approach::of(options), softenings.view().data == nullptr, sources, sources);
 }
 
+/// The CPU gives a thread no fewer than 2^17 pairs, so the others' time counts as spent too.
+Workload Bodies::resident_workload(double steps, int threads) const {
+  Workload work = Approach::of(options).workload(place(), sources, sources, steps);
+  work.cpu_seconds *=
+      std::clamp<double>(0x1p17 * threads / static_cast<double>(sources * sources), 1, threads);
+  work.waits = 2 + 0.03 * steps;
+  return work;
+}
+
 Workload Bodies::workload(const Clock& running, double steps) const {
   const auto approach = Approach::of(options);
   if (running.integrator == Integrator::radau)
     return approach.workload(place(), 8 * sources, count(), 20 * steps);
-  if (running.integrator != Integrator::hermite) {
-    Workload work = approach.workload(place(), sources, count(), steps);
-    if (running.dt != 0 && may_be_resident()) work.waits = 2 + 0.03 * steps;
-    return work;
-  }
+  if (running.integrator != Integrator::hermite) return approach.workload(place(), sources, count(), steps);
   Workload work = approach.workload(place(), 3 * sources, running.dt == 0 ? count() / 30 : count(), steps);
   work.waits += steps;
   return work;

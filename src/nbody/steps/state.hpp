@@ -63,6 +63,7 @@ struct Bodies {
   Roster roster(Executor& executor) const;
   /// Whether the GPU could take many steps of a dt in one launch.
   bool may_be_resident() const;
+  Workload resident_workload(double steps, int threads) const;
   Workload workload(const Clock& running, double steps) const;
 };
 
