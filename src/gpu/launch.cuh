@@ -48,6 +48,19 @@ bool compiled_for_hopper(const Session& session, Kernel kernel) {
   return attributes.ptxVersion >= 90;
 }
 
+/// The most blocks of `kernel` that can form a cluster on this card.
+template <class Kernel>
+int largest_cluster(const Session& session, Kernel kernel, int threads) {
+  if (!session.properties().clusters || !compiled_for_hopper(session, kernel)) return 1;
+  session.check(cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1));
+  cudaLaunchConfig_t config{};
+  config.gridDim = dim3(16);
+  config.blockDim = dim3(threads);
+  int size = 1;
+  session.check(cudaOccupancyMaxPotentialClusterSize(&size, kernel, &config));
+  return std::min(size, 16);
+}
+
 /// Runs `kernel(first_block, arguments...)` over the grid. A block's number is `first_block + blockIdx.x`.
 template <class... Parameters, class... Arguments>
 void launch(Session& session, void (*kernel)(Index, Parameters...), const Grid& grid,

@@ -58,7 +58,8 @@ class Ensemble {
   void follow(Executor& executor, Device device, std::vector<Plan>& plans,
               const std::function<void()>& changed);
   /// Leaves those plans waiting that are better done on the CPU, and returns false if that is all.
-  bool take_round_on_gpu(Executor& executor, Accelerator& accelerator, std::vector<Plan>& plans) const;
+  bool take_round_on_gpu(Executor& executor, Accelerator& accelerator, std::vector<Plan>& plans,
+                         const std::function<void()>& changed) const;
 
   SimulationOptions options_;  ///< As for one system on one rank.
   Ranks ranks_;

@@ -120,8 +120,8 @@ struct Ensemble::Plan {
   bool finished = false, waiting = false;
 };
 
-bool Ensemble::take_round_on_gpu(Executor& executor, Accelerator& accelerator,
-                                 std::vector<Plan>& plans) const {
+bool Ensemble::take_round_on_gpu(Executor& executor, Accelerator& accelerator, std::vector<Plan>& plans,
+                                 const std::function<void()>& changed) const {
   std::vector<Plan*> waiting;
   for (Plan& plan : plans) waiting.push_back(&plan);
   std::vector<Lane> lanes;
@@ -138,6 +138,7 @@ bool Ensemble::take_round_on_gpu(Executor& executor, Accelerator& accelerator,
       for (Index i = begin; i < end; ++i) waiting[i]->waiting = waiting[i]->note(stepping, lanes[i]);
     });
     std::erase_if(waiting, [](const Plan* plan) { return !plan->waiting; });
+    if (!waiting.empty()) changed();  // The GPU may fail in the next pass.
   }
   return true;
 }
@@ -187,7 +188,7 @@ void Ensemble::follow(Executor& executor, Device device, std::vector<Plan>& plan
       const Executor::Stage within(executor);
       std::optional<Executor::Uninterrupted> whole;
       if (size() > 1 || accelerator.is_open()) whole.emplace(executor);
-      if (accelerator.is_open() && !take_round_on_gpu(executor, accelerator, plans)) {
+      if (accelerator.is_open() && !take_round_on_gpu(executor, accelerator, plans, changed)) {
         accelerator.close();
         steps = 1;
         continue;

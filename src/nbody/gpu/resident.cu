@@ -161,8 +161,9 @@ bool step_resident(Executor& executor, const Resident<T>& bodies, const Resident
   const auto part = [&](int number) { return memory.get() + number * bodies.count; };
   const Draft<T> draft{part(0), &part(2)->x, &part(3)->x, verdict.flags()};
   // The blocks of a cluster meet sooner than those of a grid.
-  const bool clustered = layout.blocks <= most_in_cluster && session.properties().clusters &&
-                         compiled_for_hopper(session, steps_kernel<T>);
+  const bool clustered =
+      layout.blocks == 1 || (layout.blocks <= most_in_cluster &&
+                             layout.blocks <= largest_cluster(session, steps_kernel<T>, layout.threads));
   Grid grid = grid_of(layout);
   grid.cluster = clustered ? layout.blocks : 1;
   grid.cooperative = !clustered;

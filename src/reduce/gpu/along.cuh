@@ -216,20 +216,6 @@ __global__ void __launch_bounds__(most_row_warps* warp_size,
   }
 }
 
-/// The most blocks of `kernel` that can form a cluster on this card.
-template <class Kernel>
-int largest_cluster(Executor& executor, Kernel kernel) {
-  const Session& session = executor.gpu();
-  if (!session.properties().clusters || !compiled_for_hopper(session, kernel)) return 1;
-  session.check(cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1));
-  cudaLaunchConfig_t config{};
-  config.gridDim = dim3(16);
-  config.blockDim = dim3(most_row_warps * warp_size);
-  int size = 1;
-  session.check(cudaOccupancyMaxPotentialClusterSize(&size, kernel, &config));
-  return std::min(size, 16);
-}
-
 /// Whether every row can be read, and written, in aligned quads.
 template <class Op>
 bool packs_along(const RowSet& rows, const Op& op) {
@@ -275,8 +261,9 @@ void reduce_along(Executor& executor, const RowSet& rows, const Op& op) {
 
   if constexpr (Rewriting<Op>) {
     auto* kernel = rewrite_along_kernel<Op, Packed, true>;
-    const Index cluster =
-        chunks > most_row_warps && chunks <= 16 * most_row_warps ? largest_cluster(executor, kernel) : 1;
+    const Index cluster = chunks > most_row_warps && chunks <= 16 * most_row_warps
+                              ? largest_cluster(executor.gpu(), kernel, most_row_warps * warp_size)
+                              : 1;
     if (chunks <= cluster * most_row_warps && rows.relay == Relay::none) {
       const int warps =
           static_cast<int>(min<Index>(chunks, chunks > cluster * block_warps ? most_row_warps : block_warps));
