@@ -152,13 +152,14 @@ def _leapfrog_steps(count: int, steps: int = 1000) -> Figures:
 
     host = [each.astype(np.float32) for each in tk.plummer_sphere(count)]
     simulation = tk.Simulation(*(torch.from_numpy(each).cuda() for each in host), softening=0.01)
-    energy_before, ours = simulation.energy(), partial(simulation.run, steps, 1e-5)
+    energy_before = simulation.energy()
+    ours: Work = partial(simulation.run, steps, 1e-5)
     peers = {
         name: classic_steps(lanes, host[0], host[2], 0.01, 1e-5, steps)
         for name, lanes in CLASSIC_KERNELS.items()
         if is_present("native:classic_leapfrog")
     }
-    for work in (ours, *peers.values()):
+    for work in [ours, *peers.values()]:
         work()
     times = wall_milliseconds(ours, peers, wait_for("gpu"))
     assert abs(simulation.energy() / energy_before - 1) < 1e-4

@@ -530,12 +530,14 @@ class SimulationOptions:
     ) -> None: ...
 
 class Leg:
+    dt: float | None
     def __init__(self, *, steps: int | None, dt: float | None, until: float | None) -> None: ...
 
 class Clock:
     integrator: Integrator
     steps: int
     time: float
+    dt: float
     def __init__(self, **fields: Any) -> None: ...
 
 class Simulation:

@@ -120,7 +120,14 @@ def gravity(
            [-0.25,  0.  ,  0.  ]])
     """
     arrays = {"positions": positions, "masses": masses, "softening": softening, "targets": targets}
-    options = {"G": G, "method": method, "theta": theta, "exact": exact, "device": device, "threads": threads}
+    options: dict[str, Any] = {
+        "G": G,
+        "method": method,
+        "theta": theta,
+        "exact": exact,
+        "device": device,
+        "threads": threads,
+    }
     if comm is not None:
         options["comm"] = comm
     if is_direct(positions, masses, softening, targets, out):

@@ -51,6 +51,16 @@ def test_the_longer_tasks_of_many_bodies(device, count):
         assert_array_equal(found, tk.gravity(positions, masses, softening=0.01, device="cpu"))
 
 
+@pytest.mark.parametrize("count", [5, 2500])
+def test_few_targets_of_many_bodies(device, count):
+    positions, velocities, masses = cluster(140_000, np.float32)
+    options = {"targets": velocities[:count], "potential": True}
+    found, expected = (tk.gravity(positions, masses, **options, device=each) for each in (device, "cpu"))
+    assert_array_equal(np.column_stack(found), np.column_stack(expected))
+    depth = (masses / np.linalg.norm(positions.astype(float) - velocities[0], axis=1)).sum()
+    assert found[1][0] == pytest.approx(-depth, rel=2e-6)
+
+
 @pytest.mark.parametrize("count", [50, 2500])
 def test_a_softening_for_each_body_conserves_momentum(on, count):
     positions, _, masses = cluster(count, np.float64)

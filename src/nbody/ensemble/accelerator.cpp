@@ -73,7 +73,8 @@ void Effort::add(const Physics& physics, const System& system, double steps) {
   const auto count = static_cast<double>(system.count());
   operations += each * count * steps;
   chain = max(chain, each * steps);
-  operations_per_step += each * count;
+  // Radau keeps the GPU half as busy as the others do.
+  operations_per_step += each * count * (system.clock.integrator == Integrator::radau ? 2 : 1);
   chain_per_step = max(chain_per_step, each);
   bytes += 2 * (sizeof(Team) + sizeof(double) * static_cast<double>(system.rows.size()));
   ++systems;

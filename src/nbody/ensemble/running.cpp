@@ -177,7 +177,10 @@ void Ensemble::follow(Executor& executor, Device device, std::vector<Plan>& plan
       Effort left;
       for (const Plan& plan : plans) left.add(physics_, *plan.system, plan.steps_left());
       accelerator.open(left);
-      if (accelerator.is_open()) steps = accelerator.steps_within(round_on_gpu, left);
+      if (accelerator.is_open()) {
+        steps = accelerator.steps_within(round_on_gpu, left);
+        executor.report(0);  // The first report only starts the clock for the others.
+      }
     }
     const auto began = std::chrono::steady_clock::now();
     for (Plan& plan : plans) {

@@ -1,8 +1,8 @@
-/// A launch adds one slab of sources. A block takes 32 targets per register of a thread, and each of its
-/// eight warps is one lane of the order in direct/one_sided.hpp: it stages its own tiles in shared memory and
-/// needs no other warp until the lanes are added up.
-#include "exec/executor.hpp"
-#include "gpu/launch.cuh"
+/// A launch adds one slab of sources, or several side by side if there are few targets. A block takes 32
+/// targets per register of a thread, and each of its eight warps is one lane of the order in
+/// direct/one_sided.hpp: it stages its own tiles in shared memory and needs no other warp until the lanes are
+/// added up.
+#include "exec/map.cuh"
 #include "nbody/direct/one_sided.hpp"
 
 namespace twinkern::jobs::nbody {
@@ -10,16 +10,43 @@ namespace {
 
 using namespace gpu;
 
+/// Those of one launch.
+struct Slabs {
+  Index first;  ///< Source.
+  Index blocks_each;
+  Field<double>*
+      lanes;  ///< By slab, lane and target. Null for one slab, whose kernel adds them to the totals.
+};
+
+/// Over the targets.
+struct AddLanes {
+  Slabs slabs;
+  Index count, targets;
+  Field<double>* totals;
+
+  TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index target) const {
+    Field<double> total = slabs.first == 0 ? Field<double>{} : totals[target];
+    for (Index slab = 0; slab < count; ++slab) {
+      TWINKERN_UNROLL
+      for (int lane = 0; lane < tile_lanes; ++lane)
+        add_field(total, slabs.lanes[(slab * tile_lanes + lane) * targets + target]);
+    }
+    totals[target] = total;
+  }
+};
+
 template <class T, bool Full, bool Exact, int Targets>
 __global__ void __launch_bounds__(tile_lanes* warp_size, 2)
-    one_sided_kernel(Index first_block, Summation<T> sum, Index slab, const std::uint64_t* only_if) {
+    one_sided_kernel(Index first_block, Summation<T> sum, Slabs slabs, const std::uint64_t* only_if) {
   if (only_if != nullptr && *only_if == 0) return;
   constexpr int block_targets = Targets * warp_size;
   __shared__ union {
     Body<T> tiles[tile_lanes][tile_sources];
     Field<double> lanes[tile_lanes][block_targets];
   } shared;
-  const Index first = (first_block + blockIdx.x) * block_targets;
+  const auto [number, block] = divide(first_block + blockIdx.x, slabs.blocks_each);
+  const Index slab = slabs.first + number * slab_sources;
+  const Index first = block * block_targets;
   __shared__ T spreads[tile_lanes][Full ? tile_sources : 1];
   const T common_softening = sum.common_softening();
   Body<T> targets[Targets];
@@ -68,6 +95,11 @@ __global__ void __launch_bounds__(tile_lanes* warp_size, 2)
     for (int r = 0; r < Targets; ++r) add_field(of_lane[r], of_tile[r]);
   }
 
+  if (Targets == 1 && slabs.lanes != nullptr) {
+    if (const Index target = first + lane_index(); target < sum.targets.count)
+      slabs.lanes[(number * tile_lanes + warp_index()) * sum.targets.count + target] = of_lane[0];
+    return;
+  }
   __syncthreads();
 #pragma unroll
   for (int r = 0; r < Targets; ++r) shared.lanes[warp_index()][r * warp_size + lane_index()] = of_lane[r];
@@ -83,15 +115,27 @@ template <class T, int Targets>
 void sum_by(Executor& executor, const Summation<T>& sum, const std::uint64_t* only_if) {
   const Index slabs = max<Index>(ceil_div(sum.sources.count, slab_sources), 1);
   const auto pairs = static_cast<double>(min(sum.sources.count, slab_sources) * Targets * warp_size);
-  const Grid grid{ceil_div(sum.targets.count, Targets * warp_size),
-                  tile_lanes * warp_size,
-                  {0, arithmetic_cycles<T>(executor.gpu().properties(), (sizeof(T) == 4 ? 16 : 12) * pairs)}};
-  for (Index slab = 0; slab < slabs; ++slab) {
-    const Executor::Stage stage(executor, static_cast<double>(slab), static_cast<double>(slabs));
+  const DeviceProperties& device = executor.gpu().properties();
+  const Index blocks = ceil_div(sum.targets.count, Targets * warp_size);
+  const Index together =
+      Targets > 1 || only_if != nullptr
+          ? 1
+          : std::clamp<Index>(2 * device.multiprocessors / max<Index>(blocks, 1), 1, slabs);
+  const auto lanes = together > 1 ? executor.scratch<Field<double>>(together * tile_lanes * sum.targets.count)
+                                  : Scratch<Field<double>>();
+  for (Index slab = 0; slab < slabs; slab += together) {
+    const Executor::Stage stage(executor, static_cast<double>(slab) / static_cast<double>(together),
+                                static_cast<double>(slabs) / static_cast<double>(together));
+    const Index count = min(together, slabs - slab);
+    const Slabs some{slab * slab_sources, blocks, lanes.get()};
+    const Grid grid{count * blocks,
+                    tile_lanes * warp_size,
+                    {0, arithmetic_cycles<T>(device, (sizeof(T) == 4 ? 16 : 12) * pairs)}};
     with_variant(sum, [&](auto full, auto exact) {
-      launch(executor.gpu(), one_sided_kernel<T, full, exact, Targets>, grid, sum, slab * slab_sources,
-             only_if);
+      launch(executor.gpu(), one_sided_kernel<T, full, exact, Targets>, grid, sum, some, only_if);
     });
+    if (together > 1)
+      gpu::map(executor, {1, 1, sum.targets.count}, AddLanes{some, count, sum.targets.count, sum.totals});
   }
 }
 
