@@ -26,7 +26,7 @@ class Batch {
  public:
   using T = Number;
   using V = ValueOf<T>;
-  static constexpr int width = sizeof(V) / sizeof(double);
+  static constexpr int width = std::is_same_v<V, double> ? 1 : Wide::count;
 
   /// `padding` columns follow the sources, and as many the tracers. They repeat the body before them.
   HWY_NOINLINE Batch(const Task& given, int work_rows, Index padding = 0)
@@ -152,7 +152,7 @@ class Batch {
   bool stopped = false;       ///< Whether a lane has a contact.
 
  private:
-  static constexpr Index doubles = sizeof(T) / sizeof(double);
+  static constexpr Index doubles = is_dual<T> ? 2 * width : width;
 
   template <class F>
   static HWY_NOINLINE HWY_FLATTEN void run_piece(const F& f, Index begin, Index end) {

@@ -75,12 +75,13 @@ class BatchRadau {
   }
 
  private:
-  /// Calls `f(step, body)` for each, with a copy of the step that no store can alias.
+  /// Calls `f(step, body)` for each, with copies that no store can alias.
   template <class F>
   TWINKERN_SHARED void for_each(const F& f) {
     batch_.share([&](Index first, Index last) TWINKERN_INLINED {
       const Step step = step_;
-      for (Index body = first; body < last; ++body) f(step, body);
+      const F own = f;
+      for (Index body = first; body < last; ++body) own(step, body);
     });
   }
 

@@ -123,6 +123,7 @@ struct Ensemble::Plan {
 bool Ensemble::take_round_on_gpu(Executor& executor, Accelerator& accelerator, std::vector<Plan>& plans,
                                  const std::function<void()>& changed) const {
   std::vector<Plan*> waiting;
+  waiting.reserve(plans.size());
   for (Plan& plan : plans) waiting.push_back(&plan);
   std::vector<Lane> lanes;
   bool has_begun = false;
