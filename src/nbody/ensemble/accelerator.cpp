@@ -11,7 +11,6 @@ namespace {
 constexpr double lane_seconds = 2.5e-10, chained_seconds = 4.5e-9;
 /// What Workload takes a wait for.
 constexpr double wait_seconds = 1e-4;
-constexpr double bytes_per_second = 5e9;
 
 /// Of one body in one step.
 double operations_of(const Physics& physics, const System& system) {
@@ -158,7 +157,7 @@ Index Accelerator::run_on_gpu(std::span<Lane> lanes) {
     } while (first < lane.system->count());
   }
   const double seconds =
-      3 * wait_seconds + effort.bytes / bytes_per_second + seconds_on_gpu(effort.operations, effort.chain);
+      3 * wait_seconds + effort.transfer_seconds() + seconds_on_gpu(effort.operations, effort.chain);
   if (context_.device == Device::automatic && seconds > seconds_on_cpu(effort)) return 0;
 
   teams.count = std::ssize(slices);

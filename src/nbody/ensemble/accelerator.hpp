@@ -8,6 +8,7 @@ namespace twinkern::jobs::nbody {
 /// What some steps cost, roughly, in operations on doubles.
 struct Effort {
   void add(const Physics& physics, const System& system, double steps);
+  double transfer_seconds() const { return bytes / 5e9; }
 
   double operations = 0;
   double chain = 0;                                    ///< The most that one thread of the GPU would do.

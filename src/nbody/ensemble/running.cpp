@@ -14,6 +14,8 @@ namespace {
 
 /// In seconds. A round on the GPU takes the systems there and back, so it is longer.
 constexpr double round_on_cpu = 0.25, round_on_gpu = 0.6;
+/// Each copies its systems. Where that alone takes long, a round lasts so many times as long.
+constexpr double round_over_copies = 4;
 
 /// A system's copy at its epoch, with a tangent vector whose direction is arbitrary but always the same.
 System with_tangent(const System& system) {
@@ -173,13 +175,15 @@ void Ensemble::follow(Executor& executor, Device device, std::vector<Plan>& plan
 
   const auto total = static_cast<double>(plans.size());
   Accelerator accelerator(executor, device, physics_);
+  double seconds = round_on_cpu;
   for (Index steps = 1; !plans.empty();) {
     if (!accelerator.is_open()) {
       Effort left;
       for (const Plan& plan : plans) left.add(physics_, *plan.system, plan.steps_left());
       accelerator.open(left);
       if (accelerator.is_open()) {
-        steps = accelerator.steps_within(round_on_gpu, left);
+        seconds = max(round_on_gpu, round_over_copies * left.transfer_seconds());
+        steps = accelerator.steps_within(seconds, left);
         executor.report(0);  // The first report only starts the clock for the others.
       }
     }
@@ -194,6 +198,7 @@ void Ensemble::follow(Executor& executor, Device device, std::vector<Plan>& plan
       if (size() > 1 || accelerator.is_open()) whole.emplace(executor);
       if (accelerator.is_open() && !take_round_on_gpu(executor, accelerator, plans, changed)) {
         accelerator.close();
+        seconds = round_on_cpu;
         steps = 1;
         continue;
       }
@@ -206,7 +211,9 @@ void Ensemble::follow(Executor& executor, Device device, std::vector<Plan>& plan
     if (!plans.empty()) executor.report(1 - left / total);
 
     const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - began;
-    const double growth = min((accelerator.is_open() ? round_on_gpu : round_on_cpu) / taken.count(), 16.0);
+    if (size() == 1 && steps == 1 && !accelerator.is_open())
+      seconds = max(round_on_cpu, round_over_copies * taken.count());
+    const double growth = min(seconds / taken.count(), 16.0);
     steps = max<Index>(static_cast<Index>(static_cast<double>(steps) * growth), 1);
   }
 }
