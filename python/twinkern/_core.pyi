@@ -523,19 +523,21 @@ class SimulationOptions:
         time: float,
         step_factor: float,
         radii: Values | None,
-        collisions: Collisions,
+        collisions: Collisions | None,
         escape: float | None,
         external: list[Potential],
         relativity: float | None,
     ) -> None: ...
 
 class Leg:
+    dt: float | None
     def __init__(self, *, steps: int | None, dt: float | None, until: float | None) -> None: ...
 
 class Clock:
     integrator: Integrator
     steps: int
     time: float
+    dt: float
     def __init__(self, **fields: Any) -> None: ...
 
 class Simulation:

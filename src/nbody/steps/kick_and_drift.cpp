@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/errors.hpp"
+#include "nbody/direct/resident.hpp"
 #include "nbody/forces.hpp"
 #include "nbody/steps/state.hpp"
 
@@ -23,19 +24,21 @@ class Stepper {
         forces_(executor, bodies.roster(executor), Approach::of(bodies.options),
                 static_cast<const T*>(work_.positions.data)) {}
 
-  void run(const Context& context, const FixedSteps& steps) {
-    if (bodies_.accelerations.view().data == nullptr) {
-      const Executor::Stage preparing(executor_);
-      executor_.copy(bodies_.positions, work_.positions);
-      accelerate(true);
-      bodies_.accelerations = copy_of(executor_, context, work_.accelerations, dtype_of<T>());
-    }
+  void find_accelerations(const Context& context) {
+    const Executor::Stage preparing(executor_);
+    executor_.copy(bodies_.positions, work_.positions);
+    accelerate(true);
+    bodies_.accelerations = copy_of(executor_, context, work_.accelerations, dtype_of<T>());
+  }
+
+  /// Takes the steps that follow those that are `done`.
+  void run(const FixedSteps& steps, Index done) {
     const Phase kept{bodies_.positions.view(), bodies_.velocities.view(), bodies_.accelerations.view()};
     assign(kept, work_);
     // Ranks must agree on the batches, whatever their devices.
     const Index pairs = executor_.on_gpu() && bodies_.options.ranks.count == 1 ? 10'000'000'000 : 100'000'000;
     Index batch = std::clamp<Index>(pairs / bodies_.count() / (bodies_.sources + 1), 1, 256);
-    for (Index done = 0; done < steps.count;) {
+    while (done < steps.count) {
       const Index end = done + min(batch, steps.count - done);
       for (Index i = done; i < end; ++i) {
         const Executor::Stage stage(executor_, static_cast<double>(i), static_cast<double>(steps.count));
@@ -104,11 +107,45 @@ class Stepper {
   Forces<T> forces_;
 };
 
+/// Takes many steps in a launch for as long as that serves, and returns how many.
+template <class T>
+Index run_resident(Executor& executor, Bodies& bodies, const FixedSteps& steps) {
+  Index done = 0;
+  if constexpr (gpu::built) {
+    if (!executor.on_gpu() || !bodies.may_be_resident()) return 0;
+    const Resident<T> all{.masses = bodies.masses.view().data,
+                          .count = bodies.count(),
+                          .G = bodies.options.G,
+                          .softening = bodies.options.softening.constant,
+                          .target_count = bodies.count(),
+                          .accelerations = bodies.accelerations.data<T>()};
+    const Index per_launch = resident_steps_per_launch(executor, all);
+    while (per_launch > 0 && done < steps.count) {
+      const Index count = min(per_launch, steps.count - done);
+      const ResidentSteps<T> some{count,
+                                  steps.dt_of(done),
+                                  steps.dt_of(done + count - 1),
+                                  bodies.options.damping,
+                                  bodies.clock.integrator == Integrator::leapfrog,
+                                  bodies.positions.data<T>(),
+                                  bodies.velocities.data<T>()};
+      if (!step_resident(executor, all, some)) break;
+      steps.note(bodies.clock, done += count);
+      if (done < steps.count) executor.report(static_cast<double>(done) / static_cast<double>(steps.count));
+    }
+  }
+  return done;
+}
+
 }  // namespace
 
 void kick_and_drift(Executor& executor, const Context& context, Bodies& bodies, const FixedSteps& steps) {
   if (steps.count == 0) return steps.note(bodies.clock, 0);
-  with_precision(bodies.precision, [&]<class T>(T) { Stepper<T>(executor, bodies).run(context, steps); });
+  with_precision(bodies.precision, [&]<class T>(T) {
+    if (bodies.accelerations.view().data == nullptr) Stepper<T>(executor, bodies).find_accelerations(context);
+    const Index done = run_resident<T>(executor, bodies, steps);
+    if (done < steps.count) Stepper<T>(executor, bodies).run(steps, done);
+  });
 }
 
 }  // namespace twinkern::jobs::nbody

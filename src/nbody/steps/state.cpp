@@ -1,9 +1,11 @@
 #include "nbody/steps/state.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/errors.hpp"
 #include "exec/destination.hpp"
+#include "nbody/direct/resident.hpp"
 
 namespace twinkern::jobs::nbody {
 
@@ -117,6 +119,20 @@ void Bodies::copy_to(Executor& executor, const Context& context) {
 Roster Bodies::roster(Executor& executor) const {
   return enrol(executor, masses, softenings.view().data != nullptr ? Values(softenings) : options.softening,
                options.G);
+}
+
+bool Bodies::may_be_resident() const {
+  return sources == count() && options.external.empty() &&
+         nbody::may_be_resident(Approach::of(options), softenings.view().data == nullptr, sources, sources);
+}
+
+/// The CPU gives a thread no fewer than 2^17 pairs, so the others' time counts as spent too.
+Workload Bodies::resident_workload(double steps, int threads) const {
+  Workload work = Approach::of(options).workload(place(), sources, sources, steps);
+  work.cpu_seconds *=
+      std::clamp<double>(0x1p17 * threads / static_cast<double>(sources * sources), 1, threads);
+  work.waits = 2 + 0.03 * steps;
+  return work;
 }
 
 Workload Bodies::workload(const Clock& running, double steps) const {
