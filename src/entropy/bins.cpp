@@ -4,7 +4,7 @@
 
 #include "base/errors.hpp"
 #include "base/views.hpp"
-#include "entropy/cpu/lines.hpp"
+#include "entropy/sweeps.hpp"
 #include "entropy/tails.hpp"
 
 namespace twinkern::jobs::entropy {
@@ -100,7 +100,7 @@ BinnedInput settle(Executor& executor, const ConstArrayView& input, const ConstA
   } else if (asked.rule == Bins::Rule::equal && asked.whole) {
     found = findings_from(Findings{asked.whole->least, asked.whole->greatest}, input.dtype);
   } else if (asked.rule != Bins::Rule::equal || !asked.range) {
-    found = findings_from(executor.download(survey(executor, binned.view, mask, coder).get()), input.dtype);
+    found = survey_values(executor, input, mask, coder);
   }
 
   Index count = asked.count;
@@ -161,6 +161,11 @@ Bins for_the_whole(Bins asked, Index few) {
 }
 
 }  // namespace
+
+Findings survey_values(Executor& executor, const ConstArrayView& input, const ConstArrayView& mask,
+                       const Coder& bounds) {
+  return findings_from(executor.download(survey(executor, input, mask, bounds).get()), input.dtype);
+}
 
 void trim_range(BinnedInput& binned, Index count, const Findings& all, const Findings& ends) {
   const DType dtype = binned.view.dtype;

@@ -19,6 +19,10 @@ void for_each_source(const ConstArrayView& input, const ConstArrayView& mask, co
 /// With the bounds of the range that was asked for.
 Coder bounded_coder(const Bins& asked, DType dtype);
 
+/// Of the values within the bounds, for arrays on the executor's device.
+Findings survey_values(Executor& executor, const ConstArrayView& input, const ConstArrayView& mask,
+                       const Coder& bounds);
+
 /// Whether the bins depend on the values, so that the pieces of an input need its summary.
 bool depends_on_values(const Bins& asked, DType dtype, Index few);
 

@@ -171,14 +171,21 @@ struct Survey {
   bool bounded;
   double low, high;
 
+  /// Of a floating-point type.
+  TWINKERN_SHARED Maxima<4> of_value(double value) const {
+    const std::uint64_t counts = value >= low ? (value <= high ? ~0ULL : 0) : 0;
+    const std::uint64_t finite = is_finite(value) ? counts : 0, key = ordered_key(value);
+    return {{~key & finite, key & finite, value != round_down(value) ? finite & 1 : 0, (counts ^ finite) & 1}};
+  }
+
   TWINKERN_SHARED Maxima<4> operator()(Index z, Index y, Index x) const {
     const Index at = input.strides.offset(z, y, x);
     if (!mask.admits(z, y, x)) return {};
-    const double value = bounded || !is_integer(input.dtype) ? input.value(at) : 0;
+    if (!is_integer(input.dtype)) return of_value(input.value(at));
+    const double value = bounded ? input.value(at) : 0;
     if (!(value >= low && value <= high)) return {};
-    if (!is_finite(value)) return {{0, 0, 0, 1}};
-    const std::uint64_t key = is_integer(input.dtype) ? input.integer_key(at) : ordered_key(value);
-    return {{~key, key, value != round_down(value) ? 1U : 0U, 0}};
+    const std::uint64_t key = input.integer_key(at);
+    return {{~key, key, 0, 0}};
   }
 };
 

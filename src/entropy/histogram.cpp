@@ -7,7 +7,7 @@
 #include "base/errors.hpp"
 #include "entropy/inputs.hpp"
 #include "entropy/labels.hpp"
-#include "entropy/tally.hpp"
+#include "entropy/sweeps.hpp"
 #include "exec/pipeline.hpp"
 
 namespace twinkern {

@@ -26,10 +26,11 @@ struct LabelPass {
       first_coder.table != nullptr && second.data == nullptr && mask.data == nullptr && sparse.slots == 0;
 
   /// Moves a coordinate into the image. False if the border is cropped and it lies outside.
-  TWINKERN_SHARED bool resolve(Index& at, Index extent) const {
-    if (static_cast<std::uint64_t>(at) < static_cast<std::uint64_t>(extent)) return true;
+  template <class T>
+  TWINKERN_SHARED bool resolve(T& at, T extent) const {
+    if (static_cast<std::make_unsigned_t<T>>(at) < static_cast<std::make_unsigned_t<T>>(extent)) return true;
     if (border == Border::crop) return false;
-    const Index period = border == Border::wrap ? extent : 2 * extent;
+    const T period = border == Border::wrap ? extent : 2 * extent;
     at %= period;
     if (at < 0) at += period;
     if (at >= extent) at = period - 1 - at;
@@ -41,17 +42,19 @@ struct LabelPass {
     return label_inside(z, y, x);
   }
 
+  TWINKERN_SHARED std::uint32_t dense_label(std::uint32_t a, std::uint32_t b) const {
+    const std::uint32_t single = marginal == Marginal::first ? a : b;
+    return marginal == Marginal::both ? a * static_cast<std::uint32_t>(second_coder.codes) + b : single;
+  }
+
   TWINKERN_SHARED std::uint32_t label_inside(Index z, Index y, Index x) const {
     if (one_table) return min(first_coder.table[first.narrow_bits(first.strides.offset(z, y, x))], missing);
     if (!mask.admits(z, y, x)) return missing;
     const Code a = first_coder.code(first, first.strides.offset(z, y, x));
     const Code b = second.data == nullptr ? a : second_coder.code(second, second.strides.offset(z, y, x));
     if (!a.counted || !b.counted) return missing;
-    if (sparse.slots == 0) {
-      const std::uint64_t single = marginal == Marginal::first ? a.value : b.value;
-      return static_cast<std::uint32_t>(marginal == Marginal::both ? a.value * second_coder.codes + b.value
-                                                                   : single);
-    }
+    if (sparse.slots == 0)
+      return dense_label(static_cast<std::uint32_t>(a.value), static_cast<std::uint32_t>(b.value));
     if (marginal != Marginal::both) return sparse.enter(marginal == Marginal::first ? a.value : b.value);
     return sparse.enter(narrowed(first_coder, a.value) << 32 | narrowed(second_coder, b.value));
   }

@@ -5,7 +5,7 @@
 #include "base/views.hpp"
 #include "entropy/cpu/kernels.hpp"
 #include "entropy/geometry.hpp"
-#include "entropy/labels.hpp"
+#include "entropy/sweeps.hpp"
 
 namespace twinkern::jobs::entropy {
 namespace {
@@ -100,7 +100,7 @@ class Mapper {
       std::uint32_t missing = sparse ? NumberPass::no_slot : static_cast<std::uint32_t>(round.labels);
       {
         const Executor::Stage preparing(executor);
-        map(executor, padded,
+        write_labels(executor, padded,
             LabelPass{source(problem_.first.view, 0),
                       source(problem_.second.view, 1),
                       source(problem_.mask, 2),
@@ -193,7 +193,8 @@ class Mapper {
     const Index point_bytes =
         size_of(problem_.first.view.dtype) +
         (problem_.second.view.data != nullptr ? size_of(problem_.second.view.dtype) : 0);
-    budget_ = std::clamp<Index>(problem_.out.size() * (3 * point_bytes + 3), least_budget_, Index{1} << 31);
+    // With copies of the inputs and the output on the GPU, that is under three times their bytes.
+    budget_ = std::clamp<Index>(problem_.out.size() * (2 * point_bytes + 7), least_budget_, Index{1} << 31);
     piece_ = image;
     if (executor.on_gpu()) {
       least_budget_ = min(least_budget_, executor.gpu().properties().memory_bytes / 8);

@@ -25,6 +25,21 @@ struct Stencil {
 /// Strides of a dense box.
 inline Box strides_of(const Box& box) { return {box.y * box.x, box.x, 1}; }
 
+/// A run as offsets from the label at a window's corner.
+struct alignas(8) Move {
+  int leave, enter;
+};
+
+inline std::vector<Move> moves_of(const std::vector<Run>& runs, const Box& strides) {
+  std::vector<Move> moves;
+  moves.reserve(runs.size());
+  for (const Run& run : runs) {
+    const Index first = strides.offset(run.z, run.y, run.x);
+    moves.push_back({static_cast<int>(first), static_cast<int>(first + run.length * strides.z)});
+  }
+  return moves;
+}
+
 struct Slide {
   Box outputs;
   const std::uint32_t* labels;  ///< Dense, of stencil.padded(outputs), and fewer than 2^31.

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <mutex>
 
-#include "entropy/cpu/lines.hpp"
 #include "entropy/inputs.hpp"
+#include "entropy/sweeps.hpp"
 #include "entropy/tails.hpp"
 
 namespace twinkern {

@@ -5,7 +5,7 @@
 
 #include "base/errors.hpp"
 #include "entropy/bins.hpp"
-#include "entropy/tally.hpp"
+#include "entropy/sweeps.hpp"
 
 namespace twinkern::jobs::entropy {
 namespace {
@@ -81,10 +81,10 @@ Findings tail_ends(const char* operation, const ValueSummary& whole, DType dtype
 }
 
 Findings find_tail_ends(Executor& executor, const ConstArrayView& input, const ConstArrayView& mask) {
-  // Few points are quicker in more rounds, with fewer counts to clear and to read.
-  TailSearch search = start_search(input.dtype, input.size() < 1 << 13   ? 8
-                                                : input.size() < 1 << 18 ? 11
-                                                                         : 16);
+  // Few points are quicker in more rounds, with fewer counts to clear and to read. So is a GPU, whose blocks
+  // then count in shared memory.
+  const bool has_short_rounds = input.size() < 1 << 18 || executor.on_gpu();
+  TailSearch search = start_search(input.dtype, input.size() < 1 << 13 ? 8 : has_short_rounds ? 11 : 16);
   for (count_digits(executor, input, mask, search); !search.is_in_last_round();
        count_digits(executor, input, mask, search))
     take_digit(search);

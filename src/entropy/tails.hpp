@@ -18,24 +18,36 @@ struct NextDigit {
   std::uint64_t low_prefix, high_prefix;
 
   /// The high end's digits follow the low end's.
-  TWINKERN_SHARED int slot_of(std::uint64_t key) const {
-    const std::uint64_t leading = key >> (unknown_bits - digit_bits), prefix = leading >> digit_bits;
+  template <class Key>
+  TWINKERN_SHARED int slot_of(Key key) const {
+    const Key leading = key >> (unknown_bits - digit_bits), prefix = leading >> digit_bits;
     const int digit = static_cast<int>(leading - (prefix << digit_bits));
-    const int high = prefix == high_prefix ? digit + (1 << digit_bits) : -1;
-    return prefix == low_prefix ? digit : high;
+    const int high = prefix == static_cast<Key>(high_prefix) ? digit + (1 << digit_bits) : -1;
+    return prefix == static_cast<Key>(low_prefix) ? digit : high;
   }
 
-  TWINKERN_SHARED int slot_of_value(double value, bool single) const {
-    const auto bits = bit_cast<std::uint32_t>(static_cast<float>(value));
-    const int found = slot_of(!single ? ordered_key(value) : bits >> 31 != 0 ? ~bits : bits | 1U << 31);
-    return abs(value) < infinity ? found : -1;
+  /// Of an integer of one or two bytes.
+  TWINKERN_SHARED int slot_of_pattern(std::uint32_t bits) const {
+    return slot_of(bits ^ static_cast<std::uint32_t>(0 - least_key));
+  }
+
+  TWINKERN_SHARED int slot_of_value(float value) const {
+    const auto bits = bit_cast<std::uint32_t>(value);
+    const int found = slot_of(bits >> 31 != 0 ? ~bits : bits | 1U << 31);
+    return is_finite(value) ? found : -1;
+  }
+
+  TWINKERN_SHARED int slot_of_value(double value) const {
+    const int found = slot_of(ordered_key(value));
+    return is_finite(value) ? found : -1;
   }
 
   TWINKERN_SHARED int slot(Index z, Index y, Index x) const {
     if (!mask.admits(z, y, x)) return -1;
     const Index at = input.strides.offset(z, y, x);
     if (is_integer(input.dtype)) return slot_of(input.integer_key(at) - least_key);
-    return slot_of_value(input.value(at), is_single(input.dtype));
+    const double value = input.value(at);
+    return is_single(input.dtype) ? slot_of_value(static_cast<float>(value)) : slot_of_value(value);
   }
 };
 

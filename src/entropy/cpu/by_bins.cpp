@@ -29,7 +29,7 @@ struct alignas(32) Counts {
 };
 
 /// A run, as offsets from the first window's corner, with a 1 for each window that has it.
-struct Move {
+struct SharedMove {
   Counts ones;
   Index leave, enter;
 };
@@ -50,10 +50,10 @@ bool slide_by_bins(const Stencil& stencil, const Slide& slide) {
   // A bin costs about three instructions a window, and a run in slide_by_changes thirteen.
   if (slide.outputs.x < windows || stencil.points > 0xffff || slide.missing > 3 * stencil.runs.size())
     return false;
-  std::vector<Move> moves;
+  std::vector<SharedMove> moves;
   for (const auto& [run, owners] : shared_runs(stencil.runs, windows)) {
     const Index first = slide.strides.offset(run.z, run.y, run.x);
-    Move& move = moves.emplace_back(Move{{}, first, first + run.length * slide.strides.z});
+    SharedMove& move = moves.emplace_back(SharedMove{{}, first, first + run.length * slide.strides.z});
     for (int w = 0; w < windows; ++w) move.ones.of[w] = owners >> w & 1;
   }
 
@@ -63,7 +63,7 @@ bool slide_by_bins(const Stencil& stencil, const Slide& slide) {
     const std::uint32_t* corner = slide.labels + slide.strides.offset(0, y, x);
     counts.assign(slide.missing + 1, {});
     Counts* bins = counts.data();
-    for (const Move& move : moves) {
+    for (const SharedMove& move : moves) {
       for (Index at = move.leave; at < move.enter; at += slide.strides.z) bins[corner[at]].add(move.ones);
     }
     for (Index z = 0;; corner += slide.strides.z) {
@@ -76,7 +76,7 @@ bool slide_by_bins(const Stencil& stencil, const Slide& slide) {
       for (int w = done; w < windows; ++w)
         slide.sink.store(z, y, x + w, sums[w], stencil.points - bins[slide.missing].of[w]);
       if (++z == slide.outputs.z) break;
-      for (const Move& move : moves) {
+      for (const SharedMove& move : moves) {
         Counts& left = bins[corner[move.leave]];
         Counts& entered = bins[corner[move.enter]];
         const Counts ones = move.ones;

@@ -16,7 +16,7 @@ class Columns {
     counts_ = zeros.data();
     for (const auto& [run, windows] : shared_runs(stencil.runs, Windows)) {
       const Index first = slide.strides.offset(run.z, run.y, run.x);
-      Move move{static_cast<std::uint32_t>(first),
+      SharedMove move{static_cast<std::uint32_t>(first),
                 static_cast<std::uint32_t>(first + run.length * slide.strides.z), 0};
       for (int w = 0; w < Windows; ++w) move.ones |= std::uint64_t{windows >> w & 1} << bits * w;
       (windows + 1 == 1U << Windows ? common_ : partial_).push_back(move);
@@ -32,7 +32,7 @@ class Columns {
   static constexpr std::uint64_t field = (std::uint64_t{1} << bits) - 1;
 
   /// A run, as offsets from the first window's corner, with a 1 in the count of each window that has it.
-  struct Move {
+  struct SharedMove {
     std::uint32_t leave, enter;
     std::uint64_t ones;
   };
@@ -46,7 +46,7 @@ class Columns {
   template <class F>
   TWINKERN_SHARED void each_point(const std::uint32_t* corner, const F& f) const {
     for (const auto* moves : {&common_, &partial_}) {
-      for (const Move move : *moves) {
+      for (const SharedMove move : *moves) {
         for (Index at = move.leave; at < move.enter; at += slide_.strides.z) f(corner[at], move.ones);
       }
     }
@@ -68,7 +68,7 @@ class Columns {
       counts[label] = before + ones;
       each_window([&](int w) TWINKERN_INLINED { sums[w] += step(before & ones * field, w); });
     });
-    const auto apply = [&](const Move& move, std::uint64_t mask) TWINKERN_INLINED {
+    const auto apply = [&](const SharedMove& move, std::uint64_t mask) TWINKERN_INLINED {
       const std::uint64_t ones = move.ones;
       std::uint64_t& entered = counts[corner[move.enter]];
       const std::uint64_t after_leaving = counts[corner[move.leave]] -= ones;
@@ -86,8 +86,8 @@ class Columns {
       });
       if (++z == slide_.outputs.z) break;
       __builtin_prefetch(sink.out + sink.out_strides.offset(min(z + 4, slide_.outputs.z - 1), y, x), 1);
-      for (const Move& move : common_) apply(move, ~std::uint64_t{0});
-      for (const Move& move : partial_) apply(move, move.ones * field);
+      for (const SharedMove& move : common_) apply(move, ~std::uint64_t{0});
+      for (const SharedMove& move : partial_) apply(move, move.ones * field);
     }
     each_point(corner,
                [&](std::uint32_t label, std::uint64_t /*ones*/) TWINKERN_INLINED { counts[label] = 0; });
@@ -96,7 +96,7 @@ class Columns {
   const Stencil& stencil_;
   const Slide& slide_;
   std::uint64_t* counts_;
-  std::vector<Move> common_, partial_;
+  std::vector<SharedMove> common_, partial_;
 };
 
 }  // namespace

@@ -129,25 +129,24 @@ void classify(InstructionSet set, const NextDigit& shared, const Stretch& stretc
       return classify_points(pass, stretch, to);
     if (pass.input.dtype == DType::boolean) return classify_points(pass, stretch, to);
     if (is_integer(pass.input.dtype)) {
-      const int sign = is_signed_integer(pass.input.dtype) ? 1 << (8 * size_of(pass.input.dtype) - 1) : 0;
       read_patterns(pass.input, stretch, to,
-                    [&](int bits) TWINKERN_INLINED { return pass.slot_of(bits ^ sign); });
+                    [&](int bits) TWINKERN_INLINED { return pass.slot_of_pattern(bits); });
     } else {
       double values[Stretch::most_points];
       read_values(pass.input, stretch, values);
-      const auto classify_values = [&](bool single) TWINKERN_INLINED {
+      const auto classify_values = [&]<class Real>(Real) TWINKERN_INLINED {
         TWINKERN_SIMD
-        for (int i = 0; i < points; ++i) to[i] = pass.slot_of_value(values[i], single);
+        for (int i = 0; i < points; ++i) to[i] = pass.slot_of_value(static_cast<Real>(values[i]));
       };
-      is_single(pass.input.dtype) ? classify_values(true) : classify_values(false);
+      is_single(pass.input.dtype) ? classify_values(float{}) : classify_values(double{});
     }
     apply_mask(pass.mask, stretch, to, -1);
   });
 }
 
-void run_survey(Executor& executor, const Box& box, const Survey& shared, Maxima<4>* maxima) {
+void survey_on_cpu(Executor& executor, const Box& box, const Survey& shared, Maxima<4>* maxima) {
   if (!goes_by_stretches(executor, box) || is_integer(shared.input.dtype))
-    return find_maxima(executor, box, shared, maxima);
+    return cpu::find_maxima(executor, box, shared, maxima);
   parallel_for(executor, box.size(), 4 * cpu::points_per_piece, [&](Index begin, Index end) {
     Maxima<4> found{};
     for_each_stretch(box, begin, end, [&](const Stretch& stretch) {
@@ -155,28 +154,26 @@ void run_survey(Executor& executor, const Box& box, const Survey& shared, Maxima
         double values[Stretch::most_points];
         read_values(shared.input, stretch, values);
         apply_mask(shared.mask, stretch, values, not_a_number);
-        const double low = shared.low, high = shared.high;
+        const Survey pass = shared;
         const int points = stretch.points;
         std::uint64_t not_least = 0, greatest = 0, fractional = 0, infinite = 0;
 #pragma omp simd reduction(max : not_least, greatest) reduction(| : fractional, infinite)
         for (int i = 0; i < points; ++i) {
-          const double value = values[i];
-          const std::uint64_t counts = value >= low ? (value <= high ? ~0ULL : 0) : 0;
-          const std::uint64_t finite = abs(value) < infinity ? counts : 0, key = ordered_key(value);
-          not_least = max(not_least, ~key & finite);
-          greatest = max(greatest, key & finite);
-          fractional |= value != round_down(value) ? finite : 0;
-          infinite |= counts ^ finite;
+          const Maxima<4> each = pass.of_value(values[i]);
+          not_least = max(not_least, each.keys[Survey::not_least]);
+          greatest = max(greatest, each.keys[Survey::greatest]);
+          fractional |= each.keys[Survey::fractional];
+          infinite |= each.keys[Survey::infinite];
         }
-        found.include({{not_least, greatest, fractional & 1, infinite & 1}});
+        found.include({{not_least, greatest, fractional, infinite}});
       });
     });
     for (int i = 0; i < 4; ++i) cpu::raise_atomically(maxima->keys[i], found.keys[i]);
   });
 }
 
-void mark_patterns(Executor& executor, const Box& box, const MarkPatterns& pass) {
-  if (!goes_by_stretches(executor, box)) return map(executor, box, pass);
+void mark_on_cpu(Executor& executor, const Box& box, const MarkPatterns& pass) {
+  if (!goes_by_stretches(executor, box)) return cpu::map(executor, box, pass);
   const int patterns = 1 << 8 * size_of(pass.input.dtype);
   parallel_for(executor, box.size(), 1 << 20, [&](Index begin, Index end) {
     std::vector<std::uint8_t> marks(1 + patterns);

@@ -24,20 +24,19 @@ void for_each_stretch(const Box& box, Index begin, Index end, const F& f) {
   });
 }
 
-/// Whether to go by stretches. On x86 the portable code is the GPU's, so that a machine without one tests
-/// that.
+/// Whether to go by stretches. On x86 the portable code goes point by point, so that tests compare the two.
 inline bool goes_by_stretches(const Executor& executor, const Box& box) {
 #ifdef __x86_64__
   if (executor.instruction_set() == InstructionSet::portable) return false;
 #endif
-  return !executor.on_gpu() && box.x >= 16;
+  return box.x >= 16;
 }
 
 void classify(InstructionSet set, const LabelPass& pass, const Stretch& stretch, int* slots);
 void classify(InstructionSet set, const NextDigit& pass, const Stretch& stretch, int* slots);
 
-/// As `find_maxima` and `map`, on either device.
-void run_survey(Executor& executor, const Box& box, const Survey& pass, Maxima<4>* maxima);
-void mark_patterns(Executor& executor, const Box& box, const MarkPatterns& pass);
+/// As `find_maxima` and `map`.
+void survey_on_cpu(Executor& executor, const Box& box, const Survey& pass, Maxima<4>* maxima);
+void mark_on_cpu(Executor& executor, const Box& box, const MarkPatterns& pass);
 
 }  // namespace twinkern::jobs::entropy

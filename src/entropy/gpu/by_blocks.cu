@@ -115,7 +115,7 @@ void slide_by_blocks(Executor& executor, const Stencil& stencil, const Slide& sl
   const Index stretch = best_stretch(slide.outputs.z, columns, slots, start_steps, longest);
   const Index tasks = columns * ceil_div(slide.outputs.z, stretch);
 
-  const auto moves = executor.upload(moves_of(stencil, slide.strides));
+  const auto moves = executor.upload(moves_of(stencil.runs, slide.strides));
   Scratch<unsigned> histograms;
   const Index batch = shared ? tasks : min(tasks, slots);
   if (!shared) {

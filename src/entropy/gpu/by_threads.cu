@@ -146,7 +146,7 @@ bool slide_by_threads(Executor& executor, const Stencil& stencil, const Slide& s
   const auto longest = static_cast<Index>(1.3e5 / updates_per_step) + 1;
   const Index stretch =
       best_stretch(slide.outputs.z, columns, threads * device.multiprocessors, start_steps, longest);
-  std::vector<Move> padded = moves_of(stencil, slide.strides);
+  std::vector<Move> padded = moves_of(stencil.runs, slide.strides);
   padded.resize(move_count);
   const bool listed = move_count <= most_listed;
   const auto moves = listed ? Scratch<Move>() : executor.upload(padded);

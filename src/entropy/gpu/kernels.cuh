@@ -1,4 +1,4 @@
-/// The three ways to slide on the GPU, by who owns a histogram.
+/// The ways to slide on the GPU: by running sums, or else by who owns a histogram.
 #pragma once
 
 #include <optional>
@@ -9,6 +9,9 @@
 
 namespace twinkern::jobs::entropy {
 
+/// Running sums of every bin. Returns false unless the window is a box and they pay.
+bool slide_by_boxes(Executor& executor, const Stencil& stencil, const Slide& slide);
+
 /// A thread. For few labels; returns false if there are too many.
 bool slide_by_threads(Executor& executor, const Stencil& stencil, const Slide& slide);
 
@@ -18,21 +21,6 @@ bool warps_can_slide(const gpu::DeviceProperties& device, const Stencil& stencil
 
 /// A block, for any window.
 void slide_by_blocks(Executor& executor, const Stencil& stencil, const Slide& slide, Index spare_bytes);
-
-/// A run as offsets from the label at a window's corner.
-struct alignas(8) Move {
-  int leave, enter;
-};
-
-inline std::vector<Move> moves_of(const Stencil& stencil, const Box& strides) {
-  std::vector<Move> moves;
-  moves.reserve(stencil.runs.size());
-  for (const Run& run : stencil.runs) {
-    const Index first = strides.offset(run.z, run.y, run.x);
-    moves.push_back({static_cast<int>(first), static_cast<int>(first + run.length * strides.z)});
-  }
-  return moves;
-}
 
 /// How far each of `columns` histograms should slide at a stretch, when `slots` of them run at once and
 /// starting one costs as much as `start_steps` steps.

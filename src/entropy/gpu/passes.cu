@@ -2,8 +2,6 @@
 #include "entropy/equal_bins.hpp"
 #include "entropy/information.hpp"
 #include "entropy/labels.hpp"
-#include "entropy/tails.hpp"
-#include "entropy/tally.hpp"
 #include "exec/map.cuh"
 
 namespace twinkern::gpu {
@@ -12,12 +10,9 @@ using namespace jobs::entropy;
 
 template void find_maxima(Executor&, const Box&, const Survey&, Maxima<4>*);
 template void map(Executor&, const Box&, const Census&);
-template void map(Executor&, const Box&, const Tally<NextDigit>&);
-template void map(Executor&, const Box&, const Tally<LabelPass>&);
 template void map(Executor&, const Box&, const SettleEqualBins&);
 template void map(Executor&, const Box&, const WriteBins&);
 template void map(Executor&, const Box&, const ListPatterns&);
-template void map(Executor&, const Box&, const MarkPatterns&);
 template void map(Executor&, const Box&, const Tabulate&);
 template void map(Executor&, const Box&, const LabelPass&);
 template void map(Executor&, const Box&, const NumberPass&);

@@ -3,6 +3,7 @@
 namespace twinkern::jobs::entropy {
 
 void slide_on_gpu(Executor& executor, const Stencil& stencil, const Slide& slide, Index spare_bytes) {
+  if (slide_by_boxes(executor, stencil, slide)) return;
   if (slide_by_threads(executor, stencil, slide) || slide_by_warps(executor, stencil, slide)) return;
   slide_by_blocks(executor, stencil, slide, spare_bytes);
 }

@@ -1,12 +1,12 @@
-/// Cuts an image into tiles, and slides the matrix of each direction through those windows that hold a point.
+/// Checks a call, cuts its image into pieces and labels each.
 #include <algorithm>
 
 #include "base/errors.hpp"
 #include "entropy/geometry.hpp"
 #include "entropy/inputs.hpp"
-#include "entropy/labels.hpp"
-#include "entropy/texture/cooccurrence.hpp"
+#include "entropy/sweeps.hpp"
 #include "entropy/texture/levels.hpp"
+#include "entropy/texture/piece.hpp"
 #include "exec/destination.hpp"
 
 namespace twinkern {
@@ -55,11 +55,6 @@ struct Arguments {
   ArraySpec result;
 };
 
-struct Direction {
-  Box step;
-  std::vector<Run> runs;  ///< Of the points whose partners are in the window too.
-};
-
 std::vector<Run> paired_runs(const Stencil& stencil, const Box& step) {
   const Box widths = stencil.widths, strides = strides_of(widths);
   std::vector<bool> inside(widths.size());
@@ -98,111 +93,151 @@ std::vector<Direction> directions_of(const Geometry& geometry, Index distance) {
   return directions;
 }
 
-class Tiles {
+/// The memory of GlcmTables.
+class TableStore {
  public:
-  /// The views are on the host.
-  Tiles(Executor& executor, const Arguments& arguments, const GlcmOptions& options,
-        const ConstArrayView& image, const ConstArrayView& mask, const Coder& coder, const ArrayView& out)
+  TableStore(Executor& executor, int levels, int points, std::span<const GlcmFeature> features) {
+    using enum GlcmFeature;
+    const auto wants = [&](GlcmFeature feature) { return std::ranges::count(features, feature) > 0; };
+    const auto fixed_point = [](double value) {
+      return static_cast<Index>(fma(value, static_cast<double>(glcm_one), 0.5));
+    };
+    const Index counts = 2 * Index{points} + 2;
+    std::vector<Index> terms(2 * counts + 1);
+    Index* steps = terms.data() + counts + 1;
+    for (int count = 2; count <= counts; ++count) terms[count] = fixed_point(count * binary_logarithm(count));
+    for (Index count = 0; count < counts; ++count) steps[count] = terms[count + 1] - terms[count];
+
+    std::vector<Moments> moments;
+    for (Index sum = 0; sum < 2 * levels - 1; ++sum) moments.push_back({sum, sum * sum});
+    moments.push_back({});
+    const Index of_difference = std::ssize(moments);
+    for (Index k = 0; k < levels; ++k) moments.push_back({k * k, fixed_point(1 / static_cast<double>(1 + k * k))});
+    moments.push_back({});
+    // A count c of the triangle is twice c in the whole matrix or, on the diagonal, once 2 c.
+    const Index joint_steps = std::ssize(moments);
+    for (Index c = 0; c < points; ++c) moments.push_back({2 * steps[c], 2 * (2 * c + 1)});
+    for (Index c = 0; c < points; ++c) moments.push_back({terms[2 * c + 2] - terms[2 * c], 4 * (2 * c + 1)});
+
+    terms_ = executor.upload(terms);
+    moments_ = executor.upload(moments);
+    tables = {.levels = levels,
+              .needs_joint = wants(imc1) || wants(imc2) || wants(joint_entropy) || wants(joint_energy),
+              .needs_marginal = wants(imc1) || wants(imc2),
+              .needs_sums = wants(sum_entropy),
+              .terms = terms_.get(),
+              .steps = terms_.get() + counts + 1,
+              .of_sum = moments_.get(),
+              .of_difference = moments_.get() + of_difference,
+              .joint_steps = moments_.get() + joint_steps,
+              .diagonal_steps = moments_.get() + joint_steps + points};
+  }
+
+  GlcmTables tables{};
+
+ private:
+  Scratch<Index> terms_;
+  Scratch<Moments> moments_;
+};
+
+class Mapper {
+ public:
+  /// The views are on the executor's device.
+  Mapper(Executor& executor, const Arguments& arguments, const GlcmOptions& options, const BinnedInput& image,
+         const ConstArrayView& mask, const ArrayView& out)
       : features_(arguments.features),
         image_(image),
         mask_(mask),
         out_(out),
-        coder_(coder),
         border_(options.border),
-        geometry_(arguments.neighbourhood, image, {}, mask, without_axis(out.strides, 0)),
+        geometry_(arguments.neighbourhood, image.view, {}, mask, without_axis(out.strides, 0)),
         directions_(directions_of(geometry_, options.distance)),
-        tables_(static_cast<int>(coder.codes), geometry_.stencil.points, features_,
-                executor.instruction_set()) {
+        store_(executor, static_cast<int>(image.coder.codes), geometry_.stencil.points, features_) {}
+
+  /// False, with nothing written, if the executor's device cannot do it.
+  bool compute(Executor& executor) const {
+    bool done = true;
+    on_device(
+        executor, [&](auto& e) { compute_on_cpu(e); }, [&](auto& e) { done = compute_on_gpu(e); });
+    return done;
+  }
+
+ private:
+  void compute_on_cpu(Executor& executor) const {
     // Few enough columns that their pairs stay in the L2 cache, and that Ctrl-C is soon seen.
     const Stencil& stencil = geometry_.stencil;
     const Box extents = geometry_.extents();
     const auto even = [](Index extent, Index most) { return ceil_div(extent, ceil_div(extent, most)); };
-    tile_.z = even(extents.z, max<Index>(96, 8 * stencil.widths.z));
-    const Index columns =
-        std::clamp<Index>(400'000 / (tile_.z * std::ssize(stencil.runs) + stencil.points), 1, 64);
-    tile_.y = even(extents.y, min<Index>(stencil.widths.y, 1 + columns / 8));
-    tile_.x = even(extents.x, max<Index>(columns / tile_.y, 1));
-    grid_ = {ceil_div(extents.z, tile_.z), ceil_div(extents.y, tile_.y), ceil_div(extents.x, tile_.x)};
+    Box size{even(extents.z, max<Index>(96, 8 * stencil.widths.z))};
+    const Index columns = std::clamp<Index>(400'000 / (size.z * std::ssize(stencil.runs) + stencil.points), 1, 64);
+    size.y = even(extents.y, min<Index>(stencil.widths.y, 1 + columns / 8));
+    size.x = even(extents.x, max<Index>(columns / size.y, 1));
+    parallel_for(executor, count(size), 1, [&](Index number, Index /*end*/) {
+      Executor alone = executor.single_threaded();
+      std::vector<std::uint32_t> labels(stencil.padded(size).size());
+      glcm_on_cpu(executor.instruction_set(), labelled(alone, size, number, labels.data()), directions_, features_);
+    });
   }
 
-  Index count() const { return grid_.size() * count_positions(geometry_.batch); }
+  bool compute_on_gpu(auto& executor) const {
+    // Labels and matrices each get as much as the output takes.
+    const Index spare_bytes =
+        min(max<Index>(4 * out_.size(), 32 << 20), executor.gpu().properties().memory_bytes / 8);
+    if (!gpu_takes_glcm(executor, store_.tables, directions_, spare_bytes)) return false;
+    Box size = geometry_.extents();
+    while (geometry_.stencil.padded(size).size() > min<Index>(spare_bytes / 4, 1 << 30) && size.size() > 1) {
+      Index& longest = size.z >= max(size.y, size.x) ? size.z : size.y >= size.x ? size.y : size.x;
+      longest = ceil_div(longest, 2);
+    }
+    const auto labels = executor.template scratch<std::uint32_t>(geometry_.stencil.padded(size).size());
+    for (Index number = 0; number < count(size); ++number) {
+      const Executor::Stage stage(executor, static_cast<double>(number), static_cast<double>(count(size)));
+      glcm_on_gpu(executor, labelled(executor, size, number, labels.get()), directions_, features_, spare_bytes);
+      executor.report(1);
+    }
+    return true;
+  }
 
-  void compute(Executor& executor, Index number) const {
-    const auto [offsets, start, outputs] = geometry_.piece(tile_, grid_, number);
+  Box grid(const Box& size) const {
+    const Box extents = geometry_.extents();
+    return {ceil_div(extents.z, size.z), ceil_div(extents.y, size.y), ceil_div(extents.x, size.x)};
+  }
+  Index count(const Box& size) const { return grid(size).size() * count_positions(geometry_.batch); }
+
+  GlcmPiece labelled(Executor& executor, const Box& size, Index number, std::uint32_t* labels) const {
+    const Executor::Stage preparing(executor);
+    const auto [offsets, start, outputs] = geometry_.piece(size, grid(size), number);
     const Box padded = geometry_.stencil.padded(outputs), before = geometry_.before;
-    std::vector<std::uint32_t> labels(padded.size());
-    map(executor, padded,
-        LabelPass{.first = source_of(image_, {offsets[0], geometry_.along(0)}),
+    write_labels(executor, padded,
+                 {.first = source_of(image_.view, {offsets[0], geometry_.along(0)}),
                   .mask = source_of(mask_, {offsets[2], geometry_.along(2)}),
-                  .first_coder = coder_,
+                  .first_coder = image_.coder,
                   .marginal = Marginal::first,
                   .border = border_,
                   .image = geometry_.extents(),
                   .corner = {start.z - before.z, start.y - before.y, start.x - before.x},
                   .strides = strides_of(padded),
-                  .labels = labels.data(),
-                  .missing = static_cast<std::uint32_t>(coder_.codes)});
-
-    const std::vector<Segment> segments = occupied_segments(labels, outputs);
-    const Box by_column{1, outputs.x * outputs.z, outputs.z};
-    std::vector<FeatureSums> sums(segments.empty() ? 0 : outputs.size());
-    if (!segments.empty()) {
-      Cooccurrence matrix(tables_);
-      for (const Direction& direction : directions_) {
-        matrix.take_pairs(labels, strides_of(padded), direction.step, direction.runs);
-        for (const Segment& each : segments)
-          matrix.slide(each, &sums[by_column.offset(each.z, each.y, each.x)]);
-      }
-    }
-
+                  .labels = labels,
+                  .missing = static_cast<std::uint32_t>(image_.coder.codes)});
     const Box strides = geometry_.along(3);
-    float* corner = static_cast<float*>(out_.data) + offsets[3] + strides.offset(start.z, start.y, start.x);
-    cpu::for_each_line(outputs, 0, outputs.size(), [&](Index z, Index y, Index first, Index last) {
-      for (Index i = 0; i < std::ssize(features_); ++i) {
-        float* line = corner + i * out_.strides[0] + strides.offset(z, y, 0);
-        for (Index x = first; x < last; ++x)
-          line[x * strides.x] = sums.empty() ? 0 : sums[by_column.offset(z, y, x)].mean(features_[i]);
-      }
-    });
-  }
-
- private:
-  /// The windows whose bounding boxes hold a point that counts.
-  std::vector<Segment> occupied_segments(const std::vector<std::uint32_t>& labels, const Box& outputs) const {
-    const auto counts = [&](std::uint32_t label) { return label != coder_.codes; };
-    std::vector<Segment> segments;
-    if (std::ranges::none_of(labels, counts)) return segments;
-    const Box widths = geometry_.stencil.widths, padded = geometry_.stencil.padded(outputs);
-    const auto face_counts = [&](Index z, Index y, Index x) {
-      for (Index row = y; row < y + widths.y; ++row) {
-        const std::uint32_t* first = labels.data() + strides_of(padded).offset(z, row, x);
-        if (std::any_of(first, first + widths.x, counts)) return true;
-      }
-      return false;
-    };
-    for (Index column = 0; column < outputs.y * outputs.x; ++column) {
-      const Index y = column / outputs.x, x = column % outputs.x;
-      const std::size_t earlier = segments.size();
-      for (Index z = 0; z < padded.z; ++z) {
-        if (!face_counts(z, y, x)) continue;
-        const Index first = max<Index>(z + 1 - widths.z, 0);
-        if (segments.size() == earlier || segments.back().z + segments.back().length < first)
-          segments.push_back({first, y, x, 0});
-        segments.back().length = min(z + 1, outputs.z) - segments.back().z;
-      }
-    }
-    return segments;
+    return {.outputs = outputs,
+            .widths = geometry_.stencil.widths,
+            .labels = labels,
+            .strides = strides_of(padded),
+            .tables = store_.tables,
+            .out = static_cast<float*>(out_.data) + offsets[3] + strides.offset(start.z, start.y, start.x),
+            .out_strides = strides,
+            .feature_stride = out_.strides[0]};
   }
 
   const std::vector<GlcmFeature>& features_;
-  ConstArrayView image_, mask_;
+  const BinnedInput& image_;
+  ConstArrayView mask_;
   ArrayView out_;
-  Coder coder_;
   Border border_;
   Geometry geometry_;
   std::vector<Direction> directions_;
-  GlcmTables tables_;
-  Box tile_, grid_;
+  TableStore store_;
 };
 
 }  // namespace
@@ -210,26 +245,32 @@ class Tiles {
 Bins local_glcm(const ConstArrayView& image, const Window& window, const Output& out,
                 const GlcmOptions& options, const Context& context) {
   const Arguments arguments(image, window, options, &context);
-  const Workload workload{.place = place_of(image), .bytes = bytes_of(operation, arguments.inputs)};
+  const auto points = static_cast<double>(image.size());
+  const Workload workload{
+      .place = place_of(image),
+      .bytes = bytes_of(operation, arguments.inputs) + 4 * points * static_cast<double>(arguments.features.size()),
+      .cpu_seconds = points * static_cast<double>(arguments.neighbourhood.points) * 1.5e-8,
+      .waits = 6};
   const Destination result(operation, "out", out, arguments.result, workload.place, context);
   for (const auto& [name, view] : arguments.inputs) check_apart(operation, "out", result.view(), name, *view);
   if (image.size() == 0) return options.bins;
 
+  const auto work = [&](Executor& executor) -> std::optional<Bins> {
+    std::optional<Executor::Stage> preparing(executor);
+    const ConstArrayView values = executor.input(image);
+    const ConstArrayView mask = options.mask ? executor.input(*options.mask) : ConstArrayView();
+    const Bins levels = Bins::listed(grey_levels(executor, values, mask, options));
+    const BinnedInput binned = settle_bins(executor, values, mask, levels, 0, 0);
+    preparing.reset();
+    const Mapper mapper(executor, arguments, options, binned, mask, executor.output(result.view()));
+    if (!mapper.compute(executor)) return {};
+    executor.finish();
+    return binned.used;
+  };
+  if (const auto used = execute(operation, context, workload, work)) return *used;
   Context on_cpu = context;
   on_cpu.device = Device::cpu;
-  Executor executor(operation, on_cpu, workload);
-  GlcmOptions staged = options;
-  if (options.mask) staged.mask = executor.input(*options.mask);
-  const ConstArrayView values = executor.input(image), mask = staged.mask.value_or(ConstArrayView());
-  const Bins levels = Bins::listed(grey_levels(operation, values, staged, on_cpu));
-  const BinnedInput binned = settle_bins(executor, values, mask, levels, 0, 0);
-  const Tiles tiles(executor, arguments, options, values, mask, binned.coder, executor.output(result.view()));
-  parallel_for(executor, tiles.count(), 1, [&](Index number, Index /*end*/) {
-    Executor alone = executor.single_threaded();
-    tiles.compute(alone, number);
-  });
-  executor.finish();
-  return binned.used;
+  return execute(operation, on_cpu, workload, work).value();
 }
 
 ArraySpec infer::local_glcm(const ConstArrayView& image, const Window& window, const GlcmOptions& options) {

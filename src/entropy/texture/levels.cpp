@@ -50,9 +50,10 @@ void check_levels(const char* operation, const GlcmOptions& options) {
     bad_value(operation, "bin_width is ", *options.bin_width, "; it must be a finite number above 0");
 }
 
-std::vector<double> grey_levels(const char* operation, const ConstArrayView& image,
-                                const GlcmOptions& options, const Context& context) {
-  Bins bins = options.bins;
+std::vector<double> grey_levels(Executor& executor, const ConstArrayView& image, const ConstArrayView& mask,
+                                const GlcmOptions& options) {
+  const char* operation = executor.operation();
+  const Bins& bins = options.bins;
   const auto& range = bins.range;
   if (bins.rule == Bins::Rule::listed) return bins.edges;
   if (options.bin_width && range) {
@@ -60,17 +61,16 @@ std::vector<double> grey_levels(const char* operation, const ConstArrayView& ima
                     as_bound(range->second, image.dtype), *options.bin_width);
   }
 
-  const auto summarise_once_more = [&] {
-    bins.whole = summarise(operation, image, options.mask.value_or(ConstArrayView()), bins, 0, context);
-  };
-  if (!bins.whole) summarise_once_more();
-  const Findings found = findings_from(Findings{bins.whole->least, bins.whole->greatest}, image.dtype);
+  const auto& whole = bins.whole;
+  const Findings found =
+      whole ? findings_from(Findings{whole->least, whole->greatest, 0, 0, whole->fractional}, image.dtype)
+            : survey_values(executor, image, mask, bounded_coder(bins, image.dtype));
   if (const auto width = options.bin_width) {
     const double low = min(round_down(found.least / *width) * *width, found.least);
     return of_width(operation, "bin_width", low, found.greatest, *width);
   }
   const bool is_automatic = bins.rule == Bins::Rule::automatic;
-  const bool is_whole = !bins.whole->fractional;
+  const bool is_whole = !found.fractional;
   if (bins.rule == Bins::Rule::distinct && !is_whole)
     bad_value(operation,
               "bins is 'distinct', which needs whole numbers for grey levels; give a count or bin_width");
@@ -85,8 +85,8 @@ std::vector<double> grey_levels(const char* operation, const ConstArrayView& ima
   } else {
     code_equal(binned.coder, image.dtype, count, {found.least, found.greatest}, false);
     if (is_automatic) {
-      while (!options.bins.whole && !bins.whole->is_complete()) summarise_once_more();
-      trim_range(binned, count, found, tail_ends(operation, *bins.whole, image.dtype));
+      trim_range(binned, count, found,
+                 whole ? tail_ends(operation, *whole, image.dtype) : find_tail_ends(executor, image, mask));
     }
   }
   return edges_of(binned.coder);

@@ -1,0 +1,149 @@
+/// Slides the matrix of each direction through those windows of a piece that hold a point.
+#include <algorithm>
+
+#include "entropy/texture/piece.hpp"
+
+namespace twinkern::jobs::entropy {
+namespace {
+
+/// A window's features, summed over the directions that have had a pair.
+struct FeatureSums {
+  double of[glcm_features] = {};
+  int directions = 0;
+};
+
+/// Windows from `z` on, in the column at `y` and `x`.
+struct Segment {
+  Index z, y, x, length;
+};
+
+/// The windows whose bounding boxes hold a point that counts.
+std::vector<Segment> occupied_segments(const GlcmPiece& piece, Index depth) {
+  const auto counts = [&](std::uint32_t label) { return static_cast<int>(label) != piece.tables.levels; };
+  std::vector<Segment> segments;
+  if (std::none_of(piece.labels, piece.labels + depth * piece.strides.z, counts)) return segments;
+  const Box widths = piece.widths, outputs = piece.outputs;
+  const auto face_counts = [&](Index z, Index y, Index x) {
+    for (Index row = y; row < y + widths.y; ++row) {
+      const std::uint32_t* first = piece.labels + piece.strides.offset(z, row, x);
+      if (std::any_of(first, first + widths.x, counts)) return true;
+    }
+    return false;
+  };
+  for (Index column = 0; column < outputs.y * outputs.x; ++column) {
+    const Index y = column / outputs.x, x = column % outputs.x;
+    const std::size_t earlier = segments.size();
+    for (Index z = 0; z < depth; ++z) {
+      if (!face_counts(z, y, x)) continue;
+      const Index first = max<Index>(z + 1 - widths.z, 0);
+      if (segments.size() == earlier || segments.back().z + segments.back().length < first)
+        segments.push_back({first, y, x, 0});
+      segments.back().length = min(z + 1, outputs.z) - segments.back().z;
+    }
+  }
+  return segments;
+}
+
+struct Counts {
+  std::uint32_t* of[4];
+
+  template <int Sign>
+  TWINKERN_SHARED Index change(Counted counted, Index bin) const {
+    std::uint32_t& count = of[static_cast<int>(counted)][bin];
+    return Sign > 0 ? count++ : --count;
+  }
+  TWINKERN_SHARED Index get(Counted counted, Index bin) const { return of[static_cast<int>(counted)][bin]; }
+};
+
+class Cooccurrence {
+ public:
+  Cooccurrence(InstructionSet set, const GlcmPiece& piece, Index depth)
+      : set_(set), piece_(piece), pairs_(depth * piece.strides.z) {
+    for (int i = piece.tables.needs_joint ? 0 : 1; i < 4; ++i) {
+      histograms_[i].resize(bins_of(static_cast<Counted>(i), piece.tables.levels));
+      counts_.of[i] = histograms_[i].data();
+    }
+  }
+
+  void take_pairs(const Direction& direction) {
+    const Box step = direction.step;
+    const Index size = std::ssize(pairs_), offset = piece_.strides.offset(step.z, step.y, step.x);
+    const std::uint32_t *labels = piece_.labels, levels = piece_.tables.levels;
+    NarrowPair* pairs = pairs_.data();
+    for (Index at = max<Index>(0, -offset), end = min(size, size - offset); at < end; ++at)
+      pairs[at] = NarrowPair::of(labels[at], labels[at + offset], levels);
+    moves_ = moves_of(direction.runs, piece_.strides);
+    window_pairs_ = direction.pairs();
+  }
+
+  /// Adds this direction's features to `out`, which has sums for each window of the segment.
+  template <bool NeedsAll>
+  void slide(const Segment& segment, FeatureSums* out) {
+    cpu::with_instruction_set(set_, [&]() TWINKERN_INLINED {
+      const NarrowPair* corner = pairs_.data() + piece_.strides.offset(segment.z, segment.y, segment.x);
+      const std::span<const Move> moves = moves_;
+      const Index step = piece_.strides.z;
+      MatrixSums<Counts, NeedsAll> sums(piece_.tables, counts_);
+      for (const Move move : moves) {
+        for (Index at = move.leave; at < move.enter; at += step) sums.template count<1>(corner[at]);
+      }
+      for (Index z = 0;; corner += step) {
+        const auto add = [&](GlcmFeature feature, double value)
+                             TWINKERN_INLINED { out[z].of[static_cast<int>(feature)] += value; };
+        if (sums.add_features(window_pairs_, add)) ++out[z].directions;
+        if (++z == segment.length) break;
+        for (const Move move : moves) {
+          sums.template count<-1>(corner[move.leave]);
+          sums.template count<1>(corner[move.enter]);
+        }
+      }
+      for (const Move move : moves) {
+        for (Index at = move.leave; at < move.enter; at += step) sums.template count<-1>(corner[at]);
+      }
+    });
+  }
+
+ private:
+  using NarrowPair = Pair<std::uint16_t>;
+
+  InstructionSet set_;
+  const GlcmPiece& piece_;
+  std::vector<std::uint32_t> histograms_[4];
+  Counts counts_{};
+  std::vector<NarrowPair> pairs_;
+  std::vector<Move> moves_;
+  Index window_pairs_ = 0;
+};
+
+}  // namespace
+
+void glcm_on_cpu(InstructionSet set, const GlcmPiece& piece, std::span<const Direction> directions,
+                 std::span<const GlcmFeature> features) {
+  const Box outputs = piece.outputs, by_column{1, outputs.x * outputs.z, outputs.z};
+  const Index depth = outputs.z + piece.widths.z - 1;
+  const std::vector<Segment> segments = occupied_segments(piece, depth);
+  std::vector<FeatureSums> sums(segments.empty() ? 0 : outputs.size());
+  if (!segments.empty()) {
+    Cooccurrence matrix(set, piece, depth);
+    for (const Direction& direction : directions) {
+      matrix.take_pairs(direction);
+      for (const Segment& each : segments) {
+        FeatureSums* out = &sums[by_column.offset(each.z, each.y, each.x)];
+        piece.tables.needs_all() ? matrix.slide<true>(each, out) : matrix.slide<false>(each, out);
+      }
+    }
+  }
+
+  const FeatureSums none;
+  cpu::for_each_line(outputs, 0, outputs.size(), [&](Index z, Index y, Index first, Index last) {
+    for (Index i = 0; i < std::ssize(features); ++i) {
+      float* line = piece.out + i * piece.feature_stride + piece.out_strides.offset(z, y, 0);
+      for (Index x = first; x < last; ++x) {
+        const FeatureSums& found = sums.empty() ? none : sums[by_column.offset(z, y, x)];
+        line[x * piece.out_strides.x] = mean_feature(found.of[static_cast<int>(features[i])], found.directions);
+      }
+    }
+  });
+}
+
+}  // namespace twinkern::jobs::entropy

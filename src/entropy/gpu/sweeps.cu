@@ -1,0 +1,189 @@
+/// The passes over a whole input on the GPU, by batches.
+#include "entropy/gpu/batches.cuh"
+#include "entropy/sweeps.hpp"
+#include "entropy/tails.hpp"
+
+namespace twinkern::jobs::entropy {
+namespace {
+
+using namespace gpu;
+
+constexpr Index least_points = 4096;
+
+class DigitReader {
+ public:
+  static TWINKERN_SHARED int shared_bytes(const NextDigit& /*pass*/) { return 0; }
+
+  __device__ __forceinline__ explicit DigitReader(const NextDigit& pass) : pass_(pass) {}
+
+  __device__ __forceinline__ void classify(Batch& batch, int (&slots)[Batch::points]) const {
+    const Source& input = pass_.input;
+    batch.apply_mask(pass_.mask);
+    if (input.dtype == DType::float32) {
+      batch.read<float>(input, [&](int i, float value) { slots[i] = pass_.slot_of_value(value); });
+    } else if (input.dtype == DType::float64) {
+      batch.read<double>(input, [&](int i, double value) { slots[i] = pass_.slot_of_value(value); });
+    } else if (input.dtype != DType::boolean && input.dtype <= DType::uint16) {
+      batch.read_patterns(input, [&](int i, unsigned bits) { slots[i] = pass_.slot_of_pattern(bits); });
+    } else {
+      batch.one_by_one(batch.counted, slots, [&](Index x) { return pass_.slot(batch.z, batch.y, x); });
+    }
+    batch.drop(slots, -1);
+  }
+
+ private:
+  const NextDigit& pass_;
+};
+
+/// A block counts in shared memory if `own_slots` is not 0.
+template <class Reader, class Pass>
+__global__ void __launch_bounds__(Sweep::threads, 2)
+    tally_kernel(Index first_block, Sweep sweep, const __grid_constant__ Pass pass, std::uint64_t* counts,
+                 int own_slots) {
+  const Reader reader(pass);
+  unsigned* own = shared_memory<unsigned>() + Reader::shared_bytes(pass) / 4;
+  for (int i = thread_index(); i < own_slots; i += Sweep::threads) own[i] = 0;
+  __syncthreads();
+  sweep.visit_block(first_block + blockIdx.x, [&](Batch& batch) {
+    int slots[Batch::points] = {};
+    reader.classify(batch, slots);
+    if (own_slots > 0) {
+#pragma unroll
+      for (int i = 0; i < Batch::points; ++i) {
+        if (batch.counts(i)) atomicAdd(own + slots[i], 1U);
+      }
+      return;
+    }
+    // Lanes with one slot, as in a background, make one addition.
+#pragma unroll
+    for (int i = 0; i < Batch::points; ++i) {
+      if (!batch.counts(i)) continue;
+      const unsigned alike = __match_any_sync(__activemask(), slots[i]);
+      if (alike >> lane_index() == 1) add_atomically(counts + slots[i], __popc(alike));
+    }
+  });
+  __syncthreads();
+  for (int i = thread_index(); i < own_slots; i += Sweep::threads) {
+    if (own[i] != 0) add_atomically(counts + i, own[i]);
+  }
+}
+
+template <class Reader, class Pass>
+void tally_with(Executor& executor, const Box& box, const Pass& pass, std::uint64_t* counts, Index slots) {
+  const DeviceProperties& device = executor.gpu().properties();
+  const Index own_slots = Reader::shared_bytes(pass) + 4 * slots <= device.shared_bytes ? slots : 0;
+  const Sweep sweep(box, device, max(least_points, own_slots));
+  launch(executor.gpu(), tally_kernel<Reader, Pass>,
+         sweep.grid(device, Reader::shared_bytes(pass) + 4 * own_slots), sweep, pass, counts,
+         static_cast<int>(own_slots));
+}
+
+__global__ void __launch_bounds__(Sweep::threads, 2)
+    label_kernel(Index first_block, Sweep sweep, const __grid_constant__ LabelPass pass) {
+  const Labeller labeller(pass);
+  __syncthreads();
+  sweep.visit_block(first_block + blockIdx.x, [&](const Batch& place) {
+    Batch batch = place;
+    batch.z += pass.corner.z;
+    batch.y += pass.corner.y;
+    batch.x += pass.corner.x;
+    if (!pass.resolve(batch.z, pass.image.z) || !pass.resolve(batch.y, pass.image.y)) batch.counted = 0;
+    if (batch.counted != 0 && (batch.x < 0 || batch.x + batch.beyond[Batch::points - 1] >= pass.image.x)) {
+      const auto first = static_cast<int>(std::exchange(batch.x, 0));
+#pragma unroll
+      for (int i = 0; i < Batch::points; ++i) {
+        int x = first + static_cast<int>(place.beyond[i]);
+        const bool inside = pass.resolve(x, static_cast<int>(pass.image.x));
+        batch.beyond[i] = inside ? x : 0;
+        if (!inside) batch.counted &= ~(1U << i);
+      }
+    }
+    int labels[Batch::points] = {};
+    if (batch.counted != 0) labeller.classify(batch, labels);
+    std::uint32_t* to = pass.labels + pass.strides.offset(place.z, place.y, place.x);
+#pragma unroll
+    for (int i = 0; i < Batch::points; ++i) {
+      if (place.counts(i)) to[i << sweep.lanes_log2] = batch.counts(i) ? labels[i] : pass.missing;
+    }
+  });
+}
+
+__global__ void __launch_bounds__(Sweep::threads, 2)
+    survey_kernel(Index first_block, Sweep sweep, const __grid_constant__ Survey pass, Maxima<4>* maxima) {
+  __shared__ Maxima<4> of_warps[Sweep::threads / warp_size];
+  Maxima<4> found{};
+  sweep.visit_block(first_block + blockIdx.x, [&](Batch& batch) {
+    double values[Batch::points] = {};
+    batch.apply_mask(pass.mask);
+    batch.read_values(pass.input, values);
+#pragma unroll
+    for (int i = 0; i < Batch::points; ++i) {
+      const Maxima<4> each = pass.of_value(batch.counts(i) ? values[i] : not_a_number);
+      for (const int key : {Survey::not_least, Survey::greatest}) found.keys[key] = max(found.keys[key], each.keys[key]);
+      for (const int flag : {Survey::fractional, Survey::infinite}) found.keys[flag] |= each.keys[flag];
+    }
+  });
+  for (int mask = 1; mask < warp_size; mask *= 2) found.include(shuffle_xor(found, mask));
+  if (lane_index() == 0) of_warps[warp_index()] = found;
+  __syncthreads();
+  if (threadIdx.x >= std::size(found.keys)) return;
+  std::uint64_t key = 0;
+  for (const Maxima<4>& each : of_warps) key = max(key, each.keys[threadIdx.x]);
+  atomicMax(reinterpret_cast<unsigned long long*>(maxima->keys + threadIdx.x), key);
+}
+
+__global__ void __launch_bounds__(Sweep::threads, 2)
+    mark_kernel(Index first_block, Sweep sweep, const __grid_constant__ MarkPatterns pass, int patterns) {
+  // Each pattern has a bit.
+  auto* seen = shared_memory<unsigned>();
+  for (int i = thread_index(); i < patterns / 32; i += Sweep::threads) seen[i] = 0;
+  __syncthreads();
+  sweep.visit_block(first_block + blockIdx.x, [&](Batch& batch) {
+    batch.apply_mask(pass.mask);
+    batch.read_patterns(pass.input, [&](int i, unsigned bits) {
+      if (batch.counts(i)) atomicOr(seen + bits / 32, 1U << bits % 32);
+    });
+  });
+  __syncthreads();
+  for (int i = thread_index(); i < patterns; i += Sweep::threads) {
+    if ((seen[i / 32] >> i % 32 & 1) != 0) raise_flag(pass.present + i);
+  }
+}
+
+}  // namespace
+
+void tally_on_gpu(Executor& executor, const Box& box, const LabelPass& pass, std::uint64_t* counts,
+                  Index slots) {
+  tally_with<Labeller>(executor, box, pass, counts, slots);
+}
+
+void tally_on_gpu(Executor& executor, const Box& box, const NextDigit& pass, std::uint64_t* counts,
+                  Index slots) {
+  tally_with<DigitReader>(executor, box, pass, counts, slots);
+}
+
+void label_on_gpu(Executor& executor, const Box& box, const LabelPass& pass) {
+  // Batches hold a place in a line in 32 bits, and take the greatest code for none.
+  const auto is_wide = [](const Coder& coder) { return (coder.codes - 1) >> 31 != 0; };
+  if (pass.image.x >= 1 << 29 || is_wide(pass.first_coder) || (pass.second.data != nullptr && is_wide(pass.second_coder)))
+    return gpu::map(executor, box, pass);
+  const DeviceProperties& device = executor.gpu().properties();
+  const Sweep sweep(box, device, least_points);
+  launch(executor.gpu(), label_kernel, sweep.grid(device, Labeller::shared_bytes(pass)), sweep, pass);
+}
+
+void survey_on_gpu(Executor& executor, const Box& box, const Survey& pass, Maxima<4>* maxima) {
+  if (is_integer(pass.input.dtype)) return gpu::find_maxima(executor, box, pass, maxima);
+  const DeviceProperties& device = executor.gpu().properties();
+  const Sweep sweep(box, device, least_points);
+  launch(executor.gpu(), survey_kernel, sweep.grid(device, 0), sweep, pass, maxima);
+}
+
+void mark_on_gpu(Executor& executor, const Box& box, const MarkPatterns& pass) {
+  const DeviceProperties& device = executor.gpu().properties();
+  const int patterns = 1 << 8 * size_of(pass.input.dtype);
+  const Sweep sweep(box, device, least_points);
+  launch(executor.gpu(), mark_kernel, sweep.grid(device, patterns / 8), sweep, pass, patterns);
+}
+
+}  // namespace twinkern::jobs::entropy

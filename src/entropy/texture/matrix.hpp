@@ -1,0 +1,145 @@
+/// The co-occurrence matrix of one direction in one window, and its features.
+///
+/// Every feature follows from integer sums over the window's pairs, so a step costs only the pairs that enter
+/// and leave, and the result does not depend on the way there. The symmetric matrix is held as its triangle.
+#pragma once
+
+#include "base/elementary.hpp"
+#include "twinkern/texture.hpp"
+
+namespace twinkern::jobs::entropy {
+
+constexpr int glcm_features = static_cast<int>(GlcmFeature::correlation) + 1;
+/// The most for which the sums fit in 64 bits.
+constexpr Index most_glcm_points = 1 << 18;
+/// In fixed point. It has twice the bits of the entropy maps, since imc2 is the square root of a difference of
+/// entropies.
+constexpr Index glcm_one = Index{1} << 38;
+
+/// Two sums, or what a pair adds to them.
+struct alignas(16) Moments {
+  Index first, second;
+
+  template <int Sign>
+  TWINKERN_SHARED void add(const Moments& other) {
+#ifdef __CUDACC__
+    first += Sign * other.first;
+    second += Sign * other.second;
+#else
+    using Both = Index __attribute__((vector_size(16)));
+    *this = bit_cast<Moments>(bit_cast<Both>(*this) + Sign * bit_cast<Both>(other));
+#endif
+  }
+};
+
+/// The histograms of a matrix: of its triangle, of i and j together, of i + j and of |i - j|.
+enum class Counted { joint, marginal, sum, difference };
+
+/// With the last, which is for the pairs that do not count.
+TWINKERN_SHARED int bins_of(Counted counted, int levels) {
+  if (counted == Counted::joint) return levels * (levels + 1) / 2 + 1;
+  return counted == Counted::sum ? 2 * levels : levels + 1;
+}
+
+/// Its bin in each histogram.
+template <class Bin>
+struct Pair {
+  /// A label of `levels` does not count.
+  static TWINKERN_SHARED Pair of(std::uint32_t a, std::uint32_t b, std::uint32_t levels) {
+    const std::uint32_t high = max(a, b), low = min(a, b);
+    const bool counts = high < levels;
+    return {high * (high + 1) / 2 + (counts ? low : 0), static_cast<Bin>(counts ? low : levels),
+            static_cast<Bin>(high), static_cast<Bin>(counts ? low + high : 2 * levels - 1),
+            static_cast<Bin>(counts ? high - low : levels)};
+  }
+
+  std::uint32_t joint;
+  Bin low, high, sum, difference;
+};
+
+/// On the device of the call.
+struct GlcmTables {
+  int levels;
+  bool needs_joint, needs_marginal, needs_sums;
+  const Index *terms, *steps;    ///< c log2 c in fixed point, and its rise from c to c + 1.
+  const Moments* of_sum;         ///< By i + j: that, and its square.
+  const Moments* of_difference;  ///< By |i - j|: its square, and 1 / (1 + that) in fixed point.
+  /// By a count of the triangle: what one more pair adds to the whole matrix's sums of c log2 c and c^2.
+  const Moments *joint_steps, *diagonal_steps;
+
+  TWINKERN_SHARED bool needs_all() const { return needs_marginal && needs_sums; }
+};
+
+/// The mean over the directions that have had a pair.
+TWINKERN_SHARED float mean_feature(double sum, int directions) {
+  return static_cast<float>(sum / max(directions, 1));
+}
+
+/// Over all the window's pairs, with those that do not count in bins of their own. `Counts` has the histograms:
+/// `change<Sign>(counted, bin)` returns the lesser of a bin's counts before and after, and `get` its count.
+template <class Counts, bool NeedsAll>
+class MatrixSums {
+ public:
+  TWINKERN_SHARED MatrixSums(const GlcmTables& tables, const Counts& counts) : tables_(tables), counts_(counts) {}
+
+  template <int Sign, class Bin>
+  TWINKERN_SHARED void count(const Pair<Bin>& pair) {
+    const Index* steps = tables_.steps;
+    if (NeedsAll || tables_.needs_joint) {
+      const Moments* joint_steps = pair.difference == 0 ? tables_.diagonal_steps : tables_.joint_steps;
+      joint_.add<Sign>(joint_steps[counts_.template change<Sign>(Counted::joint, pair.joint)]);
+    }
+    if (NeedsAll || tables_.needs_marginal) {
+      marginal_ += Sign * steps[counts_.template change<Sign>(Counted::marginal, pair.low)];
+      marginal_ += Sign * steps[counts_.template change<Sign>(Counted::marginal, pair.high)];
+    }
+    if (NeedsAll || tables_.needs_sums)
+      by_sum_ += Sign * steps[counts_.template change<Sign>(Counted::sum, pair.sum)];
+    // This histogram also tells how many pairs do not count.
+    by_difference_ += Sign * steps[counts_.template change<Sign>(Counted::difference, pair.difference)];
+    sums_.add<Sign>(tables_.of_sum[pair.sum]);
+    differences_.add<Sign>(tables_.of_difference[pair.difference]);
+  }
+
+  /// Calls `add(feature, value)` for the features that are not 0. False if no pair counts.
+  template <class Add>
+  TWINKERN_SHARED bool add_features(Index window_pairs, const Add& add) const {
+    using enum GlcmFeature;
+    const Index missing = counts_.get(Counted::difference, tables_.levels), pairs = window_pairs - missing;
+    if (pairs == 0) return false;
+    const auto real = [](Index value) { return static_cast<double>(value); };
+    // The variances of i + j and of i - j, times the square of the number of pairs.
+    const Index along = pairs * sums_.second - sums_.first * sums_.first, across = pairs * differences_.first;
+    if (along + across == 0) {
+      add(joint_energy, 1);
+      add(inverse_difference_moment, 1);
+      add(correlation, 1);
+      return true;
+    }
+    const Index* terms = tables_.terms;
+    const double per_pair = 1 / real(pairs), unit = per_pair / real(glcm_one);
+    add(correlation, real(along - across) / real(along + across));
+    add(contrast, real(differences_.first) * per_pair);
+    add(inverse_difference_moment, real(differences_.second) * unit);
+    add(difference_entropy, real(terms[pairs] + terms[missing] - by_difference_) * unit);
+    add(sum_entropy, real(terms[pairs] + terms[missing] - by_sum_) * unit);
+    add(joint_energy, real(joint_.second - 2 * missing * missing) * per_pair * per_pair / 4);
+    const Index joint = terms[2 * pairs] - (joint_.first - 2 * terms[missing]);
+    add(joint_entropy, real(joint) * unit / 2);
+    if (!NeedsAll && !tables_.needs_marginal) return true;
+    const Index marginal = terms[2 * pairs] - (marginal_ - terms[2 * missing]);
+    const double mutual = real(max<Index>(2 * marginal - joint, 0));
+    add(imc1, -mutual / real(marginal));
+    add(imc2, square_root(1 - decay(mutual * unit)));
+    return true;
+  }
+
+ private:
+  // Copies, which no store to a histogram can alias.
+  GlcmTables tables_;
+  Counts counts_;
+  Index marginal_ = 0, by_sum_ = 0, by_difference_ = 0;
+  Moments joint_{}, sums_{}, differences_{};
+};
+
+}  // namespace twinkern::jobs::entropy
