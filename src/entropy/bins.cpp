@@ -253,7 +253,8 @@ BinnedInput settle_bins(Executor& executor, const ConstArrayView& input, const C
   const ArrayView patterns = executor.temporary({all.x}, input.dtype);
   map(executor, all, ListPatterns{patterns.data, bytes});
   ArrayView present;
-  const bool any_byte = bytes == 1 && !equal && few == 0 && face < (executor.on_gpu() ? 64 : 4);
+  const Index least_face = !executor.on_gpu() ? 4 : input.size() < 1 << 22 ? 64 : 40;
+  const bool any_byte = bytes == 1 && !equal && few == 0 && face < least_face;
   if (!any_byte) {
     present = executor.temporary({all.x}, DType::int32);
     executor.fill_bytes(static_cast<int*>(present.data), all.x, 0);

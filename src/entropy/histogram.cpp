@@ -108,21 +108,34 @@ void add_counts(Executor& executor, const std::vector<ConstArrayView>& views, co
   const auto counts = count_labels(executor, {first.view, second.view, mask}, first.coder, second.coder, {},
                                    static_cast<Index>(labels));
   Histogram found;
-  for (std::uint64_t label = 0; label < labels; ++label) {
-    if (counts[label] == 0) continue;
-    found.entries.push_back({key_of(first, label / second.coder.codes),
-                             key_of(second, label % second.coder.codes), counts[label]});
+  found.entries.reserve(counts.size() - std::ranges::count(counts, 0U));
+  const std::uint64_t* count = counts.data();
+  for (std::uint64_t a = 0; a < first.coder.codes; ++a) {
+    for (std::uint64_t b = 0; b < second.coder.codes; ++b, ++count) {
+      if (*count > 0) found.entries.push_back({key_of(first, a), key_of(second, b), *count});
+    }
   }
-  all.merge(found);
+  if (all.entries.empty()) {
+    all.entries = std::move(found.entries);
+  } else {
+    all.merge(found);
+  }
 }
 
 /// In bits, of the counts in the order of their bins.
 double entropy_of(const std::vector<std::uint64_t>& counts) {
   const auto total = static_cast<double>(std::accumulate(counts.begin(), counts.end(), std::uint64_t{0}));
+  std::vector<double> terms(counts.begin(), counts.end());
+  cpu::with_instruction_set(cpu::best_instruction_set(), [&]() TWINKERN_INLINED {
+    double* each = terms.data();
+    const Index count = std::ssize(terms);
+    const double all = total;
+    TWINKERN_SIMD
+    for (Index i = 0; i < count; ++i) each[i] *= binary_logarithm(all / each[i]);
+  });
   double sum = 0, lost = 0;
-  for (const std::uint64_t count : counts) {
-    const double term =
-        static_cast<double>(count) * binary_logarithm(total / static_cast<double>(count)) - lost;
+  for (const double each : terms) {
+    const double term = each - lost;
     const double next = sum + term;
     lost = (next - sum) - term;
     sum = next;
@@ -130,12 +143,21 @@ double entropy_of(const std::vector<std::uint64_t>& counts) {
   return counts.size() > 1 ? sum / total : 0;
 }
 
-double marginal_entropy(std::vector<Entry> entries, std::uint64_t Entry::*bin) {
-  if (!std::ranges::is_sorted(entries, {}, bin)) std::ranges::sort(entries, {}, bin);
+double marginal_entropy(const std::vector<Entry>& entries, std::uint64_t Entry::*bin) {
+  if (entries.empty()) return 0;
+  const auto [least, greatest] = std::ranges::minmax(entries, {}, bin);
   std::vector<std::uint64_t> counts;
-  for (std::size_t i = 0; i < entries.size(); ++i) {
-    if (i == 0 || entries[i].*bin != entries[i - 1].*bin) counts.push_back(0);
-    counts.back() += entries[i].count;
+  if (greatest.*bin - least.*bin < 4 * entries.size()) {
+    counts.resize(greatest.*bin - least.*bin + 1);
+    for (const Entry& entry : entries) counts[entry.*bin - least.*bin] += entry.count;
+    std::erase(counts, 0U);
+    return entropy_of(counts);
+  }
+  std::vector<Entry> sorted = entries;
+  if (!std::ranges::is_sorted(sorted, {}, bin)) std::ranges::sort(sorted, {}, bin);
+  for (std::size_t i = 0; i < sorted.size(); ++i) {
+    if (i == 0 || sorted[i].*bin != sorted[i - 1].*bin) counts.push_back(0);
+    counts.back() += sorted[i].count;
   }
   return entropy_of(counts);
 }

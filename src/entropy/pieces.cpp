@@ -97,11 +97,12 @@ class Mapper {
       const Round& round = rounds_[i];
       const bool sparse = round.sparse_keys > 0;
       const Numbering numbering = sparse ? work.sparse.emptied(executor) : Numbering{};
-      std::uint32_t missing = sparse ? NumberPass::no_slot : static_cast<std::uint32_t>(round.labels);
-      {
-        const Executor::Stage preparing(executor);
-        write_labels(executor, padded,
-            LabelPass{source(problem_.first.view, 0),
+      Slide slide{outputs,
+                  work.labels.get(),
+                  strides_of(padded),
+                  sparse ? NumberPass::no_slot : static_cast<std::uint32_t>(round.labels),
+                  {round.action, terms_.get(), out, geometry_.along(3), work.kept.get(), strides_of(outputs)}};
+      const LabelPass pass{source(problem_.first.view, 0),
                       source(problem_.second.view, 1),
                       source(problem_.mask, 2),
                       problem_.first.coder,
@@ -112,25 +113,27 @@ class Mapper {
                       {start.z - before.z, start.y - before.y, start.x - before.x},
                       strides_of(padded),
                       work.labels.get(),
-                      missing,
-                      numbering});
+                      slide.missing,
+                      numbering};
+      bool done = false;
+      on_device(
+          executor, [](auto&) {},
+          [&](auto& e) { done = !sparse && label_and_slide_on_gpu(e, geometry_.stencil, slide, pass); });
+      if (done) continue;
+      {
+        const Executor::Stage preparing(executor);
+        write_labels(executor, padded, pass);
         if (sparse) {
           // A graph cannot read the count of labels back, so it takes the most that there can be.
-          missing = executor.capturing() ? static_cast<std::uint32_t>(padded.size() * round.sparse_keys) : 0;
-          map(executor, {1, 1, padded.size()}, NumberPass{work.labels.get(), numbering, missing});
-          if (!executor.capturing()) missing = executor.download(numbering.count);
+          slide.missing = executor.capturing() ? static_cast<std::uint32_t>(padded.size() * round.sparse_keys) : 0;
+          map(executor, {1, 1, padded.size()}, NumberPass{work.labels.get(), numbering, slide.missing});
+          if (!executor.capturing()) slide.missing = executor.download(numbering.count);
         }
       }
-      const Slide slide{
-          outputs,
-          work.labels.get(),
-          strides_of(padded),
-          missing,
-          {round.action, terms_.get(), out, geometry_.along(3), work.kept.get(), strides_of(outputs)}};
       on_device(
           executor,
           [&](auto& e) {
-            if (boxes_pay(geometry_.stencil, outputs, missing))
+            if (boxes_pay(geometry_.stencil, outputs, slide.missing))
               return slide_by_boxes(e.instruction_set(), geometry_.stencil, slide);
             if (!slide_by_bins(geometry_.stencil, slide)) slide_by_changes(geometry_.stencil, slide);
           },

@@ -192,6 +192,11 @@ class Labeller {
         codes[i] = value >= coder.low && value <= coder.high ? bin : not_counted;
         if (last > 0 && (value < edges[bin] | value >= edges[bin + 1])) unknown |= 1U << i;
       }
+    } else if (coder.form == Coder::Form::integer && !coder.bounded && coder.dense.slots == 0 &&
+               source.dtype >= DType::int32) {
+      // The lower halves are enough.
+      const auto code = [&](int i, auto bits) { codes[i] = static_cast<int>(bits - coder.least_key); };
+      source.dtype >= DType::int64 ? batch.read<std::uint64_t>(source, code) : batch.read<unsigned>(source, code);
     } else {
       unknown = ~0U;
     }

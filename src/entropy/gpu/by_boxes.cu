@@ -19,26 +19,40 @@ constexpr int most_threads = 1024;
 /// Odd, so that neighbouring segments start in different banks.
 constexpr int segment = 9;
 
+/// Neighbouring labels that a thread loads at once.
+constexpr int quad = 4;
+/// Shifts a change out of its word.
+constexpr std::uint16_t missing_label = 0x8000;
+
 struct Plan {
-  int rows_log2, width;  ///< Outputs of a tile.
-  int words;             ///< Of a histogram.
-  int shares;            ///< Threads that share the words of a segment.
   int window_z, window_y, window_x;
+  int words;  ///< Of a histogram.
   int threads;
+  int rows_log2, width;  ///< Outputs of a tile.
+  int segments;          ///< Of a row.
+  int shares;            ///< Threads that share the words of a segment.
+  /// In words of shared memory: from a word of the histograms to the next, from a row's faces to the next
+  /// row's, and the same for its totals.
+  int word_pitch, face_pitch, total_pitch;
   Index stretch;
   Box tiles;
+  NarrowLabels labels;
   const Index* terms;
 
   TWINKERN_SHARED int rows() const { return 1 << rows_log2; }
-  TWINKERN_SHARED int segments() const { return (width + segment - 1) / segment; }
-  TWINKERN_SHARED int columns() const { return segments() * segment + window_x - 1; }
-  /// Pads a row of so many words, so that a warp's rows and segments all start in different banks.
-  TWINKERN_SHARED int padded(int length) const {
-    return length + ((segment * (warp_size >> rows_log2) - length) & (warp_size - 1));
+  TWINKERN_SHARED int shared_words() const { return rows() * (face_pitch + 3 * total_pitch); }
+
+  void set_width(int outputs) {
+    // So that a warp's rows and segments all start in different banks.
+    const auto padded = [&](int length) {
+      return length + ((segment * (warp_size >> rows_log2) - length) & (warp_size - 1));
+    };
+    width = outputs;
+    segments = static_cast<int>(ceil_div(width, segment));
+    word_pitch = static_cast<int>(round_up(width + window_x - 1, warp_size));
+    face_pitch = padded(words * word_pitch + segment);
+    total_pitch = padded(segments * segment);
   }
-  TWINKERN_SHARED int face_pitch() const { return padded(words * columns()); }
-  TWINKERN_SHARED int sum_pitch() const { return padded(segments() * segment); }
-  TWINKERN_SHARED int shared_words() const { return rows() * (face_pitch() + 3 * sum_pitch()); }
 };
 
 /// Gathers the terms, so that more of them fit in a line of the cache.
@@ -66,34 +80,40 @@ class Tile {
   /// Counts the labels of plane `z`, and takes out those of the plane that leaves.
   template <bool Leaves>
   __device__ __forceinline__ void count_plane(Index z) const {
-    constexpr int batch = Leaves ? 4 : 8;
-    const int columns = width_ + plan_.window_x - 1, lines = rows_ + plan_.window_y - 1;
-    const int sharers = plan_.threads / columns, column = thread_index() % columns;
-    if (thread_index() >= sharers * columns) return;
-    const std::uint32_t* entering = slide_.labels + slide_.strides.offset(z, y_, x_ + column);
-    const std::uint32_t* leaving = entering - plan_.window_z * slide_.strides.z;
-    const auto line_stride = static_cast<unsigned>(slide_.strides.y);
-    const auto count = [&](std::uint32_t label, int line, unsigned sign) {
-      if (label == slide_.missing) return;
-      unsigned* word = faces() + label / 2 * columns_ + column;
-      const unsigned change = sign << label % 2 * 16;
-      atomicAdd(word + max(line + 1 - plan_.window_y, 0) * face_pitch_, change);
-      if (line + 1 < rows_) atomicAdd(word + (line + 1) * face_pitch_, 0 - change);
+    constexpr int batch = Leaves ? 3 : 6;
+    const int quads = (width_ + plan_.window_x + quad - 2) / quad, sharers = plan_.threads / quads;
+    const int first_line = thread_index() / quads, column = (thread_index() - first_line * quads) * quad;
+    if (first_line >= sharers) return;
+    const std::uint16_t* entering = plan_.labels.data + plan_.labels.strides.offset(z, y_, x_ + column);
+    const std::uint16_t* leaving = entering - plan_.window_z * plan_.labels.strides.z;
+    const auto load = [&](const std::uint16_t* plane, int line) {
+      if (line >= lines()) return uint2{no_labels, no_labels};
+      return __ldcg(reinterpret_cast<const uint2*>(plane + line * static_cast<unsigned>(plan_.labels.strides.y)));
     };
 #pragma unroll 1
-    for (int first = thread_index() / columns; first < lines; first += batch * sharers) {
-      std::uint32_t entered[batch], left[batch];
+    for (int first = first_line; first < lines(); first += batch * sharers) {
+      uint2 entered[batch], left[batch];
 #pragma unroll
       for (int i = 0; i < batch; ++i) {
-        const int line = first + i * sharers;
-        entered[i] = line < lines ? __ldcg(entering + line * line_stride) : slide_.missing;
-        left[i] = Leaves && line < lines ? __ldcg(leaving + line * line_stride) : slide_.missing;
+        entered[i] = load(entering, first + i * sharers);
+        if (Leaves) left[i] = load(leaving, first + i * sharers);
       }
 #pragma unroll
       for (int i = 0; i < batch; ++i) {
-        count(entered[i], first + i * sharers, 1);
-        if (Leaves) count(left[i], first + i * sharers, ~0U);
+        count(entered[i], first + i * sharers, column, 1);
+        if (Leaves) count(left[i], first + i * sharers, column, ~0U);
       }
+    }
+  }
+
+  __device__ __forceinline__ void prefetch_plane(Index z) const {
+    constexpr int per_sector = 32;
+    const int sectors = (width_ + plan_.window_x + per_sector - 2) / per_sector;
+    const std::uint16_t* corner = plan_.labels.data + plan_.labels.strides.offset(z, y_, x_);
+    // The lines beyond the rows are those of other blocks.
+    for (int i = thread_index(); i < sectors << plan_.rows_log2; i += plan_.threads) {
+      const int row = min(i & (plan_.rows() - 1), rows_ - 1) + plan_.window_y / 2;
+      prefetch(corner + row * plan_.labels.strides.y + (i >> plan_.rows_log2) * per_sector);
     }
   }
 
@@ -101,12 +121,12 @@ class Tile {
   template <bool Back>
   __device__ __forceinline__ void accumulate_rows() const {
     if (rows_ == 1) return;
-    for (int i = thread_index(); i < plan_.words * columns_; i += plan_.threads) {
+    for (int i = thread_index(); i < plan_.words * plan_.word_pitch; i += plan_.threads) {
       unsigned* word = faces() + i;
       unsigned before = *word;
 #pragma unroll 4
       for (int row = 1; row < rows_; ++row) {
-        word += face_pitch_;
+        word += plan_.face_pitch;
         const unsigned held = *word;
         *word = Back ? held - before : held + before;
         before = Back ? held : held + before;
@@ -116,7 +136,7 @@ class Tile {
 
   /// Finds each window's sum of terms and number of points.
   __device__ __forceinline__ void sum_faces() const {
-    const int segments = plan_.segments();
+    const int segments = plan_.segments;
     for (int task = thread_index(); task < plan_.rows() * segments * plan_.shares; task += plan_.threads) {
       const int row = task & (plan_.rows() - 1), share = (task >> plan_.rows_log2) / segments;
       const int x = ((task >> plan_.rows_log2) - share * segments) * segment;
@@ -125,7 +145,7 @@ class Tile {
       unsigned points[segment] = {};
 #pragma unroll 1
       for (int word = share; word < plan_.words; word += plan_.shares) {
-        const unsigned* first = faces() + row * face_pitch_ + word * columns_ + x;
+        const unsigned* first = faces() + row * plan_.face_pitch + word * plan_.word_pitch + x;
         const unsigned* last = first + plan_.window_x - 1;
         // A count may outgrow 16 bits, so the upper one is also summed alone.
         unsigned both = 0, upper = 0;
@@ -166,17 +186,39 @@ class Tile {
 
  private:
   enum Total { low_sum, high_sum, point_count };
+  static constexpr unsigned no_labels = missing_label * 0x10001U;
 
   static __device__ __forceinline__ unsigned* faces() { return shared_memory<unsigned>(); }
   __device__ __forceinline__ unsigned* total(Total which, int row) const {
-    return faces() + plan_.rows() * (face_pitch_ + which * sum_pitch_) + row * sum_pitch_;
+    return faces() + plan_.rows() * (plan_.face_pitch + which * plan_.total_pitch) + row * plan_.total_pitch;
+  }
+  __device__ __forceinline__ int lines() const { return rows_ + plan_.window_y - 1; }
+
+  /// A line joins the face of the first row that has it, and is taken from the first row after that has not.
+  __device__ __forceinline__ void count(uint2 labels, int line, int column, unsigned sign) const {
+    if ((labels.x & labels.y) == no_labels) return;
+    unsigned* joined = faces() + max(line + 1 - plan_.window_y, 0) * plan_.face_pitch + column;
+    int words[quad];
+    unsigned changes[quad];
+#pragma unroll
+    for (int i = 0; i < quad; ++i) {
+      // Lanes eight apart take the labels in turn, so that all are in different banks.
+      const int turn = (i + lane_index() / 8) % quad;
+      const unsigned label = __byte_perm(labels.x, labels.y, 0x10 + 0x22 * turn);
+      words[i] = (label & 0x7ffe) * (plan_.word_pitch / 2) + turn;
+      changes[i] = __funnelshift_lc(0, sign, (label & (missing_label | 1)) * 16);
+      atomicAdd(joined + words[i], changes[i]);
+    }
+    if (line + 1 >= rows_) return;
+#pragma unroll
+    for (int i = 0; i < quad; ++i)
+      atomicAdd(faces() + (line + 1) * plan_.face_pitch + column + words[i], 0 - changes[i]);
   }
 
   const Slide& slide_;
   const Plan& plan_;
   Index y_, x_;
   int rows_, width_;
-  int columns_ = plan_.columns(), face_pitch_ = plan_.face_pitch(), sum_pitch_ = plan_.sum_pitch();
 };
 
 __global__ void __launch_bounds__(most_threads, 1)
@@ -187,8 +229,15 @@ __global__ void __launch_bounds__(most_threads, 1)
   const Tile tile(slide, plan, block / plan.tiles.x % plan.tiles.y * plan.rows(),
                   block % plan.tiles.x * plan.width);
   __syncthreads();
-  for (int z = 0; z < plan.window_z; ++z) tile.count_plane<false>(first + z);
+  for (int z = 0; z < plan.window_z; ++z) {
+    if (z + 2 < plan.window_z) tile.prefetch_plane(first + z + 2);
+    tile.count_plane<false>(first + z);
+  }
   for (Index z = first;; ++z) {
+    if (z + 1 < end) {
+      tile.prefetch_plane(z);
+      tile.prefetch_plane(z + plan.window_z);
+    }
     __syncthreads();
     tile.accumulate_rows<false>();
     __syncthreads();
@@ -214,13 +263,13 @@ struct Estimate {
 
 /// Completes a plan that has its tile.
 Estimate estimate(const DeviceProperties& device, const Box& outputs, Plan plan) {
-  const int tasks = plan.rows() * plan.segments();
+  const int tasks = plan.rows() * plan.segments;
   plan.shares = std::clamp(plan.threads / tasks, 1, plan.words);
   const auto words_each = static_cast<int>(ceil_div(plan.words, plan.shares));
   plan.shares = static_cast<int>(ceil_div(plan.words, words_each));
-  const double count_cycles = 0.15 * plan.columns() * (plan.window_y + 1.5 * (plan.rows() - 1)) + 300;
+  const double count_cycles = 0.15 * plan.word_pitch * (plan.window_y + 1.5 * (plan.rows() - 1)) + 300;
   const double word_cycles = (0.04 * plan.window_x + 2.5) * max(tasks * plan.shares, plan.threads / 2);
-  const double step_cycles = 1500 + 2 * count_cycles + 0.15 * (plan.rows() - 1) * plan.words * plan.columns() +
+  const double step_cycles = 1500 + 2 * count_cycles + 0.15 * (plan.rows() - 1) * plan.words * plan.word_pitch +
                              (words_each + 1) * word_cycles + 0.6 * plan.rows() * plan.width;
   const double start_steps = plan.window_z * count_cycles / step_cycles + 1;
   plan.tiles = {1, ceil_div(outputs.y, plan.rows()), ceil_div(outputs.x, plan.width)};
@@ -236,18 +285,18 @@ Estimate estimate(const DeviceProperties& device, const Box& outputs, Plan plan)
 
 std::optional<Estimate> best_tile(const DeviceProperties& device, const Box& window, const Slide& slide) {
   std::optional<Estimate> best;
-  Plan plan{.words = static_cast<int>(ceil_div(slide.missing, 2)),
-            .window_z = static_cast<int>(window.z),
+  Plan plan{.window_z = static_cast<int>(window.z),
             .window_y = static_cast<int>(window.y),
             .window_x = static_cast<int>(window.x),
+            .words = static_cast<int>(ceil_div(slide.missing, 2)),
             .threads = tuned("TK_THREADS", most_threads)};
   const int only = tuned("TK_ROWS", -1);
   for (; plan.rows() <= warp_size && plan.rows() / 2 < slide.outputs.y; ++plan.rows_log2) {
     if (only >= 0 && plan.rows_log2 != only) continue;
     int tried = 0;
     for (Index parts = ceil_div(slide.outputs.x, plan.threads); tried < 3; parts += 1 + parts / 4) {
-      plan.width = static_cast<int>(ceil_div(slide.outputs.x, parts));
-      if (plan.columns() <= plan.threads && 4 * plan.shared_words() <= min(device.shared_bytes, 1024 * tuned("TK_KB", 999))) {
+      plan.set_width(static_cast<int>(round_up(ceil_div(slide.outputs.x, parts), quad)));
+      if (plan.word_pitch <= plan.threads && 4 * plan.shared_words() <= min(device.shared_bytes, 1024 * tuned("TK_KB", 999))) {
         const Estimate found = estimate(device, slide.outputs, plan);
         if (!best || found.cycles < best->cycles) best = found;
         ++tried;
@@ -260,9 +309,9 @@ std::optional<Estimate> best_tile(const DeviceProperties& device, const Box& win
 
 }  // namespace
 
-bool slide_by_boxes(Executor& executor, const Stencil& stencil, const Slide& slide) {
+bool slide_by_boxes(Executor& executor, const Stencil& stencil, const Slide& slide, const LabelPass& pass) {
   const Box& window = stencil.widths;
-  if (stencil.points != window.size() || window.z * window.y > 0xffff || window.x > most_threads ||
+  if (window.z * window.y > 0xffff || window.x > most_threads ||
       slide.missing == 0 || slide.missing > 4096)
     return false;
   const DeviceProperties& device = executor.gpu().properties();
@@ -280,6 +329,7 @@ bool slide_by_boxes(Executor& executor, const Stencil& stencil, const Slide& sli
   gpu::map(executor, {1, 1, stencil.points + 1}, GatherTerms{slide.sink.terms, terms.get()});
   Plan& plan = best->plan;
   plan.terms = terms.get();
+  plan.labels = write_narrow_labels(executor, stencil.padded(slide.outputs), pass, missing_label);
   launch(executor.gpu(), by_boxes_kernel,
          {plan.tiles.size(), plan.threads, {0, 1.5 * best->block_cycles}, 4 * plan.shared_words(), 1, false, most_threads / plan.threads}, slide, plan);
   return true;

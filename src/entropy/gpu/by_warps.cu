@@ -14,17 +14,18 @@ namespace {
 using namespace gpu;
 
 constexpr int most_rounds = 16;
-/// Counts are kept times four, as byte offsets into the steps, in 16 bits.
+/// The steps of more would take too much of shared memory.
 constexpr int most_count = 0x3fff;
-constexpr unsigned first_window = 4;
-constexpr unsigned second_window = 4 << 16;
 
 constexpr int threads_for(int rounds) { return rounds <= 6 ? 1024 : 512; }
 
 /// A run of one window or of both, as byte offsets in the tile.
 struct PairMove {
   int leave, enter;
-  unsigned increment;
+  unsigned increment;  ///< A 1 in the 16-bit count of each window that has the run.
+  /// Their dot product with the two counts is the offset of a window's step, or 0 if it has not the run. The
+  /// lower two bytes are for the first window.
+  unsigned weights;
 };
 
 struct Plan {
@@ -42,22 +43,21 @@ struct Plan {
   TWINKERN_SHARED int pool_word() const { return (tile_word() + (shape.points() + 1) / 2 + 3) & -4; }
 };
 
+/// `address` is within shared memory.
 template <class T>
-__device__ __forceinline__ T& shared_at(unsigned byte) {
-  return *reinterpret_cast<T*>(shared_memory<char>() + byte);
+__device__ __forceinline__ T& shared_at(unsigned address) {
+  return *static_cast<T*>(__cvta_shared_to_generic(address));
 }
 
 /// One lane's share of the two histograms' changes in a step.
 template <int Rounds>
 struct PairUpdate {
-  /// `leaving` and `entering` are renumbered labels. A lane with nothing to count adds 0 to its `spare` bin,
-  /// which costs less than branching around the atomic.
+  /// `leaving` and `entering` are renumbered labels, and `steps` and `counts` are addresses. A lane with nothing to count
+  /// adds 0 to its `spare` bin, which costs less than branching around the atomic.
   template <bool Leaves>
-  __device__ __forceinline__ void apply(unsigned counts, unsigned spare, const unsigned (&leaving)[Rounds],
+  __device__ __forceinline__ void apply(unsigned steps, unsigned counts, unsigned spare, const unsigned (&leaving)[Rounds],
                                         const unsigned (&entering)[Rounds], const PairMove (&moves)[Rounds],
                                         bool any_missing) {
-    // steps[c + 1] is what a point adds to a bin of c, and steps[0] = steps[1] = 0 stands in for no change.
-    const auto step = [](unsigned offset) { return shared_at<int>(offset); };
     const auto add = [&](bool changes, unsigned label, unsigned increment) {
       const bool counted = changes && label < lone_label;
       return atomicAdd(&shared_at<unsigned>(counts + (counted ? label : spare)), counted ? increment : 0);
@@ -70,18 +70,16 @@ struct PairUpdate {
       before_entering[r] = add(changes, entering[r], moves[r].increment);
       if (Leaves) before_leaving[r] = add(changes, leaving[r], 0 - moves[r].increment);
     }
+    // steps[c + 1] is what a point adds to a bin of c, and steps[0] = steps[1] = 0 stands in for no change.
     int first = 0;
     int second = 0;
 #pragma unroll
     for (int r = 0; r < Rounds; ++r) {
-      const unsigned windows = moves[r].increment * 0x3fff;
-      const unsigned entered = before_entering[r] & windows;
-      first += step((entered & 0xffff) + 4);
-      second += step((entered >> 16) + 4);
+      first += shared_at<int>(__dp2a_lo(before_entering[r], moves[r].weights, steps) + 4);
+      second += shared_at<int>(__dp2a_hi(before_entering[r], moves[r].weights, steps) + 4);
       if constexpr (Leaves) {
-        const unsigned left = before_leaving[r] & windows;
-        first -= step(left & 0xffff);
-        second -= step(left >> 16);
+        first -= shared_at<int>(__dp2a_lo(before_leaving[r], moves[r].weights, steps));
+        second -= shared_at<int>(__dp2a_hi(before_leaving[r], moves[r].weights, steps));
       }
     }
     sums[0] += Rounds <= 8 ? sum_warp(first) : sum_warp_wide(first);
@@ -127,10 +125,15 @@ __global__ void __launch_bounds__(threads_for(Rounds), 1)
   const bool any_missing = uniform(totals->any_missing) != 0;
   const int warps = min(threads_for(Rounds) / warp_size, plan.pool_words / bins);
   if (warp >= warps) return;
-  const unsigned counts = 4 * (plan.pool_word() + warp * bins);
+  const auto base = static_cast<unsigned>(__cvta_generic_to_shared(steps));
+  const unsigned counts = base + 4 * (plan.pool_word() + warp * bins);
   const unsigned spare = 4 * (bins - warp_size + lane_index());
   const int plane_bytes = 2 * shape.plane();
-  const auto label = [](unsigned byte) -> unsigned { return shared_at<std::uint16_t>(byte); };
+  const auto label = [](unsigned address) {
+    unsigned found = shared_at<std::uint16_t>(address);
+    asm("" : "+r"(found));  // Keeps nvcc from comparing labels as 16 bits, which takes more instructions.
+    return found;
+  };
   PairMove moves[Rounds];
 #pragma unroll
   for (int r = 0; r < Rounds; ++r) moves[r] = plan.moves[r * warp_size + lane_index()];
@@ -144,7 +147,7 @@ __global__ void __launch_bounds__(threads_for(Rounds), 1)
     const int y = task / pairs % height;
     const int first_z = task / pairs / height * plan.stretch;
     const int length = min(plan.stretch, depth - first_z);
-    unsigned corner = 4 * plan.tile_word() + first_z * plane_bytes + 2 * (y * shape.x + x);
+    unsigned corner = uniform(base + 4 * plan.tile_word() + first_z * plane_bytes + 2 * (y * shape.x + x));
     for (int i = 4 * lane_index(); i < bins; i += 4 * warp_size) shared_at<uint4>(counts + 4 * i) = {};
     __syncwarp();
 
@@ -158,7 +161,7 @@ __global__ void __launch_bounds__(threads_for(Rounds), 1)
         entering[r] =
             moves[r].leave + offset < moves[r].enter ? label(corner + offset + moves[r].leave) : lone_label;
       }
-      update.template apply<false>(counts, spare, leaving, entering, moves, any_missing);
+      update.template apply<false>(base, counts, spare, leaving, entering, moves, any_missing);
     }
 
     // Each lane keeps the result of one step in 32, and they are finished together.
@@ -174,13 +177,13 @@ __global__ void __launch_bounds__(threads_for(Rounds), 1)
           leaving[r] = label(corner + moves[r].leave);
           entering[r] = label(corner + moves[r].enter);
         }
-        update.template apply<true>(counts, spare, leaving, entering, moves, any_missing);
+        update.template apply<true>(base, counts, spare, leaving, entering, moves, any_missing);
       }
 #pragma unroll 1
       for (int w = 0; w < 2 && x + w < left.x && lane_index() < count; ++w) {
         slide.sink.store(start.z + first_z + done + lane_index(), start.y + y, start.x + x + w,
                          w == 0 ? kept.sums[0] : kept.sums[1],
-                         plan.points - static_cast<int>(kept.missing >> 16 * w & 0xffff) / 4);
+                         plan.points - static_cast<int>(kept.missing >> 16 * w & 0xffff));
       }
     }
     __syncwarp();
@@ -226,6 +229,7 @@ std::optional<Plan> plan_tiles(const DeviceProperties& device, const Stencil& st
           plan.shape.slots = room;
         }
         if (points / 2 + 2 * warp_size > plan.pool_words) break;
+        if (const char* t = getenv("TK_TILE"); t && outputs.size() > 1 && atoi(t) != z * 10000 + y * 100 + x) continue;
         plan.stretch = max(z / max(warps / (y * x / 2), 1), min(z, warp_size));
         plan.tiles = {ceil_div(outputs.z, z), ceil_div(outputs.y, y), ceil_div(outputs.x, x)};
 
@@ -282,13 +286,14 @@ bool slide_by_warps(Executor& executor, const Stencil& stencil, const Slide& sli
       variant ? plan_tiles(device, stencil, slide.outputs, slide.missing, variant->rounds) : std::nullopt;
   if (!plan) return false;
 
+  if (getenv("TK_SAY")) printf("[tile %d %d %d stretch %d] ", plan->z, plan->y, plan->x, plan->stretch), fflush(stdout);
   std::vector<PairMove> moves(variant->rounds * warp_size);
   for (std::size_t i = 0; i < runs.size(); ++i) {
     const auto& [run, windows] = runs[i];
-    const unsigned increment =
-        ((windows & 1) != 0 ? first_window : 0) | ((windows & 2) != 0 ? second_window : 0);
+    const unsigned in_first = windows & 1, in_second = windows >> 1;
     const int first = run.z * plan->shape.plane() + run.y * plan->shape.x + run.x;
-    moves[i] = {2 * first, 2 * (first + run.length * plan->shape.plane()), increment};
+    moves[i] = {2 * first, 2 * (first + run.length * plan->shape.plane()), in_first | in_second << 16,
+ 4 * (in_first | in_second << 24)};
   }
   const auto device_moves = executor.upload(moves);
   plan->moves = device_moves.get();

@@ -1,16 +1,30 @@
-/// The ways to slide on the GPU: by running sums, or else by who owns a histogram.
+/// The ways to slide on the GPU: by running sums, by comparing points, or else by who owns a histogram.
 #pragma once
 
 #include <optional>
 
+#include "entropy/labels.hpp"
 #include "entropy/slide.hpp"
 #include "exec/executor.hpp"
 #include "gpu/launch.cuh"
 
 namespace twinkern::jobs::entropy {
 
-/// Running sums of every bin. Returns false unless the window is a box and they pay.
-bool slide_by_boxes(Executor& executor, const Stencil& stencil, const Slide& slide);
+/// Of 16 bits, in lines that start at multiples of four.
+struct NarrowLabels {
+  const std::uint16_t* data;
+  Box strides;
+};
+
+/// Writes them where the pass would write its own. The pass must be one that `labels_by_batches`.
+NarrowLabels write_narrow_labels(Executor& executor, Box box, LabelPass pass, std::uint16_t missing);
+bool labels_by_batches(const LabelPass& pass);
+
+/// Running sums of every bin. For a box; returns false if they do not pay, and else writes its labels.
+bool slide_by_boxes(Executor& executor, const Stencil& stencil, const Slide& slide, const LabelPass& pass);
+
+/// Comparing the points of a box of 3 by 3, for its entropy. Returns false for all else, and else writes its labels.
+bool slide_by_ranks(Executor& executor, const Stencil& stencil, const Slide& slide, const LabelPass& pass);
 
 /// A thread. For few labels; returns false if there are too many.
 bool slide_by_threads(Executor& executor, const Stencil& stencil, const Slide& slide);

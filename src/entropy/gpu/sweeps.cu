@@ -1,5 +1,6 @@
 /// The passes over a whole input on the GPU, by batches.
 #include "entropy/gpu/batches.cuh"
+#include "entropy/gpu/kernels.cuh"
 #include "entropy/sweeps.hpp"
 #include "entropy/tails.hpp"
 
@@ -79,7 +80,7 @@ void tally_with(Executor& executor, const Box& box, const Pass& pass, std::uint6
 }
 
 __global__ void __launch_bounds__(Sweep::threads, 2)
-    label_kernel(Index first_block, Sweep sweep, const __grid_constant__ LabelPass pass) {
+    label_kernel(Index first_block, Sweep sweep, const __grid_constant__ LabelPass pass, bool narrow) {
   const Labeller labeller(pass);
   __syncthreads();
   sweep.visit_block(first_block + blockIdx.x, [&](const Batch& place) {
@@ -100,12 +101,22 @@ __global__ void __launch_bounds__(Sweep::threads, 2)
     }
     int labels[Batch::points] = {};
     if (batch.counted != 0) labeller.classify(batch, labels);
-    std::uint32_t* to = pass.labels + pass.strides.offset(place.z, place.y, place.x);
+    const auto write = [&](auto* to) {
+      to += pass.strides.offset(place.z, place.y, place.x);
 #pragma unroll
-    for (int i = 0; i < Batch::points; ++i) {
-      if (place.counts(i)) to[i << sweep.lanes_log2] = batch.counts(i) ? labels[i] : pass.missing;
-    }
+      for (int i = 0; i < Batch::points; ++i) {
+        if (place.counts(i)) to[i << sweep.lanes_log2] = batch.counts(i) ? labels[i] : pass.missing;
+      }
+    };
+    narrow ? write(reinterpret_cast<std::uint16_t*>(pass.labels)) : write(pass.labels);
   });
+}
+
+void launch_labels(Executor& executor, const Box& box, const LabelPass& pass, bool narrow) {
+  const Executor::Stage preparing(executor);
+  const DeviceProperties& device = executor.gpu().properties();
+  const Sweep sweep(box, device, least_points);
+  launch(executor.gpu(), label_kernel, sweep.grid(device, Labeller::shared_bytes(pass)), sweep, pass, narrow);
 }
 
 __global__ void __launch_bounds__(Sweep::threads, 2)
@@ -133,21 +144,17 @@ __global__ void __launch_bounds__(Sweep::threads, 2)
 }
 
 __global__ void __launch_bounds__(Sweep::threads, 2)
-    mark_kernel(Index first_block, Sweep sweep, const __grid_constant__ MarkPatterns pass, int patterns) {
-  // Each pattern has a bit.
-  auto* seen = shared_memory<unsigned>();
-  for (int i = thread_index(); i < patterns / 32; i += Sweep::threads) seen[i] = 0;
-  __syncthreads();
+    mark_kernel(Index first_block, Sweep sweep, const __grid_constant__ MarkPatterns pass) {
   sweep.visit_block(first_block + blockIdx.x, [&](Batch& batch) {
     batch.apply_mask(pass.mask);
-    batch.read_patterns(pass.input, [&](int i, unsigned bits) {
-      if (batch.counts(i)) atomicOr(seen + bits / 32, 1U << bits % 32);
-    });
+    int* flags[Batch::points];
+    int raised[Batch::points];
+    batch.read_patterns(pass.input, [&](int i, unsigned bits) { raised[i] = *(flags[i] = pass.present + bits); });
+#pragma unroll
+    for (int i = 0; i < Batch::points; ++i) {
+      if (raised[i] == 0 && batch.counts(i)) raise_flag(flags[i]);
+    }
   });
-  __syncthreads();
-  for (int i = thread_index(); i < patterns; i += Sweep::threads) {
-    if ((seen[i / 32] >> i % 32 & 1) != 0) raise_flag(pass.present + i);
-  }
 }
 
 }  // namespace
@@ -162,14 +169,23 @@ void tally_on_gpu(Executor& executor, const Box& box, const NextDigit& pass, std
   tally_with<DigitReader>(executor, box, pass, counts, slots);
 }
 
-void label_on_gpu(Executor& executor, const Box& box, const LabelPass& pass) {
-  // Batches hold a place in a line in 32 bits, and take the greatest code for none.
+bool labels_by_batches(const LabelPass& pass) {
+  // A batch holds a place in a line in 32 bits, and a code in 31.
   const auto is_wide = [](const Coder& coder) { return (coder.codes - 1) >> 31 != 0; };
-  if (pass.image.x >= 1 << 29 || is_wide(pass.first_coder) || (pass.second.data != nullptr && is_wide(pass.second_coder)))
-    return gpu::map(executor, box, pass);
-  const DeviceProperties& device = executor.gpu().properties();
-  const Sweep sweep(box, device, least_points);
-  launch(executor.gpu(), label_kernel, sweep.grid(device, Labeller::shared_bytes(pass)), sweep, pass);
+  return pass.image.x < 1 << 29 && !is_wide(pass.first_coder) &&
+         (pass.second.data == nullptr || !is_wide(pass.second_coder));
+}
+
+void label_on_gpu(Executor& executor, const Box& box, const LabelPass& pass) {
+  labels_by_batches(pass) ? launch_labels(executor, box, pass, false) : gpu::map(executor, box, pass);
+}
+
+NarrowLabels write_narrow_labels(Executor& executor, Box box, LabelPass pass, std::uint16_t missing) {
+  box.x = round_up(box.x, 4);
+  pass.strides = strides_of(box);
+  pass.missing = missing;
+  launch_labels(executor, box, pass, true);
+  return {reinterpret_cast<const std::uint16_t*>(pass.labels), pass.strides};
 }
 
 void survey_on_gpu(Executor& executor, const Box& box, const Survey& pass, Maxima<4>* maxima) {
@@ -181,9 +197,8 @@ void survey_on_gpu(Executor& executor, const Box& box, const Survey& pass, Maxim
 
 void mark_on_gpu(Executor& executor, const Box& box, const MarkPatterns& pass) {
   const DeviceProperties& device = executor.gpu().properties();
-  const int patterns = 1 << 8 * size_of(pass.input.dtype);
   const Sweep sweep(box, device, least_points);
-  launch(executor.gpu(), mark_kernel, sweep.grid(device, patterns / 8), sweep, pass, patterns);
+  launch(executor.gpu(), mark_kernel, sweep.grid(device, 0), sweep, pass);
 }
 
 }  // namespace twinkern::jobs::entropy
