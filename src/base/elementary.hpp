@@ -51,11 +51,12 @@ TWINKERN_SHARED double cosine_of_turns(double turns) {
 /// exp(-x) for x of 0 or more. It is 0 where it would be under 2^-100.
 TWINKERN_SHARED double decay(double x) {
   const double halvings = round_down(x * 1.4426950408889634 + 0.5);  // 1 / ln 2
-  if (!(halvings <= 100)) return 0;
   const double rest = fma(halvings, 0.6931471805599453, -x);
   double sum = 1;
+  TWINKERN_UNROLL
   for (int k = 14; k > 0; --k) sum = fma(sum, rest / k, 1.0);
-  return sum * power_of_two(-static_cast<int>(halvings));
+  const double found = sum * power_of_two(-static_cast<int>(min(101.0, halvings)));
+  return halvings <= 100 ? found : 0;
 }
 
 }  // namespace twinkern

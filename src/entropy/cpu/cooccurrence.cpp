@@ -1,16 +1,17 @@
 /// Slides the matrix of each direction through those windows of a piece that hold a point.
 #include <algorithm>
+#include <array>
 
 #include "entropy/texture/piece.hpp"
 
 namespace twinkern::jobs::entropy {
 namespace {
 
-/// A window's features, summed over the directions that have had a pair.
-struct FeatureSums {
-  double of[glcm_features] = {};
-  int directions = 0;
-};
+/// The features are found for so many windows at a time.
+constexpr int batch = 32;
+constexpr int totals_per_window = sizeof(Totals) / sizeof(double);
+/// A window has a sum for each feature, and then the number of directions that have had a pair.
+constexpr int sums_per_window = glcm_features + 1;
 
 /// Windows from `z` on, in the column at `y` and `x`.
 struct Segment {
@@ -76,9 +77,9 @@ class Cooccurrence {
     window_pairs_ = direction.pairs();
   }
 
-  /// Adds this direction's features to `out`, which has sums for each window of the segment.
+  /// Adds this direction's features to `out`, where each feature has a row of `windows` sums.
   template <bool NeedsAll>
-  void slide(const Segment& segment, FeatureSums* out) {
+  void slide(const Segment& segment, double* out, Index windows) {
     cpu::with_instruction_set(set_, [&]() TWINKERN_INLINED {
       const NarrowPair* corner = pairs_.data() + piece_.strides.offset(segment.z, segment.y, segment.x);
       const std::span<const Move> moves = moves_;
@@ -88,10 +89,12 @@ class Cooccurrence {
         for (Index at = move.leave; at < move.enter; at += step) sums.template count<1>(corner[at]);
       }
       for (Index z = 0;; corner += step) {
-        const auto add = [&](GlcmFeature feature, double value)
-                             TWINKERN_INLINED { out[z].of[static_cast<int>(feature)] += value; };
-        if (sums.add_features(window_pairs_, add)) ++out[z].directions;
-        if (++z == segment.length) break;
+        const auto totals = bit_cast<std::array<double, totals_per_window>>(sums.totals(window_pairs_));
+        TWINKERN_UNROLL
+        for (int i = 0; i < totals_per_window; ++i) totals_[i][z % batch] = totals[i];
+        if (const Index held = z % batch + 1; ++z == segment.length || held == batch)
+          add_features(out + z - held, held, windows);
+        if (z == segment.length) break;
         for (const Move move : moves) {
           sums.template count<-1>(corner[move.leave]);
           sums.template count<1>(corner[move.enter]);
@@ -106,7 +109,26 @@ class Cooccurrence {
  private:
   using NarrowPair = Pair<std::uint16_t>;
 
+  void add_features(double* out, Index count, Index windows) const {
+    with_flag(piece_.tables.needs_marginal, [&](auto correlations) {
+      cpu::with_instruction_set(set_, [&]() TWINKERN_INLINED { add_features_of<correlations>(totals_, count, out, windows); });
+    });
+  }
+
+  template <bool Correlations>
+  static TWINKERN_SHARED void add_features_of(const double (&of)[totals_per_window][batch], Index count, double* out, Index windows) {
+    TWINKERN_SIMD
+    for (Index i = 0; i < count; ++i) {
+    const Totals totals{of[0][i], of[1][i], of[2][i], of[3][i], of[4][i], of[5][i],
+                        of[6][i], of[7][i], of[8][i], of[9][i], of[10][i]};
+    totals.add_features<Correlations>([&](GlcmFeature feature, double value) TWINKERN_INLINED {
+      out[static_cast<int>(feature) * windows + i] += value;
+    });
+    out[glcm_features * windows + i] += min(totals.pairs, 1.0);
+  }}
+
   InstructionSet set_;
+  double totals_[totals_per_window][batch] = {};
   const GlcmPiece& piece_;
   std::vector<std::uint32_t> histograms_[4];
   Counts counts_{};
@@ -122,25 +144,26 @@ void glcm_on_cpu(InstructionSet set, const GlcmPiece& piece, std::span<const Dir
   const Box outputs = piece.outputs, by_column{1, outputs.x * outputs.z, outputs.z};
   const Index depth = outputs.z + piece.widths.z - 1;
   const std::vector<Segment> segments = occupied_segments(piece, depth);
-  std::vector<FeatureSums> sums(segments.empty() ? 0 : outputs.size());
+  // Odd multiples of a cache line apart, the rows do not evict each other.
+  const Index windows = round_up(outputs.size(), 16) + 8;
+  std::vector<double> sums(segments.empty() ? 0 : sums_per_window * windows);
   if (!segments.empty()) {
     Cooccurrence matrix(set, piece, depth);
     for (const Direction& direction : directions) {
       matrix.take_pairs(direction);
       for (const Segment& each : segments) {
-        FeatureSums* out = &sums[by_column.offset(each.z, each.y, each.x)];
-        piece.tables.needs_all() ? matrix.slide<true>(each, out) : matrix.slide<false>(each, out);
+        double* out = &sums[by_column.offset(each.z, each.y, each.x)];
+        piece.tables.needs_all() ? matrix.slide<true>(each, out, windows) : matrix.slide<false>(each, out, windows);
       }
     }
   }
 
-  const FeatureSums none;
   cpu::for_each_line(outputs, 0, outputs.size(), [&](Index z, Index y, Index first, Index last) {
     for (Index i = 0; i < std::ssize(features); ++i) {
       float* line = piece.out + i * piece.feature_stride + piece.out_strides.offset(z, y, 0);
       for (Index x = first; x < last; ++x) {
-        const FeatureSums& found = sums.empty() ? none : sums[by_column.offset(z, y, x)];
-        line[x * piece.out_strides.x] = mean_feature(found.of[static_cast<int>(features[i])], found.directions);
+        const Index at = by_column.offset(z, y, x);
+        line[x * piece.out_strides.x] = sums.empty() ? 0 : mean_feature(sums[static_cast<int>(features[i]) * windows + at], sums[glcm_features * windows + at]);
       }
     }
   });

@@ -123,7 +123,10 @@ __device__ __forceinline__ void slide(const GlcmPiece& piece, const Plan& plan, 
       const int place = plan.places[static_cast<int>(feature)];
       if (place >= 0) atomicAdd(sums + place * plan.slots, value);
     };
-    if (matrix.add_features(pairs, add)) atomicAdd(sums, 1.0);
+    if (const Totals totals = matrix.totals(pairs); totals.pairs > 0) {
+      NeedsAll || piece.tables.needs_marginal ? totals.add_features<true>(add) : totals.add_features<false>(add);
+      atomicAdd(sums, 1.0);
+    }
     if (--length == 0) break;
     // Each move's labels are loaded while the move before is counted.
     const auto labels_of = [&](int m) {
@@ -169,7 +172,7 @@ __global__ void __launch_bounds__(most_threads, 1)
       for (int i = 0; i < length; ++i) {
         const double* found = sums + i * window_stride;
         out[i * piece.out_strides.z] =
-            i >= first && i < end ? mean_feature(__ldcg(found + place), static_cast<int>(__ldcg(found))) : 0;
+            i >= first && i < end ? mean_feature(__ldcg(found + place), __ldcg(found)) : 0;
       }
     }
   }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/elementary.hpp"
+#include "cpu/instruction_sets.hpp"
 #include "twinkern/texture.hpp"
 
 namespace twinkern::jobs::entropy {
@@ -70,9 +71,37 @@ struct GlcmTables {
   TWINKERN_SHARED bool needs_all() const { return needs_marginal && needs_sums; }
 };
 
+/// The sums that the features are ratios of, over the pairs that count. Those of histograms that were not needed mean
+/// nothing.
+struct Totals {
+  double pairs, covariance, variance, contrast, inverse_difference, squares;
+  double of_differences, of_sums, joint, marginal, mutual;  ///< Information, in fixed point.
+
+  /// Calls `add(feature, value)`, with 0 if there is no pair. It has no branch, so that the CPU can use SIMD.
+  template <bool Correlations, class Add>
+  TWINKERN_SHARED void add_features(const Add& add) const {
+    using Feature = GlcmFeature;
+    const double per_pair = 1 / max(pairs, 1.0), unit = per_pair / static_cast<double>(glcm_one);
+    const double of_one_level = min(pairs, 1.0);
+    const auto add_if_varied = [&](Feature feature, double value, double otherwise)
+                                   TWINKERN_INLINED { add(feature, variance > 0 ? value : otherwise); };
+    add_if_varied(Feature::correlation, covariance / max(variance, 1.0), of_one_level);
+    add_if_varied(Feature::inverse_difference_moment, inverse_difference * unit, of_one_level);
+    add_if_varied(Feature::joint_energy, squares * per_pair * per_pair / 4, of_one_level);
+    add(Feature::contrast, contrast * per_pair);
+    add(Feature::difference_entropy, of_differences * unit);
+    add(Feature::sum_entropy, of_sums * unit);
+    add_if_varied(Feature::joint_entropy, joint * unit / 2, 0);
+    if constexpr (Correlations) {
+      add_if_varied(Feature::imc1, -mutual / max(marginal, 1.0), 0);
+      add_if_varied(Feature::imc2, square_root(1 - decay(mutual * unit)), 0);
+    }
+  }
+};
+
 /// The mean over the directions that have had a pair.
-TWINKERN_SHARED float mean_feature(double sum, int directions) {
-  return static_cast<float>(sum / max(directions, 1));
+TWINKERN_SHARED float mean_feature(double sum, double directions) {
+  return static_cast<float>(sum / max(directions, 1.0));
 }
 
 /// Over all the window's pairs, with those that do not count in bins of their own. `Counts` has the histograms:
@@ -101,37 +130,25 @@ class MatrixSums {
     differences_.add<Sign>(tables_.of_difference[pair.difference]);
   }
 
-  /// Calls `add(feature, value)` for the features that are not 0. False if no pair counts.
-  template <class Add>
-  TWINKERN_SHARED bool add_features(Index window_pairs, const Add& add) const {
-    using enum GlcmFeature;
+  TWINKERN_SHARED Totals totals(Index window_pairs) const {
     const Index missing = counts_.get(Counted::difference, tables_.levels), pairs = window_pairs - missing;
-    if (pairs == 0) return false;
     const auto real = [](Index value) { return static_cast<double>(value); };
     // The variances of i + j and of i - j, times the square of the number of pairs.
     const Index along = pairs * sums_.second - sums_.first * sums_.first, across = pairs * differences_.first;
-    if (along + across == 0) {
-      add(joint_energy, 1);
-      add(inverse_difference_moment, 1);
-      add(correlation, 1);
-      return true;
-    }
     const Index* terms = tables_.terms;
-    const double per_pair = 1 / real(pairs), unit = per_pair / real(glcm_one);
-    add(correlation, real(along - across) / real(along + across));
-    add(contrast, real(differences_.first) * per_pair);
-    add(inverse_difference_moment, real(differences_.second) * unit);
-    add(difference_entropy, real(terms[pairs] + terms[missing] - by_difference_) * unit);
-    add(sum_entropy, real(terms[pairs] + terms[missing] - by_sum_) * unit);
-    add(joint_energy, real(joint_.second - 2 * missing * missing) * per_pair * per_pair / 4);
     const Index joint = terms[2 * pairs] - (joint_.first - 2 * terms[missing]);
-    add(joint_entropy, real(joint) * unit / 2);
-    if (!NeedsAll && !tables_.needs_marginal) return true;
     const Index marginal = terms[2 * pairs] - (marginal_ - terms[2 * missing]);
-    const double mutual = real(max<Index>(2 * marginal - joint, 0));
-    add(imc1, -mutual / real(marginal));
-    add(imc2, square_root(1 - decay(mutual * unit)));
-    return true;
+    return {.pairs = real(pairs),
+            .covariance = real(along - across),
+            .variance = real(along + across),
+            .contrast = real(differences_.first),
+            .inverse_difference = real(differences_.second),
+            .squares = real(joint_.second - 2 * missing * missing),
+            .of_differences = real(terms[pairs] + terms[missing] - by_difference_),
+            .of_sums = real(terms[pairs] + terms[missing] - by_sum_),
+            .joint = real(joint),
+            .marginal = real(marginal),
+            .mutual = real(max<Index>(2 * marginal - joint, 0))};
   }
 
  private:
