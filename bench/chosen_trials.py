@@ -31,7 +31,7 @@ def few_labels(device: Device, with_peers: bool) -> Iterator[Experiment]:
     shape = (256 if device == "gpu" else 64,) * 3
     windows = ((2, 13), (4, 31), (8, 31), (16, 63)) if device == "gpu" else ((2, 13), (8, 31), (16, 63))
     cases: list[Case] = [noise(shape=shape, labels=labels, window=(width,) * 3) for labels, width in windows]
-    return _experiments(with_peers, cases)
+    return _experiments(with_peers, cases, 10 if device == "gpu" else 1)
 
 
 def gpu_shapes(with_peers: bool) -> Iterator[Experiment]:

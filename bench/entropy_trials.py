@@ -55,23 +55,29 @@ def gpu(with_peers: bool) -> Iterator[Trial]:
             partial(counting_error, cube, (a, b), measure="joint_entropy"),
             2e-6,
             with_transfers=partial(tk.local_joint_entropy, a.get(), b.get(), 13, device="gpu"),
+            targets={"ms": 3.5},
+        )
+        yield Trial(
+            f"mutual information 256^3 13^3 {kind} 360 bins",
+            partial(tk.local_mutual_information, a, b, 13, bins="distinct"),
+            partial(counting_error, cube, (a, b), measure="mutual_information"),
+            2e-6,
+            targets={"ms": 18},
+        )
+        floats = [each + cupy.random.default_rng(1).random(a.shape, "float32") for each in (a, b)]
+        used = tk.local_mutual_information(floats[0], floats[1], 13, return_bins=True)[1]
+        binned = [
+            cupy.digitize(each, cupy.asarray(edges[1:-1])) for each, edges in zip(floats, used, strict=True)
+        ]
+        yield Trial(
+            f"mutual information 256^3 13^3 {kind} floats, automatic bins",
+            partial(tk.local_mutual_information, *floats, 13),
+            partial(counting_error, cube, binned, measure="mutual_information"),
+            2e-6,
             targets={"ms": 6},
         )
-        for label, distinct in (("360 bins", True), ("automatic bins", False)):
-            used = tk.local_mutual_information(a, b, 13, return_bins=True)[1]
-            binned = [
-                each if distinct else cupy.digitize(each, cupy.asarray(edges[1:-1]))
-                for each, edges in zip((a, b), used, strict=True)
-            ]
-            yield Trial(
-                f"mutual information 256^3 13^3 {kind} {label}",
-                partial(tk.local_mutual_information, a, b, 13, bins="distinct" if distinct else None),
-                partial(counting_error, cube, binned, measure="mutual_information"),
-                2e-6,
-                targets={"ms": 18},
-            )
 
-    def single(name: str, host: Any, footprint: Any, speedup: float | None = None) -> Trial:
+    def single(name: str, host: Any, footprint: Any, speedup: float | None = None, **targets: float) -> Trial:
         image = cupy.asarray(host)
         window = footprint.shape if footprint.all() else footprint
         trial = Trial(
@@ -79,12 +85,13 @@ def gpu(with_peers: bool) -> Iterator[Trial]:
             lambda: tk.local_entropy(image, window),
             partial(counting_error, footprint, [host]),
             2e-6,
+            targets=targets,
         )
         if speedup and with_peers and find_spec("cucim"):
             from cucim.skimage.filters import rank as cucim_rank
 
             trial.peers = {"cuCIM": partial(cucim_rank.entropy, image, cupy.asarray(footprint))}
-            trial.targets = {"cuCIM": speedup}
+            trial.targets["cuCIM"] = speedup
             trial.with_transfers = lambda: tk.local_entropy(host, window, device="gpu")
         if speedup and with_peers and footprint.all():
             for peer, compiles in (("box filters", False), ("compiled box filters", True)):
@@ -94,7 +101,8 @@ def gpu(with_peers: bool) -> Iterator[Trial]:
         return trial
 
     photograph = np.tile(data.camera(), (8, 8))
-    for width, speedup in ((3, 5), (9, 25), (25, 50), (51, 30)):
+    yield single("4096^2 8-bit 3^2", photograph, np.ones((3, 3), bool), 5, ms=0.1)
+    for width, speedup in ((9, 25), (25, 50), (51, 30)):
         yield single(f"4096^2 8-bit {width}^2", photograph, np.ones((width, width), bool), speedup)
     yield single("256^3 8-bit 13^3", volume(256), cube, 200)
     yield single(
@@ -117,6 +125,11 @@ def gpu(with_peers: bool) -> Iterator[Trial]:
         )
     for width in (7, 19, 31):
         yield single(f"256^3 8-bit {width}^3", volume(256), np.ones((width,) * 3, bool))
+
+    for labels, most in ((2, 1.2), (16, 1.2), (256, 20)):
+        image = np.random.default_rng(0).integers(0, labels, (256,) * 3, "uint8")
+        for width in (7, 15, 31, 63):
+            yield single(f"256^3 noise of {labels} labels {width}^3", image, np.ones((width,) * 3, bool), ms=most)
 
     for side in (256, 552):
         a, b = flow_angles(cupy, side, 8)

@@ -47,6 +47,7 @@ SUITES: dict[str, Callable[[bool], Iterator[Trial | Experiment | Result]]] = {
     "gpu-entropy": entropy_trials.gpu,
     "gpu-entropy-labels": partial(chosen_trials.few_labels, "gpu"),
     "gpu-entropy-whole": partial(texture_trials.whole, "gpu"),
+    "gpu-texture": texture_trials.gpu_glcm,
     "gpu-calls": rows_trials.gpu_calls,
     "gpu-small-calls": call_trials.gpu,
     "gpu-poisson": poisson_trials.gpu,

@@ -3,6 +3,7 @@
 pyradiomics needs NumPy 1, so it runs in the Python that TWINKERN_RADIOMICS_PYTHON names.
 """
 
+import itertools
 import os
 import subprocess
 import tempfile
@@ -51,12 +52,13 @@ def _error(a: Any, b: Any, found: float) -> float:
 
 
 def whole(device: Literal["cpu", "gpu"], with_peers: bool) -> Iterator[Trial]:
-    first = volume(96)
+    side = 256 if device == "gpu" else 96
+    first = volume(side)
     for dtype in ("uint8", "int16", "float32", "float64"):
         a, b = first.astype(dtype), first[::-1, :, ::-1].astype(dtype)
         placed = [arrays.put(each, device, dtype) for each in (a, b)] if device == "gpu" else [a, b]
         yield Trial(
-            f"mutual information of 96^3 {dtype}, 32 bins",
+            f"mutual information of {side}^3 {dtype}, 32 bins",
             partial(tk.mutual_information, *placed, bins=32, device=device, threads=1),
             partial(_error, a, b),
             1e-12,
@@ -68,7 +70,7 @@ def whole(device: Literal["cpu", "gpu"], with_peers: bool) -> Iterator[Trial]:
 
 def _glcm(python: str | None) -> tuple[dict[str, float], dict[str, float]]:
     image = volume(64).astype("float32")
-    rate = 1000 * image.size / cpu_milliseconds(partial(tk.local_glcm, image, 5, bins=32, threads=1))
+    rate = 1000 * image.size / cpu_milliseconds(partial(tk.local_glcm, image, 5, bins=32, device="cpu", threads=1))
     if python is None:
         return {"voxels/s": rate}, {}
     part = image[::4, ::4, ::4].copy()
@@ -79,6 +81,35 @@ def _glcm(python: str | None) -> tuple[dict[str, float], dict[str, float]]:
         )
         np.testing.assert_allclose(list(tk.local_glcm(part, 5, bins=32).values()), np.load(path), 1e-5, 1e-5)
     return {"voxels/s": rate}, {"pyradiomics": rate * seconds / part.size}
+
+
+def _glcm_error(levels: Any, found: dict[str, Any]) -> float:
+    """Of two features in a few windows of 5^3, by their definitions."""
+    errors = []
+    for centre in np.random.default_rng(0).integers(2, len(levels) - 2, (6, 3)).tolist():
+        window, features = levels[tuple(slice(at - 2, at + 3) for at in centre)], []
+        for step in list(itertools.product((-1, 0, 1), repeat=3))[:13]:
+            i, j = (
+                window[tuple(slice(max(way * each, 0), 5 + min(way * each, 0)) for each in step)].ravel()
+                for way in (1, -1)
+            )
+            counts = np.bincount(np.concatenate([32 * i + j, 32 * j + i]))
+            features.append((entropy(counts, base=2), np.mean((i - j) ** 2)))
+        ours = [float(found[name][tuple(centre)]) for name in ("joint_entropy", "contrast")]
+        errors.append(np.abs(ours / np.mean(features, axis=0) - 1).max())
+    return float(max(errors))
+
+
+def gpu_glcm(_with_peers: bool) -> Iterator[Trial]:
+    image = volume(256).astype("float32")
+    levels = np.digitize(image, np.histogram_bin_edges(image, 32)[1:-1])
+    yield Trial(
+        "GLCM of 256^3, all features, 5^3, 32 bins",
+        partial(tk.local_glcm, arrays.put(image, "gpu"), 5, bins=32),
+        partial(_glcm_error, levels),
+        1e-6,
+        targets={"ms": 100},
+    )
 
 
 def glcm(with_peers: bool) -> Iterator[Experiment]:

@@ -31,8 +31,8 @@ struct GlcmOptions {
 };
 
 /// `out` is float32, with an axis of features before the image's. Each value is the mean over those of the 1,
-/// 4 or 13 directions that have a pair in the window, and 0 if none has. It runs on the CPU, wherever the
-/// arrays are. Returns the grey levels, as edges.
+/// 4 or 13 directions that have a pair in the window, and 0 if none has. Matrices or windows too large for
+/// the GPU are done on the CPU, wherever the arrays are. Returns the grey levels, as edges.
 TWINKERN_API Bins local_glcm(const ConstArrayView& image, const Window& window, const Output& out,
                              const GlcmOptions& options = {}, const Context& context = {});
 

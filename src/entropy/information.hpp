@@ -18,6 +18,34 @@ struct alignas(16) Term {
   double scale;  ///< Turns the information of a window of c points into its entropy.
 };
 
+/// Gives c log2 c for the counts near it, by a short series. A kernel that holds the nodes can find a term
+/// in less time than a large table takes to read.
+struct alignas(16) TermNode {
+  /// A count's node is given by its exponent and so many more of its bits.
+  static constexpr int bits = 5;
+
+  double inverse, logarithm;
+
+  static TWINKERN_SHARED int number_for(double count) {
+    return max((static_cast<int>(bit_cast<std::uint64_t>(count) >> 32) >> (20 - bits)) - (1023 << bits), 0);
+  }
+
+  static TWINKERN_SHARED TermNode numbered(int number) {
+    const auto middle = bit_cast<double>(static_cast<std::uint64_t>(2 * (number + (1023 << bits)) + 1) << (51 - bits));
+    return {1 / middle, binary_logarithm(middle) * (1 << fraction_bits)};
+  }
+
+  TWINKERN_SHARED Index term(double count) const {
+    constexpr double unit = 1.4426950408889634 * (1 << fraction_bits);  // 1 / ln 2
+    constexpr double rounder = 0x1p52;  // Added to a term, it leaves the nearest whole number in the lower bits.
+    const double r = fma(count, inverse, -1.0);
+    double series = -unit / 6;
+    TWINKERN_UNROLL
+    for (int k = 5; k > 0; --k) series = fma(series, r, (k % 2 == 0 ? -unit : unit) / k);
+    return bit_cast<Index>(fma(count, fma(series, r, logarithm), rounder)) - bit_cast<Index>(rounder);
+  }
+};
+
 struct TablePass {
   Term* terms;
   int* steps;
@@ -25,7 +53,7 @@ struct TablePass {
 
   static TWINKERN_SHARED Index term(Index count) {
     const auto c = static_cast<double>(count);
-    return count < 2 ? 0 : static_cast<Index>(fma(c * (1 << fraction_bits), binary_logarithm(c), 0.5));
+    return TermNode::numbered(TermNode::number_for(c)).term(c);
   }
 
   TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index c) const {

@@ -24,7 +24,10 @@ TEST_P(EveryKernel, OfEntropy) {
     });
   };
   check_window({9, 40}, {3, 3}, 9);
-  check_window({40, 40}, {3, 3}, 1500);
+  check_window({9, 40}, {3, 4}, 9);
+  check_window({40, 40}, {3, 4}, 1500);
+  check_window({3, 6, 20}, {9, 9, 9}, 5);
+  check_window({3, 6, 20}, {21, 21, 21}, 3);
   check_window({4, 4, 3}, {13, 13, 13}, 1e9);
   check_window({3, 2}, {301, 301}, 5);
   const Array a = random({8, 9, 9}, DType::int16, 0, 360);
@@ -32,6 +35,10 @@ TEST_P(EveryKernel, OfEntropy) {
     local_joint_entropy(a, a, Shape{13, 13, 3}, out, {}, where);
   });
   check([&](Array& out, const Context& where) { local_joint_entropy(a, a, 9, out, {}, where); });
+  const Array bytes = random({20, 40}, DType::uint8, 0, 50), floats = random({20, 40}, DType::float32);
+  check([&](Array& out, const Context& where) { local_entropy(bytes, 3, out, {}, where); });
+  check([&](Array& out, const Context& where) { local_glcm(floats, 3, out, {}, where); });
+  EXPECT_EQ(mutual_information(bytes, floats, {}, context()), mutual_information(bytes, floats, {}, baseline()));
 }
 
 TEST_P(EveryKernel, OfRowsAndGemv) {

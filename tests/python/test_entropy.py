@@ -281,3 +281,30 @@ def test_few_labels_in_a_large_box_match_box_filters(on, labels, window):
     image, mask = random.integers(0, labels, (45, 50, 140), np.uint8), random.random((45, 50, 140)) < 0.9
     shares = [uniform_filter(1.0 * (image == each) * mask, window, mode="constant") for each in range(labels)]
     close(tk.local_entropy(image, window, mask=mask, **on), entropy(np.clip(shares, 0, None), base=2))
+
+
+def same_as_on_the_cpu(on, function, *arguments, **options):
+    expected = function(*arguments, **options, device="cpu")
+    np.testing.assert_array_equal(function(*arguments, **options, **on), expected)
+
+
+@pytest.mark.parametrize("border", ["crop", "symmetric", "wrap"])
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32"])
+def test_three_by_three_has_the_same_bits_everywhere(on, dtype, border):
+    image = np.random.default_rng(0).integers(0, 4, (3, 70, 203)).astype(dtype)
+    for each in (image, image[:, ::-1, ::2], image[:, :, ::-1]):
+        same_as_on_the_cpu(on, tk.local_entropy, each, (1, 3, 3), border=border)
+    same_as_on_the_cpu(on, tk.local_entropy, image, (1, 3, 3), border=border, bins=3, range=(1, 3))
+
+
+@pytest.mark.parametrize("window", [7, 13, 15])
+def test_windows_may_slide_from_many_labels_into_one(on, window):
+    random = np.random.default_rng(0)
+    a, b = random.integers(0, 700, (2, 70, 20, 27), np.int16)
+    a[30:50, 4:], b[20:50] = 0, 0
+    same_as_on_the_cpu(on, tk.local_mutual_information, a, b, window, bins="distinct", mask=a < 650)
+
+
+def test_a_byte_for_each_label_in_a_wide_box(on):
+    image = np.random.default_rng(0).integers(0, 256, (30, 40, 300), np.uint8)
+    same_as_on_the_cpu(on, tk.local_entropy, image, (25, 31, 41), border="symmetric")

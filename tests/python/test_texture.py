@@ -110,6 +110,27 @@ def test_no_chunking_layout_or_choice_of_features_changes_a_bit(on):
         assert not values[25:55].any()
 
 
+@pytest.mark.parametrize(
+    ("shape", "window", "bins"),
+    [
+        ((40, 21, 37), 5, 32),
+        ((12, 11, 13), 7, 16),
+        ((12, 11, 13), 3, 200),
+        ((50, 60), 21, 120),
+        ((20, 30), 3, 3000),
+        ((9, 10, 11), 19, 4),
+    ],
+)
+def test_any_size_of_matrix_or_window_has_the_same_bits_everywhere(on, shape, window, bins):
+    random = np.random.default_rng(0)
+    image, mask = random.random(shape), random.random(shape) < 0.9
+    image[: len(image) // 2] = 0
+    expected = tk.local_glcm(image, window, bins=bins, mask=mask, device="cpu")
+    for features in (None, ["contrast", "joint_energy"], "imc2"):
+        for name, values in tk.local_glcm(image, window, features, bins=bins, mask=mask, **on).items():
+            assert_array_equal(values, expected[name])
+
+
 def test_an_axis_of_width_one_is_a_batch_and_labels_are_kept():
     stack = xr.DataArray(np.random.default_rng(0).integers(0, 8, (3, 9, 10)), dims=("t", "y", "x"))
     contrast = tk.local_glcm(stack, {"y": 3, "x": 5})["contrast"]

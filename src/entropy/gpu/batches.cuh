@@ -94,6 +94,7 @@ struct Sweep {
     stretches = box.z * box.y * of_line;
     const Index groups = threads / lanes, share = ceil_div(stretches, 2 * device.multiprocessors);
     of_block = round_up(max(min(share, 256 * groups), ceil_div(least_points, lanes * Batch::points)), groups);
+    step = {groups / of_line / box.y, groups / of_line % box.y, groups % of_line};
   }
 
   gpu::Grid grid(const gpu::DeviceProperties& device, Index shared_bytes) const {
@@ -108,13 +109,18 @@ struct Sweep {
   template <class Visit>
   __device__ __forceinline__ void visit_block(Index block, const Visit& visit) const {
     const int lane = gpu::thread_index() & ((1 << lanes_log2) - 1);
-    const Index end = min((block + 1) * of_block, stretches);
+    const Index first = block * of_block + (gpu::thread_index() >> lanes_log2);
+    const auto [line, stretch] = gpu::divide(first, of_line);
+    const auto [z, y] = gpu::divide(line, box.y);
+    const auto advance = [&](Box& at) {
+      at = {at.z + step.z, at.y + step.y, at.x + step.x};
+      if (at.x >= of_line) at = {at.z, at.y + 1, at.x - of_line};
+      if (at.y >= box.y) at = {at.z + 1, at.y - box.y, at.x};
+    };
+    int left = static_cast<int>(min((block + 1) * of_block, stretches) - first);
 #pragma unroll 1
-    for (Index number = block * of_block + (gpu::thread_index() >> lanes_log2); number < end;
-         number += threads >> lanes_log2) {
-      const auto [line, stretch] = gpu::divide(number, of_line);
-      const auto [z, y] = gpu::divide(line, box.y);
-      Batch batch{z, y, (stretch * Batch::points << lanes_log2) + lane};
+    for (Box at{z, y, stretch}; left > 0; left -= threads >> lanes_log2, advance(at)) {
+      Batch batch{at.z, at.y, (at.x * Batch::points << lanes_log2) + lane};
       if (batch.x >= box.x) continue;
       const auto last = static_cast<unsigned>(min<Index>((box.x - 1 - batch.x) >> lanes_log2, Batch::points - 1));
 #pragma unroll
@@ -125,6 +131,7 @@ struct Sweep {
   }
 
   Box box;
+  Box step;  ///< From a group's stretch to its next, with x in stretches.
   int lanes_log2;
   Index of_line, of_block, stretches;
 };

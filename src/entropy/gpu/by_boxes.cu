@@ -38,9 +38,10 @@ struct Plan {
   Box tiles;
   NarrowLabels labels;
   const Index* terms;
+  int nodes;  ///< Of the terms, if those are computed and not looked up.
 
   TWINKERN_SHARED int rows() const { return 1 << rows_log2; }
-  TWINKERN_SHARED int shared_words() const { return rows() * (face_pitch + 3 * total_pitch); }
+  TWINKERN_SHARED int shared_words() const { return 4 * nodes + rows() * (face_pitch + 3 * total_pitch); }
 
   void set_width(int outputs) {
     // So that a warp's rows and segments all start in different banks.
@@ -74,7 +75,8 @@ class Tile {
         x_(x),
         rows_(static_cast<int>(min<Index>(slide.outputs.y - y, plan.rows()))),
         width_(static_cast<int>(min<Index>(slide.outputs.x - x, plan.width))) {
-    for (int i = thread_index(); i < plan.shared_words(); i += plan.threads) faces()[i] = 0;
+    for (int i = thread_index(); i < plan.nodes; i += plan.threads) shared_memory<TermNode>()[i] = TermNode::numbered(i);
+    for (int i = 4 * plan.nodes + thread_index(); i < plan.shared_words(); i += plan.threads) shared_memory<unsigned>()[i] = 0;
   }
 
   /// Counts the labels of plane `z`, and takes out those of the plane that leaves.
@@ -135,6 +137,7 @@ class Tile {
   }
 
   /// Finds each window's sum of terms and number of points.
+  template <bool Computes>
   __device__ __forceinline__ void sum_faces() const {
     const int segments = plan_.segments;
     for (int task = thread_index(); task < plan_.rows() * segments * plan_.shares; task += plan_.threads) {
@@ -149,18 +152,28 @@ class Tile {
         const unsigned* last = first + plan_.window_x - 1;
         // A count may outgrow 16 bits, so the upper one is also summed alone.
         unsigned both = 0, upper = 0;
-#pragma unroll 4
-        for (int i = 0; i < plan_.window_x - 1; ++i) {
-          both += first[i];
-          upper += first[i] >> 16;
-        }
+        const unsigned* next = first;
+        const auto add_groups = [&]<int Group>() {
+          if (plan_.window_z * plan_.window_y * Group > 0xffff) return;
+#pragma unroll 1
+          for (; next + Group <= last; next += Group) {
+            unsigned group = 0;
+#pragma unroll
+            for (int i = 0; i < Group; ++i) group += next[i];
+            both += group;
+            upper += group >> 16;
+          }
+        };
+        add_groups.template operator()<12>();
+        add_groups.template operator()<4>();
+        add_groups.template operator()<1>();
 #pragma unroll
         for (int i = 0; i < segment; ++i) {
           const unsigned entering = last[i], leaving = i == 0 ? 0 : first[i - 1];
           both += entering - leaving;
           upper += (entering >> 16) - (leaving >> 16);
           const unsigned lower = both - (upper << 16);
-          sums[i] += __ldg(plan_.terms + lower) + __ldg(plan_.terms + upper);
+          sums[i] += term<Computes>(lower) + term<Computes>(upper);
           points[i] += lower + upper;
         }
       }
@@ -188,7 +201,14 @@ class Tile {
   enum Total { low_sum, high_sum, point_count };
   static constexpr unsigned no_labels = missing_label * 0x10001U;
 
-  static __device__ __forceinline__ unsigned* faces() { return shared_memory<unsigned>(); }
+  template <bool Computes>
+  __device__ __forceinline__ Index term(unsigned count) const {
+    if (!Computes) return __ldg(plan_.terms + count);
+    const double real = count;
+    return TermNode(shared_memory<TermNode>()[TermNode::number_for(real)]).term(real);
+  }
+
+  __device__ __forceinline__ unsigned* faces() const { return shared_memory<unsigned>() + 4 * plan_.nodes; }
   __device__ __forceinline__ unsigned* total(Total which, int row) const {
     return faces() + plan_.rows() * (plan_.face_pitch + which * plan_.total_pitch) + row * plan_.total_pitch;
   }
@@ -221,6 +241,7 @@ class Tile {
   int rows_, width_;
 };
 
+template <bool Computes>
 __global__ void __launch_bounds__(most_threads, 1)
     by_boxes_kernel(Index first_block, const __grid_constant__ Slide slide, const __grid_constant__ Plan plan) {
   const Index block = first_block + blockIdx.x;
@@ -241,7 +262,7 @@ __global__ void __launch_bounds__(most_threads, 1)
     __syncthreads();
     tile.accumulate_rows<false>();
     __syncthreads();
-    tile.sum_faces();
+    tile.template sum_faces<Computes>();
     __syncthreads();
     tile.store(z);
     if (z + 1 == end) break;
@@ -290,6 +311,9 @@ std::optional<Estimate> best_tile(const DeviceProperties& device, const Box& win
             .window_x = static_cast<int>(window.x),
             .words = static_cast<int>(ceil_div(slide.missing, 2)),
             .threads = tuned("TK_THREADS", most_threads)};
+  // Large counts are far apart in the table, and cost more to look up than to compute.
+  if (tuned("TK_COMP", window.size() > 1000 * Index{slide.missing} && device.double_slowdown <= 2))
+    plan.nodes = TermNode::number_for(static_cast<double>(window.size())) + 1;
   const int only = tuned("TK_ROWS", -1);
   for (; plan.rows() <= warp_size && plan.rows() / 2 < slide.outputs.y; ++plan.rows_log2) {
     if (only >= 0 && plan.rows_log2 != only) continue;
@@ -325,12 +349,15 @@ bool slide_by_boxes(Executor& executor, const Stencil& stencil, const Slide& sli
     printf("[rows %d width %d shares %d stretch %d blocks %d kb %d est %.2f] ", best->plan.rows(), best->plan.width, best->plan.shares,
            int(best->plan.stretch), int(best->plan.tiles.size()), best->plan.shared_words() / 256, best->cycles / 1.98e6), fflush(stdout);
 
-  const auto terms = executor.scratch<Index>(stencil.points + 1);
-  gpu::map(executor, {1, 1, stencil.points + 1}, GatherTerms{slide.sink.terms, terms.get()});
   Plan& plan = best->plan;
+  Scratch<Index> terms;
+  if (plan.nodes == 0) {
+    terms = executor.scratch<Index>(stencil.points + 1);
+    gpu::map(executor, {1, 1, stencil.points + 1}, GatherTerms{slide.sink.terms, terms.get()});
+  }
   plan.terms = terms.get();
   plan.labels = write_narrow_labels(executor, stencil.padded(slide.outputs), pass, missing_label);
-  launch(executor.gpu(), by_boxes_kernel,
+  launch(executor.gpu(), plan.nodes > 0 ? by_boxes_kernel<true> : by_boxes_kernel<false>,
          {plan.tiles.size(), plan.threads, {0, 1.5 * best->block_cycles}, 4 * plan.shared_words(), 1, false, most_threads / plan.threads}, slide, plan);
   return true;
 }

@@ -12,6 +12,7 @@ namespace {
 
 using namespace gpu;
 
+/// One for each byte.
 constexpr int threads = 256;
 constexpr int side = 3, ranks = side * side;
 /// The patterns below this one, infinity, are distinct numbers.
@@ -21,13 +22,17 @@ constexpr std::uint16_t missing_label = 0xffff;
 constexpr unsigned origin = 0x6400;
 
 struct Plan {
-  NarrowLabels labels;
+  LabelPass pass;  ///< Its first input has bytes that its table makes labels of, or else the labels.
   const int* steps;
   Index pairs;  ///< Of a line, in whole warps.
   int stretch;
 };
 
-/// Of two windows.
+/// A row of two windows, as it was read and as labels.
+struct Loaded {
+  unsigned elements[side][2];
+  unsigned beyond;
+};
 struct Row {
   __half2 labels[side];
 };
@@ -45,7 +50,12 @@ __device__ __forceinline__ __half2 add_ranks(__half2 index, const Row& row, cons
   return index;
 }
 
-__global__ void __launch_bounds__(threads) by_ranks_kernel(Index first_block, Slide slide, Plan plan) {
+template <class Element>
+__global__ void __launch_bounds__(threads, 4) by_ranks_kernel(Index first_block, Slide slide, const __grid_constant__ Plan plan) {
+  constexpr bool has_bytes = sizeof(Element) == 1;
+  const LabelPass& pass = plan.pass;
+  __shared__ std::uint16_t of_byte[threads];
+  if (has_bytes) of_byte[threadIdx.x] = min<std::uint32_t>(pass.first_coder.table[threadIdx.x], missing_label);
   __shared__ int of_row[ranks * ranks * ranks];
   for (int i = thread_index(); i < ranks * ranks * ranks; i += threads)
     of_row[i] = plan.steps[i % ranks] + plan.steps[i / ranks % ranks] + plan.steps[i / ranks / ranks];
@@ -58,13 +68,31 @@ __global__ void __launch_bounds__(threads) by_ranks_kernel(Index first_block, Sl
   const int length = static_cast<int>(min<Index>(slide.outputs.z - first, plan.stretch));
   // Where there is no second window, the first is done twice.
   const int second = x + warp_size < slide.outputs.x ? warp_size : 0;
-  const std::uint16_t* next = plan.labels.data + plan.labels.strides.offset(first, y, x);
-  const auto load = [&](bool has_next) {
+  // A point beyond the border is read from elsewhere, and has all its bits set if the border is cropped.
+  unsigned offsets[side][2], beyond[side] = {};
+#pragma unroll
+  for (int i = 0; i < 2 * side; ++i) {
+    auto at = static_cast<int>(pass.corner.x + x) + i % 2 * second + i / 2;
+    const bool inside = pass.resolve(at, static_cast<int>(pass.image.x));
+    offsets[i / 2][i % 2] = inside ? at * static_cast<unsigned>(pass.first.strides.x) : 0;
+    if (!inside) beyond[i / 2] |= missing_label << i % 2 * 16;
+  }
+  const Element* plane = static_cast<const Element*>(pass.first.data) + (pass.corner.y + y) * pass.first.strides.y;
+  auto next = static_cast<int>(pass.corner.z + first);
+  const auto load = [&] {
+    int z = next++;
+    const bool inside = pass.resolve(z, static_cast<int>(pass.image.z));
+    const Element* line = plane + (inside ? z : 0) * pass.first.strides.z;
+    Loaded loaded{.beyond = inside ? 0 : ~0U};
+#pragma unroll
+    for (int i = 0; i < 2 * side; ++i) loaded.elements[i / 2][i % 2] = __ldg(line + offsets[i / 2][i % 2]);
+    return loaded;
+  };
+  const auto row_of = [&](const Loaded& loaded) {
+    const auto label = [&](int i, int w) -> unsigned { return has_bytes ? of_byte[loaded.elements[i][w]] : loaded.elements[i][w]; };
     Row row;
 #pragma unroll
-    for (int i = 0; i < side; ++i)
-      row.labels[i] = __halves2half2(__ushort_as_half(__ldg(next + i)), __ushort_as_half(__ldg(next + second + i)));
-    next += has_next ? static_cast<int>(plan.labels.strides.z) : 0;
+    for (int i = 0; i < side; ++i) row.labels[i] = bit_cast<__half2>((label(i, 0) + (label(i, 1) << 16)) | beyond[i] | loaded.beyond);
     return row;
   };
 
@@ -93,15 +121,13 @@ __global__ void __launch_bounds__(threads) by_ranks_kernel(Index first_block, Sl
       for (int w = 0; w < 2; ++w) sums[r][w] = (r > 0 ? sums[r - 1][w] : 0) + sum_at(number(indices[r], w, sizeof(int)));
     }
   };
-  take(load(true));
-  take(load(true));
-  Row row = load(length > 1);
+  take(row_of(load()));
+  take(row_of(load()));
+  Loaded loaded = load();
   Sink sink{Sink::Action::entropy, slide.sink.terms, slide.sink.out + slide.sink.out_strides.offset(first, y, x), slide.sink.out_strides};
 #pragma unroll 2
   for (int z = 0; z < length; ++z, sink.out += sink.out_strides.z) {
-    const Row last = row;
-    row = load(z + 2 < length);
-    take(last);
+    take(row_of(std::exchange(loaded, load())));
 #pragma unroll
     for (int w = 0; w < 2; ++w) sink.store(0, 0, w * second, sums[side - 1][w], number(points[side - 1], w, 1));
   }
@@ -115,11 +141,18 @@ bool slide_by_ranks(Executor& executor, const Stencil& stencil, const Slide& sli
   const Index pairs = ceil_div(outputs.x, 2 * warp_size) * warp_size, columns = outputs.y * pairs;
   const Index resident = Index{executor.gpu().properties().multiprocessors} * 1024;
   const Index stretch = best_stretch(outputs.z, columns, resident, 4, 64);
-  launch(executor.gpu(), by_ranks_kernel,
+  Plan plan{pass, stencil.steps, pairs, static_cast<int>(stretch)};
+  const Index along_x = pass.first.strides.x;
+  const bool reads_bytes = pass.one_table && pass.first.dtype <= DType::uint8 && along_x >= 0 &&
+                           along_x * pass.image.x < 1 << 30 && pass.image.z < 1 << 29;
+  if (!reads_bytes) {
+    const Box padded = stencil.padded(outputs);
+    const NarrowLabels labels = write_narrow_labels(executor, padded, pass, missing_label);
+    plan.pass = {.first = {labels.data, DType::uint16, labels.strides}, .border = Border::crop, .image = padded, .corner = {0, 0, 0}};
+  }
+  launch(executor.gpu(), reads_bytes ? by_ranks_kernel<std::uint8_t> : by_ranks_kernel<std::uint16_t>,
          {ceil_div(columns * ceil_div(outputs.z, stretch), threads), threads, {0, 2.0 * threads * static_cast<double>(stretch + 4)}},
-         slide,
-         Plan{write_narrow_labels(executor, stencil.padded(outputs), pass, missing_label), stencil.steps, pairs,
-              static_cast<int>(stretch)});
+         slide, plan);
   return true;
 }
 

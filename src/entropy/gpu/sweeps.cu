@@ -143,18 +143,22 @@ __global__ void __launch_bounds__(Sweep::threads, 2)
   atomicMax(reinterpret_cast<unsigned long long*>(maxima->keys + threadIdx.x), key);
 }
 
+/// A block first marks the patterns in shared memory, a byte for each.
 __global__ void __launch_bounds__(Sweep::threads, 2)
-    mark_kernel(Index first_block, Sweep sweep, const __grid_constant__ MarkPatterns pass) {
+    mark_kernel(Index first_block, Sweep sweep, const __grid_constant__ MarkPatterns pass, int patterns) {
+  for (int i = thread_index(); i < patterns / 16; i += Sweep::threads) shared_memory<uint4>()[i] = {};
+  __syncthreads();
   sweep.visit_block(first_block + blockIdx.x, [&](Batch& batch) {
     batch.apply_mask(pass.mask);
-    int* flags[Batch::points];
-    int raised[Batch::points];
-    batch.read_patterns(pass.input, [&](int i, unsigned bits) { raised[i] = *(flags[i] = pass.present + bits); });
-#pragma unroll
-    for (int i = 0; i < Batch::points; ++i) {
-      if (raised[i] == 0 && batch.counts(i)) raise_flag(flags[i]);
-    }
+    batch.read_patterns(pass.input, [&](int i, unsigned bits) {
+      if (batch.counts(i)) shared_memory<std::uint8_t>()[bits] = 1;
+    });
   });
+  __syncthreads();
+  for (int i = thread_index(); i < patterns / 4; i += Sweep::threads) {
+    for (unsigned marks = shared_memory<unsigned>()[i]; marks != 0; marks &= marks - 1)
+      raise_flag(pass.present + 4 * i + __ffs(static_cast<int>(marks)) / 8);
+  }
 }
 
 }  // namespace
@@ -197,8 +201,10 @@ void survey_on_gpu(Executor& executor, const Box& box, const Survey& pass, Maxim
 
 void mark_on_gpu(Executor& executor, const Box& box, const MarkPatterns& pass) {
   const DeviceProperties& device = executor.gpu().properties();
+  const int patterns = 1 << 8 * size_of(pass.input.dtype);
+  if (patterns > device.shared_bytes) return gpu::map(executor, box, pass);
   const Sweep sweep(box, device, least_points);
-  launch(executor.gpu(), mark_kernel, sweep.grid(device, 0), sweep, pass);
+  launch(executor.gpu(), mark_kernel, sweep.grid(device, patterns), sweep, pass, patterns);
 }
 
 }  // namespace twinkern::jobs::entropy
