@@ -19,14 +19,19 @@ constexpr std::uint64_t most_listed = 1 << 16;
 constexpr std::uint64_t compact_codes = 512;
 constexpr Index most_renumbered = 8192;
 
+void survey(Executor& executor, const ConstArrayView& input, const ConstArrayView& mask, const Coder& coder,
+            Maxima<4>* maxima) {
+  for_each_source(input, mask, [&](const Box& box, const Source& values, const Source& admitted) {
+    const Survey pass{values, admitted, coder.bounded, coder.low, coder.high};
+    run_survey(executor, box, pass, maxima);
+  });
+}
+
 Scratch<Maxima<4>> survey(Executor& executor, const ConstArrayView& input, const ConstArrayView& mask,
                           const Coder& coder) {
   auto maxima = executor.scratch<Maxima<4>>(1);
   executor.fill_bytes(maxima.get(), 1, 0);
-  for_each_source(input, mask, [&](const Box& box, const Source& values, const Source& admitted) {
-    const Survey pass{values, admitted, coder.bounded, coder.low, coder.high};
-    run_survey(executor, box, pass, maxima.get());
-  });
+  survey(executor, input, mask, coder, maxima.get());
   return maxima;
 }
 
@@ -95,7 +100,10 @@ BinnedInput settle(Executor& executor, const ConstArrayView& input, const ConstA
   coder = bounded_coder(asked, input.dtype);
   const bool automatic = asked.rule == Bins::Rule::automatic;
   Findings found;
-  if (extent == Extent::any_value) {
+  // Renumbered integers need no least value.
+  const bool renumbers = extent == Extent::compact && is_integer(input.dtype) &&
+                         (asked.rule == Bins::Rule::distinct || (automatic && few == 0));
+  if (extent == Extent::any_value || renumbers) {
     found = findings_of_any(input.dtype);
   } else if (asked.rule == Bins::Rule::equal && asked.whole) {
     found = findings_from(Findings{asked.whole->least, asked.whole->greatest}, input.dtype);
@@ -165,6 +173,19 @@ Bins for_the_whole(Bins asked, Index few) {
 Findings survey_values(Executor& executor, const ConstArrayView& input, const ConstArrayView& mask,
                        const Coder& bounds) {
   return findings_from(executor.download(survey(executor, input, mask, bounds).get()), input.dtype);
+}
+
+void survey_together(Executor& executor, const ConstArrayView (&inputs)[2], const ConstArrayView& mask,
+                     Bins (&bins)[2]) {
+  const auto needs_survey = [&](int i) {
+    return bins[i].rule == Bins::Rule::equal && !bins[i].range && !bins[i].whole && size_of(inputs[i].dtype) > 2;
+  };
+  if (!needs_survey(0) || !needs_survey(1)) return;
+  const auto maxima = executor.scratch<Maxima<4>>(2);
+  executor.fill_bytes(maxima.get(), 2, 0);
+  for (int i = 0; i < 2; ++i) survey(executor, inputs[i], mask, {}, maxima.get() + i);
+  const auto found = executor.download(maxima.get(), 2);
+  for (int i = 0; i < 2; ++i) bins[i].whole = {~found[i].keys[Survey::not_least], found[i].keys[Survey::greatest]};
 }
 
 void trim_range(BinnedInput& binned, Index count, const Findings& all, const Findings& ends) {
@@ -255,7 +276,9 @@ BinnedInput settle_bins(Executor& executor, const ConstArrayView& input, const C
   ArrayView present;
   const Index least_face = !executor.on_gpu() ? 4 : input.size() < 1 << 22 ? 64 : 40;
   const bool any_byte = bytes == 1 && !equal && few == 0 && face < least_face;
-  if (!any_byte) {
+  // Bins that are given need no marks, which only spare the CPU from coding patterns that do not occur.
+  const bool is_given = asked.rule == Bins::Rule::listed || (equal && (asked.range || asked.whole));
+  if (!any_byte && !(is_given && (bytes == 1 || executor.on_gpu()))) {
     present = executor.temporary({all.x}, DType::int32);
     executor.fill_bytes(static_cast<int*>(present.data), all.x, 0);
     for_each_source(values, mask, [&](const Box& box, const Source& source, const Source& admitted) {

@@ -23,6 +23,10 @@ Coder bounded_coder(const Bins& asked, DType dtype);
 Findings survey_values(Executor& executor, const ConstArrayView& input, const ConstArrayView& mask,
                        const Coder& bounds);
 
+/// Where both need the range of their input, gives them it with one wait for the device.
+void survey_together(Executor& executor, const ConstArrayView (&inputs)[2], const ConstArrayView& mask,
+                     Bins (&bins)[2]);
+
 /// Whether the bins depend on the values, so that the pieces of an input need its summary.
 bool depends_on_values(const Bins& asked, DType dtype, Index few);
 

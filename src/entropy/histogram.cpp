@@ -87,12 +87,15 @@ Histogram count_by_hashing(Executor& executor, const std::vector<ConstArrayView>
 }
 
 /// Of arrays that fit on the device.
-void add_counts(Executor& executor, const std::vector<ConstArrayView>& views, const Bins (&bins)[2],
+void add_counts(Executor& executor, const std::vector<ConstArrayView>& views, const Bins (&asked)[2],
                 Index few, Histogram& all) {
   const bool paired = views[1].data != nullptr;
   const ConstArrayView mask = views[2].data != nullptr ? executor.input(views[2]) : views[2];
+  const ConstArrayView inputs[] = {executor.input(views[0]), paired ? executor.input(views[1]) : views[1]};
+  Bins bins[] = {asked[0], asked[1]};
+  if (paired) survey_together(executor, inputs, mask, bins);
   const auto settled = [&](int i) {
-    return settle_bins(executor, views[i], mask, bins[i], few, 0, Codes::ordered);
+    return settle_bins(executor, inputs[i], mask, bins[i], few, 0, Codes::ordered);
   };
   const BinnedInput first = settled(0);
   const BinnedInput second = paired ? settled(1) : BinnedInput{.coder = {.codes = 1}};

@@ -15,7 +15,8 @@ namespace {
 
 using namespace gpu;
 
-constexpr int most_threads = 1024;
+// Two blocks of half as many ran no faster (H100, 256^3, 2 to 64 labels).
+constexpr int threads = 1024;
 /// Odd, so that neighbouring segments start in different banks.
 constexpr int segment = 9;
 
@@ -27,7 +28,6 @@ constexpr std::uint16_t missing_label = 0x8000;
 struct Plan {
   int window_z, window_y, window_x;
   int words;  ///< Of a histogram.
-  int threads;
   int rows_log2, width;  ///< Outputs of a tile.
   int segments;          ///< Of a row.
   int shares;            ///< Threads that share the words of a segment.
@@ -75,15 +75,15 @@ class Tile {
         x_(x),
         rows_(static_cast<int>(min<Index>(slide.outputs.y - y, plan.rows()))),
         width_(static_cast<int>(min<Index>(slide.outputs.x - x, plan.width))) {
-    for (int i = thread_index(); i < plan.nodes; i += plan.threads) shared_memory<TermNode>()[i] = TermNode::numbered(i);
-    for (int i = 4 * plan.nodes + thread_index(); i < plan.shared_words(); i += plan.threads) shared_memory<unsigned>()[i] = 0;
+    for (int i = thread_index(); i < plan.nodes; i += threads) shared_memory<TermNode>()[i] = TermNode::numbered(i);
+    for (int i = 4 * plan.nodes + thread_index(); i < plan.shared_words(); i += threads) shared_memory<unsigned>()[i] = 0;
   }
 
   /// Counts the labels of plane `z`, and takes out those of the plane that leaves.
   template <bool Leaves>
   __device__ __forceinline__ void count_plane(Index z) const {
     constexpr int batch = Leaves ? 3 : 6;
-    const int quads = (width_ + plan_.window_x + quad - 2) / quad, sharers = plan_.threads / quads;
+    const int quads = (width_ + plan_.window_x + quad - 2) / quad, sharers = threads / quads;
     const int first_line = thread_index() / quads, column = (thread_index() - first_line * quads) * quad;
     if (first_line >= sharers) return;
     const std::uint16_t* entering = plan_.labels.data + plan_.labels.strides.offset(z, y_, x_ + column);
@@ -113,7 +113,7 @@ class Tile {
     const int sectors = (width_ + plan_.window_x + per_sector - 2) / per_sector;
     const std::uint16_t* corner = plan_.labels.data + plan_.labels.strides.offset(z, y_, x_);
     // The lines beyond the rows are those of other blocks.
-    for (int i = thread_index(); i < sectors << plan_.rows_log2; i += plan_.threads) {
+    for (int i = thread_index(); i < sectors << plan_.rows_log2; i += threads) {
       const int row = min(i & (plan_.rows() - 1), rows_ - 1) + plan_.window_y / 2;
       prefetch(corner + row * plan_.labels.strides.y + (i >> plan_.rows_log2) * per_sector);
     }
@@ -123,7 +123,7 @@ class Tile {
   template <bool Back>
   __device__ __forceinline__ void accumulate_rows() const {
     if (rows_ == 1) return;
-    for (int i = thread_index(); i < plan_.words * plan_.word_pitch; i += plan_.threads) {
+    for (int i = thread_index(); i < plan_.words * plan_.word_pitch; i += threads) {
       unsigned* word = faces() + i;
       unsigned before = *word;
 #pragma unroll 4
@@ -140,7 +140,7 @@ class Tile {
   template <bool Computes>
   __device__ __forceinline__ void sum_faces() const {
     const int segments = plan_.segments;
-    for (int task = thread_index(); task < plan_.rows() * segments * plan_.shares; task += plan_.threads) {
+    for (int task = thread_index(); task < plan_.rows() * segments * plan_.shares; task += threads) {
       const int row = task & (plan_.rows() - 1), share = (task >> plan_.rows_log2) / segments;
       const int x = ((task >> plan_.rows_log2) - share * segments) * segment;
       if (row >= rows_ || x >= width_) continue;
@@ -188,7 +188,7 @@ class Tile {
   }
 
   __device__ __forceinline__ void store(Index z) const {
-    const int sharers = plan_.threads / width_, x = thread_index() % width_;
+    const int sharers = threads / width_, x = thread_index() % width_;
     if (thread_index() >= sharers * width_) return;
     for (int row = thread_index() / width_; row < rows_; row += sharers) {
       const auto take = [&](Total which) { return std::exchange(total(which, row)[x], 0); };
@@ -242,7 +242,7 @@ class Tile {
 };
 
 template <bool Computes>
-__global__ void __launch_bounds__(most_threads, 1)
+__global__ void __launch_bounds__(threads, 1)
     by_boxes_kernel(Index first_block, const __grid_constant__ Slide slide, const __grid_constant__ Plan plan) {
   const Index block = first_block + blockIdx.x;
   const Index first = block / plan.tiles.x / plan.tiles.y * plan.stretch;
@@ -285,18 +285,16 @@ struct Estimate {
 /// Completes a plan that has its tile.
 Estimate estimate(const DeviceProperties& device, const Box& outputs, Plan plan) {
   const int tasks = plan.rows() * plan.segments;
-  plan.shares = std::clamp(plan.threads / tasks, 1, plan.words);
+  plan.shares = std::clamp(threads / tasks, 1, plan.words);
   const auto words_each = static_cast<int>(ceil_div(plan.words, plan.shares));
   plan.shares = static_cast<int>(ceil_div(plan.words, words_each));
   const double count_cycles = 0.15 * plan.word_pitch * (plan.window_y + 1.5 * (plan.rows() - 1)) + 300;
-  const double word_cycles = (0.04 * plan.window_x + 2.5) * max(tasks * plan.shares, plan.threads / 2);
+  const double word_cycles = (0.04 * plan.window_x + 2.5) * max(tasks * plan.shares, threads / 2);
   const double step_cycles = 1500 + 2 * count_cycles + 0.15 * (plan.rows() - 1) * plan.words * plan.word_pitch +
                              (words_each + 1) * word_cycles + 0.6 * plan.rows() * plan.width;
   const double start_steps = plan.window_z * count_cycles / step_cycles + 1;
   plan.tiles = {1, ceil_div(outputs.y, plan.rows()), ceil_div(outputs.x, plan.width)};
-  const int side_by_side = min(most_threads / plan.threads, device.shared_bytes / (4 * plan.shared_words() + 1024));
-  const Index slots = Index{device.multiprocessors} * max(side_by_side, 1);
-  plan.stretch = best_stretch(outputs.z, plan.tiles.size(), slots, start_steps,
+  plan.stretch = best_stretch(outputs.z, plan.tiles.size(), device.multiprocessors, start_steps,
                               static_cast<Index>(max(8e6 / step_cycles, start_steps)));
   plan.tiles.z = ceil_div(outputs.z, plan.stretch);
   const double block_cycles = (static_cast<double>(plan.stretch) + start_steps) * step_cycles;
@@ -309,18 +307,15 @@ std::optional<Estimate> best_tile(const DeviceProperties& device, const Box& win
   Plan plan{.window_z = static_cast<int>(window.z),
             .window_y = static_cast<int>(window.y),
             .window_x = static_cast<int>(window.x),
-            .words = static_cast<int>(ceil_div(slide.missing, 2)),
-            .threads = tuned("TK_THREADS", most_threads)};
+            .words = static_cast<int>(ceil_div(slide.missing, 2))};
   // Large counts are far apart in the table, and cost more to look up than to compute.
-  if (tuned("TK_COMP", window.size() > 1000 * Index{slide.missing} && device.double_slowdown <= 2))
+  if (window.size() > 1000 * Index{slide.missing} && device.double_slowdown <= 2)
     plan.nodes = TermNode::number_for(static_cast<double>(window.size())) + 1;
-  const int only = tuned("TK_ROWS", -1);
   for (; plan.rows() <= warp_size && plan.rows() / 2 < slide.outputs.y; ++plan.rows_log2) {
-    if (only >= 0 && plan.rows_log2 != only) continue;
     int tried = 0;
-    for (Index parts = ceil_div(slide.outputs.x, plan.threads); tried < 3; parts += 1 + parts / 4) {
+    for (Index parts = ceil_div(slide.outputs.x, threads); tried < 3; parts += 1 + parts / 4) {
       plan.set_width(static_cast<int>(round_up(ceil_div(slide.outputs.x, parts), quad)));
-      if (plan.word_pitch <= plan.threads && 4 * plan.shared_words() <= min(device.shared_bytes, 1024 * tuned("TK_KB", 999))) {
+      if (plan.word_pitch <= threads && 4 * plan.shared_words() <= device.shared_bytes) {
         const Estimate found = estimate(device, slide.outputs, plan);
         if (!best || found.cycles < best->cycles) best = found;
         ++tried;
@@ -335,14 +330,14 @@ std::optional<Estimate> best_tile(const DeviceProperties& device, const Box& win
 
 bool slide_by_boxes(Executor& executor, const Stencil& stencil, const Slide& slide, const LabelPass& pass) {
   const Box& window = stencil.widths;
-  if (window.z * window.y > 0xffff || window.x > most_threads ||
+  if (window.z * window.y > 0xffff || window.x > threads ||
       slide.missing == 0 || slide.missing > 4096)
     return false;
   const DeviceProperties& device = executor.gpu().properties();
   auto best = best_tile(device, window, slide);
-  // The other kernels take a sixth of a cycle for each label that enters or leaves a window.
+  // The other kernels take a sixth of a cycle for each label that enters or leaves a window, once it is filled.
   const double others = static_cast<double>(slide.outputs.size()) / device.multiprocessors *
-                        (2.0 * static_cast<double>(stencil.runs.size()) + 4) / 6;
+                        (2.0 * static_cast<double>(stencil.runs.size()) + 4) / 6 + 10.0 * stencil.points;
   const int forced = tuned("TK_BOXES", -1);
   if (!best || forced == 0 || (forced < 0 && best->cycles > others)) return false;
   if (tuned("TK_SAY", 0))
@@ -358,7 +353,7 @@ bool slide_by_boxes(Executor& executor, const Stencil& stencil, const Slide& sli
   plan.terms = terms.get();
   plan.labels = write_narrow_labels(executor, stencil.padded(slide.outputs), pass, missing_label);
   launch(executor.gpu(), plan.nodes > 0 ? by_boxes_kernel<true> : by_boxes_kernel<false>,
-         {plan.tiles.size(), plan.threads, {0, 1.5 * best->block_cycles}, 4 * plan.shared_words(), 1, false, most_threads / plan.threads}, slide, plan);
+         {plan.tiles.size(), threads, {0, 1.5 * best->block_cycles}, 4 * plan.shared_words()}, slide, plan);
   return true;
 }
 

@@ -115,9 +115,8 @@ Variant variant() {
 }
 
 std::optional<Variant> variant_for(std::size_t runs) {
-  const int t = tuned("TK_WT", 512);
-  for (const Variant& each : {variant<1, 1, 1024>(), variant<2, 2, 1024>(), variant<3, 3, 1024>(), variant<4, 4, 1024>(),
-                              t == 512 ? variant<6, 7, 512>() : t == 768 ? variant<6, 7, 768>() : variant<6, 7, 1024>(),
+  for (const Variant& each : {variant<1, 1, 1024>(), variant<2, 2, 1024>(), tuned("TK_WT", 1024) == 512 ? variant<3, 3, 512>() : variant<3, 3, 1024>(), tuned("TK_WT", 1024) == 512 ? variant<4, 4, 512>() : variant<4, 4, 1024>(),
+                              variant<6, 7, 512>(),
                               variant<8, 9, 512>(), variant<12, 12, 512>(), variant<most_rounds, 0, 512>()}) {
     if (static_cast<int>(runs) <= each.rounds * warp_size) return each;
   }
@@ -183,7 +182,7 @@ std::optional<Plan> plan_tiles(const DeviceProperties& device, const Stencil& st
         const double steps = plan.stretch + 0.5 * static_cast<double>(stencil.widths.z) + 1;
         // Where many labels repeat, few histograms fit, and too few warps are left to keep the multiprocessor
         // busy.
-        const double crowding = max(12.0 * min<double>(labels, points / 4.0) / plan.pool_words, 1.0);
+        const double crowding = max(6.0 * min<double>(labels, points / 4.0) / plan.pool_words, 1.0);
         const double tile_cycles = 2000 + (plan.shape.slots > 0 ? 3 : 1.5) * points +
                                    tasks * steps * (20.0 * variant.rounds + 15) * crowding;
         const double cycles =

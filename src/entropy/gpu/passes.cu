@@ -8,7 +8,6 @@ namespace twinkern::gpu {
 
 using namespace jobs::entropy;
 
-template void find_maxima(Executor&, const Box&, const Survey&, Maxima<4>*);
 template void map(Executor&, const Box&, const Census&);
 template void map(Executor&, const Box&, const SettleEqualBins&);
 template void map(Executor&, const Box&, const WriteBins&);

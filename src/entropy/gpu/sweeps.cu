@@ -1,4 +1,6 @@
 /// The passes over a whole input on the GPU, by batches.
+#include <limits>
+
 #include "entropy/gpu/batches.cuh"
 #include "entropy/gpu/kernels.cuh"
 #include "entropy/sweeps.hpp"
@@ -119,20 +121,48 @@ void launch_labels(Executor& executor, const Box& box, const LabelPass& pass, bo
   launch(executor.gpu(), label_kernel, sweep.grid(device, Labeller::shared_bytes(pass)), sweep, pass, narrow);
 }
 
+/// Surveys only the least and the greatest of a batch. False if that is not enough, since one is infinite.
+template <class T>
+__device__ __forceinline__ bool survey_ends(const Survey& pass, const Batch& batch, Maxima<4>& found) {
+  if (batch.counted == 0) return true;
+  if constexpr (std::is_integral_v<T>) {
+    T least = std::numeric_limits<T>::max(), greatest = std::numeric_limits<T>::min();
+    batch.read<T>(pass.input, [&](int i, T value) {
+      least = batch.counts(i) ? min(least, value) : least;
+      greatest = batch.counts(i) ? max(greatest, value) : greatest;
+    });
+    const Source ends{.data = &least, .dtype = sizeof(T) == 4 ? DType::int32 : DType::int64};
+    found.include({{~ends.integer_key(0), Source{&greatest, ends.dtype}.integer_key(0), 0, 0}});
+  } else {
+    // These functions skip NaN, and put -0 before 0.
+    auto least = static_cast<T>(not_a_number), greatest = least;
+    bool fractional = false;
+    batch.read<T>(pass.input, [&](int i, T value) {
+      if (!batch.counts(i)) value = static_cast<T>(not_a_number);
+      least = fmin(least, value);
+      greatest = fmax(greatest, value);
+      fractional |= floor(value) < value;
+    });
+    const Maxima<4> low = pass.of_value(least), high = pass.of_value(greatest);
+    if ((low.keys[Survey::infinite] | high.keys[Survey::infinite]) != 0) return false;
+    found.include({{low.keys[Survey::not_least], high.keys[Survey::greatest], fractional ? 1U : 0U, 0}});
+  }
+  return true;
+}
+
 __global__ void __launch_bounds__(Sweep::threads, 2)
     survey_kernel(Index first_block, Sweep sweep, const __grid_constant__ Survey pass, Maxima<4>* maxima) {
   __shared__ Maxima<4> of_warps[Sweep::threads / warp_size];
   Maxima<4> found{};
   sweep.visit_block(first_block + blockIdx.x, [&](Batch& batch) {
-    double values[Batch::points] = {};
     batch.apply_mask(pass.mask);
-    batch.read_values(pass.input, values);
-#pragma unroll
-    for (int i = 0; i < Batch::points; ++i) {
-      const Maxima<4> each = pass.of_value(batch.counts(i) ? values[i] : not_a_number);
-      for (const int key : {Survey::not_least, Survey::greatest}) found.keys[key] = max(found.keys[key], each.keys[key]);
-      for (const int flag : {Survey::fractional, Survey::infinite}) found.keys[flag] |= each.keys[flag];
-    }
+    bool done = false;
+    if (!pass.bounded && pass.input.dtype == DType::float32) done = survey_ends<float>(pass, batch, found);
+    if (!pass.bounded && pass.input.dtype == DType::float64) done = survey_ends<double>(pass, batch, found);
+    if (!pass.bounded && pass.input.dtype == DType::int32) done = survey_ends<int>(pass, batch, found);
+    if (!pass.bounded && pass.input.dtype == DType::int64) done = survey_ends<Index>(pass, batch, found);
+    for (unsigned left = done ? 0 : batch.counted; left != 0; left &= left - 1)
+      found.include(pass(batch.z, batch.y, batch.x + ((__ffs(static_cast<int>(left)) - 1) << sweep.lanes_log2)));
   });
   for (int mask = 1; mask < warp_size; mask *= 2) found.include(shuffle_xor(found, mask));
   if (lane_index() == 0) of_warps[warp_index()] = found;
@@ -193,7 +223,6 @@ NarrowLabels write_narrow_labels(Executor& executor, Box box, LabelPass pass, st
 }
 
 void survey_on_gpu(Executor& executor, const Box& box, const Survey& pass, Maxima<4>* maxima) {
-  if (is_integer(pass.input.dtype)) return gpu::find_maxima(executor, box, pass, maxima);
   const DeviceProperties& device = executor.gpu().properties();
   const Sweep sweep(box, device, least_points);
   launch(executor.gpu(), survey_kernel, sweep.grid(device, 0), sweep, pass, maxima);

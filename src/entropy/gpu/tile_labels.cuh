@@ -60,19 +60,18 @@ class TileLoader {
       return label == slide_.missing ? missing_label : lone_label;
     };
     if (hashed) {
-      for_each_label([&](int i, std::uint32_t label) {
-        tile[i] = label < slide_.missing ? enter(label) : special(label);
-      });
+      fill(tile, [&](std::uint32_t label) { return label < slide_.missing ? enter(label) : special(label); });
     } else {
-      for_each_label([&](int /*i*/, std::uint32_t label) {
-        if (label < slide_.missing && (atomicOr(seen_ + word(label), bit(label)) & bit(label)) != 0)
-          atomicOr(repeated_ + word(label), bit(label));
-      });
+      for_each_batch([&](const Batch& each) { flag_repeats(each); });
     }
     __syncthreads();
+    unsigned bins = 0;
     for (int i = gpu::thread_index(); i < shape_.flag_words(); i += threads()) {
-      if (repeated_[i] != 0) first_bins_[i] = atomicAdd(&totals->bins, __popc(repeated_[i]));
+      bins += __popc(repeated_[i]);
     }
+    bins = atomicAdd(&totals->bins, bins);
+    for (int i = gpu::thread_index(); i < shape_.flag_words(); i += threads())
+      first_bins_[i] = std::exchange(bins, bins + __popc(repeated_[i]));
     __syncthreads();
     if (hashed) {
 #pragma unroll 4
@@ -80,8 +79,9 @@ class TileLoader {
         if (tile[i] < lone_label) tile[i] = renumbered(tile[i]);
       }
     } else {
-      for_each_label([&](int i, std::uint32_t label) {
-        tile[i] = label < slide_.missing ? renumbered(label) : special(label);
+      fill(tile, [&](std::uint32_t label) {
+        const unsigned number = renumbered(label), otherwise = special(label);
+        return label < slide_.missing ? number : otherwise;
       });
     }
     if (__any_sync(gpu::whole_warp, any_missing) && gpu::lane_index() == 0)
@@ -90,18 +90,25 @@ class TileLoader {
   }
 
  private:
+  static constexpr int batch = 8;
+
+  /// Points along z. Those beyond the limits have a label above the missing one.
+  struct Batch {
+    int first, count;  ///< The count may be more than there are.
+    std::uint32_t labels[batch];
+  };
+
   static __device__ __forceinline__ int threads() { return static_cast<int>(blockDim.x); }
 
   /// Neighbouring labels are in different words, so that a smooth image's atomics do not queue.
   __device__ __forceinline__ unsigned word(unsigned flag) const { return flag & (shape_.flag_words() - 1); }
   __device__ __forceinline__ unsigned bit(unsigned flag) const {
-    return 1U << (flag >> shape_.flag_words_log2);
+    return 1U << (flag >> shape_.flag_words_log2) % 32;
   }
 
   __device__ __forceinline__ unsigned renumbered(unsigned flag) const {
-    const unsigned flags = repeated_[word(flag)];
-    return (flags & bit(flag)) != 0 ? 4 * (first_bins_[word(flag)] + __popc(flags & (bit(flag) - 1)))
-                                    : lone_label;
+    const unsigned flags = repeated_[word(flag)], bin = first_bins_[word(flag)] + __popc(flags & (bit(flag) - 1));
+    return (flags & bit(flag)) != 0 ? 4 * bin : lone_label;
   }
 
   /// Returns the label's slot in the hash table, which is its flag.
@@ -116,33 +123,57 @@ class TileLoader {
     }
   }
 
-  /// Calls `visit(point, label)`, with a label above the missing one for points beyond the limits.
   template <class Visit>
-  __device__ __forceinline__ void for_each_label(const Visit& visit) const {
-    constexpr int batch = 6;
+  __device__ __forceinline__ void for_each_batch(const Visit& visit) const {
     const unsigned per_plane = ~0U / shape_.plane() + 1;
     const unsigned per_line = ~0U / shape_.x + 1;
     const auto depth = static_cast<unsigned>(min<Index>(limits_.z, shape_.z));
     const auto height = static_cast<unsigned>(min<Index>(limits_.y, shape_.y));
     const auto width = static_cast<unsigned>(min<Index>(limits_.x, shape_.x));
+    const int batches = (shape_.z + batch - 1) / batch * shape_.plane();
+    const auto load = [&](unsigned i) {
+      const unsigned part = __umulhi(i, per_plane), z = part * batch, column = i - part * shape_.plane();
+      const unsigned y = __umulhi(column, per_line), x = column - y * shape_.x;
+      const auto along_z = static_cast<unsigned>(slide_.strides.z);
+      const unsigned at = z * along_z + y * static_cast<unsigned>(slide_.strides.y) + x;
+      const unsigned end = y < height && x < width ? depth : 0;
+      Batch found{static_cast<int>(z * shape_.plane() + column), shape_.z - static_cast<int>(z)};
+#pragma unroll
+      for (int k = 0; k < batch; ++k) found.labels[k] = z + k < end ? __ldg(corner_ + (at + k * along_z)) : ~0U;
+      return found;
+    };
+    // Each batch is loaded while the one before is visited.
+    Batch next = load(gpu::thread_index());
 #pragma unroll 1
-    for (int first = gpu::thread_index(); first < shape_.points(); first += batch * threads()) {
-      std::uint32_t labels[batch];
+    for (int i = gpu::thread_index(); i < batches; i += threads()) visit(std::exchange(next, load(i + threads())));
+  }
+
+  /// Sets each point of the tile to `f(label)`.
+  template <class F>
+  __device__ __forceinline__ void fill(std::uint16_t* tile, const F& f) const {
+    for_each_batch([&](const Batch& each) {
+      unsigned found[batch];
+#pragma unroll
+      for (int k = 0; k < batch; ++k) found[k] = f(each.labels[k]);
 #pragma unroll
       for (int k = 0; k < batch; ++k) {
-        const unsigned i = first + k * threads();
-        const unsigned z = __umulhi(i, per_plane);
-        const unsigned y = __umulhi(i - z * shape_.plane(), per_line);
-        const unsigned x = i - z * shape_.plane() - y * shape_.x;
-        const unsigned at =
-            z * static_cast<unsigned>(slide_.strides.z) + y * static_cast<unsigned>(slide_.strides.y) + x;
-        labels[k] = z < depth && y < height && x < width ? __ldg(corner_ + at) : ~0U;
+        if (k < each.count) tile[each.first + k * shape_.plane()] = found[k];
       }
+    });
+  }
+
+  /// A label that does not count raises no flag in a word of its lane's, so as not to branch.
+  __device__ __forceinline__ void flag_repeats(const Batch& each) const {
+    unsigned words[batch], again[batch];
 #pragma unroll
-      for (int k = 0; k < batch; ++k) {
-        if (first + k * threads() < shape_.points()) visit(first + k * threads(), labels[k]);
-      }
+    for (int k = 0; k < batch; ++k) {
+      const std::uint32_t label = each.labels[k];
+      const unsigned flag = label < slide_.missing ? bit(label) : 0;
+      words[k] = label < slide_.missing ? word(label) : gpu::lane_index();
+      again[k] = atomicOr(seen_ + words[k], flag) & flag;
     }
+#pragma unroll
+    for (int k = 0; k < batch; ++k) atomicOr(repeated_ + words[k], again[k]);
   }
 
   const Slide& slide_;
