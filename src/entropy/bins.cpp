@@ -178,9 +178,9 @@ Findings survey_values(Executor& executor, const ConstArrayView& input, const Co
 void survey_together(Executor& executor, const ConstArrayView (&inputs)[2], const ConstArrayView& mask,
                      Bins (&bins)[2]) {
   const auto needs_survey = [&](int i) {
-    return bins[i].rule == Bins::Rule::equal && !bins[i].range && !bins[i].whole && size_of(inputs[i].dtype) > 2;
+    return bins[i].rule == Bins::Rule::equal && !bins[i].range && !bins[i].whole;
   };
-  if (!needs_survey(0) || !needs_survey(1)) return;
+  if (!executor.on_gpu() || !needs_survey(0) || !needs_survey(1)) return;
   const auto maxima = executor.scratch<Maxima<4>>(2);
   executor.fill_bytes(maxima.get(), 2, 0);
   for (int i = 0; i < 2; ++i) survey(executor, inputs[i], mask, {}, maxima.get() + i);

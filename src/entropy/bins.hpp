@@ -23,7 +23,7 @@ Coder bounded_coder(const Bins& asked, DType dtype);
 Findings survey_values(Executor& executor, const ConstArrayView& input, const ConstArrayView& mask,
                        const Coder& bounds);
 
-/// Where both need the range of their input, gives them it with one wait for the device.
+/// Where both need the range of their input, gives them it with one wait for the GPU.
 void survey_together(Executor& executor, const ConstArrayView (&inputs)[2], const ConstArrayView& mask,
                      Bins (&bins)[2]);
 

@@ -6,6 +6,12 @@
 
 namespace twinkern::jobs::entropy {
 
+/// An integer as an unsigned one, in the same order.
+template <class T>
+TWINKERN_SHARED std::uint64_t key_of_integer(T value) {
+  return static_cast<std::uint64_t>(value) + (std::is_signed_v<T> ? std::uint64_t{1} << 63 : 0);
+}
+
 /// A box of an input or a mask.
 struct Source {
   const void* data = nullptr;
@@ -14,17 +20,15 @@ struct Source {
 
   TWINKERN_SHARED double value(Index at) const { return read_as<double>(data, dtype, at); }
 
-  /// An integer as an unsigned one, in the same order.
   TWINKERN_SHARED std::uint64_t integer_key(Index at) const {
-    constexpr std::uint64_t sign = std::uint64_t{1} << 63;
     switch (dtype) {
       case DType::boolean: return element<std::uint8_t>(data, at) != 0 ? 1 : 0;
-      case DType::int8: return element<std::int8_t>(data, at) + sign;
-      case DType::int16: return element<std::int16_t>(data, at) + sign;
+      case DType::int8: return key_of_integer(element<std::int8_t>(data, at));
+      case DType::int16: return key_of_integer(element<std::int16_t>(data, at));
       case DType::uint16: return element<std::uint16_t>(data, at);
-      case DType::int32: return element<std::int32_t>(data, at) + sign;
+      case DType::int32: return key_of_integer(element<std::int32_t>(data, at));
       case DType::uint32: return element<std::uint32_t>(data, at);
-      case DType::int64: return element<std::uint64_t>(data, at) + sign;
+      case DType::int64: return key_of_integer(element<std::int64_t>(data, at));
       case DType::uint64: return element<std::uint64_t>(data, at);
       default: return element<std::uint8_t>(data, at);
     }

@@ -41,12 +41,14 @@ struct Plan {
   int nodes;  ///< Of the terms, if those are computed and not looked up.
 
   TWINKERN_SHARED int rows() const { return 1 << rows_log2; }
+  /// The rows whose segments a warp sums. With no more than eight, rows start at multiples of four words.
+  TWINKERN_SHARED int warp_rows_log2() const { return min(rows_log2, 3); }
   TWINKERN_SHARED int shared_words() const { return 4 * nodes + rows() * (face_pitch + 3 * total_pitch); }
 
   void set_width(int outputs) {
     // So that a warp's rows and segments all start in different banks.
     const auto padded = [&](int length) {
-      return length + ((segment * (warp_size >> rows_log2) - length) & (warp_size - 1));
+      return length + ((segment * (warp_size >> warp_rows_log2()) - length) & (warp_size - 1));
     };
     width = outputs;
     segments = static_cast<int>(ceil_div(width, segment));
@@ -123,15 +125,18 @@ class Tile {
   template <bool Back>
   __device__ __forceinline__ void accumulate_rows() const {
     if (rows_ == 1) return;
-    for (int i = thread_index(); i < plan_.words * plan_.word_pitch; i += threads) {
-      unsigned* word = faces() + i;
-      unsigned before = *word;
+    for (int i = thread_index(); i < plan_.words * plan_.word_pitch / 4; i += threads) {
+      auto* words = reinterpret_cast<Quad<unsigned>*>(faces()) + i;
+      Quad<unsigned> before = *words;
 #pragma unroll 4
       for (int row = 1; row < rows_; ++row) {
-        word += plan_.face_pitch;
-        const unsigned held = *word;
-        *word = Back ? held - before : held + before;
-        before = Back ? held : held + before;
+        words += plan_.face_pitch / 4;
+        Quad<unsigned> held = *words;
+#pragma unroll
+        for (int k = 0; k < 4; ++k) {
+          before.at[k] = Back ? std::exchange(held.at[k], held.at[k] - before.at[k]) : held.at[k] += before.at[k];
+        }
+        *words = held;
       }
     }
   }
@@ -141,8 +146,9 @@ class Tile {
   __device__ __forceinline__ void sum_faces() const {
     const int segments = plan_.segments;
     for (int task = thread_index(); task < plan_.rows() * segments * plan_.shares; task += threads) {
-      const int row = task & (plan_.rows() - 1), share = (task >> plan_.rows_log2) / segments;
-      const int x = ((task >> plan_.rows_log2) - share * segments) * segment;
+      const int near = plan_.warp_rows_log2(), far = (task >> near) / segments;
+      const int row = (task & ((1 << near) - 1)) + (far << near & (plan_.rows() - 1));
+      const int share = far >> (plan_.rows_log2 - near), x = ((task >> near) - far * segments) * segment;
       if (row >= rows_ || x >= width_) continue;
       Index sums[segment] = {};
       unsigned points[segment] = {};

@@ -1,5 +1,5 @@
 /// Any number of labels: a block renumbers a tile of them (tile_labels.cuh), and then each warp slides four
-/// neighbouring windows through it (warp_windows.cuh). Once a count outgrows 8 bits, it takes them two at a time.
+/// neighbouring windows through it (warp_windows.cuh). Once a count outgrows 8 bits, or if the tile has few labels, it takes them two at a time.
 #include <bit>
 
 #include "entropy/gpu/warp_windows.cuh"
@@ -22,6 +22,7 @@ struct Plan {
   Box tiles;
   const SharedMove *of_two, *of_four;  ///< The latter is null if 8-bit counts are not to be tried.
   const int* steps;
+  int few, some;
 
   /// Shared memory holds both tables of steps, the totals, the tile, and a pool for the hash table and then the
   /// histograms.
@@ -55,46 +56,60 @@ __global__ void __launch_bounds__(Threads, 1) by_warps_kernel(Index first_block,
   // instruction.
   const auto uniform = [](unsigned value) { return static_cast<int>(__shfl_sync(whole_warp, value, 0)); };
   const int warp = uniform(warp_index());
-  const int bins = (uniform(totals->bins) + warp_size + 3) & -4;
+  const int bins = uniform(totals->bins);
   const int depth = static_cast<int>(min<Index>(left.z, plan.z));
   const int height = static_cast<int>(min<Index>(left.y, plan.y));
   const int width = static_cast<int>(min<Index>(left.x, plan.x)), groups = (width + windows - 1) / windows;
   const int tasks = groups * height * ((depth + plan.stretch - 1) / plan.stretch);
-  const int warps = min(Threads / warp_size, plan.pool_words / bins);
+  using TwoByChanges = ChangeCounter<2, RoundsOfTwo>;
+  using TwoByBins = BinCounter<RoundsOfTwo>;
+  const int term_words = (2 * plan.points + 5) & -4;
+  const int words_by_changes = TwoByChanges::words_for(bins);
+  const int words_by_bins = max(TwoByBins::words_for(bins), words_by_changes);
+  const bool by_bins =
+      bins <= plan.some * RoundsOfTwo && term_words + Threads / warp_size * words_by_bins <= plan.pool_words;
+  if (by_bins) {
+    for (int i = thread_index(); i <= plan.points; i += Threads)
+      reinterpret_cast<Index*>(pool)[i] = slide.sink.terms[i].value;
+    __syncthreads();
+  }
+  const int warps = min(Threads / warp_size, plan.pool_words / words_by_changes);
   if (warp >= warps) return;
   const auto base = static_cast<unsigned>(__cvta_generic_to_shared(steps));
-  WarpSpace space{.counts = base + 4 * (plan.pool_word() + warp * bins),
-                  .bins = bins,
-                  .spare = 4U * (bins - warp_size + lane_index()),
-                  .plane_bytes = 2 * shape.plane(),
-                  .depth = plan.depth,
-                  .any_missing = uniform(totals->any_missing) != 0};
+  const WarpSpace space{
+      .byte_steps = base,
+      .steps = base + 4 * byte_steps,
+      .terms = base + 4 * plan.pool_word(),
+      .counts = base + 4 * (plan.pool_word() + (by_bins ? term_words + warp * words_by_bins : warp * words_by_changes)),
+      .bins = bins,
+      .plane_bytes = 2 * shape.plane(),
+      .depth = plan.depth,
+      .any_missing = uniform(totals->any_missing) != 0};
 
   for (int task = warp; task < tasks; task += warps) {
     const int y = task / groups % height, first_z = task / groups / height * plan.stretch;
     const int end_z = min(first_z + plan.stretch, depth);
     // Returns how far it got.
-    const auto slide_from = [&]<int Windows, int Rounds>(WarpWindows<Windows, Rounds> slider, int z, int x) {
+    const auto slide_from = [&]<class Counter>(std::type_identity<Counter>, int z, int x) {
       const auto store = [&](int step, const auto& found) {
 #pragma unroll
-        for (int w = 0; w < Windows; ++w) {
+        for (int w = 0; w < Counter::windows; ++w) {
           if (x + w < width)
             slide.sink.store(start.z + z + step, start.y + y, start.x + x + w, found.sums[w], plan.points - found.missing_in(w));
         }
       };
       const unsigned corner = base + 4 * plan.tile_word() + z * space.plane_bytes + 2 * (y * shape.x + x);
-      return z + slider.slide(uniform(corner), uniform(end_z - z), store);
+      return z + slide_warp<Counter>(space, Counter::windows == 2 ? plan.of_two : plan.of_four, uniform(corner), uniform(end_z - z), store);
     };
     const int first_x = windows * (task % groups);
     int z = first_z;
     if constexpr (RoundsOfFour > 0) {
-      space.steps = base;
-      if (plan.of_four != nullptr) z = slide_from(WarpWindows<4, RoundsOfFour>(space, plan.of_four), z, first_x);
+      if (plan.of_four != nullptr && !(by_bins && bins <= plan.few * RoundsOfTwo))
+        z = slide_from(std::type_identity<ChangeCounter<4, RoundsOfFour>>(), z, first_x);
     }
-    space.steps = base + 4 * byte_steps;
 #pragma unroll 1
     for (int x = first_x; z < end_z && x < min(first_x + windows, width); x += 2)
-      slide_from(WarpWindows<2, RoundsOfTwo>(space, plan.of_two), z, x);
+      by_bins ? slide_from(std::type_identity<TwoByBins>(), z, x) : slide_from(std::type_identity<TwoByChanges>(), z, x);
   }
 }
 
@@ -115,7 +130,7 @@ Variant variant() {
 }
 
 std::optional<Variant> variant_for(std::size_t runs) {
-  for (const Variant& each : {variant<1, 1, 1024>(), variant<2, 2, 1024>(), tuned("TK_WT", 1024) == 512 ? variant<3, 3, 512>() : variant<3, 3, 1024>(), tuned("TK_WT", 1024) == 512 ? variant<4, 4, 512>() : variant<4, 4, 1024>(),
+  for (const Variant& each : {variant<1, 1, 1024>(), variant<2, 2, 1024>(), variant<3, 3, 1024>(), variant<4, 4, 1024>(),
                               variant<6, 7, 512>(),
                               variant<8, 9, 512>(), variant<12, 12, 512>(), variant<most_rounds, 0, 512>()}) {
     if (static_cast<int>(runs) <= each.rounds * warp_size) return each;
@@ -221,6 +236,7 @@ bool slide_by_warps(Executor& executor, const Stencil& stencil, const Slide& sli
   plan->of_two = device_moves.get();
   if (std::ssize(of_four) == variant->rounds_of_four * warp_size && slide.outputs.x > 2 && tuned("TK_FOUR", 1))
     plan->of_four = plan->of_two + variant->rounds * warp_size;
+  plan->few = tuned("TK_FEW", 20), plan->some = tuned("TK_SOME", 48);
   plan->steps = stencil.steps;
   plan->points = stencil.points;
   plan->depth = static_cast<int>(stencil.widths.z);

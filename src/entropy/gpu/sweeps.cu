@@ -121,33 +121,49 @@ void launch_labels(Executor& executor, const Box& box, const LabelPass& pass, bo
   launch(executor.gpu(), label_kernel, sweep.grid(device, Labeller::shared_bytes(pass)), sweep, pass, narrow);
 }
 
-/// Surveys only the least and the greatest of a batch. False if that is not enough, since one is infinite.
 template <class T>
+__device__ __forceinline__ bool survey_integers(const Survey& pass, const Batch& batch, Maxima<4>& found) {
+  using Wide = decltype(+T{});
+  Wide least = std::numeric_limits<T>::max(), greatest = std::numeric_limits<T>::min();
+  batch.read<T>(pass.input, [&](int i, Wide value) {
+    least = batch.counts(i) ? min(least, value) : least;
+    greatest = batch.counts(i) ? max(greatest, value) : greatest;
+  });
+  found.include({{~key_of_integer<T>(least), key_of_integer<T>(greatest), 0, 0}});
+  return true;
+}
+
+template <class T>
+__device__ __forceinline__ bool survey_reals(const Survey& pass, const Batch& batch, Maxima<4>& found) {
+  // fmin and fmax skip NaN, and put -0 before 0.
+  auto least = static_cast<T>(not_a_number), greatest = least;
+  bool fractional = false;
+  batch.read<T>(pass.input, [&](int i, T value) {
+    if (!batch.counts(i)) value = static_cast<T>(not_a_number);
+    least = fmin(least, value);
+    greatest = fmax(greatest, value);
+    fractional |= floor(value) < value;
+  });
+  const Maxima<4> low = pass.of_value(least), high = pass.of_value(greatest);
+  if ((low.keys[Survey::infinite] | high.keys[Survey::infinite]) != 0) return false;
+  found.include({{low.keys[Survey::not_least], high.keys[Survey::greatest], fractional ? 1U : 0U, 0}});
+  return true;
+}
+
+/// Surveys only the least and the greatest of a batch. False for a rare type, or if one of them is infinite.
 __device__ __forceinline__ bool survey_ends(const Survey& pass, const Batch& batch, Maxima<4>& found) {
   if (batch.counted == 0) return true;
-  if constexpr (std::is_integral_v<T>) {
-    T least = std::numeric_limits<T>::max(), greatest = std::numeric_limits<T>::min();
-    batch.read<T>(pass.input, [&](int i, T value) {
-      least = batch.counts(i) ? min(least, value) : least;
-      greatest = batch.counts(i) ? max(greatest, value) : greatest;
-    });
-    const Source ends{.data = &least, .dtype = sizeof(T) == 4 ? DType::int32 : DType::int64};
-    found.include({{~ends.integer_key(0), Source{&greatest, ends.dtype}.integer_key(0), 0, 0}});
-  } else {
-    // These functions skip NaN, and put -0 before 0.
-    auto least = static_cast<T>(not_a_number), greatest = least;
-    bool fractional = false;
-    batch.read<T>(pass.input, [&](int i, T value) {
-      if (!batch.counts(i)) value = static_cast<T>(not_a_number);
-      least = fmin(least, value);
-      greatest = fmax(greatest, value);
-      fractional |= floor(value) < value;
-    });
-    const Maxima<4> low = pass.of_value(least), high = pass.of_value(greatest);
-    if ((low.keys[Survey::infinite] | high.keys[Survey::infinite]) != 0) return false;
-    found.include({{low.keys[Survey::not_least], high.keys[Survey::greatest], fractional ? 1U : 0U, 0}});
+  switch (pass.input.dtype) {
+    case DType::uint8: return survey_integers<std::uint8_t>(pass, batch, found);
+    case DType::int16: return survey_integers<std::int16_t>(pass, batch, found);
+    case DType::uint16: return survey_integers<std::uint16_t>(pass, batch, found);
+    case DType::int32: return survey_integers<std::int32_t>(pass, batch, found);
+    case DType::uint32: return survey_integers<std::uint32_t>(pass, batch, found);
+    case DType::int64: return survey_integers<std::int64_t>(pass, batch, found);
+    case DType::float32: return survey_reals<float>(pass, batch, found);
+    case DType::float64: return survey_reals<double>(pass, batch, found);
+    default: return false;
   }
-  return true;
 }
 
 __global__ void __launch_bounds__(Sweep::threads, 2)
@@ -156,11 +172,7 @@ __global__ void __launch_bounds__(Sweep::threads, 2)
   Maxima<4> found{};
   sweep.visit_block(first_block + blockIdx.x, [&](Batch& batch) {
     batch.apply_mask(pass.mask);
-    bool done = false;
-    if (!pass.bounded && pass.input.dtype == DType::float32) done = survey_ends<float>(pass, batch, found);
-    if (!pass.bounded && pass.input.dtype == DType::float64) done = survey_ends<double>(pass, batch, found);
-    if (!pass.bounded && pass.input.dtype == DType::int32) done = survey_ends<int>(pass, batch, found);
-    if (!pass.bounded && pass.input.dtype == DType::int64) done = survey_ends<Index>(pass, batch, found);
+    const bool done = !pass.bounded && survey_ends(pass, batch, found);
     for (unsigned left = done ? 0 : batch.counted; left != 0; left &= left - 1)
       found.include(pass(batch.z, batch.y, batch.x + ((__ffs(static_cast<int>(left)) - 1) << sweep.lanes_log2)));
   });

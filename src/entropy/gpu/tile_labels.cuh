@@ -11,8 +11,8 @@
 namespace twinkern::jobs::entropy {
 
 /// A renumbered label is the byte offset of its bin, or one of these.
-constexpr unsigned lone_label = 0xfffe;
-constexpr unsigned missing_label = 0xffff;
+constexpr unsigned lone_label = 0xfff8;
+constexpr unsigned missing_label = lone_label + 4;
 constexpr int most_tile_points = 32000;
 
 struct TileShape {
