@@ -6,6 +6,12 @@
 
 namespace twinkern::jobs::entropy {
 
+/// An integer as an unsigned one, in the same order.
+template <class T>
+TWINKERN_SHARED std::uint64_t key_of_integer(T value) {
+  return static_cast<std::uint64_t>(value) + (std::is_signed_v<T> ? std::uint64_t{1} << 63 : 0);
+}
+
 /// A box of an input or a mask.
 struct Source {
   const void* data = nullptr;
@@ -14,17 +20,15 @@ struct Source {
 
   TWINKERN_SHARED double value(Index at) const { return read_as<double>(data, dtype, at); }
 
-  /// An integer as an unsigned one, in the same order.
   TWINKERN_SHARED std::uint64_t integer_key(Index at) const {
-    constexpr std::uint64_t sign = std::uint64_t{1} << 63;
     switch (dtype) {
       case DType::boolean: return element<std::uint8_t>(data, at) != 0 ? 1 : 0;
-      case DType::int8: return element<std::int8_t>(data, at) + sign;
-      case DType::int16: return element<std::int16_t>(data, at) + sign;
+      case DType::int8: return key_of_integer(element<std::int8_t>(data, at));
+      case DType::int16: return key_of_integer(element<std::int16_t>(data, at));
       case DType::uint16: return element<std::uint16_t>(data, at);
-      case DType::int32: return element<std::int32_t>(data, at) + sign;
+      case DType::int32: return key_of_integer(element<std::int32_t>(data, at));
       case DType::uint32: return element<std::uint32_t>(data, at);
-      case DType::int64: return element<std::uint64_t>(data, at) + sign;
+      case DType::int64: return key_of_integer(element<std::int64_t>(data, at));
       case DType::uint64: return element<std::uint64_t>(data, at);
       default: return element<std::uint8_t>(data, at);
     }
@@ -171,14 +175,21 @@ struct Survey {
   bool bounded;
   double low, high;
 
+  /// Of a floating-point type.
+  TWINKERN_SHARED Maxima<4> of_value(double value) const {
+    const std::uint64_t counts = value >= low ? (value <= high ? ~0ULL : 0) : 0;
+    const std::uint64_t finite = is_finite(value) ? counts : 0, key = ordered_key(value);
+    return {{~key & finite, key & finite, value != round_down(value) ? finite & 1 : 0, (counts ^ finite) & 1}};
+  }
+
   TWINKERN_SHARED Maxima<4> operator()(Index z, Index y, Index x) const {
     const Index at = input.strides.offset(z, y, x);
     if (!mask.admits(z, y, x)) return {};
-    const double value = bounded || !is_integer(input.dtype) ? input.value(at) : 0;
+    if (!is_integer(input.dtype)) return of_value(input.value(at));
+    const double value = bounded ? input.value(at) : 0;
     if (!(value >= low && value <= high)) return {};
-    if (!is_finite(value)) return {{0, 0, 0, 1}};
-    const std::uint64_t key = is_integer(input.dtype) ? input.integer_key(at) : ordered_key(value);
-    return {{~key, key, value != round_down(value) ? 1U : 0U, 0}};
+    const std::uint64_t key = input.integer_key(at);
+    return {{~key, key, 0, 0}};
   }
 };
 
