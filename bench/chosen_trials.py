@@ -45,9 +45,11 @@ def gpu_shapes(with_peers: bool) -> Iterator[Experiment]:
         ),
         *(gemv(shape=(2**28 // columns, columns)) for columns in (200, 320, 640, 768)),
         gemv(shape=(14336, 4096), dtype="bfloat16"),
-        *(gemv(shape=(16384, 16384), vectors=vectors) for vectors in (8, 32)),
+        *(gemv(shape=(2**26 // side**2, side, side)) for side in (3, 8, 32)),
     ]
-    return _experiments(with_peers, cases)
+    yield from _experiments(with_peers, cases)
+    for vectors, target in ((8, 1.3), (32, 0.7)):
+        yield as_experiment(gemv(shape=(16384, 16384), vectors=vectors), with_peers, target)
 
 
 def cpu_shapes(with_peers: bool) -> Iterator[Experiment]:

@@ -59,6 +59,8 @@ SUITES: dict[str, Callable[[bool], Iterator[Trial | Experiment | Result]]] = {
         trial for matrix in rows_trials.MATRICES for trial in rows_trials.gpu_matrix(with_peers, *matrix)
     ),
     "gpu-shapes": chosen_trials.gpu_shapes,
+    "gpu-signals": signal_trials.gpu_signals,
+    "gpu-sparse": signal_trials.gpu_sparse,
     "gpu-streaming": large_trials.gpu,
     "cpu-entropy": entropy_trials.cpu,
     "cpu-entropy-labels": partial(chosen_trials.few_labels, "cpu"),

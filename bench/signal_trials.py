@@ -1,15 +1,17 @@
-"""Trends, moving means, gaps, break points and sparse products on one core, beside their peers."""
+"""Trends, moving means, gaps, break points and sparse products, on one core and on the GPU."""
 
+import statistics
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+import arrays
 import numpy as np
 import scipy.ndimage
 import scipy.sparse
 import twinkern as tk
 from threadpoolctl import threadpool_limits
-from trials import Experiment, Work, is_present, wall_milliseconds
+from trials import Experiment, Result, Trial, Work, is_present, judged, wait_for, wall_milliseconds
 
 _ONE_CORE: dict[str, Any] = {"device": "cpu", "threads": 1}
 _SIGNALS = (((4096, 1000), 1), ((32, 131072), 1), ((131072, 32), 0), ((4194304,), 0))
@@ -119,3 +121,91 @@ def cpu_sparse(with_peers: bool) -> Iterator[Experiment]:
             for transposed in (False, True):
                 name = f"{kind}, {entries:.0e} entries{', transposed' * transposed}"
                 yield Experiment(name, partial(_sparse, kind, entries, transposed), {"SciPy": 1})
+
+
+def _beside_copy(name: str, function: Callable[..., Any], x: Any, axis: int, target: float, **options: Any) -> Trial:
+    """The CPU, whose results `cpu_signals` checks, must give the first row the same bits."""
+
+    def error(found: Any) -> float:
+        ours, row = (each.movedim(axis, -1)[(0,) * (x.ndim - 1)].cpu().numpy() for each in (found, x))
+        return float(np.count_nonzero(ours != function(row, device="cpu", **options)))
+
+    title = f"{name} {'x'.join(map(str, x.shape))} axis={axis}"
+    ours = partial(function, x, axis, **options)
+    return Trial(title, ours, error, 0, moved_bytes=2 * x.nbytes, targets={"% of copy": target})
+
+
+def _beside_plain(plain: Work, ours: Work) -> Figures:
+    times = wall_milliseconds(ours, {"plain": plain}, wait_for("gpu"))
+    return {"ms": times["twinkern"]}, {"the plain call": times["plain"] / times["twinkern"]}
+
+
+def gpu_signals(with_peers: bool) -> Iterator[Trial | Experiment]:
+    samples = arrays.noise((1 << 26,), "float32", "gpu")
+    gapped = arrays.noise((1 << 26,), "float32", "gpu", gaps=0.05)
+    within = {"the plain call": 1 / 1.3}
+    for shape, axis in (((65536, 1024), 1), ((16384, 4096), 1), ((16384, 4096), 0), ((1 << 26,), 0)):
+        x, target = samples.view(shape), 70 * (axis == 1)  # The other rows do not fit on chip.
+        for window in (11, 101, 501, *[100_001] * (len(shape) == 1)):
+            yield _beside_copy(f"window={window}", tk.remove_dc, x, axis, target, window=window)
+        yield _beside_copy("order=5", tk.detrend, x, axis, target, order=5)
+        for function in (tk.mean, tk.std, tk.remove_dc, tk.detrend):
+            skipping = partial(function, gapped.view(shape), axis, skipna=True)
+            name = f"{function.__name__} skipna {'x'.join(map(str, shape))} axis={axis}"
+            yield Experiment(name, partial(_beside_plain, partial(function, x, axis), skipping), within)
+    plain = partial(tk.detrend, samples.view(16, -1))
+    for kind, most in (("even", 1), ("uneven", 800)):
+        points = np.arange(0, 1 << 22, 1024) + np.random.default_rng(1).integers(0, most, 4096)
+        run = partial(_beside_plain, plain, partial(plain, bp=points.tolist()))
+        yield Experiment(f"4096 {kind} break points", run, within)
+
+
+def _gpu_matrix(kind: str, entries: int) -> Any:
+    """As `_sparse_matrix`, which would take a minute over the largest."""
+    import torch
+
+    torch.manual_seed(0)
+    if kind == "stencil":
+        side = int((entries / 5) ** 0.5)
+        size, reach = side**2, torch.tensor([-side, -1, 0, 1, side], device="cuda")
+        rows = torch.arange(size, device="cuda")[:, None]
+        places = (rows * (size + 1) + reach)[(rows + reach >= 0) & (rows + reach < size)]
+    else:
+        size = entries // 16
+        shares = torch.rand(entries, dtype=torch.float64, device="cuda") ** (1 if kind == "random" else 4)
+        rows = torch.randperm(size, device="cuda")[(size * shares).long()]
+        places = (rows * size + torch.randint(size, (entries,), device="cuda")).unique()
+    starts = torch.searchsorted(places, torch.arange(size + 1, device="cuda") * size)
+    values = torch.randn(len(places), dtype=torch.float64, device="cuda")
+    return torch.sparse_csr_tensor(starts.int(), (places % size).int(), values, (size, size))
+
+
+def _beside_cusparse(kind: str, entries: int, transposed: bool) -> Figures:
+    import cupy
+    import torch
+    from cupyx.scipy.sparse import csr_matrix
+
+    a = _gpu_matrix(kind, entries)
+    x = torch.randn(a.shape[1], dtype=a.dtype, device="cuda")
+    same = csr_matrix(tuple(map(cupy.from_dlpack, (a.values(), a.col_indices(), a.crow_indices()))), a.shape)
+    a, same = (a.t(), same.T) if transposed else (a, same)
+    peers: dict[str, Work] = {"cuSPARSE by CuPy": partial(same.dot, cupy.from_dlpack(x))}
+    if not transposed:
+        peers["cuSPARSE by PyTorch"] = partial(torch.mv, a, x)
+    ours = partial(tk.gemv, a, x)
+    for peer in peers.values():
+        assert arrays.difference(peer(), ours()) < 1e-12
+    times = wall_milliseconds(ours, peers, wait_for("gpu"))
+    return {"ms": times["twinkern"]}, {name: times[name] / times["twinkern"] for name in peers}
+
+
+def gpu_sparse(with_peers: bool) -> Iterator[Result]:
+    for transposed in (False, True):
+        ratios, suffix = [], ", transposed" * transposed
+        for kind in ("stencil", "random", "power law"):
+            for entries in (10**5, 10**6, 10**7, 10**8):
+                figures, speedups = _beside_cusparse(kind, entries, transposed)
+                ratios.append(min(speedups.values()))
+                yield judged(f"{kind}, {entries:.0e} entries{suffix}", figures, speedups, {"best peer": 0.9})
+        mean = {"cuSPARSE, by either": statistics.geometric_mean(ratios)}
+        yield judged(f"geometric mean{suffix}", {}, mean, {"best peer": 1.2})

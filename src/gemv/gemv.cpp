@@ -2,6 +2,7 @@
 
 #include "base/errors.hpp"
 #include "exec/destination.hpp"
+#include "gemv/kernels.hpp"
 #include "gemv/operands.hpp"
 #include "reduce/cpu/products.hpp"
 
@@ -48,6 +49,17 @@ void widen_batch(Shape& batch, const char* argument, const ConstArrayView& view,
             ", whose leading axes do not match the batch, ", describe(batch));
 }
 
+template <class T>
+void multiply_rows(Executor& executor, const RowSet& rows, const products::Product<T>& product) {
+  if constexpr (gpu::built) {
+    // A small matrix is read again from the cache in less time than it takes to share it.
+    const bool shares_matrix = rows.outer > 1 && product.strides.outer == 0 && rows.inner >= 4 &&
+                               rows.length > strands_per_chunk && rows.count() * rows.length >= 1 << 22;
+    if (executor.on_gpu() && shares_matrix) return multiply_several_on_gpu(executor, rows, product);
+  }
+  reduce(executor, rows, product);
+}
+
 /// The problem's axes are those of the result and then the columns.
 void multiply_in_blocks(Executor& executor, const ConstArrayView& a, ConstArrayView x,
                         const ConstArrayView& y, const ArrayView& out, const GemvOptions& options) {
@@ -84,7 +96,8 @@ void jobs::gemv::multiply(Executor& executor, const ConstArrayView& a, const Con
   with_floating_type(out.dtype, [&]<class T>(T) {
     for_each_product<T>(matrix, weights, added, out, options,
                         [&](const RowSet& rows, const products::Product<T>& product) {
-                          reduce(executor, rows, product, carry);
+                          const auto compute = [&](const RowSet& relayed) { multiply_rows(executor, relayed, product); };
+                          carry != nullptr ? carry->relay(executor, rows, product, compute) : compute(rows);
                         });
   });
 }

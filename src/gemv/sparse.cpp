@@ -2,11 +2,12 @@
 #include "gemv/cpu/sparse.hpp"
 
 #include <limits>
-#include <numeric>
+
 
 #include "base/errors.hpp"
 #include "exec/destination.hpp"
-#include "exec/map.hpp"
+#include "exec/parallel.hpp"
+#include "gemv/kernels.hpp"
 #include "gemv/operands.hpp"
 
 namespace twinkern {
@@ -47,56 +48,22 @@ void check_arrays(const SparseMatrix& a) {
     bad_type(operation, "a is ", describe({a.rows, a.columns}), "; its indices must be int64");
 }
 
-/// A copy on the host of where the entries are. Making it refuses the first index that is out of range.
+/// Names the first index that is out of range.
 template <class I>
-struct Pattern {
-  Pattern(Executor& executor, const SparseMatrix& a)
-      : starts(executor.download_all<I>(a.starts)), indices(executor.download_all<I>(a.indices)) {
-    for (std::size_t i = 0; i < starts.size(); ++i) {
-      if (starts[i] >= (i > 0 ? starts[i - 1] : 0) && starts[i] <= std::ssize(indices)) continue;
-      bad_value(operation, "a's index pointer has ", starts[i], " at ", i,
-                "; it must never fall, and lie from 0 to ", indices.size());
-    }
-    for (Index entry = starts.front(); entry < starts.back(); ++entry) {
-      if (indices[entry] >= 0 && indices[entry] < indexed_extent(a)) continue;
-      bad_value(operation, "a's indices have ", indices[entry], " at ", entry, ", but a has ",
-                indexed_extent(a), a.by_columns ? " rows" : " columns", "; count them from 0");
-    }
+[[noreturn]] void refuse_indices(Executor& executor, const SparseMatrix& a) {
+  const auto starts = executor.download_all<I>(a.starts);
+  const auto indices = executor.download_all<I>(a.indices);
+  for (std::size_t i = 0; i < starts.size(); ++i) {
+    if (starts[i] >= (i > 0 ? starts[i - 1] : 0) && starts[i] <= std::ssize(indices)) continue;
+    bad_value(operation, "a's index pointer has ", starts[i], " at ", i,
+              "; it must never fall, and lie from 0 to ", indices.size());
   }
-
-  std::vector<I> starts, indices;
-};
-
-/// Compressed columns as compressed rows on the device, by a stable counting sort on the host.
-template <class T, class I>
-SparseMatrix sorted_by_rows(Executor& executor, const SparseMatrix& a, DType dtype) {
-  const Pattern<I> pattern(executor, a);
-  const Index entries = pattern.starts.back() - pattern.starts.front();
-  std::vector<T> values(a.values.size());
-  executor.copy(a.values, {values.data(), dtype, a.values.shape, {1}, Memory::host});
-
-  std::vector<I> starts(a.rows + 2);
-  for (Index entry = pattern.starts.front(); entry < pattern.starts.back(); ++entry)
-    ++starts[pattern.indices[entry] + Index{2}];
-  std::partial_sum(starts.begin(), starts.end(), starts.begin());
-  std::vector<I> columns(entries);
-  std::vector<T> sorted(entries);
-  for (Index column = 0; column < a.columns; ++column) {
-    if (column % work_per_task == 0) executor.report(0);
-    for (Index entry = pattern.starts[column]; entry < pattern.starts[column + 1]; ++entry) {
-      const Index place = starts[pattern.indices[entry] + Index{1}]++;
-      columns[place] = static_cast<I>(column);
-      sorted[place] = values[entry];
-    }
+  for (Index entry = starts.front(); entry < starts.back(); ++entry) {
+    if (indices[entry] >= 0 && indices[entry] < indexed_extent(a)) continue;
+    bad_value(operation, "a's indices have ", indices[entry], " at ", entry, ", but a has ",
+              indexed_extent(a), a.by_columns ? " rows" : " columns", "; count them from 0");
   }
-  const auto kept = [&](const void* data, DType type, Index count) {
-    ArrayView copied = executor.temporary({count}, type);
-    executor.copy({data, type, {count}, {1}, Memory::host}, copied);
-    return copied;
-  };
-  return SparseMatrix(a.rows, a.columns, kept(sorted.data(), dtype, entries),
-                      kept(columns.data(), dtype_of<I>(), entries),
-                      kept(starts.data(), dtype_of<I>(), a.rows + 1));
+  bad_value(operation, "a's indices changed during the call; leave them alone until it returns");
 }
 
 template <class T>
@@ -108,48 +75,56 @@ const T* contiguous(Executor& executor, const ConstArrayView& view, DType dtype)
   return static_cast<const T*>(copied.data);
 }
 
+/// Returns whether the indices are in range.
+template <class T, class I>
+bool multiply_on_cpu(Executor& executor, const SparseProduct<T, I>& product, bool by_columns, Index vectors) {
+  int invalid = 0;
+  if (!by_columns) {
+    gather_rows(executor, product, vectors, &invalid);
+  } else if (vectors == 1) {
+    scatter_rows(executor, product, 0, &invalid);
+  } else {
+    parallel_for(executor, vectors, 1, [&](Index vector, Index /*end*/) {
+      Executor alone = executor.single_threaded();
+      scatter_rows(alone, product, vector, &invalid);
+    });
+  }
+  return invalid == 0;
+}
+
 /// `out` is on the device, and is spoilt if an index is refused.
 template <class T, class I>
-void multiply_sparse(Executor& executor, const SparseMatrix& given, const ConstArrayView& x,
-                     const ArrayView& out, const GemvOptions& options) {
-  // The portable code runs the GPU's passes, so that a machine without a GPU tests them.
-  const bool by_passes = executor.on_gpu() || executor.instruction_set() == InstructionSet::portable;
-  const SparseMatrix a =
-      by_passes && given.by_columns ? sorted_by_rows<T, I>(executor, given, out.dtype) : given;
-  const Scratch<int> invalid = executor.scratch<int>(1);
-  executor.fill_bytes(invalid.get(), 1, 0);
-  SparseProduct<T, I> product{contiguous<T>(executor, a.values, out.dtype),
-                              contiguous<I>(executor, a.indices, dtype_of<I>()),
-                              contiguous<I>(executor, a.starts, dtype_of<I>()),
-                              compressed_extent(a),
-                              indexed_extent(a),
-                              a.values.size(),
-                              {},
-                              invalid.get()};
+void multiply_sparse(Executor& executor, const SparseMatrix& a, const ConstArrayView& x, const ArrayView& out,
+                     const GemvOptions& options) {
+  const SparseProduct<T, I> stored{{contiguous<I>(executor, a.indices, dtype_of<I>()),
+                                    contiguous<I>(executor, a.starts, dtype_of<I>()), compressed_extent(a),
+                                    indexed_extent(a), a.values.size()},
+                                   contiguous<T>(executor, a.values, out.dtype)};
   const ConstArrayView y = added_vector(options);
-  for_each_product<T>(
-      as_dense(a), as_weights(executor, x, out.dtype),
-      y.rank() > 0 ? promoted(executor, y, out.dtype) : ConstArrayView(out), out, options,
-      [&](const RowSet& rows, const products::Product<T>& vectors) {
-        product.vectors = vectors;
-        if (by_passes) {
-          const Scratch<T> sums = executor.scratch<T>(rows.outer * max<Index>(product.slots(), 1));
-          map(executor, {1, rows.outer, product.slots()}, SumFullRuns<T, I>{product, sums.get()});
-          map(executor, {1, rows.outer, a.rows}, FinishRows<T, I>{product, sums.get()});
-        } else if (!a.by_columns) {
-          gather_rows(executor, product, rows.outer);
-        } else if (rows.outer == 1) {
-          scatter_rows(executor, product, 0);
-        } else {
-          parallel_for(executor, rows.outer, 1, [&](Index vector, Index /*end*/) {
-            Executor alone = executor.single_threaded();
-            scatter_rows(alone, product, vector);
-          });
-        }
-      });
-  if (executor.download(invalid.get()) == 0) return;
-  const Pattern<I> refuses(executor, a);
-  bad_value(operation, "a's indices changed during the call; leave them alone until it returns");
+  const auto for_each_batch = [&](auto product, const auto& multiply) {
+    for_each_product<T>(as_dense(a), as_weights(executor, x, out.dtype),
+                        y.rank() > 0 ? promoted(executor, y, out.dtype) : ConstArrayView(out), out, options,
+                        [&](const RowSet& rows, const products::Product<T>& vectors) {
+                          product.vectors = vectors;
+                          if (!multiply(product, rows.outer)) refuse_indices<I>(executor, a);
+                        });
+  };
+  const auto on_cpu = [&](Executor& e) {
+    for_each_batch(stored, [&](const auto& product, Index vectors) {
+      return multiply_on_cpu(e, product, a.by_columns, vectors);
+    });
+  };
+  on_device(executor, on_cpu, [&](auto& e) {
+    const auto multiply = [&](const auto& product, Index vectors) {
+      return multiply_sparse_on_gpu(e, product, vectors);
+    };
+    if (!a.by_columns) return for_each_batch(stored, multiply);
+    if (std::max({a.rows, a.columns, stored.entries}) >= std::numeric_limits<std::int32_t>::max())
+      fail(Error::Kind::memory, operation, "a is too large to be sorted on the GPU; convert it to compressed rows");
+    const auto by_rows = transposed_on_gpu(e, stored);
+    if (!by_rows) refuse_indices<I>(e, a);
+    for_each_batch(*by_rows, multiply);
+  });
 }
 
 }  // namespace

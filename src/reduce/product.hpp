@@ -36,9 +36,13 @@ struct Product {
   static TWINKERN_SHARED Sum merge(Sum a, Sum b) { return a + b; }
   TWINKERN_SHARED const T* weights(Index outer, Index i) const { return x + outer * x_outer + i; }
 
-  TWINKERN_SHARED Sum add(Sum sum, T a, Row /*row*/, T weight) const {
+  /// An element of the matrix as it is multiplied.
+  TWINKERN_SHARED Sum entry(T a) const {
     if constexpr (is_complex<T>) a.im = conjugate ? -a.im : a.im;
-    return fma(unpack(a), unpack(weight), sum);
+    return unpack(a);
+  }
+  TWINKERN_SHARED Sum add(Sum sum, T a, Row /*row*/, T weight) const {
+    return fma(entry(a), unpack(weight), sum);
   }
 
   /// A factor of 1 is skipped, since in complex arithmetic it would turn an infinity into NaN.

@@ -23,8 +23,9 @@ class Carry {
   /// Of the first reduction, after the last segment.
   const Bytes& totals() const { return trees_.at(0).at(0); }
 
-  template <Where On, class Op>
-  void reduce(Executor& executor, RowSet rows, const Op& op) {
+  /// Calls `compute(rows)` with their relay set. `op` merges the sums of earlier and later segments.
+  template <class Op, class Compute>
+  void relay(Executor& executor, RowSet rows, const Op& op, const Compute& compute) {
     using Sum = typename Op::Sum;
     if (next_ == trees_.size()) trees_.emplace_back();
     std::vector<Bytes>& levels = trees_[next_++];
@@ -34,7 +35,7 @@ class Carry {
       on_device = relay_ == Relay::give ? executor.upload(levels.at(0)) : executor.scratch<std::byte>(bytes);
       rows.relay = relay_;
       rows.relayed = on_device.get();
-      twinkern::reduce<On>(executor, rows, op);
+      compute(rows);
       if (relay_ == Relay::give) return;
     } else if (std::ssize(*known_) != bytes) {
       bad_value(executor.operation(), "readings has the sums of other rows or of another function");
@@ -68,7 +69,8 @@ class Carry {
 /// `carry` is null where rows are whole.
 template <Where On = Where::both, class Op>
 void reduce(Executor& executor, const RowSet& rows, const Op& op, Carry* carry) {
-  carry != nullptr ? carry->reduce<On>(executor, rows, op) : reduce<On>(executor, rows, op);
+  const auto compute = [&](const RowSet& relayed) { reduce<On>(executor, relayed, op); };
+  carry != nullptr ? carry->relay(executor, rows, op, compute) : compute(rows);
 }
 
 struct RowArray {

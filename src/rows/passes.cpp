@@ -22,6 +22,8 @@ RowAxes::RowAxes(const Pass& pass, Index length) : rows{pass.x.shape[pass.axis]}
     const bool runs_narrow =
         std::abs(fastest.strides[0]) < std::abs(along.strides[0]) && fastest.extent * length >= least_group;
     takes_fastest = fastest.extent >= cpu::least_lanes || runs_narrow;
+  } else if (!rest.empty()) {
+    takes_fastest = takes_fastest || std::abs(rest.front().strides[0]) < std::abs(along.strides[0]);
   }
   inner = takes_fastest ? take_axis(rest) : take_longest_axis(rest);
   outer = take_longest_axis(rest);
@@ -38,26 +40,6 @@ void for_each_segment(const Pass& pass, const std::function<void(const Pass&, In
     if (rewrites) segment.out = views[1];
     f(segment, first, carry);
   });
-}
-
-ArrayView sample_per_row(Executor& executor, const Pass& pass) {
-  return executor.temporary(without_axis(pass.x.shape, pass.axis), pass.x.dtype,
-                            without_axis(pass.x.strides, pass.axis));
-}
-
-void choose_origins(Executor& executor, Pass& pass) {
-  if (pass.x.size() == 0) return;
-  if (pass.skip_nan) {
-    Pass least = pass;
-    least.out = {};
-    least.results = sample_per_row(executor, pass);
-    compute_extreme(executor, least, false);
-    pass.origins = least.results;
-  } else {
-    const ConstArrayView x = pass.blocks != nullptr ? pass.blocks->first_samples() : pass.x;
-    pass.origins = {x.data, x.dtype, without_axis(x.shape, pass.axis), without_axis(x.strides, pass.axis),
-                    x.memory};
-  }
 }
 
 void compute_extreme(Executor& executor, const Pass& pass, bool greatest) {

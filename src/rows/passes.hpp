@@ -27,7 +27,7 @@ struct VarianceOptions {
 
 /// Room for a sample of each row.
 ArrayView sample_per_row(Executor& executor, const Pass& pass);
-/// Takes each row relative to one of its own samples: the first, or the least if the first may be left out.
+/// Takes each row relative to one of its own samples: the first that is not left out.
 void choose_origins(Executor& executor, Pass& pass);
 
 void compute_statistic(Executor& executor, const Pass& pass, Statistic statistic,

@@ -84,6 +84,11 @@ struct GramPolynomials {
   double first_time, constant;
   double b[highest_order + 1], inverse_b[highest_order + 1];
 
+  /// Polynomial j, from the two before it.
+  TWINKERN_SHARED double next(int j, double time, double value, double previous) const {
+    return fnma(b[j - 1], previous, time * value) * inverse_b[j];
+  }
+
   /// `Terms`, if not 0, is `terms`.
   template <int Terms = 0>
   TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index i) const {
@@ -94,9 +99,9 @@ struct GramPolynomials {
     TWINKERN_UNROLL
     for (int j = 1; j <= highest_order; ++j) {
       if (j >= (Terms > 0 ? Terms : terms)) break;
-      const double next = fnma(b[j - 1], previous, time * value) * inverse_b[j];
+      const double raised = next(j, time, value, previous);
       previous = value;
-      basis.row(0, j)[i] = value = next;
+      basis.row(0, j)[i] = value = raised;
     }
   }
 };

@@ -9,6 +9,7 @@
 
 #include "base/errors.hpp"
 #include "reduce/cpu/products.hpp"
+#include "rows/kernels.hpp"
 #include "rows/passes.hpp"
 
 namespace twinkern::jobs::rows {
@@ -131,19 +132,21 @@ void project(Executor& executor, const Vectors& rows, Index count, Index length,
   reduce(executor, by_terms ? RowSet{length, count, terms} : RowSet{length, terms, count}, product);
 }
 
-/// Of `length` samples from `first` on, in a stretch of `whole`.
-Vectors gram_polynomials(Executor& executor, int terms, Index whole, Index first, Index length) {
+/// From sample `first` on, in a stretch of `whole`, with nowhere to be stored.
+GramPolynomials gram_recurrence(int terms, Index whole, Index first) {
   const auto n = static_cast<double>(whole);
-  GramPolynomials pass{allocate_vectors(executor, 1, terms, length),
-                       terms,
-                       static_cast<double>(first) - (n - 1) / 2,
-                       1 / square_root(n),
-                       {},
-                       {}};
+  GramPolynomials pass{{}, terms, static_cast<double>(first) - (n - 1) / 2, 1 / square_root(n), {}, {}};
   for (int j = 1; j < terms; ++j) {
     pass.b[j] = j * square_root((n - j) * (n + j) / (4 * (4 * j * j - 1)));
     pass.inverse_b[j] = 1 / pass.b[j];
   }
+  return pass;
+}
+
+/// The same, stored for `length` samples.
+Vectors gram_polynomials(Executor& executor, int terms, Index whole, Index first, Index length) {
+  GramPolynomials pass = gram_recurrence(terms, whole, first);
+  pass.basis = allocate_vectors(executor, 1, terms, length);
   pass.basis.set_pitch = 0;
   map_with_terms(executor, {1, 1, length}, pass);
   return pass.basis;
@@ -201,22 +204,37 @@ void remove_with_gaps(Executor& executor, const Stretch& stretch, int terms, con
   });
 }
 
+/// Takes whole rows in one kernel, and returns false where that does not apply. `basis` has no data for even
+/// times.
+bool remove_in_one_pass(Executor& executor, const Stretch& stretch, int terms, const Vectors& basis) {
+  const DType dtype = stretch.x.dtype;
+  if (!executor.on_gpu() || !executor.holds(stretch.x) || !executor.holds(stretch.out) || is_complex_type(dtype) ||
+      dtype == DType::int64 || dtype == DType::uint64 || stretch.length() <= strands_per_chunk)
+    return false;
+  GramPolynomials polynomials = gram_recurrence(terms, stretch.length(), 0);
+  polynomials.basis = basis;
+  const auto part = [&](const auto& view) { return slice(view, stretch.axis, stretch.first, stretch.last); };
+  for_each_slab({part(stretch.x), stretch.axis, false, {}, {}, executor.output(part(stretch.out))}, [&](const auto& slab) {
+    if constexpr (gpu::built) remove_polynomial_on_gpu(executor, any_rows(dtype, slab), polynomials);
+  });
+  return true;
+}
+
 /// All rows share one basis. Rows that are longer than a tile are read twice.
 void remove_without_gaps(Executor& executor, const Stretch& stretch, int terms, const Times& times) {
   const int axis = stretch.axis;
   const Index length = stretch.length();
   const Index parts = is_complex_type(stretch.x.dtype) ? 2 : 1;
-  const Tiles tiles(executor, stretch, {chunk_length, true, 8 * (parts + terms)});
-
   std::optional<Vectors> whole_basis;
   if (times.values != nullptr) {
     whole_basis = allocate_vectors(executor, 1, terms, length);
     whole_basis->set_pitch = 0;
     map(executor, {1, 1, length}, StartBasis{*whole_basis, {}, {}});
     arnoldi(executor, *whole_basis, 1, length, terms, times);
-  } else if (tiles.segments() == 1) {
-    whole_basis = gram_polynomials(executor, terms, length, 0, length);
   }
+  if (remove_in_one_pass(executor, stretch, terms, whole_basis.value_or(Vectors{}))) return;
+  const Tiles tiles(executor, stretch, {chunk_length, true, 8 * (parts + terms)});
+  if (!whole_basis && tiles.segments() == 1) whole_basis = gram_polynomials(executor, terms, length, 0, length);
 
   tiles.for_each_group(executor, [&](Executor& of_group, Index /*number*/, const Region& group) {
     Region start = group;

@@ -4,6 +4,7 @@
 #include "base/errors.hpp"
 #include "exec/destination.hpp"
 #include "rows/input.hpp"
+#include "rows/kernels.hpp"
 #include "rows/polynomials.hpp"
 #include "twinkern/rows.hpp"
 
@@ -91,6 +92,33 @@ void for_each_stretch(Executor& executor, const Stretch& whole, const Shape& bou
   }
 }
 
+/// Gives the GPU the short stretches in one list, where a launch for each would take longer. Returns whether it
+/// did.
+bool remove_listed_lines(Executor& executor, const Stretch& whole, const Shape& bounds) {
+  std::vector<Index> listed;
+  Index changes = 0;
+  for (Index i = 1; i < std::ssize(bounds); ++i) {
+    const Index length = bounds[i] - bounds[i - 1];
+    if (length > longest_listed_stretch) continue;
+    listed.insert(listed.end(), {bounds[i - 1], bounds[i]});
+    changes += i > 1 && length != bounds[i - 1] - bounds[i - 2] ? 1 : 0;
+  }
+  // A launch is worth a million samples, or a sixth of that if rows are read across the memory.
+  const bool across = axes_by_stride(whole.x.strides).front() != whole.axis;
+  const bool rare = size_of(whole.x.dtype) >= 8 && whole.x.dtype != DType::float64;
+  if (whole.skip_nan || rare || changes < 3 || whole.x.size() > changes << (across ? 18 : 21)) return false;
+  const auto on_gpu = executor.upload(listed);
+  for_each_slab({whole.x, whole.axis, false, {}, {}, whole.out}, [&]<class T>(const Slab<T>& slab) {
+    const LineRemoval<T> line{total_of(slab, Statistic::mean), static_cast<Floating<T>*>(slab.out.data), slab.out.strides};
+    if constexpr (gpu::built && std::is_same_v<T, double>) {
+      remove_lines_on_gpu(executor, slab.rows, OverflowSafe<LineRemoval<T>>{{line}}, on_gpu.get(), std::ssize(listed) / 2);
+    } else if constexpr (gpu::built && sizeof(T) < 8) {
+      remove_lines_on_gpu(executor, slab.rows, line, on_gpu.get(), std::ssize(listed) / 2);
+    }
+  });
+  return true;
+}
+
 /// Removes a mean or a line from evenly spaced samples. `means` may be null.
 void remove_lines(Executor& executor, const Input& input, const ArrayView& out, const ArrayView* means,
                   bool sloped, const Shape& bounds) {
@@ -107,7 +135,9 @@ void remove_lines(Executor& executor, const Input& input, const ArrayView& out, 
   const Stretch whole{executor.input(input.x), executor.output(out), input.axis, 0,
                       input.length(),          input.skip_nan};
   const ArrayView results = means != nullptr ? executor.output(*means) : ArrayView();
+  const bool listed = sloped && executor.on_gpu() && bounds.size() > 2 && remove_listed_lines(executor, whole, bounds);
   for_each_stretch(executor, whole, bounds, true, [&](const Stretch& part) {
+    if (listed && part.length() <= longest_listed_stretch) return;
     Pass pass{slice(part.x, part.axis, part.first, part.last),  part.axis, part.skip_nan, {}, results,
               slice(part.out, part.axis, part.first, part.last)};
     remove(pass);

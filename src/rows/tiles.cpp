@@ -34,12 +34,16 @@ void run_tasks(Executor& executor, Index count, bool side_by_side,
 
 Tiles::Tiles(Executor& executor, const Stretch& stretch, const Needs& needs)
     : stretch_(stretch),
-      cached_(!executor.on_gpu() && stretch.x.memory == Memory::host && stretch.out.memory == Memory::host) {
+      segments_(1),
+ cached_(!executor.on_gpu() && stretch.x.memory == Memory::host && stretch.out.memory == Memory::host) {
   const int axis = stretch.axis;
   const ConstArrayView out = stretch.out;
   groups_.whole = stretch.x.shape;
   groups_.whole[axis] = stretch.length();
   groups_.piece = groups_.whole;
+
+  segment_length_ = stretch.length();
+  if (needs.working_bytes == 0 && executor.holds(stretch.x) && executor.holds(out)) return;
 
   const Index bytes = needs.working_bytes + size_of(stretch.x.dtype) + size_of(out.dtype);
   const Index most =

@@ -9,10 +9,7 @@ void remove_trend(Executor& executor, const Pass& pass, bool sloped) {
     Total<T> total = total_of(slab, Statistic::mean);
     total.length -= 2 * slab.first;  // Positions still count from the middle of the whole row.
     auto* out = static_cast<Floating<T>*>(slab.out.data);
-    const double n = total.count.value;
-    // A single sample has no slope, and any divisor gives it 0.
-    const LineRemoval<T> line{total, out, slab.out.strides,
-                              Divisor::of(n > 1 ? fma(n, n, -1.0) * n / 12 : 1)};
+    const LineRemoval<T> line{total, out, slab.out.strides, LineRemoval<T>::squared_positions_of(total.count.value)};
     if constexpr (!std::is_integral_v<T>) {
       const GappedRemoval<T> gapped{line, sloped};
       if constexpr (!is_complex<T>) {

@@ -45,6 +45,11 @@ struct LineRemoval : Total<T> {
   RowStrides out_strides;
   Divisor squared_positions;  ///< Their sum over a row.
 
+  /// A single sample has no slope, and any divisor gives it 0.
+  static TWINKERN_SHARED Divisor squared_positions_of(double n) {
+    return Divisor::of(n > 1 ? fma(n, n, -1.0) * n / 12 : 1);
+  }
+
   static TWINKERN_SHARED Sum zero() { return {}; }
   static TWINKERN_SHARED Sum merge(Sum a, Sum b) {
     return {a.deviations + b.deviations, a.moment + b.moment};

@@ -67,7 +67,7 @@ TEST_P(Pieces, OfSeveralAxesPolynomialsAndMovingMeans) {
       stddev(in(x), out, {.axis = axes, .keepdims = true}, where);
     });
   }
-  for (const Shape& shape : {Shape{65537, 3}, Shape{40, 5000}}) {
+  for (const Shape& shape : {Shape{16385, 12}, Shape{40, 5000}}) {
     const Array signals = random(shape, DType::int16, -1000, 3000);
     const Array times = random({shape[0]}, DType::float64);
     check([&](auto in, const Output& out, const Context& where) {

@@ -18,7 +18,7 @@ constexpr Index rows_per_block = 128;
 
 /// Whether the starts and the indices of some rows are in range. If not, it raises the flag.
 template <class T, class I>
-TWINKERN_SHARED bool check_rows(const SparseProduct<T, I>& product, Index first, Index last) {
+TWINKERN_SHARED bool check_rows(const SparseProduct<T, I>& product, Index first, Index last, int* invalid) {
   using Unsigned = std::make_unsigned_t<I>;
   I falls = 0;
 #pragma omp simd reduction(| : falls)
@@ -32,28 +32,43 @@ TWINKERN_SHARED bool check_rows(const SparseProduct<T, I>& product, Index first,
       greatest = max(greatest, static_cast<Unsigned>(product.indices[entry]));
     if (begin == end || product.is_column(static_cast<I>(greatest))) return true;
   }
-  raise_flag(product.invalid);
+  raise_flag(invalid);
   return false;
+}
+
+/// Of a row whose indices are known to be in range.
+template <class T, class I>
+TWINKERN_SHARED T sum_row(const SparseProduct<T, I>& product, const T* x, Index first, Index last) {
+  const auto sum_run = [&](Index end) TWINKERN_INLINED {
+    T sum{};
+    for (; first < end; ++first) sum = sum + product.term(product.values[first], x[product.indices[first]]);
+    return sum;
+  };
+  if (__builtin_expect(last - first <= run_length, 1)) return sum_run(last);
+  const products::Addition<T> addition;
+  SumTree<products::Addition<T>> tree(addition);
+  while (first < last) tree.add(sum_run(min(first + run_length, last)));
+  return tree.take_total();
 }
 
 /// Tasks have equal shares of the entries, however unequal the rows.
 template <class T, class I>
-void gather_rows(Executor& executor, const SparseProduct<T, I>& shared, Index vectors) {
+void gather_rows(Executor& executor, const SparseProduct<T, I>& shared, Index vectors, int* invalid) {
   const Index work = shared.entries + shared.rows;
   parallel_for(executor, work, work_per_task, [&](Index begin, Index end) {
     cpu::with_instruction_set(executor.instruction_set(), [&]() TWINKERN_INLINED {
       const SparseProduct<T, I> product = shared;  // A copy, which no store can alias.
-      const Index first = begin == 0 ? 0 : product.row_at(begin, 1);
-      const Index last = end == work ? product.rows : product.row_at(end, 1);
+      const Index first = begin == 0 ? 0 : product.row_at(begin);
+      const Index last = end == work ? product.rows : product.row_at(end);
       T sums[rows_per_block];
       for (Index vector = 0; vector < vectors; ++vector) {
         const T* x = product.vectors.weights(vector, 0);
         for (Index block = first; block < last; block += rows_per_block) {
           const Index count = min(rows_per_block, last - block);
-          if (vector == 0 && !check_rows(product, block, block + count)) return;
+          if (vector == 0 && !check_rows(product, block, block + count, invalid)) return;
           const I* starts = product.starts + block;
           for (Index r = 0; r < count; ++r)
-            sums[r] = product.template sum_row<false>(x, starts[r], starts[r + 1], nullptr);
+            sums[r] = sum_row(product, x, starts[r], starts[r + 1]);
           cpu::finish_rows(product.vectors, vector, block, count, sums);
         }
       }
@@ -64,7 +79,7 @@ void gather_rows(Executor& executor, const SparseProduct<T, I>& shared, Index ve
 /// The transposed matrix times one vector. Each column counts its entries, and sets a run aside when it is
 /// full.
 template <class T, class I>
-void scatter_rows(Executor& executor, const SparseProduct<T, I>& shared, Index vector) {
+void scatter_rows(Executor& executor, const SparseProduct<T, I>& shared, Index vector, int* invalid) {
   struct Run {
     Index column;
     T sum;
@@ -87,11 +102,11 @@ void scatter_rows(Executor& executor, const SparseProduct<T, I>& shared, Index v
       std::uint8_t* const count = counts.get();
       const T* x = product.vectors.weights(vector, 0);
       for (Index row = task, end = min(task + work_per_task, product.rows); row < end; ++row) {
-        if (row % rows_per_block == 0 && !check_rows(product, row, min(row + rows_per_block, end))) return;
+        if (row % rows_per_block == 0 && !check_rows(product, row, min(row + rows_per_block, end), invalid)) return;
         const T weight = x[row];
         for (Index entry = product.starts[row], last = product.starts[row + 1]; entry < last; ++entry) {
           const Index column = product.indices[entry];
-          sum[column] = sum[column] + product.term(entry, weight);
+          sum[column] = sum[column] + product.term(product.values[entry], weight);
           if (++count[column] % run_length == 0) [[unlikely]]
             set_aside(column);
         }

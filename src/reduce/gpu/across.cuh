@@ -1,5 +1,4 @@
-/// Rows that lie side by side in memory: the columns of a C-ordered matrix, or interleaved channels. Rows
-/// with any other strides, and the very shortest, come here too.
+/// Rows that lie side by side in memory: the columns of a C-ordered matrix, or interleaved channels.
 ///
 /// A thread takes four columns and, at a time, eight elements of each: one strand or, if the rows are
 /// `shallow` (128 elements or fewer), eight whole strands. That is a unit. The units of a block meet in
@@ -167,10 +166,6 @@ __device__ __forceinline__ void sum_units(const Op& op, typename Op::Sum* units,
 template <class Op>
 constexpr int across_threads = sizeof(typename Op::Sum) > 16 ? 128 : 256;
 
-/// Elements that are rewritten stay in the registers, and unpacked ones leave no room there for a loop.
-template <class Op, bool Packed>
-constexpr bool one_shallow_round = Rewriting<Op> || (!Packed && sizeof(typename Op::Element) <= 4);
-
 /// Small products take larger blocks, to be done in one launch.
 template <class Op, bool Packed>
 constexpr int most_across_threads = Packed&& weighted<Op> ? 1024 : across_threads<Op>;
@@ -184,21 +179,20 @@ __global__ void __launch_bounds__(most_across_threads<Op, Packed>,
     across_kernel(Index first_block, Op op, RowSet rows, AcrossLayout layout, Segments<Op> segments) {
   using Sum = typename Op::Sum;
   constexpr bool rewrites = Rewriting<Op> && Shallow;
-  constexpr bool once = Shallow && one_shallow_round<Op, Packed>;
   const ColumnShare<Op, Packed, Shallow> share(op, rows, layout, first_block + blockIdx.x);
   const int columns = 4 * layout.breadth;
   const int unit_count = layout.height * layout.rounds;
   Sum* units = shared_memory<Sum>();
 
   decltype(share.load(0)) unit;
-  if (once) unit = share.load(0);
+  if (rewrites) unit = share.load(0);
   typename Op::Row contexts[4];
 #pragma unroll
   for (int k = 0; k < 4; ++k) contexts[k] = op.row(share.row.outer, share.valid_inner(k));
   Sum sums[4];
 #pragma unroll 1
-  for (int round = 0; round < (once ? 1 : layout.rounds); ++round) {
-    if (!once) unit = share.load(round);
+  for (int round = 0; round < (rewrites ? 1 : layout.rounds); ++round) {
+    if (!rewrites) unit = share.load(round);
     share.sum(unit, contexts, sums);
     if (Shallow && unit_count == 1) break;
 #pragma unroll
@@ -280,61 +274,68 @@ inline AcrossLayout lay_out_across(const RowSet& rows, Index threads, Index wide
           ceil_div(units, height * rounds)};
 }
 
+/// The most rounds whose sums fit in shared memory.
+template <class Op>
+Index most_rounds(const DeviceProperties& device, Index threads) {
+  const Index bytes = min(device.shared_bytes, 65536);
+  return min<Index>(power_of_two_below(bytes / (4 * threads * Index{sizeof(typename Op::Sum)})), 8);
+}
+
+/// With the most rounds, which spread the cost of starting a block, that still leave many blocks.
+inline AcrossLayout with_many_blocks(const DeviceProperties& device, const RowSet& rows, Index threads, Index widest, Index rounds) {
+  for (;; rounds /= 2) {
+    const AcrossLayout layout = lay_out_across(rows, threads, widest, rounds);
+    if (rounds == 1 || layout.column_blocks * layout.segments >= 24 * device.multiprocessors) return layout;
+  }
+}
+
+template <class Op>
+Grid across_grid(const DeviceProperties& device, const AcrossLayout& layout, bool sums) {
+  const Index count = Index{4} * layout.breadth * layout.units();
+  return {layout.column_blocks * layout.segments, layout.threads(),
+          reduction_cost<Op>(device, count * strand_length),
+          sums ? static_cast<int>(count * sizeof(typename Op::Sum)) : 0};
+}
+
+/// For packed columns. Elements that are rewritten stay in the registers, so they take one round.
+template <class Op>
+void reduce_shallow(Executor& executor, const RowSet& rows, const Op& op) {
+  constexpr Index threads = across_threads<Op>;
+  const DeviceProperties& device = executor.gpu().properties();
+  const AcrossLayout layout =
+      with_many_blocks(device, rows, threads, threads / 16, Rewriting<Op> ? 1 : most_rounds<Op>(device, threads));
+  launch(executor.gpu(), across_kernel<Op, true, true>, across_grid<Op>(device, layout, layout.units() > 1), op,
+         rows, layout, Segments<Op>{});
+}
+
 template <class Op, bool Packed>
 void reduce_across(Executor& executor, const RowSet& rows, const Op& op) {
   constexpr Index threads = across_threads<Op>;
   constexpr Index element_bytes = sizeof(typename Op::Element);
   const DeviceProperties& device = executor.gpu().properties();
-  const auto most_rounds = [&](Index block_threads) {
-    const Index bytes = min(device.shared_bytes, 65536);
-    return min<Index>(power_of_two_below(bytes / (4 * block_threads * Index{sizeof(typename Op::Sum)})), 8);
-  };
-  // The most rounds, which spread the cost of starting a block, that still leave many blocks.
-  const auto with_many_blocks = [&](Index widest, Index rounds, Index blocks_per_multiprocessor) {
-    for (;; rounds /= 2) {
-      const AcrossLayout layout = lay_out_across(rows, threads, widest, rounds);
-      if (rounds == 1 ||
-          layout.column_blocks * layout.segments >= blocks_per_multiprocessor * device.multiprocessors)
-        return layout;
-    }
-  };
-  const auto grid_for = [&](const AcrossLayout& layout, bool sums) {
-    const Index count = Index{4} * layout.breadth * layout.units();
-    return Grid{layout.column_blocks * layout.segments, layout.threads(),
-                reduction_cost<Op>(device, count * strand_length),
-                sums ? static_cast<int>(count * sizeof(typename Op::Sum)) : 0};
-  };
-
-  if (rows.length <= strands_per_chunk) {
-    const AcrossLayout layout =
-        with_many_blocks(threads / 16, one_shallow_round<Op, Packed> ? 1 : most_rounds(threads), 24);
-    return launch(executor.gpu(), across_kernel<Op, Packed, true>, grid_for(layout, layout.units() > 1), op,
-                  rows, layout, Segments<Op>{});
-  }
-
-  AcrossLayout layout = with_many_blocks(element_bytes < 4 || (element_bytes == 4 && !Packed) ? 32 : 16,
-                                         most_rounds(threads), 24);
+  AcrossLayout layout = with_many_blocks(device, rows, threads, element_bytes < 4 || (element_bytes == 4 && !Packed) ? 32 : 16,
+                                         most_rounds<Op>(device, threads));
   if (!Rewriting<Op> && rows.count() * rows.length * element_bytes <= 1 << 28) {
     // On a small problem one launch rather than two is worth narrow tiles, down to a sector.
     const Index large =
-        most_rounds(most_across_threads<Op, Packed>) > 2 ? most_across_threads<Op, Packed> : threads;
+        most_rounds<Op>(device, most_across_threads<Op, Packed>) > 2 ? most_across_threads<Op, Packed> : threads;
     for (Index widest = 32; widest * element_bytes >= 8; widest /= 2) {
       const Index block_threads =
           min(large, max(widest * power_of_two_above(count_units(rows.length)), threads));
       const Index rounds = ceil_div(count_units(rows.length) * widest, block_threads);
-      if (rounds > most_rounds(block_threads)) continue;
+      if (rounds > most_rounds<Op>(device, block_threads)) continue;
       layout = lay_out_across(rows, block_threads, widest, power_of_two_above(rounds));
       if (layout.column_blocks * 10 >= device.multiprocessors * 9) break;
     }
   }
   const auto sum = [&](const Segments<Op>& segments) {
-    launch(executor.gpu(), across_kernel<Op, Packed, false>, grid_for(layout, true), op, rows, layout,
+    launch(executor.gpu(), across_kernel<Op, Packed, false>, across_grid<Op>(device, layout, true), op, rows, layout,
            segments);
   };
   if (!Rewriting<Op> && layout.segments == 1 && rows.relay == Relay::none) return sum({});
   sum_in_segments(executor, rows, op, layout.segments, sum, [&](auto segments) {
     const AcrossLayout wide = lay_out_across(rows, threads, 32, 1);
-    const Grid grid = grid_for(wide, false);
+    const Grid grid = across_grid<Op>(device, wide, false);
     segments.blocks = grid.blocks;
     launch(executor.gpu(), rewrite_across_kernel<typename decltype(segments)::Operation, Packed>, grid, op,
            rows, wide, segments);

@@ -1,4 +1,4 @@
-/// Rows whose own elements are neighbours in memory.
+/// Rows whose own elements are neighbours in memory, or closer together than the rows are.
 ///
 /// A warp sums a chunk, with four strands in each thread and all 32 of a thread's loads in flight together.
 /// Aligned rows are `packed`: a thread's strands are neighbours and move 16 bytes at a time. In other rows
@@ -17,6 +17,7 @@ struct AlongLayout {
   int rows_per_block = 1;
   int warps_per_row = 1;
   int chunks_per_warp = 1;
+  int rows_per_warp = 1;  ///< Only rows of one chunk are taken several in turn.
   int rows_ahead = 0;  ///< To prefetch.
   Index row_groups = 1;
   unsigned per_row_reciprocal = 0;  ///< 2^16 / warps_per_row, rounded up.
@@ -35,7 +36,7 @@ struct ChunkShare {
   __device__ __forceinline__ void load(const Op& op, RowPosition row, Index chunk, Index length) {
     first = chunk * chunk_length + lane_index() * (Packed ? 4 : 1);
     remaining = static_cast<int>(max<Index>(min<Index>(length - first, chunk_length), 0));
-    const auto* from = op.data + op.strides.offset(row.outer, row.inner) + first;
+    const auto* from = op.data + op.strides.offset(row.outer, row.inner) + first * (Packed ? 1 : op.strides.step);
 #pragma unroll
     for (int j = 0; j < strand_length; ++j) {
       values[j] = {};
@@ -43,8 +44,8 @@ struct ChunkShare {
     }
     if constexpr (!Packed) {
 #pragma unroll
-      for (int i = 0; i < 4 * strand_length; ++i) {
-        if (has(i / 4, i % 4)) values[i / 4].at[i % 4] = from[offset(i / 4, i % 4)];
+      for (int i = 0; i < 4 * strand_length; ++i, from += warp_size * op.strides.step) {
+        if (has(i / 4, i % 4)) values[i / 4].at[i % 4] = *from;
       }
     }
   }
@@ -81,7 +82,7 @@ struct ChunkShare {
   template <class Fit>
   __device__ __forceinline__ void rewrite(const Op& op, RowPosition row, const Fit& fit) {
     const auto weights = op.weights(row.outer, first);
-    auto* to = op.out + op.out_strides.offset(row.outer, row.inner) + first;
+    auto* to = op.out + op.out_strides.offset(row.outer, row.inner) + first * (Packed ? 1 : op.out_strides.step);
 #pragma unroll
     for (int j = 0; j < strand_length; ++j) {
       forget_derived(values[j]);
@@ -92,8 +93,8 @@ struct ChunkShare {
         if (has(j, 0)) store_streaming(to + offset(j, 0), quad);
       } else {
 #pragma unroll
-        for (int k = 0; k < 4; ++k) {
-          if (has(j, k)) to[offset(j, k)] = quad.at[k];
+        for (int k = 0; k < 4; ++k, to += warp_size * op.out_strides.step) {
+ if (has(j, k)) *to = quad.at[k];
         }
       }
     }
@@ -137,7 +138,7 @@ struct WarpShare {
     const int row_in_block = static_cast<int>(warp_index() * layout.per_row_reciprocal >> 16);
     segment = weighted<Op> ? slow : fast;
     part = warp_index() - row_in_block * layout.warps_per_row;
-    number = (weighted<Op> ? fast : slow) * layout.rows_per_block + row_in_block;
+    number = ((weighted<Op> ? fast : slow) * layout.rows_per_block + row_in_block) * layout.rows_per_warp;
     length = number < rows.count() ? rows.length : 0;
     row = locate(length > 0 ? number : 0, rows.inner);
     first_chunk = (segment * layout.warps_per_row + part) * layout.chunks_per_warp;
@@ -149,10 +150,10 @@ struct WarpShare {
   __device__ __forceinline__ void prefetch_ahead(const Op& op, const RowSet& rows,
                                                  const AlongLayout& layout) const {
     const Index first = first_chunk * chunk_length;
-    if (layout.rows_ahead == 0 || lane_index() != 0 || row.inner + layout.rows_ahead >= rows.inner ||
-        first >= length)
+    const Index ahead = row.inner + layout.rows_ahead + lane_index();
+    if (layout.rows_ahead == 0 || lane_index() >= layout.rows_per_warp || ahead >= rows.inner || first >= length)
       return;
-    prefetch(op.data + op.strides.offset(row.outer, row.inner + layout.rows_ahead) + first,
+    prefetch(op.data + op.strides.offset(row.outer, ahead) + first,
              static_cast<int>(min<Index>(length - first, layout.chunks_per_warp * chunk_length)));
   }
 
@@ -171,24 +172,29 @@ __global__ void __launch_bounds__(block_warps* warp_size,
   __shared__ Sum exchange[block_warps];
   const WarpShare<Op> warp(rows, layout, segments.count, first_block + blockIdx.x);
   warp.prefetch_ahead(op, rows, layout);
-  const auto context = op.row(warp.row.outer, warp.row.inner);
+  // Lane i keeps the sum of turn i, which is a chunk of the one row or else a row.
   const int chunks = layout.chunks_per_warp;
+  const int turns = chunks * static_cast<int>(min<Index>(rows.count() - warp.number, layout.rows_per_warp));
+  RowPosition row = warp.row;
   Sum sum = op.zero();
 #pragma unroll 1
-  for (int chunk = 0; chunk < chunks; ++chunk) {
+  for (int turn = 0; turn < turns; ++turn) {
     ChunkShare<Op, Packed> share;
-    share.load(op, warp.row, warp.first_chunk + chunk, warp.length);
-    const Sum of_chunk = share.sum(op, warp.row, context);
-    if ((lane_index() & (chunks - 1)) == chunk) sum = of_chunk;
+    share.load(op, row, warp.first_chunk + (turn & (chunks - 1)), rows.length);
+    const Sum of_turn = share.sum(op, row, op.row(row.outer, row.inner));
+    if (lane_index() == turn) sum = of_turn;
+    if (chunks == 1 && ++row.inner == rows.inner) row = {row.outer + 1, 0};
   }
   sum = sum_lanes(op, sum, chunks);
   if (layout.warps_per_row > 1)
     sum = sum_warps(op, sum, warp_index() - warp.part, layout.warps_per_row, exchange);
-  if (!warp.leads()) return;
+  const Index number = warp.number + lane_index();
+  if (warp.part != 0 || lane_index() >= layout.rows_per_warp || number >= rows.count()) return;
   if (Rewriting<Op> || segments.phase == Phase::partial) {
-    segments.partials[warp.number * segments.count + warp.segment] = sum;
+    segments.partials[number * segments.count + warp.segment] = sum;
   } else {
-    op.finish(warp.row.outer, warp.row.inner, context, sum);
+    row = locate(number, rows.inner);
+    op.finish(row.outer, row.inner, op.row(row.outer, row.inner), sum);
   }
 }
 
@@ -262,13 +268,13 @@ void reduce_along(Executor& executor, const RowSet& rows, const Op& op) {
     return ceil_div(chunks, Index{layout.warps_per_row} * layout.chunks_per_warp);
   };
   const auto run = [&](auto kernel, AlongLayout layout, Segments<Op> segments, bool clustered = false) {
-    layout.row_groups = ceil_div(rows.count(), layout.rows_per_block);
+    layout.row_groups = ceil_div(rows.count(), layout.rows_per_block * layout.rows_per_warp);
     layout.per_row_reciprocal = static_cast<unsigned>(ceil_div(1 << 16, layout.warps_per_row));
     segments.count = segments_of(layout);
     segments.blocks = layout.row_groups * segments.count;
     const int warps = layout.rows_per_block * layout.warps_per_row;
     const Grid grid{segments.blocks, warps * warp_size,
-                    reduction_cost<Op>(device, Index{warps} * layout.chunks_per_warp * chunk_length), 0,
+                    reduction_cost<Op>(device, Index{warps} * layout.chunks_per_warp * layout.rows_per_warp * chunk_length), 0,
                     clustered ? static_cast<int>(segments.count) : 1};
     launch(executor.gpu(), kernel, grid, op, rows, layout, segments);
   };
@@ -280,7 +286,7 @@ void reduce_along(Executor& executor, const RowSet& rows, const Op& op) {
     if (chunks <= cluster * most_row_warps && rows.relay == Relay::none) {
       const int warps =
           static_cast<int>(min<Index>(chunks, chunks > cluster * block_warps ? most_row_warps : block_warps));
-      return run(kernel, {max(2 / warps, 1), warps, 1, rows_to_prefetch(rows, op)}, {}, true);
+      return run(kernel, {max(2 / warps, 1), warps, 1, 1, rows_to_prefetch(rows, op)}, {}, true);
     }
   }
 
@@ -293,7 +299,10 @@ void reduce_along(Executor& executor, const RowSet& rows, const Op& op) {
                           power_of_two_above(chunks)));
     layout.warps_per_row = static_cast<int>(ceil_div(chunks, layout.chunks_per_warp));
     layout.rows_per_block = max((weighted<Op> ? block_warps : 4) / layout.warps_per_row, 1);
-    if (chunks == 1 && sizeof(typename Op::Sum) > 4) layout.rows_ahead = rows_to_prefetch(rows, op);
+    if (chunks == 1) {
+      layout.rows_per_warp = static_cast<int>(std::clamp<Index>(min<Index>(chunks_per_slot, tune("TURN", 4096) / rows.length), 1, 32));
+      if (tune("AHEAD", 1)) layout.rows_ahead = rows_to_prefetch(rows, op);
+    }
   } else if (weighted<Op>) {
     // Weights this long do not stay in the L1 cache unless a block's warps use them at the same time.
     layout.rows_per_block = static_cast<int>(min<Index>(rows.count(), block_warps));

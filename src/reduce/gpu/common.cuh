@@ -9,6 +9,11 @@
 
 namespace twinkern::gpu {
 
+inline int tune(const char* name, int usual) {  // TEMPORARY
+  const char* text = std::getenv(name);
+  return text ? std::atoi(text) : usual;
+}
+
 /// Rows that one block (or cluster) covers take the single phase `whole`. Longer ones are cut into segments:
 /// `partial` sums those, merge_segments finishes the rows, and `rewrite` reads them again if they are
 /// rewritten.

@@ -1,4 +1,4 @@
-/// Rows of 9 to 128 elements, where each element is a strand.
+/// Aligned, contiguous rows of 12 to 128 elements, where each element is a strand.
 ///
 /// A group of 4 to 32 lanes holds a row, four neighbours in each lane, and takes eight rows at once to keep
 /// enough loads in flight. On the way up the tree its lanes trade sums, so that each ends with a different
@@ -12,7 +12,7 @@ namespace twinkern::gpu {
 constexpr int short_warps = 4;
 constexpr int rows_per_group = 8;
 
-template <class Op, bool Packed>
+template <class Op>
 __global__ void __launch_bounds__(short_warps* warp_size,
                                   resident_blocks<Op>(short_warps* warp_size,
                                                       sizeof(typename Op::Element) < 4 ? 16 : 40))
@@ -27,20 +27,15 @@ __global__ void __launch_bounds__(short_warps* warp_size,
   const Index first_row = warp_row + (lane_index() >> width_log2);
   const int rows_left = static_cast<int>(min<Index>(rows.inner - first_row, warp_size * rows_per_group));
   const int count = static_cast<int>(rows.length) - 4 * member;
-  const auto has = [&](int r, int k) { return r * groups < rows_left && (Packed ? 0 : k) < count; };
+  const auto has = [&](int r) { return r * groups < rows_left && count > 0; };
 
   Quad<typename Op::Element> values[rows_per_group] = {};
-  const Index step = Packed ? 1 : op.strides.step;
-  const auto* from = op.data + op.strides.offset(outer, first_row) + 4 * member * step;
+  const auto* from = op.data + op.strides.offset(outer, first_row) + 4 * member;
 #pragma unroll
   for (int r = 0; r < rows_per_group; ++r, from += groups * op.strides.inner) {
     // Not streamed, so that a row's first element is still in the L1 cache if op.row wants it.
-    if (Packed && has(r, 0)) values[r] = *reinterpret_cast<const Quad<typename Op::Element>*>(from);
-#pragma unroll
-    for (int k = 0; k < 4; ++k) {
-      if (!Packed && has(r, k)) values[r].at[k] = from[k * step];
-    }
-  }
+    if (has(r)) values[r] = *reinterpret_cast<const Quad<typename Op::Element>*>(from);
+}
 
   // Or the compiler waits for the first loads before it issues the last.
   __syncwarp();
@@ -56,18 +51,15 @@ __global__ void __launch_bounds__(short_warps* warp_size,
   std::remove_cvref_t<decltype(source[0])> weights[4] = {};
 #pragma unroll
   for (int k = 0; k < 4; ++k) {
-    if ((Packed ? 0 : k) < count) weights[k] = source[k];
+    if (count > 0) weights[k] = source[k];
   }
   const auto share = [&](int r) {
     const auto context = shuffle(contexts[r / 4], owner(r));
     Sum sums[4];
 #pragma unroll
-    for (int k = 0; k < 4; ++k) {
-      sums[k] = op.add(op.zero(), values[r].at[k], context, weights[k]);
-      if (!Packed && k >= count) sums[k] = op.zero();
-    }
+    for (int k = 0; k < 4; ++k) sums[k] = op.add(op.zero(), values[r].at[k], context, weights[k]);
     Sum sum = sum_registers(op, sums);
-    if (Packed && count <= 0) sum = op.zero();
+    if (count <= 0) sum = op.zero();
     return sum;
   };
   Sum totals[2];
@@ -82,25 +74,26 @@ __global__ void __launch_bounds__(short_warps* warp_size,
     typename Op::Fit fits[2];
     fits[0] = fits[1] = op.fit(contexts[0], totals[0]);
     if (width == 4) fits[1] = op.fit(contexts[1], totals[1]);
-    const Index out_step = Packed ? 1 : op.out_strides.step;
-    auto* to = op.out + op.out_strides.offset(outer, first_row) + 4 * member * out_step;
+    auto* to = op.out + op.out_strides.offset(outer, first_row) + 4 * member;
 #pragma unroll
     for (int r = 0; r < rows_per_group; ++r, to += groups * op.out_strides.inner) {
       const auto fit = shuffle(fits[r / 4], owner(r));
       forget_derived(values[r]);
       Quad<typename Op::Rewritten> quad;
 #pragma unroll
-      for (int k = 0; k < 4; ++k) {
-        quad.at[k] = op.rewrite(values[r].at[k], fit, weights[k]);
-        if (!Packed && has(r, k)) to[k * out_step] = quad.at[k];
-      }
-      if (Packed && has(r, 0)) store_streaming(to, quad);
+      for (int k = 0; k < 4; ++k) quad.at[k] = op.rewrite(values[r].at[k], fit, weights[k]);
+      if (has(r)) store_streaming(to, quad);
     }
   }
   if (member < owners && own * groups < rows_left)
     op.finish(outer, first_row + own * groups, contexts[0], totals[0]);
   if (width == 4 && (own + 4) * groups < rows_left)
     op.finish(outer, first_row + (own + 4) * groups, contexts[1], totals[1]);
+}
+
+/// A block stays within one outer position, so there must be many rows in each.
+inline bool fills_short_blocks(const RowSet& rows) {
+  return rows.outer == 1 || rows.inner * rows.length >= 2 * short_warps * chunk_length;
 }
 
 template <class Op>
@@ -110,7 +103,7 @@ void reduce_short(Executor& executor, const RowSet& rows, const Op& op) {
       ceil_div(rows.inner, Index{warp_size >> width_log2} * rows_per_group * short_warps);
   const Grid grid{blocks_per_outer * rows.outer, short_warps * warp_size,
                   reduction_cost<Op>(executor.gpu().properties(), short_warps * chunk_length)};
-  launch(executor.gpu(), packs_along(rows, op) ? short_kernel<Op, true> : short_kernel<Op, false>, grid, op,
+  launch(executor.gpu(), short_kernel<Op>, grid, op,
          rows, blocks_per_outer, width_log2);
 }
 

@@ -1,5 +1,4 @@
 #include "exec/map.cuh"
-#include "rows/moving_mean.hpp"
 #include "rows/overflow_trap.hpp"
 #include "rows/polynomial_passes.hpp"
 
@@ -8,17 +7,6 @@ namespace twinkern::gpu {
 using namespace jobs::rows;
 
 template void map(Executor&, const Box&, const TrapOverflow&);
-
-template void map(Executor&, const Box&, const MovingMeanRemoval<std::uint8_t>&);
-template void map(Executor&, const Box&, const MovingMeanRemoval<std::uint16_t>&);
-template void map(Executor&, const Box&, const MovingMeanRemoval<std::uint32_t>&);
-template void map(Executor&, const Box&, const MovingMeanRemoval<std::uint64_t>&);
-template void map(Executor&, const Box&, const MovingMeanRemoval<Float16>&);
-template void map(Executor&, const Box&, const MovingMeanRemoval<BFloat16>&);
-template void map(Executor&, const Box&, const MovingMeanRemoval<float>&);
-template void map(Executor&, const Box&, const MovingMeanRemoval<double>&);
-template void map(Executor&, const Box&, const MovingMeanRemoval<Complex<float>>&);
-template void map(Executor&, const Box&, const MovingMeanRemoval<Complex<double>>&);
 
 template void map(Executor&, const Box&, const LoadDeviations<std::uint8_t>&);
 template void map(Executor&, const Box&, const LoadDeviations<std::uint16_t>&);

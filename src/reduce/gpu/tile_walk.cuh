@@ -1,0 +1,137 @@
+/// Moves a tile with three axes and any strides between global and shared memory. Threads follow each other
+/// in the order of the memory, so accesses coalesce, and each then steps by constants, which takes no
+/// division.
+#pragma once
+
+#include <cuda_pipeline_primitives.h>
+
+#include <array>
+
+#include "gpu/launch.cuh"
+
+namespace twinkern::gpu {
+
+/// Divides numbers whose product with it is under 2^31 by one multiplication.
+struct SmallDivisor {
+  SmallDivisor(Index by = 1) : value(static_cast<int>(by)), factor((1U << 31) / value + 1) {}
+
+  __device__ __forceinline__ int quotient(int of) const { return static_cast<int>(__umulhi(2 * of, factor)); }
+  __device__ __forceinline__ int remainder(int of) const { return of - quotient(of) * value; }
+
+  int value;
+  unsigned factor;
+};
+
+/// Starts a copy to shared memory that needs no register to wait in.
+template <class T>
+__device__ __forceinline__ void start_copy(void* to, const T* from) {
+#pragma unroll
+  for (unsigned done = 0; done < sizeof(T); done += alignof(T))
+    __pipeline_memcpy_async(static_cast<char*>(to) + done, reinterpret_cast<const char*>(from) + done,
+                            alignof(T));
+}
+
+/// A barrier that also waits for the block's copies.
+__device__ __forceinline__ void finish_copies() {
+  __pipeline_commit();
+  __pipeline_wait_prior(0);
+  __syncthreads();
+}
+
+class TileWalk {
+ public:
+  /// An element of a tile, or the way from one to the next.
+  struct Place {
+    Index offset = 0;  ///< In global memory.
+    int slot = 0;      ///< In shared memory.
+    int position = 0;  ///< Along its row, for tiles that are cropped.
+
+    __device__ __forceinline__ Place moved(const Place& by, int times = 1) const {
+      return {offset + times * by.offset, slot + times * by.slot, position + times * by.position};
+    }
+  };
+  struct Axis {
+    Index extent;
+    Place step;
+  };
+
+  TileWalk() = default;
+  TileWalk(const std::array<Axis, 3>& axes, int threads) {
+    std::array order{0, 1, 2};
+    std::ranges::sort(order, {}, [&](int axis) { return std::abs(axes[axis].step.offset); });
+    std::array<Index, 3> passes{};
+    for (const int axis : order) {
+      const Index extent = max<Index>(axes[axis].extent, 1);
+      const Index left = threads / threads_;
+      passes[axis] = ceil_div(extent, left);
+      const auto lanes = static_cast<int>(min(extent, left));
+      const Place& step = axes[axis].step;
+      loops_[axis] = {axis, threads_, lanes, step, {lanes * step.offset, lanes * step.slot, lanes * step.position}};
+      threads_ *= lanes;
+    }
+    std::ranges::sort(loops_, {}, [&](const Loop& loop) { return passes[loop.axis]; });
+  }
+
+  /// Calls `visit(Place)` for this thread's share. `extents` are at most those of the axes.
+  template <class Visit>
+  __device__ __forceinline__ void for_each(int3 extents, const Visit& visit) const {
+    for_each_line(extents, [&](Place place, int count) {
+#pragma unroll 4
+      for (int i = 0; i < count; ++i, place = place.moved(loops_[2].pass)) visit(place);
+    });
+  }
+
+  /// Calls `write(Place, read(Place))`, with many reads in flight together.
+  template <class Read, class Write>
+  __device__ __forceinline__ void gather(int3 extents, const Read& read, const Write& write) const {
+    constexpr int batch = 16;
+    for_each_line(extents, [&](Place place, int count) {
+#pragma unroll 1
+      for (; count > 0; count -= batch) {
+        decltype(read(place)) values[batch] = {};
+        Place ahead = place;
+#pragma unroll
+        for (int i = 0; i < batch; ++i, ahead = ahead.moved(loops_[2].pass)) {
+          if (i < count) values[i] = read(ahead);
+        }
+#pragma unroll
+        for (int i = 0; i < batch; ++i, place = place.moved(loops_[2].pass)) {
+          if (i < count) write(place, values[i]);
+        }
+      }
+    });
+  }
+
+ private:
+  struct Loop {
+    int axis;
+    SmallDivisor spacing, lanes;  ///< So many threads, so far apart, share the axis.
+    Place step, pass;
+
+    __device__ __forceinline__ int first() const { return lanes.remainder(spacing.quotient(thread_index())); }
+    __device__ __forceinline__ int count(int3 extents) const {
+      return lanes.quotient((axis == 0 ? extents.x : axis == 1 ? extents.y : extents.z) + lanes.value - 1 - first());
+    }
+  };
+
+  template <class Line>
+  __device__ __forceinline__ void for_each_line(int3 extents, const Line& line) const {
+    if (thread_index() >= threads_) return;
+    Place plane;
+#pragma unroll
+    for (const Loop& loop : loops_) plane = plane.moved(loop.step, loop.first());
+    const int lines = loops_[1].count(extents);
+    const int count = loops_[2].count(extents);
+#pragma unroll 1
+    for (int planes = loops_[0].count(extents); planes > 0; --planes, plane = plane.moved(loops_[0].pass)) {
+      Place start = plane;
+#pragma unroll 1
+      for (int i = 0; i < lines; ++i, start = start.moved(loops_[1].pass)) line(start, count);
+    }
+  }
+
+  Loop loops_[3];  ///< The one with the most passes is last.
+  int threads_ = 1;
+};
+
+}  // namespace twinkern::gpu
