@@ -50,7 +50,7 @@ def integers(name: str, argument: str, given: Any) -> list[int]:
     if type(given) is int:
         return [integer(name, argument, given)]
     if isinstance(given, (list, tuple, range)):
-        if all(type(each) is int and -(1 << 63) < each < 1 << 63 for each in given):
+        if set(map(type, given)) == {int} and max(-min(given), max(given)) < 1 << 63:
             return list(given)
         return [each for part in given for each in integers(name, argument, part)]
     return [integer(name, argument, each) for each in np.ravel(readable(name, argument, given)).tolist()]

@@ -42,7 +42,7 @@ ConstArrayView promoted(Executor& executor, const ConstArrayView& view, DType dt
 
 ConstArrayView as_weights(Executor& executor, const ConstArrayView& x, DType dtype) {
   bool ready = executor.holds(x) && x.dtype == dtype && x.strides.back() == 1;
-  if (executor.on_gpu()) {
+  if (executor.on_gpu() && x.shape.back() > strands_per_chunk) {
     ready = ready && reinterpret_cast<std::uintptr_t>(x.data) % 16 == 0;
     for (int axis = 0; axis + 1 < x.rank(); ++axis) ready = ready && x.strides[axis] % 4 == 0;
   }

@@ -12,6 +12,11 @@ struct AnyRows {
   DType dtype;
   Operand<const void> x;
   Operand<void> out;
+  int sample_bytes = size_of(dtype);
+
+  TWINKERN_SHARED const void* sample(Index outer, Index inner, Index i) const {
+    return static_cast<const char*>(x.data) + (x.strides.offset(outer, inner) + i * x.strides.step) * sample_bytes;
+  }
 };
 
 template <class Slab>

@@ -2,17 +2,18 @@
 ///
 /// Every sample whose index is a multiple of the window's width is an anchor, so a window holds exactly one.
 /// Its sum is a running sum backwards from the anchor plus one forwards from it, both about the anchor's
-/// value. Each running sum is in turn the totals of whole groups of 16 samples plus a running sum within a group,
-/// so that a wide window can be shared among threads. That takes the same few additions a sample whatever the
-/// width. Nothing is ever subtracted from a sum, so neither an error nor a NaN outlives its window.
+/// value. So that a wide window can be shared among threads, each running sum has three levels:
+///   (whole spans of 16 groups + whole groups of 16 samples in the span) + samples in the group.
+/// That takes the same few additions a sample whatever the width. Nothing is ever subtracted from a sum, so
+/// neither an error nor a NaN outlives its window.
 #pragma once
 
 #include "rows/samples.hpp"
 
 namespace twinkern::jobs::rows {
 
-/// Groups are counted forwards from each anchor, so the one before the next anchor may be shorter.
-constexpr int group_length = 16;
+/// Groups and spans are counted forwards from each anchor, so those before the next anchor may be shorter.
+constexpr int group_length = 16, span_groups = 16;
 
 /// The windows of a tile.
 struct Windows {

@@ -140,6 +140,7 @@ __global__ void __launch_bounds__(threads, 3)
                            Segments<Product<T>> segments) {
   using Sum = Unpacked<T>;
   constexpr int owned = most_vectors / warps;
+  follow_previous();
   auto* weights = shared_memory<typename Slice<T>::Weights>();  // [vector][warp]
   const auto [tile, vector_group] = divide(first_block + blockIdx.x, layout.vector_groups);
   const auto [segment, row_group] = divide(tile, layout.row_groups);
@@ -149,8 +150,8 @@ __global__ void __launch_bounds__(threads, 3)
   const int slices = static_cast<int>(min<Index>(layout.slices - first_slice, layout.slices_per_block));
 
   // Past the warps' sums, a lane goes on with one row, and a warp with every fourth vector.
-  Sum levels[tree_levels][owned];
-  Sum sums[owned];
+  Sum levels[tree_levels][owned] = {};
+  Sum sums[owned] = {};
   const auto for_each_owned = [&](const auto& body) {
 #pragma unroll
     for (int i = 0; i < owned; ++i) {
@@ -213,7 +214,7 @@ void multiply_several_on_gpu(Executor& executor, const RowSet& rows, const Produ
                   reinterpret_cast<std::uintptr_t>(op.data) % alignof(typename Share::Pack) == 0;
   // Rows are cut into as few segments as leave many waves of blocks.
   const Index groups = layout.vector_groups * layout.row_groups;
-  const Index share = power_of_two_below(groups * layout.slices / (tune("WAVES", 24) * device.multiprocessors));
+  const Index share = power_of_two_below(groups * layout.slices / (24 * device.multiprocessors));
   layout.slices_per_block = static_cast<int>(std::clamp<Index>(share, 2, 1 << (tree_levels - 1)));
   const Index count = ceil_div(layout.slices, layout.slices_per_block);
 
@@ -222,7 +223,7 @@ void multiply_several_on_gpu(Executor& executor, const RowSet& rows, const Produ
   const BlockCost cost{elements * sizeof(T), sizeof(T) == (is_complex<T> ? 16 : 8)
                                                  ? arithmetic_cycles<double>(device, operations)
                                                  : arithmetic_cycles<float>(device, operations)};
-  const Grid grid{groups * count, threads, cost, layout.vectors * vector_bytes};
+  const Grid grid{groups * count, threads, cost, layout.vectors * vector_bytes, 1, true};
   const auto sum = [&](const Segments<Product<T>>& segments) {
     launch(executor.gpu(), several_vectors_kernel<T>, grid, op, rows, layout, segments);
   };

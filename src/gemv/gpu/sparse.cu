@@ -44,6 +44,7 @@ struct Workspace {
   SplitRow<T>* split_rows;
   T* run_sums;  ///< [vector][entry / run_length]. At most one full run starts among 64 entries.
   Index vectors, slots;
+  Index tile_count, tiles_ahead;
 };
 
 template <class I>
@@ -101,21 +102,40 @@ __device__ __forceinline__ void form_terms(const SparseProduct<T, I>& product, c
   I columns[entries_per_thread] = {};
   T values[entries_per_thread] = {};
   T weights[entries_per_thread] = {};
-  const auto for_each_entry = [&](const auto& body) {
+  const I* indices = product.indices + first + thread_index();
+  const T* stored = product.values + first + thread_index();
+  const int left = count - thread_index();
 #pragma unroll
-    for (int k = 0; k < entries_per_thread; ++k) {
-      if (k * threads + thread_index() < count) body(k, k * threads + thread_index());
-    }
-  };
-  for_each_entry([&](int k, int i) { columns[k] = load_once(product.indices + first + i); });
-  for_each_entry([&](int k, int i) { values[k] = load_once(product.values + first + i); });
-  bool valid = true;
-  for_each_entry([&](int k, int /*i*/) {
-    valid = valid && product.is_column(columns[k]);
-    if (valid) weights[k] = x[columns[k]];
-  });
-  for_each_entry([&](int k, int i) { terms[i] = product.term(values[k], weights[k]); });
-  if (!valid) raise_flag(invalid);
+  for (int k = 0; k < entries_per_thread; ++k) {
+    if (k * threads < left) columns[k] = load_once(indices + k * threads);
+  }
+#pragma unroll
+  for (int k = 0; k < entries_per_thread; ++k) {
+    if (k * threads < left) values[k] = load_once(stored + k * threads);
+  }
+  using Unsigned = std::make_unsigned_t<I>;
+  const auto limit = static_cast<Unsigned>(min<std::uint64_t>(product.columns, ~Unsigned{} / 2 + 1));
+  Unsigned greatest = 0;
+#pragma unroll
+  for (int k = 0; k < entries_per_thread; ++k) greatest = max<Unsigned>(greatest, columns[k]);
+  if (greatest < limit) {
+#pragma unroll
+    for (int k = 0; k < entries_per_thread; ++k) weights[k] = x[columns[k]];
+  } else if (left > 0) {
+    raise_flag(invalid);
+  }
+  T* own = &terms[thread_index()];
+#pragma unroll
+  for (int k = 0; k < entries_per_thread; ++k) own[k * (threads + threads / terms.line)] = product.term(values[k], weights[k]);
+}
+
+/// Has the entries of a later tile fetched, so that its block does not wait for the memory.
+template <class T, class I>
+__device__ __forceinline__ void prefetch_tile(const SparseProduct<T, I>& product, const Tile* tile) {
+  const auto count = static_cast<int>(min<Index>(max<Index>(tile[1].entry - tile->entry, 0), window));
+  prefetch(product.indices + tile->entry, count);
+  prefetch(product.values + tile->entry, count);
+  prefetch(product.starts + tile->row, static_cast<int>(min<Index>(max<Index>(tile[1].row - tile->row, 0), window)));
 }
 
 template <class T, class I>
@@ -142,6 +162,8 @@ __global__ void __launch_bounds__(threads, sizeof(T) == 4 ? 6 : sizeof(T) == 8 ?
   I first = 0, last = 0;
   if (thread_index() < rows) first = starts[thread_index()], last = starts[thread_index() + 1];
   form_terms(product, product.vectors.weights(vector, 0), begin, count, terms, invalid);
+  if (thread_index() == threads - 1 && vector == 0 && work.tiles_ahead > 0 && block.quotient + work.tiles_ahead < work.tile_count)
+    prefetch_tile(product, work.tiles + block.quotient + work.tiles_ahead);
   __syncthreads();
 
   // Short rows are finished at once, and the runs of long ones are listed.
@@ -194,6 +216,7 @@ template <class T, class I>
 __global__ void __launch_bounds__(1024)
     split_rows_kernel(Index first_block, SparseProduct<T, I> product, Workspace<T> work) {
   __shared__ T exchange[warp_size];
+  follow_previous();
   const products::Addition<T> addition;
   const SplitRow<T> split = work.split_rows[first_block + blockIdx.x];
   const Index first = product.starts[split.row];
@@ -229,8 +252,7 @@ bool multiply_sparse_on_gpu(Executor& executor, const SparseProduct<T, I>& produ
                           reinterpret_cast<Tile*>(memory.get() + bytes[0]),
                           reinterpret_cast<SplitRow<T>*>(memory.get() + bytes[0] + bytes[1]),
                           reinterpret_cast<T*>(memory.get() + bytes[0] + bytes[1] + bytes[2]),
-                          vectors,
-                          slots};
+                          vectors, slots, tiles, tune("SAHEAD", 200)};
   gpu::map(executor, {1, 1, tiles + 1}, FindTiles<I>{product, tiles, work.tiles, work.findings});
   constexpr double sector = 32;
   launch(executor.gpu(), tiles_kernel<T, I>,
@@ -243,7 +265,7 @@ bool multiply_sparse_on_gpu(Executor& executor, const SparseProduct<T, I>& produ
   const Index filling = power_of_two_below(executor.gpu().properties().multiprocessors * Index{32768} / findings.split_rows);
   const Index wanted = min(power_of_two_above(ceil_div(findings.most_runs, merge_run)), filling);
   launch(executor.gpu(), split_rows_kernel<T, I>,
-         {findings.split_rows, static_cast<int>(std::clamp<Index>(wanted, warp_size, 1024)), {window}}, product, work);
+         {findings.split_rows, static_cast<int>(std::clamp<Index>(wanted, warp_size, 1024)), {window}, 0, 1, true}, product, work);
   return true;
 }
 

@@ -179,6 +179,7 @@ __global__ void __launch_bounds__(most_across_threads<Op, Packed>,
     across_kernel(Index first_block, Op op, RowSet rows, AcrossLayout layout, Segments<Op> segments) {
   using Sum = typename Op::Sum;
   constexpr bool rewrites = Rewriting<Op> && Shallow;
+  follow_previous();
   const ColumnShare<Op, Packed, Shallow> share(op, rows, layout, first_block + blockIdx.x);
   const int columns = 4 * layout.breadth;
   const int unit_count = layout.height * layout.rounds;
@@ -230,6 +231,7 @@ __global__ void __launch_bounds__(most_across_threads<Op, Packed>,
 template <class Op, bool Packed>
 __global__ void __launch_bounds__(across_threads<Op>, resident_blocks<Op>(across_threads<Op>, 28))
     rewrite_across_kernel(Index first_block, Op op, RowSet rows, AcrossLayout layout, Segments<Op> segments) {
+  follow_previous();
   const ColumnShare<Op, Packed, false> share(op, rows, layout, segments.block(first_block));
   auto unit = share.load(0);
   typename Op::Fit fits[4];
@@ -294,7 +296,7 @@ Grid across_grid(const DeviceProperties& device, const AcrossLayout& layout, boo
   const Index count = Index{4} * layout.breadth * layout.units();
   return {layout.column_blocks * layout.segments, layout.threads(),
           reduction_cost<Op>(device, count * strand_length),
-          sums ? static_cast<int>(count * sizeof(typename Op::Sum)) : 0};
+          sums ? static_cast<int>(count * sizeof(typename Op::Sum)) : 0, 1, tune("EARLY", 1) != 0};
 }
 
 /// For packed columns. Elements that are rewritten stay in the registers, so they take one round.
@@ -315,7 +317,7 @@ void reduce_across(Executor& executor, const RowSet& rows, const Op& op) {
   const DeviceProperties& device = executor.gpu().properties();
   AcrossLayout layout = with_many_blocks(device, rows, threads, element_bytes < 4 || (element_bytes == 4 && !Packed) ? 32 : 16,
                                          most_rounds<Op>(device, threads));
-  if (!Rewriting<Op> && rows.count() * rows.length * element_bytes <= 1 << 28) {
+  if (!Rewriting<Op> && rows.count() * rows.length * element_bytes <= 1 << tune("SMALL", Packed ? 28 : 24)) {
     // On a small problem one launch rather than two is worth narrow tiles, down to a sector.
     const Index large =
         most_rounds<Op>(device, most_across_threads<Op, Packed>) > 2 ? most_across_threads<Op, Packed> : threads;

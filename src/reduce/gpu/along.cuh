@@ -17,8 +17,8 @@ struct AlongLayout {
   int rows_per_block = 1;
   int warps_per_row = 1;
   int chunks_per_warp = 1;
-  int rows_per_warp = 1;  ///< Only rows of one chunk are taken several in turn.
   int rows_ahead = 0;  ///< To prefetch.
+  int rows_per_warp = 1;  ///< More only for products of one chunk, whose rows then follow each other.
   Index row_groups = 1;
   unsigned per_row_reciprocal = 0;  ///< 2^16 / warps_per_row, rounded up.
 };
@@ -43,9 +43,24 @@ struct ChunkShare {
       if (Packed && has(j, 0)) values[j] = load_streaming(from + offset(j, 0));
     }
     if constexpr (!Packed) {
+      for_each_element(from, op.strides.step, [&](int j, int k, const auto* at) { values[j].at[k] = *at; });
+    }
+  }
+
+  /// Calls `visit(j, k, address)` for the thread's elements of a row that is not packed.
+  template <class T, class Visit>
+  __device__ __forceinline__ void for_each_element(T* at, Index step, const Visit& visit) const {
+    if (step == 1) {
 #pragma unroll
-      for (int i = 0; i < 4 * strand_length; ++i, from += warp_size * op.strides.step) {
-        if (has(i / 4, i % 4)) values[i / 4].at[i % 4] = *from;
+      for (int i = 0; i < 4 * strand_length; ++i) {
+        if (has(i / 4, i % 4)) visit(i / 4, i % 4, at + i * warp_size);
+      }
+    } else {
+      // Not `has`, whose 32 answers the compiler would then work out ahead for both branches, and spill.
+      const int count = (remaining + warp_size - 1) / warp_size;
+#pragma unroll
+      for (int i = 0; i < 4 * strand_length; ++i, at = stepped(at, warp_size * step)) {
+        if (i < count) visit(i / 4, i % 4, at);
       }
     }
   }
@@ -56,16 +71,20 @@ struct ChunkShare {
     Sum sums[4] = {op.zero(), op.zero(), op.zero(), op.zero()};
 #pragma unroll
     for (int j = 0; j < strand_length; ++j) {
-      if constexpr (Packed && weighted<Op>) {
+      if constexpr (weighted<Op>) {
         // Absent elements and weights are zero. With no branch between them, all loads are in flight
         // together.
         Quad<typename Op::Element> quad = {};
-        if (has(j, 0)) quad = *reinterpret_cast<const Quad<typename Op::Element>*>(weights + offset(j, 0));
+        if (Packed && has(j, 0)) quad = *reinterpret_cast<const Quad<typename Op::Element>*>(weights + offset(j, 0));
+#pragma unroll
+        for (int k = 0; k < 4; ++k) {
+          if (!Packed && has(j, k)) quad.at[k] = weights[offset(j, k)];
+        }
 #pragma unroll
         for (int k = 0; k < 4; ++k) sums[k] = op.add(sums[k], values[j].at[k], context, quad.at[k]);
       } else {
         // Branching here also keeps the compiler from converting all 32 elements before it adds the first.
-        if ((Packed || (!weighted<Op> && !Rewriting<Op>)) && !has(j, 0)) break;
+        if ((Packed || !Rewriting<Op>) && !has(j, 0)) break;
 #pragma unroll
         for (int k = 0; k < 4; ++k) {
           if (Packed || has(j, k)) sums[k] = op.add(sums[k], values[j].at[k], context, weights[offset(j, k)]);
@@ -93,8 +112,8 @@ struct ChunkShare {
         if (has(j, 0)) store_streaming(to + offset(j, 0), quad);
       } else {
 #pragma unroll
-        for (int k = 0; k < 4; ++k, to += warp_size * op.out_strides.step) {
- if (has(j, k)) *to = quad.at[k];
+        for (int k = 0; k < 4; ++k, to = stepped(to, warp_size * op.out_strides.step)) {
+          if (has(j, k)) *to = quad.at[k];
         }
       }
     }
@@ -138,7 +157,7 @@ struct WarpShare {
     const int row_in_block = static_cast<int>(warp_index() * layout.per_row_reciprocal >> 16);
     segment = weighted<Op> ? slow : fast;
     part = warp_index() - row_in_block * layout.warps_per_row;
-    number = ((weighted<Op> ? fast : slow) * layout.rows_per_block + row_in_block) * layout.rows_per_warp;
+    number = ((weighted<Op> ? fast : slow) * layout.rows_per_block + row_in_block) * (weighted<Op> ? layout.rows_per_warp : 1);
     length = number < rows.count() ? rows.length : 0;
     row = locate(length > 0 ? number : 0, rows.inner);
     first_chunk = (segment * layout.warps_per_row + part) * layout.chunks_per_warp;
@@ -150,10 +169,10 @@ struct WarpShare {
   __device__ __forceinline__ void prefetch_ahead(const Op& op, const RowSet& rows,
                                                  const AlongLayout& layout) const {
     const Index first = first_chunk * chunk_length;
-    const Index ahead = row.inner + layout.rows_ahead + lane_index();
-    if (layout.rows_ahead == 0 || lane_index() >= layout.rows_per_warp || ahead >= rows.inner || first >= length)
+    if (layout.rows_ahead == 0 || lane_index() != 0 || row.inner + layout.rows_ahead >= rows.inner ||
+        first >= length)
       return;
-    prefetch(op.data + op.strides.offset(row.outer, ahead) + first,
+    prefetch(op.data + op.strides.offset(row.outer, row.inner + layout.rows_ahead) + first,
              static_cast<int>(min<Index>(length - first, layout.chunks_per_warp * chunk_length)));
   }
 
@@ -163,38 +182,52 @@ struct WarpShare {
   RowPosition row;
 };
 
+/// Products do so little with a row of one chunk that starting a warp for it would take most of their time.
+template <class Op, bool Packed>
+constexpr bool takes_several_rows = Packed && weighted<Op>;
+
 /// Sums whole rows or segments of them.
 template <class Op, bool Packed>
 __global__ void __launch_bounds__(block_warps* warp_size,
-                                  resident_blocks<Op>(block_warps* warp_size, weighted<Op> ? 28 : 32))
+                                  resident_blocks<Op>(block_warps* warp_size, weighted<Op> ? (Packed ? 28 : 44) : 32))
     along_kernel(Index first_block, Op op, RowSet rows, AlongLayout layout, Segments<Op> segments) {
   using Sum = typename Op::Sum;
   __shared__ Sum exchange[block_warps];
+  follow_previous();
   const WarpShare<Op> warp(rows, layout, segments.count, first_block + blockIdx.x);
   warp.prefetch_ahead(op, rows, layout);
-  // Lane i keeps the sum of turn i, which is a chunk of the one row or else a row.
+  const auto context = op.row(warp.row.outer, warp.row.inner);
   const int chunks = layout.chunks_per_warp;
-  const int turns = chunks * static_cast<int>(min<Index>(rows.count() - warp.number, layout.rows_per_warp));
-  RowPosition row = warp.row;
   Sum sum = op.zero();
+  if (takes_several_rows<Op, Packed> && layout.rows_per_warp > 1) {
+    // Lane i keeps the sum of row i, and finishes it.
+    const int count = static_cast<int>(min<Index>(rows.inner - warp.row.inner, layout.rows_per_warp));
 #pragma unroll 1
-  for (int turn = 0; turn < turns; ++turn) {
+    for (int i = 0; i < layout.rows_per_warp; ++i) {
+      const RowPosition row{warp.row.outer, warp.row.inner + i};
+      ChunkShare<Op, Packed> share;
+      share.load(op, row, 0, i < count ? warp.length : 0);
+      const Sum of_row = share.sum(op, row, context);
+      if (lane_index() == i) sum = of_row;
+    }
+    if (warp.length > 0 && lane_index() < count) op.finish(warp.row.outer, warp.row.inner + lane_index(), context, sum);
+    return;
+  }
+#pragma unroll 1
+  for (int chunk = 0; chunk < chunks; ++chunk) {
     ChunkShare<Op, Packed> share;
-    share.load(op, row, warp.first_chunk + (turn & (chunks - 1)), rows.length);
-    const Sum of_turn = share.sum(op, row, op.row(row.outer, row.inner));
-    if (lane_index() == turn) sum = of_turn;
-    if (chunks == 1 && ++row.inner == rows.inner) row = {row.outer + 1, 0};
+    share.load(op, warp.row, warp.first_chunk + chunk, warp.length);
+    const Sum of_chunk = share.sum(op, warp.row, context);
+    if ((lane_index() & (chunks - 1)) == chunk) sum = of_chunk;
   }
   sum = sum_lanes(op, sum, chunks);
   if (layout.warps_per_row > 1)
     sum = sum_warps(op, sum, warp_index() - warp.part, layout.warps_per_row, exchange);
-  const Index number = warp.number + lane_index();
-  if (warp.part != 0 || lane_index() >= layout.rows_per_warp || number >= rows.count()) return;
+  if (!warp.leads()) return;
   if (Rewriting<Op> || segments.phase == Phase::partial) {
-    segments.partials[number * segments.count + warp.segment] = sum;
+    segments.partials[warp.number * segments.count + warp.segment] = sum;
   } else {
-    row = locate(number, rows.inner);
-    op.finish(row.outer, row.inner, op.row(row.outer, row.inner), sum);
+    op.finish(warp.row.outer, warp.row.inner, context, sum);
   }
 }
 
@@ -203,6 +236,7 @@ template <class Op, bool Packed, bool Whole>
 __global__ void __launch_bounds__(most_row_warps* warp_size,
                                   resident_blocks<Op>(most_row_warps* warp_size, 16))
     rewrite_along_kernel(Index first_block, Op op, RowSet rows, AlongLayout layout, Segments<Op> segments) {
+  follow_previous();
   const WarpShare<Op> warp(rows, layout, segments.count, segments.block(first_block));
   ChunkShare<Op, Packed> share;
   share.load(op, warp.row, warp.first_chunk, warp.length);
@@ -273,9 +307,10 @@ void reduce_along(Executor& executor, const RowSet& rows, const Op& op) {
     segments.count = segments_of(layout);
     segments.blocks = layout.row_groups * segments.count;
     const int warps = layout.rows_per_block * layout.warps_per_row;
+    const int cluster = clustered ? static_cast<int>(segments.count) : 1;
     const Grid grid{segments.blocks, warps * warp_size,
                     reduction_cost<Op>(device, Index{warps} * layout.chunks_per_warp * layout.rows_per_warp * chunk_length), 0,
-                    clustered ? static_cast<int>(segments.count) : 1};
+                    cluster, cluster == 1 && tune("EARLY", 1)};
     launch(executor.gpu(), kernel, grid, op, rows, layout, segments);
   };
 
@@ -286,22 +321,28 @@ void reduce_along(Executor& executor, const RowSet& rows, const Op& op) {
     if (chunks <= cluster * most_row_warps && rows.relay == Relay::none) {
       const int warps =
           static_cast<int>(min<Index>(chunks, chunks > cluster * block_warps ? most_row_warps : block_warps));
-      return run(kernel, {max(2 / warps, 1), warps, 1, 1, rows_to_prefetch(rows, op)}, {}, true);
+      return run(kernel, {max(2 / warps, 1), warps, 1, rows_to_prefetch(rows, op)}, {}, true);
     }
   }
 
   // A warp takes several chunks, which spreads the cost of starting it, as far as that leaves many blocks.
   const Index chunks_per_slot = rows.count() * chunks / (Index{device.multiprocessors} * block_warps * 32);
   AlongLayout layout{1, block_warps, static_cast<int>(min<Index>(power_of_two_below(chunks_per_slot), 8))};
-  if (chunks <= 4 * block_warps) {
+  // On a small problem one launch rather than two is worth a few long blocks.
+  const bool small = rows.count() * chunks <= 80 * device.multiprocessors;
+  if (chunks <= (small ? tune("LONG", 16) : 4) * block_warps) {
     layout.chunks_per_warp = static_cast<int>(
         std::clamp<Index>(layout.chunks_per_warp, power_of_two_above(ceil_div(chunks, block_warps)),
                           power_of_two_above(chunks)));
     layout.warps_per_row = static_cast<int>(ceil_div(chunks, layout.chunks_per_warp));
     layout.rows_per_block = max((weighted<Op> ? block_warps : 4) / layout.warps_per_row, 1);
-    if (chunks == 1) {
-      layout.rows_per_warp = static_cast<int>(std::clamp<Index>(min<Index>(chunks_per_slot, tune("TURN", 4096) / rows.length), 1, 32));
-      if (tune("AHEAD", 1)) layout.rows_ahead = rows_to_prefetch(rows, op);
+    if (chunks == 1 && sizeof(typename Op::Sum) > 4) layout.rows_ahead = rows_to_prefetch(rows, op);
+    if (chunks == 1 && takes_several_rows<Op, Packed> && rows.relay == Relay::none) {
+      const Index bytes = rows.length * Index{sizeof(typename Op::Element)};
+      Index count = min<Index>(power_of_two_below(min(chunks_per_slot, tune("TURN", 8192) / bytes)), warp_size);
+      while (rows.outer > 1 && rows.inner % count != 0) count /= 2;
+      layout.rows_per_warp = static_cast<int>(count);
+      if (count > 1) layout.rows_ahead = 0;
     }
   } else if (weighted<Op>) {
     // Weights this long do not stay in the L1 cache unless a block's warps use them at the same time.

@@ -118,6 +118,15 @@ __device__ __forceinline__ void forget_derived(Quad<T>& quad) {
   quad = bit_cast<Quad<T>>(registers);
 }
 
+/// `at + step`, in a way that stops the compiler from holding every multiple of the step in a register.
+template <class T>
+__device__ __forceinline__ T* stepped(T* at, Index step) {
+  at += step;
+  asm("" : "+l"(at));
+  __builtin_assume(__isGlobal(at));
+  return at;
+}
+
 /// The tree over each aligned group of `width` lanes, a power of two. Every lane gets its group's sum.
 template <class Op>
 __device__ __forceinline__ typename Op::Sum sum_lanes(const Op& op, typename Op::Sum sum, int width,
@@ -182,6 +191,7 @@ __global__ void __launch_bounds__(merge_threads)
                  typename Op::Sum* merged) {
   using Sum = typename Op::Sum;
   __shared__ Sum exchange[merge_threads / warp_size];
+  follow_previous();
   const Index group = ((first_block + blockIdx.x) * merge_threads + thread_index()) / width;
   const int member = thread_index() % width;
   const Index row = group / merged_count;
@@ -217,9 +227,7 @@ void merge_segments(Executor& executor, const RowSet& rows, const Op& op, const 
   const auto merged = rest.count > 1 ? executor.scratch<Sum>(rows.count() * rest.count) : Scratch<Sum>();
   rest.partials =
       rest.count == 1 && rows.relay == Relay::keep ? static_cast<Sum*>(rows.relayed) : merged.get();
-  const Grid grid{ceil_div(rows.count() * rest.count * width, merge_threads),
-                  merge_threads,
-                  {4.0 * merge_threads * merge_run * sizeof(Sum)}};
+  const Grid grid{.blocks = ceil_div(rows.count() * rest.count * width, merge_threads), .threads = merge_threads, .cost = {4.0 * merge_threads * merge_run * sizeof(Sum)}, .early = tune("EARLY", 1) != 0};
   launch(executor.gpu(), merge_kernel<Op>, grid, op, rows, segments, width, rest.count, rest.partials);
   if (rest.count > 1) merge_segments(executor, rows, op, rest);
 }

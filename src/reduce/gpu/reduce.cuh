@@ -16,13 +16,14 @@ constexpr bool packable =
 
 template <class Op>
 void Reduction<Op>::run(Executor& executor, const RowSet& rows, const Op& op) {
+  constexpr Index bytes = sizeof(typename Op::Element);
   const bool side_by_side = rows.inner > 1 && op.strides.inner != 0 &&
                             std::abs(op.strides.inner) < std::abs(op.strides.step);
   const int staging = tune("STAGE", 0);
   if (rows.length <= strands_per_chunk) {
     if constexpr (packable<Op>) {
       if (rows.relay == Relay::none && staging <= 0 && (rows.outer == 1 || op.strides.outer != 0)) {
-        if (rows.length > strand_length && fills_short_blocks(rows) && packs_along(rows, op))
+        if (rows.length > strand_length && fills_short_blocks(rows, bytes) && packs_along(rows, op))
           return reduce_short(executor, rows, op);
         if (rows.inner >= warp_size && packs_across(rows, op)) return reduce_shallow(executor, rows, op);
       }
@@ -30,10 +31,12 @@ void Reduction<Op>::run(Executor& executor, const RowSet& rows, const Op& op) {
     return reduce_staged(executor, rows, op);
   }
   if (rows.length <= chunk_length && rows.relay == Relay::none && staging >= 0) {
-    // A tile must be a sector wide, or hold all the rows that are interleaved.
-    const Index width = staged_rows(rows.length, slot_bytes<Op>());
-    if (side_by_side ? width >= min<Index>(rows.inner, 16) && (Rewriting<Op> || rows.inner < warp_size)
-                     : Rewriting<Op> && rows.length <= 256)
+    // The other kernels need most of a chunk to keep their threads busy. A tile must be two sectors wide, or hold
+    // all the rows that are interleaved.
+    const Index width = staged_rows(rows.length, slot_bytes<Op>(), most_staged_threads);
+    const bool wide = width >= min<Index>(rows.inner, 64 / slot_bytes<Op>());
+    if (side_by_side ? wide && (Rewriting<Op> || bytes >= 4 || rows.inner < warp_size)
+                     : !Rewriting<Op> && bytes >= 4 && rows.length <= 256)
       return reduce_staged(executor, rows, op);
     if (staging > 0) return reduce_staged(executor, rows, op);
   }

@@ -18,6 +18,7 @@ __global__ void __launch_bounds__(short_warps* warp_size,
                                                       sizeof(typename Op::Element) < 4 ? 16 : 40))
     short_kernel(Index first_block, Op op, RowSet rows, Index blocks_per_outer, int width_log2) {
   using Sum = typename Op::Sum;
+  follow_previous();
   const int width = 1 << width_log2;
   const int groups = warp_size >> width_log2;
   const int member = lane_index() & (width - 1);
@@ -92,8 +93,8 @@ __global__ void __launch_bounds__(short_warps* warp_size,
 }
 
 /// A block stays within one outer position, so there must be many rows in each.
-inline bool fills_short_blocks(const RowSet& rows) {
-  return rows.outer == 1 || rows.inner * rows.length >= 2 * short_warps * chunk_length;
+inline bool fills_short_blocks(const RowSet& rows, Index element_bytes) {
+  return rows.outer == 1 || rows.inner * rows.length >= (element_bytes < 4 ? 1 : short_warps) * chunk_length;
 }
 
 template <class Op>
@@ -102,7 +103,7 @@ void reduce_short(Executor& executor, const RowSet& rows, const Op& op) {
   const Index blocks_per_outer =
       ceil_div(rows.inner, Index{warp_size >> width_log2} * rows_per_group * short_warps);
   const Grid grid{blocks_per_outer * rows.outer, short_warps * warp_size,
-                  reduction_cost<Op>(executor.gpu().properties(), short_warps * chunk_length)};
+                  reduction_cost<Op>(executor.gpu().properties(), short_warps * chunk_length), 0, 1, tune("EARLY", 1) != 0};
   launch(executor.gpu(), short_kernel<Op>, grid, op,
          rows, blocks_per_outer, width_log2);
 }

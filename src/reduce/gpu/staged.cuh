@@ -10,8 +10,8 @@
 
 namespace twinkern::gpu {
 
-constexpr int staged_threads = 128;
-constexpr int staged_bytes = 18 << 10;
+constexpr int most_staged_threads = 256;
+constexpr int staged_bytes_per_thread = 144;
 constexpr int unit_strands = 8;
 
 /// What an element takes in shared memory: a bank at least, and room for what replaces it.
@@ -27,7 +27,8 @@ struct StagedLayout {
   Index tiles_across;
   int pitch, outer_pitch;  ///< The first is odd, which spreads rows over the banks.
   SmallDivisor side_by_side;  ///< Rows that are summed at a time.
-  int parts, part_strands;
+  int threads, parts, part_strands;
+  int first_slot;  ///< The parts' sums come before it.
   TileWalk in, out;
 };
 
@@ -97,13 +98,15 @@ struct StagedPart {
 };
 
 template <class Op>
-__global__ void __launch_bounds__(staged_threads, sizeof(typename Op::Sum) > 16 ? 5 : 8)
+__global__ void __launch_bounds__(most_staged_threads, sizeof(typename Op::Sum) > 16 ? 2 : 4)
     staged_kernel(Index first_block, Op op, RowSet rows, StagedLayout layout) {
   using Sum = typename Op::Sum;
   using Slot = typename StagedPart<Op>::Slot;
+  using Element = typename Op::Element;
   using Place = TileWalk::Place;
-  __shared__ Sum exchange[staged_threads];
-  Slot* tile = shared_memory<Slot>();
+  follow_previous();
+  Sum* exchange = shared_memory<Sum>();
+  Slot* tile = shared_memory<Slot>() + layout.first_slot;
   const RowPosition place = locate(first_block + blockIdx.x, layout.tiles_across);
   const RowPosition corner{place.outer * layout.outer, place.inner * layout.inner.value};
   const int length = static_cast<int>(rows.length);
@@ -113,11 +116,14 @@ __global__ void __launch_bounds__(staged_threads, sizeof(typename Op::Sum) > 16 
   const auto* from = op.data + op.strides.offset(corner.outer, corner.inner);
   const int3 read{extents.x, extents.y, layout.outer_pitch == 0 ? 1 : extents.z};
   if constexpr (sizeof(*from) >= 4) {
-    layout.in.for_each(read, [&](Place at) { start_copy(tile + at.slot, from + at.offset); });
+    layout.in.for_each(read, from, [&](Place at) { start_copy(tile + at.slot, &at.as<Element>()); });
   } else {
-    layout.in.gather(
-        read, [&](Place at) { return from[at.offset]; },
-        [&](Place at, auto value) { tile[at.slot].value = value; });
+    layout.in.gather<16>(
+        read, from, [&](Place at) { return at.as<Element>(); },
+        [&](Place at, Element value) { tile[at.slot].value = value; });
+  }
+  if constexpr (weighted<Op>) {
+    for (int i = thread_index(); i < extents.z && length > 0; i += layout.threads) prefetch(op.weights(corner.outer + i, 0));
   }
   finish_copies();
 
@@ -161,26 +167,26 @@ __global__ void __launch_bounds__(staged_threads, sizeof(typename Op::Sum) > 16 
   if constexpr (Rewriting<Op>) {
     if (rows.relay == Relay::keep) return;
     __syncthreads();
-    auto* to = op.out + op.out_strides.offset(corner.outer, corner.inner);
-    layout.out.for_each(extents, [&](Place at) {
-      to[at.offset] = *reinterpret_cast<const typename Op::Rewritten*>(tile + at.slot);
-    });
+    layout.out.store(extents, op.out + op.out_strides.offset(corner.outer, corner.inner),
+                     [&](Place at) { return *reinterpret_cast<const typename Op::Rewritten*>(tile + at.slot); });
   }
 }
 
 /// How many rows of this length a tile can hold.
-inline Index staged_rows(Index length, int slot_bytes) {
-  return max<Index>(staged_bytes / slot_bytes / (length | 1), 1);
+inline Index staged_rows(Index length, int slot_bytes, Index threads) {
+  return max<Index>(threads * staged_bytes_per_thread / slot_bytes / (length | 1), 1);
 }
 
 /// If rows are `shared`, all outer positions have the same ones, as one matrix does for several vectors.
-inline StagedLayout lay_out_staged(const DeviceProperties& device, const RowSet& rows, int slot_bytes,
-                                   const RowStrides& in, const RowStrides& out, bool shared) {
+inline StagedLayout lay_out_staged(const DeviceProperties& device, const RowSet& rows, int element_bytes, int slot_bytes, int sum_bytes, const RowStrides& in, const RowStrides& out, bool shared) {
+  // Rows that lie side by side take a larger tile where that makes it wider, if the sums leave room.
+  const bool narrow = std::abs(in.inner) < std::abs(in.step) && rows.length * slot_bytes > 512;
+  const int threads = most_staged_threads / (narrow && sum_bytes <= 48 ? 1 : 2);
   // A small problem is spread over the card.
   const Index spread = max(ceil_div(rows.count(), 4 * device.multiprocessors), ceil_div(1024, rows.length | 1));
-  const Index room = min(staged_rows(rows.length, slot_bytes), round_up(spread, 8));
-  const auto fitted = [](Index extent, Index most) {
-    return extent <= most ? extent : most >= staged_threads ? most & -staged_threads : power_of_two_below(most);
+  const Index room = min(staged_rows(rows.length, slot_bytes, threads), round_up(spread, 8));
+  const auto fitted = [&](Index extent, Index most) {
+    return extent <= most ? extent : most >= threads ? most & -threads : power_of_two_below(most);
   };
   Index inner = fitted(rows.inner, room);
   Index outer = fitted(rows.outer, room / inner);
@@ -195,24 +201,21 @@ inline StagedLayout lay_out_staged(const DeviceProperties& device, const RowSet&
 
   const Index units = max<Index>(ceil_div(min<Index>(rows.length, strands_per_chunk), unit_strands), 1);
   Index part_units = 4;
-  while (part_units > 1 && inner * outer * ceil_div(units, part_units / 2) <= staged_threads) part_units /= 2;
+  while (part_units > 1 && inner * outer * ceil_div(units, part_units / 2) <= threads) part_units /= 2;
   const Index parts = ceil_div(units, part_units);
-  const auto walk = [&](const RowStrides& strides) {
+  const auto walk = [&](const RowStrides& strides, int bytes) {
     return TileWalk({{{rows.length, {strides.step, 1}},
                       {inner, {strides.inner, pitch}},
-                      {shared ? 1 : outer, {strides.outer, outer_pitch}}}},
-                    staged_threads);
+                      {shared ? 1 : outer, {strides.outer, outer_pitch}}}}, bytes, threads);
   };
   return {inner,
           static_cast<int>(outer),
           ceil_div(rows.inner, inner),
           pitch,
           outer_pitch,
-          min(inner * outer, staged_threads / parts),
-          static_cast<int>(parts),
-          static_cast<int>(part_units * unit_strands),
-          walk(in),
-          walk(out)};
+          min(inner * outer, threads / parts),
+          threads, static_cast<int>(parts), static_cast<int>(part_units * unit_strands), parts > 1 ? threads * sum_bytes / slot_bytes : 0,
+          walk(in, element_bytes), walk(out, slot_bytes)};
 }
 
 template <class Op>
@@ -221,11 +224,11 @@ void reduce_staged(Executor& executor, const RowSet& rows, const Op& op) {
   RowStrides out;
   if constexpr (Rewriting<Op>) out = op.out_strides;
   const bool shared = !Rewriting<Op> && rows.outer > 1 && op.strides.outer == 0;
-  const StagedLayout layout = lay_out_staged(device, rows, slot_bytes<Op>(), op.strides, out, shared);
+  const StagedLayout layout = lay_out_staged(device, rows, sizeof(typename Op::Element), slot_bytes<Op>(), sizeof(typename Op::Sum), op.strides, out, shared);
   const int slots = layout.inner.value * layout.pitch;
-  const Grid grid{layout.tiles_across * ceil_div(rows.outer, layout.outer), staged_threads,
+  const Grid grid{layout.tiles_across * ceil_div(rows.outer, layout.outer), layout.threads,
                   reduction_cost<Op>(device, Index{slots} * layout.outer),
-                  slots * (shared ? 1 : layout.outer) * slot_bytes<Op>()};
+                  (layout.first_slot + slots * (shared ? 1 : layout.outer)) * slot_bytes<Op>(), 1, tune("EARLY", 1) != 0};
   launch(executor.gpu(), staged_kernel<Op>, grid, op, rows, layout);
 }
 

@@ -42,23 +42,28 @@ class TileWalk {
  public:
   /// An element of a tile, or the way from one to the next.
   struct Place {
-    Index offset = 0;  ///< In global memory.
+    Index address = 0;  ///< In global memory.
     int slot = 0;      ///< In shared memory.
     int position = 0;  ///< Along its row, for tiles that are cropped.
 
+    template <class T>
+    __device__ __forceinline__ T& as() const {
+      return *static_cast<T*>(__cvta_global_to_generic(address));
+    }
     __device__ __forceinline__ Place moved(const Place& by, int times = 1) const {
-      return {offset + times * by.offset, slot + times * by.slot, position + times * by.position};
+      return {address + times * by.address, slot + times * by.slot, position + times * by.position};
     }
   };
   struct Axis {
     Index extent;
-    Place step;
+    Place step;  ///< With its address in elements.
   };
 
   TileWalk() = default;
-  TileWalk(const std::array<Axis, 3>& axes, int threads) {
+  TileWalk(std::array<Axis, 3> axes, int element_bytes, int threads) {
+    for (Axis& axis : axes) axis.step.address *= element_bytes;
     std::array order{0, 1, 2};
-    std::ranges::sort(order, {}, [&](int axis) { return std::abs(axes[axis].step.offset); });
+    std::ranges::sort(order, {}, [&](int axis) { return std::abs(axes[axis].step.address); });
     std::array<Index, 3> passes{};
     for (const int axis : order) {
       const Index extent = max<Index>(axes[axis].extent, 1);
@@ -66,40 +71,41 @@ class TileWalk {
       passes[axis] = ceil_div(extent, left);
       const auto lanes = static_cast<int>(min(extent, left));
       const Place& step = axes[axis].step;
-      loops_[axis] = {axis, threads_, lanes, step, {lanes * step.offset, lanes * step.slot, lanes * step.position}};
+      loops_[axis] = {axis, threads_, lanes, step, {lanes * step.address, lanes * step.slot, lanes * step.position}};
       threads_ *= lanes;
     }
     std::ranges::sort(loops_, {}, [&](const Loop& loop) { return passes[loop.axis]; });
   }
 
-  /// Calls `visit(Place)` for this thread's share. `extents` are at most those of the axes.
-  template <class Visit>
-  __device__ __forceinline__ void for_each(int3 extents, const Visit& visit) const {
-    for_each_line(extents, [&](Place place, int count) {
-#pragma unroll 4
-      for (int i = 0; i < count; ++i, place = place.moved(loops_[2].pass)) visit(place);
-    });
-  }
-
-  /// Calls `write(Place, read(Place))`, with many reads in flight together.
-  template <class Read, class Write>
-  __device__ __forceinline__ void gather(int3 extents, const Read& read, const Write& write) const {
-    constexpr int batch = 16;
-    for_each_line(extents, [&](Place place, int count) {
+  /// Calls `write(Place, read(Place))` for this thread's share, with `Batch` reads in flight together. `extents`
+  /// are at most those of the axes.
+  template <int Batch, class Read, class Write>
+  __device__ __forceinline__ void gather(int3 extents, const void* corner, const Read& read, const Write& write) const {
+    for_each_line(extents, corner, [&](Place place, int count) {
 #pragma unroll 1
-      for (; count > 0; count -= batch) {
-        decltype(read(place)) values[batch] = {};
+      for (; count > 0; count -= Batch) {
+        decltype(read(place)) values[Batch] = {};
         Place ahead = place;
 #pragma unroll
-        for (int i = 0; i < batch; ++i, ahead = ahead.moved(loops_[2].pass)) {
+        for (int i = 0; i < Batch; ++i, ahead = ahead.moved(loops_[2].pass)) {
           if (i < count) values[i] = read(ahead);
         }
 #pragma unroll
-        for (int i = 0; i < batch; ++i, place = place.moved(loops_[2].pass)) {
+        for (int i = 0; i < Batch; ++i, place = place.moved(loops_[2].pass)) {
           if (i < count) write(place, values[i]);
         }
       }
     });
+  }
+
+  template <class Visit>
+  __device__ __forceinline__ void for_each(int3 extents, const void* corner, const Visit& visit) const {
+    gather<4>(extents, corner, [](Place) { return 0; }, [&](Place at, int) { visit(at); });
+  }
+
+  template <class T, class Read>
+  __device__ __forceinline__ void store(int3 extents, T* corner, const Read& read) const {
+    gather<4>(extents, corner, read, [](Place at, T value) { at.as<T>() = value; });
   }
 
  private:
@@ -115,9 +121,9 @@ class TileWalk {
   };
 
   template <class Line>
-  __device__ __forceinline__ void for_each_line(int3 extents, const Line& line) const {
+  __device__ __forceinline__ void for_each_line(int3 extents, const void* corner, const Line& line) const {
     if (thread_index() >= threads_) return;
-    Place plane;
+    Place plane{static_cast<Index>(__cvta_generic_to_global(corner))};
 #pragma unroll
     for (const Loop& loop : loops_) plane = plane.moved(loop.step, loop.first());
     const int lines = loops_[1].count(extents);

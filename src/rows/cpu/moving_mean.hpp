@@ -35,6 +35,8 @@ struct MovingMeanRemoval : Windows {
     for (int lane = 0; lane < Lanes; ++lane)
       origins[lane] = origin_near(samples, anchor, [&](Index i) TWINKERN_INLINED { return at(row + lane * apart, i); });
 
+    Wide<T> spans[Lanes] = {};
+    Wide<T> groups[Lanes] = {};
     Wide<T> bases[Lanes] = {};
     Wide<T> sums[Lanes] = {};
     Index count = 0;
@@ -48,8 +50,14 @@ struct MovingMeanRemoval : Windows {
     const auto close_group_at = [&](Index from_anchor) TWINKERN_INLINED {
       if (from_anchor % group_length != 0) return;
       each_lane<Lanes>([&](int lane) TWINKERN_INLINED {
-        bases[lane] = bases[lane] + sums[lane];
+        groups[lane] = groups[lane] + sums[lane];
+        bases[lane] = spans[lane] + groups[lane];
         sums[lane] = {};
+      });
+      if (from_anchor % (group_length * span_groups) != 0) return;
+      each_lane<Lanes>([&](int lane) TWINKERN_INLINED {
+        spans[lane] = bases[lane];
+        groups[lane] = {};
       });
     };
     const auto add_earlier = [&](Index i) TWINKERN_INLINED {
@@ -69,7 +77,7 @@ struct MovingMeanRemoval : Windows {
       });
     }
 
-    each_lane<Lanes>([&](int lane) TWINKERN_INLINED { bases[lane] = sums[lane] = {}; });
+    each_lane<Lanes>([&](int lane) TWINKERN_INLINED { spans[lane] = groups[lane] = bases[lane] = sums[lane] = {}; });
     for (Index i = anchor; i < low + after(); ++i) add_later(i);
     for (Index centre = low; centre <= high; ++centre) {
       add_later(centre + after());

@@ -30,28 +30,22 @@ __device__ __forceinline__ T widened(unsigned bits, DType dtype) {
   }
 }
 
-/// Starts to copy the samples of a tile that are `present(Place)` to `*slot(Place)`. `offset` is that of the
-/// tile's corner in x. `gpu::finish_copies` must follow.
+/// Starts to copy the samples of a tile that are `present(Place)` to `*slot(Place)`. `gpu::finish_copies` must follow.
 template <class T, class Present, class Slot>
-__device__ __forceinline__ void stage_samples(const gpu::TileWalk& walk, int3 extents, const AnyRows& rows,
-                                              Index offset, const Present& present, const Slot& slot) {
+__device__ __forceinline__ void stage_samples(const gpu::TileWalk& walk, int3 extents, const void* corner, DType dtype, const Present& present, const Slot& slot) {
   using Place = gpu::TileWalk::Place;
-  const DType dtype = rows.dtype;
   if constexpr (std::is_floating_point_v<T>) {
     if (dtype != floating_type(sizeof(T) == 8)) {
       const bool bytes = dtype == DType::boolean || dtype == DType::int8 || dtype == DType::uint8;
       const auto read = [&](Place at) -> unsigned {
         if (!present(at)) return 0;
-        if (sizeof(T) == 8) return element<std::uint32_t>(rows.x.data, offset + at.offset);
-        return bytes ? element<std::uint8_t>(rows.x.data, offset + at.offset)
-                     : element<std::uint16_t>(rows.x.data, offset + at.offset);
+        return sizeof(T) == 8 ? at.as<std::uint32_t>() : bytes ? at.as<std::uint8_t>() : at.as<std::uint16_t>();
       };
-      return walk.gather(extents, read, [&](Place at, unsigned bits) { *slot(at) = widened<T>(bits, dtype); });
+      return walk.gather<8>(extents, corner, read, [&](Place at, unsigned bits) { *slot(at) = widened<T>(bits, dtype); });
     }
   }
-  const T* from = static_cast<const T*>(rows.x.data) + offset;
-  walk.for_each(extents, [&](Place at) {
-    if (present(at)) gpu::start_copy(slot(at), from + at.offset);
+  walk.for_each(extents, corner, [&](Place at) {
+    if (present(at)) gpu::start_copy(slot(at), &at.as<T>());
   });
 }
 

@@ -1,9 +1,10 @@
 /// The moving mean of rows/moving_mean.hpp.
 ///
 /// A thread takes one group of an anchor's windows, and a block stages their samples in shared memory: a line
-/// for each stretch from one anchor to the next. Where a block holds all the groups of its anchors it adds up
+/// for each stretch from one anchor to the next. Where a block holds all the spans of its anchors it adds up
 /// their totals itself. Wider windows take a first launch for the totals, and a pass that adds them up.
 #include "exec/map.cuh"
+#include "reduce/gpu/common.cuh"
 #include "rows/gpu/loader.cuh"
 
 namespace twinkern::jobs::rows {
@@ -13,45 +14,30 @@ using namespace gpu;
 using Place = TileWalk::Place;
 
 template <class T>
-constexpr int threads = 1024 / sizeof(T);
+constexpr int most_threads = 1024 / sizeof(T);
 
 enum class Phase { whole, totals, rewrite };
 
+/// Of some samples before an anchor, or from it on.
 template <class W>
 struct alignas(16) Partial {
   W sum;
   Index count;
-};
 
-/// Replaces `count` totals, `step` apart, by the sums of `base` and those before. Returns that of all.
-template <int Batch, class W>
-TWINKERN_SHARED Partial<W> accumulate(Partial<W> base, Partial<W>* totals, int step, int count) {
-  for (int done = 0; done < count; done += Batch, totals += Batch * step) {
-    Partial<W> batch[Batch] = {};
-    TWINKERN_UNROLL
-    for (int i = 0; i < Batch; ++i) {
-      if (done + i < count) batch[i] = totals[i * step];
-    }
-    TWINKERN_UNROLL
-    for (int i = 0; i < Batch; ++i) {
-      if (done + i < count) totals[i * step] = base;
-      base = {base.sum + batch[i].sum, base.count + batch[i].count};
-    }
-  }
-  return base;
-}
+  TWINKERN_SHARED Partial operator+(const Partial& other) const { return {sum + other.sum, count + other.count}; }
+};
 
 /// What the launches for a wide window hand on. An anchor's number counts those of all rows.
 template <class T>
 struct Relayed {
   typename CentredSamples<T>::Row* origins;  ///< [anchor]
-  Partial<Wide<T>>* partials;                ///< [anchor][backward, forward][group]
+  Partial<Wide<T>>* spans;                   ///< [anchor][backward, forward][span]
 };
 
 struct Layout {
-  Index first_anchor, anchors, groups;  ///< Of a row, and of an anchor.
+  Index first_anchor, anchors, spans;  ///< Of a row, and of an anchor.
   SmallDivisor block_groups, block_anchors;
-  int block_rows, row_pitch;
+  int block_rows, row_pitch, threads;
   Index parts, anchor_blocks, row_blocks;  ///< The blocks along each axis.
   TileWalk in, out;
 };
@@ -69,89 +55,131 @@ struct FindOrigins {
   Relayed<T> relayed;
 
   TWINKERN_SHARED void operator()(Index outer, Index inner, Index number) const {
-    const auto sample = [&](Index i) {
-      return read_as<T>(rows.x.data, rows.dtype,
-                        rows.x.strides.offset(outer, inner) + (i - windows.first_read) * rows.x.strides.step);
-    };
+    const auto sample = [&](Index i) { return read_as<T>(rows.sample(outer, inner, i - windows.first_read), rows.dtype, 0); };
     relayed.origins[(outer * rows.set.inner + inner) * anchors + number] =
         windows.origin_near(samples_for<T>(rows), (first_anchor + number) * windows.width, sample);
   }
 };
 
-/// Goes on from `done` groups with `count` more, in each direction of each anchor.
+/// Replaces the totals of spans by the sums of those nearer the anchor. A warp takes one direction of an anchor.
 template <class W>
-struct AccumulateTotals {
-  Partial<W>*partials, *carried;
-  Index groups, done;
-  int count;
-
-  TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index chain) const {
-    const bool forward = chain % 2 == 1;
-    carried[chain] = accumulate<16>(done == 0 ? Partial<W>{} : carried[chain],
-                                    partials + chain * groups + (forward ? done : groups - 1 - done),
-                                    forward ? 1 : -1, count);
+__global__ void __launch_bounds__(warp_size) spans_kernel(Index first_block, Partial<W>* spans, Index count) {
+  const Index chain = first_block + blockIdx.x;
+  const auto at = [&](Index i) -> Partial<W>& { return spans[chain * count + (chain % 2 == 1 ? i : count - 1 - i)]; };
+  Partial<W> base{};
+  Partial<W> next = lane_index() < count ? at(lane_index()) : Partial<W>{};
+  for (Index i = lane_index(); i - lane_index() < count; i += warp_size) {
+    const Partial<W> total = next;
+    if (i + warp_size < count) next = at(i + warp_size);
+    Partial<W> own{};
+#pragma unroll
+    for (int lane = 0; lane < warp_size; ++lane) {
+      if (lane == lane_index()) own = base;
+      base = base + Partial<W>{shuffle(total.sum, lane), shuffle(static_cast<int>(total.count), lane)};
+    }
+    if (i < count) at(i) = own;
   }
-};
-
-/// A bit for each of a group's samples, from `first` on, that is in the row.
-__device__ __forceinline__ unsigned in_row(Index first, int count, Index length) {
-  const auto below = [&](Index end) { return (1U << min<Index>(max<Index>(end - first, 0), count)) - 1; };
-  return below(length) & ~below(0);
 }
+
+/// Samples from `first` up to `last`, counted from a place in a tile.
+struct Range {
+  __device__ __forceinline__ Range(Index from, Index low, Index high) : first(near(low - from)), last(near(high - from)) {}
+
+  static __device__ __forceinline__ int near(Index i) { return static_cast<int>(min<Index>(max<Index>(i, 0), 1 << 30)); }
+  __device__ __forceinline__ bool operator()(Place at) const {
+    return static_cast<unsigned>(at.position - first) < static_cast<unsigned>(last - first);
+  }
+  /// A bit for each of `count` samples from `start` on that is in it.
+  __device__ __forceinline__ unsigned bits(int start, int count) const {
+    const auto below = [&](int end) { return (1U << min(max(end - start, 0), count)) - 1; };
+    return below(last) & ~below(first);
+  }
+
+  int first, last;
+};
 
 /// A thread's windows. Window j has the `earlier` samples after j, and the `later` ones up to j.
 template <class T>
 struct Group {
   using W = Wide<T>;
 
-  __device__ __forceinline__ void sum(const T* earlier, const T* later_line, bool skip_nan, Partial<W>& backward_total,
-                                      Partial<W>& forward_total) {
-    W backward_sum{}, forward_sum{};
-#pragma unroll
-    for (int j = 0; j < group_length; ++j) {
-      const int back = group_length - 1 - j;
-      const T sample = earlier[back];
-      later[j] = later_line[j];
-      if (skip_nan && samples.missing(sample)) has_earlier &= ~(1U << back);
-      if (skip_nan && samples.missing(later[j])) has_later &= ~(1U << j);
-      backward[back] = backward_sum;
-      if ((has_earlier >> back & 1) != 0) backward_sum = backward_sum + samples.deviation(sample, origin);
-      if ((has_later >> j & 1) != 0) forward_sum = forward_sum + samples.deviation(later[j], origin);
-    }
-    backward_total = {backward_sum, __popc(has_earlier)};
-    forward_total = {forward_sum, __popc(has_later)};
+  /// A sample that is absent is taken as the origin, and adds 0.
+  __device__ __forceinline__ W deviation(const T* line, unsigned present, int j) const {
+    return samples.deviation((present >> j & 1) != 0 ? line[j] : origin_sample, origin);
   }
 
-  __device__ __forceinline__ void rewrite(T* centres, int windows, Partial<W> backward_base, Partial<W> forward_base) {
-    auto count = static_cast<double>(backward_base.count + forward_base.count + __popc(has_earlier));
-    double reciprocal = 1 / count;
-    W forward_sum{};
+  __device__ __forceinline__ void leave_out_gaps() {
 #pragma unroll
     for (int j = 0; j < group_length; ++j) {
-      if (j % 4 == 0 && j >= windows) break;
-      const bool enters = (has_later >> j & 1) != 0;
-      if (enters) forward_sum = forward_sum + samples.deviation(later[j], origin);
-      if (((has_earlier ^ has_later) >> j & 1) != 0) reciprocal = 1 / (count += enters ? 1 : -1);
-      const W mean = ((backward_base.sum + backward[j]) + (forward_base.sum + forward_sum)) * reciprocal;
-      centres[j] = bit_cast<T>(convert<Floating<T>>(samples.deviation(centres[j], origin) - mean));
+      if (samples.missing(earlier[j])) has_earlier &= ~(1U << j);
+      if (samples.missing(later[j])) has_later &= ~(1U << j);
     }
+  }
+
+  __device__ __forceinline__ Partial<W> sum_backward() {
+    W sum{};
+#pragma unroll
+    for (int j = group_length - 1; j >= 0; --j) {
+      backward[j] = sum;
+      sum = sum + deviation(earlier, has_earlier, j);
+    }
+    return {sum, __popc(has_earlier)};
+  }
+
+  __device__ __forceinline__ Partial<W> sum_forward() const {
+    W sum{};
+#pragma unroll
+    for (int j = 0; j < group_length; ++j) sum = sum + deviation(later, has_later, j);
+    return {sum, __popc(has_later)};
+  }
+
+  template <class Centre>
+  __device__ __forceinline__ void rewrite(const Centre& centre, const Partial<W> (&bases)[2], T (&results)[group_length]) const {
+    const auto each = [&](const auto& reciprocal) {
+      W sum{};
+#pragma unroll
+      for (int j = 0; j < group_length; ++j) {
+        sum = sum + deviation(later, has_later, j);
+        const W mean = ((bases[0].sum + backward[j]) + (bases[1].sum + sum)) * reciprocal(j);
+        results[j] = bit_cast<T>(convert<Floating<T>>(samples.deviation(centre(j), origin) - mean));
+      }
+    };
+    const auto count = static_cast<double>(bases[0].count + bases[1].count + __popc(has_earlier));
+    if (__all_sync(__activemask(), has_earlier == has_later)) return each([steady = 1 / count](int) { return steady; });
+    each([&](int j) { return 1 / (count + (__popc(has_later << (31 - j)) - __popc(has_earlier << (31 - j)))); });
   }
 
   Samples<T> samples;
-  typename CentredSamples<T>::Row origin;
+  const T *earlier, *later;
   unsigned has_earlier, has_later;
+  typename CentredSamples<T>::Row origin;
+  T origin_sample;
   W backward[group_length];
-  T later[group_length];
 };
 
+/// Adds up the totals of the places before `own`, of `count`, and backwards those of the places after it.
+template <class W>
+__device__ __forceinline__ void add_others(const Partial<W>* backward, const Partial<W>* forward, int own, int count,
+                                           int step, Partial<W> (&sums)[2]) {
+  sums[0] = sums[1] = {};
+#pragma unroll 2
+  for (int i = 0; i < count - 1; ++i) {
+    if (i < own) sums[1] = sums[1] + forward[i * step];
+    if (count - 1 - i > own) sums[0] = sums[0] + backward[(count - 1 - i) * step];
+  }
+}
+
 template <class T>
-__global__ void __launch_bounds__(threads<T>, sizeof(T) == 4 ? 3 : 4)
+__global__ void __launch_bounds__(most_threads<T>, sizeof(T) == 4 ? 3 : 4)
     moving_mean_kernel(Index first_block, AnyRows rows, Windows windows, Layout layout, Relayed<T> relayed,
                        Phase phase) {
-  __shared__ Partial<Wide<T>> partials[2][threads<T>];
-  __shared__ typename CentredSamples<T>::Row origins[threads<T>];
+  using Sums = Partial<Wide<T>>;
+  auto* totals = shared_memory<Sums>();  // [backward, forward][thread]
   // Each group is followed by a gap, which puts threads on different banks.
-  const auto slot = [](unsigned i) { return shared_memory<T>() + (i + i / group_length); };
+  const auto slot = [tile = reinterpret_cast<T*>(totals + 2 * layout.threads)](unsigned i) {
+    return tile + (i + i / group_length);
+  };
+  const bool whole = phase == Phase::whole;
   const Index width = windows.width;
   const int groups = layout.block_groups.value;
   const int anchors = layout.block_anchors.value;
@@ -164,123 +192,149 @@ __global__ void __launch_bounds__(threads<T>, sizeof(T) == 4 ? 3 : 4)
   const Index first_number = by_anchors.remainder * anchors;
   const Index skipped = by_part.remainder * line;
   const Index corner = (layout.first_anchor + first_number) * width + skipped;
-  const int line_length = static_cast<int>(min<Index>(width - skipped, line));
-  const int tile_rows = static_cast<int>(min<Index>(rows.set.inner - first_row, layout.block_rows));
-  const int tile_anchors = static_cast<int>(min<Index>(layout.anchors - first_number, anchors));
+  const Index centres = corner - windows.after();
+  const int3 extents{static_cast<int>(min<Index>(width - skipped, line)),
+                     static_cast<int>(min<Index>(layout.anchors - first_number, anchors)),
+                     static_cast<int>(min<Index>(rows.set.inner - first_row, layout.block_rows))};
 
-  // Whether a place of lines that start at sample `from` lies from `low` up to `high`.
-  const auto between = [](Index from, Index low, Index high) {
-    const auto near = [&](Index i) { return static_cast<int>(min<Index>(max<Index>(i - from, 0), 1 << 30)); };
-    return [first = near(low), count = static_cast<unsigned>(near(high) - near(low))](Place at) {
-      return static_cast<unsigned>(at.position - first) < count;
-    };
-  };
-  const auto stage = [&](Index from, int lines, int first_slot) {
-    stage_samples<T>(layout.in, {line_length, lines, tile_rows}, rows,
-                     rows.x.strides.offset(outer, first_row) + (from - windows.first_read) * rows.x.strides.step,
-                     between(from, windows.first_read, windows.first_read + rows.set.length),
-                     [&](Place at) { return slot(first_slot + at.slot); });
-  };
+  // A wide window has three lines, of its earlier samples, its later ones and its centres.
+  follow_previous();
 #pragma unroll 1
-  for (int i = 0; i < (phase == Phase::whole ? 1 : 2); ++i)
-    stage(corner + (i - 1) * width, phase == Phase::whole ? tile_anchors + 1 : 1, i * line);
+  for (int i = 0; i < (whole ? 1 : phase == Phase::totals ? 2 : 3); ++i) {
+    const Index from = i == 2 ? centres : corner + (i - 1) * width;
+    stage_samples<T>(layout.in, {extents.x, extents.y + (whole ? 1 : 0), extents.z},
+                     rows.sample(outer, first_row, from - windows.first_read), rows.dtype,
+                     Range(from - windows.first_read, 0, rows.set.length),
+                     [&](Place at) { return slot(i * line + at.slot); });
+  }
 
   const int of_tile = layout.block_groups.quotient(thread_index());
-  const int group_number = thread_index() - of_tile * groups;
+  const int number = thread_index() - of_tile * groups;
   const int row = layout.block_anchors.quotient(of_tile);
-  const int number = of_tile - row * anchors;
-  const int count = min(line_length - group_number * group_length, group_length);
-  const bool live = row < tile_rows && number < tile_anchors && count > 0;
-  const Index later = corner + number * width + group_number * group_length;
-  const int earlier_line = row * layout.row_pitch + number * line;
-  const Index of_all = (outer * rows.set.inner + first_row + row) * layout.anchors + first_number;
-  auto* kept = relayed.partials + 2 * of_all * layout.groups + by_part.remainder * groups + group_number;
-  Group<T> group{samples_for<T>(rows)};
+  const int anchor = of_tile - row * anchors;
+  const int first = number * group_length;
+  const int count = max(min(extents.x - first, group_length), 0);
+  const bool live = row < extents.z && anchor < extents.y;
+  const int earlier_line = live ? row * layout.row_pitch + anchor * line : 0;
+  const Index of_all = (outer * rows.set.inner + first_row + (live ? row : 0)) * layout.anchors + first_number;
+  T* own = slot(earlier_line + first);
+  Group<T> group{samples_for<T>(rows), own, own + groups * (group_length + 1),
+                 Range(corner - width, 0, windows.length).bits(anchor * extents.x + first, count),
+                 Range(corner, 0, windows.length).bits(anchor * extents.x + first, count)};
   finish_copies();
 
-  if (phase == Phase::whole) {
-    const auto sample = [&](Index i) {
-      const auto distance = static_cast<int>(i - later);
-      return *slot(earlier_line + distance + (distance < 0 ? line_length : line));
-    };
-    if (live && group_number == 0) origins[of_tile] = windows.origin_near(group.samples, later, sample);
+  if (!whole) {
+    group.origin = relayed.origins[of_all];
+  } else if (live) {
+    const Index place = corner + anchor * extents.x;
+    group.origin = windows.origin_near(group.samples, place, [&](Index i) {
+      const auto distance = static_cast<int>(i - place);
+      return *slot(earlier_line + distance + (distance < 0 ? extents.x : line));
+    });
+  }
+  group.origin_sample = convert<T>(group.origin);
+  if constexpr (std::is_integral_v<T>) group.origin_sample ^= group.samples.sign_bit();
+  if (windows.skip_nan) group.leave_out_gaps();
+  Sums* backward = totals + thread_index();
+  Sums* forward = backward + layout.threads;
+  *backward = group.sum_backward();
+  Sums bases[2] = {};
+  if (groups > 1) {
+    *forward = group.sum_forward();
     __syncthreads();
-  }
-  T* own = slot(earlier_line + group_number * group_length);
-  Partial<Wide<T>>&backward = partials[0][thread_index()], &forward = partials[1][thread_index()];
-  if (live) {
-    group.origin = phase == Phase::whole ? origins[of_tile] : relayed.origins[of_all];
-    group.has_earlier = in_row(later - width, count, windows.length);
-    group.has_later = in_row(later, count, windows.length);
-    group.sum(own, own + groups * (group_length + 1), windows.skip_nan, backward, forward);
-    if (phase == Phase::totals) kept[0] = backward, kept[layout.groups] = forward;
-    if (phase == Phase::rewrite) backward = kept[0], forward = kept[layout.groups];
-  }
-  if (phase == Phase::totals) return;
-  __syncthreads();
-
-  const Index centres = corner - windows.after();
-  stage(centres, tile_anchors, 0);
-  if (phase == Phase::whole) {
-    for (int chain = thread_index(); chain < 2 * tile_rows * anchors; chain += threads<T>) {
-      const int way = chain % 2;
-      accumulate<2>({}, &partials[way][chain / 2 * groups + (way == 1 ? 0 : groups - 1)], 2 * way - 1, groups);
+    const int in_span = number % span_groups;
+    const int of_span = min(groups - (number - in_span), span_groups);
+    if (live) add_others(backward - in_span, forward - in_span, in_span, of_span, 1, bases);
+    if (!whole || groups > span_groups) {
+      // The totals of a span replace those of its first group.
+      const Index span = (skipped / group_length + number) / span_groups;
+      Sums* kept = whole ? backward - in_span : relayed.spans + 2 * of_all * layout.spans + span;
+      Sums* kept_forward = whole ? forward - in_span : kept + layout.spans;
+      const bool counts = live && span < layout.spans;
+      Sums spans[2] = {};
+      if (phase != Phase::rewrite) {
+        const Sums span_totals[2] = {bases[0] + *backward, bases[1] + *forward};
+        __syncthreads();
+        if (counts && in_span == 0) *kept = span_totals[0];
+        if (counts && in_span == of_span - 1) *kept_forward = span_totals[1];
+        if (!whole) return;
+        __syncthreads();
+        if (live) add_others(backward - number, forward - number, number / span_groups, static_cast<int>(layout.spans), span_groups, spans);
+      } else if (counts) {
+        spans[0] = *kept, spans[1] = *kept_forward;
+      }
+      bases[0] = spans[0] + bases[0], bases[1] = spans[1] + bases[1];
     }
   }
-  finish_copies();
-  if (live) group.rewrite(own, count, backward, forward);
+
+  // The centres run on from the earlier line into the later one, past the gap at the end of a group or a line.
+  const int start = whole ? first + static_cast<int>(windows.before()) + 1 : 2 * line + first;
+  const int turn = whole ? extents.x - start : group_length;
+  const auto centre = [&](int j) { return *slot(earlier_line + start + j + (j >= turn ? line - extents.x : 0)); };
+  T results[group_length];
+  if (live) group.rewrite(centre, bases, results);
+  __syncthreads();
+#pragma unroll
+  for (int j = 0; j < group_length; ++j) {
+    if (live) own[j] = results[j];
+  }
   __syncthreads();
 
-  T* to = &rows.out.at<T>(outer, first_row) + (centres - windows.first) * rows.out.strides.step;
-  const auto wanted = between(centres, windows.first, windows.last);
-  layout.out.for_each({line_length, tile_anchors, tile_rows}, [&](Place at) {
-    if (wanted(at)) to[at.offset] = *slot(at.slot);
-  });
+  const Range wanted(centres, windows.first, windows.last);
+  layout.out.gather<4>(
+      extents, &rows.out.at<T>(outer, first_row) + (centres - windows.first) * rows.out.strides.step,
+      [&](Place at) { return *slot(at.slot); },
+      [&](Place at, T result) {
+        if (wanted(at)) at.as<T>() = result;
+      });
 }
 
-Layout lay_out(const AnyRows& rows, const Windows& windows, Index block_threads, Index sector_samples) {
+Layout lay_out(const AnyRows& rows, const Windows& windows, Index most, int result_bytes) {
   Layout layout{windows.anchor_of(windows.first)};
   layout.anchors = windows.anchor_of(windows.last - 1) - layout.first_anchor + 1;
-  layout.groups = ceil_div(windows.width, group_length);
+  const Index all_groups = ceil_div(windows.width, group_length);
+  layout.spans = ceil_div(all_groups, span_groups);
   // Rows that lie side by side are taken a sector or more at a time.
   const bool across = std::abs(rows.x.strides.inner) < std::abs(rows.x.strides.step);
-  Index least_rows = 1;
-  if (across) {
-    const Index room = power_of_two_below(block_threads / layout.groups / 2);
-    least_rows = min(rows.set.inner, std::clamp(room, sector_samples, 4 * sector_samples));
-  }
-  const Index groups = min(layout.groups, block_threads / least_rows);
-  const Index anchors = groups < layout.groups ? 1 : min(layout.anchors, block_threads / least_rows / groups);
-  const Index line = groups * group_length;
+  const Index sector = 32 / result_bytes;
+  Index least_rows = across ? min(rows.set.inner, std::clamp(power_of_two_below(most / all_groups / 2), sector, 4 * sector)) : 1;
+  const bool wide = all_groups * least_rows > most;
+  // Smaller blocks wait less for each other.
+  const Index threads = wide || all_groups * least_rows * 4 <= most / tune("HALF", 2) ? most / tune("HALF", 2) : most;
+  const Index groups = wide ? (most / 2) / least_rows / span_groups * span_groups : all_groups;
+  layout.anchor_blocks = ceil_div(layout.anchors, wide ? 1 : threads / least_rows / groups);
+  const Index anchors = ceil_div(layout.anchors, layout.anchor_blocks);
+  const Index row_groups = (wide ? 3 : anchors + 1) * groups | 1;
+  const Index block_rows = wide ? least_rows : std::min({rows.set.inner, threads / (anchors * groups), (2 * threads + least_rows) / row_groups});
   layout.block_groups = groups;
   layout.block_anchors = anchors;
-  const Index row_groups = (anchors + 1) * groups | 1;
-  layout.block_rows = static_cast<int>(std::min({rows.set.inner, block_threads / (anchors * groups),
-                                                 (2 * block_threads + least_rows) / row_groups}));
+  layout.block_rows = static_cast<int>(block_rows);
   layout.row_pitch = static_cast<int>(row_groups * group_length);
-  layout.parts = ceil_div(layout.groups, groups);
-  layout.anchor_blocks = ceil_div(layout.anchors, anchors);
-  layout.row_blocks = ceil_div(rows.set.inner, layout.block_rows);
-  const Index length = min(windows.width, line);
-  const auto walk = [&](const RowStrides& strides, Index lines) {
+  layout.threads = static_cast<int>(round_up(block_rows * anchors * groups, warp_size));
+  layout.parts = ceil_div(all_groups, groups);
+  layout.row_blocks = ceil_div(rows.set.inner, block_rows);
+  const auto line = static_cast<int>(groups * group_length);
+  const auto length = static_cast<int>(min<Index>(windows.width, line));
+  const auto walk = [&](const RowStrides& strides, Index lines, int bytes) {
     return TileWalk({{{length, {strides.step, 1, 1}},
-                      {lines, {length * strides.step, static_cast<int>(line), static_cast<int>(length)}},
-                      {layout.block_rows, {strides.inner, layout.row_pitch}}}},
-                    static_cast<int>(block_threads));
+                      {lines, {length * strides.step, line, length}},
+                      {block_rows, {strides.inner, layout.row_pitch}}}},
+                    bytes, layout.threads);
   };
-  layout.in = walk(rows.x.strides, layout.parts > 1 ? 1 : anchors + 1);
-  layout.out = walk(rows.out.strides, anchors);
+  layout.in = walk(rows.x.strides, wide ? 1 : anchors + 1, rows.sample_bytes);
+  layout.out = walk(rows.out.strides, anchors, result_bytes);
   return layout;
 }
 
 template <class T>
 void remove_moving_mean(Executor& executor, const AnyRows& rows, const Windows& windows) {
   using W = Wide<T>;
-  const Layout layout = lay_out(rows, windows, threads<T>, 32 / sizeof(T));
-  constexpr double samples = threads<T> * group_length;
-  const Grid grid{rows.set.outer * layout.row_blocks * layout.anchor_blocks * layout.parts, threads<T>,
+  const Layout layout = lay_out(rows, windows, most_threads<T>, sizeof(T));
+  const double samples = layout.threads * group_length;
+  const Index slots = layout.block_rows * layout.row_pitch / group_length * (group_length + 1);
+  const Grid grid{rows.set.outer * layout.row_blocks * layout.anchor_blocks * layout.parts, layout.threads,
                   {3 * samples * sizeof(T), arithmetic_cycles<double>(executor.gpu().properties(), 8 * samples * sizeof(W))},
-                  layout.block_rows * (layout.row_pitch + layout.row_pitch / group_length) * static_cast<int>(sizeof(T))};
+                  static_cast<int>(2 * layout.threads * sizeof(Partial<W>) + slots * sizeof(T)), 1, true};
   const auto run = [&](const Relayed<T>& relayed, Phase phase) {
     launch(executor.gpu(), moving_mean_kernel<T>, grid, rows, windows, layout, relayed, phase);
   };
@@ -288,17 +342,13 @@ void remove_moving_mean(Executor& executor, const AnyRows& rows, const Windows& 
 
   const Index anchors = rows.set.count() * layout.anchors;
   const auto origins = executor.scratch<typename CentredSamples<T>::Row>(anchors);
-  const auto partials = executor.scratch<Partial<W>>(2 * anchors * (layout.groups + 1));
-  const Relayed<T> relayed{origins.get(), partials.get()};
+  const auto spans = executor.scratch<Partial<W>>(2 * anchors * layout.spans);
+  const Relayed<T> relayed{origins.get(), spans.get()};
   gpu::map(executor, {rows.set.outer, rows.set.inner, layout.anchors},
            FindOrigins<T>{rows, windows, layout.first_anchor, layout.anchors, relayed});
   run(relayed, Phase::totals);
-  constexpr Index per_launch = 1 << 16;
-  for (Index done = 0; done < layout.groups; done += per_launch) {
-    gpu::map(executor, {1, 1, 2 * anchors},
-             AccumulateTotals<W>{partials.get(), partials.get() + 2 * anchors * layout.groups, layout.groups, done,
-                                 static_cast<int>(min(layout.groups - done, per_launch))});
-  }
+  launch(executor.gpu(), spans_kernel<W>, {2 * anchors, warp_size, {0, 8.0 * static_cast<double>(layout.spans + warp_size)}},
+         spans.get(), layout.spans);
   run(relayed, Phase::rewrite);
 }
 

@@ -16,6 +16,7 @@ constexpr int batch = 8;
 template <class T>
 __global__ void __launch_bounds__(most_threads) origins_kernel(Index first_block, AnyRows rows, int lanes) {
   __shared__ unsigned long long earliest[most_threads];
+  follow_previous();
   const int block_rows = static_cast<int>(blockDim.x) / lanes;
   const bool across = abs(rows.x.strides.inner) < abs(rows.x.strides.step);
   const int column = across ? thread_index() % block_rows : thread_index() / lanes;
@@ -55,7 +56,7 @@ void find_origins_on_gpu(Executor& executor, const AnyRows& rows) {
   const Index threads = max<Index>(lanes, 256);
   const auto bytes = static_cast<double>(threads / lanes * rows.set.length * size_of(rows.dtype));
   with_floating_type(rows.dtype, [&]<class T>(T) {
-    launch(executor.gpu(), origins_kernel<T>, {ceil_div(count * lanes, threads), static_cast<int>(threads), {bytes}},
+    launch(executor.gpu(), origins_kernel<T>, {ceil_div(count * lanes, threads), static_cast<int>(threads), {bytes}, 0, 1, true},
            rows, static_cast<int>(lanes));
   });
 }

@@ -22,6 +22,7 @@ struct Layout {
   int sums_at;              ///< The byte of shared memory where the sums start: [quad][item][term][4].
   Index row_blocks, segments;
   bool across;
+  int rows_ahead;  ///< To prefetch.
   TileWalk in, out;
 };
 
@@ -49,9 +50,10 @@ struct Strands {
     for (int r = 0; r < 4; ++r) {
       const int row = min(4 * quad + r, rows - 1);
       const double origin = origins[row];
+      const auto sample = static_cast<T>(origin);
 #pragma unroll
       for (int j = 0; j < strand_length; ++j)
-        values[r][j] = has(j) ? samples[row * layout.pitch + j * strands_per_chunk] - origin : 0;
+        values[r][j] = static_cast<double>(has(j) ? samples[row * layout.pitch + j * strands_per_chunk] : sample) - origin;
     }
   }
 
@@ -119,9 +121,12 @@ __global__ void __launch_bounds__(threads, 3)
   const auto sum_at = [&](int row, int term) { return sums + row / 4 * quad_sums + 4 * term + row % 4; };
 
   stage_samples<T>(
-      layout.in, extents, rows, rows.x.strides.offset(outer, first_row) + skipped * rows.x.strides.step,
+      layout.in, extents, rows.sample(outer, first_row, skipped), rows.dtype,
       [](Place) { return true; }, [&](Place at) { return tile + at.slot; });
+  #pragma unroll 1
   for (int row = thread_index(); row < extents.y; row += threads) {
+    if (layout.rows_ahead > 0 && first_row + row + layout.rows_ahead < rows.set.inner)
+      prefetch(static_cast<const char*>(rows.sample(outer, first_row + row + layout.rows_ahead, 0)), extents.x * rows.sample_bytes);
     // In place, the first sample may be gone by the second reading.
     const double sample = segments.phase == Phase::rewrite
                               ? kept.origins[of_all + row]
@@ -148,6 +153,7 @@ __global__ void __launch_bounds__(threads, 3)
     }
     __syncthreads();
   }
+  #pragma unroll 1
   for (int i = thread_index(); i < extents.y * terms; i += threads) {
     double* sum = sum_at(i / terms, i % terms);
     if (segments.phase == Phase::rewrite) {
@@ -155,7 +161,8 @@ __global__ void __launch_bounds__(threads, 3)
       continue;
     }
     for (int step = 1; step < layout.items; step *= 4) {
-      for (int item = 0; item < layout.items; item += 4 * step) {
+      #pragma unroll 1
+ for (int item = 0; item < layout.items; item += 4 * step) {
         const auto of = [&](int k) { return item + k * step < layout.items ? sum[(item + k * step) * item_sums] : 0; };
         sum[item * item_sums] = ((of(0) + of(1)) + (of(2) + of(3))) + 0;
       }
@@ -191,7 +198,7 @@ __global__ void __launch_bounds__(threads, 3)
   }
   if (direct) return;
   __syncthreads();
-  layout.out.for_each(extents, [&](Place at) { out[at.offset] = tile[at.slot]; });
+  layout.out.store(extents, out, [&](Place at) { return tile[at.slot]; });
 }
 
 template <class T>
@@ -221,8 +228,8 @@ void remove_polynomial(Executor& executor, const AnyRows& rows, const GramPolyno
     count *= 2;
 
   const auto pitch = static_cast<int>(length | 1);
-  const auto walk = [&](const RowStrides& strides) {
-    return TileWalk({{{length, {strides.step, 1}}, {count, {strides.inner, pitch}}, {1, {}}}}, threads);
+  const auto walk = [&](const RowStrides& strides, int element_bytes) {
+    return TileWalk({{{length, {strides.step, 1}}, {count, {strides.inner, pitch}}, {1, {}}}}, element_bytes, threads);
   };
   const Layout layout{static_cast<int>(count),
                       static_cast<int>(length),
@@ -231,9 +238,7 @@ void remove_polynomial(Executor& executor, const AnyRows& rows, const GramPolyno
                       static_cast<int>(tile_size(count, length)),
                       ceil_div(set.inner, count),
                       segments,
-                      across,
-                      walk(rows.x.strides),
-                      walk(rows.out.strides)};
+                      across, segments == 1 && rows.x.strides.step == 1 ? static_cast<int>((tune("PAHEAD", 6) << 20) / (length * rows.sample_bytes)) : 0, walk(rows.x.strides, rows.sample_bytes), walk(rows.out.strides, sizeof(T))};
   const auto samples = static_cast<double>(round_up(count, 4) * round_up(length, chunk_length));
   const Grid grid{set.outer * layout.row_blocks * segments, threads,
                   {2 * samples * sizeof(T), arithmetic_cycles<double>(device, 5 * samples * terms)},

@@ -18,6 +18,10 @@ template struct Reduction<OverflowSafe<Variance<double, false>>>;
 template struct Reduction<Variance<Complex<float>, false>>;
 template struct Reduction<OverflowSafe<Variance<Complex<double>, false>>>;
 
+// Gaps in 16-bit formats are rare.
+template <class T>
+constexpr bool packable<Variance<T, true>> = std::is_same_v<T, float>;
+
 template struct Reduction<Variance<Float16, true>>;
 template struct Reduction<Variance<BFloat16, true>>;
 template struct Reduction<Variance<float, true>>;
