@@ -34,13 +34,26 @@ def _dot_signature(ranks: Mapping[str, int], options: Options) -> Signature:
     return Signature(axes, [tuple(range(1 - max(ranks.values()), 0))])
 
 
-def _sparse_gemv(a: Array, x: Array, y: Array | None, out: Array | None, **options: Any) -> Array:
+def _sparse_gemv(
+    a: Array,
+    x: Array,
+    y: Array | None,
+    alpha: complex,
+    beta: complex | None,
+    conjugate: bool,
+    out: Array | None,
+    device: Device,
+    threads: int | None,
+) -> Array:
     values, indices, starts, by_columns = compressed(a)
-    arrays = {"values": values, "indices": indices, "starts": starts, "x": x, "y": y}
-    options |= {"shape": tuple(a.shape), "by_columns": by_columns}
+    shape = tuple(a.shape)
     if is_direct(values, x, y, out):
-        return _core.sparse_gemv(**arrays, **options, out=out)
-    return apply(_SPARSE_GEMV, arrays, options, out)
+        return _core.sparse_gemv(
+            values, indices, starts, x, y, shape, by_columns, alpha, beta, conjugate, out, device, threads
+        )
+    arrays = {"values": values, "indices": indices, "starts": starts, "x": x, "y": y}
+    options = {"alpha": alpha, "beta": beta, "conjugate": conjugate, "device": device, "threads": threads}
+    return apply(_SPARSE_GEMV, arrays, options | {"shape": shape, "by_columns": by_columns}, out)
 
 
 def _any_gemv(a: Array, **arguments: Any) -> Array:
@@ -88,12 +101,11 @@ def gemv(
     >>> tk.gemv([[1, 2], [3, 4]], [10, 1])
     array([12., 34.])
     """
-    sparse = type(a) is not np.ndarray and is_sparse(a)
-    if not sparse and is_direct(a, x, y, out):
+    if type(a) is not np.ndarray and is_sparse(a):
+        return _sparse_gemv(a, x, y, alpha, beta, conjugate, out, device, threads)
+    if is_direct(a, x, y, out):
         return _core.gemv(a, x, y, alpha, beta, conjugate, out, device, threads)
     options = {"alpha": alpha, "beta": beta, "conjugate": conjugate, "device": device, "threads": threads}
-    if sparse:
-        return _sparse_gemv(a, x, y, out, **options)
     return apply(_GEMV, {"a": a, "x": x, "y": y}, options, out)
 
 

@@ -53,9 +53,10 @@ template <class T>
 void multiply_rows(Executor& executor, const RowSet& rows, const products::Product<T>& product) {
   if constexpr (gpu::built) {
     // A small matrix is read again from the cache in less time than it takes to share it.
-    const bool shares_matrix = rows.outer > 1 && product.strides.outer == 0 && rows.inner >= 4 &&
-                               rows.length > strands_per_chunk && rows.count() * rows.length >= 1 << 22;
-    if (executor.on_gpu() && shares_matrix) return multiply_several_on_gpu(executor, rows, product);
+    const bool shares_matrix = executor.on_gpu() && rows.outer > 1 && product.strides.outer == 0 && rows.outer * min<Index>(rows.inner, 32) >= 48 &&
+                               rows.count() * rows.length >= 1 << 22;
+    if (shares_matrix && rows.length > strands_per_chunk) return multiply_several_on_gpu(executor, rows, product);
+    if (shares_matrix && rows.relay == Relay::none) return multiply_short_rows_on_gpu(executor, rows, product);
   }
   reduce(executor, rows, product);
 }

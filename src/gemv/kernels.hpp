@@ -10,6 +10,10 @@ namespace twinkern::jobs::gemv {
 template <class T>
 void multiply_several_on_gpu(Executor& executor, const RowSet& rows, const products::Product<T>& op);
 
+/// The same for shorter rows, of one element at least.
+template <class T>
+void multiply_short_rows_on_gpu(Executor& executor, const RowSet& rows, const products::Product<T>& op);
+
 /// Returns whether the indices are in range, for which it waits.
 template <class T, class I>
 bool multiply_sparse_on_gpu(Executor& executor, const SparseProduct<T, I>& product, Index vectors);

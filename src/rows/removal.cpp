@@ -71,15 +71,15 @@ BasicView<Void> stacked(BasicView<Void> view, int axis, Index first, Index lengt
 }
 
 /// Calls `f` on the stretches between successive `bounds`: if it `may_stack` them, once for a run of one
-/// length.
+/// length. Leaves out those that are no longer than `skipped`.
 template <class F>
-void for_each_stretch(Executor& executor, const Stretch& whole, const Shape& bounds, bool may_stack,
-                      const F& f) {
+void for_each_stretch(Executor& executor, const Stretch& whole, const Shape& bounds, bool may_stack, const F& f, Index skipped = -1) {
   const Index stretches = std::ssize(bounds) - 1;
   for (Index i = 0, count = 1; i < stretches; i += count) {
     const Index length = bounds[i + 1] - bounds[i];
     count = 1;
     while (may_stack && i + count < stretches && bounds[i + count + 1] - bounds[i + count] == length) ++count;
+    if (length <= skipped) continue;
     const Executor::Stage stage(executor, static_cast<double>(i) / static_cast<double>(count),
                                 static_cast<double>(stretches) / static_cast<double>(count));
     if (count == 1) {
@@ -100,7 +100,8 @@ bool remove_listed_lines(Executor& executor, const Stretch& whole, const Shape& 
   for (Index i = 1; i < std::ssize(bounds); ++i) {
     const Index length = bounds[i] - bounds[i - 1];
     if (length > longest_listed_stretch) continue;
-    listed.insert(listed.end(), {bounds[i - 1], bounds[i]});
+    listed.push_back(bounds[i - 1]);
+    listed.push_back(bounds[i]);
     changes += i > 1 && length != bounds[i - 1] - bounds[i - 2] ? 1 : 0;
   }
   // A launch is worth a million samples, or a sixth of that if rows are read across the memory.
@@ -137,11 +138,10 @@ void remove_lines(Executor& executor, const Input& input, const ArrayView& out, 
   const ArrayView results = means != nullptr ? executor.output(*means) : ArrayView();
   const bool listed = sloped && executor.on_gpu() && bounds.size() > 2 && remove_listed_lines(executor, whole, bounds);
   for_each_stretch(executor, whole, bounds, true, [&](const Stretch& part) {
-    if (listed && part.length() <= longest_listed_stretch) return;
     Pass pass{slice(part.x, part.axis, part.first, part.last),  part.axis, part.skip_nan, {}, results,
               slice(part.out, part.axis, part.first, part.last)};
     remove(pass);
-  });
+  }, listed ? longest_listed_stretch : -1);
   executor.finish();
 }
 
@@ -195,9 +195,9 @@ void detrend(const ConstArrayView& x, const Output& out, const DetrendOptions& o
 
   // SciPy too ignores break points for a constant trend.
   Shape bounds = options.type == Trend::linear ? Shape(options.break_points) : Shape();
-  bounds.push_back(0);
+  bounds.insert(bounds.begin(), 0);
   bounds.push_back(input.length());
-  std::sort(bounds.begin(), bounds.end());
+  if (!std::ranges::is_sorted(bounds)) std::ranges::sort(bounds);
   bounds.erase(std::unique(bounds.begin(), bounds.end()), bounds.end());
 
   const int order = order_of(options);

@@ -45,6 +45,50 @@ TEST_P(EveryKernel, OfRowsAndGemv) {
   }
 }
 
+TEST_P(EveryKernel, OfStagedRows) {
+  for (const Shape& shape : {Shape{50, 20, 3}, Shape{3, 101, 5}, Shape{2, 301, 21}}) {
+    for (const DType dtype : {DType::int16, DType::float64}) {
+      const ArrayView x = place(random(shape, dtype, -99, 99));
+      check([&](Array& out, const Context& where) { var(x, out, {1}, where); });
+      check([&](Array& out, const Context& where) { detrend(x, out, {1}, where); });
+    }
+  }
+}
+
+TEST_P(EveryKernel, OfTrendsAndGaps) {
+  for (const Shape& shape : {Shape{9, 700}, Shape{1, 9000}, Shape{5, 9000}}) {
+    const Array values = random(shape, DType::float32);
+    for (const Layout layout : {Layout::c_order, Layout::fortran_order}) {
+      const ArrayView x = place(values, layout);
+      for (const Index window : {5, 300, 5000})
+        check([&](Array& out, const Context& where) { remove_dc(x, out, {.window = window}, where); });
+      check([&](Array& out, const Context& where) { detrend(x, out, {.order = 4}, where); });
+    }
+    std::fill_n(values.data<float>(), 600, std::nanf(""));
+    check([&](Array& out, const Context& where) { mean(values, out, {.skipna = true}, where); });
+  }
+}
+
+TEST_P(EveryKernel, OfSeveralVectors) {
+  for (const Shape& shape : {Shape{100, 2100}, Shape{2100, 100}}) {
+    const Array a = random(shape, DType::float32);
+    const Array x = random({21, shape[1]}, DType::float32);
+    check([&](Array& out, const Context& where) { gemv(a, x, out, {}, where); });
+  }
+}
+
+TEST_P(EveryKernel, OfSparseProducts) {
+  const std::vector<std::int32_t> starts{0, 3, 3, 70, 400, 5000, 5010};
+  const Array values = random({starts.back()}, DType::float64);
+  const Array indices = random({starts.back()}, DType::int32, 0, 6);
+  const Array x = random({6}, DType::float64);
+  SparseMatrix a(6, 6, values, indices, {starts.data(), {7}});
+  for (const bool by_columns : {false, true}) {
+    a.by_columns = by_columns;
+    check([&](Array& out, const Context& where) { gemv(a, x, out, {}, where); });
+  }
+}
+
 TEST_P(EveryKernel, OfPoisson) {
   for (const Shape& shape : {Shape{40, 150}, Shape{5, 20, 30}}) {
     for (const DType dtype : {DType::float32, DType::float64}) {

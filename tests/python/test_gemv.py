@@ -6,6 +6,7 @@ import twinkern as tk
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from twinkern.cases import fractions
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -28,6 +29,26 @@ def test_sums_and_products_share_their_order(on, rows, length):
     for stored in (a, np.asfortranarray(a), np.pad(a, ((0, 0), (1, 2)))[:, 1:-2]):
         assert_array_equal(tk.gemv(stored, np.ones(length), **on), sums)
     assert tk.gemv(a[-1:], np.ones(length), **on) == sums[-1]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "complex64", "complex128"])
+@pytest.mark.parametrize(
+    ("rows", "length", "vectors"), [(70, 9001, 7), (600, 200, 37), (33, 70_000, 2), (1300, 100, 35), (9000, 13, 38)]
+)
+def test_each_of_several_vectors_gets_the_bits_that_it_gets_alone(on, dtype, rows, length, vectors):
+    a = fractions((rows, length), dtype)
+    x, y = fractions((vectors, length), dtype, 1), fractions((vectors, rows), dtype, 2)
+    factors = {"alpha": 0.5, "beta": -2, "conjugate": True}
+    alone = [tk.gemv(a, *pair, **factors, device="cpu", threads=1) for pair in zip(x, y, strict=True)]
+    for stored in (a, np.asfortranarray(a)):
+        assert_array_equal(tk.gemv(stored, x, y, **factors, **on), alone)
+
+
+@pytest.mark.parametrize("shape", [(70_001, 260), (3, 23_002, 260), (5000, 3, 3), (300, 7, 150)])
+def test_many_short_rows_of_whole_numbers_are_exact(on, shape):
+    a = np.resize((fractions((100_003,)) * 100).round(), shape)
+    x = (fractions((*shape[:-2], shape[-1]), seed=1) * 100).round()
+    assert_array_equal(tk.gemv(a, x, **on), (a @ x[..., None])[..., 0])
 
 
 def test_blas_rules(on):

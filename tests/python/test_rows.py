@@ -133,6 +133,25 @@ def test_nan_spoils_its_own_row_only(on):
         assert_array_equal(function(x, skipna=True, **on), [plain, *skipped])
 
 
+@pytest.mark.parametrize("shape", [(6, 70_000), (3000, 40)])
+def test_skipna_finds_an_origin_behind_any_gap(on, shape):
+    x = np.full(shape, 0.1)
+    for row, gap in enumerate((1, 9, shape[1] // 2, shape[1] - 1, shape[1])):
+        x[row, :gap] = np.nan
+    for stored in (x, np.asfortranarray(x)):
+        assert_array_equal(tk.remove_dc(stored, skipna=True, **on), x - x)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "int64", "complex128"])
+@pytest.mark.parametrize("shape", [(700, 20, 3), (9, 5, 1001), (30, 150, 7), (2, 500, 70), (3, 1500, 2)])
+def test_a_middle_axis_has_the_bits_of_contiguous_rows(on, dtype, shape):
+    x = noise(shape, dtype)
+    for function in FUNCTIONS:
+        expected = function(x.swapaxes(1, 2).copy(), device="cpu", threads=1)
+        found = function(x, 1, **on)
+        assert_array_equal(found.swapaxes(1, -1), expected, strict=True)
+
+
 def test_infinities_behave_as_in_numpy(on):
     x = np.array([[np.inf, 1], [1, -np.inf], [np.inf, -np.inf]])
     for function in (tk.sum, tk.mean):

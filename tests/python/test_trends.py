@@ -139,6 +139,27 @@ def test_moving_means_in_lanes_match_a_plain_loop(on, window):
         assert_allclose(tk.remove_dc(stored, window=window, **on)[shown], expected[shown], atol=2e-15)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "float32", "int64", "complex128"])
+@pytest.mark.parametrize("window", [17, 257, 1000, 4097, 30_000])
+def test_wide_windows_match_differences_of_running_sums(on, dtype, window):
+    x = (integers((9, 20_000), 120) - 9).astype(dtype)
+    sums, centres = np.pad(x.cumsum(1, complex), ((0, 0), (1, 0))), np.arange(20_000)
+    first, last = np.maximum(centres - window // 2, 0), np.minimum(centres + (window + 1) // 2, 20_000)
+    expected = x - (sums[:, last] - sums[:, first]) / (last - first)
+    for stored in (x, np.asfortranarray(x)):
+        found = tk.remove_dc(stored, window=window, **on)
+        assert_allclose(found, expected, atol=200 * np.finfo(found.dtype).eps)
+
+
+@pytest.mark.parametrize("dtype", ["int16", "float32", "float64"])
+def test_many_uneven_break_points_give_the_bits_of_separate_calls(on, dtype):
+    x = samples((3, 90_000), dtype)
+    points = np.cumsum([1, 2, 129, 1024, 1025, 40_000, 32_768, *integers((40,), 300) + 1]).tolist()
+    parts = np.hstack([tk.detrend(part, device="cpu") for part in np.split(x, points, 1)])
+    for stored in (x, np.asfortranarray(x)):
+        assert_array_equal(tk.detrend(stored, bp=points, **on), parts)
+
+
 def test_constant_rows_become_exactly_zero(on):
     x = np.full(50_000, 0.1)
     assert_array_equal([tk.detrend(x, order=10, **on), tk.remove_dc(x, window=49, **on)], 0)

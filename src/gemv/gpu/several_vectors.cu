@@ -23,6 +23,7 @@ struct Layout {
   Index vector_groups, row_groups, slices;
   int vectors, slices_per_block;
   bool packed;
+  int ahead;
 };
 
 /// A thread's share of a slice.
@@ -106,6 +107,16 @@ struct Slice {
     }
   }
 
+  /// Has the memory work on a slice of contiguous rows while the one before is multiplied.
+  __device__ __forceinline__ void prefetch_rows(const Product<T>& op, Index first_row, Index rows, int ahead) const {
+    const int skipped = static_cast<int>(first % strands);
+    for (int i = thread_index(); i < ahead; i += threads) {
+      const Index row = first_row + i / strand_length;
+      const int at = i % strand_length * strands_per_chunk - skipped;
+      if (row < rows) prefetch(op.data + row * op.strides.inner + first + at, min(remaining - at, strands));
+    }
+  }
+
   __device__ __forceinline__ void multiply(const Product<T>& op, Weights& weights) const {
     Sum sums[thread_rows][held] = {};
     const auto add = [&](int from, int to) {
@@ -150,28 +161,24 @@ __global__ void __launch_bounds__(threads, 3)
   const int slices = static_cast<int>(min<Index>(layout.slices - first_slice, layout.slices_per_block));
 
   // Past the warps' sums, a lane goes on with one row, and a warp with every fourth vector.
-  Sum levels[tree_levels][owned] = {};
-  Sum sums[owned] = {};
+  Sum levels[tree_levels][owned];
   const auto for_each_owned = [&](const auto& body) {
 #pragma unroll
     for (int i = 0; i < owned; ++i) {
       if (i * warps + warp_index() < vectors) body(i, i * warps + warp_index());
     }
   };
-  const auto add_level = [&](int level) {
-    for_each_owned([&](int i, int /*v*/) { sums[i] = levels[level][i] + sums[i]; });
-  };
-#pragma unroll 1
+  #pragma unroll 1
   for (int number = 0; number < slices; ++number) {
     Slice<T> slice(first_slice + number, rows.length);
     slice.fetch(op, first_vector, vectors, weights + warp_index());
     slice.load(op, row_group * block_rows, rows.inner, layout.packed);
     finish_copies();
+    if (number + 1 < slices) Slice<T>(first_slice + number + 1, rows.length).prefetch_rows(op, row_group * block_rows, rows.inner, layout.ahead);
 #pragma unroll 1
     for (int v = 0; v < vectors; ++v) slice.multiply(op, weights[v * warps + warp_index()]);
     __syncthreads();
-#pragma unroll
-    for (Sum& sum : sums) sum = {};
+    Sum sums[owned] = {};
     for_each_owned([&](int i, int v) {
       const auto of = [&](int warp) { return weights[v * warps + warp].sums[lane_index()]; };
       sums[i] = (of(0) + of(1)) + (of(2) + of(3));
@@ -181,21 +188,21 @@ __global__ void __launch_bounds__(threads, 3)
     int level = 0;
 #pragma unroll 1
     for (; last ? number >> level != 0 : (number >> level & 1) != 0; ++level) {
-      if ((number >> level & 1) != 0) add_level(level);
+      if ((number >> level & 1) == 0) continue;
+      const Sum* earlier = levels[level];
+      for_each_owned([&](int i, int /*v*/) { sums[i] = earlier[i] + sums[i]; });
     }
-    for_each_owned([&](int i, int /*v*/) { levels[last ? 0 : level][i] = sums[i]; });
-  }
-
-  const Index row = row_group * block_rows + lane_index();
-  if (row >= rows.inner) return;
-#pragma unroll 1
-  for (int v = warp_index(); v < vectors; v += warps) {
-    const Sum sum = levels[0][v / warps];
-    if (segments.phase == Phase::partial) {
-      segments.partials[((first_vector + v) * rows.inner + row) * segments.count + segment] = sum;
-    } else {
-      op.finish(first_vector + v, row, {}, sum);
-    }
+    Sum* kept = levels[level];
+    const Index row = row_group * block_rows + lane_index();
+    for_each_owned([&](int i, int v) {
+      if (!last) {
+        kept[i] = sums[i];
+      } else if (row < rows.inner && segments.phase == Phase::partial) {
+        segments.partials[((first_vector + v) * rows.inner + row) * segments.count + segment] = sums[i];
+      } else if (row < rows.inner) {
+        op.finish(first_vector + v, row, {}, sums[i]);
+      }
+    });
   }
 }
 
@@ -212,6 +219,7 @@ void multiply_several_on_gpu(Executor& executor, const RowSet& rows, const Produ
   layout.vector_groups = ceil_div(rows.outer, layout.vectors);
   layout.packed = op.strides.step == 1 && rows.length % Share::held == 0 && op.strides.inner % Share::held == 0 &&
                   reinterpret_cast<std::uintptr_t>(op.data) % alignof(typename Share::Pack) == 0;
+  layout.ahead = op.strides.step == 1 ? tune("VAHEAD", 128) : 0;
   // Rows are cut into as few segments as leave many waves of blocks.
   const Index groups = layout.vector_groups * layout.row_groups;
   const Index share = power_of_two_below(groups * layout.slices / (24 * device.multiprocessors));

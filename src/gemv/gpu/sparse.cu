@@ -4,6 +4,8 @@
 /// sparse matrix-vector multiplication" (2016). A block forms its tile's products in shared memory, and a
 /// thread sums each run. The tile's window starts a run early, so that every run lies in some window. Long rows
 /// that lie in no one window are finished by a second kernel.
+#include <mutex>
+
 #include "exec/map.cuh"
 #include "gemv/kernels.hpp"
 #include "reduce/gpu/common.cuh"
@@ -14,6 +16,7 @@ namespace {
 using namespace gpu;
 
 constexpr int threads = 256;
+constexpr int most_merging_threads = 256;
 constexpr int entries_per_thread = 8;
 constexpr int window = threads * entries_per_thread;
 constexpr int tile_work = window - run_length;
@@ -28,7 +31,51 @@ struct Tile {
 /// What the host waits for.
 struct Findings {
   int invalid;
-  unsigned split_rows, most_runs;
+  int split, very_long;  ///< Whether any row is split, and whether one is too long for one warp.
+};
+
+/// Findings in pinned host memory, where kernels write them. That spares a call the time of a copy.
+class PinnedFindings {
+ public:
+  explicit PinnedFindings(const Session& session) : session_(session) {
+    const std::lock_guard lock(spare().mutex);
+    if (spare().all.empty()) {
+      session.check(cudaHostAlloc(&findings_, sizeof(Findings), cudaHostAllocPortable | cudaHostAllocMapped));
+    } else {
+      findings_ = spare().all.back();
+      spare().all.pop_back();
+    }
+    *findings_ = {};
+  }
+  PinnedFindings(const PinnedFindings&) = delete;
+  PinnedFindings& operator=(const PinnedFindings&) = delete;
+  ~PinnedFindings() {
+    if (!waited_) cudaStreamSynchronize(static_cast<cudaStream_t>(session_.stream()));
+    const std::lock_guard lock(spare().mutex);
+    spare().all.push_back(findings_);
+  }
+
+  Findings* get() const { return findings_; }
+  Findings wait() {
+    session_.wait();
+    waited_ = true;
+    return *findings_;
+  }
+
+ private:
+  struct Spare {
+    std::mutex mutex;
+    std::vector<Findings*> all;
+  };
+  /// Never destroyed, since other threads may be in a call when the process ends.
+  static Spare& spare() {
+    static auto* const kept = new Spare;
+    return *kept;
+  }
+
+  const Session& session_;
+  Findings* findings_ = nullptr;
+  bool waited_ = false;
 };
 
 template <class T>
@@ -40,11 +87,11 @@ struct SplitRow {
 template <class T>
 struct Workspace {
   Findings* findings;
+  std::uint64_t* split_count;
   Tile* tiles;
   SplitRow<T>* split_rows;
   T* run_sums;  ///< [vector][entry / run_length]. At most one full run starts among 64 entries.
   Index vectors, slots;
-  Index tile_count, tiles_ahead;
 };
 
 template <class I>
@@ -52,10 +99,10 @@ struct FindTiles {
   SparsePattern<I> pattern;
   Index count;
   Tile* tiles;
-  Findings* findings;
+  std::uint64_t* split_count;
 
   TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index tile) const {
-    if (tile == 0) *findings = {};
+    if (tile == 0) *split_count = 0;
     const auto start = [&](Index row) { return min(max<Index>(pattern.starts[row], 0), pattern.entries); };
     const Index row = tile == count ? pattern.rows : tile == 0 ? 0 : pattern.row_at(tile * tile_work);
     const Index first = start(row);
@@ -129,15 +176,6 @@ __device__ __forceinline__ void form_terms(const SparseProduct<T, I>& product, c
   for (int k = 0; k < entries_per_thread; ++k) own[k * (threads + threads / terms.line)] = product.term(values[k], weights[k]);
 }
 
-/// Has the entries of a later tile fetched, so that its block does not wait for the memory.
-template <class T, class I>
-__device__ __forceinline__ void prefetch_tile(const SparseProduct<T, I>& product, const Tile* tile) {
-  const auto count = static_cast<int>(min<Index>(max<Index>(tile[1].entry - tile->entry, 0), window));
-  prefetch(product.indices + tile->entry, count);
-  prefetch(product.values + tile->entry, count);
-  prefetch(product.starts + tile->row, static_cast<int>(min<Index>(max<Index>(tile[1].row - tile->row, 0), window)));
-}
-
 template <class T, class I>
 __global__ void __launch_bounds__(threads, sizeof(T) == 4 ? 6 : sizeof(T) == 8 ? 5 : 3)
     tiles_kernel(Index first_block, SparseProduct<T, I> product, Workspace<T> work) {
@@ -162,8 +200,6 @@ __global__ void __launch_bounds__(threads, sizeof(T) == 4 ? 6 : sizeof(T) == 8 ?
   I first = 0, last = 0;
   if (thread_index() < rows) first = starts[thread_index()], last = starts[thread_index() + 1];
   form_terms(product, product.vectors.weights(vector, 0), begin, count, terms, invalid);
-  if (thread_index() == threads - 1 && vector == 0 && work.tiles_ahead > 0 && block.quotient + work.tiles_ahead < work.tile_count)
-    prefetch_tile(product, work.tiles + block.quotient + work.tiles_ahead);
   __syncthreads();
 
   // Short rows are finished at once, and the runs of long ones are listed.
@@ -185,10 +221,10 @@ __global__ void __launch_bounds__(threads, sizeof(T) == 4 ? 6 : sizeof(T) == 8 ?
                          static_cast<char>(whole ? listed : 0)};
     }
     if (whole || row > 0 || !ends) return;
-    work.split_rows[atomicAdd(&work.findings->split_rows, 1)] = {vector, tile.row,
-                                                                 terms.sum(start + listed * run_length, stop)};
-    const auto of_row = static_cast<unsigned>(min<Index>((to - from) / run_length + 1, 1 << 20));
-    if (of_row > work.findings->most_runs) atomicMax(&work.findings->most_runs, of_row);
+    const std::uint64_t number = add_atomically(work.split_count, 1);
+    work.split_rows[number] = {vector, tile.row, terms.sum(start + listed * run_length, stop)};
+    if (number == 0) raise_flag(&work.findings->split);
+    if (to - from > 4 * warp_size * merge_run * run_length) raise_flag(&work.findings->very_long);
   };
 #pragma unroll 1
   for (int row = thread_index(); row < rows; row += threads) {
@@ -211,31 +247,32 @@ __global__ void __launch_bounds__(threads, sizeof(T) == 4 ? 6 : sizeof(T) == 8 ?
   if (run.runs > 0 && run.number == 0) product.vectors.finish(vector, tile.row + run.row, {}, sum);
 }
 
-/// A block to a row.
+/// A block to a row at a time.
 template <class T, class I>
-__global__ void __launch_bounds__(1024)
-    split_rows_kernel(Index first_block, SparseProduct<T, I> product, Workspace<T> work) {
-  __shared__ T exchange[warp_size];
-  follow_previous();
+__global__ void __launch_bounds__(most_merging_threads)
+    split_rows_kernel(Index /*first_block*/, SparseProduct<T, I> product, Workspace<T> work) {
+  __shared__ T exchange[most_merging_threads / warp_size];
   const products::Addition<T> addition;
-  const SplitRow<T> split = work.split_rows[first_block + blockIdx.x];
-  const Index first = product.starts[split.row];
-  const Index runs = (product.starts[split.row + 1] - first) / run_length;
-  const T* sums = work.run_sums + split.vector * work.slots + first / run_length;
   SumTree tree(addition);
-  for (Index done = 0; done <= runs; done += merge_run * blockDim.x) {
-    T own[merge_run];
+  for (std::uint64_t number = blockIdx.x; number < *work.split_count; number += gridDim.x) {
+    const SplitRow<T> split = work.split_rows[number];
+    const Index first = product.starts[split.row];
+    const Index runs = (product.starts[split.row + 1] - first) / run_length;
+    const T* sums = work.run_sums + split.vector * work.slots + first / run_length;
+    for (Index done = 0; done <= runs; done += merge_run * blockDim.x) {
+      T own[merge_run];
 #pragma unroll
-    for (int k = 0; k < merge_run; ++k) {
-      const Index i = done + thread_index() * merge_run + k;
-      own[k] = i < runs ? sums[i] : i == runs ? split.tail : T{};
+      for (int k = 0; k < merge_run; ++k) {
+        const Index i = done + thread_index() * merge_run + k;
+        own[k] = i < runs ? sums[i] : i == runs ? split.tail : T{};
+      }
+      T sum = sum_lanes(addition, sum_registers(addition, own), warp_size);
+      __syncthreads();
+      sum = sum_warps(addition, sum, 0, static_cast<int>(blockDim.x) / warp_size, exchange);
+      if (thread_index() == 0) tree.add(sum);
     }
-    T sum = sum_lanes(addition, sum_registers(addition, own), warp_size);
-    __syncthreads();
-    sum = sum_warps(addition, sum, 0, static_cast<int>(blockDim.x) / warp_size, exchange);
-    if (thread_index() == 0) tree.add(sum);
+    if (thread_index() == 0) product.vectors.finish(split.vector, split.row, {}, tree.take_total());
   }
-  if (thread_index() == 0) product.vectors.finish(split.vector, split.row, {}, tree.take_total());
 }
 
 }  // namespace
@@ -245,27 +282,27 @@ bool multiply_sparse_on_gpu(Executor& executor, const SparseProduct<T, I>& produ
   const Index tiles = ceil_div(product.entries + product.rows, tile_work);
   const Index slots = product.entries / run_length;
   // In one allocation, since each costs a small product a twentieth of its time.
-  const Index bytes[] = {round_up(sizeof(Findings), 16), round_up((tiles + 1) * Index{sizeof(Tile)}, 16),
+  const Index bytes[] = {16, round_up((tiles + 1) * Index{sizeof(Tile)}, 16),
                          vectors * tiles * Index{sizeof(SplitRow<T>)}, vectors * slots * Index{sizeof(T)}};
   const auto memory = executor.scratch<std::byte>(bytes[0] + bytes[1] + bytes[2] + bytes[3]);
-  const Workspace<T> work{reinterpret_cast<Findings*>(memory.get()),
+  PinnedFindings pinned(executor.gpu());
+  const Workspace<T> work{pinned.get(), reinterpret_cast<std::uint64_t*>(memory.get()),
                           reinterpret_cast<Tile*>(memory.get() + bytes[0]),
                           reinterpret_cast<SplitRow<T>*>(memory.get() + bytes[0] + bytes[1]),
                           reinterpret_cast<T*>(memory.get() + bytes[0] + bytes[1] + bytes[2]),
-                          vectors, slots, tiles, tune("SAHEAD", 200)};
-  gpu::map(executor, {1, 1, tiles + 1}, FindTiles<I>{product, tiles, work.tiles, work.findings});
+                          vectors, slots};
+  gpu::map(executor, {1, 1, tiles + 1}, FindTiles<I>{product, tiles, work.tiles, work.split_count});
   constexpr double sector = 32;
   launch(executor.gpu(), tiles_kernel<T, I>,
          {.blocks = tiles * vectors, .threads = threads, .cost = {window * (sizeof(T) + sizeof(I) + sector)}, .early = true},
          product, work);
-  const Findings findings = executor.download(work.findings);
+  const Findings findings = pinned.wait();
   if (findings.invalid != 0) return false;
-  if (findings.split_rows == 0) return true;
-  // As many threads as the longest row can use, unless the rows fill the card with fewer.
-  const Index filling = power_of_two_below(executor.gpu().properties().multiprocessors * Index{32768} / findings.split_rows);
-  const Index wanted = min(power_of_two_above(ceil_div(findings.most_runs, merge_run)), filling);
-  launch(executor.gpu(), split_rows_kernel<T, I>,
-         {findings.split_rows, static_cast<int>(std::clamp<Index>(wanted, warp_size, 1024)), {window}, 0, 1, true}, product, work);
+  if (findings.split == 0) return true;
+  // One wave of blocks, which `launch` does not slice. They read a sixty-fourth of what the tiles did.
+  const int merging = findings.very_long != 0 ? most_merging_threads : warp_size;
+  const Index wave = executor.gpu().properties().multiprocessors * Index{min(2048 / merging, 32)};
+  launch(executor.gpu(), split_rows_kernel<T, I>, {min(tiles * vectors, wave), merging, {}}, product, work);
   return true;
 }
 

@@ -29,7 +29,7 @@ struct ColumnShare {
   struct Unit {
     Index first;
     int remaining;
-    Quad<typename Op::Element> values[strand_length];
+    Held<typename Op::Element, Packed> values[strand_length];
 
     __device__ __forceinline__ bool has(int j) const { return j * gap < remaining; }
   };
@@ -75,8 +75,12 @@ struct ColumnShare {
       const auto* at = from + (has(k) ? k * spacing * op.strides.inner : 0);
 #pragma unroll
       for (int j = 0; j < strand_length; ++j, at += gap * op.strides.step) {
-        if (Packed && unit.has(j)) unit.values[j] = load_streaming(at);
-        if (!Packed && unit.has(j)) unit.values[j].at[k] = *at;
+        if (!unit.has(j)) continue;
+        if constexpr (Packed) {
+          unit.values[j] = load_streaming(at);
+        } else {
+          unit.values[j].at[k] = *at;
+        }
       }
     }
     // Or the compiler waits for the first loads before it issues the last.
@@ -296,7 +300,7 @@ Grid across_grid(const DeviceProperties& device, const AcrossLayout& layout, boo
   const Index count = Index{4} * layout.breadth * layout.units();
   return {layout.column_blocks * layout.segments, layout.threads(),
           reduction_cost<Op>(device, count * strand_length),
-          sums ? static_cast<int>(count * sizeof(typename Op::Sum)) : 0, 1, tune("EARLY", 1) != 0};
+          sums ? static_cast<int>(count * sizeof(typename Op::Sum)) : 0, 1, true};
 }
 
 /// For packed columns. Elements that are rewritten stay in the registers, so they take one round.
@@ -317,7 +321,7 @@ void reduce_across(Executor& executor, const RowSet& rows, const Op& op) {
   const DeviceProperties& device = executor.gpu().properties();
   AcrossLayout layout = with_many_blocks(device, rows, threads, element_bytes < 4 || (element_bytes == 4 && !Packed) ? 32 : 16,
                                          most_rounds<Op>(device, threads));
-  if (!Rewriting<Op> && rows.count() * rows.length * element_bytes <= 1 << tune("SMALL", Packed ? 28 : 24)) {
+  if (!Rewriting<Op> && rows.count() * rows.length * element_bytes <= 1 << (Packed ? 27 : 25)) {
     // On a small problem one launch rather than two is worth narrow tiles, down to a sector.
     const Index large =
         most_rounds<Op>(device, most_across_threads<Op, Packed>) > 2 ? most_across_threads<Op, Packed> : threads;

@@ -40,7 +40,9 @@ struct ChunkShare {
 #pragma unroll
     for (int j = 0; j < strand_length; ++j) {
       values[j] = {};
-      if (Packed && has(j, 0)) values[j] = load_streaming(from + offset(j, 0));
+      if constexpr (Packed) {
+ if (has(j, 0)) values[j] = load_streaming(from + offset(j, 0));
+}
     }
     if constexpr (!Packed) {
       for_each_element(from, op.strides.step, [&](int j, int k, const auto* at) { values[j].at[k] = *at; });
@@ -74,8 +76,8 @@ struct ChunkShare {
       if constexpr (weighted<Op>) {
         // Absent elements and weights are zero. With no branch between them, all loads are in flight
         // together.
-        Quad<typename Op::Element> quad = {};
-        if (Packed && has(j, 0)) quad = *reinterpret_cast<const Quad<typename Op::Element>*>(weights + offset(j, 0));
+        Held<typename Op::Element, Packed> quad = {};
+        if (Packed && has(j, 0)) quad = *reinterpret_cast<const decltype(quad)*>(weights + offset(j, 0));
 #pragma unroll
         for (int k = 0; k < 4; ++k) {
           if (!Packed && has(j, k)) quad.at[k] = weights[offset(j, k)];
@@ -121,7 +123,7 @@ struct ChunkShare {
 
   Index first;
   int remaining;
-  Quad<typename Op::Element> values[strand_length];
+  Held<typename Op::Element, Packed> values[strand_length];
 };
 
 /// The tree over a cluster's blocks. The caller must call leave_cluster before it returns.
@@ -285,13 +287,10 @@ bool packs_along(const RowSet& rows, const Op& op) {
 /// How many rows ahead of its own a warp prefetches. None where rows have gaps between them.
 template <class Op>
 int rows_to_prefetch(const RowSet& rows, const Op& op) {
-  // Worth five points of bandwidth on rows of 4,096 (H200, float32). At 24 MiB the L2 cache starts to lose
-  // them.
-  constexpr Index bytes = 6 << 20;
   const bool dense = op.strides.step == 1 && op.strides.inner >= rows.length &&
                      op.strides.inner <= rows.length + rows.length / 8;
   const Index row_bytes = rows.length * Index{sizeof(typename Op::Element)};
-  return dense && row_bytes <= bytes ? static_cast<int>(bytes / row_bytes) : 0;
+  return dense && row_bytes <= prefetched_bytes ? static_cast<int>(prefetched_bytes / row_bytes) : 0;
 }
 
 template <class Op, bool Packed>
@@ -310,7 +309,7 @@ void reduce_along(Executor& executor, const RowSet& rows, const Op& op) {
     const int cluster = clustered ? static_cast<int>(segments.count) : 1;
     const Grid grid{segments.blocks, warps * warp_size,
                     reduction_cost<Op>(device, Index{warps} * layout.chunks_per_warp * layout.rows_per_warp * chunk_length), 0,
-                    cluster, cluster == 1 && tune("EARLY", 1)};
+                    cluster, cluster == 1 };
     launch(executor.gpu(), kernel, grid, op, rows, layout, segments);
   };
 
@@ -330,16 +329,17 @@ void reduce_along(Executor& executor, const RowSet& rows, const Op& op) {
   AlongLayout layout{1, block_warps, static_cast<int>(min<Index>(power_of_two_below(chunks_per_slot), 8))};
   // On a small problem one launch rather than two is worth a few long blocks.
   const bool small = rows.count() * chunks <= 80 * device.multiprocessors;
-  if (chunks <= (small ? tune("LONG", 16) : 4) * block_warps) {
+  if (chunks <= (small ? 16 : 4) * block_warps) {
     layout.chunks_per_warp = static_cast<int>(
         std::clamp<Index>(layout.chunks_per_warp, power_of_two_above(ceil_div(chunks, block_warps)),
                           power_of_two_above(chunks)));
     layout.warps_per_row = static_cast<int>(ceil_div(chunks, layout.chunks_per_warp));
     layout.rows_per_block = max((weighted<Op> ? block_warps : 4) / layout.warps_per_row, 1);
+    if (sizeof(typename Op::Element) < 4 && tune("NAHEAD", 0)) layout.rows_ahead = rows_to_prefetch(rows, op);
     if (chunks == 1 && sizeof(typename Op::Sum) > 4) layout.rows_ahead = rows_to_prefetch(rows, op);
     if (chunks == 1 && takes_several_rows<Op, Packed> && rows.relay == Relay::none) {
       const Index bytes = rows.length * Index{sizeof(typename Op::Element)};
-      Index count = min<Index>(power_of_two_below(min(chunks_per_slot, tune("TURN", 8192) / bytes)), warp_size);
+      Index count = min<Index>(power_of_two_below(min(chunks_per_slot, 8192 / bytes)), warp_size);
       while (rows.outer > 1 && rows.inner % count != 0) count /= 2;
       layout.rows_per_warp = static_cast<int>(count);
       if (count > 1) layout.rows_ahead = 0;

@@ -43,6 +43,10 @@ constexpr int resident_blocks(int threads, int others) {
   return max(65536 / threads / static_cast<int>(round_up(held + others, 8)), 1);
 }
 
+/// How far ahead rows are prefetched. Worth five points of bandwidth on rows of 4,096 (H200, float32). At 24 MiB
+/// the L2 cache starts to lose them.
+constexpr Index prefetched_bytes = 6 << 20;
+
 /// Starts moving a run of elements into the L2 cache, on cards that can do so in one instruction.
 template <class T>
 __device__ __forceinline__ void prefetch([[maybe_unused]] const T* first, [[maybe_unused]] int count) {
@@ -103,6 +107,23 @@ __device__ __forceinline__ void store_streaming(T* to, const Quad<T>& quad) {
     __stcs(reinterpret_cast<Word<T>*>(to) + i, words.at[i]);
   }
 }
+
+/// A narrow element in a register of its own. Those that share a register would each wait for their load, to be
+/// put in it, before the next load is issued.
+template <class T>
+struct Alone {
+  using Bits = std::conditional_t<sizeof(T) == 1, std::uint8_t, std::uint16_t>;
+
+  Alone() = default;
+  __device__ __forceinline__ Alone(const T& element) : value(*reinterpret_cast<const Bits*>(&element)) {}
+  __device__ __forceinline__ operator T() const { return bit_cast<T>(static_cast<Bits>(value)); }
+
+  unsigned value;
+};
+
+/// Four elements that were loaded together, or else one by one.
+template <class T, bool Packed>
+using Held = Quad<std::conditional_t<Packed || sizeof(T) >= 4, T, Alone<T>>>;
 
 /// Stops the compiler from keeping the float64 values that it derived from `quad` until they are needed
 /// again, which spills registers. Blocks are one-dimensional, so this changes nothing, but it cannot know
@@ -227,7 +248,7 @@ void merge_segments(Executor& executor, const RowSet& rows, const Op& op, const 
   const auto merged = rest.count > 1 ? executor.scratch<Sum>(rows.count() * rest.count) : Scratch<Sum>();
   rest.partials =
       rest.count == 1 && rows.relay == Relay::keep ? static_cast<Sum*>(rows.relayed) : merged.get();
-  const Grid grid{.blocks = ceil_div(rows.count() * rest.count * width, merge_threads), .threads = merge_threads, .cost = {4.0 * merge_threads * merge_run * sizeof(Sum)}, .early = tune("EARLY", 1) != 0};
+  const Grid grid{.blocks = ceil_div(rows.count() * rest.count * width, merge_threads), .threads = merge_threads, .cost = {4.0 * merge_threads * merge_run * sizeof(Sum)}, .early = true};
   launch(executor.gpu(), merge_kernel<Op>, grid, op, rows, segments, width, rest.count, rest.partials);
   if (rest.count > 1) merge_segments(executor, rows, op, rest);
 }

@@ -9,10 +9,10 @@
 namespace twinkern::gpu {
 
 /// Whether an operation also has kernels that move four aligned elements at a time. Wider elements coalesce
-/// well one at a time, and 32-bit integers are too rare to pay for them.
+/// well one at a time, and trends of 32-bit integers are too rare to pay for them.
 template <class Op>
 constexpr bool packable =
-    sizeof(typename Op::Element) <= 4 && !std::is_same_v<typename Op::Element, std::uint32_t>;
+    sizeof(typename Op::Element) <= 4 && !(Rewriting<Op> && std::is_same_v<typename Op::Element, std::uint32_t>);
 
 template <class Op>
 void Reduction<Op>::run(Executor& executor, const RowSet& rows, const Op& op) {
@@ -22,7 +22,7 @@ void Reduction<Op>::run(Executor& executor, const RowSet& rows, const Op& op) {
   const int staging = tune("STAGE", 0);
   if (rows.length <= strands_per_chunk) {
     if constexpr (packable<Op>) {
-      if (rows.relay == Relay::none && staging <= 0 && (rows.outer == 1 || op.strides.outer != 0)) {
+      if (rows.relay == Relay::none && staging <= 0 ) {
         if (rows.length > strand_length && fills_short_blocks(rows, bytes) && packs_along(rows, op))
           return reduce_short(executor, rows, op);
         if (rows.inner >= warp_size && packs_across(rows, op)) return reduce_shallow(executor, rows, op);
@@ -35,8 +35,8 @@ void Reduction<Op>::run(Executor& executor, const RowSet& rows, const Op& op) {
     // all the rows that are interleaved.
     const Index width = staged_rows(rows.length, slot_bytes<Op>(), most_staged_threads);
     const bool wide = width >= min<Index>(rows.inner, 64 / slot_bytes<Op>());
-    if (side_by_side ? wide && (Rewriting<Op> || bytes >= 4 || rows.inner < warp_size)
-                     : !Rewriting<Op> && bytes >= 4 && rows.length <= 256)
+    if (side_by_side ? wide && (Rewriting<Op> || (bytes >= 4 && rows.length <= 320) || rows.inner < warp_size)
+                     : !Rewriting<Op> && bytes >= 4 && rows.length <= (packable<Op> && weighted<Op> && packs_along(rows, op) ? 192 : 256))
       return reduce_staged(executor, rows, op);
     if (staging > 0) return reduce_staged(executor, rows, op);
   }

@@ -103,7 +103,7 @@ void reduce_short(Executor& executor, const RowSet& rows, const Op& op) {
   const Index blocks_per_outer =
       ceil_div(rows.inner, Index{warp_size >> width_log2} * rows_per_group * short_warps);
   const Grid grid{blocks_per_outer * rows.outer, short_warps * warp_size,
-                  reduction_cost<Op>(executor.gpu().properties(), short_warps * chunk_length), 0, 1, tune("EARLY", 1) != 0};
+                  reduction_cost<Op>(executor.gpu().properties(), short_warps * chunk_length), 0, 1, true};
   launch(executor.gpu(), short_kernel<Op>, grid, op,
          rows, blocks_per_outer, width_log2);
 }

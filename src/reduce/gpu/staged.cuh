@@ -36,9 +36,7 @@ struct StagedLayout {
 template <class Op>
 struct StagedPart {
   using Sum = typename Op::Sum;
-  struct alignas(slot_bytes<Op>()) Slot {
-    typename Op::Element value;
-  };
+  using Slot = gpu::Slot<typename Op::Element, slot_bytes<Op>()>;
 
   __device__ __forceinline__ Sum sum_unit(int unit, typename Op::Row context) const {
     const auto weights = op.weights(outer, unit);
@@ -102,7 +100,6 @@ __global__ void __launch_bounds__(most_staged_threads, sizeof(typename Op::Sum) 
     staged_kernel(Index first_block, Op op, RowSet rows, StagedLayout layout) {
   using Sum = typename Op::Sum;
   using Slot = typename StagedPart<Op>::Slot;
-  using Element = typename Op::Element;
   using Place = TileWalk::Place;
   follow_previous();
   Sum* exchange = shared_memory<Sum>();
@@ -114,16 +111,11 @@ __global__ void __launch_bounds__(most_staged_threads, sizeof(typename Op::Sum) 
                      static_cast<int>(min<Index>(rows.outer - corner.outer, layout.outer))};
 
   const auto* from = op.data + op.strides.offset(corner.outer, corner.inner);
-  const int3 read{extents.x, extents.y, layout.outer_pitch == 0 ? 1 : extents.z};
-  if constexpr (sizeof(*from) >= 4) {
-    layout.in.for_each(read, from, [&](Place at) { start_copy(tile + at.slot, &at.as<Element>()); });
-  } else {
-    layout.in.gather<16>(
-        read, from, [&](Place at) { return at.as<Element>(); },
-        [&](Place at, Element value) { tile[at.slot].value = value; });
-  }
+  layout.in.stage(extents, from, tile);
   if constexpr (weighted<Op>) {
-    for (int i = thread_index(); i < extents.z && length > 0; i += layout.threads) prefetch(op.weights(corner.outer + i, 0));
+    const int sectors = static_cast<int>(ceil_div(length * sizeof(*from), 32));
+    for (int i = thread_index(); i < (op.x_outer == 0 ? 1 : extents.z) * sectors; i += layout.threads)
+      asm volatile("prefetch.global.L1 [%0];" ::"l"(op.weights(corner.outer + i / sectors, i % sectors * (32 / sizeof(*from)))));
   }
   finish_copies();
 
@@ -177,8 +169,7 @@ inline Index staged_rows(Index length, int slot_bytes, Index threads) {
   return max<Index>(threads * staged_bytes_per_thread / slot_bytes / (length | 1), 1);
 }
 
-/// If rows are `shared`, all outer positions have the same ones, as one matrix does for several vectors.
-inline StagedLayout lay_out_staged(const DeviceProperties& device, const RowSet& rows, int element_bytes, int slot_bytes, int sum_bytes, const RowStrides& in, const RowStrides& out, bool shared) {
+inline StagedLayout lay_out_staged(const DeviceProperties& device, const RowSet& rows, int element_bytes, int slot_bytes, int sum_bytes, const RowStrides& in, const RowStrides& out) {
   // Rows that lie side by side take a larger tile where that makes it wider, if the sums leave room.
   const bool narrow = std::abs(in.inner) < std::abs(in.step) && rows.length * slot_bytes > 512;
   const int threads = most_staged_threads / (narrow && sum_bytes <= 48 ? 1 : 2);
@@ -190,14 +181,12 @@ inline StagedLayout lay_out_staged(const DeviceProperties& device, const RowSet&
   };
   Index inner = fitted(rows.inner, room);
   Index outer = fitted(rows.outer, room / inner);
-  if (shared) {
-    outer = fitted(rows.outer, min<Index>(spread / inner + 1, 32));
-  } else if (std::abs(in.outer) < std::abs(in.inner)) {
+  if (in.outer != 0 && std::abs(in.outer) < std::abs(in.inner)) {
     outer = fitted(rows.outer, room);
     inner = fitted(rows.inner, room / outer);
   }
   const int pitch = static_cast<int>(rows.length | 1);
-  const int outer_pitch = shared ? 0 : static_cast<int>(inner) * pitch;
+  const int outer_pitch = static_cast<int>(inner) * pitch;
 
   const Index units = max<Index>(ceil_div(min<Index>(rows.length, strands_per_chunk), unit_strands), 1);
   Index part_units = 4;
@@ -206,7 +195,7 @@ inline StagedLayout lay_out_staged(const DeviceProperties& device, const RowSet&
   const auto walk = [&](const RowStrides& strides, int bytes) {
     return TileWalk({{{rows.length, {strides.step, 1}},
                       {inner, {strides.inner, pitch}},
-                      {shared ? 1 : outer, {strides.outer, outer_pitch}}}}, bytes, threads);
+                      {outer, {strides.outer, outer_pitch}}}}, bytes, threads);
   };
   return {inner,
           static_cast<int>(outer),
@@ -223,12 +212,11 @@ void reduce_staged(Executor& executor, const RowSet& rows, const Op& op) {
   const DeviceProperties& device = executor.gpu().properties();
   RowStrides out;
   if constexpr (Rewriting<Op>) out = op.out_strides;
-  const bool shared = !Rewriting<Op> && rows.outer > 1 && op.strides.outer == 0;
-  const StagedLayout layout = lay_out_staged(device, rows, sizeof(typename Op::Element), slot_bytes<Op>(), sizeof(typename Op::Sum), op.strides, out, shared);
+  const StagedLayout layout = lay_out_staged(device, rows, sizeof(typename Op::Element), slot_bytes<Op>(), sizeof(typename Op::Sum), op.strides, out);
   const int slots = layout.inner.value * layout.pitch;
   const Grid grid{layout.tiles_across * ceil_div(rows.outer, layout.outer), layout.threads,
                   reduction_cost<Op>(device, Index{slots} * layout.outer),
-                  (layout.first_slot + slots * (shared ? 1 : layout.outer)) * slot_bytes<Op>(), 1, tune("EARLY", 1) != 0};
+                  (layout.first_slot + slots * layout.outer) * slot_bytes<Op>(), 1, true};
   launch(executor.gpu(), staged_kernel<Op>, grid, op, rows, layout);
 }
 

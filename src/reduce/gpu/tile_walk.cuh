@@ -7,7 +7,7 @@
 
 #include <array>
 
-#include "gpu/launch.cuh"
+#include "reduce/gpu/common.cuh"
 
 namespace twinkern::gpu {
 
@@ -37,6 +37,12 @@ __device__ __forceinline__ void finish_copies() {
   __pipeline_wait_prior(0);
   __syncthreads();
 }
+
+/// An element in shared memory, where it takes a bank at least.
+template <class T, int Bytes = max<int>(sizeof(T), 4)>
+struct alignas(Bytes) Slot {
+  T value;
+};
 
 class TileWalk {
  public:
@@ -101,6 +107,16 @@ class TileWalk {
   template <class Visit>
   __device__ __forceinline__ void for_each(int3 extents, const void* corner, const Visit& visit) const {
     gather<4>(extents, corner, [](Place) { return 0; }, [&](Place at, int) { visit(at); });
+  }
+
+  /// Starts to copy the tile to shared memory. `finish_copies` must follow.
+  template <class T, int Bytes>
+  __device__ __forceinline__ void stage(int3 extents, const T* corner, Slot<T, Bytes>* tile) const {
+    if constexpr (sizeof(T) >= 4) {
+      for_each(extents, corner, [&](Place at) { start_copy(tile + at.slot, &at.as<T>()); });
+    } else {
+      gather<16>(extents, corner, [](Place at) { return Alone<T>(at.as<T>()); }, [&](Place at, T value) { tile[at.slot].value = value; });
+    }
   }
 
   template <class T, class Read>

@@ -16,6 +16,8 @@ using Place = TileWalk::Place;
 template <class T>
 constexpr int most_threads = 1024 / sizeof(T);
 
+constexpr int batch = 6;  ///< A thread stages a little over 16 samples, in three batches.
+
 enum class Phase { whole, totals, rewrite };
 
 /// Of some samples before an anchor, or from it on.
@@ -40,6 +42,8 @@ struct Layout {
   int block_rows, row_pitch, threads;
   Index parts, anchor_blocks, row_blocks;  ///< The blocks along each axis.
   TileWalk in, out;
+  bool contiguous;  ///< The tile is a piece of one row, whose samples are neighbours and need no converting.
+  SmallDivisor line_length;
 };
 
 template <class T>
@@ -197,15 +201,34 @@ __global__ void __launch_bounds__(most_threads<T>, sizeof(T) == 4 ? 3 : 4)
                      static_cast<int>(min<Index>(layout.anchors - first_number, anchors)),
                      static_cast<int>(min<Index>(rows.set.inner - first_row, layout.block_rows))};
 
+  // Calls `visit(address, slot)` for a contiguous tile, in a third of the instructions that a TileWalk takes.
+  const auto for_each_in = [&](Range range, int lines, auto* samples, const auto& visit) {
+    const int last = min(range.last, lines * extents.x);
+    const int gap = line - layout.line_length.value;
+#pragma unroll 1
+    for (int i = range.first + lane_index() + warp_index() * batch * warp_size; i < last; i += batch * layout.threads) {
+      auto* at = samples + i;
+#pragma unroll
+      for (int k = 0; k < batch * warp_size; k += warp_size) {
+        if (k < last - i) visit(at + k, i + k + layout.line_length.quotient(i + k) * gap);
+      }
+    }
+  };
+
   // A wide window has three lines, of its earlier samples, its later ones and its centres.
   follow_previous();
 #pragma unroll 1
   for (int i = 0; i < (whole ? 1 : phase == Phase::totals ? 2 : 3); ++i) {
     const Index from = i == 2 ? centres : corner + (i - 1) * width;
-    stage_samples<T>(layout.in, {extents.x, extents.y + (whole ? 1 : 0), extents.z},
-                     rows.sample(outer, first_row, from - windows.first_read), rows.dtype,
-                     Range(from - windows.first_read, 0, rows.set.length),
-                     [&](Place at) { return slot(i * line + at.slot); });
+    const int lines = extents.y + (whole ? 1 : 0);
+    const void* source = rows.sample(outer, first_row, from - windows.first_read);
+    const Range present(from - windows.first_read, 0, rows.set.length);
+    if (layout.contiguous) {
+      for_each_in(present, lines, static_cast<const T*>(source), [&](const T* sample, int at) { start_copy(slot(i * line + at), sample); });
+    } else {
+      stage_samples<T>(layout.in, {extents.x, lines, extents.z}, source, rows.dtype, present,
+                       [&](Place at) { return slot(i * line + at.slot); });
+    }
   }
 
   const int of_tile = layout.block_groups.quotient(thread_index());
@@ -281,9 +304,10 @@ __global__ void __launch_bounds__(most_threads<T>, sizeof(T) == 4 ? 3 : 4)
   __syncthreads();
 
   const Range wanted(centres, windows.first, windows.last);
-  layout.out.gather<4>(
-      extents, &rows.out.at<T>(outer, first_row) + (centres - windows.first) * rows.out.strides.step,
-      [&](Place at) { return *slot(at.slot); },
+  T* to = &rows.out.at<T>(outer, first_row) + (centres - windows.first) * rows.out.strides.step;
+  if (layout.contiguous)
+    return for_each_in(wanted, extents.y, to, [&](T* result, int at) { *result = *slot(at); });
+  layout.out.gather<4>(extents, to, [&](Place at) { return *slot(at.slot); },
       [&](Place at, T result) {
         if (wanted(at)) at.as<T>() = result;
       });
@@ -323,6 +347,8 @@ Layout lay_out(const AnyRows& rows, const Windows& windows, Index most, int resu
   };
   layout.in = walk(rows.x.strides, wide ? 1 : anchors + 1, rows.sample_bytes);
   layout.out = walk(rows.out.strides, anchors, result_bytes);
+  layout.contiguous = block_rows == 1 && rows.x.strides.step == 1 && rows.out.strides.step == 1 && rows.sample_bytes == result_bytes;
+  layout.line_length = length;
   return layout;
 }
 

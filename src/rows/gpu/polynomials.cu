@@ -1,7 +1,7 @@
 /// The projection of rows/polynomials.cpp in one kernel, with the same bits.
 ///
-/// A block stages a tile of rows in shared memory. A warp takes 32 strands of four rows at a time, so that each
-/// value of the basis serves four samples. Rows that are longer than a tile are cut into segments, and are
+/// A block stages a tile of rows in shared memory. A warp takes 32 strands of a band of four rows at a time, so
+/// that each value of the basis serves four samples, or of one row if there are only one or two. Rows that are longer than a tile are cut into segments, and are
 /// read once for their sums and again to be rewritten.
 #include "reduce/gpu/common.cuh"
 #include "rows/gpu/loader.cuh"
@@ -19,7 +19,7 @@ constexpr int tile_bytes = 73 << 10;  ///< Three blocks fit a multiprocessor of 
 struct Layout {
   int rows, length, pitch;  ///< Of a tile.
   int items;                ///< Quarters of chunks in one of its rows.
-  int sums_at;              ///< The byte of shared memory where the sums start: [quad][item][term][4].
+  int sums_at;              ///< The byte of shared memory where the sums start: [band][item][term][row].
   Index row_blocks, segments;
   bool across;
   int rows_ahead;  ///< To prefetch.
@@ -37,18 +37,18 @@ struct Coefficients : products::Addition<double> {
   }
 };
 
-/// One strand of four rows.
-template <class T>
+/// One strand of a band of rows.
+template <class T, int Rows>
 struct Strands {
   __device__ __forceinline__ Strands(T* tile, const double* origins, const Layout& layout, int item, int rows,
                                      int length)
-      : quad(item / layout.items),
+      : band(item / layout.items),
         first(item % layout.items / quarters * chunk_length + item % quarters * warp_size + lane_index()),
         remaining(length - first),
         samples(tile + first) {
 #pragma unroll
-    for (int r = 0; r < 4; ++r) {
-      const int row = min(4 * quad + r, rows - 1);
+    for (int r = 0; r < Rows; ++r) {
+      const int row = min(Rows * band + r, rows - 1);
       const double origin = origins[row];
       const auto sample = static_cast<T>(origin);
 #pragma unroll
@@ -59,12 +59,13 @@ struct Strands {
 
   __device__ __forceinline__ bool has(int j) const { return j * strands_per_chunk < remaining; }
 
-  /// Calls `use(term, basis)` with each polynomial's values on the strand. The tile starts at sample `skipped`.
-  template <class Use>
-  __device__ __forceinline__ void for_each_term(const GramPolynomials& polynomials, Index skipped, const Use& use) {
+  /// Calls `use(term, term % 2, basis)` with each polynomial's values on the strand. The tile starts at sample `skipped`.
+  ///  `after_pair(term)` follows each two terms from that one on.
+  template <class Use, class AfterPair>
+  __device__ __forceinline__ void for_each_term(const GramPolynomials& polynomials, Index skipped, const Use& use, const AfterPair& after_pair) {
     double times[strand_length], even[strand_length], odd[strand_length];
     const double* stored = polynomials.basis.data + skipped + first;
-    const auto raise = [&](int term, const double(&value)[strand_length], double(&previous)[strand_length]) {
+    const auto raise = [&](int term, int parity, const double(&value)[strand_length], double(&previous)[strand_length]) {
       if (polynomials.basis.data != nullptr) {
 #pragma unroll
         for (int j = 0; j < strand_length; ++j)
@@ -74,7 +75,7 @@ struct Strands {
         for (int j = 0; j < strand_length; ++j)
           previous[j] = polynomials.next(term, times[j], value[j], previous[j]);
       }
-      use(term, previous);
+      use(term, parity, previous);
     };
     const double time = polynomials.first_time + static_cast<double>(skipped + first);
 #pragma unroll
@@ -85,26 +86,27 @@ struct Strands {
     }
 #pragma unroll 1
     for (int term = 0; term < polynomials.terms; term += 2) {
-      raise(term, odd, even);
-      if (term + 1 < polynomials.terms) raise(term + 1, even, odd);
+      raise(term, 0, odd, even);
+      if (term + 1 < polynomials.terms) raise(term + 1, 1, even, odd);
+      after_pair(term);
     }
   }
 
-  int quad, first, remaining;
+  int band, first, remaining;
   T* samples;
-  double values[4][strand_length];
+  double values[Rows][strand_length];
 };
 
-template <class T>
-__global__ void __launch_bounds__(threads, 3)
+template <class T, int Rows>
+__global__ void __launch_bounds__(threads, Rows == 1 ? 5 : 3)
     polynomial_kernel(Index first_block, AnyRows rows, const __grid_constant__ GramPolynomials polynomials,
                       Layout layout, Segments<Coefficients> segments, Coefficients kept) {
   const products::Addition<double> addition;
   T* tile = shared_memory<T>();
   auto* sums = reinterpret_cast<double*>(shared_memory<std::byte>() + layout.sums_at);
   const int terms = polynomials.terms;
-  const int item_sums = 4 * terms, quad_sums = layout.items * item_sums;
-  double* origins = sums + (layout.rows + 3) / 4 * quad_sums;
+  const int item_sums = Rows * terms, band_sums = layout.items * item_sums;
+  double* origins = sums + (layout.rows + Rows - 1) / Rows * band_sums;
 
   // The second reading goes backwards, to begin with what is still in the L2 cache.
   const Index number = first_block + blockIdx.x;
@@ -117,8 +119,8 @@ __global__ void __launch_bounds__(threads, 3)
   const Index skipped = segment * layout.length;
   const int3 extents{static_cast<int>(min<Index>(rows.set.length - skipped, layout.length)),
                      static_cast<int>(min<Index>(rows.set.inner - first_row, layout.rows)), 1};
-  const int quads = (extents.y + 3) / 4;
-  const auto sum_at = [&](int row, int term) { return sums + row / 4 * quad_sums + 4 * term + row % 4; };
+  const int bands = (extents.y + Rows - 1) / Rows;
+  const auto sum_at = [&](int row, int term) { return sums + row / Rows * band_sums + Rows * term + row % Rows; };
 
   stage_samples<T>(
       layout.in, extents, rows.sample(outer, first_row, skipped), rows.dtype,
@@ -138,17 +140,25 @@ __global__ void __launch_bounds__(threads, 3)
 
   if (segments.phase != Phase::rewrite) {
 #pragma unroll 1
-    for (int item = warp_index(); item < quads * layout.items; item += warps) {
-      Strands<T> strands(tile, origins, layout, item, extents.y, extents.x);
-      strands.for_each_term(polynomials, skipped, [&](int term, const double(&basis)[strand_length]) {
-        double of_row[4] = {};
+    for (int item = warp_index(); item < bands * layout.items; item += warps) {
+      Strands<T, Rows> strands(tile, origins, layout, item, extents.y, extents.x);
+      double of_pair[2 * Rows] = {};
+      const auto project = [&](int /*term*/, int parity, const double(&basis)[strand_length]) {
 #pragma unroll
-        for (int i = 0; i < 4 * strand_length; ++i)
-          of_row[i % 4] = fma(strands.values[i % 4][i / 4], basis[i / 4], of_row[i % 4]);
-        const double mine = trade(addition, trade(addition, of_row[0], of_row[1], 1),
-                                  trade(addition, of_row[2], of_row[3], 1), 2);
-        const double sum = sum_lanes(addition, mine, warp_size, 4);
-        if (lane_index() < 4) sums[item * item_sums + 4 * term + lane_index()] = sum;
+        for (int i = 0; i < Rows * strand_length; ++i) {
+          double& sum = of_pair[parity * Rows + i % Rows];
+          sum = fma(strands.values[i % Rows][i / Rows], basis[i / Rows], i < Rows ? 0 : sum);
+        }
+      };
+      // Lanes trade sums until each carries one tree alone.
+      strands.for_each_term(polynomials, skipped, project, [&](int term) {
+#pragma unroll
+        for (int mask = 1; mask < 2 * Rows; mask *= 2) {
+#pragma unroll
+          for (int i = 0; i < 2 * Rows; i += 2 * mask) of_pair[i] = trade(addition, of_pair[i], of_pair[i + mask], mask);
+        }
+        const double sum = sum_lanes(addition, of_pair[0], warp_size, 2 * Rows);
+        if (lane_index() < min(terms - term, 2) * Rows) sums[item * item_sums + Rows * term + lane_index()] = sum;
       });
     }
     __syncthreads();
@@ -175,19 +185,20 @@ __global__ void __launch_bounds__(threads, 3)
   const bool direct = rows.out.strides.step == 1;
   T* out = &rows.out.at<T>(outer, first_row) + skipped * rows.out.strides.step;
 #pragma unroll 1
-  for (int item = warp_index(); item < quads * layout.items; item += warps) {
-    Strands<T> strands(tile, origins, layout, item, extents.y, extents.x);
-    strands.for_each_term(polynomials, skipped, [&](int term, const double(&basis)[strand_length]) {
-      const auto coefficients = *reinterpret_cast<const Quad<double>*>(sum_at(4 * strands.quad, term));
+  for (int item = warp_index(); item < bands * layout.items; item += warps) {
+    Strands<T, Rows> strands(tile, origins, layout, item, extents.y, extents.x);
+    const double* coefficients = sums + strands.band * band_sums;
+    const auto subtract = [&](int term, int /*parity*/, const double(&basis)[strand_length]) {
 #pragma unroll
-      for (int i = 0; i < 4 * strand_length; ++i) {
-        double& value = strands.values[i % 4][i / 4];
-        value = fnma(coefficients.at[i % 4], basis[i / 4], value);
+      for (int i = 0; i < Rows * strand_length; ++i) {
+        double& value = strands.values[i % Rows][i / Rows];
+        value = fnma(coefficients[Rows * term + i % Rows], basis[i / Rows], value);
       }
-    });
+    };
+    strands.for_each_term(polynomials, skipped, subtract, [](int /*term*/) {});
 #pragma unroll
-    for (int r = 0; r < 4; ++r) {
-      const int row = 4 * strands.quad + r;
+    for (int r = 0; r < Rows; ++r) {
+      const int row = Rows * strands.band + r;
       if (row >= extents.y) break;
       T* to = direct ? out + row * rows.out.strides.inner + strands.first : strands.samples + row * layout.pitch;
 #pragma unroll
@@ -201,14 +212,14 @@ __global__ void __launch_bounds__(threads, 3)
   layout.out.store(extents, out, [&](Place at) { return tile[at.slot]; });
 }
 
-template <class T>
+template <class T, int Rows>
 void remove_polynomial(Executor& executor, const AnyRows& rows, const GramPolynomials& polynomials) {
   const DeviceProperties& device = executor.gpu().properties();
   const RowSet& set = rows.set;
   const Index terms = polynomials.terms;
   const auto tile_size = [&](Index count, Index length) { return round_up(count * (length | 1) * Index{sizeof(T)}, 16); };
   const auto bytes = [&](Index count, Index length) {
-    return tile_size(count, length) + round_up(count, 4) * (ceil_div(length, chunk_length) * quarters * terms + 1) * 8;
+    return tile_size(count, length) + round_up(count, Rows) * (ceil_div(length, chunk_length) * quarters * terms + 1) * 8;
   };
   const Index budget = min(device.shared_bytes, tile_bytes);
   // Rows that lie side by side are taken a sector at a time.
@@ -238,13 +249,13 @@ void remove_polynomial(Executor& executor, const AnyRows& rows, const GramPolyno
                       static_cast<int>(tile_size(count, length)),
                       ceil_div(set.inner, count),
                       segments,
-                      across, segments == 1 && rows.x.strides.step == 1 ? static_cast<int>((tune("PAHEAD", 6) << 20) / (length * rows.sample_bytes)) : 0, walk(rows.x.strides, rows.sample_bytes), walk(rows.out.strides, sizeof(T))};
-  const auto samples = static_cast<double>(round_up(count, 4) * round_up(length, chunk_length));
+                      across, segments == 1 && rows.x.strides.step == 1 ? static_cast<int>(prefetched_bytes / (length * rows.sample_bytes)) : 0, walk(rows.x.strides, rows.sample_bytes), walk(rows.out.strides, sizeof(T))};
+  const auto samples = static_cast<double>(round_up(count, Rows) * round_up(length, chunk_length));
   const Grid grid{set.outer * layout.row_blocks * segments, threads,
                   {2 * samples * sizeof(T), arithmetic_cycles<double>(device, 5 * samples * terms)},
                   static_cast<int>(bytes(count, length))};
   const auto run = [&](const Segments<Coefficients>& phase, const Coefficients& kept) {
-    launch(executor.gpu(), polynomial_kernel<T>, grid, rows, polynomials, layout, phase, kept);
+    launch(executor.gpu(), polynomial_kernel<T, Rows>, grid, rows, polynomials, layout, phase, kept);
   };
   if (segments == 1) return run({}, {});
   const auto numbers = executor.scratch<double>(set.count() * (terms + 1));
@@ -257,7 +268,7 @@ void remove_polynomial(Executor& executor, const AnyRows& rows, const GramPolyno
 }  // namespace
 
 void remove_polynomial_on_gpu(Executor& executor, const AnyRows& rows, const GramPolynomials& polynomials) {
-  with_precision(rows.dtype, [&]<class T>(T) { remove_polynomial<T>(executor, rows, polynomials); });
+  with_precision(rows.dtype, [&]<class T>(T) { (rows.set.inner < 3 ? remove_polynomial<T, 1> : remove_polynomial<T, 4>)(executor, rows, polynomials); });
 }
 
 }  // namespace twinkern::jobs::rows
