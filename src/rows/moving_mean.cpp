@@ -84,8 +84,9 @@ void remove_moving_mean(Executor& executor, const Stretch& stretch, Index window
     tiles.write(own, tile, [&](const ArrayView& out) {
       for_each_slab({x, axis, stretch.skip_nan, {}, {}, out}, length, first, nullptr, [&]<class T>(const Slab<T>& slab) {
         const auto on_cpu = [&](Executor& e) {
-          const auto backward = e.scratch<Wide<T>>(min(out.size(), lanes * width));
-          const MovingMeanRemoval<T> removal{windows, slab.samples, slab.out, backward.get()};
+          const Index sums = min(out.size(), lanes * width);
+          const auto backward = e.scratch<Wide<T>>(sums + sums / group_length + 2 * lanes);
+          const MovingMeanRemoval<T> removal{windows, slab.samples, slab.out, backward.get(), backward.get() + sums};
           cpu::with_instruction_set(e.instruction_set(), [&]() TWINKERN_INLINED { rewrite_on_cpu(removal, slab.rows); });
         };
         on_device(own, on_cpu, [&](auto& e) { remove_moving_mean_on_gpu(e, any_rows(x.dtype, slab), windows); });

@@ -23,7 +23,6 @@ struct Layout {
   Index vector_groups, row_groups, slices;
   int vectors, slices_per_block;
   bool packed;
-  int ahead;
 };
 
 /// A thread's share of a slice.
@@ -76,8 +75,8 @@ struct Slice {
       return op.data + min(first_row + r * row_lanes + lane_index() / strand_lanes, rows - 1) * op.strides.inner +
              first * op.strides.step;
     };
-    Pack packs[thread_rows][strand_length] = {};
     if (packed) {
+      Pack packs[thread_rows][strand_length] = {};
 #pragma unroll
       for (int r = 0; r < thread_rows; ++r) {
         const T* from = start_of(r);
@@ -87,7 +86,9 @@ struct Slice {
             packs[r][j] = *reinterpret_cast<const Pack*>(from + j * strands_per_chunk);
         }
       }
+      take(op, [&](int r, int j, int k) { return packs[r][j].at[k]; });
     } else {
+      std::conditional_t<sizeof(T) < 4, Alone<T>, T> values[thread_rows][strand_length][held] = {};
 #pragma unroll
       for (int r = 0; r < thread_rows; ++r) {
         const T* from = start_of(r);
@@ -95,25 +96,20 @@ struct Slice {
         for (int j = 0; j < strand_length; ++j, from += (strands_per_chunk - held) * op.strides.step) {
 #pragma unroll
           for (int k = 0; k < held; ++k, from += op.strides.step) {
-            if (j * strands_per_chunk + k < remaining) packs[r][j].at[k] = *from;
+            if (j * strands_per_chunk + k < remaining) values[r][j][k] = *from;
           }
         }
       }
-    }
-#pragma unroll
-    for (int i = 0; i < thread_rows * strand_length * held; ++i) {
-      const int r = i / (strand_length * held), j = i / held % strand_length, k = i % held;
-      entries[r][j][k] = op.entry(packs[r][j].at[k]);
+      take(op, [&](int r, int j, int k) { return values[r][j][k]; });
     }
   }
 
-  /// Has the memory work on a slice of contiguous rows while the one before is multiplied.
-  __device__ __forceinline__ void prefetch_rows(const Product<T>& op, Index first_row, Index rows, int ahead) const {
-    const int skipped = static_cast<int>(first % strands);
-    for (int i = thread_index(); i < ahead; i += threads) {
-      const Index row = first_row + i / strand_length;
-      const int at = i % strand_length * strands_per_chunk - skipped;
-      if (row < rows) prefetch(op.data + row * op.strides.inner + first + at, min(remaining - at, strands));
+  template <class Loaded>
+  __device__ __forceinline__ void take(const Product<T>& op, const Loaded& loaded) {
+#pragma unroll
+    for (int i = 0; i < thread_rows * strand_length * held; ++i) {
+      const int r = i / (strand_length * held), j = i / held % strand_length, k = i % held;
+      entries[r][j][k] = op.entry(loaded(r, j, k));
     }
   }
 
@@ -174,7 +170,6 @@ __global__ void __launch_bounds__(threads, 3)
     slice.fetch(op, first_vector, vectors, weights + warp_index());
     slice.load(op, row_group * block_rows, rows.inner, layout.packed);
     finish_copies();
-    if (number + 1 < slices) Slice<T>(first_slice + number + 1, rows.length).prefetch_rows(op, row_group * block_rows, rows.inner, layout.ahead);
 #pragma unroll 1
     for (int v = 0; v < vectors; ++v) slice.multiply(op, weights[v * warps + warp_index()]);
     __syncthreads();
@@ -192,17 +187,19 @@ __global__ void __launch_bounds__(threads, 3)
       const Sum* earlier = levels[level];
       for_each_owned([&](int i, int /*v*/) { sums[i] = earlier[i] + sums[i]; });
     }
-    Sum* kept = levels[level];
-    const Index row = row_group * block_rows + lane_index();
-    for_each_owned([&](int i, int v) {
-      if (!last) {
-        kept[i] = sums[i];
-      } else if (row < rows.inner && segments.phase == Phase::partial) {
-        segments.partials[((first_vector + v) * rows.inner + row) * segments.count + segment] = sums[i];
-      } else if (row < rows.inner) {
-        op.finish(first_vector + v, row, {}, sums[i]);
-      }
-    });
+    for_each_owned([&](int i, int /*v*/) { levels[last ? 0 : level][i] = sums[i]; });
+  }
+
+  const Index row = row_group * block_rows + lane_index();
+  if (row >= rows.inner) return;
+#pragma unroll 1
+  for (int v = warp_index(); v < vectors; v += warps) {
+    const Sum sum = levels[0][v / warps];
+    if (segments.phase == Phase::partial) {
+      segments.partials[((first_vector + v) * rows.inner + row) * segments.count + segment] = sum;
+    } else {
+      op.finish(first_vector + v, row, {}, sum);
+    }
   }
 }
 
@@ -219,11 +216,10 @@ void multiply_several_on_gpu(Executor& executor, const RowSet& rows, const Produ
   layout.vector_groups = ceil_div(rows.outer, layout.vectors);
   layout.packed = op.strides.step == 1 && rows.length % Share::held == 0 && op.strides.inner % Share::held == 0 &&
                   reinterpret_cast<std::uintptr_t>(op.data) % alignof(typename Share::Pack) == 0;
-  layout.ahead = op.strides.step == 1 ? tune("VAHEAD", 128) : 0;
   // Rows are cut into as few segments as leave many waves of blocks.
   const Index groups = layout.vector_groups * layout.row_groups;
   const Index share = power_of_two_below(groups * layout.slices / (24 * device.multiprocessors));
-  layout.slices_per_block = static_cast<int>(std::clamp<Index>(share, 2, 1 << (tree_levels - 1)));
+  layout.slices_per_block = static_cast<int>(std::clamp<Index>(share, layout.slices <= 4 ? 4 : 2, 1 << (tree_levels - 1)));
   const Index count = ceil_div(layout.slices, layout.slices_per_block);
 
   const double elements = block_rows * Share::strands * strand_length * layout.slices_per_block;

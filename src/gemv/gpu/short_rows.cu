@@ -11,7 +11,7 @@ namespace {
 using namespace gpu;
 using products::Product;
 
-constexpr int threads = 256;
+constexpr int most_threads = 256;
 constexpr int unit = 8;  ///< Elements of a row that are taken at a time.
 constexpr int tile_bytes = 33 << 10, vector_bytes = 15 << 10;
 
@@ -62,11 +62,12 @@ struct FourProducts {
 };
 
 template <class T>
-__global__ void __launch_bounds__(threads, sizeof(T) <= 4 ? 4 : 2)
+__global__ void __launch_bounds__(most_threads, sizeof(T) <= 4 ? 4 : 2)
     short_rows_kernel(Index first_block, Product<T> op, RowSet rows, Layout layout) {
   using Sum = Unpacked<T>;
   const int length = static_cast<int>(rows.length);
   const int padded = layout.padded.value;
+  const int threads = static_cast<int>(blockDim.x);
   auto* weights = shared_memory<Quad<Sum>>();  // [four vectors][element]
   auto* tile = reinterpret_cast<Slot<T>*>(weights + layout.vectors / 4 * padded);
   const Division block = divide(first_block + blockIdx.x, layout.vector_groups);
@@ -108,6 +109,7 @@ void multiply_short_rows_on_gpu(Executor& executor, const RowSet& rows, const Pr
   const Index vectors = round_up(ceil_div(rows.outer, groups), 4);
   const Index spread = max<Index>(rows.inner / (4 * device.multiprocessors), warp_size);
   const Index count = power_of_two_below(min(tile_bytes / size / pitch, spread));
+  const auto threads = static_cast<int>(std::clamp<Index>(power_of_two_below(count * vectors / 4), 64, most_threads));
   const Layout layout{count, padded, static_cast<int>(vectors), ceil_div(rows.outer, vectors),
                       TileWalk({{{rows.length, {op.strides.step, 1}}, {count, {op.strides.inner, static_cast<int>(pitch)}}, {1, {}}}},
                                sizeof(T), threads)};

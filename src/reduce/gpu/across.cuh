@@ -110,7 +110,19 @@ struct ColumnShare {
       }
     };
     if (Packed && unit.has(strand_length - 1)) return sum_first([](int) { return true; });
-    sum_first([&](int j) { return unit.has(j); });
+    if constexpr (Shallow || weighted<Op>) {
+      sum_first([&](int j) { return unit.has(j); });
+    } else {
+      // One branch for four elements, where the compiler would make one for each.
+#pragma unroll
+      for (Sum& sum : sums) sum = op.zero();
+#pragma unroll
+      for (int j = 0; j < strand_length; ++j) {
+        if (!unit.has(j)) break;
+#pragma unroll
+        for (int k = 0; k < 4; ++k) sums[k] = op.add(sums[k], unit.values[j].at[k], contexts[k], weights[j]);
+      }
+    }
   }
 
   template <class Fit>

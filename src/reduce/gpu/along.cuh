@@ -86,11 +86,17 @@ struct ChunkShare {
         for (int k = 0; k < 4; ++k) sums[k] = op.add(sums[k], values[j].at[k], context, quad.at[k]);
       } else {
         // Branching here also keeps the compiler from converting all 32 elements before it adds the first.
-        if ((Packed || !Rewriting<Op>) && !has(j, 0)) break;
+        if (!has(j, 3)) break;
 #pragma unroll
-        for (int k = 0; k < 4; ++k) {
-          if (Packed || has(j, k)) sums[k] = op.add(sums[k], values[j].at[k], context, weights[offset(j, k)]);
-        }
+        for (int k = 0; k < 4; ++k) sums[k] = op.add(sums[k], values[j].at[k], context, weights[offset(j, k)]);
+      }
+    }
+    // Four elements that the row's end cuts short are read again, since registers cannot be indexed.
+    if (const int j = (remaining - 1) / strands_per_chunk; !Packed && !weighted<Op> && has(j, 0) && !has(j, 3)) {
+      const auto* from = op.data + op.strides.offset(row.outer, row.inner) + first * op.strides.step;
+#pragma unroll
+      for (int k = 0; k < 3; ++k) {
+        if (has(j, k)) sums[k] = op.add(sums[k], from[offset(j, k) * op.strides.step], context, weights[offset(j, k)]);
       }
     }
     if constexpr (Packed) return sum_lanes(op, sum_registers(op, sums), warp_size);
@@ -101,7 +107,7 @@ struct ChunkShare {
   }
 
   template <class Fit>
-  __device__ __forceinline__ void rewrite(const Op& op, RowPosition row, const Fit& fit) {
+  __device__ __forceinline__ void rewrite(const Op& op, RowPosition row, const Fit fit) {
     const auto weights = op.weights(row.outer, first);
     auto* to = op.out + op.out_strides.offset(row.outer, row.inner) + first * (Packed ? 1 : op.out_strides.step);
 #pragma unroll
@@ -325,7 +331,7 @@ void reduce_along(Executor& executor, const RowSet& rows, const Op& op) {
   }
 
   // A warp takes several chunks, which spreads the cost of starting it, as far as that leaves many blocks.
-  const Index chunks_per_slot = rows.count() * chunks / (Index{device.multiprocessors} * block_warps * 32);
+  const Index chunks_per_slot = tune("CPW", 1) * rows.count() * chunks / (Index{device.multiprocessors} * block_warps * 32);
   AlongLayout layout{1, block_warps, static_cast<int>(min<Index>(power_of_two_below(chunks_per_slot), 8))};
   // On a small problem one launch rather than two is worth a few long blocks.
   const bool small = rows.count() * chunks <= 80 * device.multiprocessors;
@@ -335,7 +341,7 @@ void reduce_along(Executor& executor, const RowSet& rows, const Op& op) {
                           power_of_two_above(chunks)));
     layout.warps_per_row = static_cast<int>(ceil_div(chunks, layout.chunks_per_warp));
     layout.rows_per_block = max((weighted<Op> ? block_warps : 4) / layout.warps_per_row, 1);
-    if (sizeof(typename Op::Element) < 4 && tune("NAHEAD", 0)) layout.rows_ahead = rows_to_prefetch(rows, op);
+    if (sizeof(typename Op::Element) < 4 && weighted<Op> && layout.chunks_per_warp <= tune("NAHEAD", 1)) layout.rows_ahead = rows_to_prefetch(rows, op);
     if (chunks == 1 && sizeof(typename Op::Sum) > 4) layout.rows_ahead = rows_to_prefetch(rows, op);
     if (chunks == 1 && takes_several_rows<Op, Packed> && rows.relay == Relay::none) {
       const Index bytes = rows.length * Index{sizeof(typename Op::Element)};

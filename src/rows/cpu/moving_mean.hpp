@@ -11,6 +11,7 @@ struct MovingMeanRemoval : Windows {
   Samples<T> samples;
   Operand<void> out;
   Wide<T>* backward;  ///< Has room for a sum for each window of each lane.
+  Wide<T>* backward_bases;  ///< The same for each group.
 
   TWINKERN_SHARED void rewrite_one(Index outer, Index inner, Index anchor) const {
     if (!skip_nan && anchor >= width && anchor + width <= length) {
@@ -69,21 +70,28 @@ struct MovingMeanRemoval : Windows {
       add(i);
     };
 
+    const auto starts_group = [&](Index centre) TWINKERN_INLINED { return (centre + after() - anchor) % group_length == 0; };
+    const auto base_of = [&](Index centre) TWINKERN_INLINED {
+      return backward_bases + (centre - low + group_length - 1) / group_length * Lanes;
+    };
+
     for (Index i = anchor - 1; i > high - before(); --i) add_earlier(i);
     for (Index centre = high; centre >= low; --centre) {
       if (centre - before() < anchor) add_earlier(centre - before());
-      each_lane<Lanes>([&](int lane) TWINKERN_INLINED {
-        backward[(centre - low) * Lanes + lane] = bases[lane] + sums[lane];
-      });
+      each_lane<Lanes>([&](int lane) TWINKERN_INLINED { backward[(centre - low) * Lanes + lane] = sums[lane]; });
+      if (centre == low || starts_group(centre))
+        each_lane<Lanes>([&](int lane) TWINKERN_INLINED { base_of(centre)[lane] = bases[lane]; });
     }
 
     each_lane<Lanes>([&](int lane) TWINKERN_INLINED { spans[lane] = groups[lane] = bases[lane] = sums[lane] = {}; });
     for (Index i = anchor; i < low + after(); ++i) add_later(i);
     for (Index centre = low; centre <= high; ++centre) {
       add_later(centre + after());
+      if (centre == low || starts_group(centre))
+        each_lane<Lanes>([&](int lane) TWINKERN_INLINED { bases[lane] = base_of(centre)[lane] + bases[lane]; });
       const double reciprocal = 1 / static_cast<double>(Full ? width : count);
       each_lane<Lanes>([&](int lane) TWINKERN_INLINED {
-        const Wide<T> mean = (backward[(centre - low) * Lanes + lane] + (bases[lane] + sums[lane])) * reciprocal;
+        const Wide<T> mean = (bases[lane] + (backward[(centre - low) * Lanes + lane] + sums[lane])) * reciprocal;
         results[(centre - first) * out.strides.step + lane * results_apart] =
             convert<Floating<T>>(samples.deviation(at(row + lane * apart, centre), origins[lane]) - mean);
       });

@@ -11,12 +11,10 @@ namespace twinkern::jobs::rows {
 namespace {
 
 using namespace gpu;
-using Place = TileWalk::Place;
+
 
 template <class T>
 constexpr int most_threads = 1024 / sizeof(T);
-
-constexpr int batch = 6;  ///< A thread stages a little over 16 samples, in three batches.
 
 enum class Phase { whole, totals, rewrite };
 
@@ -41,9 +39,7 @@ struct Layout {
   SmallDivisor block_groups, block_anchors;
   int block_rows, row_pitch, threads;
   Index parts, anchor_blocks, row_blocks;  ///< The blocks along each axis.
-  TileWalk in, out;
-  bool contiguous;  ///< The tile is a piece of one row, whose samples are neighbours and need no converting.
-  SmallDivisor line_length;
+  SampleWalk in, out;
 };
 
 template <class T>
@@ -85,22 +81,11 @@ __global__ void __launch_bounds__(warp_size) spans_kernel(Index first_block, Par
   }
 }
 
-/// Samples from `first` up to `last`, counted from a place in a tile.
-struct Range {
-  __device__ __forceinline__ Range(Index from, Index low, Index high) : first(near(low - from)), last(near(high - from)) {}
-
-  static __device__ __forceinline__ int near(Index i) { return static_cast<int>(min<Index>(max<Index>(i, 0), 1 << 30)); }
-  __device__ __forceinline__ bool operator()(Place at) const {
-    return static_cast<unsigned>(at.position - first) < static_cast<unsigned>(last - first);
-  }
-  /// A bit for each of `count` samples from `start` on that is in it.
-  __device__ __forceinline__ unsigned bits(int start, int count) const {
-    const auto below = [&](int end) { return (1U << min(max(end - start, 0), count)) - 1; };
-    return below(last) & ~below(first);
-  }
-
-  int first, last;
-};
+/// A bit for each of `count` positions from `start` on that is in the range.
+__device__ __forceinline__ unsigned bits_in(Range range, int start, int count) {
+  const auto below = [&](int end) { return (1U << min(max(end - start, 0), count)) - 1; };
+  return below(range.last) & ~below(range.first);
+}
 
 /// A thread's windows. Window j has the `earlier` samples after j, and the `later` ones up to j.
 template <class T>
@@ -120,35 +105,35 @@ struct Group {
     }
   }
 
-  __device__ __forceinline__ Partial<W> sum_backward() {
-    W sum{};
+  /// Gives the totals of the earlier samples and of the later ones.
+  __device__ __forceinline__ void sum(Partial<W>& backward, Partial<W>& forward) {
+    W running{};
 #pragma unroll
     for (int j = group_length - 1; j >= 0; --j) {
-      backward[j] = sum;
-      sum = sum + deviation(earlier, has_earlier, j);
+      sums[j] = running;
+      running = running + deviation(earlier, has_earlier, j);
     }
-    return {sum, __popc(has_earlier)};
-  }
-
-  __device__ __forceinline__ Partial<W> sum_forward() const {
-    W sum{};
+    backward = {running, __popc(has_earlier)};
+    running = {};
 #pragma unroll
-    for (int j = 0; j < group_length; ++j) sum = sum + deviation(later, has_later, j);
-    return {sum, __popc(has_later)};
+    for (int j = 0; j < group_length; ++j) {
+      running = running + deviation(later, has_later, j);
+      sums[j] = sums[j] + running;
+    }
+    forward = {running, __popc(has_later)};
   }
 
+  /// `base` is of the whole groups in the windows.
   template <class Centre>
-  __device__ __forceinline__ void rewrite(const Centre& centre, const Partial<W> (&bases)[2], T (&results)[group_length]) const {
+  __device__ __forceinline__ void rewrite(const Centre& centre, Partial<W> base, T (&results)[group_length]) const {
     const auto each = [&](const auto& reciprocal) {
-      W sum{};
-#pragma unroll
+      #pragma unroll
       for (int j = 0; j < group_length; ++j) {
-        sum = sum + deviation(later, has_later, j);
-        const W mean = ((bases[0].sum + backward[j]) + (bases[1].sum + sum)) * reciprocal(j);
+        const W mean = (base.sum + sums[j]) * reciprocal(j);
         results[j] = bit_cast<T>(convert<Floating<T>>(samples.deviation(centre(j), origin) - mean));
       }
     };
-    const auto count = static_cast<double>(bases[0].count + bases[1].count + __popc(has_earlier));
+    const auto count = static_cast<double>(base.count + __popc(has_earlier));
     if (__all_sync(__activemask(), has_earlier == has_later)) return each([steady = 1 / count](int) { return steady; });
     each([&](int j) { return 1 / (count + (__popc(has_later << (31 - j)) - __popc(has_earlier << (31 - j)))); });
   }
@@ -158,7 +143,7 @@ struct Group {
   unsigned has_earlier, has_later;
   typename CentredSamples<T>::Row origin;
   T origin_sample;
-  W backward[group_length];
+  W sums[group_length];  ///< Of the samples of each window that are in this group.
 };
 
 /// Adds up the totals of the places before `own`, of `count`, and backwards those of the places after it.
@@ -166,10 +151,11 @@ template <class W>
 __device__ __forceinline__ void add_others(const Partial<W>* backward, const Partial<W>* forward, int own, int count,
                                            int step, Partial<W> (&sums)[2]) {
   sums[0] = sums[1] = {};
-#pragma unroll 2
+#pragma unroll 1
   for (int i = 0; i < count - 1; ++i) {
-    if (i < own) sums[1] = sums[1] + forward[i * step];
-    if (count - 1 - i > own) sums[0] = sums[0] + backward[(count - 1 - i) * step];
+    const Partial<W> next = i < own ? forward[i * step] : backward[(count - 1 + own - i) * step];
+    if (i < own) sums[1] = sums[1] + next;
+    if (i >= own) sums[0] = sums[0] + next;
   }
 }
 
@@ -201,34 +187,15 @@ __global__ void __launch_bounds__(most_threads<T>, sizeof(T) == 4 ? 3 : 4)
                      static_cast<int>(min<Index>(layout.anchors - first_number, anchors)),
                      static_cast<int>(min<Index>(rows.set.inner - first_row, layout.block_rows))};
 
-  // Calls `visit(address, slot)` for a contiguous tile, in a third of the instructions that a TileWalk takes.
-  const auto for_each_in = [&](Range range, int lines, auto* samples, const auto& visit) {
-    const int last = min(range.last, lines * extents.x);
-    const int gap = line - layout.line_length.value;
-#pragma unroll 1
-    for (int i = range.first + lane_index() + warp_index() * batch * warp_size; i < last; i += batch * layout.threads) {
-      auto* at = samples + i;
-#pragma unroll
-      for (int k = 0; k < batch * warp_size; k += warp_size) {
-        if (k < last - i) visit(at + k, i + k + layout.line_length.quotient(i + k) * gap);
-      }
-    }
-  };
-
   // A wide window has three lines, of its earlier samples, its later ones and its centres.
   follow_previous();
 #pragma unroll 1
   for (int i = 0; i < (whole ? 1 : phase == Phase::totals ? 2 : 3); ++i) {
     const Index from = i == 2 ? centres : corner + (i - 1) * width;
-    const int lines = extents.y + (whole ? 1 : 0);
-    const void* source = rows.sample(outer, first_row, from - windows.first_read);
-    const Range present(from - windows.first_read, 0, rows.set.length);
-    if (layout.contiguous) {
-      for_each_in(present, lines, static_cast<const T*>(source), [&](const T* sample, int at) { start_copy(slot(i * line + at), sample); });
-    } else {
-      stage_samples<T>(layout.in, {extents.x, lines, extents.z}, source, rows.dtype, present,
-                       [&](Place at) { return slot(i * line + at.slot); });
-    }
+    layout.in.stage<T>({extents.x, extents.y + (whole ? 1 : 0), extents.z},
+                       Range::of(from - windows.first_read, 0, rows.set.length),
+                       rows.sample(outer, first_row, from - windows.first_read), rows.dtype,
+                       [&](int at) { return slot(i * line + at); });
   }
 
   const int of_tile = layout.block_groups.quotient(thread_index());
@@ -242,8 +209,8 @@ __global__ void __launch_bounds__(most_threads<T>, sizeof(T) == 4 ? 3 : 4)
   const Index of_all = (outer * rows.set.inner + first_row + (live ? row : 0)) * layout.anchors + first_number;
   T* own = slot(earlier_line + first);
   Group<T> group{samples_for<T>(rows), own, own + groups * (group_length + 1),
-                 Range(corner - width, 0, windows.length).bits(anchor * extents.x + first, count),
-                 Range(corner, 0, windows.length).bits(anchor * extents.x + first, count)};
+                 bits_in(Range::of(corner - width, 0, windows.length), anchor * extents.x + first, count),
+                 bits_in(Range::of(corner, 0, windows.length), anchor * extents.x + first, count)};
   finish_copies();
 
   if (!whole) {
@@ -260,10 +227,9 @@ __global__ void __launch_bounds__(most_threads<T>, sizeof(T) == 4 ? 3 : 4)
   if (windows.skip_nan) group.leave_out_gaps();
   Sums* backward = totals + thread_index();
   Sums* forward = backward + layout.threads;
-  *backward = group.sum_backward();
+  group.sum(*backward, *forward);
   Sums bases[2] = {};
   if (groups > 1) {
-    *forward = group.sum_forward();
     __syncthreads();
     const int in_span = number % span_groups;
     const int of_span = min(groups - (number - in_span), span_groups);
@@ -295,7 +261,7 @@ __global__ void __launch_bounds__(most_threads<T>, sizeof(T) == 4 ? 3 : 4)
   const int turn = whole ? extents.x - start : group_length;
   const auto centre = [&](int j) { return *slot(earlier_line + start + j + (j >= turn ? line - extents.x : 0)); };
   T results[group_length];
-  if (live) group.rewrite(centre, bases, results);
+  if (live) group.rewrite(centre, bases[0] + bases[1], results);
   __syncthreads();
 #pragma unroll
   for (int j = 0; j < group_length; ++j) {
@@ -303,14 +269,8 @@ __global__ void __launch_bounds__(most_threads<T>, sizeof(T) == 4 ? 3 : 4)
   }
   __syncthreads();
 
-  const Range wanted(centres, windows.first, windows.last);
-  T* to = &rows.out.at<T>(outer, first_row) + (centres - windows.first) * rows.out.strides.step;
-  if (layout.contiguous)
-    return for_each_in(wanted, extents.y, to, [&](T* result, int at) { *result = *slot(at); });
-  layout.out.gather<4>(extents, to, [&](Place at) { return *slot(at.slot); },
-      [&](Place at, T result) {
-        if (wanted(at)) at.as<T>() = result;
-      });
+  layout.out.store(extents, Range::of(centres, windows.first, windows.last),
+                   &rows.out.at<T>(outer, first_row) + (centres - windows.first) * rows.out.strides.step, slot);
 }
 
 Layout lay_out(const AnyRows& rows, const Windows& windows, Index most, int result_bytes) {
@@ -323,10 +283,21 @@ Layout lay_out(const AnyRows& rows, const Windows& windows, Index most, int resu
   const Index sector = 32 / result_bytes;
   Index least_rows = across ? min(rows.set.inner, std::clamp(power_of_two_below(most / all_groups / 2), sector, 4 * sector)) : 1;
   const bool wide = all_groups * least_rows > most;
-  // Smaller blocks wait less for each other.
-  const Index threads = wide || all_groups * least_rows * 4 <= most / tune("HALF", 2) ? most / tune("HALF", 2) : most;
   const Index groups = wide ? (most / 2) / least_rows / span_groups * span_groups : all_groups;
-  layout.anchor_blocks = ceil_div(layout.anchors, wide ? 1 : threads / least_rows / groups);
+  // The size of block that leaves the fewest threads idle. A larger one counts as a little more, since its warps
+  // wait longer for each other.
+  Index threads = most / 2;
+  layout.anchor_blocks = layout.anchors;
+  double least_cost = infinity;
+  for (Index size = most; !wide && size >= max(most / 4, least_rows * groups) && size >= warp_size; size -= warp_size) {
+    const Index fitting = size / least_rows / groups, blocks = ceil_div(layout.anchors, fitting);
+    const Index side_by_side = blocks > 1 ? least_rows : min(rows.set.inner, size / (layout.anchors * groups));
+    const double cost = static_cast<double>(blocks * (size + least_rows * groups / 4) * (tune("FIXED", 1024) + size)) / static_cast<double>(side_by_side);
+    if (cost > least_cost) continue;
+    least_cost = cost;
+    threads = size;
+    layout.anchor_blocks = blocks;
+  }
   const Index anchors = ceil_div(layout.anchors, layout.anchor_blocks);
   const Index row_groups = (wide ? 3 : anchors + 1) * groups | 1;
   const Index block_rows = wide ? least_rows : std::min({rows.set.inner, threads / (anchors * groups), (2 * threads + least_rows) / row_groups});
@@ -340,15 +311,13 @@ Layout lay_out(const AnyRows& rows, const Windows& windows, Index most, int resu
   const auto line = static_cast<int>(groups * group_length);
   const auto length = static_cast<int>(min<Index>(windows.width, line));
   const auto walk = [&](const RowStrides& strides, Index lines, int bytes) {
-    return TileWalk({{{length, {strides.step, 1, 1}},
+    return SampleWalk({{{length, {strides.step, 1, 1}},
                       {lines, {length * strides.step, line, length}},
                       {block_rows, {strides.inner, layout.row_pitch}}}},
                     bytes, layout.threads);
   };
   layout.in = walk(rows.x.strides, wide ? 1 : anchors + 1, rows.sample_bytes);
   layout.out = walk(rows.out.strides, anchors, result_bytes);
-  layout.contiguous = block_rows == 1 && rows.x.strides.step == 1 && rows.out.strides.step == 1 && rows.sample_bytes == result_bytes;
-  layout.line_length = length;
   return layout;
 }
 

@@ -10,7 +10,7 @@ namespace twinkern::jobs::rows {
 namespace {
 
 using namespace gpu;
-using Place = TileWalk::Place;
+
 
 constexpr int warps = 4, threads = warps * warp_size;
 constexpr int quarters = strands_per_chunk / warp_size;
@@ -23,7 +23,7 @@ struct Layout {
   Index row_blocks, segments;
   bool across;
   int rows_ahead;  ///< To prefetch.
-  TileWalk in, out;
+  SampleWalk in, out;
 };
 
 /// The sums of segments as rows for merge_segments.
@@ -122,10 +122,9 @@ __global__ void __launch_bounds__(threads, Rows == 1 ? 5 : 3)
   const int bands = (extents.y + Rows - 1) / Rows;
   const auto sum_at = [&](int row, int term) { return sums + row / Rows * band_sums + Rows * term + row % Rows; };
 
-  stage_samples<T>(
-      layout.in, extents, rows.sample(outer, first_row, skipped), rows.dtype,
-      [](Place) { return true; }, [&](Place at) { return tile + at.slot; });
-  #pragma unroll 1
+  const auto slot = [&](int i) { return tile + i; };
+  layout.in.stage<T>(extents, {}, rows.sample(outer, first_row, skipped), rows.dtype, slot);
+#pragma unroll 1
   for (int row = thread_index(); row < extents.y; row += threads) {
     if (layout.rows_ahead > 0 && first_row + row + layout.rows_ahead < rows.set.inner)
       prefetch(static_cast<const char*>(rows.sample(outer, first_row + row + layout.rows_ahead, 0)), extents.x * rows.sample_bytes);
@@ -209,7 +208,7 @@ __global__ void __launch_bounds__(threads, Rows == 1 ? 5 : 3)
   }
   if (direct) return;
   __syncthreads();
-  layout.out.store(extents, out, [&](Place at) { return tile[at.slot]; });
+  layout.out.store(extents, {}, out, slot);
 }
 
 template <class T, int Rows>
@@ -240,7 +239,7 @@ void remove_polynomial(Executor& executor, const AnyRows& rows, const GramPolyno
 
   const auto pitch = static_cast<int>(length | 1);
   const auto walk = [&](const RowStrides& strides, int element_bytes) {
-    return TileWalk({{{length, {strides.step, 1}}, {count, {strides.inner, pitch}}, {1, {}}}}, element_bytes, threads);
+    return SampleWalk({{{length, {strides.step, 1}}, {count, {strides.inner, pitch}}, {1, {}}}}, element_bytes, threads);
   };
   const Layout layout{static_cast<int>(count),
                       static_cast<int>(length),
