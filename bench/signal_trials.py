@@ -123,7 +123,9 @@ def cpu_sparse(with_peers: bool) -> Iterator[Experiment]:
                 yield Experiment(name, partial(_sparse, kind, entries, transposed), {"SciPy": 1})
 
 
-def _beside_copy(name: str, function: Callable[..., Any], x: Any, axis: int, target: float, **options: Any) -> Trial:
+def _beside_copy(
+    name: str, function: Callable[..., Any], x: Any, axis: int, target: float, **options: Any
+) -> Trial:
     """The CPU, whose results `cpu_signals` checks, must give the first row the same bits."""
 
     def error(found: Any) -> float:

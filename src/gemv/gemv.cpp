@@ -53,10 +53,13 @@ template <class T>
 void multiply_rows(Executor& executor, const RowSet& rows, const products::Product<T>& product) {
   if constexpr (gpu::built) {
     // A small matrix is read again from the cache in less time than it takes to share it.
-    const bool shares_matrix = executor.on_gpu() && rows.outer > 1 && product.strides.outer == 0 && rows.outer * min<Index>(rows.inner, 32) >= 48 &&
+    const bool shares_matrix = executor.on_gpu() && rows.outer > 1 && product.strides.outer == 0 &&
+                               rows.outer * min<Index>(rows.inner, 32) >= 48 &&
                                rows.count() * rows.length >= 1 << 22;
-    if (shares_matrix && rows.length > strands_per_chunk) return multiply_several_on_gpu(executor, rows, product);
-    if (shares_matrix && rows.relay == Relay::none) return multiply_short_rows_on_gpu(executor, rows, product);
+    if (shares_matrix && rows.length > strands_per_chunk)
+      return multiply_several_on_gpu(executor, rows, product);
+    if (shares_matrix && rows.relay == Relay::none)
+      return multiply_short_rows_on_gpu(executor, rows, product);
   }
   reduce(executor, rows, product);
 }
@@ -95,11 +98,11 @@ void jobs::gemv::multiply(Executor& executor, const ConstArrayView& a, const Con
   const ConstArrayView weights = as_weights(executor, x, out.dtype);
   const ConstArrayView added = y.rank() > 0 ? promoted(executor, y, out.dtype) : ConstArrayView(out);
   with_floating_type(out.dtype, [&]<class T>(T) {
-    for_each_product<T>(matrix, weights, added, out, options,
-                        [&](const RowSet& rows, const products::Product<T>& product) {
-                          const auto compute = [&](const RowSet& relayed) { multiply_rows(executor, relayed, product); };
-                          carry != nullptr ? carry->relay(executor, rows, product, compute) : compute(rows);
-                        });
+    for_each_product<T>(
+        matrix, weights, added, out, options, [&](const RowSet& rows, const products::Product<T>& product) {
+          const auto compute = [&](const RowSet& relayed) { multiply_rows(executor, relayed, product); };
+          carry != nullptr ? carry->relay(executor, rows, product, compute) : compute(rows);
+        });
   });
 }
 

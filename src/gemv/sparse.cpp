@@ -3,7 +3,6 @@
 
 #include <limits>
 
-
 #include "base/errors.hpp"
 #include "exec/destination.hpp"
 #include "exec/parallel.hpp"
@@ -96,10 +95,10 @@ bool multiply_on_cpu(Executor& executor, const SparseProduct<T, I>& product, boo
 template <class T, class I>
 void multiply_sparse(Executor& executor, const SparseMatrix& a, const ConstArrayView& x, const ArrayView& out,
                      const GemvOptions& options) {
-  const SparseProduct<T, I> stored{{contiguous<I>(executor, a.indices, dtype_of<I>()),
-                                    contiguous<I>(executor, a.starts, dtype_of<I>()), compressed_extent(a),
-                                    indexed_extent(a), a.values.size()},
-                                   contiguous<T>(executor, a.values, out.dtype)};
+  const SparseProduct<T, I> stored{
+      {contiguous<I>(executor, a.indices, dtype_of<I>()), contiguous<I>(executor, a.starts, dtype_of<I>()),
+       compressed_extent(a), indexed_extent(a), a.values.size()},
+      contiguous<T>(executor, a.values, out.dtype)};
   const ConstArrayView y = added_vector(options);
   const auto for_each_batch = [&](auto product, const auto& multiply) {
     for_each_product<T>(as_dense(a), as_weights(executor, x, out.dtype),
@@ -120,7 +119,8 @@ void multiply_sparse(Executor& executor, const SparseMatrix& a, const ConstArray
     };
     if (!a.by_columns) return for_each_batch(stored, multiply);
     if (std::max({a.rows, a.columns, stored.entries}) >= std::numeric_limits<std::int32_t>::max())
-      fail(Error::Kind::memory, operation, "a is too large to be sorted on the GPU; convert it to compressed rows");
+      fail(Error::Kind::memory, operation,
+           "a is too large to be sorted on the GPU; convert it to compressed rows");
     const auto by_rows = transposed_on_gpu(e, stored);
     if (!by_rows) refuse_indices<I>(e, a);
     for_each_batch(*by_rows, multiply);

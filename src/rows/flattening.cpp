@@ -77,7 +77,8 @@ ConstArrayView Flattening::rows(Executor& executor, Store& store) const {
   flat.shape.push_back(length_);
   flat.strides.push_back(step_);
   if (!gathers_) return flat;
-  const bool small = !executor.on_gpu() && x_.memory == Memory::host && x_.size() * size_of(x_.dtype) <= gathered_bytes;
+  const bool small =
+      !executor.on_gpu() && x_.memory == Memory::host && x_.size() * size_of(x_.dtype) <= gathered_bytes;
   if (small || x_.memory == Memory::gpu || x_.size() == 0) {
     const ArrayView whole = executor.temporary(flat.shape, flat.dtype, flat.strides);
     gather(executor, Shape(flat.rank(), 0), whole);

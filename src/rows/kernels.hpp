@@ -15,7 +15,8 @@ struct AnyRows {
   int sample_bytes = size_of(dtype);
 
   TWINKERN_SHARED const void* sample(Index outer, Index inner, Index i) const {
-    return static_cast<const char*>(x.data) + (x.strides.offset(outer, inner) + i * x.strides.step) * sample_bytes;
+    return static_cast<const char*>(x.data) +
+           (x.strides.offset(outer, inner) + i * x.strides.step) * sample_bytes;
   }
 };
 
@@ -30,8 +31,8 @@ void find_origins_on_gpu(Executor& executor, const AnyRows& rows);
 /// x holds `rows.set.length` samples from `windows.first_read` on.
 void remove_moving_mean_on_gpu(Executor& executor, const AnyRows& rows, const Windows& windows);
 
-/// For real samples that float64 holds exactly. The basis is read from memory if it has data, and is otherwise
-/// that of the recurrence.
+/// For real samples that float64 holds exactly. The basis is read from memory if it has data, and is
+/// otherwise that of the recurrence.
 void remove_polynomial_on_gpu(Executor& executor, const AnyRows& rows, const GramPolynomials& polynomials);
 
 constexpr Index longest_listed_stretch = 32 * chunk_length;
@@ -39,6 +40,7 @@ constexpr Index longest_listed_stretch = 32 * chunk_length;
 /// Removes a line from each of `count` stretches of rows without gaps. `bounds` has the start and the end of
 /// each.
 template <class Op>
-void remove_lines_on_gpu(Executor& executor, const RowSet& rows, const Op& op, const Index* bounds, Index count);
+void remove_lines_on_gpu(Executor& executor, const RowSet& rows, const Op& op, const Index* bounds,
+                         Index count);
 
 }  // namespace twinkern::jobs::rows

@@ -18,8 +18,7 @@ TWINKERN_SHARED void rewrite_on_cpu(const MovingMeanRemoval<T> removal, const Ro
   const Index end = removal.anchor_of(removal.last - 1) + 1;
   // The anchors whose windows are all whole, and all in this tile.
   const Index whole_begin = max<Index>(ceil_div(removal.first + removal.after(), width), 1);
-  const Index whole_end =
-      min(ceil_div(removal.last - removal.before(), width), removal.length / width);
+  const Index whole_end = min(ceil_div(removal.last - removal.before(), width), removal.length / width);
   const bool in_lanes = !is_complex<T> && !removal.skip_nan;
   const bool by_rows = in_lanes && rows.inner >= lanes && (rows.across || whole_end - whole_begin < lanes);
   const bool by_anchors = in_lanes && !by_rows && whole_end - whole_begin >= lanes;
@@ -39,8 +38,7 @@ TWINKERN_SHARED void rewrite_on_cpu(const MovingMeanRemoval<T> removal, const Ro
           if (by_rows && in.inner == 1 && out.inner == 1) {
             removal.template rewrite<lanes, false>(outer, inner, anchor, 1, 1);
           } else {
-            removal.template rewrite<lanes, false>(outer, inner, anchor,
-                                                   whole ? width * in.step : in.inner,
+            removal.template rewrite<lanes, false>(outer, inner, anchor, whole ? width * in.step : in.inner,
                                                    whole ? width * out.step : out.inner);
           }
         }
@@ -82,15 +80,21 @@ void remove_moving_mean(Executor& executor, const Stretch& stretch, Index window
         in_place ? ConstArrayView(tiles.copy(own, with_halo)) : tiles.read(own, with_halo);
     const Windows windows{width, length, with_halo.start[axis], first, last, stretch.skip_nan};
     tiles.write(own, tile, [&](const ArrayView& out) {
-      for_each_slab({x, axis, stretch.skip_nan, {}, {}, out}, length, first, nullptr, [&]<class T>(const Slab<T>& slab) {
-        const auto on_cpu = [&](Executor& e) {
-          const Index sums = min(out.size(), lanes * width);
-          const auto backward = e.scratch<Wide<T>>(sums + sums / group_length + 2 * lanes);
-          const MovingMeanRemoval<T> removal{windows, slab.samples, slab.out, backward.get(), backward.get() + sums};
-          cpu::with_instruction_set(e.instruction_set(), [&]() TWINKERN_INLINED { rewrite_on_cpu(removal, slab.rows); });
-        };
-        on_device(own, on_cpu, [&](auto& e) { remove_moving_mean_on_gpu(e, any_rows(x.dtype, slab), windows); });
-      });
+      for_each_slab({x, axis, stretch.skip_nan, {}, {}, out}, length, first, nullptr,
+                    [&]<class T>(const Slab<T>& slab) {
+                      const auto on_cpu = [&](Executor& e) {
+                        const Index sums = min(out.size(), lanes * width);
+                        const auto backward = e.scratch<Wide<T>>(sums + sums / group_length + 2 * lanes);
+                        const MovingMeanRemoval<T> removal{windows, slab.samples, slab.out, backward.get(),
+                                                           backward.get() + sums};
+                        cpu::with_instruction_set(e.instruction_set(), [&]() TWINKERN_INLINED {
+                          rewrite_on_cpu(removal, slab.rows);
+                        });
+                      };
+                      on_device(own, on_cpu, [&](auto& e) {
+                        remove_moving_mean_on_gpu(e, any_rows(x.dtype, slab), windows);
+                      });
+                    });
     });
   };
   tiles.for_each_group(executor, [&](Executor& own, Index /*number*/, const Region& group) {

@@ -3,7 +3,8 @@
 /// Every sample whose index is a multiple of the window's width is an anchor, so a window holds exactly one.
 /// Its sum is a running sum backwards from the anchor plus one forwards from it, both about the anchor's
 /// value. So that a wide window can be shared among threads, each running sum has three levels:
-/// whole spans of 16 groups, whole groups of 16 samples in the span, and samples in the group. A window's sum is
+/// whole spans of 16 groups, whole groups of 16 samples in the span, and samples in the group. A window's sum
+/// is
 ///   ((spans + groups) backwards + (spans + groups) forwards) + (samples backwards + samples forwards).
 /// That takes the same few additions a sample whatever the width. Nothing is ever subtracted from a sum, so
 /// neither an error nor a NaN outlives its window.

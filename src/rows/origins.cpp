@@ -49,7 +49,8 @@ void find_origins(Executor& executor, DType dtype, const Slab<T>& slab) {
       rows.set.length = 1;
     }
     on_device(
-        executor, [&](auto& e) { find_origins_on_cpu<T>(e, rows); }, [&](auto& e) { find_origins_on_gpu(e, rows); });
+        executor, [&](auto& e) { find_origins_on_cpu<T>(e, rows); },
+        [&](auto& e) { find_origins_on_gpu(e, rows); });
   };
   slab.carry != nullptr ? slab.carry->relay(executor, slab.rows, EarlierSample<T>(), find) : find(slab.rows);
 }

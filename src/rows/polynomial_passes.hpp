@@ -73,28 +73,30 @@ struct StoreResiduals {
   }
 };
 
-/// Gram's polynomials, which are orthonormal on n evenly spaced points. With t counted from the middle,
-///   b[j+1] p[j+1] = t p[j] - b[j] p[j-1],   b[j]^2 = j^2 (n^2 - j^2) / (4 (4 j^2 - 1)),   p[0] = 1 /
-///   sqrt(n).
+/// Gram's polynomials, which are orthogonal on n evenly spaced points. With t counted from the middle, h
+/// apart,
+///   p[j+1] = t p[j] - b[j] p[j-1],   b[j] = h^2 j^2 (n^2 - j^2) / (4 (4 j^2 - 1)),   p[0] = 1.
+/// The squared norm of p[j] is n b[1] ... b[j].
 struct GramPolynomials {
   static constexpr bool independent = true;
 
   Vectors basis;
   int terms;
-  double first_time, constant;
-  double b[highest_order + 1], inverse_b[highest_order + 1];
+  double first_time, spacing;  ///< The spacing is a power of two that keeps times under 1.
+  double b[highest_order + 1];
+  double scales[highest_order + 1];  ///< The reciprocals of the squared norms.
 
   /// Polynomial j, from the two before it.
   TWINKERN_SHARED double next(int j, double time, double value, double previous) const {
-    return fnma(b[j - 1], previous, time * value) * inverse_b[j];
+    return fnma(b[j - 1], previous, time * value);
   }
 
   /// `Terms`, if not 0, is `terms`.
   template <int Terms = 0>
   TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index i) const {
-    const double time = first_time + static_cast<int>(i);
+    const double time = fma(static_cast<double>(static_cast<int>(i)), spacing, first_time);
     double previous = 0;
-    double value = constant;
+    double value = 1;
     basis.row(0)[i] = value;
     TWINKERN_UNROLL
     for (int j = 1; j <= highest_order; ++j) {
@@ -103,6 +105,16 @@ struct GramPolynomials {
       previous = value;
       basis.row(0, j)[i] = value = raised;
     }
+  }
+};
+
+/// Turns the products of rows with those polynomials into their coefficients.
+struct ScaleCoefficients {
+  double* coefficients;  ///< [row][term]
+  GramPolynomials polynomials;
+
+  TWINKERN_SHARED void operator()(Index /*z*/, Index r, Index j) const {
+    coefficients[r * polynomials.terms + j] *= polynomials.scales[j];
   }
 };
 

@@ -1,10 +1,10 @@
 /// Removes a least-squares polynomial from each row: x - Q (Q^T x), where the columns of Q are polynomials
 /// that are orthonormal on the row's times.
 ///
-/// For even times Q has a closed form. For others, and for rows with gaps, it comes from Arnoldi's process
-/// with two rounds of Gram-Schmidt (Brubeck, Nakatsukasa and Trefethen, "Vandermonde with Arnoldi", 2021),
-/// which stays orthogonal where times come in clusters. Every sum is a product in the order of
-/// reduce/ordered_sum.hpp.
+/// For even times Q has a closed form, up to the lengths of its columns. For others, and for rows with gaps,
+/// it comes from Arnoldi's process with two rounds of Gram-Schmidt (Brubeck, Nakatsukasa and Trefethen,
+/// "Vandermonde with Arnoldi", 2021), which stays orthogonal where times come in clusters. Every sum is a
+/// product in the order of reduce/ordered_sum.hpp.
 #include "rows/polynomials.hpp"
 
 #include "base/errors.hpp"
@@ -135,10 +135,13 @@ void project(Executor& executor, const Vectors& rows, Index count, Index length,
 /// From sample `first` on, in a stretch of `whole`, with nowhere to be stored.
 GramPolynomials gram_recurrence(int terms, Index whole, Index first) {
   const auto n = static_cast<double>(whole);
-  GramPolynomials pass{{}, terms, static_cast<double>(first) - (n - 1) / 2, 1 / square_root(n), {}, {}};
+  const double spacing = power_of_two(-exponent_of(n));
+  GramPolynomials pass{{}, terms, (static_cast<double>(first) - (n - 1) / 2) * spacing, spacing, {}, {1 / n}};
+  double squared_norm = n;
   for (int j = 1; j < terms; ++j) {
-    pass.b[j] = j * square_root((n - j) * (n + j) / (4 * (4 * j * j - 1)));
-    pass.inverse_b[j] = 1 / pass.b[j];
+    pass.b[j] = j * j * ((n - j) * spacing) * ((n + j) * spacing) / (4 * (4 * j * j - 1));
+    squared_norm *= pass.b[j];
+    pass.scales[j] = 1 / squared_norm;
   }
   return pass;
 }
@@ -208,15 +211,19 @@ void remove_with_gaps(Executor& executor, const Stretch& stretch, int terms, con
 /// times.
 bool remove_in_one_pass(Executor& executor, const Stretch& stretch, int terms, const Vectors& basis) {
   const DType dtype = stretch.x.dtype;
-  if (!executor.on_gpu() || !executor.holds(stretch.x) || !executor.holds(stretch.out) || is_complex_type(dtype) ||
-      dtype == DType::int64 || dtype == DType::uint64 || stretch.length() <= strands_per_chunk)
+  if (!executor.on_gpu() || !executor.holds(stretch.x) || !executor.holds(stretch.out) ||
+      is_complex_type(dtype) || dtype == DType::int64 || dtype == DType::uint64 ||
+      stretch.length() <= strands_per_chunk)
     return false;
   GramPolynomials polynomials = gram_recurrence(terms, stretch.length(), 0);
   polynomials.basis = basis;
+  if (basis.data != nullptr) std::ranges::fill(polynomials.scales, 1);
   const auto part = [&](const auto& view) { return slice(view, stretch.axis, stretch.first, stretch.last); };
-  for_each_slab({part(stretch.x), stretch.axis, false, {}, {}, executor.output(part(stretch.out))}, [&](const auto& slab) {
-    if constexpr (gpu::built) remove_polynomial_on_gpu(executor, any_rows(dtype, slab), polynomials);
-  });
+  for_each_slab({part(stretch.x), stretch.axis, false, {}, {}, executor.output(part(stretch.out))},
+                [&](const auto& slab) {
+                  if constexpr (gpu::built)
+                    remove_polynomial_on_gpu(executor, any_rows(dtype, slab), polynomials);
+                });
   return true;
 }
 
@@ -234,7 +241,8 @@ void remove_without_gaps(Executor& executor, const Stretch& stretch, int terms, 
   }
   if (remove_in_one_pass(executor, stretch, terms, whole_basis.value_or(Vectors{}))) return;
   const Tiles tiles(executor, stretch, {chunk_length, true, 8 * (parts + terms)});
-  if (!whole_basis && tiles.segments() == 1) whole_basis = gram_polynomials(executor, terms, length, 0, length);
+  if (!whole_basis && tiles.segments() == 1)
+    whole_basis = gram_polynomials(executor, terms, length, 0, length);
 
   tiles.for_each_group(executor, [&](Executor& of_group, Index /*number*/, const Region& group) {
     Region start = group;
@@ -244,6 +252,10 @@ void remove_without_gaps(Executor& executor, const Stretch& stretch, int terms, 
     const Index count = origins.size() * parts * terms;
     double* sums = numbers(of_group, tiles.segments() * count);
 
+    const auto scale = [&](Executor& own) {
+      if (times.values == nullptr)
+        map(own, {1, count / terms, terms}, ScaleCoefficients{sums, gram_recurrence(terms, length, 0)});
+    };
     const auto read = [&](bool projects, bool subtracts) {
       tiles.for_each_segment(of_group, group, [&](Executor& own, Index segment, const Region& region) {
         const Deviations tile(own, tiles.read(own, region), axis, origins, false);
@@ -252,6 +264,7 @@ void remove_without_gaps(Executor& executor, const Stretch& stretch, int terms, 
                                           : gram_polynomials(own, terms, length, first, tile.length);
         if (projects) project(own, tile.rows, tile.count, tile.length, basis, terms, sums + segment * count);
         if (!subtracts) return;
+        if (projects) scale(own);
         map_with_terms(own, {1, tile.count, tile.length}, SubtractCombination{tile.rows, basis, sums, terms});
         tiles.write(own, region, [&](const ArrayView& out) { tile.store(own, out); });
       });
@@ -259,7 +272,10 @@ void remove_without_gaps(Executor& executor, const Stretch& stretch, int terms, 
     if (tiles.segments() == 1) return read(true, true);
     for (const int reading : {0, 1}) {
       const Executor::Stage stage(of_group, reading, 2);
-      if (reading == 1) map(of_group, {1, 1, count}, MergeSegments{sums, tiles.segments(), count});
+      if (reading == 1) {
+        map(of_group, {1, 1, count}, MergeSegments{sums, tiles.segments(), count});
+        scale(of_group);
+      }
       read(reading == 0, reading == 1);
     }
   });

@@ -73,7 +73,8 @@ BasicView<Void> stacked(BasicView<Void> view, int axis, Index first, Index lengt
 /// Calls `f` on the stretches between successive `bounds`: if it `may_stack` them, once for a run of one
 /// length. Leaves out those that are no longer than `skipped`.
 template <class F>
-void for_each_stretch(Executor& executor, const Stretch& whole, const Shape& bounds, bool may_stack, const F& f, Index skipped = -1) {
+void for_each_stretch(Executor& executor, const Stretch& whole, const Shape& bounds, bool may_stack,
+                      const F& f, Index skipped = -1) {
   const Index stretches = std::ssize(bounds) - 1;
   for (Index i = 0, count = 1; i < stretches; i += count) {
     const Index length = bounds[i + 1] - bounds[i];
@@ -92,8 +93,8 @@ void for_each_stretch(Executor& executor, const Stretch& whole, const Shape& bou
   }
 }
 
-/// Gives the GPU the short stretches in one list, where a launch for each would take longer. Returns whether it
-/// did.
+/// Gives the GPU the short stretches in one list, where a launch for each would take longer. Returns whether
+/// it did.
 bool remove_listed_lines(Executor& executor, const Stretch& whole, const Shape& bounds) {
   std::vector<Index> listed;
   Index changes = 0;
@@ -110,9 +111,11 @@ bool remove_listed_lines(Executor& executor, const Stretch& whole, const Shape& 
   if (whole.skip_nan || rare || changes < 3 || whole.x.size() > changes << (across ? 18 : 21)) return false;
   const auto on_gpu = executor.upload(listed);
   for_each_slab({whole.x, whole.axis, false, {}, {}, whole.out}, [&]<class T>(const Slab<T>& slab) {
-    const LineRemoval<T> line{total_of(slab, Statistic::mean), static_cast<Floating<T>*>(slab.out.data), slab.out.strides};
+    const LineRemoval<T> line{total_of(slab, Statistic::mean), static_cast<Floating<T>*>(slab.out.data),
+                              slab.out.strides};
     if constexpr (gpu::built && std::is_same_v<T, double>) {
-      remove_lines_on_gpu(executor, slab.rows, OverflowSafe<LineRemoval<T>>{{line}}, on_gpu.get(), std::ssize(listed) / 2);
+      remove_lines_on_gpu(executor, slab.rows, OverflowSafe<LineRemoval<T>>{{line}}, on_gpu.get(),
+                          std::ssize(listed) / 2);
     } else if constexpr (gpu::built && sizeof(T) < 8) {
       remove_lines_on_gpu(executor, slab.rows, line, on_gpu.get(), std::ssize(listed) / 2);
     }
@@ -136,12 +139,16 @@ void remove_lines(Executor& executor, const Input& input, const ArrayView& out, 
   const Stretch whole{executor.input(input.x), executor.output(out), input.axis, 0,
                       input.length(),          input.skip_nan};
   const ArrayView results = means != nullptr ? executor.output(*means) : ArrayView();
-  const bool listed = sloped && executor.on_gpu() && bounds.size() > 2 && remove_listed_lines(executor, whole, bounds);
-  for_each_stretch(executor, whole, bounds, true, [&](const Stretch& part) {
-    Pass pass{slice(part.x, part.axis, part.first, part.last),  part.axis, part.skip_nan, {}, results,
-              slice(part.out, part.axis, part.first, part.last)};
-    remove(pass);
-  }, listed ? longest_listed_stretch : -1);
+  const bool listed =
+      sloped && executor.on_gpu() && bounds.size() > 2 && remove_listed_lines(executor, whole, bounds);
+  for_each_stretch(
+      executor, whole, bounds, true,
+      [&](const Stretch& part) {
+        Pass pass{slice(part.x, part.axis, part.first, part.last),  part.axis, part.skip_nan, {}, results,
+                  slice(part.out, part.axis, part.first, part.last)};
+        remove(pass);
+      },
+      listed ? longest_listed_stretch : -1);
   executor.finish();
 }
 

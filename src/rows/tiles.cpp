@@ -35,7 +35,7 @@ void run_tasks(Executor& executor, Index count, bool side_by_side,
 Tiles::Tiles(Executor& executor, const Stretch& stretch, const Needs& needs)
     : stretch_(stretch),
       segments_(1),
- cached_(!executor.on_gpu() && stretch.x.memory == Memory::host && stretch.out.memory == Memory::host) {
+      cached_(!executor.on_gpu() && stretch.x.memory == Memory::host && stretch.out.memory == Memory::host) {
   const int axis = stretch.axis;
   const ConstArrayView out = stretch.out;
   groups_.whole = stretch.x.shape;

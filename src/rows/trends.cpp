@@ -9,7 +9,8 @@ void remove_trend(Executor& executor, const Pass& pass, bool sloped) {
     Total<T> total = total_of(slab, Statistic::mean);
     total.length -= 2 * slab.first;  // Positions still count from the middle of the whole row.
     auto* out = static_cast<Floating<T>*>(slab.out.data);
-    const LineRemoval<T> line{total, out, slab.out.strides, LineRemoval<T>::squared_positions_of(total.count.value)};
+    const LineRemoval<T> line{total, out, slab.out.strides,
+                              LineRemoval<T>::squared_positions_of(total.count.value)};
     if constexpr (!std::is_integral_v<T>) {
       const GappedRemoval<T> gapped{line, sloped};
       if constexpr (!is_complex<T>) {

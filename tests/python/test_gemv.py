@@ -33,7 +33,8 @@ def test_sums_and_products_share_their_order(on, rows, length):
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "complex64", "complex128"])
 @pytest.mark.parametrize(
-    ("rows", "length", "vectors"), [(70, 9001, 7), (600, 200, 37), (33, 70_000, 2), (1300, 100, 35), (9000, 13, 38)]
+    ("rows", "length", "vectors"),
+    [(70, 9001, 7), (600, 200, 37), (33, 70_000, 2), (1300, 100, 35), (9000, 13, 38)],
 )
 def test_each_of_several_vectors_gets_the_bits_that_it_gets_alone(on, dtype, rows, length, vectors):
     a = fractions((rows, length), dtype)

@@ -67,8 +67,7 @@ void gather_rows(Executor& executor, const SparseProduct<T, I>& shared, Index ve
           const Index count = min(rows_per_block, last - block);
           if (vector == 0 && !check_rows(product, block, block + count, invalid)) return;
           const I* starts = product.starts + block;
-          for (Index r = 0; r < count; ++r)
-            sums[r] = sum_row(product, x, starts[r], starts[r + 1]);
+          for (Index r = 0; r < count; ++r) sums[r] = sum_row(product, x, starts[r], starts[r + 1]);
           cpu::finish_rows(product.vectors, vector, block, count, sums);
         }
       }
@@ -102,7 +101,8 @@ void scatter_rows(Executor& executor, const SparseProduct<T, I>& shared, Index v
       std::uint8_t* const count = counts.get();
       const T* x = product.vectors.weights(vector, 0);
       for (Index row = task, end = min(task + work_per_task, product.rows); row < end; ++row) {
-        if (row % rows_per_block == 0 && !check_rows(product, row, min(row + rows_per_block, end), invalid)) return;
+        if (row % rows_per_block == 0 && !check_rows(product, row, min(row + rows_per_block, end), invalid))
+          return;
         const T weight = x[row];
         for (Index entry = product.starts[row], last = product.starts[row + 1]; entry < last; ++entry) {
           const Index column = product.indices[entry];

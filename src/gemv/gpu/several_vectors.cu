@@ -1,8 +1,8 @@
 /// One matrix times several vectors, each summed in the order of reduce/ordered_sum.hpp.
 ///
-/// A block holds a slice of 32 rows in its registers, which is a run of neighbouring strands of one chunk, and
-/// multiplies it by each vector in turn. A thread has 16 bytes' worth of strands from four rows, so that each
-/// weight that it reads from shared memory serves four products.
+/// A block holds a slice of 32 rows in its registers, which is a run of neighbouring strands of one chunk,
+/// and multiplies it by each vector in turn. A thread has 16 bytes' worth of strands from four rows, so that
+/// each weight that it reads from shared memory serves four products.
 #include "gemv/kernels.hpp"
 #include "reduce/gpu/common.cuh"
 #include "reduce/gpu/tile_walk.cuh"
@@ -43,7 +43,8 @@ struct Slice {
   };
 
   static Index count(Index length) {
-    return length / chunk_length * per_chunk + ceil_div(min<Index>(length % chunk_length, strands_per_chunk), strands);
+    return length / chunk_length * per_chunk +
+           ceil_div(min<Index>(length % chunk_length, strands_per_chunk), strands);
   }
 
   __device__ __forceinline__ Slice(Index number, Index length)
@@ -53,7 +54,8 @@ struct Slice {
         depth(static_cast<int>(min<Index>(length - number / per_chunk * chunk_length, chunk_length))) {}
 
   /// Absent weights are zero.
-  __device__ __forceinline__ void fetch(const Product<T>& op, Index vector, int vectors, Weights* weights) const {
+  __device__ __forceinline__ void fetch(const Product<T>& op, Index vector, int vectors,
+                                        Weights* weights) const {
     const int j = lane_index() / strand_lanes;
     const int left = remaining - j * strands_per_chunk;
     const T* from = op.weights(vector, first + j * strands_per_chunk);
@@ -72,7 +74,8 @@ struct Slice {
   /// Rows beyond the last repeat it.
   __device__ __forceinline__ void load(const Product<T>& op, Index first_row, Index rows, bool packed) {
     const auto start_of = [&](int r) {
-      return op.data + min(first_row + r * row_lanes + lane_index() / strand_lanes, rows - 1) * op.strides.inner +
+      return op.data +
+             min(first_row + r * row_lanes + lane_index() / strand_lanes, rows - 1) * op.strides.inner +
              first * op.strides.step;
     };
     if (packed) {
@@ -164,7 +167,7 @@ __global__ void __launch_bounds__(threads, 3)
       if (i * warps + warp_index() < vectors) body(i, i * warps + warp_index());
     }
   };
-  #pragma unroll 1
+#pragma unroll 1
   for (int number = 0; number < slices; ++number) {
     Slice<T> slice(first_slice + number, rows.length);
     slice.fetch(op, first_vector, vectors, weights + warp_index());
@@ -214,12 +217,14 @@ void multiply_several_on_gpu(Executor& executor, const RowSet& rows, const Produ
                 ceil_div(rows.inner, block_rows), Share::count(rows.length)};
   layout.vectors = static_cast<int>(ceil_div(rows.outer, layout.vector_groups));
   layout.vector_groups = ceil_div(rows.outer, layout.vectors);
-  layout.packed = op.strides.step == 1 && rows.length % Share::held == 0 && op.strides.inner % Share::held == 0 &&
+  layout.packed = op.strides.step == 1 && rows.length % Share::held == 0 &&
+                  op.strides.inner % Share::held == 0 &&
                   reinterpret_cast<std::uintptr_t>(op.data) % alignof(typename Share::Pack) == 0;
   // Rows are cut into as few segments as leave many waves of blocks.
   const Index groups = layout.vector_groups * layout.row_groups;
   const Index share = power_of_two_below(groups * layout.slices / (24 * device.multiprocessors));
-  layout.slices_per_block = static_cast<int>(std::clamp<Index>(share, layout.slices <= 4 ? 4 : 2, 1 << (tree_levels - 1)));
+  layout.slices_per_block =
+      static_cast<int>(std::clamp<Index>(share, layout.slices <= 4 ? 4 : 2, 1 << (tree_levels - 1)));
   const Index count = ceil_div(layout.slices, layout.slices_per_block);
 
   const double elements = block_rows * Share::strands * strand_length * layout.slices_per_block;

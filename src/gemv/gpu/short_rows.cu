@@ -1,6 +1,6 @@
 /// A matrix with rows of up to 128 elements times several vectors. Each element is then a strand of
-/// reduce/ordered_sum.hpp. A block stages a tile of rows and a group of vectors in shared memory, and a thread
-/// multiplies one row by four vectors at a time.
+/// reduce/ordered_sum.hpp. A block stages a tile of rows and a group of vectors in shared memory, and a
+/// thread multiplies one row by four vectors at a time.
 #include "gemv/kernels.hpp"
 #include "reduce/gpu/common.cuh"
 #include "reduce/gpu/tile_walk.cuh"
@@ -16,7 +16,7 @@ constexpr int unit = 8;  ///< Elements of a row that are taken at a time.
 constexpr int tile_bytes = 33 << 10, vector_bytes = 15 << 10;
 
 struct Layout {
-  SmallDivisor rows;  ///< Of a tile.
+  SmallDivisor rows;    ///< Of a tile.
   SmallDivisor padded;  ///< The length, in whole units.
   int vectors;
   Index vector_groups;
@@ -81,7 +81,8 @@ __global__ void __launch_bounds__(most_threads, sizeof(T) <= 4 ? 4 : 2)
 #pragma unroll 4
   for (int i = thread_index(); i < 4 * quads * padded; i += threads) {
     const int v = layout.padded.quotient(i), k = i - v * padded;
-    weights[v / 4 * padded + k].at[v % 4] = v < vectors && k < length ? unpack(*op.weights(first_vector + v, k)) : Sum{};
+    weights[v / 4 * padded + k].at[v % 4] =
+        v < vectors && k < length ? unpack(*op.weights(first_vector + v, k)) : Sum{};
   }
   finish_copies();
 
@@ -109,13 +110,19 @@ void multiply_short_rows_on_gpu(Executor& executor, const RowSet& rows, const Pr
   const Index vectors = round_up(ceil_div(rows.outer, groups), 4);
   const Index spread = max<Index>(rows.inner / (4 * device.multiprocessors), warp_size);
   const Index count = power_of_two_below(min(tile_bytes / size / pitch, spread));
-  const auto threads = static_cast<int>(std::clamp<Index>(power_of_two_below(count * vectors / 4), 64, most_threads));
+  const auto threads =
+      static_cast<int>(std::clamp<Index>(power_of_two_below(count * vectors / 4), 64, most_threads));
   const Layout layout{count, padded, static_cast<int>(vectors), ceil_div(rows.outer, vectors),
-                      TileWalk({{{rows.length, {op.strides.step, 1}}, {count, {op.strides.inner, static_cast<int>(pitch)}}, {1, {}}}},
+                      TileWalk({{{rows.length, {op.strides.step, 1}},
+                                 {count, {op.strides.inner, static_cast<int>(pitch)}},
+                                 {1, {}}}},
                                sizeof(T), threads)};
-  const Grid grid{ceil_div(rows.inner, count) * layout.vector_groups, threads,
+  const Grid grid{ceil_div(rows.inner, count) * layout.vector_groups,
+                  threads,
                   reduction_cost<Product<T>>(device, count * padded * ceil_div(vectors, 4)),
-                  static_cast<int>((vectors * padded + count * pitch) * size), 1, true};
+                  static_cast<int>((vectors * padded + count * pitch) * size),
+                  1,
+                  true};
   launch(executor.gpu(), short_rows_kernel<T>, grid, op, rows, layout);
 }
 

@@ -2,8 +2,8 @@
 ///
 /// Entries and the ends of rows are cut into equal tiles, as in Merrill and Garland, "Merge-based parallel
 /// sparse matrix-vector multiplication" (2016). A block forms its tile's products in shared memory, and a
-/// thread sums each run. The tile's window starts a run early, so that every run lies in some window. Long rows
-/// that lie in no one window are finished by a second kernel.
+/// thread sums each run. The tile's window starts a run early, so that every run lies in some window. Long
+/// rows that lie in no one window are finished by a second kernel.
 #include <mutex>
 
 #include "exec/map.cuh"
@@ -144,8 +144,8 @@ __device__ __forceinline__ T load_once(const T* from) {
 }
 
 template <class T, class I>
-__device__ __forceinline__ void form_terms(const SparseProduct<T, I>& product, const T* x, Index first, int count,
-                                           Terms<T>& terms, int* invalid) {
+__device__ __forceinline__ void form_terms(const SparseProduct<T, I>& product, const T* x, Index first,
+                                           int count, Terms<T>& terms, int* invalid) {
   I columns[entries_per_thread] = {};
   T values[entries_per_thread] = {};
   T weights[entries_per_thread] = {};
@@ -173,11 +173,14 @@ __device__ __forceinline__ void form_terms(const SparseProduct<T, I>& product, c
   }
   T* own = &terms[thread_index()];
 #pragma unroll
-  for (int k = 0; k < entries_per_thread; ++k) own[k * (threads + threads / terms.line)] = product.term(values[k], weights[k]);
+  for (int k = 0; k < entries_per_thread; ++k)
+    own[k * (threads + threads / terms.line)] = product.term(values[k], weights[k]);
 }
 
 template <class T, class I>
-__global__ void __launch_bounds__(threads, sizeof(T) == 4 ? 6 : sizeof(T) == 8 ? 5 : 3)
+__global__ void __launch_bounds__(threads, sizeof(T) == 4   ? 6
+                                           : sizeof(T) == 8 ? 5
+                                                            : 3)
     tiles_kernel(Index first_block, SparseProduct<T, I> product, Workspace<T> work) {
   __shared__ Terms<T> terms;
   __shared__ Run runs[most_runs];
@@ -190,7 +193,8 @@ __global__ void __launch_bounds__(threads, sizeof(T) == 4 ? 6 : sizeof(T) == 8 ?
   const Tile tile = work.tiles[block.quotient];
   const Tile next = work.tiles[block.quotient + 1];
   const Index begin = tile.window;
-  if (next.row < tile.row || next.row - tile.row > window || next.entry < begin || next.entry - begin > window)
+  if (next.row < tile.row || next.row - tile.row > window || next.entry < begin ||
+      next.entry - begin > window)
     return raise_flag(invalid);
   const int count = static_cast<int>(next.entry - begin);
   const int ending = static_cast<int>(next.row - tile.row);
@@ -286,15 +290,20 @@ bool multiply_sparse_on_gpu(Executor& executor, const SparseProduct<T, I>& produ
                          vectors * tiles * Index{sizeof(SplitRow<T>)}, vectors * slots * Index{sizeof(T)}};
   const auto memory = executor.scratch<std::byte>(bytes[0] + bytes[1] + bytes[2] + bytes[3]);
   PinnedFindings pinned(executor.gpu());
-  const Workspace<T> work{pinned.get(), reinterpret_cast<std::uint64_t*>(memory.get()),
+  const Workspace<T> work{pinned.get(),
+                          reinterpret_cast<std::uint64_t*>(memory.get()),
                           reinterpret_cast<Tile*>(memory.get() + bytes[0]),
                           reinterpret_cast<SplitRow<T>*>(memory.get() + bytes[0] + bytes[1]),
                           reinterpret_cast<T*>(memory.get() + bytes[0] + bytes[1] + bytes[2]),
-                          vectors, slots};
+                          vectors,
+                          slots};
   gpu::map(executor, {1, 1, tiles + 1}, FindTiles<I>{product, tiles, work.tiles, work.split_count});
   constexpr double sector = 32;
   launch(executor.gpu(), tiles_kernel<T, I>,
-         {.blocks = tiles * vectors, .threads = threads, .cost = {window * (sizeof(T) + sizeof(I) + sector)}, .early = true},
+         {.blocks = tiles * vectors,
+          .threads = threads,
+          .cost = {window * (sizeof(T) + sizeof(I) + sector)},
+          .early = true},
          product, work);
   const Findings findings = pinned.wait();
   if (findings.invalid != 0) return false;

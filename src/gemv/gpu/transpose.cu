@@ -88,13 +88,14 @@ struct GatherEntries {
   }
 };
 
-void sort_by_column(Executor& executor, cub::DoubleBuffer<unsigned>& columns, cub::DoubleBuffer<Source>& sources,
-                    Index count, Index greatest) {
+void sort_by_column(Executor& executor, cub::DoubleBuffer<unsigned>& columns,
+                    cub::DoubleBuffer<Source>& sources, Index count, Index greatest) {
   std::size_t bytes = 0;
   const auto sort = [&](void* memory) {
-    executor.gpu().check(cub::DeviceRadixSort::SortPairs(
-        memory, bytes, columns, sources, static_cast<int>(count), 0,
-        max<int>(std::bit_width<std::uint64_t>(greatest), 1), static_cast<cudaStream_t>(executor.gpu().stream())));
+    executor.gpu().check(cub::DeviceRadixSort::SortPairs(memory, bytes, columns, sources,
+                                                         static_cast<int>(count), 0,
+                                                         max<int>(std::bit_width<std::uint64_t>(greatest), 1),
+                                                         static_cast<cudaStream_t>(executor.gpu().stream())));
   };
   sort(nullptr);
   sort(executor.scratch<char>(static_cast<Index>(bytes)).get());
@@ -116,13 +117,14 @@ std::optional<SparseProduct<T, std::int32_t>> transposed_on_gpu(Executor& execut
            ListEntries<I>{product, ranks_up_to(executor, entries, product.starts, product.rows + 1), keys,
                           pairs.get(), invalid});
   sort_by_column(executor, columns, sources, entries, product.columns);
-  const GatherEntries<T> gather{sources.Current(),
-                                product.values,
-                                ranks_up_to(executor, product.columns, columns.Current(), entries),
-                                product.columns,
-                                reinterpret_cast<T*>(integers(executor, entries * Index{sizeof(T) / sizeof(int)})),
-                                reinterpret_cast<int*>(columns.Alternate()),
-                                integers(executor, product.columns + 1)};
+  const GatherEntries<T> gather{
+      sources.Current(),
+      product.values,
+      ranks_up_to(executor, product.columns, columns.Current(), entries),
+      product.columns,
+      reinterpret_cast<T*>(integers(executor, entries * Index{sizeof(T) / sizeof(int)})),
+      reinterpret_cast<int*>(columns.Alternate()),
+      integers(executor, product.columns + 1)};
   gpu::map(executor, {1, 1, max(entries, product.columns + 1)}, gather);
   if (executor.download(invalid) != 0) return {};
   return {{{gather.indices, gather.starts, product.columns, product.rows, entries}, gather.values}};
@@ -135,9 +137,13 @@ template Transposed<float> transposed_on_gpu(Executor&, const SparseProduct<floa
 template Transposed<float> transposed_on_gpu(Executor&, const SparseProduct<float, std::int64_t>&);
 template Transposed<double> transposed_on_gpu(Executor&, const SparseProduct<double, std::int32_t>&);
 template Transposed<double> transposed_on_gpu(Executor&, const SparseProduct<double, std::int64_t>&);
-template Transposed<Complex<float>> transposed_on_gpu(Executor&, const SparseProduct<Complex<float>, std::int32_t>&);
-template Transposed<Complex<float>> transposed_on_gpu(Executor&, const SparseProduct<Complex<float>, std::int64_t>&);
-template Transposed<Complex<double>> transposed_on_gpu(Executor&, const SparseProduct<Complex<double>, std::int32_t>&);
-template Transposed<Complex<double>> transposed_on_gpu(Executor&, const SparseProduct<Complex<double>, std::int64_t>&);
+template Transposed<Complex<float>> transposed_on_gpu(Executor&,
+                                                      const SparseProduct<Complex<float>, std::int32_t>&);
+template Transposed<Complex<float>> transposed_on_gpu(Executor&,
+                                                      const SparseProduct<Complex<float>, std::int64_t>&);
+template Transposed<Complex<double>> transposed_on_gpu(Executor&,
+                                                       const SparseProduct<Complex<double>, std::int32_t>&);
+template Transposed<Complex<double>> transposed_on_gpu(Executor&,
+                                                       const SparseProduct<Complex<double>, std::int64_t>&);
 
 }  // namespace twinkern::jobs::gemv

@@ -300,7 +300,8 @@ Index most_rounds(const DeviceProperties& device, Index threads) {
 }
 
 /// With the most rounds, which spread the cost of starting a block, that still leave many blocks.
-inline AcrossLayout with_many_blocks(const DeviceProperties& device, const RowSet& rows, Index threads, Index widest, Index rounds) {
+inline AcrossLayout with_many_blocks(const DeviceProperties& device, const RowSet& rows, Index threads,
+                                     Index widest, Index rounds) {
   for (;; rounds /= 2) {
     const AcrossLayout layout = lay_out_across(rows, threads, widest, rounds);
     if (rounds == 1 || layout.column_blocks * layout.segments >= 24 * device.multiprocessors) return layout;
@@ -310,9 +311,12 @@ inline AcrossLayout with_many_blocks(const DeviceProperties& device, const RowSe
 template <class Op>
 Grid across_grid(const DeviceProperties& device, const AcrossLayout& layout, bool sums) {
   const Index count = Index{4} * layout.breadth * layout.units();
-  return {layout.column_blocks * layout.segments, layout.threads(),
+  return {layout.column_blocks * layout.segments,
+          layout.threads(),
           reduction_cost<Op>(device, count * strand_length),
-          sums ? static_cast<int>(count * sizeof(typename Op::Sum)) : 0, 1, true};
+          sums ? static_cast<int>(count * sizeof(typename Op::Sum)) : 0,
+          1,
+          true};
 }
 
 /// For packed columns. Elements that are rewritten stay in the registers, so they take one round.
@@ -320,10 +324,10 @@ template <class Op>
 void reduce_shallow(Executor& executor, const RowSet& rows, const Op& op) {
   constexpr Index threads = across_threads<Op>;
   const DeviceProperties& device = executor.gpu().properties();
-  const AcrossLayout layout =
-      with_many_blocks(device, rows, threads, threads / 16, Rewriting<Op> ? 1 : most_rounds<Op>(device, threads));
-  launch(executor.gpu(), across_kernel<Op, true, true>, across_grid<Op>(device, layout, layout.units() > 1), op,
-         rows, layout, Segments<Op>{});
+  const AcrossLayout layout = with_many_blocks(device, rows, threads, threads / 16,
+                                               Rewriting<Op> ? 1 : most_rounds<Op>(device, threads));
+  launch(executor.gpu(), across_kernel<Op, true, true>, across_grid<Op>(device, layout, layout.units() > 1),
+         op, rows, layout, Segments<Op>{});
 }
 
 template <class Op, bool Packed>
@@ -331,12 +335,14 @@ void reduce_across(Executor& executor, const RowSet& rows, const Op& op) {
   constexpr Index threads = across_threads<Op>;
   constexpr Index element_bytes = sizeof(typename Op::Element);
   const DeviceProperties& device = executor.gpu().properties();
-  AcrossLayout layout = with_many_blocks(device, rows, threads, element_bytes < 4 || (element_bytes == 4 && !Packed) ? 32 : 16,
-                                         most_rounds<Op>(device, threads));
+  AcrossLayout layout =
+      with_many_blocks(device, rows, threads, element_bytes < 4 || (element_bytes == 4 && !Packed) ? 32 : 16,
+                       most_rounds<Op>(device, threads));
   if (!Rewriting<Op> && rows.count() * rows.length * element_bytes <= 1 << (Packed ? 27 : 25)) {
     // On a small problem one launch rather than two is worth narrow tiles, down to a sector.
-    const Index large =
-        most_rounds<Op>(device, most_across_threads<Op, Packed>) > 2 ? most_across_threads<Op, Packed> : threads;
+    const Index large = most_rounds<Op>(device, most_across_threads<Op, Packed>) > 2
+                            ? most_across_threads<Op, Packed>
+                            : threads;
     for (Index widest = 32; widest * element_bytes >= 8; widest /= 2) {
       const Index block_threads =
           min(large, max(widest * power_of_two_above(count_units(rows.length)), threads));
@@ -347,8 +353,8 @@ void reduce_across(Executor& executor, const RowSet& rows, const Op& op) {
     }
   }
   const auto sum = [&](const Segments<Op>& segments) {
-    launch(executor.gpu(), across_kernel<Op, Packed, false>, across_grid<Op>(device, layout, true), op, rows, layout,
-           segments);
+    launch(executor.gpu(), across_kernel<Op, Packed, false>, across_grid<Op>(device, layout, true), op, rows,
+           layout, segments);
   };
   if (!Rewriting<Op> && layout.segments == 1 && rows.relay == Relay::none) return sum({});
   sum_in_segments(executor, rows, op, layout.segments, sum, [&](auto segments) {

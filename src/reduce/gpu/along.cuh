@@ -17,7 +17,7 @@ struct AlongLayout {
   int rows_per_block = 1;
   int warps_per_row = 1;
   int chunks_per_warp = 1;
-  int rows_ahead = 0;  ///< To prefetch.
+  int rows_ahead = 0;     ///< To prefetch.
   int rows_per_warp = 1;  ///< More only for products of one chunk, whose rows then follow each other.
   Index row_groups = 1;
   unsigned per_row_reciprocal = 0;  ///< 2^16 / warps_per_row, rounded up.
@@ -36,33 +36,29 @@ struct ChunkShare {
   __device__ __forceinline__ void load(const Op& op, RowPosition row, Index chunk, Index length) {
     first = chunk * chunk_length + lane_index() * (Packed ? 4 : 1);
     remaining = static_cast<int>(max<Index>(min<Index>(length - first, chunk_length), 0));
-    const auto* from = op.data + op.strides.offset(row.outer, row.inner) + first * (Packed ? 1 : op.strides.step);
+    const auto* from =
+        op.data + op.strides.offset(row.outer, row.inner) + first * (Packed ? 1 : op.strides.step);
 #pragma unroll
     for (int j = 0; j < strand_length; ++j) {
       values[j] = {};
       if constexpr (Packed) {
- if (has(j, 0)) values[j] = load_streaming(from + offset(j, 0));
-}
+        if (has(j, 0)) values[j] = load_streaming(from + offset(j, 0));
+      }
     }
     if constexpr (!Packed) {
-      for_each_element(from, op.strides.step, [&](int j, int k, const auto* at) { values[j].at[k] = *at; });
-    }
-  }
-
-  /// Calls `visit(j, k, address)` for the thread's elements of a row that is not packed.
-  template <class T, class Visit>
-  __device__ __forceinline__ void for_each_element(T* at, Index step, const Visit& visit) const {
-    if (step == 1) {
+      // Elements that stay until they are rewritten leave no registers for a second form of the loop.
+      if (!Rewriting<Op> && op.strides.step == 1) {
 #pragma unroll
-      for (int i = 0; i < 4 * strand_length; ++i) {
-        if (has(i / 4, i % 4)) visit(i / 4, i % 4, at + i * warp_size);
-      }
-    } else {
-      // Not `has`, whose 32 answers the compiler would then work out ahead for both branches, and spill.
-      const int count = (remaining + warp_size - 1) / warp_size;
+        for (int i = 0; i < 4 * strand_length; ++i) {
+          if (has(i / 4, i % 4)) values[i / 4].at[i % 4] = from[i * warp_size];
+        }
+      } else {
+        // Not `has`, whose 32 answers the compiler would then work out ahead for both branches, and spill.
+        const int count = (remaining + warp_size - 1) / warp_size;
 #pragma unroll
-      for (int i = 0; i < 4 * strand_length; ++i, at = stepped(at, warp_size * step)) {
-        if (i < count) visit(i / 4, i % 4, at);
+        for (int i = 0; i < 4 * strand_length; ++i, from = stepped(from, warp_size * op.strides.step)) {
+          if (i < count) values[i / 4].at[i % 4] = *from;
+        }
       }
     }
   }
@@ -70,6 +66,8 @@ struct ChunkShare {
   /// The whole chunk's sum, in every lane.
   __device__ __forceinline__ Sum sum(const Op& op, RowPosition row, typename Op::Row context) const {
     const auto weights = op.weights(row.outer, first);
+    // A branch for every four elements, unless the elements must stay in the registers too.
+    constexpr bool in_fours = !weighted<Op> && (Packed || !Rewriting<Op>);
     Sum sums[4] = {op.zero(), op.zero(), op.zero(), op.zero()};
 #pragma unroll
     for (int j = 0; j < strand_length; ++j) {
@@ -86,17 +84,21 @@ struct ChunkShare {
         for (int k = 0; k < 4; ++k) sums[k] = op.add(sums[k], values[j].at[k], context, quad.at[k]);
       } else {
         // Branching here also keeps the compiler from converting all 32 elements before it adds the first.
-        if (!has(j, 3)) break;
+        if (in_fours && !has(j, 3)) break;
 #pragma unroll
-        for (int k = 0; k < 4; ++k) sums[k] = op.add(sums[k], values[j].at[k], context, weights[offset(j, k)]);
+        for (int k = 0; k < 4; ++k) {
+          if (in_fours || has(j, k))
+            sums[k] = op.add(sums[k], values[j].at[k], context, weights[offset(j, k)]);
+        }
       }
     }
     // Four elements that the row's end cuts short are read again, since registers cannot be indexed.
-    if (const int j = (remaining - 1) / strands_per_chunk; !Packed && !weighted<Op> && has(j, 0) && !has(j, 3)) {
+    if (const int j = (remaining - 1) / strands_per_chunk; !Packed && in_fours && has(j, 0) && !has(j, 3)) {
       const auto* from = op.data + op.strides.offset(row.outer, row.inner) + first * op.strides.step;
 #pragma unroll
       for (int k = 0; k < 3; ++k) {
-        if (has(j, k)) sums[k] = op.add(sums[k], from[offset(j, k) * op.strides.step], context, weights[offset(j, k)]);
+        if (has(j, k))
+          sums[k] = op.add(sums[k], from[offset(j, k) * op.strides.step], context, weights[offset(j, k)]);
       }
     }
     if constexpr (Packed) return sum_lanes(op, sum_registers(op, sums), warp_size);
@@ -109,7 +111,8 @@ struct ChunkShare {
   template <class Fit>
   __device__ __forceinline__ void rewrite(const Op& op, RowPosition row, const Fit fit) {
     const auto weights = op.weights(row.outer, first);
-    auto* to = op.out + op.out_strides.offset(row.outer, row.inner) + first * (Packed ? 1 : op.out_strides.step);
+    auto* to =
+        op.out + op.out_strides.offset(row.outer, row.inner) + first * (Packed ? 1 : op.out_strides.step);
 #pragma unroll
     for (int j = 0; j < strand_length; ++j) {
       forget_derived(values[j]);
@@ -165,7 +168,8 @@ struct WarpShare {
     const int row_in_block = static_cast<int>(warp_index() * layout.per_row_reciprocal >> 16);
     segment = weighted<Op> ? slow : fast;
     part = warp_index() - row_in_block * layout.warps_per_row;
-    number = ((weighted<Op> ? fast : slow) * layout.rows_per_block + row_in_block) * (weighted<Op> ? layout.rows_per_warp : 1);
+    number = ((weighted<Op> ? fast : slow) * layout.rows_per_block + row_in_block) *
+             (weighted<Op> ? layout.rows_per_warp : 1);
     length = number < rows.count() ? rows.length : 0;
     row = locate(length > 0 ? number : 0, rows.inner);
     first_chunk = (segment * layout.warps_per_row + part) * layout.chunks_per_warp;
@@ -192,12 +196,13 @@ struct WarpShare {
 
 /// Products do so little with a row of one chunk that starting a warp for it would take most of their time.
 template <class Op, bool Packed>
-constexpr bool takes_several_rows = Packed && weighted<Op>;
+constexpr bool takes_several_rows = Packed&& weighted<Op>;
 
 /// Sums whole rows or segments of them.
 template <class Op, bool Packed>
 __global__ void __launch_bounds__(block_warps* warp_size,
-                                  resident_blocks<Op>(block_warps* warp_size, weighted<Op> ? (Packed ? 28 : 44) : 32))
+                                  resident_blocks<Op>(block_warps* warp_size,
+                                                      weighted<Op> ? (Packed ? 28 : 44) : 32))
     along_kernel(Index first_block, Op op, RowSet rows, AlongLayout layout, Segments<Op> segments) {
   using Sum = typename Op::Sum;
   __shared__ Sum exchange[block_warps];
@@ -218,7 +223,8 @@ __global__ void __launch_bounds__(block_warps* warp_size,
       const Sum of_row = share.sum(op, row, context);
       if (lane_index() == i) sum = of_row;
     }
-    if (warp.length > 0 && lane_index() < count) op.finish(warp.row.outer, warp.row.inner + lane_index(), context, sum);
+    if (warp.length > 0 && lane_index() < count)
+      op.finish(warp.row.outer, warp.row.inner + lane_index(), context, sum);
     return;
   }
 #pragma unroll 1
@@ -313,9 +319,13 @@ void reduce_along(Executor& executor, const RowSet& rows, const Op& op) {
     segments.blocks = layout.row_groups * segments.count;
     const int warps = layout.rows_per_block * layout.warps_per_row;
     const int cluster = clustered ? static_cast<int>(segments.count) : 1;
-    const Grid grid{segments.blocks, warps * warp_size,
-                    reduction_cost<Op>(device, Index{warps} * layout.chunks_per_warp * layout.rows_per_warp * chunk_length), 0,
-                    cluster, cluster == 1 };
+    const Grid grid{segments.blocks,
+                    warps * warp_size,
+                    reduction_cost<Op>(
+                        device, Index{warps} * layout.chunks_per_warp * layout.rows_per_warp * chunk_length),
+                    0,
+                    cluster,
+                    cluster == 1};
     launch(executor.gpu(), kernel, grid, op, rows, layout, segments);
   };
 
@@ -331,7 +341,7 @@ void reduce_along(Executor& executor, const RowSet& rows, const Op& op) {
   }
 
   // A warp takes several chunks, which spreads the cost of starting it, as far as that leaves many blocks.
-  const Index chunks_per_slot = tune("CPW", 1) * rows.count() * chunks / (Index{device.multiprocessors} * block_warps * 32);
+  const Index chunks_per_slot = rows.count() * chunks / (Index{device.multiprocessors} * block_warps * 32);
   AlongLayout layout{1, block_warps, static_cast<int>(min<Index>(power_of_two_below(chunks_per_slot), 8))};
   // On a small problem one launch rather than two is worth a few long blocks.
   const bool small = rows.count() * chunks <= 80 * device.multiprocessors;
@@ -341,8 +351,10 @@ void reduce_along(Executor& executor, const RowSet& rows, const Op& op) {
                           power_of_two_above(chunks)));
     layout.warps_per_row = static_cast<int>(ceil_div(chunks, layout.chunks_per_warp));
     layout.rows_per_block = max((weighted<Op> ? block_warps : 4) / layout.warps_per_row, 1);
-    if (sizeof(typename Op::Element) < 4 && weighted<Op> && layout.chunks_per_warp <= tune("NAHEAD", 1)) layout.rows_ahead = rows_to_prefetch(rows, op);
-    if (chunks == 1 && sizeof(typename Op::Sum) > 4) layout.rows_ahead = rows_to_prefetch(rows, op);
+    // These warps have too few bytes in flight for the time that they live.
+    if (weighted<Op> && sizeof(typename Op::Element) < 4 ? layout.chunks_per_warp == 1
+                                                         : chunks == 1 && sizeof(typename Op::Sum) > 4)
+      layout.rows_ahead = rows_to_prefetch(rows, op);
     if (chunks == 1 && takes_several_rows<Op, Packed> && rows.relay == Relay::none) {
       const Index bytes = rows.length * Index{sizeof(typename Op::Element)};
       Index count = min<Index>(power_of_two_below(min(chunks_per_slot, 8192 / bytes)), warp_size);

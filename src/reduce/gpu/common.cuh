@@ -9,11 +9,6 @@
 
 namespace twinkern::gpu {
 
-inline int tune(const char* name, int usual) {  // TEMPORARY
-  const char* text = std::getenv(name);
-  return text ? std::atoi(text) : usual;
-}
-
 /// Rows that one block (or cluster) covers take the single phase `whole`. Longer ones are cut into segments:
 /// `partial` sums those, merge_segments finishes the rows, and `rewrite` reads them again if they are
 /// rewritten.
@@ -43,8 +38,8 @@ constexpr int resident_blocks(int threads, int others) {
   return max(65536 / threads / static_cast<int>(round_up(held + others, 8)), 1);
 }
 
-/// How far ahead rows are prefetched. Worth five points of bandwidth on rows of 4,096 (H200, float32). At 24 MiB
-/// the L2 cache starts to lose them.
+/// How far ahead rows are prefetched. Worth five points of bandwidth on rows of 4,096 (H200, float32). At 24
+/// MiB the L2 cache starts to lose them.
 constexpr Index prefetched_bytes = 6 << 20;
 
 /// Starts moving a run of elements into the L2 cache, on cards that can do so in one instruction.
@@ -108,8 +103,8 @@ __device__ __forceinline__ void store_streaming(T* to, const Quad<T>& quad) {
   }
 }
 
-/// A narrow element in a register of its own. Those that share a register would each wait for their load, to be
-/// put in it, before the next load is issued.
+/// A narrow element in a register of its own. Those that share a register would each wait for their load, to
+/// be put in it, before the next load is issued.
 template <class T>
 struct Alone {
   using Bits = std::conditional_t<sizeof(T) == 1, std::uint8_t, std::uint16_t>;
@@ -248,7 +243,10 @@ void merge_segments(Executor& executor, const RowSet& rows, const Op& op, const 
   const auto merged = rest.count > 1 ? executor.scratch<Sum>(rows.count() * rest.count) : Scratch<Sum>();
   rest.partials =
       rest.count == 1 && rows.relay == Relay::keep ? static_cast<Sum*>(rows.relayed) : merged.get();
-  const Grid grid{.blocks = ceil_div(rows.count() * rest.count * width, merge_threads), .threads = merge_threads, .cost = {4.0 * merge_threads * merge_run * sizeof(Sum)}, .early = true};
+  const Grid grid{.blocks = ceil_div(rows.count() * rest.count * width, merge_threads),
+                  .threads = merge_threads,
+                  .cost = {4.0 * merge_threads * merge_run * sizeof(Sum)},
+                  .early = true};
   launch(executor.gpu(), merge_kernel<Op>, grid, op, rows, segments, width, rest.count, rest.partials);
   if (rest.count > 1) merge_segments(executor, rows, op, rest);
 }

@@ -36,7 +36,7 @@ __global__ void __launch_bounds__(short_warps* warp_size,
   for (int r = 0; r < rows_per_group; ++r, from += groups * op.strides.inner) {
     // Not streamed, so that a row's first element is still in the L1 cache if op.row wants it.
     if (has(r)) values[r] = *reinterpret_cast<const Quad<typename Op::Element>*>(from);
-}
+  }
 
   // Or the compiler waits for the first loads before it issues the last.
   __syncwarp();
@@ -102,10 +102,13 @@ void reduce_short(Executor& executor, const RowSet& rows, const Op& op) {
   const int width_log2 = std::countr_zero<std::uint64_t>(power_of_two_above(ceil_div(rows.length, 4)));
   const Index blocks_per_outer =
       ceil_div(rows.inner, Index{warp_size >> width_log2} * rows_per_group * short_warps);
-  const Grid grid{blocks_per_outer * rows.outer, short_warps * warp_size,
-                  reduction_cost<Op>(executor.gpu().properties(), short_warps * chunk_length), 0, 1, true};
-  launch(executor.gpu(), short_kernel<Op>, grid, op,
-         rows, blocks_per_outer, width_log2);
+  const Grid grid{blocks_per_outer * rows.outer,
+                  short_warps * warp_size,
+                  reduction_cost<Op>(executor.gpu().properties(), short_warps * chunk_length),
+                  0,
+                  1,
+                  true};
+  launch(executor.gpu(), short_kernel<Op>, grid, op, rows, blocks_per_outer, width_log2);
 }
 
 }  // namespace twinkern::gpu

@@ -25,7 +25,7 @@ struct StagedLayout {
   SmallDivisor inner;  ///< Rows of a tile along that axis.
   int outer;
   Index tiles_across;
-  int pitch, outer_pitch;  ///< The first is odd, which spreads rows over the banks.
+  int pitch, outer_pitch;     ///< The first is odd, which spreads rows over the banks.
   SmallDivisor side_by_side;  ///< Rows that are summed at a time.
   int threads, parts, part_strands;
   int first_slot;  ///< The parts' sums come before it.
@@ -115,7 +115,8 @@ __global__ void __launch_bounds__(most_staged_threads, sizeof(typename Op::Sum) 
   if constexpr (weighted<Op>) {
     const int sectors = static_cast<int>(ceil_div(length * sizeof(*from), 32));
     for (int i = thread_index(); i < (op.x_outer == 0 ? 1 : extents.z) * sectors; i += layout.threads)
-      asm volatile("prefetch.global.L1 [%0];" ::"l"(op.weights(corner.outer + i / sectors, i % sectors * (32 / sizeof(*from)))));
+      asm volatile("prefetch.global.L1 [%0];" ::"l"(
+          op.weights(corner.outer + i / sectors, i % sectors * (32 / sizeof(*from)))));
   }
   finish_copies();
 
@@ -129,8 +130,9 @@ __global__ void __launch_bounds__(most_staged_threads, sizeof(typename Op::Sum) 
     const bool live = part < layout.parts && down < extents.z && across < extents.y;
     const RowPosition row{corner.outer + (live ? down : 0), corner.inner + (live ? across : 0)};
     const int first = part * layout.part_strands;
-    const StagedPart<Op> share{op, tile + down * layout.outer_pitch + across * layout.pitch, row.outer,
-                               length, first, live ? min(first + layout.part_strands, length) : 0};
+    const StagedPart<Op> share{op,        tile + down * layout.outer_pitch + across * layout.pitch,
+                               row.outer, length,
+                               first,     live ? min(first + layout.part_strands, length) : 0};
     const auto context = op.row(row.outer, row.inner);
     Sum sum = share.sum(context);
     if (layout.parts > 1) {
@@ -159,8 +161,9 @@ __global__ void __launch_bounds__(most_staged_threads, sizeof(typename Op::Sum) 
   if constexpr (Rewriting<Op>) {
     if (rows.relay == Relay::keep) return;
     __syncthreads();
-    layout.out.store(extents, op.out + op.out_strides.offset(corner.outer, corner.inner),
-                     [&](Place at) { return *reinterpret_cast<const typename Op::Rewritten*>(tile + at.slot); });
+    layout.out.store(extents, op.out + op.out_strides.offset(corner.outer, corner.inner), [&](Place at) {
+      return *reinterpret_cast<const typename Op::Rewritten*>(tile + at.slot);
+    });
   }
 }
 
@@ -169,12 +172,15 @@ inline Index staged_rows(Index length, int slot_bytes, Index threads) {
   return max<Index>(threads * staged_bytes_per_thread / slot_bytes / (length | 1), 1);
 }
 
-inline StagedLayout lay_out_staged(const DeviceProperties& device, const RowSet& rows, int element_bytes, int slot_bytes, int sum_bytes, const RowStrides& in, const RowStrides& out) {
+inline StagedLayout lay_out_staged(const DeviceProperties& device, const RowSet& rows, int element_bytes,
+                                   int slot_bytes, int sum_bytes, const RowStrides& in,
+                                   const RowStrides& out) {
   // Rows that lie side by side take a larger tile where that makes it wider, if the sums leave room.
   const bool narrow = std::abs(in.inner) < std::abs(in.step) && rows.length * slot_bytes > 512;
   const int threads = most_staged_threads / (narrow && sum_bytes <= 48 ? 1 : 2);
   // A small problem is spread over the card.
-  const Index spread = max(ceil_div(rows.count(), 4 * device.multiprocessors), ceil_div(1024, rows.length | 1));
+  const Index spread =
+      max(ceil_div(rows.count(), 4 * device.multiprocessors), ceil_div(1024, rows.length | 1));
   const Index room = min(staged_rows(rows.length, slot_bytes, threads), round_up(spread, 8));
   const auto fitted = [&](Index extent, Index most) {
     return extent <= most ? extent : most >= threads ? most & -threads : power_of_two_below(most);
@@ -195,7 +201,8 @@ inline StagedLayout lay_out_staged(const DeviceProperties& device, const RowSet&
   const auto walk = [&](const RowStrides& strides, int bytes) {
     return TileWalk({{{rows.length, {strides.step, 1}},
                       {inner, {strides.inner, pitch}},
-                      {outer, {strides.outer, outer_pitch}}}}, bytes, threads);
+                      {outer, {strides.outer, outer_pitch}}}},
+                    bytes, threads);
   };
   return {inner,
           static_cast<int>(outer),
@@ -203,8 +210,12 @@ inline StagedLayout lay_out_staged(const DeviceProperties& device, const RowSet&
           pitch,
           outer_pitch,
           min(inner * outer, threads / parts),
-          threads, static_cast<int>(parts), static_cast<int>(part_units * unit_strands), parts > 1 ? threads * sum_bytes / slot_bytes : 0,
-          walk(in, element_bytes), walk(out, slot_bytes)};
+          threads,
+          static_cast<int>(parts),
+          static_cast<int>(part_units * unit_strands),
+          parts > 1 ? threads * sum_bytes / slot_bytes : 0,
+          walk(in, element_bytes),
+          walk(out, slot_bytes)};
 }
 
 template <class Op>
@@ -212,11 +223,15 @@ void reduce_staged(Executor& executor, const RowSet& rows, const Op& op) {
   const DeviceProperties& device = executor.gpu().properties();
   RowStrides out;
   if constexpr (Rewriting<Op>) out = op.out_strides;
-  const StagedLayout layout = lay_out_staged(device, rows, sizeof(typename Op::Element), slot_bytes<Op>(), sizeof(typename Op::Sum), op.strides, out);
+  const StagedLayout layout = lay_out_staged(device, rows, sizeof(typename Op::Element), slot_bytes<Op>(),
+                                             sizeof(typename Op::Sum), op.strides, out);
   const int slots = layout.inner.value * layout.pitch;
-  const Grid grid{layout.tiles_across * ceil_div(rows.outer, layout.outer), layout.threads,
+  const Grid grid{layout.tiles_across * ceil_div(rows.outer, layout.outer),
+                  layout.threads,
                   reduction_cost<Op>(device, Index{slots} * layout.outer),
-                  (layout.first_slot + slots * layout.outer) * slot_bytes<Op>(), 1, true};
+                  (layout.first_slot + slots * layout.outer) * slot_bytes<Op>(),
+                  1,
+                  true};
   launch(executor.gpu(), staged_kernel<Op>, grid, op, rows, layout);
 }
 

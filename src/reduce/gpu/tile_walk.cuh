@@ -49,8 +49,8 @@ class TileWalk {
   /// An element of a tile, or the way from one to the next.
   struct Place {
     Index address = 0;  ///< In global memory.
-    int slot = 0;      ///< In shared memory.
-    int position = 0;  ///< Along its row, for tiles that are cropped.
+    int slot = 0;       ///< In shared memory.
+    int position = 0;   ///< Along its row, for tiles that are cropped.
 
     template <class T>
     __device__ __forceinline__ T& as() const {
@@ -77,16 +77,18 @@ class TileWalk {
       passes[axis] = ceil_div(extent, left);
       const auto lanes = static_cast<int>(min(extent, left));
       const Place& step = axes[axis].step;
-      loops_[axis] = {axis, threads_, lanes, step, {lanes * step.address, lanes * step.slot, lanes * step.position}};
+      loops_[axis] = {
+          axis, threads_, lanes, step, {lanes * step.address, lanes * step.slot, lanes * step.position}};
       threads_ *= lanes;
     }
     std::ranges::sort(loops_, {}, [&](const Loop& loop) { return passes[loop.axis]; });
   }
 
-  /// Calls `write(Place, read(Place))` for this thread's share, with `Batch` reads in flight together. `extents`
-  /// are at most those of the axes.
+  /// Calls `write(Place, read(Place))` for this thread's share, with `Batch` reads in flight together.
+  /// `extents` are at most those of the axes.
   template <int Batch, class Read, class Write>
-  __device__ __forceinline__ void gather(int3 extents, const void* corner, const Read& read, const Write& write) const {
+  __device__ __forceinline__ void gather(int3 extents, const void* corner, const Read& read,
+                                         const Write& write) const {
     for_each_line(extents, corner, [&](Place place, int count) {
 #pragma unroll 1
       for (; count > 0; count -= Batch) {
@@ -106,7 +108,8 @@ class TileWalk {
 
   template <class Visit>
   __device__ __forceinline__ void for_each(int3 extents, const void* corner, const Visit& visit) const {
-    gather<4>(extents, corner, [](Place) { return 0; }, [&](Place at, int) { visit(at); });
+    gather<4>(
+        extents, corner, [](Place) { return 0; }, [&](Place at, int) { visit(at); });
   }
 
   /// Starts to copy the tile to shared memory. `finish_copies` must follow.
@@ -115,7 +118,9 @@ class TileWalk {
     if constexpr (sizeof(T) >= 4) {
       for_each(extents, corner, [&](Place at) { start_copy(tile + at.slot, &at.as<T>()); });
     } else {
-      gather<16>(extents, corner, [](Place at) { return Alone<T>(at.as<T>()); }, [&](Place at, T value) { tile[at.slot].value = value; });
+      gather<16>(
+          extents, corner, [](Place at) { return Alone<T>(at.as<T>()); },
+          [&](Place at, T value) { tile[at.slot].value = value; });
     }
   }
 
@@ -132,7 +137,10 @@ class TileWalk {
 
     __device__ __forceinline__ int first() const { return lanes.remainder(spacing.quotient(thread_index())); }
     __device__ __forceinline__ int count(int3 extents) const {
-      return lanes.quotient((axis == 0 ? extents.x : axis == 1 ? extents.y : extents.z) + lanes.value - 1 - first());
+      return lanes.quotient((axis == 0   ? extents.x
+                             : axis == 1 ? extents.y
+                                         : extents.z) +
+                            lanes.value - 1 - first());
     }
   };
 

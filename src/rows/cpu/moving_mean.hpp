@@ -10,7 +10,7 @@ template <class T>
 struct MovingMeanRemoval : Windows {
   Samples<T> samples;
   Operand<void> out;
-  Wide<T>* backward;  ///< Has room for a sum for each window of each lane.
+  Wide<T>* backward;        ///< Has room for a sum for each window of each lane.
   Wide<T>* backward_bases;  ///< The same for each group.
 
   TWINKERN_SHARED void rewrite_one(Index outer, Index inner, Index anchor) const {
@@ -24,7 +24,8 @@ struct MovingMeanRemoval : Windows {
   /// Takes `Lanes` anchors whose windows are cropped alike, and whose samples and results are so far apart.
   /// With more than one, no sample is left out. If `Full`, no window is cropped either.
   template <int Lanes, bool Full>
-  TWINKERN_SHARED void rewrite(Index outer, Index inner, Index anchor, Index apart, Index results_apart) const {
+  TWINKERN_SHARED void rewrite(Index outer, Index inner, Index anchor, Index apart,
+                               Index results_apart) const {
     const T* row = samples.data + samples.strides.offset(outer, inner);
     auto* results = &out.at<Floating<T>>(outer, inner);
     const Index low = max(first, anchor - after());
@@ -34,7 +35,8 @@ struct MovingMeanRemoval : Windows {
     };
     typename CentredSamples<T>::Row origins[Lanes];
     for (int lane = 0; lane < Lanes; ++lane)
-      origins[lane] = origin_near(samples, anchor, [&](Index i) TWINKERN_INLINED { return at(row + lane * apart, i); });
+      origins[lane] =
+          origin_near(samples, anchor, [&](Index i) TWINKERN_INLINED { return at(row + lane * apart, i); });
 
     Wide<T> spans[Lanes] = {};
     Wide<T> groups[Lanes] = {};
@@ -49,7 +51,7 @@ struct MovingMeanRemoval : Windows {
       ++count;
     };
     const auto close_group_at = [&](Index from_anchor) TWINKERN_INLINED {
-      if (from_anchor % group_length != 0) return;
+      if (__builtin_expect(from_anchor % group_length != 0 || from_anchor == 0, 1)) return;
       each_lane<Lanes>([&](int lane) TWINKERN_INLINED {
         groups[lane] = groups[lane] + sums[lane];
         bases[lane] = spans[lane] + groups[lane];
@@ -70,7 +72,11 @@ struct MovingMeanRemoval : Windows {
       add(i);
     };
 
-    const auto starts_group = [&](Index centre) TWINKERN_INLINED { return (centre + after() - anchor) % group_length == 0; };
+    // The first window counts too, since a tile may crop its group.
+    const auto starts_group = [&](Index centre) TWINKERN_INLINED {
+      return __builtin_expect(
+          width > group_length && (centre == low || (centre + after() - anchor) % group_length == 0), 0);
+    };
     const auto base_of = [&](Index centre) TWINKERN_INLINED {
       return backward_bases + (centre - low + group_length - 1) / group_length * Lanes;
     };
@@ -78,20 +84,24 @@ struct MovingMeanRemoval : Windows {
     for (Index i = anchor - 1; i > high - before(); --i) add_earlier(i);
     for (Index centre = high; centre >= low; --centre) {
       if (centre - before() < anchor) add_earlier(centre - before());
-      each_lane<Lanes>([&](int lane) TWINKERN_INLINED { backward[(centre - low) * Lanes + lane] = sums[lane]; });
-      if (centre == low || starts_group(centre))
+      each_lane<Lanes>([&](int lane)
+                           TWINKERN_INLINED { backward[(centre - low) * Lanes + lane] = sums[lane]; });
+      if (starts_group(centre))
         each_lane<Lanes>([&](int lane) TWINKERN_INLINED { base_of(centre)[lane] = bases[lane]; });
     }
 
-    each_lane<Lanes>([&](int lane) TWINKERN_INLINED { spans[lane] = groups[lane] = bases[lane] = sums[lane] = {}; });
+    each_lane<Lanes>([&](int lane)
+                         TWINKERN_INLINED { spans[lane] = groups[lane] = bases[lane] = sums[lane] = {}; });
     for (Index i = anchor; i < low + after(); ++i) add_later(i);
     for (Index centre = low; centre <= high; ++centre) {
       add_later(centre + after());
-      if (centre == low || starts_group(centre))
-        each_lane<Lanes>([&](int lane) TWINKERN_INLINED { bases[lane] = base_of(centre)[lane] + bases[lane]; });
+      if (starts_group(centre))
+        each_lane<Lanes>([&](int lane)
+                             TWINKERN_INLINED { bases[lane] = base_of(centre)[lane] + bases[lane]; });
       const double reciprocal = 1 / static_cast<double>(Full ? width : count);
       each_lane<Lanes>([&](int lane) TWINKERN_INLINED {
-        const Wide<T> mean = (bases[lane] + (backward[(centre - low) * Lanes + lane] + sums[lane])) * reciprocal;
+        const Wide<T> mean =
+            (bases[lane] + (backward[(centre - low) * Lanes + lane] + sums[lane])) * reciprocal;
         results[(centre - first) * out.strides.step + lane * results_apart] =
             convert<Floating<T>>(samples.deviation(at(row + lane * apart, centre), origins[lane]) - mean);
       });

@@ -37,7 +37,9 @@ struct Range {
 
   /// For a tile that starts at `from`.
   static __device__ __forceinline__ Range of(Index from, Index low, Index high) {
-    const auto near = [&](Index i) { return static_cast<int>(min<Index>(max<Index>(i - from, 0), Range().last)); };
+    const auto near = [&](Index i) {
+      return static_cast<int>(min<Index>(max<Index>(i - from, 0), Range().last));
+    };
     return {near(low), near(high)};
   }
   __device__ __forceinline__ bool has(int position) const {
@@ -66,20 +68,24 @@ class SampleWalk {
     if constexpr (std::is_floating_point_v<T>) {
       if (dtype != floating_type(sizeof(T) == 8)) {
         const auto read = [&](Place at) -> unsigned {
-          return sizeof(T) == 8 ? at.as<std::uint32_t>() : bytes_ == 1 ? at.as<std::uint8_t>() : at.as<std::uint16_t>();
+          return sizeof(T) == 8 ? at.as<std::uint32_t>()
+                 : bytes_ == 1  ? at.as<std::uint8_t>()
+                                : at.as<std::uint16_t>();
         };
         return gather(extents, range, corner, bytes_, read,
                       [&](Place at, unsigned bits) { *slot(at.slot) = widened<T>(bits, dtype); });
       }
     }
-    gather(extents, range, corner, sizeof(T), [](Place) { return 0; },
-           [&](Place at, int) { gpu::start_copy(slot(at.slot), &at.as<T>()); });
+    gather(
+        extents, range, corner, sizeof(T), [](Place) { return 0; },
+        [&](Place at, int) { gpu::start_copy(slot(at.slot), &at.as<T>()); });
   }
 
   template <class T, class Slot>
   __device__ __forceinline__ void store(int3 extents, Range range, T* corner, const Slot& slot) const {
-    gather(extents, range, corner, sizeof(T), [&](Place at) { return *slot(at.slot); },
-           [](Place at, T value) { at.as<T>() = value; });
+    gather(
+        extents, range, corner, sizeof(T), [&](Place at) { return *slot(at.slot); },
+        [](Place at, T value) { at.as<T>() = value; });
   }
 
  private:
@@ -87,8 +93,8 @@ class SampleWalk {
 
   /// A tile without gaps in global memory takes a third of the instructions.
   template <class Read, class Write>
-  __device__ __forceinline__ void gather(int3 extents, Range range, const void* corner, int bytes, const Read& read,
-                                         const Write& write) const {
+  __device__ __forceinline__ void gather(int3 extents, Range range, const void* corner, int bytes,
+                                         const Read& read, const Write& write) const {
     using Value = decltype(read(Place()));
     if (!dense_ || extents.x != line_.value) {
       return walk_.gather<batch>(

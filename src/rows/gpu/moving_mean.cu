@@ -12,7 +12,6 @@ namespace {
 
 using namespace gpu;
 
-
 template <class T>
 constexpr int most_threads = 1024 / sizeof(T);
 
@@ -24,7 +23,9 @@ struct alignas(16) Partial {
   W sum;
   Index count;
 
-  TWINKERN_SHARED Partial operator+(const Partial& other) const { return {sum + other.sum, count + other.count}; }
+  TWINKERN_SHARED Partial operator+(const Partial& other) const {
+    return {sum + other.sum, count + other.count};
+  }
 };
 
 /// What the launches for a wide window hand on. An anchor's number counts those of all rows.
@@ -40,6 +41,7 @@ struct Layout {
   int block_rows, row_pitch, threads;
   Index parts, anchor_blocks, row_blocks;  ///< The blocks along each axis.
   SampleWalk in, out;
+  bool dense;  ///< Blocks take one row each, in the order of the memory and without gaps.
 };
 
 template <class T>
@@ -55,17 +57,22 @@ struct FindOrigins {
   Relayed<T> relayed;
 
   TWINKERN_SHARED void operator()(Index outer, Index inner, Index number) const {
-    const auto sample = [&](Index i) { return read_as<T>(rows.sample(outer, inner, i - windows.first_read), rows.dtype, 0); };
+    const auto sample = [&](Index i) {
+      return read_as<T>(rows.sample(outer, inner, i - windows.first_read), rows.dtype, 0);
+    };
     relayed.origins[(outer * rows.set.inner + inner) * anchors + number] =
         windows.origin_near(samples_for<T>(rows), (first_anchor + number) * windows.width, sample);
   }
 };
 
-/// Replaces the totals of spans by the sums of those nearer the anchor. A warp takes one direction of an anchor.
+/// Replaces the totals of spans by the sums of those nearer the anchor. A warp takes one direction of an
+/// anchor.
 template <class W>
 __global__ void __launch_bounds__(warp_size) spans_kernel(Index first_block, Partial<W>* spans, Index count) {
   const Index chain = first_block + blockIdx.x;
-  const auto at = [&](Index i) -> Partial<W>& { return spans[chain * count + (chain % 2 == 1 ? i : count - 1 - i)]; };
+  const auto at = [&](Index i) -> Partial<W>& {
+    return spans[chain * count + (chain % 2 == 1 ? i : count - 1 - i)];
+  };
   Partial<W> base{};
   Partial<W> next = lane_index() < count ? at(lane_index()) : Partial<W>{};
   for (Index i = lane_index(); i - lane_index() < count; i += warp_size) {
@@ -125,17 +132,21 @@ struct Group {
 
   /// `base` is of the whole groups in the windows.
   template <class Centre>
-  __device__ __forceinline__ void rewrite(const Centre& centre, Partial<W> base, T (&results)[group_length]) const {
+  __device__ __forceinline__ void rewrite(const Centre& centre, Partial<W> base,
+                                          T (&results)[group_length]) const {
     const auto each = [&](const auto& reciprocal) {
-      #pragma unroll
+#pragma unroll
       for (int j = 0; j < group_length; ++j) {
         const W mean = (base.sum + sums[j]) * reciprocal(j);
         results[j] = bit_cast<T>(convert<Floating<T>>(samples.deviation(centre(j), origin) - mean));
       }
     };
     const auto count = static_cast<double>(base.count + __popc(has_earlier));
-    if (__all_sync(__activemask(), has_earlier == has_later)) return each([steady = 1 / count](int) { return steady; });
-    each([&](int j) { return 1 / (count + (__popc(has_later << (31 - j)) - __popc(has_earlier << (31 - j)))); });
+    if (__all_sync(__activemask(), has_earlier == has_later))
+      return each([steady = 1 / count](int) { return steady; });
+    each([&](int j) {
+      return 1 / (count + (__popc(has_later << (31 - j)) - __popc(has_earlier << (31 - j))));
+    });
   }
 
   Samples<T> samples;
@@ -148,14 +159,13 @@ struct Group {
 
 /// Adds up the totals of the places before `own`, of `count`, and backwards those of the places after it.
 template <class W>
-__device__ __forceinline__ void add_others(const Partial<W>* backward, const Partial<W>* forward, int own, int count,
-                                           int step, Partial<W> (&sums)[2]) {
+__device__ __forceinline__ void add_others(const Partial<W>* backward, const Partial<W>* forward, int own,
+                                           int count, int step, Partial<W> (&sums)[2]) {
   sums[0] = sums[1] = {};
-#pragma unroll 1
+#pragma unroll 2
   for (int i = 0; i < count - 1; ++i) {
-    const Partial<W> next = i < own ? forward[i * step] : backward[(count - 1 + own - i) * step];
-    if (i < own) sums[1] = sums[1] + next;
-    if (i >= own) sums[0] = sums[0] + next;
+    if (i < own) sums[1] = sums[1] + forward[i * step];
+    if (count - 1 - i > own) sums[0] = sums[0] + backward[(count - 1 - i) * step];
   }
 }
 
@@ -198,6 +208,15 @@ __global__ void __launch_bounds__(most_threads<T>, sizeof(T) == 4 ? 3 : 4)
                        [&](int at) { return slot(i * line + at); });
   }
 
+  if (layout.dense && thread_index() == 0) {
+    // Whatever follows in the memory is what later blocks will read.
+    const auto* ahead = static_cast<const char*>(rows.sample(outer, first_row, corner - windows.first_read)) +
+                        prefetched_bytes;
+    const int bytes = extents.x * extents.y * rows.sample_bytes;
+    if (ahead + bytes <= rows.sample(rows.set.outer - 1, rows.set.inner - 1, rows.set.length))
+      prefetch(ahead, bytes);
+  }
+
   const int of_tile = layout.block_groups.quotient(thread_index());
   const int number = thread_index() - of_tile * groups;
   const int row = layout.block_anchors.quotient(of_tile);
@@ -206,7 +225,8 @@ __global__ void __launch_bounds__(most_threads<T>, sizeof(T) == 4 ? 3 : 4)
   const int count = max(min(extents.x - first, group_length), 0);
   const bool live = row < extents.z && anchor < extents.y;
   const int earlier_line = live ? row * layout.row_pitch + anchor * line : 0;
-  const Index of_all = (outer * rows.set.inner + first_row + (live ? row : 0)) * layout.anchors + first_number;
+  const Index of_all =
+      (outer * rows.set.inner + first_row + (live ? row : 0)) * layout.anchors + first_number;
   T* own = slot(earlier_line + first);
   Group<T> group{samples_for<T>(rows), own, own + groups * (group_length + 1),
                  bits_in(Range::of(corner - width, 0, windows.length), anchor * extents.x + first, count),
@@ -248,7 +268,9 @@ __global__ void __launch_bounds__(most_threads<T>, sizeof(T) == 4 ? 3 : 4)
         if (counts && in_span == of_span - 1) *kept_forward = span_totals[1];
         if (!whole) return;
         __syncthreads();
-        if (live) add_others(backward - number, forward - number, number / span_groups, static_cast<int>(layout.spans), span_groups, spans);
+        if (live)
+          add_others(backward - number, forward - number, number / span_groups,
+                     static_cast<int>(layout.spans), span_groups, spans);
       } else if (counts) {
         spans[0] = *kept, spans[1] = *kept_forward;
       }
@@ -256,10 +278,13 @@ __global__ void __launch_bounds__(most_threads<T>, sizeof(T) == 4 ? 3 : 4)
     }
   }
 
-  // The centres run on from the earlier line into the later one, past the gap at the end of a group or a line.
+  // The centres run on from the earlier line into the later one, past the gap at the end of a group or a
+  // line.
   const int start = whole ? first + static_cast<int>(windows.before()) + 1 : 2 * line + first;
   const int turn = whole ? extents.x - start : group_length;
-  const auto centre = [&](int j) { return *slot(earlier_line + start + j + (j >= turn ? line - extents.x : 0)); };
+  const auto centre = [&](int j) {
+    return *slot(earlier_line + start + j + (j >= turn ? line - extents.x : 0));
+  };
   T results[group_length];
   if (live) group.rewrite(centre, bases[0] + bases[1], results);
   __syncthreads();
@@ -270,7 +295,8 @@ __global__ void __launch_bounds__(most_threads<T>, sizeof(T) == 4 ? 3 : 4)
   __syncthreads();
 
   layout.out.store(extents, Range::of(centres, windows.first, windows.last),
-                   &rows.out.at<T>(outer, first_row) + (centres - windows.first) * rows.out.strides.step, slot);
+                   &rows.out.at<T>(outer, first_row) + (centres - windows.first) * rows.out.strides.step,
+                   slot);
 }
 
 Layout lay_out(const AnyRows& rows, const Windows& windows, Index most, int result_bytes) {
@@ -281,18 +307,23 @@ Layout lay_out(const AnyRows& rows, const Windows& windows, Index most, int resu
   // Rows that lie side by side are taken a sector or more at a time.
   const bool across = std::abs(rows.x.strides.inner) < std::abs(rows.x.strides.step);
   const Index sector = 32 / result_bytes;
-  Index least_rows = across ? min(rows.set.inner, std::clamp(power_of_two_below(most / all_groups / 2), sector, 4 * sector)) : 1;
+  Index least_rows =
+      across ? min(rows.set.inner, std::clamp(power_of_two_below(most / all_groups / 2), sector, 4 * sector))
+             : 1;
   const bool wide = all_groups * least_rows > most;
   const Index groups = wide ? (most / 2) / least_rows / span_groups * span_groups : all_groups;
-  // The size of block that leaves the fewest threads idle. A larger one counts as a little more, since its warps
-  // wait longer for each other.
+  // The size of block that leaves the fewest threads idle. A larger one counts as a little more, since its
+  // warps wait longer for each other.
   Index threads = most / 2;
   layout.anchor_blocks = layout.anchors;
   double least_cost = infinity;
-  for (Index size = most; !wide && size >= max(most / 4, least_rows * groups) && size >= warp_size; size -= warp_size) {
+  for (Index size = most; !wide && size >= max(most / 4, least_rows * groups) && size >= warp_size;
+       size -= warp_size) {
     const Index fitting = size / least_rows / groups, blocks = ceil_div(layout.anchors, fitting);
-    const Index side_by_side = blocks > 1 ? least_rows : min(rows.set.inner, size / (layout.anchors * groups));
-    const double cost = static_cast<double>(blocks * (size + least_rows * groups / 4) * (tune("FIXED", 1024) + size)) / static_cast<double>(side_by_side);
+    const Index side_by_side =
+        blocks > 1 ? least_rows : min(rows.set.inner, size / (layout.anchors * groups));
+    const double cost = static_cast<double>(blocks * (size + least_rows * groups / 4) * (1024 + size)) /
+                        static_cast<double>(side_by_side);
     if (cost > least_cost) continue;
     least_cost = cost;
     threads = size;
@@ -300,7 +331,10 @@ Layout lay_out(const AnyRows& rows, const Windows& windows, Index most, int resu
   }
   const Index anchors = ceil_div(layout.anchors, layout.anchor_blocks);
   const Index row_groups = (wide ? 3 : anchors + 1) * groups | 1;
-  const Index block_rows = wide ? least_rows : std::min({rows.set.inner, threads / (anchors * groups), (2 * threads + least_rows) / row_groups});
+  const Index block_rows =
+      wide
+          ? least_rows
+          : std::min({rows.set.inner, threads / (anchors * groups), (2 * threads + least_rows) / row_groups});
   layout.block_groups = groups;
   layout.block_anchors = anchors;
   layout.block_rows = static_cast<int>(block_rows);
@@ -312,12 +346,15 @@ Layout lay_out(const AnyRows& rows, const Windows& windows, Index most, int resu
   const auto length = static_cast<int>(min<Index>(windows.width, line));
   const auto walk = [&](const RowStrides& strides, Index lines, int bytes) {
     return SampleWalk({{{length, {strides.step, 1, 1}},
-                      {lines, {length * strides.step, line, length}},
-                      {block_rows, {strides.inner, layout.row_pitch}}}},
-                    bytes, layout.threads);
+                        {lines, {length * strides.step, line, length}},
+                        {block_rows, {strides.inner, layout.row_pitch}}}},
+                      bytes, layout.threads);
   };
   layout.in = walk(rows.x.strides, wide ? 1 : anchors + 1, rows.sample_bytes);
   layout.out = walk(rows.out.strides, anchors, result_bytes);
+  const RowStrides& strides = rows.x.strides;
+  layout.dense = block_rows == 1 && strides.step == 1 && rows.set.outer == 1 &&
+                 (rows.set.inner == 1 || strides.inner == rows.set.length) && !std::getenv("NOAHEAD");
   return layout;
 }
 
@@ -327,9 +364,13 @@ void remove_moving_mean(Executor& executor, const AnyRows& rows, const Windows& 
   const Layout layout = lay_out(rows, windows, most_threads<T>, sizeof(T));
   const double samples = layout.threads * group_length;
   const Index slots = layout.block_rows * layout.row_pitch / group_length * (group_length + 1);
-  const Grid grid{rows.set.outer * layout.row_blocks * layout.anchor_blocks * layout.parts, layout.threads,
-                  {3 * samples * sizeof(T), arithmetic_cycles<double>(executor.gpu().properties(), 8 * samples * sizeof(W))},
-                  static_cast<int>(2 * layout.threads * sizeof(Partial<W>) + slots * sizeof(T)), 1, true};
+  const Grid grid{rows.set.outer * layout.row_blocks * layout.anchor_blocks * layout.parts,
+                  layout.threads,
+                  {3 * samples * sizeof(T),
+                   arithmetic_cycles<double>(executor.gpu().properties(), 8 * samples * sizeof(W))},
+                  static_cast<int>(2 * layout.threads * sizeof(Partial<W>) + slots * sizeof(T)),
+                  1,
+                  true};
   const auto run = [&](const Relayed<T>& relayed, Phase phase) {
     launch(executor.gpu(), moving_mean_kernel<T>, grid, rows, windows, layout, relayed, phase);
   };
@@ -342,8 +383,9 @@ void remove_moving_mean(Executor& executor, const AnyRows& rows, const Windows& 
   gpu::map(executor, {rows.set.outer, rows.set.inner, layout.anchors},
            FindOrigins<T>{rows, windows, layout.first_anchor, layout.anchors, relayed});
   run(relayed, Phase::totals);
-  launch(executor.gpu(), spans_kernel<W>, {2 * anchors, warp_size, {0, 8.0 * static_cast<double>(layout.spans + warp_size)}},
-         spans.get(), layout.spans);
+  launch(executor.gpu(), spans_kernel<W>,
+         {2 * anchors, warp_size, {0, 8.0 * static_cast<double>(layout.spans + warp_size)}}, spans.get(),
+         layout.spans);
   run(relayed, Phase::rewrite);
 }
 

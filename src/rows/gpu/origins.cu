@@ -56,8 +56,9 @@ void find_origins_on_gpu(Executor& executor, const AnyRows& rows) {
   const Index threads = max<Index>(lanes, 256);
   const auto bytes = static_cast<double>(threads / lanes * rows.set.length * size_of(rows.dtype));
   with_floating_type(rows.dtype, [&]<class T>(T) {
-    launch(executor.gpu(), origins_kernel<T>, {ceil_div(count * lanes, threads), static_cast<int>(threads), {bytes}, 0, 1, true},
-           rows, static_cast<int>(lanes));
+    launch(executor.gpu(), origins_kernel<T>,
+           {ceil_div(count * lanes, threads), static_cast<int>(threads), {bytes}, 0, 1, true}, rows,
+           static_cast<int>(lanes));
   });
 }
 

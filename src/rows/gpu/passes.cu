@@ -23,6 +23,7 @@ template void map(Executor&, const Box&, const StoreResiduals<double>&);
 template void map(Executor&, const Box&, const StoreResiduals<Complex<float>>&);
 template void map(Executor&, const Box&, const StoreResiduals<Complex<double>>&);
 template void map(Executor&, const Box&, const GramPolynomials&);
+template void map(Executor&, const Box&, const ScaleCoefficients&);
 template void map(Executor&, const Box&, const SubtractCombination&);
 template void map(Executor&, const Box&, const StartBasis&);
 template void map(Executor&, const Box&, const NormaliseAndRaise&);

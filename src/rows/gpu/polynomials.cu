@@ -1,8 +1,8 @@
 /// The projection of rows/polynomials.cpp in one kernel, with the same bits.
 ///
-/// A block stages a tile of rows in shared memory. A warp takes 32 strands of a band of four rows at a time, so
-/// that each value of the basis serves four samples, or of one row if there are only one or two. Rows that are longer than a tile are cut into segments, and are
-/// read once for their sums and again to be rewritten.
+/// A block stages a tile of rows in shared memory. A warp takes 32 strands of a band of four rows at a time,
+/// so that each value of the basis serves four samples, or of one row if there are only one or two. Rows that
+/// are longer than a tile are cut into segments, and are read once for their sums and again to be rewritten.
 #include "reduce/gpu/common.cuh"
 #include "rows/gpu/loader.cuh"
 
@@ -10,7 +10,6 @@ namespace twinkern::jobs::rows {
 namespace {
 
 using namespace gpu;
-
 
 constexpr int warps = 4, threads = warps * warp_size;
 constexpr int quarters = strands_per_chunk / warp_size;
@@ -53,19 +52,24 @@ struct Strands {
       const auto sample = static_cast<T>(origin);
 #pragma unroll
       for (int j = 0; j < strand_length; ++j)
-        values[r][j] = static_cast<double>(has(j) ? samples[row * layout.pitch + j * strands_per_chunk] : sample) - origin;
+        values[r][j] =
+            static_cast<double>(has(j) ? samples[row * layout.pitch + j * strands_per_chunk] : sample) -
+            origin;
     }
   }
 
   __device__ __forceinline__ bool has(int j) const { return j * strands_per_chunk < remaining; }
 
-  /// Calls `use(term, term % 2, basis)` with each polynomial's values on the strand. The tile starts at sample `skipped`.
+  /// Calls `use(term, term % 2, basis)` with each polynomial's values on the strand. The tile starts at
+  /// sample `skipped`.
   ///  `after_pair(term)` follows each two terms from that one on.
   template <class Use, class AfterPair>
-  __device__ __forceinline__ void for_each_term(const GramPolynomials& polynomials, Index skipped, const Use& use, const AfterPair& after_pair) {
+  __device__ __forceinline__ void for_each_term(const GramPolynomials& polynomials, Index skipped,
+                                                const Use& use, const AfterPair& after_pair) {
     double times[strand_length], even[strand_length], odd[strand_length];
     const double* stored = polynomials.basis.data + skipped + first;
-    const auto raise = [&](int term, int parity, const double(&value)[strand_length], double(&previous)[strand_length]) {
+    const auto raise = [&](int term, int parity, const double(&value)[strand_length],
+                           double(&previous)[strand_length]) {
       if (polynomials.basis.data != nullptr) {
 #pragma unroll
         for (int j = 0; j < strand_length; ++j)
@@ -77,11 +81,12 @@ struct Strands {
       }
       use(term, parity, previous);
     };
-    const double time = polynomials.first_time + static_cast<double>(skipped + first);
+    const double time =
+        fma(static_cast<double>(skipped + first), polynomials.spacing, polynomials.first_time);
 #pragma unroll
     for (int j = 0; j < strand_length; ++j) {
-      times[j] = time + j * strands_per_chunk;
-      even[j] = polynomials.constant;
+      times[j] = fma(static_cast<double>(j * strands_per_chunk), polynomials.spacing, time);
+      even[j] = 1;
       odd[j] = 0;
     }
 #pragma unroll 1
@@ -120,18 +125,22 @@ __global__ void __launch_bounds__(threads, Rows == 1 ? 5 : 3)
   const int3 extents{static_cast<int>(min<Index>(rows.set.length - skipped, layout.length)),
                      static_cast<int>(min<Index>(rows.set.inner - first_row, layout.rows)), 1};
   const int bands = (extents.y + Rows - 1) / Rows;
-  const auto sum_at = [&](int row, int term) { return sums + row / Rows * band_sums + Rows * term + row % Rows; };
+  const auto sum_at = [&](int row, int term) {
+    return sums + row / Rows * band_sums + Rows * term + row % Rows;
+  };
 
   const auto slot = [&](int i) { return tile + i; };
   layout.in.stage<T>(extents, {}, rows.sample(outer, first_row, skipped), rows.dtype, slot);
 #pragma unroll 1
   for (int row = thread_index(); row < extents.y; row += threads) {
     if (layout.rows_ahead > 0 && first_row + row + layout.rows_ahead < rows.set.inner)
-      prefetch(static_cast<const char*>(rows.sample(outer, first_row + row + layout.rows_ahead, 0)), extents.x * rows.sample_bytes);
+      prefetch(static_cast<const char*>(rows.sample(outer, first_row + row + layout.rows_ahead, 0)),
+               extents.x * rows.sample_bytes);
     // In place, the first sample may be gone by the second reading.
-    const double sample = segments.phase == Phase::rewrite
-                              ? kept.origins[of_all + row]
-                              : read_as<double>(rows.x.data, rows.dtype, rows.x.strides.offset(outer, first_row + row));
+    const double sample =
+        segments.phase == Phase::rewrite
+            ? kept.origins[of_all + row]
+            : read_as<double>(rows.x.data, rows.dtype, rows.x.strides.offset(outer, first_row + row));
     origins[row] = is_finite(sample) ? sample : 0;
     if (segments.phase == Phase::partial && segment == 0) kept.origins[of_all + row] = sample;
   }
@@ -154,29 +163,35 @@ __global__ void __launch_bounds__(threads, Rows == 1 ? 5 : 3)
 #pragma unroll
         for (int mask = 1; mask < 2 * Rows; mask *= 2) {
 #pragma unroll
-          for (int i = 0; i < 2 * Rows; i += 2 * mask) of_pair[i] = trade(addition, of_pair[i], of_pair[i + mask], mask);
+          for (int i = 0; i < 2 * Rows; i += 2 * mask)
+            of_pair[i] = trade(addition, of_pair[i], of_pair[i + mask], mask);
         }
         const double sum = sum_lanes(addition, of_pair[0], warp_size, 2 * Rows);
-        if (lane_index() < min(terms - term, 2) * Rows) sums[item * item_sums + Rows * term + lane_index()] = sum;
+        if (lane_index() < min(terms - term, 2) * Rows)
+          sums[item * item_sums + Rows * term + lane_index()] = sum;
       });
     }
     __syncthreads();
   }
-  #pragma unroll 1
+#pragma unroll 1
   for (int i = thread_index(); i < extents.y * terms; i += threads) {
     double* sum = sum_at(i / terms, i % terms);
     if (segments.phase == Phase::rewrite) {
-      *sum = kept.values[of_all * terms + i];
+      *sum = kept.values[of_all * terms + i] * polynomials.scales[i % terms];
       continue;
     }
     for (int step = 1; step < layout.items; step *= 4) {
-      #pragma unroll 1
- for (int item = 0; item < layout.items; item += 4 * step) {
-        const auto of = [&](int k) { return item + k * step < layout.items ? sum[(item + k * step) * item_sums] : 0; };
+#pragma unroll 1
+      for (int item = 0; item < layout.items; item += 4 * step) {
+        const auto of = [&](int k) {
+          return item + k * step < layout.items ? sum[(item + k * step) * item_sums] : 0;
+        };
         sum[item * item_sums] = ((of(0) + of(1)) + (of(2) + of(3))) + 0;
       }
     }
-    if (segments.phase == Phase::partial) segments.partials[(of_all * terms + i) * segments.count + segment] = *sum;
+    if (segments.phase == Phase::partial)
+      segments.partials[(of_all * terms + i) * segments.count + segment] = *sum;
+    *sum *= polynomials.scales[i % terms];
   }
   if (segments.phase == Phase::partial) return;
   __syncthreads();
@@ -199,7 +214,8 @@ __global__ void __launch_bounds__(threads, Rows == 1 ? 5 : 3)
     for (int r = 0; r < Rows; ++r) {
       const int row = Rows * strands.band + r;
       if (row >= extents.y) break;
-      T* to = direct ? out + row * rows.out.strides.inner + strands.first : strands.samples + row * layout.pitch;
+      T* to =
+          direct ? out + row * rows.out.strides.inner + strands.first : strands.samples + row * layout.pitch;
 #pragma unroll
       for (int j = 0; j < strand_length; ++j) {
         if (strands.has(j)) to[j * strands_per_chunk] = static_cast<T>(strands.values[r][j]);
@@ -216,9 +232,12 @@ void remove_polynomial(Executor& executor, const AnyRows& rows, const GramPolyno
   const DeviceProperties& device = executor.gpu().properties();
   const RowSet& set = rows.set;
   const Index terms = polynomials.terms;
-  const auto tile_size = [&](Index count, Index length) { return round_up(count * (length | 1) * Index{sizeof(T)}, 16); };
+  const auto tile_size = [&](Index count, Index length) {
+    return round_up(count * (length | 1) * Index{sizeof(T)}, 16);
+  };
   const auto bytes = [&](Index count, Index length) {
-    return tile_size(count, length) + round_up(count, Rows) * (ceil_div(length, chunk_length) * quarters * terms + 1) * 8;
+    return tile_size(count, length) +
+           round_up(count, Rows) * (ceil_div(length, chunk_length) * quarters * terms + 1) * 8;
   };
   const Index budget = min(device.shared_bytes, tile_bytes);
   // Rows that lie side by side are taken a sector at a time.
@@ -239,7 +258,8 @@ void remove_polynomial(Executor& executor, const AnyRows& rows, const GramPolyno
 
   const auto pitch = static_cast<int>(length | 1);
   const auto walk = [&](const RowStrides& strides, int element_bytes) {
-    return SampleWalk({{{length, {strides.step, 1}}, {count, {strides.inner, pitch}}, {1, {}}}}, element_bytes, threads);
+    return SampleWalk({{{length, {strides.step, 1}}, {count, {strides.inner, pitch}}, {1, {}}}},
+                      element_bytes, threads);
   };
   const Layout layout{static_cast<int>(count),
                       static_cast<int>(length),
@@ -248,9 +268,15 @@ void remove_polynomial(Executor& executor, const AnyRows& rows, const GramPolyno
                       static_cast<int>(tile_size(count, length)),
                       ceil_div(set.inner, count),
                       segments,
-                      across, segments == 1 && rows.x.strides.step == 1 ? static_cast<int>(prefetched_bytes / (length * rows.sample_bytes)) : 0, walk(rows.x.strides, rows.sample_bytes), walk(rows.out.strides, sizeof(T))};
+                      across,
+                      segments == 1 && rows.x.strides.step == 1
+                          ? static_cast<int>(prefetched_bytes / (length * rows.sample_bytes))
+                          : 0,
+                      walk(rows.x.strides, rows.sample_bytes),
+                      walk(rows.out.strides, sizeof(T))};
   const auto samples = static_cast<double>(round_up(count, Rows) * round_up(length, chunk_length));
-  const Grid grid{set.outer * layout.row_blocks * segments, threads,
+  const Grid grid{set.outer * layout.row_blocks * segments,
+                  threads,
                   {2 * samples * sizeof(T), arithmetic_cycles<double>(device, 5 * samples * terms)},
                   static_cast<int>(bytes(count, length))};
   const auto run = [&](const Segments<Coefficients>& phase, const Coefficients& kept) {
@@ -259,15 +285,18 @@ void remove_polynomial(Executor& executor, const AnyRows& rows, const GramPolyno
   if (segments == 1) return run({}, {});
   const auto numbers = executor.scratch<double>(set.count() * (terms + 1));
   const Coefficients kept{{}, numbers.get() + set.count(), numbers.get()};
-  sum_in_segments(executor, {set.length, set.count() * terms}, kept, segments,
-                  [&](const Segments<Coefficients>& phase) { run(phase, kept); }, nullptr);
+  sum_in_segments(
+      executor, {set.length, set.count() * terms}, kept, segments,
+      [&](const Segments<Coefficients>& phase) { run(phase, kept); }, nullptr);
   run({Phase::rewrite, segments, grid.blocks}, kept);
 }
 
 }  // namespace
 
 void remove_polynomial_on_gpu(Executor& executor, const AnyRows& rows, const GramPolynomials& polynomials) {
-  with_precision(rows.dtype, [&]<class T>(T) { (rows.set.inner < 3 ? remove_polynomial<T, 1> : remove_polynomial<T, 4>)(executor, rows, polynomials); });
+  with_precision(rows.dtype, [&]<class T>(T) {
+    (rows.set.inner < 3 ? remove_polynomial<T, 1> : remove_polynomial<T, 4>)(executor, rows, polynomials);
+  });
 }
 
 }  // namespace twinkern::jobs::rows

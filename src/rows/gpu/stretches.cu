@@ -1,5 +1,5 @@
-/// Lines between many break points, in one launch. A warp takes a stretch of a row, and reads it again from the
-/// cache if it is longer than a chunk.
+/// Lines between many break points, in one launch. A warp takes a stretch of a row, and reads it again from
+/// the cache if it is longer than a chunk.
 #include "reduce/gpu/along.cuh"
 #include "rows/kernels.hpp"
 #include "rows/trends.hpp"
@@ -51,9 +51,11 @@ __global__ void __launch_bounds__(warps* warp_size, resident_blocks<Op>(warps* w
 }  // namespace
 
 template <class Op>
-void remove_lines_on_gpu(Executor& executor, const RowSet& rows, const Op& op, const Index* bounds, Index count) {
+void remove_lines_on_gpu(Executor& executor, const RowSet& rows, const Op& op, const Index* bounds,
+                         Index count) {
   const Grid grid{ceil_div(rows.count() * count, warps), warps * warp_size,
-                  reduction_cost<Op>(executor.gpu().properties(), warps * max<Index>(2 * rows.length / count, chunk_length))};
+                  reduction_cost<Op>(executor.gpu().properties(),
+                                     warps * max<Index>(2 * rows.length / count, chunk_length))};
   launch(executor.gpu(), stretches_kernel<Op>, grid, op, rows, bounds, count);
 }
 
