@@ -1,4 +1,4 @@
-/// Rows whose own elements are neighbours in memory.
+/// Rows whose own elements are neighbours in memory, or closer together than the rows are.
 ///
 /// A warp sums a chunk, with four strands in each thread and all 32 of a thread's loads in flight together.
 /// Aligned rows are `packed`: a thread's strands are neighbours and move 16 bytes at a time. In other rows
@@ -17,7 +17,8 @@ struct AlongLayout {
   int rows_per_block = 1;
   int warps_per_row = 1;
   int chunks_per_warp = 1;
-  int rows_ahead = 0;  ///< To prefetch.
+  int rows_ahead = 0;     ///< To prefetch.
+  int rows_per_warp = 1;  ///< More only for products of one chunk, whose rows then follow each other.
   Index row_groups = 1;
   unsigned per_row_reciprocal = 0;  ///< 2^16 / warps_per_row, rounded up.
 };
@@ -35,16 +36,29 @@ struct ChunkShare {
   __device__ __forceinline__ void load(const Op& op, RowPosition row, Index chunk, Index length) {
     first = chunk * chunk_length + lane_index() * (Packed ? 4 : 1);
     remaining = static_cast<int>(max<Index>(min<Index>(length - first, chunk_length), 0));
-    const auto* from = op.data + op.strides.offset(row.outer, row.inner) + first;
+    const auto* from =
+        op.data + op.strides.offset(row.outer, row.inner) + first * (Packed ? 1 : op.strides.step);
 #pragma unroll
     for (int j = 0; j < strand_length; ++j) {
       values[j] = {};
-      if (Packed && has(j, 0)) values[j] = load_streaming(from + offset(j, 0));
+      if constexpr (Packed) {
+        if (has(j, 0)) values[j] = load_streaming(from + offset(j, 0));
+      }
     }
     if constexpr (!Packed) {
+      // Elements that stay until they are rewritten leave no registers for a second form of the loop.
+      if (!Rewriting<Op> && op.strides.step == 1) {
 #pragma unroll
-      for (int i = 0; i < 4 * strand_length; ++i) {
-        if (has(i / 4, i % 4)) values[i / 4].at[i % 4] = from[offset(i / 4, i % 4)];
+        for (int i = 0; i < 4 * strand_length; ++i) {
+          if (has(i / 4, i % 4)) values[i / 4].at[i % 4] = from[i * warp_size];
+        }
+      } else {
+        // Not `has`, whose 32 answers the compiler would then work out ahead for both branches, and spill.
+        const int count = (remaining + warp_size - 1) / warp_size;
+#pragma unroll
+        for (int i = 0; i < 4 * strand_length; ++i, from = stepped(from, warp_size * op.strides.step)) {
+          if (i < count) values[i / 4].at[i % 4] = *from;
+        }
       }
     }
   }
@@ -52,23 +66,39 @@ struct ChunkShare {
   /// The whole chunk's sum, in every lane.
   __device__ __forceinline__ Sum sum(const Op& op, RowPosition row, typename Op::Row context) const {
     const auto weights = op.weights(row.outer, first);
+    // A branch for every four elements, unless the elements must stay in the registers too.
+    constexpr bool in_fours = !weighted<Op> && (Packed || !Rewriting<Op>);
     Sum sums[4] = {op.zero(), op.zero(), op.zero(), op.zero()};
 #pragma unroll
     for (int j = 0; j < strand_length; ++j) {
-      if constexpr (Packed && weighted<Op>) {
+      if constexpr (weighted<Op>) {
         // Absent elements and weights are zero. With no branch between them, all loads are in flight
         // together.
-        Quad<typename Op::Element> quad = {};
-        if (has(j, 0)) quad = *reinterpret_cast<const Quad<typename Op::Element>*>(weights + offset(j, 0));
+        Held<typename Op::Element, Packed> quad = {};
+        if (Packed && has(j, 0)) quad = *reinterpret_cast<const decltype(quad)*>(weights + offset(j, 0));
+#pragma unroll
+        for (int k = 0; k < 4; ++k) {
+          if (!Packed && has(j, k)) quad.at[k] = weights[offset(j, k)];
+        }
 #pragma unroll
         for (int k = 0; k < 4; ++k) sums[k] = op.add(sums[k], values[j].at[k], context, quad.at[k]);
       } else {
         // Branching here also keeps the compiler from converting all 32 elements before it adds the first.
-        if ((Packed || (!weighted<Op> && !Rewriting<Op>)) && !has(j, 0)) break;
+        if (in_fours && !has(j, 3)) break;
 #pragma unroll
         for (int k = 0; k < 4; ++k) {
-          if (Packed || has(j, k)) sums[k] = op.add(sums[k], values[j].at[k], context, weights[offset(j, k)]);
+          if (in_fours || has(j, k))
+            sums[k] = op.add(sums[k], values[j].at[k], context, weights[offset(j, k)]);
         }
+      }
+    }
+    // Four elements that the row's end cuts short are read again, since registers cannot be indexed.
+    if (const int j = (remaining - 1) / strands_per_chunk; !Packed && in_fours && has(j, 0) && !has(j, 3)) {
+      const auto* from = op.data + op.strides.offset(row.outer, row.inner) + first * op.strides.step;
+#pragma unroll
+      for (int k = 0; k < 3; ++k) {
+        if (has(j, k))
+          sums[k] = op.add(sums[k], from[offset(j, k) * op.strides.step], context, weights[offset(j, k)]);
       }
     }
     if constexpr (Packed) return sum_lanes(op, sum_registers(op, sums), warp_size);
@@ -79,9 +109,10 @@ struct ChunkShare {
   }
 
   template <class Fit>
-  __device__ __forceinline__ void rewrite(const Op& op, RowPosition row, const Fit& fit) {
+  __device__ __forceinline__ void rewrite(const Op& op, RowPosition row, const Fit fit) {
     const auto weights = op.weights(row.outer, first);
-    auto* to = op.out + op.out_strides.offset(row.outer, row.inner) + first;
+    auto* to =
+        op.out + op.out_strides.offset(row.outer, row.inner) + first * (Packed ? 1 : op.out_strides.step);
 #pragma unroll
     for (int j = 0; j < strand_length; ++j) {
       forget_derived(values[j]);
@@ -92,8 +123,8 @@ struct ChunkShare {
         if (has(j, 0)) store_streaming(to + offset(j, 0), quad);
       } else {
 #pragma unroll
-        for (int k = 0; k < 4; ++k) {
-          if (has(j, k)) to[offset(j, k)] = quad.at[k];
+        for (int k = 0; k < 4; ++k, to = stepped(to, warp_size * op.out_strides.step)) {
+          if (has(j, k)) *to = quad.at[k];
         }
       }
     }
@@ -101,7 +132,7 @@ struct ChunkShare {
 
   Index first;
   int remaining;
-  Quad<typename Op::Element> values[strand_length];
+  Held<typename Op::Element, Packed> values[strand_length];
 };
 
 /// The tree over a cluster's blocks. The caller must call leave_cluster before it returns.
@@ -137,7 +168,8 @@ struct WarpShare {
     const int row_in_block = static_cast<int>(warp_index() * layout.per_row_reciprocal >> 16);
     segment = weighted<Op> ? slow : fast;
     part = warp_index() - row_in_block * layout.warps_per_row;
-    number = (weighted<Op> ? fast : slow) * layout.rows_per_block + row_in_block;
+    number = ((weighted<Op> ? fast : slow) * layout.rows_per_block + row_in_block) *
+             (weighted<Op> ? layout.rows_per_warp : 1);
     length = number < rows.count() ? rows.length : 0;
     row = locate(length > 0 ? number : 0, rows.inner);
     first_chunk = (segment * layout.warps_per_row + part) * layout.chunks_per_warp;
@@ -162,18 +194,39 @@ struct WarpShare {
   RowPosition row;
 };
 
+/// Products do so little with a row of one chunk that starting a warp for it would take most of their time.
+template <class Op, bool Packed>
+constexpr bool takes_several_rows = Packed&& weighted<Op>;
+
 /// Sums whole rows or segments of them.
 template <class Op, bool Packed>
 __global__ void __launch_bounds__(block_warps* warp_size,
-                                  resident_blocks<Op>(block_warps* warp_size, weighted<Op> ? 28 : 32))
+                                  resident_blocks<Op>(block_warps* warp_size,
+                                                      weighted<Op> ? (Packed ? 28 : 44) : 32))
     along_kernel(Index first_block, Op op, RowSet rows, AlongLayout layout, Segments<Op> segments) {
   using Sum = typename Op::Sum;
   __shared__ Sum exchange[block_warps];
+  follow_previous();
   const WarpShare<Op> warp(rows, layout, segments.count, first_block + blockIdx.x);
   warp.prefetch_ahead(op, rows, layout);
   const auto context = op.row(warp.row.outer, warp.row.inner);
   const int chunks = layout.chunks_per_warp;
   Sum sum = op.zero();
+  if (takes_several_rows<Op, Packed> && layout.rows_per_warp > 1) {
+    // Lane i keeps the sum of row i, and finishes it.
+    const int count = static_cast<int>(min<Index>(rows.inner - warp.row.inner, layout.rows_per_warp));
+#pragma unroll 1
+    for (int i = 0; i < layout.rows_per_warp; ++i) {
+      const RowPosition row{warp.row.outer, warp.row.inner + i};
+      ChunkShare<Op, Packed> share;
+      share.load(op, row, 0, i < count ? warp.length : 0);
+      const Sum of_row = share.sum(op, row, context);
+      if (lane_index() == i) sum = of_row;
+    }
+    if (warp.length > 0 && lane_index() < count)
+      op.finish(warp.row.outer, warp.row.inner + lane_index(), context, sum);
+    return;
+  }
 #pragma unroll 1
   for (int chunk = 0; chunk < chunks; ++chunk) {
     ChunkShare<Op, Packed> share;
@@ -197,6 +250,7 @@ template <class Op, bool Packed, bool Whole>
 __global__ void __launch_bounds__(most_row_warps* warp_size,
                                   resident_blocks<Op>(most_row_warps* warp_size, 16))
     rewrite_along_kernel(Index first_block, Op op, RowSet rows, AlongLayout layout, Segments<Op> segments) {
+  follow_previous();
   const WarpShare<Op> warp(rows, layout, segments.count, segments.block(first_block));
   ChunkShare<Op, Packed> share;
   share.load(op, warp.row, warp.first_chunk, warp.length);
@@ -231,13 +285,10 @@ bool packs_along(const RowSet& rows, const Op& op) {
 /// How many rows ahead of its own a warp prefetches. None where rows have gaps between them.
 template <class Op>
 int rows_to_prefetch(const RowSet& rows, const Op& op) {
-  // Worth five points of bandwidth on rows of 4,096 (H200, float32). At 24 MiB the L2 cache starts to lose
-  // them.
-  constexpr Index bytes = 6 << 20;
   const bool dense = op.strides.step == 1 && op.strides.inner >= rows.length &&
                      op.strides.inner <= rows.length + rows.length / 8;
   const Index row_bytes = rows.length * Index{sizeof(typename Op::Element)};
-  return dense && row_bytes <= bytes ? static_cast<int>(bytes / row_bytes) : 0;
+  return dense && row_bytes <= prefetched_bytes ? static_cast<int>(prefetched_bytes / row_bytes) : 0;
 }
 
 template <class Op, bool Packed>
@@ -248,14 +299,19 @@ void reduce_along(Executor& executor, const RowSet& rows, const Op& op) {
     return ceil_div(chunks, Index{layout.warps_per_row} * layout.chunks_per_warp);
   };
   const auto run = [&](auto kernel, AlongLayout layout, Segments<Op> segments, bool clustered = false) {
-    layout.row_groups = ceil_div(rows.count(), layout.rows_per_block);
+    layout.row_groups = ceil_div(rows.count(), layout.rows_per_block * layout.rows_per_warp);
     layout.per_row_reciprocal = static_cast<unsigned>(ceil_div(1 << 16, layout.warps_per_row));
     segments.count = segments_of(layout);
     segments.blocks = layout.row_groups * segments.count;
     const int warps = layout.rows_per_block * layout.warps_per_row;
-    const Grid grid{segments.blocks, warps * warp_size,
-                    reduction_cost<Op>(device, Index{warps} * layout.chunks_per_warp * chunk_length), 0,
-                    clustered ? static_cast<int>(segments.count) : 1};
+    const int cluster = clustered ? static_cast<int>(segments.count) : 1;
+    const Grid grid{segments.blocks,
+                    warps * warp_size,
+                    reduction_cost<Op>(
+                        device, Index{warps} * layout.chunks_per_warp * layout.rows_per_warp * chunk_length),
+                    0,
+                    cluster,
+                    cluster == 1};
     launch(executor.gpu(), kernel, grid, op, rows, layout, segments);
   };
 
@@ -274,13 +330,25 @@ void reduce_along(Executor& executor, const RowSet& rows, const Op& op) {
   // A warp takes several chunks, which spreads the cost of starting it, as far as that leaves many blocks.
   const Index chunks_per_slot = rows.count() * chunks / (Index{device.multiprocessors} * block_warps * 32);
   AlongLayout layout{1, block_warps, static_cast<int>(min<Index>(power_of_two_below(chunks_per_slot), 8))};
-  if (chunks <= 4 * block_warps) {
+  // On a small problem one launch rather than two is worth a few long blocks.
+  const bool small = rows.count() * chunks <= 80 * device.multiprocessors;
+  if (chunks <= (small ? 16 : 4) * block_warps) {
     layout.chunks_per_warp = static_cast<int>(
         std::clamp<Index>(layout.chunks_per_warp, power_of_two_above(ceil_div(chunks, block_warps)),
                           power_of_two_above(chunks)));
     layout.warps_per_row = static_cast<int>(ceil_div(chunks, layout.chunks_per_warp));
     layout.rows_per_block = max((weighted<Op> ? block_warps : 4) / layout.warps_per_row, 1);
-    if (chunks == 1 && sizeof(typename Op::Sum) > 4) layout.rows_ahead = rows_to_prefetch(rows, op);
+    // These warps have too few bytes in flight for the time that they live.
+    if (weighted<Op> && sizeof(typename Op::Element) < 4 ? layout.chunks_per_warp == 1
+                                                         : chunks == 1 && sizeof(typename Op::Sum) > 4)
+      layout.rows_ahead = rows_to_prefetch(rows, op);
+    if (chunks == 1 && takes_several_rows<Op, Packed> && rows.relay == Relay::none) {
+      const Index bytes = rows.length * Index{sizeof(typename Op::Element)};
+      Index count = min<Index>(power_of_two_below(min(chunks_per_slot, 8192 / bytes)), warp_size);
+      while (rows.outer > 1 && rows.inner % count != 0) count /= 2;
+      layout.rows_per_warp = static_cast<int>(count);
+      if (count > 1) layout.rows_ahead = 0;
+    }
   } else if (weighted<Op>) {
     // Weights this long do not stay in the L1 cache unless a block's warps use them at the same time.
     layout.rows_per_block = static_cast<int>(min<Index>(rows.count(), block_warps));
