@@ -8,7 +8,7 @@ import twinkern as tk
 from twinkern.sameness import all_backends
 
 GROUNDED, INSULATED = tk.Dirichlet(), tk.Neumann()
-ENDS = [("periodic", "periodic"), *itertools.product((GROUNDED, INSULATED), repeat=2)]
+ENDS = [("periodic", "periodic"), *itertools.product((tk.Dirichlet(2), tk.Neumann(-1)), repeat=2)]
 # No transform serves this face, so its axis is that of the tridiagonal systems.
 ROBIN = (tk.Robin(1, 1, 0.5), INSULATED)
 

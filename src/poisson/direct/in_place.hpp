@@ -47,7 +47,7 @@ class InPlaceLine {
     const int copies = !exists ? 0 : pass_.kept != nullptr ? 1 + pass_.kept[pair_ / pairs_per_group] : 1;
     if (blocks_.prefetches) prefetch();
     const bool has_run_first_step = load();
-    // Lines beside a driven face do not read directly, and other teams of the block wait with them.
+    // Lines that touch a driven face do not read directly, and other teams of the block wait with them.
     const bool all_have = transform_.reads_directly && !(Assembles && pass_.right.is_driven());
     TWINKERN_ROLLED
     for (int i = all_have ? 1 : 0; i < transform_.step_count; ++i) {
@@ -146,13 +146,14 @@ class InPlaceLine {
     const Source read = source_of(own);
     if constexpr (Assembles) {
       const Assembly<PairTile> assembly(pass_, own, item_);
-      is_direct = is_direct && !assembly.is_beside_face;
+      const bool has_inflow = assembly.has_inflow(0) || assembly.has_inflow(pass_.transform.inputs - 1);
+      is_direct = is_direct && !has_inflow;
       if (is_direct) {
         load_directly(read, assembly);
       } else {
         sum_chunks(read, assembly);
         load_through_matrix(read, [&](const C& f) TWINKERN_INLINED { return assembly.right_side(f); });
-        if (assembly.has_inflow(0) || assembly.has_inflow(pass_.transform.inputs - 1)) add_inflows();
+        if (has_inflow) add_inflows();
       }
       Team::wait();
       each(strands, [&](int strand) TWINKERN_INLINED { add_chunks(pass_, sums(), strand); });
@@ -167,7 +168,7 @@ class InPlaceLine {
     return is_direct;
   }
 
-  /// Each butterfly's inputs are a chunk. The axis is periodic, so all its points have one width.
+  /// Each butterfly's inputs are a chunk. The axis is periodic or has two points, so they have one width.
   template <class Assembler>
   TWINKERN_SHARED void load_directly(const Source& read, [[maybe_unused]] const Assembler& assembly) const {
     const InPlaceStep& step = transform_.steps[0];

@@ -13,7 +13,12 @@ constexpr int visit_threads = 256;
 struct Tiling {
   int width_log2, length;
   unsigned across, down;
+  unsigned last;  ///< The last block if they go backwards, or else 0.
 };
+
+/// Passes go forwards and backwards in turn, so that each starts on what the one before has left in the
+/// cache.
+inline thread_local bool went_forwards = false;
 
 template <class Pass>
 constexpr int sites_at_once = Heavy<Pass> ? 1 : 4;
@@ -48,7 +53,8 @@ template <class Pass>
 __global__ void __launch_bounds__(visit_threads, Heavy<Pass> ? 1 : 2)
     visit_kernel(Index first_block, Lattice lattice, Tiling tiling, const __grid_constant__ Pass pass,
                  double* partials) {
-  const auto block = static_cast<unsigned>(first_block) + blockIdx.x;
+  const auto number = static_cast<unsigned>(first_block) + blockIdx.x;
+  const unsigned block = tiling.last > 0 ? tiling.last - number : number;
   const unsigned row = block / tiling.across;
   const Index run = row / tiling.down;
   const Index x =
@@ -94,12 +100,16 @@ void visit_on_gpu(Executor& executor, const Lattice& lattice, const Pass& pass, 
   const Index across = ceil_div(lattice.n[2], 1 << width_log2);
   const Index down = ceil_div(lattice.n[1], visit_threads >> width_log2);
   const double sites = visit_threads * length;
+  const Index blocks = across * down * ceil_div(lattice.n[0], length);
+  went_forwards = !went_forwards;
   gpu::launch(executor.gpu(), visit_kernel<Pass>,
-              {.blocks = across * down * ceil_div(lattice.n[0], length),
+              {.blocks = blocks,
                .threads = visit_threads,
                .cost = {64 * sites, gpu::arithmetic_cycles<double>(device, 60 * sites)},
                .early = true},
-              lattice, Tiling{width_log2, length, static_cast<unsigned>(across), static_cast<unsigned>(down)},
+              lattice,
+              Tiling{width_log2, length, static_cast<unsigned>(across), static_cast<unsigned>(down),
+                     static_cast<unsigned>(went_forwards ? 0 : blocks - 1)},
               pass, partials);
 }
 
