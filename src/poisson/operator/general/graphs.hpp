@@ -42,7 +42,7 @@ struct LatticeGraph {
   }
 };
 
-struct Link {
+struct alignas(8) Link {
   Node to;
   float weight;
 };
@@ -65,6 +65,13 @@ struct SparseGraph {
 
 /// A weighted Jacobi sweep, from zero if `from` is null; or, with a weight of zero, the residual.
 struct RelaxGraph {
+#ifdef __CUDA_ARCH__
+  /// On small levels a GPU's time is that of a thread's waits for memory, one after another.
+  static constexpr int links_at_once = 8;
+#else
+  static constexpr int links_at_once = 1;
+#endif
+
   SparseGraph graph;
   float weight;
   const float *source, *from;
@@ -73,10 +80,16 @@ struct RelaxGraph {
   TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index node) const {
     const float here = from != nullptr ? from[node] : 0;
     float residual = fma(-graph.sinks[node], here, source[node]);
-    if (from != nullptr) {
-      graph.for_each_link(static_cast<Node>(node), [&](Node other, float link) TWINKERN_INLINED {
-        residual += link * (from[other] - here);
-      });
+    const Index end = from != nullptr ? graph.starts[node + 1] : 0;
+    for (Index first = from != nullptr ? graph.starts[node] : 0; first < end; first += links_at_once) {
+      float flows[links_at_once];
+      TWINKERN_UNROLL
+      for (int i = 0; i < links_at_once; ++i) {
+        const Link link = graph.links[i < end - first ? first + i : first];
+        flows[i] = link.weight * (from[link.to] - here);
+      }
+      TWINKERN_UNROLL
+      for (int i = 0; i < links_at_once; ++i) residual = i < end - first ? residual + flows[i] : residual;
     }
     to[node] = weight == 0 ? residual : fma(weight * graph.inverse_diagonal[node], residual, here);
   }
