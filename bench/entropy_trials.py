@@ -129,7 +129,9 @@ def gpu(with_peers: bool) -> Iterator[Trial]:
     for labels, most in ((2, 1.2), (16, 1.2), (256, 20)):
         image = np.random.default_rng(0).integers(0, labels, (256,) * 3, "uint8")
         for width in (7, 15, 31, 63):
-            yield single(f"256^3 noise of {labels} labels {width}^3", image, np.ones((width,) * 3, bool), ms=most)
+            yield single(
+                f"256^3 noise of {labels} labels {width}^3", image, np.ones((width,) * 3, bool), ms=most
+            )
 
     for side in (256, 552):
         a, b = flow_angles(cupy, side, 8)

@@ -70,7 +70,11 @@ def whole(device: Literal["cpu", "gpu"], with_peers: bool) -> Iterator[Trial]:
 
 def _glcm(python: str | None) -> tuple[dict[str, float], dict[str, float]]:
     image = volume(64).astype("float32")
-    rate = 1000 * image.size / cpu_milliseconds(partial(tk.local_glcm, image, 5, bins=32, device="cpu", threads=1))
+    rate = (
+        1000
+        * image.size
+        / cpu_milliseconds(partial(tk.local_glcm, image, 5, bins=32, device="cpu", threads=1))
+    )
     if python is None:
         return {"voxels/s": rate}, {}
     part = image[::4, ::4, ::4].copy()

@@ -55,7 +55,12 @@ void renumber(Executor& executor, BinnedInput& binned, const ConstArrayView& mas
   binned.store = NumberingStore(executor, most);
   const Numbering numbering = binned.store.emptied(executor);
   for_each_source(binned.view, mask, [&](const Box& box, const Source& values, const Source& admitted) {
-    map(executor, box, Census{values, admitted, binned.coder, numbering, static_cast<std::uint32_t>(most)});
+    const Census census{values, admitted, binned.coder, numbering, static_cast<std::uint32_t>(most)};
+    // If a few points show that there are too many codes, all the GPU's threads need not fight over the
+    // table.
+    if (executor.on_gpu() && box.size() > max<Index>(most, 1 << 20))
+      map(executor, {1, 1, min(box.x, 4 * most)}, census);
+    map(executor, box, census);
   });
   const std::uint32_t count = executor.download(numbering.count);
   if (count > most) return;
@@ -185,7 +190,8 @@ void survey_together(Executor& executor, const ConstArrayView (&inputs)[2], cons
   executor.fill_bytes(maxima.get(), 2, 0);
   for (int i = 0; i < 2; ++i) survey(executor, inputs[i], mask, {}, maxima.get() + i);
   const auto found = executor.download(maxima.get(), 2);
-  for (int i = 0; i < 2; ++i) bins[i].whole = {~found[i].keys[Survey::not_least], found[i].keys[Survey::greatest]};
+  for (int i = 0; i < 2; ++i)
+    bins[i].whole = {~found[i].keys[Survey::not_least], found[i].keys[Survey::greatest]};
 }
 
 void trim_range(BinnedInput& binned, Index count, const Findings& all, const Findings& ends) {

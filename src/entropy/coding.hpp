@@ -179,7 +179,8 @@ struct Survey {
   TWINKERN_SHARED Maxima<4> of_value(double value) const {
     const std::uint64_t counts = value >= low ? (value <= high ? ~0ULL : 0) : 0;
     const std::uint64_t finite = is_finite(value) ? counts : 0, key = ordered_key(value);
-    return {{~key & finite, key & finite, value != round_down(value) ? finite & 1 : 0, (counts ^ finite) & 1}};
+    return {
+        {~key & finite, key & finite, value != round_down(value) ? finite & 1 : 0, (counts ^ finite) & 1}};
   }
 
   TWINKERN_SHARED Maxima<4> operator()(Index z, Index y, Index x) const {

@@ -31,13 +31,15 @@ struct alignas(16) TermNode {
   }
 
   static TWINKERN_SHARED TermNode numbered(int number) {
-    const auto middle = bit_cast<double>(static_cast<std::uint64_t>(2 * (number + (1023 << bits)) + 1) << (51 - bits));
+    const auto middle =
+        bit_cast<double>(static_cast<std::uint64_t>(2 * (number + (1023 << bits)) + 1) << (51 - bits));
     return {1 / middle, binary_logarithm(middle) * (1 << fraction_bits)};
   }
 
   TWINKERN_SHARED Index term(double count) const {
     constexpr double unit = 1.4426950408889634 * (1 << fraction_bits);  // 1 / ln 2
-    constexpr double rounder = 0x1p52;  // Added to a term, it leaves the nearest whole number in the lower bits.
+    constexpr double rounder =
+        0x1p52;  // Added to a term, it leaves the nearest whole number in the lower bits.
     const double r = fma(count, inverse, -1.0);
     double series = -unit / 6;
     TWINKERN_UNROLL

@@ -97,24 +97,25 @@ class Mapper {
       const Round& round = rounds_[i];
       const bool sparse = round.sparse_keys > 0;
       const Numbering numbering = sparse ? work.sparse.emptied(executor) : Numbering{};
-      Slide slide{outputs,
-                  work.labels.get(),
-                  strides_of(padded),
-                  sparse ? NumberPass::no_slot : static_cast<std::uint32_t>(round.labels),
-                  {round.action, terms_.get(), out, geometry_.along(3), work.kept.get(), strides_of(outputs)}};
+      Slide slide{
+          outputs,
+          work.labels.get(),
+          strides_of(padded),
+          sparse ? NumberPass::no_slot : static_cast<std::uint32_t>(round.labels),
+          {round.action, terms_.get(), out, geometry_.along(3), work.kept.get(), strides_of(outputs)}};
       const LabelPass pass{source(problem_.first.view, 0),
-                      source(problem_.second.view, 1),
-                      source(problem_.mask, 2),
-                      problem_.first.coder,
-                      problem_.second.coder,
-                      round.marginal,
-                      problem_.border,
-                      geometry_.extents(),
-                      {start.z - before.z, start.y - before.y, start.x - before.x},
-                      strides_of(padded),
-                      work.labels.get(),
-                      slide.missing,
-                      numbering};
+                           source(problem_.second.view, 1),
+                           source(problem_.mask, 2),
+                           problem_.first.coder,
+                           problem_.second.coder,
+                           round.marginal,
+                           problem_.border,
+                           geometry_.extents(),
+                           {start.z - before.z, start.y - before.y, start.x - before.x},
+                           strides_of(padded),
+                           work.labels.get(),
+                           slide.missing,
+                           numbering};
       bool done = false;
       on_device(
           executor, [](auto&) {},
@@ -125,7 +126,8 @@ class Mapper {
         write_labels(executor, padded, pass);
         if (sparse) {
           // A graph cannot read the count of labels back, so it takes the most that there can be.
-          slide.missing = executor.capturing() ? static_cast<std::uint32_t>(padded.size() * round.sparse_keys) : 0;
+          slide.missing =
+              executor.capturing() ? static_cast<std::uint32_t>(padded.size() * round.sparse_keys) : 0;
           map(executor, {1, 1, padded.size()}, NumberPass{work.labels.get(), numbering, slide.missing});
           if (!executor.capturing()) slide.missing = executor.download(numbering.count);
         }

@@ -54,7 +54,8 @@ constexpr std::uint64_t most_indexed_labels = 1 << 20;
 struct LabelPass;
 
 /// By the kernels that want labels in a form of their own. False, with nothing done, if none of them suits.
-bool label_and_slide_on_gpu(Executor& executor, const Stencil& stencil, const Slide& slide, const LabelPass& pass);
+bool label_and_slide_on_gpu(Executor& executor, const Stencil& stencil, const Slide& slide,
+                            const LabelPass& pass);
 void slide_on_gpu(Executor& executor, const Stencil& stencil, const Slide& slide, Index spare_bytes);
 /// How many labels slide_on_gpu takes without being slowed.
 std::uint64_t most_labels_on_gpu(Executor& executor, const Stencil& stencil);

@@ -38,7 +38,8 @@ TEST_P(EveryKernel, OfEntropy) {
   const Array bytes = random({20, 40}, DType::uint8, 0, 50), floats = random({20, 40}, DType::float32);
   check([&](Array& out, const Context& where) { local_entropy(bytes, 3, out, {}, where); });
   check([&](Array& out, const Context& where) { local_glcm(floats, 3, out, {}, where); });
-  EXPECT_EQ(mutual_information(bytes, floats, {}, context()), mutual_information(bytes, floats, {}, baseline()));
+  EXPECT_EQ(mutual_information(bytes, floats, {}, context()),
+            mutual_information(bytes, floats, {}, baseline()));
 }
 
 TEST_P(EveryKernel, OfRowsAndGemv) {

@@ -17,7 +17,7 @@ class Columns {
     for (const auto& [run, windows] : shared_runs(stencil.runs, Windows)) {
       const Index first = slide.strides.offset(run.z, run.y, run.x);
       SharedMove move{static_cast<std::uint32_t>(first),
-                static_cast<std::uint32_t>(first + run.length * slide.strides.z), 0};
+                      static_cast<std::uint32_t>(first + run.length * slide.strides.z), 0};
       for (int w = 0; w < Windows; ++w) move.ones |= std::uint64_t{windows >> w & 1} << bits * w;
       (windows + 1 == 1U << Windows ? common_ : partial_).push_back(move);
     }

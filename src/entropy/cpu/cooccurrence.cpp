@@ -111,21 +111,24 @@ class Cooccurrence {
 
   void add_features(double* out, Index count, Index windows) const {
     with_flag(piece_.tables.needs_marginal, [&](auto correlations) {
-      cpu::with_instruction_set(set_, [&]() TWINKERN_INLINED { add_features_of<correlations>(totals_, count, out, windows); });
+      cpu::with_instruction_set(
+          set_, [&]() TWINKERN_INLINED { add_features_of<correlations>(totals_, count, out, windows); });
     });
   }
 
   template <bool Correlations>
-  static TWINKERN_SHARED void add_features_of(const double (&of)[totals_per_window][batch], Index count, double* out, Index windows) {
+  static TWINKERN_SHARED void add_features_of(const double (&of)[totals_per_window][batch], Index count,
+                                              double* out, Index windows) {
     TWINKERN_SIMD
     for (Index i = 0; i < count; ++i) {
-    const Totals totals{of[0][i], of[1][i], of[2][i], of[3][i], of[4][i], of[5][i],
-                        of[6][i], of[7][i], of[8][i], of[9][i], of[10][i]};
-    totals.add_features<Correlations>([&](GlcmFeature feature, double value) TWINKERN_INLINED {
-      out[static_cast<int>(feature) * windows + i] += value;
-    });
-    out[glcm_features * windows + i] += min(totals.pairs, 1.0);
-  }}
+      const Totals totals{of[0][i], of[1][i], of[2][i], of[3][i], of[4][i], of[5][i],
+                          of[6][i], of[7][i], of[8][i], of[9][i], of[10][i]};
+      totals.add_features<Correlations>([&](GlcmFeature feature, double value) TWINKERN_INLINED {
+        out[static_cast<int>(feature) * windows + i] += value;
+      });
+      out[glcm_features * windows + i] += min(totals.pairs, 1.0);
+    }
+  }
 
   InstructionSet set_;
   double totals_[totals_per_window][batch] = {};
@@ -153,7 +156,8 @@ void glcm_on_cpu(InstructionSet set, const GlcmPiece& piece, std::span<const Dir
       matrix.take_pairs(direction);
       for (const Segment& each : segments) {
         double* out = &sums[by_column.offset(each.z, each.y, each.x)];
-        piece.tables.needs_all() ? matrix.slide<true>(each, out, windows) : matrix.slide<false>(each, out, windows);
+        piece.tables.needs_all() ? matrix.slide<true>(each, out, windows)
+                                 : matrix.slide<false>(each, out, windows);
       }
     }
   }
@@ -163,7 +167,10 @@ void glcm_on_cpu(InstructionSet set, const GlcmPiece& piece, std::span<const Dir
       float* line = piece.out + i * piece.feature_stride + piece.out_strides.offset(z, y, 0);
       for (Index x = first; x < last; ++x) {
         const Index at = by_column.offset(z, y, x);
-        line[x * piece.out_strides.x] = sums.empty() ? 0 : mean_feature(sums[static_cast<int>(features[i]) * windows + at], sums[glcm_features * windows + at]);
+        line[x * piece.out_strides.x] = sums.empty()
+                                            ? 0
+                                            : mean_feature(sums[static_cast<int>(features[i]) * windows + at],
+                                                           sums[glcm_features * windows + at]);
       }
     }
   });

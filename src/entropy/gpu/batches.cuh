@@ -1,5 +1,5 @@
-/// Reading inputs a batch of points for each thread, so that the loads overlap and a type or a form of bins is
-/// looked at once for the batch. Each function gives what its pass gives point by point.
+/// Reading inputs a batch of points for each thread, so that the loads overlap and a type or a form of bins
+/// is looked at once for the batch. Each function gives what its pass gives point by point.
 #pragma once
 
 #include <bit>
@@ -122,7 +122,8 @@ struct Sweep {
     for (Box at{z, y, stretch}; left > 0; left -= threads >> lanes_log2, advance(at)) {
       Batch batch{at.z, at.y, (at.x * Batch::points << lanes_log2) + lane};
       if (batch.x >= box.x) continue;
-      const auto last = static_cast<unsigned>(min<Index>((box.x - 1 - batch.x) >> lanes_log2, Batch::points - 1));
+      const auto last =
+          static_cast<unsigned>(min<Index>((box.x - 1 - batch.x) >> lanes_log2, Batch::points - 1));
 #pragma unroll
       for (unsigned i = 0; i < Batch::points; ++i) batch.beyond[i] = min(i, last) << lanes_log2;
       batch.counted = (2U << last) - 1;
@@ -166,7 +167,8 @@ class Labeller {
     int seconds[Batch::points] = {};
     read_codes(pass_.second_coder, second_edges(), pass_.second, batch, seconds);
 #pragma unroll
-    for (int i = 0; i < Batch::points; ++i) labels[i] = static_cast<int>(pass_.dense_label(labels[i], seconds[i]));
+    for (int i = 0; i < Batch::points; ++i)
+      labels[i] = static_cast<int>(pass_.dense_label(labels[i], seconds[i]));
   }
 
  private:
@@ -195,7 +197,8 @@ class Labeller {
 #pragma unroll
       for (int i = 0; i < Batch::points; ++i) {
         const double value = values[i];
-        const int bin = min(max(__double2int_rd((value - coder.edges.first) * coder.edges.bins_per_unit), 0), last);
+        const int bin =
+            min(max(__double2int_rd((value - coder.edges.first) * coder.edges.bins_per_unit), 0), last);
         codes[i] = value >= coder.low && value <= coder.high ? bin : not_counted;
         if (last > 0 && (value < edges[bin] | value >= edges[bin + 1])) unknown |= 1U << i;
       }
@@ -203,7 +206,8 @@ class Labeller {
                source.dtype >= DType::int32) {
       // The lower halves are enough.
       const auto code = [&](int i, auto bits) { codes[i] = static_cast<int>(bits - coder.least_key); };
-      source.dtype >= DType::int64 ? batch.read<std::uint64_t>(source, code) : batch.read<unsigned>(source, code);
+      source.dtype >= DType::int64 ? batch.read<std::uint64_t>(source, code)
+                                   : batch.read<unsigned>(source, code);
     } else {
       unknown = ~0U;
     }

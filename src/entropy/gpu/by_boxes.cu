@@ -5,8 +5,6 @@
 /// y-z face, two 16-bit counts to a word. While labels enter and leave, a row holds its difference from the
 /// row before, so a label changes at most two rows. Threads then sum the faces along x, each for a segment of
 /// a row and a share of the words.
-#include <cstdlib>
-
 #include "entropy/gpu/kernels.cuh"
 #include "exec/map.cuh"
 
@@ -27,7 +25,7 @@ constexpr std::uint16_t missing_label = 0x8000;
 
 struct Plan {
   int window_z, window_y, window_x;
-  int words;  ///< Of a histogram.
+  int words;             ///< Of a histogram.
   int rows_log2, width;  ///< Outputs of a tile.
   int segments;          ///< Of a row.
   int shares;            ///< Threads that share the words of a segment.
@@ -77,8 +75,10 @@ class Tile {
         x_(x),
         rows_(static_cast<int>(min<Index>(slide.outputs.y - y, plan.rows()))),
         width_(static_cast<int>(min<Index>(slide.outputs.x - x, plan.width))) {
-    for (int i = thread_index(); i < plan.nodes; i += threads) shared_memory<TermNode>()[i] = TermNode::numbered(i);
-    for (int i = 4 * plan.nodes + thread_index(); i < plan.shared_words(); i += threads) shared_memory<unsigned>()[i] = 0;
+    for (int i = thread_index(); i < plan.nodes; i += threads)
+      shared_memory<TermNode>()[i] = TermNode::numbered(i);
+    for (int i = 4 * plan.nodes + thread_index(); i < plan.shared_words(); i += threads)
+      shared_memory<unsigned>()[i] = 0;
   }
 
   /// Counts the labels of plane `z`, and takes out those of the plane that leaves.
@@ -92,7 +92,8 @@ class Tile {
     const std::uint16_t* leaving = entering - plan_.window_z * plan_.labels.strides.z;
     const auto load = [&](const std::uint16_t* plane, int line) {
       if (line >= lines()) return uint2{no_labels, no_labels};
-      return __ldcg(reinterpret_cast<const uint2*>(plane + line * static_cast<unsigned>(plan_.labels.strides.y)));
+      return __ldcg(
+          reinterpret_cast<const uint2*>(plane + line * static_cast<unsigned>(plan_.labels.strides.y)));
     };
 #pragma unroll 1
     for (int first = first_line; first < lines(); first += batch * sharers) {
@@ -111,13 +112,13 @@ class Tile {
   }
 
   __device__ __forceinline__ void prefetch_plane(Index z) const {
-    constexpr int per_sector = 32;
-    const int sectors = (width_ + plan_.window_x + per_sector - 2) / per_sector;
+    constexpr int per_fetch = 32;
+    const int fetches = (width_ + plan_.window_x + per_fetch - 2) / per_fetch;
     const std::uint16_t* corner = plan_.labels.data + plan_.labels.strides.offset(z, y_, x_);
     // The lines beyond the rows are those of other blocks.
-    for (int i = thread_index(); i < sectors << plan_.rows_log2; i += threads) {
+    for (int i = thread_index(); i < fetches << plan_.rows_log2; i += threads) {
       const int row = min(i & (plan_.rows() - 1), rows_ - 1) + plan_.window_y / 2;
-      prefetch(corner + row * plan_.labels.strides.y + (i >> plan_.rows_log2) * per_sector);
+      prefetch(corner + row * plan_.labels.strides.y + (i >> plan_.rows_log2) * per_fetch);
     }
   }
 
@@ -134,7 +135,9 @@ class Tile {
         Quad<unsigned> held = *words;
 #pragma unroll
         for (int k = 0; k < 4; ++k) {
-          before.at[k] = Back ? std::exchange(held.at[k], held.at[k] - before.at[k]) : held.at[k] += before.at[k];
+          const unsigned changed = Back ? held.at[k] - before.at[k] : held.at[k] + before.at[k];
+          before.at[k] = Back ? held.at[k] : changed;
+          held.at[k] = changed;
         }
         *words = held;
       }
@@ -146,6 +149,7 @@ class Tile {
   __device__ __forceinline__ void sum_faces() const {
     const int segments = plan_.segments;
     for (int task = thread_index(); task < plan_.rows() * segments * plan_.shares; task += threads) {
+      // The row changes fastest up to a warp's rows, then the segment, the rest of the row and the share.
       const int near = plan_.warp_rows_log2(), far = (task >> near) / segments;
       const int row = (task & ((1 << near) - 1)) + (far << near & (plan_.rows() - 1));
       const int share = far >> (plan_.rows_log2 - near), x = ((task >> near) - far * segments) * segment;
@@ -249,7 +253,8 @@ class Tile {
 
 template <bool Computes>
 __global__ void __launch_bounds__(threads, 1)
-    by_boxes_kernel(Index first_block, const __grid_constant__ Slide slide, const __grid_constant__ Plan plan) {
+    by_boxes_kernel(Index first_block, const __grid_constant__ Slide slide,
+                    const __grid_constant__ Plan plan) {
   const Index block = first_block + blockIdx.x;
   const Index first = block / plan.tiles.x / plan.tiles.y * plan.stretch;
   const Index end = min(first + plan.stretch, slide.outputs.z);
@@ -278,17 +283,13 @@ __global__ void __launch_bounds__(threads, 1)
   }
 }
 
-int tuned(const char* name, int otherwise) {
-  const char* text = std::getenv(name);
-  return text != nullptr && *text != 0 ? std::atoi(text) : otherwise;
-}
-
 struct Estimate {
   Plan plan;
   double block_cycles, cycles;
 };
 
-/// Completes a plan that has its tile.
+/// Completes a plan that has its tile. On an H100, 256^3 points of 2 to 256 labels take 1.1 to 1.4 times
+/// these cycles.
 Estimate estimate(const DeviceProperties& device, const Box& outputs, Plan plan) {
   const int tasks = plan.rows() * plan.segments;
   plan.shares = std::clamp(threads / tasks, 1, plan.words);
@@ -296,7 +297,8 @@ Estimate estimate(const DeviceProperties& device, const Box& outputs, Plan plan)
   plan.shares = static_cast<int>(ceil_div(plan.words, words_each));
   const double count_cycles = 0.15 * plan.word_pitch * (plan.window_y + 1.5 * (plan.rows() - 1)) + 300;
   const double word_cycles = (0.04 * plan.window_x + 2.5) * max(tasks * plan.shares, threads / 2);
-  const double step_cycles = 1500 + 2 * count_cycles + 0.15 * (plan.rows() - 1) * plan.words * plan.word_pitch +
+  const double step_cycles = 1500 + 2 * count_cycles +
+                             0.15 * (plan.rows() - 1) * plan.words * plan.word_pitch +
                              (words_each + 1) * word_cycles + 0.6 * plan.rows() * plan.width;
   const double start_steps = plan.window_z * count_cycles / step_cycles + 1;
   plan.tiles = {1, ceil_div(outputs.y, plan.rows()), ceil_div(outputs.x, plan.width)};
@@ -336,19 +338,16 @@ std::optional<Estimate> best_tile(const DeviceProperties& device, const Box& win
 
 bool slide_by_boxes(Executor& executor, const Stencil& stencil, const Slide& slide, const LabelPass& pass) {
   const Box& window = stencil.widths;
-  if (window.z * window.y > 0xffff || window.x > threads ||
-      slide.missing == 0 || slide.missing > 4096)
+  if (window.z * window.y > 0xffff || window.x > threads || slide.missing == 0 || slide.missing > 4096)
     return false;
   const DeviceProperties& device = executor.gpu().properties();
   auto best = best_tile(device, window, slide);
-  // The other kernels take a sixth of a cycle for each label that enters or leaves a window, once it is filled.
+  // The other kernels take a sixth of a cycle for each label that enters or leaves a window, once it is
+  // filled.
   const double others = static_cast<double>(slide.outputs.size()) / device.multiprocessors *
-                        (2.0 * static_cast<double>(stencil.runs.size()) + 4) / 6 + 10.0 * stencil.points;
-  const int forced = tuned("TK_BOXES", -1);
-  if (!best || forced == 0 || (forced < 0 && best->cycles > others)) return false;
-  if (tuned("TK_SAY", 0))
-    printf("[rows %d width %d shares %d stretch %d blocks %d kb %d est %.2f] ", best->plan.rows(), best->plan.width, best->plan.shares,
-           int(best->plan.stretch), int(best->plan.tiles.size()), best->plan.shared_words() / 256, best->cycles / 1.98e6), fflush(stdout);
+                            (2.0 * static_cast<double>(stencil.runs.size()) + 4) / 6 +
+                        50.0 * stencil.points;
+  if (!best || best->cycles > others) return false;
 
   Plan& plan = best->plan;
   Scratch<Index> terms;

@@ -1,8 +1,9 @@
-/// A window of 3 by 3, which needs no histogram. A point's rank is the number of points before it in the window
-/// that have its label, and the sum of the terms is that of steps[rank].
+/// A window of 3 by 3, which needs no histogram. A point's rank is the number of points before it in the
+/// window that have its label, and the sum of the terms is that of steps[rank].
 ///
-/// A thread slides two windows, a warp's width apart. Labels are compared two at a time as 16-bit floats, among
-/// which the missing label is NaN and so equals none. The three ranks of a row are the digits of one index.
+/// A thread slides two windows, a warp's width apart. Labels are compared two at a time as 16-bit floats,
+/// among which the missing label is NaN and so equals none. The three ranks of a row are the digits of one
+/// index.
 #include <cuda_fp16.h>
 
 #include "entropy/gpu/kernels.cuh"
@@ -45,17 +46,20 @@ __device__ __forceinline__ __half2 add_ranks(__half2 index, const Row& row, cons
   for (int i = 0, weight = 1; i < side; ++i, weight *= ranks) {
 #pragma unroll
     for (int j = 0; j < (SameRow ? i : side); ++j)
-      index = __hfma2(__heq2(row.labels[i], earlier.labels[j]), __float2half2_rn(static_cast<float>(weight)), index);
+      index = __hfma2(__heq2(row.labels[i], earlier.labels[j]), __float2half2_rn(static_cast<float>(weight)),
+                      index);
   }
   return index;
 }
 
 template <class Element>
-__global__ void __launch_bounds__(threads, 4) by_ranks_kernel(Index first_block, Slide slide, const __grid_constant__ Plan plan) {
+__global__ void __launch_bounds__(threads, 4)
+    by_ranks_kernel(Index first_block, Slide slide, const __grid_constant__ Plan plan) {
   constexpr bool has_bytes = sizeof(Element) == 1;
   const LabelPass& pass = plan.pass;
   __shared__ std::uint16_t of_byte[threads];
-  if (has_bytes) of_byte[threadIdx.x] = min<std::uint32_t>(pass.first_coder.table[threadIdx.x], missing_label);
+  if (has_bytes)
+    of_byte[threadIdx.x] = min<std::uint32_t>(pass.first_coder.table[threadIdx.x], missing_label);
   __shared__ int of_row[ranks * ranks * ranks];
   for (int i = thread_index(); i < ranks * ranks * ranks; i += threads)
     of_row[i] = plan.steps[i % ranks] + plan.steps[i / ranks % ranks] + plan.steps[i / ranks / ranks];
@@ -77,7 +81,8 @@ __global__ void __launch_bounds__(threads, 4) by_ranks_kernel(Index first_block,
     offsets[i / 2][i % 2] = inside ? at * static_cast<unsigned>(pass.first.strides.x) : 0;
     if (!inside) beyond[i / 2] |= missing_label << i % 2 * 16;
   }
-  const Element* plane = static_cast<const Element*>(pass.first.data) + (pass.corner.y + y) * pass.first.strides.y;
+  const Element* plane =
+      static_cast<const Element*>(pass.first.data) + (pass.corner.y + y) * pass.first.strides.y;
   auto next = static_cast<int>(pass.corner.z + first);
   const auto load = [&] {
     int z = next++;
@@ -89,10 +94,13 @@ __global__ void __launch_bounds__(threads, 4) by_ranks_kernel(Index first_block,
     return loaded;
   };
   const auto row_of = [&](const Loaded& loaded) {
-    const auto label = [&](int i, int w) -> unsigned { return has_bytes ? of_byte[loaded.elements[i][w]] : loaded.elements[i][w]; };
+    const auto label = [&](int i, int w) -> unsigned {
+      return has_bytes ? of_byte[loaded.elements[i][w]] : loaded.elements[i][w];
+    };
     Row row;
 #pragma unroll
-    for (int i = 0; i < side; ++i) row.labels[i] = bit_cast<__half2>((label(i, 0) + (label(i, 1) << 16)) | beyond[i] | loaded.beyond);
+    for (int i = 0; i < side; ++i)
+      row.labels[i] = bit_cast<__half2>((label(i, 0) + (label(i, 1) << 16)) | beyond[i] | loaded.beyond);
     return row;
   };
 
@@ -105,7 +113,9 @@ __global__ void __launch_bounds__(threads, 4) by_ranks_kernel(Index first_block,
   const auto number = [](__half2 both, int w, unsigned scale) {
     return __dp2a_lo(bit_cast<unsigned>(both), scale << 8 * w, 0 - origin * scale);
   };
-  const auto sum_at = [&](unsigned offset) { return *reinterpret_cast<int*>(reinterpret_cast<char*>(of_row) + offset); };
+  const auto sum_at = [&](unsigned offset) {
+    return *reinterpret_cast<int*>(reinterpret_cast<char*>(of_row) + offset);
+  };
   const auto take = [&](const Row& row) {
     __half2 counted = __heq2(row.labels[0], row.labels[0]);
 #pragma unroll
@@ -118,18 +128,21 @@ __global__ void __launch_bounds__(threads, 4) by_ranks_kernel(Index first_block,
       rows[r] = r > 0 ? rows[r - 1] : row;
       points[r] = __hadd2(r > 0 ? points[r - 1] : zero, counted);
 #pragma unroll
-      for (int w = 0; w < 2; ++w) sums[r][w] = (r > 0 ? sums[r - 1][w] : 0) + sum_at(number(indices[r], w, sizeof(int)));
+      for (int w = 0; w < 2; ++w)
+        sums[r][w] = (r > 0 ? sums[r - 1][w] : 0) + sum_at(number(indices[r], w, sizeof(int)));
     }
   };
   take(row_of(load()));
   take(row_of(load()));
   Loaded loaded = load();
-  Sink sink{Sink::Action::entropy, slide.sink.terms, slide.sink.out + slide.sink.out_strides.offset(first, y, x), slide.sink.out_strides};
+  Sink sink{Sink::Action::entropy, slide.sink.terms,
+            slide.sink.out + slide.sink.out_strides.offset(first, y, x), slide.sink.out_strides};
 #pragma unroll 2
   for (int z = 0; z < length; ++z, sink.out += sink.out_strides.z) {
     take(row_of(std::exchange(loaded, load())));
 #pragma unroll
-    for (int w = 0; w < 2; ++w) sink.store(0, 0, w * second, sums[side - 1][w], number(points[side - 1], w, 1));
+    for (int w = 0; w < 2; ++w)
+      sink.store(0, 0, w * second, sums[side - 1][w], number(points[side - 1], w, 1));
   }
 }
 
@@ -137,7 +150,9 @@ __global__ void __launch_bounds__(threads, 4) by_ranks_kernel(Index first_block,
 
 bool slide_by_ranks(Executor& executor, const Stencil& stencil, const Slide& slide, const LabelPass& pass) {
   const Box &window = stencil.widths, &outputs = slide.outputs;
-  if (window.z != side || window.y != 1 || window.x != side || slide.missing > most_labels || slide.sink.action != Sink::Action::entropy) return false;
+  if (window.z != side || window.y != 1 || window.x != side || slide.missing > most_labels ||
+      slide.sink.action != Sink::Action::entropy)
+    return false;
   const Index pairs = ceil_div(outputs.x, 2 * warp_size) * warp_size, columns = outputs.y * pairs;
   const Index resident = Index{executor.gpu().properties().multiprocessors} * 1024;
   const Index stretch = best_stretch(outputs.z, columns, resident, 4, 64);
@@ -148,10 +163,15 @@ bool slide_by_ranks(Executor& executor, const Stencil& stencil, const Slide& sli
   if (!reads_bytes) {
     const Box padded = stencil.padded(outputs);
     const NarrowLabels labels = write_narrow_labels(executor, padded, pass, missing_label);
-    plan.pass = {.first = {labels.data, DType::uint16, labels.strides}, .border = Border::crop, .image = padded, .corner = {0, 0, 0}};
+    plan.pass = {.first = {labels.data, DType::uint16, labels.strides},
+                 .border = Border::crop,
+                 .image = padded,
+                 .corner = {0, 0, 0}};
   }
   launch(executor.gpu(), reads_bytes ? by_ranks_kernel<std::uint8_t> : by_ranks_kernel<std::uint16_t>,
-         {ceil_div(columns * ceil_div(outputs.z, stretch), threads), threads, {0, 2.0 * threads * static_cast<double>(stretch + 4)}},
+         {ceil_div(columns * ceil_div(outputs.z, stretch), threads),
+          threads,
+          {0, 2.0 * threads * static_cast<double>(stretch + 4)}},
          slide, plan);
   return true;
 }

@@ -135,8 +135,7 @@ bool slide_by_threads(Executor& executor, const Stencil& stencil, const Slide& s
   const bool stages_steps = move_count <= most_listed ||
                             move_bytes + step_bytes + least_threads * thread_bytes <= device.shared_bytes;
   const Index table_bytes = move_bytes + (stages_steps ? step_bytes : 0);
-  const Index threads =
-      min<Index>((device.shared_bytes - table_bytes) / thread_bytes / 64 * 64, most_threads);
+  Index threads = min<Index>((device.shared_bytes - table_bytes) / thread_bytes / 64 * 64, most_threads);
   if (threads < least_threads || stencil.points >= 0xffff) return false;
 
   const Index columns = slide.outputs.y * slide.outputs.x;
@@ -144,20 +143,21 @@ bool slide_by_threads(Executor& executor, const Stencil& stencil, const Slide& s
   const double start_steps =
       (stencil.points + static_cast<double>(thread_bytes) / 16 + 64) / updates_per_step;
   const auto longest = static_cast<Index>(1.3e5 / updates_per_step) + 1;
-  const Index stretch =
-      best_stretch(slide.outputs.z, columns, threads * device.multiprocessors, start_steps, longest);
+  const Index depth = slide.outputs.z;
+  // A small image needs no more threads than hide the latency, and those are spread over the multiprocessors.
+  const Index least_slots = least_threads * device.multiprocessors;
+  const bool is_small =
+      columns <= least_slots && static_cast<double>(columns * depth) <= 4 * start_steps * least_slots;
+  const Index stretch = best_stretch(
+      depth, columns, is_small ? least_slots : threads * device.multiprocessors, start_steps, longest);
+  const Index tasks = columns * ceil_div(depth, stretch);
+  threads = min(threads, round_up(ceil_div(tasks, device.multiprocessors), 64));
   std::vector<Move> padded = moves_of(stencil.runs, slide.strides);
   padded.resize(move_count);
   const bool listed = move_count <= most_listed;
   const auto moves = listed ? Scratch<Move>() : executor.upload(padded);
-  Plan plan{moves.get(),
-            stencil.steps,
-            static_cast<int>(move_count),
-            stencil.points,
-            stretch,
-            columns * ceil_div(slide.outputs.z, stretch),
-            padded[runs / 2].enter,
-            stages_steps};
+  Plan plan{moves.get(), stencil.steps, static_cast<int>(move_count), stencil.points,
+            stretch,     tasks,         padded[runs / 2].enter,       stages_steps};
   if (listed) std::copy(padded.begin(), padded.end(), plan.listed);
   const double cycles =
       (static_cast<double>(stretch) + start_steps) * updates_per_step * static_cast<double>(threads) / 4;

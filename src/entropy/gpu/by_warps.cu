@@ -1,5 +1,6 @@
 /// Any number of labels: a block renumbers a tile of them (tile_labels.cuh), and then each warp slides four
-/// neighbouring windows through it (warp_windows.cuh). Once a count outgrows 8 bits, or if the tile has few labels, it takes them two at a time.
+/// neighbouring windows through it (warp_windows.cuh). Once a count outgrows 8 bits, or if the tile has few
+/// labels, it takes them two at a time.
 #include <bit>
 
 #include "entropy/gpu/warp_windows.cuh"
@@ -13,6 +14,8 @@ constexpr int most_rounds = 16;
 /// The steps of more would take too much of shared memory.
 constexpr int most_count = 0x3fff;
 constexpr int windows = 4;
+// With up to so many, counting by bins was 1.3 to 2.5 times as fast on smooth volumes (H100, 9^3 to 19^3).
+constexpr int few_bins_per_round = 48;
 
 struct Plan {
   TileShape shape;
@@ -22,10 +25,9 @@ struct Plan {
   Box tiles;
   const SharedMove *of_two, *of_four;  ///< The latter is null if 8-bit counts are not to be tried.
   const int* steps;
-  int few, some;
 
-  /// Shared memory holds both tables of steps, the totals, the tile, and a pool for the hash table and then the
-  /// histograms.
+  /// Shared memory holds both tables of steps, the totals, the tile, and a pool for the hash table and then
+  /// the histograms.
   TWINKERN_SHARED int tile_word() const { return byte_steps + step_count + 2; }
   TWINKERN_SHARED int pool_word() const { return (tile_word() + (shape.points() + 1) / 2 + 3) & -4; }
 };
@@ -66,8 +68,8 @@ __global__ void __launch_bounds__(Threads, 1) by_warps_kernel(Index first_block,
   const int term_words = (2 * plan.points + 5) & -4;
   const int words_by_changes = TwoByChanges::words_for(bins);
   const int words_by_bins = max(TwoByBins::words_for(bins), words_by_changes);
-  const bool by_bins =
-      bins <= plan.some * RoundsOfTwo && term_words + Threads / warp_size * words_by_bins <= plan.pool_words;
+  const bool by_bins = bins <= few_bins_per_round * RoundsOfTwo &&
+                       term_words + Threads / warp_size * words_by_bins <= plan.pool_words;
   if (by_bins) {
     for (int i = thread_index(); i <= plan.points; i += Threads)
       reinterpret_cast<Index*>(pool)[i] = slide.sink.terms[i].value;
@@ -76,15 +78,15 @@ __global__ void __launch_bounds__(Threads, 1) by_warps_kernel(Index first_block,
   const int warps = min(Threads / warp_size, plan.pool_words / words_by_changes);
   if (warp >= warps) return;
   const auto base = static_cast<unsigned>(__cvta_generic_to_shared(steps));
-  const WarpSpace space{
-      .byte_steps = base,
-      .steps = base + 4 * byte_steps,
-      .terms = base + 4 * plan.pool_word(),
-      .counts = base + 4 * (plan.pool_word() + (by_bins ? term_words + warp * words_by_bins : warp * words_by_changes)),
-      .bins = bins,
-      .plane_bytes = 2 * shape.plane(),
-      .depth = plan.depth,
-      .any_missing = uniform(totals->any_missing) != 0};
+  const WarpSpace space{.byte_steps = base,
+                        .steps = base + 4 * byte_steps,
+                        .terms = base + 4 * plan.pool_word(),
+                        .counts = base + 4 * (plan.pool_word() + (by_bins ? term_words + warp * words_by_bins
+                                                                          : warp * words_by_changes)),
+                        .bins = bins,
+                        .plane_bytes = 2 * shape.plane(),
+                        .depth = plan.depth,
+                        .any_missing = uniform(totals->any_missing) != 0};
 
   for (int task = warp; task < tasks; task += warps) {
     const int y = task / groups % height, first_z = task / groups / height * plan.stretch;
@@ -95,27 +97,25 @@ __global__ void __launch_bounds__(Threads, 1) by_warps_kernel(Index first_block,
 #pragma unroll
         for (int w = 0; w < Counter::windows; ++w) {
           if (x + w < width)
-            slide.sink.store(start.z + z + step, start.y + y, start.x + x + w, found.sums[w], plan.points - found.missing_in(w));
+            slide.sink.store(start.z + z + step, start.y + y, start.x + x + w, found.sums[w],
+                             plan.points - found.missing_in(w));
         }
       };
       const unsigned corner = base + 4 * plan.tile_word() + z * space.plane_bytes + 2 * (y * shape.x + x);
-      return z + slide_warp<Counter>(space, Counter::windows == 2 ? plan.of_two : plan.of_four, uniform(corner), uniform(end_z - z), store);
+      return z + slide_warp<Counter>(space, Counter::windows == 2 ? plan.of_two : plan.of_four,
+                                     uniform(corner), uniform(end_z - z), store);
     };
     const int first_x = windows * (task % groups);
     int z = first_z;
     if constexpr (RoundsOfFour > 0) {
-      if (plan.of_four != nullptr && !(by_bins && bins <= plan.few * RoundsOfTwo))
+      if (plan.of_four != nullptr && !by_bins)
         z = slide_from(std::type_identity<ChangeCounter<4, RoundsOfFour>>(), z, first_x);
     }
 #pragma unroll 1
     for (int x = first_x; z < end_z && x < min(first_x + windows, width); x += 2)
-      by_bins ? slide_from(std::type_identity<TwoByBins>(), z, x) : slide_from(std::type_identity<TwoByChanges>(), z, x);
+      by_bins ? slide_from(std::type_identity<TwoByBins>(), z, x)
+              : slide_from(std::type_identity<TwoByChanges>(), z, x);
   }
-}
-
-int tuned(const char* name, int otherwise) {
-  const char* text = std::getenv(name);
-  return text != nullptr && *text != 0 ? std::atoi(text) : otherwise;
 }
 
 struct Variant {
@@ -130,16 +130,17 @@ Variant variant() {
 }
 
 std::optional<Variant> variant_for(std::size_t runs) {
-  for (const Variant& each : {variant<1, 1, 1024>(), variant<2, 2, 1024>(), variant<3, 3, 1024>(), variant<4, 4, 1024>(),
-                              variant<6, 7, 512>(),
-                              variant<8, 9, 512>(), variant<12, 12, 512>(), variant<most_rounds, 0, 512>()}) {
+  for (const Variant& each :
+       {variant<1, 1, 1024>(), variant<2, 2, 1024>(), variant<3, 3, 1024>(), variant<4, 4, 1024>(),
+        variant<6, 7, 512>(), variant<8, 9, 512>(), variant<12, 12, 512>(), variant<most_rounds, 0, 512>()}) {
     if (static_cast<int>(runs) <= each.rounds * warp_size) return each;
   }
   return {};
 }
 
 /// For so many windows, padded to whole rounds.
-std::vector<SharedMove> shared_moves(const Stencil& stencil, const TileShape& shape, int sharing, int rounds) {
+std::vector<SharedMove> shared_moves(const Stencil& stencil, const TileShape& shape, int sharing,
+                                     int rounds) {
   std::vector<SharedMove> moves;
   for (const auto& [run, owners] : shared_runs(stencil.runs, sharing)) {
     const int first = run.z * shape.plane() + run.y * shape.x + run.x;
@@ -189,7 +190,6 @@ std::optional<Plan> plan_tiles(const DeviceProperties& device, const Stencil& st
           plan.shape.slots = room;
         }
         if (points / 2 + 2 * warp_size > plan.pool_words) break;
-        if (const char* t = getenv("TK_TILE"); t && outputs.size() > 1 && atoi(t) != z * 10000 + y * 100 + x) continue;
         plan.stretch = max(z / max(warps / (y * x / windows), 1), min(z, warp_size));
         plan.tiles = {ceil_div(outputs.z, z), ceil_div(outputs.y, y), ceil_div(outputs.x, x)};
 
@@ -198,7 +198,7 @@ std::optional<Plan> plan_tiles(const DeviceProperties& device, const Stencil& st
         // Where many labels repeat, few histograms fit, and too few warps are left to keep the multiprocessor
         // busy.
         const double crowding = max(6.0 * min<double>(labels, points / 4.0) / plan.pool_words, 1.0);
-        const double tile_cycles = 2000 + (plan.shape.slots > 0 ? 3 : 1.5) * points +
+        const double tile_cycles = 2000 + (plan.shape.slots > 0 ? 4.5 : 3) * points +
                                    tasks * steps * (20.0 * variant.rounds + 15) * crowding;
         const double cycles =
             tile_cycles * static_cast<double>(ceil_div(plan.tiles.size(), device.multiprocessors));
@@ -227,24 +227,22 @@ bool slide_by_warps(Executor& executor, const Stencil& stencil, const Slide& sli
   const auto variant = variant_for(shared_runs(stencil.runs, 2).size());
   auto plan = variant ? plan_tiles(device, stencil, slide.outputs, slide.missing, *variant) : std::nullopt;
   if (!plan) return false;
-  if (getenv("TK_SAY")) printf("[tile %d %d %d stretch %d] ", plan->z, plan->y, plan->x, plan->stretch), fflush(stdout);
 
   std::vector<SharedMove> moves = shared_moves(stencil, plan->shape, 2, variant->rounds);
   const auto of_four = shared_moves(stencil, plan->shape, 4, variant->rounds_of_four);
   moves.insert(moves.end(), of_four.begin(), of_four.end());
   const auto device_moves = executor.upload(moves);
   plan->of_two = device_moves.get();
-  if (std::ssize(of_four) == variant->rounds_of_four * warp_size && slide.outputs.x > 2 && tuned("TK_FOUR", 1))
+  if (std::ssize(of_four) == variant->rounds_of_four * warp_size && slide.outputs.x > 2)
     plan->of_four = plan->of_two + variant->rounds * warp_size;
-  plan->few = tuned("TK_FEW", 20), plan->some = tuned("TK_SOME", 48);
   plan->steps = stencil.steps;
   plan->points = stencil.points;
   plan->depth = static_cast<int>(stencil.widths.z);
   const double steps =
       0.5 * plan->x * plan->y * plan->z * (1 + static_cast<double>(plan->depth) / plan->stretch);
   const BlockCost cost{0, 4.0 * plan->shape.points() + steps * (25.0 * variant->rounds + 20)};
-  launch(executor.gpu(), variant->kernel,
-         {plan->tiles.size(), variant->threads, cost, device.shared_bytes}, slide, *plan);
+  launch(executor.gpu(), variant->kernel, {plan->tiles.size(), variant->threads, cost, device.shared_bytes},
+         slide, *plan);
   return true;
 }
 

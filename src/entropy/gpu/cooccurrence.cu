@@ -1,10 +1,8 @@
 /// Each thread slides the matrix of one direction after another along a short stretch of a column.
 ///
-/// Its histograms are counts of 8 or 16 bits, packed in words that all lie in its own bank of shared memory. A
-/// triangle too large for that is in the card's memory. Updates are atomic only so that they need not wait for
-/// each other. The features are summed over the directions in working memory, in the CPU's order.
-#include <cstdlib>
-
+/// Its histograms are counts of 8 or 16 bits, packed in words that all lie in its own bank of shared memory.
+/// A triangle too large for that is in the card's memory. Updates are atomic only so that they need not wait
+/// for each other. The features are summed over the directions in working memory, in the CPU's order.
 #include "entropy/gpu/kernels.cuh"
 #include "entropy/texture/piece.hpp"
 
@@ -16,8 +14,9 @@ using namespace gpu;
 constexpr int most_threads = 512;
 constexpr int most_directions = 13;
 constexpr int longest_stretch = 32;
-/// Of a thread that has the multiprocessor to itself, for a pair that enters or leaves.
-constexpr double pair_cycles = 300;
+/// A thread takes up to so many for a pair that enters or leaves (H200, 5^3 to 15^3), and a stretch should
+/// take no more than the second, or 20 ms.
+constexpr double pair_cycles = 750, most_task_cycles = 4e7;
 
 /// Where a thread's histograms lie.
 struct Layout {
@@ -64,7 +63,8 @@ struct Counts {
 
   template <int Sign>
   __device__ __forceinline__ int change(Counted counted, unsigned bin) const {
-    const unsigned before = atomicAdd(word(counted, bin), __funnelshift_l(0, static_cast<unsigned>(Sign), bin * Bits));
+    const unsigned before =
+        atomicAdd(word(counted, bin), __funnelshift_l(0, static_cast<unsigned>(Sign), bin * Bits));
     return static_cast<int>(field(before, bin)) - (Sign > 0 ? 0 : 1);
   }
 
@@ -124,7 +124,8 @@ __device__ __forceinline__ void slide(const GlcmPiece& piece, const Plan& plan, 
       if (place >= 0) atomicAdd(sums + place * plan.slots, value);
     };
     if (const Totals totals = matrix.totals(pairs); totals.pairs > 0) {
-      NeedsAll || piece.tables.needs_marginal ? totals.add_features<true>(add) : totals.add_features<false>(add);
+      NeedsAll || piece.tables.needs_marginal ? totals.add_features<true>(add)
+                                              : totals.add_features<false>(add);
       atomicAdd(sums, 1.0);
     }
     if (--length == 0) break;
@@ -162,8 +163,8 @@ __global__ void __launch_bounds__(most_threads, 1)
     for (int i = first * plan.sums_per_window; i < end * plan.sums_per_window; ++i) sums[i * plan.slots] = 0;
 #pragma unroll 1
     for (int direction = 0; first < end && direction < plan.direction_count; ++direction) {
-      slide<Bits, Spills, NeedsAll>(piece, plan, direction, corner + first * piece.strides.z, end - first, slot,
-                                    sums + first * window_stride);
+      slide<Bits, Spills, NeedsAll>(piece, plan, direction, corner + first * piece.strides.z, end - first,
+                                    slot, sums + first * window_stride);
     }
     for (int f = 0; f < plan.feature_count; ++f) {
       float* out = piece.out + f * piece.feature_stride + piece.out_strides.offset(z, y, x);
@@ -178,13 +179,8 @@ __global__ void __launch_bounds__(most_threads, 1)
   }
 }
 
-int tuned(const char* name, int otherwise) {
-  const char* text = std::getenv(name);
-  return text != nullptr && *text != 0 ? std::atoi(text) : otherwise;
-}
-
-Layout layout_for(const DeviceProperties& device, const GlcmTables& tables, std::span<const Direction> directions,
-                  bool spills) {
+Layout layout_for(const DeviceProperties& device, const GlcmTables& tables,
+                  std::span<const Direction> directions, bool spills) {
   int pairs = 0;
   for (const Direction& direction : directions) pairs = max(pairs, direction.pairs());
   Layout layout{.bits = (tables.needs_marginal ? 2 : 1) * pairs < 256 ? 8 : 16};
@@ -195,14 +191,16 @@ Layout layout_for(const DeviceProperties& device, const GlcmTables& tables, std:
     int& words = spills && counted == Counted::joint ? layout.spilled_words : layout.shared_words;
     if (needed[i]) words += static_cast<int>(ceil_div(bins_of(counted, tables.levels), 32 / layout.bits));
   }
-  layout.threads = min(device.shared_bytes / (4 * layout.shared_words) / warp_size * warp_size, tuned("TK_GT", most_threads));
+  layout.threads = min(device.shared_bytes / (4 * layout.shared_words) / warp_size * warp_size, most_threads);
   for (int& first : layout.first_words) first *= layout.threads;
   return layout;
 }
 
-Layout layout_for(const DeviceProperties& device, const GlcmTables& tables, std::span<const Direction> directions) {
+Layout layout_for(const DeviceProperties& device, const GlcmTables& tables,
+                  std::span<const Direction> directions) {
   const Layout whole = layout_for(device, tables, directions, false);
-  return whole.threads >= tuned("TK_GL", 2 * warp_size) ? whole : layout_for(device, tables, directions, true);
+  // Three warps with their triangles in shared memory beat sixteen without by 1.2 times (H100, 64 levels).
+  return whole.threads >= 2 * warp_size ? whole : layout_for(device, tables, directions, true);
 }
 
 /// For all directions: the pairs of a first window, and those that a step changes.
@@ -228,11 +226,10 @@ auto kernel_for(const Layout& layout, bool needs_all) {
 bool gpu_takes_glcm(Executor& executor, const GlcmTables& tables, std::span<const Direction> directions,
                     Index spare_bytes) {
   const Layout layout = layout_for(executor.gpu().properties(), tables, directions);
-  // With fewer threads than this the CPU is as fast. Longer starts would not suit a watchdog, or 16-bit counts.
-  constexpr Index least_slots = 512;
+  // With fewer threads, or where filling a window leaves no time to slide it, 16 cores are as fast.
+  constexpr Index least_slots = 4096;
   return layout.threads > 0 && 4 * least_slots * layout.spilled_words <= spare_bytes &&
-         pairs_counted(directions).first <= 50'000 &&
-         std::ranges::all_of(directions, [](const Direction& each) { return each.pairs() < 1 << 15; });
+         pairs_counted(directions).first * pair_cycles <= most_task_cycles / 2;
 }
 
 void glcm_on_gpu(Executor& executor, const GlcmPiece& piece, std::span<const Direction> directions,
@@ -246,8 +243,9 @@ void glcm_on_gpu(Executor& executor, const GlcmPiece& piece, std::span<const Dir
     const auto first = static_cast<int>(moves.size());
     for (const Move move : moves_of(direction.runs, piece.strides)) moves.push_back(move);
     const Box step = direction.step;
-    plan.directions[plan.direction_count++] = {first, static_cast<int>(moves.size()), direction.pairs(),
-                                               static_cast<int>(piece.strides.offset(step.z, step.y, step.x))};
+    plan.directions[plan.direction_count++] = {
+        first, static_cast<int>(moves.size()), direction.pairs(),
+        static_cast<int>(piece.strides.offset(step.z, step.y, step.x))};
   }
   for (int feature = 0; feature < glcm_features; ++feature) {
     const bool wanted = std::ranges::count(features, static_cast<GlcmFeature>(feature)) > 0;
@@ -255,18 +253,20 @@ void glcm_on_gpu(Executor& executor, const GlcmPiece& piece, std::span<const Dir
   }
 
   Layout& layout = plan.layout;
-  const Index most_slots = min(Index{device.multiprocessors} * layout.threads,
-                               spare_bytes / max(4 * layout.spilled_words, 1));
+  const Index most_slots =
+      min(Index{device.multiprocessors} * layout.threads, spare_bytes / max(4 * layout.spilled_words, 1));
   const auto [first_pairs, step_pairs] = pairs_counted(directions);
   const double start_steps = 1 + first_pairs / max(step_pairs, 1.0);
   const double step_cycles = pair_cycles * (step_pairs + 8);
   const Index columns = piece.outputs.y * piece.outputs.x;
   plan.stretch = static_cast<int>(
       best_stretch(piece.outputs.z, columns, most_slots, start_steps,
-                   std::clamp<Index>(static_cast<Index>(1e7 / step_cycles), 1, tuned("TK_GS", longest_stretch))));
+                   std::clamp<Index>(static_cast<Index>(most_task_cycles / step_cycles - start_steps), 1,
+                                     longest_stretch)));
   const Index tasks = columns * ceil_div(piece.outputs.z, plan.stretch);
   // Few threads are spread over all the multiprocessors.
-  const auto threads = static_cast<int>(round_up(ceil_div(min(tasks, most_slots), device.multiprocessors), warp_size));
+  const auto threads =
+      static_cast<int>(round_up(ceil_div(min(tasks, most_slots), device.multiprocessors), warp_size));
   for (int& first : layout.first_words) first = first / layout.threads * threads;
   layout.threads = threads;
   const Index blocks = min(ceil_div(tasks, threads), most_slots / threads);
@@ -293,7 +293,8 @@ void glcm_on_gpu(Executor& executor, const GlcmPiece& piece, std::span<const Dir
     const auto turns = static_cast<double>(ceil_div(plan.end_task - plan.first_task, plan.slots));
     const double idle = static_cast<double>(device.multiprocessors) / static_cast<double>(blocks);
     launch(executor.gpu(), kernel_for(layout, piece.tables.needs_all()),
-           {blocks, threads, {0, turns * task_cycles * idle}, 4 * layout.shared_words * threads}, piece, plan);
+           {blocks, threads, {0, turns * task_cycles * idle}, 4 * layout.shared_words * threads}, piece,
+           plan);
   }
 }
 

@@ -23,7 +23,8 @@ bool labels_by_batches(const LabelPass& pass);
 /// Running sums of every bin. For a box; returns false if they do not pay, and else writes its labels.
 bool slide_by_boxes(Executor& executor, const Stencil& stencil, const Slide& slide, const LabelPass& pass);
 
-/// Comparing the points of a box of 3 by 3, for its entropy. Returns false for all else, and else writes its labels.
+/// Comparing the points of a box of 3 by 3, for its entropy. Returns false for all else, and else writes its
+/// labels.
 bool slide_by_ranks(Executor& executor, const Stencil& stencil, const Slide& slide, const LabelPass& pass);
 
 /// A thread. For few labels; returns false if there are too many.

@@ -174,7 +174,8 @@ __global__ void __launch_bounds__(Sweep::threads, 2)
     batch.apply_mask(pass.mask);
     const bool done = !pass.bounded && survey_ends(pass, batch, found);
     for (unsigned left = done ? 0 : batch.counted; left != 0; left &= left - 1)
-      found.include(pass(batch.z, batch.y, batch.x + ((__ffs(static_cast<int>(left)) - 1) << sweep.lanes_log2)));
+      found.include(
+          pass(batch.z, batch.y, batch.x + ((__ffs(static_cast<int>(left)) - 1) << sweep.lanes_log2)));
   });
   for (int mask = 1; mask < warp_size; mask *= 2) found.include(shuffle_xor(found, mask));
   if (lane_index() == 0) of_warps[warp_index()] = found;

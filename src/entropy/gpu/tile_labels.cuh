@@ -107,7 +107,8 @@ class TileLoader {
   }
 
   __device__ __forceinline__ unsigned renumbered(unsigned flag) const {
-    const unsigned flags = repeated_[word(flag)], bin = first_bins_[word(flag)] + __popc(flags & (bit(flag) - 1));
+    const unsigned flags = repeated_[word(flag)],
+                   bin = first_bins_[word(flag)] + __popc(flags & (bit(flag) - 1));
     return (flags & bit(flag)) != 0 ? 4 * bin : lone_label;
   }
 
@@ -139,13 +140,15 @@ class TileLoader {
       const unsigned end = y < height && x < width ? depth : 0;
       Batch found{static_cast<int>(z * shape_.plane() + column), shape_.z - static_cast<int>(z)};
 #pragma unroll
-      for (int k = 0; k < batch; ++k) found.labels[k] = z + k < end ? __ldg(corner_ + (at + k * along_z)) : ~0U;
+      for (int k = 0; k < batch; ++k)
+        found.labels[k] = z + k < end ? __ldg(corner_ + (at + k * along_z)) : ~0U;
       return found;
     };
     // Each batch is loaded while the one before is visited.
     Batch next = load(gpu::thread_index());
 #pragma unroll 1
-    for (int i = gpu::thread_index(); i < batches; i += threads()) visit(std::exchange(next, load(i + threads())));
+    for (int i = gpu::thread_index(); i < batches; i += threads())
+      visit(std::exchange(next, load(i + threads())));
   }
 
   /// Sets each point of the tile to `f(label)`.

@@ -1,13 +1,13 @@
-/// A warp slides neighbouring windows through a tile of renumbered labels, its lanes sharing out the runs. There
-/// are two ways to count: by the changes, and by the bins.
+/// A warp slides neighbouring windows through a tile of renumbered labels, its lanes sharing out the runs.
+/// There are two ways to count: by the changes, and by the bins.
 #pragma once
 
 #include "entropy/gpu/tile_labels.cuh"
 
 namespace twinkern::jobs::entropy {
 
-/// A table has steps[c + 1] for what a point adds to a bin of c. steps[0] = steps[1] = 0 stands in for no change.
-/// That for 8-bit counts ends with a step that no sum of a lane's true steps comes near.
+/// A table has steps[c + 1] for what a point adds to a bin of c. steps[0] = steps[1] = 0 stands in for no
+/// change. That for 8-bit counts ends with a step that no sum of a lane's true steps comes near.
 constexpr int byte_steps = 257;
 constexpr int overflow_step = 1 << 27;
 constexpr int most_byte_rounds = 12;
@@ -35,7 +35,8 @@ struct WarpSpace {
 template <int Windows>
 struct WindowTotals {
   Index sums[Windows];
-  unsigned missing[Windows / 2];  ///< In 16 bits, of the even windows and then the odd ones if there are four.
+  unsigned
+      missing[Windows / 2];  ///< In 16 bits, of the even windows and then the odd ones if there are four.
 
   __device__ __forceinline__ int missing_in(int w) const {
     return static_cast<int>((Windows == 2 ? missing[0] >> 16 * w : missing[w % 2] >> 16 * (w / 2)) & 0xffff);
@@ -49,9 +50,9 @@ struct LaneRuns {
   unsigned leaving[Rounds], entering[Rounds];
 };
 
-/// The windows have most of their points in common, so their counts share a word and one atomic addition serves
-/// all: four of 8 bits, or two of 16. It returns the old counts, which index a table of steps. Whatever order the
-/// lanes' additions land in, those steps add up to the same change.
+/// The windows have most of their points in common, so their counts share a word and one atomic addition
+/// serves all: four of 8 bits, or two of 16. It returns the old counts, which index a table of steps.
+/// Whatever order the lanes' additions land in, those steps add up to the same change.
 template <int Windows, int Rounds>
 class ChangeCounter {
  public:
@@ -67,7 +68,8 @@ class ChangeCounter {
     const auto add = [&](bool changes, unsigned label, unsigned increment) {
       const bool counted = changes && label < lone_label;
       const unsigned spare = 4 * (space_.bins + gpu::lane_index());
-      return atomicAdd(&shared_at<unsigned>(space_.counts + (counted ? label : spare)), counted ? increment : 0);
+      return atomicAdd(&shared_at<unsigned>(space_.counts + (counted ? label : spare)),
+                       counted ? increment : 0);
     };
     unsigned before_entering[Rounds];
     unsigned before_leaving[Rounds];
@@ -118,16 +120,17 @@ class ChangeCounter {
     }
 #pragma unroll
     for (int i = 0; i < Windows / 2; ++i)
-      totals_.missing[i] += sum_warp(static_cast<int>((entered >> 8 * i & 0xff00ff) - (left >> 8 * i & 0xff00ff)));
+      totals_.missing[i] +=
+          sum_warp(static_cast<int>((entered >> 8 * i & 0xff00ff) - (left >> 8 * i & 0xff00ff)));
   }
 
   const WarpSpace& space_;
   WindowTotals<Windows> totals_{};
 };
 
-/// For a tile of few labels, where additions to one bin would queue. Additions of 1 that return nothing do not,
-/// so each bin has six counts that only rise: of the points that have entered and of those that have left, for the
-/// first window alone, the second alone and both. The lanes then share out the bins.
+/// For a tile of few labels, where additions to one bin would queue. Additions of 1 that return nothing do
+/// not, so each bin has six counts that only rise: of the points that have entered and of those that have
+/// left, for the first window alone, the second alone and both. The lanes then share out the bins.
 template <int Rounds>
 class BinCounter {
  public:
@@ -179,8 +182,8 @@ class BinCounter {
   unsigned pitch_ = 4 * pitch_for(space_.bins);
 };
 
-/// Slides from the address `corner`, and calls `store(step, totals)` in some lane for each step. Returns how many
-/// it stored, which is fewer than `length` if a count overflowed. `moves` has 32 for each round.
+/// Slides from the address `corner`, and calls `store(step, totals)` in some lane for each step. Returns how
+/// many it stored, which is fewer than `length` if a count overflowed. `moves` has 32 for each round.
 template <class Counter, class Store>
 __device__ __forceinline__ int slide_warp(const WarpSpace& space, const SharedMove* moves, unsigned corner,
                                           int length, const Store& store) {

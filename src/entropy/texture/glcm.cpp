@@ -112,7 +112,8 @@ class TableStore {
     for (Index sum = 0; sum < 2 * levels - 1; ++sum) moments.push_back({sum, sum * sum});
     moments.push_back({});
     const Index of_difference = std::ssize(moments);
-    for (Index k = 0; k < levels; ++k) moments.push_back({k * k, fixed_point(1 / static_cast<double>(1 + k * k))});
+    for (Index k = 0; k < levels; ++k)
+      moments.push_back({k * k, fixed_point(1 / static_cast<double>(1 + k * k))});
     moments.push_back({});
     // A count c of the triangle is twice c in the whole matrix or, on the diagonal, once 2 c.
     const Index joint_steps = std::ssize(moments);
@@ -169,13 +170,15 @@ class Mapper {
     const Box extents = geometry_.extents();
     const auto even = [](Index extent, Index most) { return ceil_div(extent, ceil_div(extent, most)); };
     Box size{even(extents.z, max<Index>(96, 8 * stencil.widths.z))};
-    const Index columns = std::clamp<Index>(400'000 / (size.z * std::ssize(stencil.runs) + stencil.points), 1, 64);
+    const Index columns =
+        std::clamp<Index>(400'000 / (size.z * std::ssize(stencil.runs) + stencil.points), 1, 64);
     size.y = even(extents.y, min<Index>(stencil.widths.y, 1 + columns / 8));
     size.x = even(extents.x, max<Index>(columns / size.y, 1));
     parallel_for(executor, count(size), 1, [&](Index number, Index /*end*/) {
       Executor alone = executor.single_threaded();
       std::vector<std::uint32_t> labels(stencil.padded(size).size());
-      glcm_on_cpu(executor.instruction_set(), labelled(alone, size, number, labels.data()), directions_, features_);
+      glcm_on_cpu(executor.instruction_set(), labelled(alone, size, number, labels.data()), directions_,
+                  features_);
     });
   }
 
@@ -192,7 +195,8 @@ class Mapper {
     const auto labels = executor.template scratch<std::uint32_t>(geometry_.stencil.padded(size).size());
     for (Index number = 0; number < count(size); ++number) {
       const Executor::Stage stage(executor, static_cast<double>(number), static_cast<double>(count(size)));
-      glcm_on_gpu(executor, labelled(executor, size, number, labels.get()), directions_, features_, spare_bytes);
+      glcm_on_gpu(executor, labelled(executor, size, number, labels.get()), directions_, features_,
+                  spare_bytes);
       executor.report(1);
     }
     return true;
@@ -248,7 +252,8 @@ Bins local_glcm(const ConstArrayView& image, const Window& window, const Output&
   const auto points = static_cast<double>(image.size());
   const Workload workload{
       .place = place_of(image),
-      .bytes = bytes_of(operation, arguments.inputs) + 4 * points * static_cast<double>(arguments.features.size()),
+      .bytes =
+          bytes_of(operation, arguments.inputs) + 4 * points * static_cast<double>(arguments.features.size()),
       .cpu_seconds = points * static_cast<double>(arguments.neighbourhood.points) * 1.5e-8,
       .waits = 6};
   const Destination result(operation, "out", out, arguments.result, workload.place, context);

@@ -13,8 +13,8 @@ namespace twinkern::jobs::entropy {
 constexpr int glcm_features = static_cast<int>(GlcmFeature::correlation) + 1;
 /// The most for which the sums fit in 64 bits.
 constexpr Index most_glcm_points = 1 << 18;
-/// In fixed point. It has twice the bits of the entropy maps, since imc2 is the square root of a difference of
-/// entropies.
+/// In fixed point. It has twice the bits of the entropy maps, since imc2 is the square root of a difference
+/// of entropies.
 constexpr Index glcm_one = Index{1} << 38;
 
 /// Two sums, or what a pair adds to them.
@@ -71,8 +71,8 @@ struct GlcmTables {
   TWINKERN_SHARED bool needs_all() const { return needs_marginal && needs_sums; }
 };
 
-/// The sums that the features are ratios of, over the pairs that count. Those of histograms that were not needed mean
-/// nothing.
+/// The sums that the features are ratios of, over the pairs that count. Those of histograms that were not
+/// needed mean nothing.
 struct Totals {
   double pairs, covariance, variance, contrast, inverse_difference, squares;
   double of_differences, of_sums, joint, marginal, mutual;  ///< Information, in fixed point.
@@ -104,12 +104,14 @@ TWINKERN_SHARED float mean_feature(double sum, double directions) {
   return static_cast<float>(sum / max(directions, 1.0));
 }
 
-/// Over all the window's pairs, with those that do not count in bins of their own. `Counts` has the histograms:
-/// `change<Sign>(counted, bin)` returns the lesser of a bin's counts before and after, and `get` its count.
+/// Over all the window's pairs, with those that do not count in bins of their own. `Counts` has the
+/// histograms: `change<Sign>(counted, bin)` returns the lesser of a bin's counts before and after, and `get`
+/// its count.
 template <class Counts, bool NeedsAll>
 class MatrixSums {
  public:
-  TWINKERN_SHARED MatrixSums(const GlcmTables& tables, const Counts& counts) : tables_(tables), counts_(counts) {}
+  TWINKERN_SHARED MatrixSums(const GlcmTables& tables, const Counts& counts)
+      : tables_(tables), counts_(counts) {}
 
   template <int Sign, class Bin>
   TWINKERN_SHARED void count(const Pair<Bin>& pair) {
