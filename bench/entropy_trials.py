@@ -71,7 +71,7 @@ def gpu(with_peers: bool) -> Iterator[Trial]:
         ]
         yield Trial(
             f"mutual information 256^3 13^3 {kind} floats, automatic bins",
-            partial(tk.local_mutual_information, *floats, 13),
+            partial(tk.local_mutual_information, floats[0], floats[1], 13),
             partial(counting_error, cube, binned, measure="mutual_information"),
             2e-6,
             targets={"ms": 6},
