@@ -71,7 +71,7 @@ def gpu(with_peers: bool) -> Iterator[Trial]:
         ]
         yield Trial(
             f"mutual information 256^3 13^3 {kind} floats, automatic bins",
-            partial(tk.local_mutual_information, *floats, 13),
+            partial(tk.local_mutual_information, floats[0], floats[1], 13),
             partial(counting_error, cube, binned, measure="mutual_information"),
             2e-6,
             targets={"ms": 6},
@@ -129,7 +129,9 @@ def gpu(with_peers: bool) -> Iterator[Trial]:
     for labels, most in ((2, 1.2), (16, 1.2), (256, 20)):
         image = np.random.default_rng(0).integers(0, labels, (256,) * 3, "uint8")
         for width in (7, 15, 31, 63):
-            yield single(f"256^3 noise of {labels} labels {width}^3", image, np.ones((width,) * 3, bool), ms=most)
+            yield single(
+                f"256^3 noise of {labels} labels {width}^3", image, np.ones((width,) * 3, bool), ms=most
+            )
 
     for side in (256, 552):
         a, b = flow_angles(cupy, side, 8)
