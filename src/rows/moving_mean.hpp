@@ -30,16 +30,24 @@ struct Windows {
   /// The number of the anchor in the window of a sample.
   TWINKERN_SHARED Index anchor_of(Index centre) const { return (centre + after()) / width; }
 
-  /// The finite `sample(i)` that is nearest to the anchor and in one of its windows, or else 0.
+  /// The samples in an anchor's windows are tried for an origin, the nearest first. Gives -1 for a try that
+  /// has no sample.
+  TWINKERN_SHARED Index tried_near(Index anchor, Index tried) const {
+    const Index i = min(anchor, length - 1) + (tried % 2 == 1 ? (tried + 1) / 2 : -tried / 2);
+    return i < 0 || i <= anchor - width || i >= length ? -1 : i;
+  }
+  TWINKERN_SHARED Index tries() const { return 2 * width - 1; }
+
+  /// The first finite `sample(i)` that is tried, or else 0. Those before `tried` are known not to be finite.
   template <class T, class Sample>
-  TWINKERN_SHARED auto origin_near(const Samples<T>& samples, Index anchor, const Sample& sample) const {
-    const Index start = min(anchor, length - 1);
+  TWINKERN_SHARED auto origin_near(const Samples<T>& samples, Index anchor, const Sample& sample,
+                                   Index tried = 0) const {
     if constexpr (std::is_integral_v<T>) {
-      return samples.held(sample(start));
+      return samples.held(sample(min(anchor, length - 1)));
     } else {
-      for (Index tried = 1; tried < 2 * width; ++tried) {
-        const Index i = tried % 2 == 0 ? start + tried / 2 : start - tried / 2;
-        if (i < 0 || i <= anchor - width || i >= length) continue;
+      for (; tried < tries(); ++tried) {
+        const Index i = tried_near(anchor, tried);
+        if (i < 0) continue;
         if (const Wide<T> value = samples.held(sample(i)); is_finite(value)) return value;
       }
       return Wide<T>{};

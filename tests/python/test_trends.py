@@ -168,6 +168,12 @@ def test_constant_rows_become_exactly_zero(on):
         assert_array_equal(found, x - x)
 
 
+def test_a_wide_window_finds_its_origin_across_a_long_gap(on):
+    x = np.full((2, 60_000), 0.1)
+    x[0, 3000:38_000] = x[1, :-1] = np.nan
+    assert_array_equal(tk.remove_dc(x, window=20_000, skipna=True, **on), x - x)
+
+
 def test_a_spike_or_a_nan_does_not_outlive_its_windows(on):
     x = fractions((2000,), "float64")
     expected = moving_residuals(x, 11)

@@ -17,8 +17,7 @@ struct AlongLayout {
   int rows_per_block = 1;
   int warps_per_row = 1;
   int chunks_per_warp = 1;
-  int rows_ahead = 0;     ///< To prefetch.
-  int rows_per_warp = 1;  ///< More only for products of one chunk, whose rows then follow each other.
+  int rows_ahead = 0;  ///< To prefetch.
   Index row_groups = 1;
   unsigned per_row_reciprocal = 0;  ///< 2^16 / warps_per_row, rounded up.
 };
@@ -168,8 +167,7 @@ struct WarpShare {
     const int row_in_block = static_cast<int>(warp_index() * layout.per_row_reciprocal >> 16);
     segment = weighted<Op> ? slow : fast;
     part = warp_index() - row_in_block * layout.warps_per_row;
-    number = ((weighted<Op> ? fast : slow) * layout.rows_per_block + row_in_block) *
-             (weighted<Op> ? layout.rows_per_warp : 1);
+    number = (weighted<Op> ? fast : slow) * layout.rows_per_block + row_in_block;
     length = number < rows.count() ? rows.length : 0;
     row = locate(length > 0 ? number : 0, rows.inner);
     first_chunk = (segment * layout.warps_per_row + part) * layout.chunks_per_warp;
@@ -194,15 +192,16 @@ struct WarpShare {
   RowPosition row;
 };
 
-/// Products do so little with a row of one chunk that starting a warp for it would take most of their time.
+/// Beside a thread's elements and its sum. Sums with a count just fit in the registers of three blocks.
 template <class Op, bool Packed>
-constexpr bool takes_several_rows = Packed&& weighted<Op>;
+constexpr int spare_registers = weighted<Op>                               ? (Packed ? 28 : 44)
+                                : Packed && sizeof(typename Op::Sum) == 24 ? 24
+                                                                           : 32;
 
 /// Sums whole rows or segments of them.
 template <class Op, bool Packed>
 __global__ void __launch_bounds__(block_warps* warp_size,
-                                  resident_blocks<Op>(block_warps* warp_size,
-                                                      weighted<Op> ? (Packed ? 28 : 44) : 32))
+                                  resident_blocks<Op>(block_warps* warp_size, spare_registers<Op, Packed>))
     along_kernel(Index first_block, Op op, RowSet rows, AlongLayout layout, Segments<Op> segments) {
   using Sum = typename Op::Sum;
   __shared__ Sum exchange[block_warps];
@@ -212,21 +211,6 @@ __global__ void __launch_bounds__(block_warps* warp_size,
   const auto context = op.row(warp.row.outer, warp.row.inner);
   const int chunks = layout.chunks_per_warp;
   Sum sum = op.zero();
-  if (takes_several_rows<Op, Packed> && layout.rows_per_warp > 1) {
-    // Lane i keeps the sum of row i, and finishes it.
-    const int count = static_cast<int>(min<Index>(rows.inner - warp.row.inner, layout.rows_per_warp));
-#pragma unroll 1
-    for (int i = 0; i < layout.rows_per_warp; ++i) {
-      const RowPosition row{warp.row.outer, warp.row.inner + i};
-      ChunkShare<Op, Packed> share;
-      share.load(op, row, 0, i < count ? warp.length : 0);
-      const Sum of_row = share.sum(op, row, context);
-      if (lane_index() == i) sum = of_row;
-    }
-    if (warp.length > 0 && lane_index() < count)
-      op.finish(warp.row.outer, warp.row.inner + lane_index(), context, sum);
-    return;
-  }
 #pragma unroll 1
   for (int chunk = 0; chunk < chunks; ++chunk) {
     ChunkShare<Op, Packed> share;
@@ -313,7 +297,7 @@ void reduce_along(Executor& executor, const RowSet& rows, const Op& op) {
     return ceil_div(chunks, Index{layout.warps_per_row} * layout.chunks_per_warp);
   };
   const auto run = [&](auto kernel, AlongLayout layout, Segments<Op> segments, bool clustered = false) {
-    layout.row_groups = ceil_div(rows.count(), layout.rows_per_block * layout.rows_per_warp);
+    layout.row_groups = ceil_div(rows.count(), layout.rows_per_block);
     layout.per_row_reciprocal = static_cast<unsigned>(ceil_div(1 << 16, layout.warps_per_row));
     segments.count = segments_of(layout);
     segments.blocks = layout.row_groups * segments.count;
@@ -321,8 +305,7 @@ void reduce_along(Executor& executor, const RowSet& rows, const Op& op) {
     const int cluster = clustered ? static_cast<int>(segments.count) : 1;
     const Grid grid{segments.blocks,
                     warps * warp_size,
-                    reduction_cost<Op>(
-                        device, Index{warps} * layout.chunks_per_warp * layout.rows_per_warp * chunk_length),
+                    reduction_cost<Op>(device, Index{warps} * layout.chunks_per_warp * chunk_length),
                     0,
                     cluster,
                     cluster == 1};
@@ -355,13 +338,6 @@ void reduce_along(Executor& executor, const RowSet& rows, const Op& op) {
     if (weighted<Op> && sizeof(typename Op::Element) < 4 ? layout.chunks_per_warp == 1
                                                          : chunks == 1 && sizeof(typename Op::Sum) > 4)
       layout.rows_ahead = rows_to_prefetch(rows, op);
-    if (chunks == 1 && takes_several_rows<Op, Packed> && rows.relay == Relay::none) {
-      const Index bytes = rows.length * Index{sizeof(typename Op::Element)};
-      Index count = min<Index>(power_of_two_below(min(chunks_per_slot, 8192 / bytes)), warp_size);
-      while (rows.outer > 1 && rows.inner % count != 0) count /= 2;
-      layout.rows_per_warp = static_cast<int>(count);
-      if (count > 1) layout.rows_ahead = 0;
-    }
   } else if (weighted<Op>) {
     // Weights this long do not stay in the L1 cache unless a block's warps use them at the same time.
     layout.rows_per_block = static_cast<int>(min<Index>(rows.count(), block_warps));

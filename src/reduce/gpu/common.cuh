@@ -166,6 +166,17 @@ __device__ __forceinline__ typename Op::Sum trade(const Op& op, typename Op::Sum
   return op.merge(a, shuffle_xor(b, mask));
 }
 
+/// The trees over the warp of `Count` sums, a power of two. Lane i gets that of sum i mod Count.
+template <class Op, int Count>
+__device__ __forceinline__ typename Op::Sum sum_trees(const Op& op, typename Op::Sum (&sums)[Count]) {
+#pragma unroll
+  for (int mask = 1; mask < Count; mask *= 2) {
+#pragma unroll
+    for (int i = 0; i < Count; i += 2 * mask) sums[i] = trade(op, sums[i], sums[i + mask], mask);
+  }
+  return sum_lanes(op, sums[0], warp_size, Count);
+}
+
 template <class Op, int Count>
 __device__ __forceinline__ typename Op::Sum sum_registers(const Op& op, typename Op::Sum (&sums)[Count]) {
 #pragma unroll

@@ -3,6 +3,7 @@
 
 #include "reduce/gpu/across.cuh"
 #include "reduce/gpu/along.cuh"
+#include "reduce/gpu/medium.cuh"
 #include "reduce/gpu/short.cuh"
 #include "reduce/gpu/staged.cuh"
 
@@ -30,13 +31,15 @@ void Reduction<Op>::run(Executor& executor, const RowSet& rows, const Op& op) {
     return reduce_staged(executor, rows, op);
   }
   if (rows.length <= chunk_length && rows.relay == Relay::none) {
+    if constexpr (packable<Op> && weighted<Op>) {
+      if (packs_along(rows, op)) return reduce_medium(executor, rows, op);
+    }
     // The other kernels need most of a chunk to keep their threads busy. A tile must be two sectors wide, or
     // hold all the rows that are interleaved.
     const Index width = staged_rows(rows.length, slot_bytes<Op>(), most_staged_threads);
     const bool wide = width >= min<Index>(rows.inner, 64 / slot_bytes<Op>());
     if (side_by_side ? wide && (Rewriting<Op> || (bytes >= 4 && rows.length <= 320) || rows.inner < warp_size)
-                     : !Rewriting<Op> && bytes >= 4 &&
-                           rows.length <= (packable<Op> && weighted<Op> && packs_along(rows, op) ? 192 : 256))
+                     : !Rewriting<Op> && bytes >= 4 && rows.length <= 256)
       return reduce_staged(executor, rows, op);
   }
   if constexpr (packable<Op>) {

@@ -2,10 +2,9 @@
 ///
 /// A thread takes one group of an anchor's windows, and a block stages their samples in shared memory: a line
 /// for each stretch from one anchor to the next. Where a block holds all the spans of its anchors it adds up
-/// their totals itself. Wider windows take a first launch for the totals, and a pass that adds them up.
-#include "exec/map.cuh"
-#include "reduce/gpu/common.cuh"
+/// their totals itself. Wider windows take a first launch for the totals, and another that adds them up.
 #include "rows/gpu/loader.cuh"
+#include "rows/gpu/wide_windows.cuh"
 
 namespace twinkern::jobs::rows {
 namespace {
@@ -17,76 +16,13 @@ constexpr int most_threads = 1024 / sizeof(T);
 
 enum class Phase { whole, totals, rewrite };
 
-/// Of some samples before an anchor, or from it on.
-template <class W>
-struct alignas(16) Partial {
-  W sum;
-  Index count;
-
-  TWINKERN_SHARED Partial operator+(const Partial& other) const {
-    return {sum + other.sum, count + other.count};
-  }
-};
-
-/// What the launches for a wide window hand on. An anchor's number counts those of all rows.
-template <class T>
-struct Relayed {
-  typename CentredSamples<T>::Row* origins;  ///< [anchor]
-  Partial<Wide<T>>* spans;                   ///< [anchor][backward, forward][span]
-};
-
 struct Layout {
   Index first_anchor, anchors, spans;  ///< Of a row, and of an anchor.
   SmallDivisor block_groups, block_anchors;
   int block_rows, row_pitch, threads;
   Index parts, anchor_blocks, row_blocks;  ///< The blocks along each axis.
   SampleWalk in, out;
-  bool dense;  ///< Blocks take one row each, in the order of the memory and without gaps.
 };
-
-template <class T>
-TWINKERN_SHARED Samples<T> samples_for(const AnyRows& rows) {
-  return {nullptr, {}, 0, is_signed_integer(rows.dtype)};
-}
-
-template <class T>
-struct FindOrigins {
-  AnyRows rows;
-  Windows windows;
-  Index first_anchor, anchors;
-  Relayed<T> relayed;
-
-  TWINKERN_SHARED void operator()(Index outer, Index inner, Index number) const {
-    const auto sample = [&](Index i) {
-      return read_as<T>(rows.sample(outer, inner, i - windows.first_read), rows.dtype, 0);
-    };
-    relayed.origins[(outer * rows.set.inner + inner) * anchors + number] =
-        windows.origin_near(samples_for<T>(rows), (first_anchor + number) * windows.width, sample);
-  }
-};
-
-/// Replaces the totals of spans by the sums of those nearer the anchor. A warp takes one direction of an
-/// anchor.
-template <class W>
-__global__ void __launch_bounds__(warp_size) spans_kernel(Index first_block, Partial<W>* spans, Index count) {
-  const Index chain = first_block + blockIdx.x;
-  const auto at = [&](Index i) -> Partial<W>& {
-    return spans[chain * count + (chain % 2 == 1 ? i : count - 1 - i)];
-  };
-  Partial<W> base{};
-  Partial<W> next = lane_index() < count ? at(lane_index()) : Partial<W>{};
-  for (Index i = lane_index(); i - lane_index() < count; i += warp_size) {
-    const Partial<W> total = next;
-    if (i + warp_size < count) next = at(i + warp_size);
-    Partial<W> own{};
-#pragma unroll
-    for (int lane = 0; lane < warp_size; ++lane) {
-      if (lane == lane_index()) own = base;
-      base = base + Partial<W>{shuffle(total.sum, lane), shuffle(static_cast<int>(total.count), lane)};
-    }
-    if (i < count) at(i) = own;
-  }
-}
 
 /// A bit for each of `count` positions from `start` on that is in the range.
 __device__ __forceinline__ unsigned bits_in(Range range, int start, int count) {
@@ -206,15 +142,6 @@ __global__ void __launch_bounds__(most_threads<T>, sizeof(T) == 4 ? 3 : 4)
                        Range::of(from - windows.first_read, 0, rows.set.length),
                        rows.sample(outer, first_row, from - windows.first_read), rows.dtype,
                        [&](int at) { return slot(i * line + at); });
-  }
-
-  if (layout.dense && thread_index() == 0) {
-    // Whatever follows in the memory is what later blocks will read.
-    const auto* ahead = static_cast<const char*>(rows.sample(outer, first_row, corner - windows.first_read)) +
-                        prefetched_bytes;
-    const int bytes = extents.x * extents.y * rows.sample_bytes;
-    if (ahead + bytes <= rows.sample(rows.set.outer - 1, rows.set.inner - 1, rows.set.length))
-      prefetch(ahead, bytes);
   }
 
   const int of_tile = layout.block_groups.quotient(thread_index());
@@ -352,9 +279,6 @@ Layout lay_out(const AnyRows& rows, const Windows& windows, Index most, int resu
   };
   layout.in = walk(rows.x.strides, wide ? 1 : anchors + 1, rows.sample_bytes);
   layout.out = walk(rows.out.strides, anchors, result_bytes);
-  const RowStrides& strides = rows.x.strides;
-  layout.dense = block_rows == 1 && strides.step == 1 && rows.set.outer == 1 &&
-                 (rows.set.inner == 1 || strides.inner == rows.set.length) && !std::getenv("NOAHEAD");
   return layout;
 }
 
@@ -364,13 +288,17 @@ void remove_moving_mean(Executor& executor, const AnyRows& rows, const Windows& 
   const Layout layout = lay_out(rows, windows, most_threads<T>, sizeof(T));
   const double samples = layout.threads * group_length;
   const Index slots = layout.block_rows * layout.row_pitch / group_length * (group_length + 1);
-  const Grid grid{rows.set.outer * layout.row_blocks * layout.anchor_blocks * layout.parts,
-                  layout.threads,
-                  {3 * samples * sizeof(T),
-                   arithmetic_cycles<double>(executor.gpu().properties(), 8 * samples * sizeof(W))},
-                  static_cast<int>(2 * layout.threads * sizeof(Partial<W>) + slots * sizeof(T)),
-                  1,
-                  true};
+  // Where all samples are NaN, each thread makes every try for an origin.
+  const double search_cycles =
+      layout.parts == 1 ? layout.threads * static_cast<double>(windows.tries()) / 8 : 0;
+  const Grid grid{
+      rows.set.outer * layout.row_blocks * layout.anchor_blocks * layout.parts,
+      layout.threads,
+      {3 * samples * sizeof(T),
+       arithmetic_cycles<double>(executor.gpu().properties(), 8 * samples * sizeof(W)) + search_cycles},
+      static_cast<int>(2 * layout.threads * sizeof(Partial<W>) + slots * sizeof(T)),
+      1,
+      true};
   const auto run = [&](const Relayed<T>& relayed, Phase phase) {
     launch(executor.gpu(), moving_mean_kernel<T>, grid, rows, windows, layout, relayed, phase);
   };
@@ -380,8 +308,10 @@ void remove_moving_mean(Executor& executor, const AnyRows& rows, const Windows& 
   const auto origins = executor.scratch<typename CentredSamples<T>::Row>(anchors);
   const auto spans = executor.scratch<Partial<W>>(2 * anchors * layout.spans);
   const Relayed<T> relayed{origins.get(), spans.get()};
-  gpu::map(executor, {rows.set.outer, rows.set.inner, layout.anchors},
-           FindOrigins<T>{rows, windows, layout.first_anchor, layout.anchors, relayed});
+  const auto searchers = std::clamp<Index>(power_of_two_below(windows.width / 256), warp_size, 1024);
+  launch(executor.gpu(), anchor_origins_kernel<T>,
+         {anchors, static_cast<int>(searchers), {static_cast<double>(windows.tries() * rows.sample_bytes)}},
+         rows, windows, layout.first_anchor, layout.anchors, relayed);
   run(relayed, Phase::totals);
   launch(executor.gpu(), spans_kernel<W>,
          {2 * anchors, warp_size, {0, 8.0 * static_cast<double>(layout.spans + warp_size)}}, spans.get(),

@@ -158,15 +158,8 @@ __global__ void __launch_bounds__(threads, Rows == 1 ? 5 : 3)
           sum = fma(strands.values[i % Rows][i / Rows], basis[i / Rows], i < Rows ? 0 : sum);
         }
       };
-      // Lanes trade sums until each carries one tree alone.
       strands.for_each_term(polynomials, skipped, project, [&](int term) {
-#pragma unroll
-        for (int mask = 1; mask < 2 * Rows; mask *= 2) {
-#pragma unroll
-          for (int i = 0; i < 2 * Rows; i += 2 * mask)
-            of_pair[i] = trade(addition, of_pair[i], of_pair[i + mask], mask);
-        }
-        const double sum = sum_lanes(addition, of_pair[0], warp_size, 2 * Rows);
+        const double sum = sum_trees(addition, of_pair);
         if (lane_index() < min(terms - term, 2) * Rows)
           sums[item * item_sums + Rows * term + lane_index()] = sum;
       });
