@@ -39,15 +39,15 @@ TWINKERN_SHARED bool check_rows(const SparseProduct<T, I>& product, Index first,
 /// Of a row whose indices are known to be in range.
 template <class T, class I>
 TWINKERN_SHARED T sum_row(const SparseProduct<T, I>& product, const T* x, Index first, Index last) {
-  const auto sum_run = [&](Index end) TWINKERN_INLINED {
+  const auto sum_run = [&](Index begin, Index end) TWINKERN_INLINED {
     T sum{};
-    for (; first < end; ++first) sum = sum + product.term(product.values[first], x[product.indices[first]]);
+    for (Index i = begin; i < end; ++i) sum = sum + product.term(product.values[i], x[product.indices[i]]);
     return sum;
   };
-  if (__builtin_expect(last - first <= run_length, 1)) return sum_run(last);
+  if (__builtin_expect(last - first <= run_length, 1)) return sum_run(first, last);
   const products::Addition<T> addition;
   SumTree<products::Addition<T>> tree(addition);
-  while (first < last) tree.add(sum_run(min(first + run_length, last)));
+  for (; first < last; first += run_length) tree.add(sum_run(first, min(first + run_length, last)));
   return tree.take_total();
 }
 
