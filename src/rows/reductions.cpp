@@ -23,12 +23,10 @@ void compute_variance(Executor& executor, Pass& pass, Statistic statistic, doubl
   if (!needs_double(pass.x.dtype) || pass.x.shape[pass.axis] <= 64)
     return compute_statistic(executor, pass, statistic, {ddof});
   const auto cancelled = executor.scratch<int>(1);
-  // A graph cannot ask, so it holds the other two passes in any case. A small call takes less time over them
-  // than over waiting for the GPU.
-  const bool asks = !executor.capturing() && !(executor.on_gpu() && pass.x.size() <= 1 << 19);
-  if (asks) executor.fill_bytes(cancelled.get(), 1, 0);
+  executor.fill_bytes(cancelled.get(), 1, 0);
   compute_statistic(executor, pass, statistic, {ddof, cancelled.get()});
-  if (asks && executor.download(cancelled.get()) == 0) return;
+  // A graph cannot ask, so it holds the other two passes in any case.
+  if (!executor.capturing() && executor.download(cancelled.get()) == 0) return;
   Pass centre = pass;
   centre.results = sample_per_row(executor, pass);
   compute_statistic(executor, centre, Statistic::centre);
