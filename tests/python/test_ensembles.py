@@ -120,6 +120,16 @@ def test_systems_of_any_size_have_the_same_bits_on_all_devices(on, integrator, d
         assert_array_equal(found.megno(), expected.megno())
 
 
+@pytest.mark.parametrize(("integrator", "dt"), INTEGRATORS)
+def test_what_another_call_left_in_shared_memory_does_not_matter(device, integrator, dt):
+    bodies = solar_systems(500)
+    with pytest.raises(ValueError, match="must be finite"):
+        tk.gravity(np.full((4096, 3), np.nan), np.ones(4096), device=device)
+    found, expected = (run(bodies, 0.2, dt, integrator=integrator, device=each) for each in (device, "cpu"))
+    assert not found.events
+    assert_array_equal(state(found), state(expected))
+
+
 @pytest.mark.skipif(not tk.hardware().gpu, reason="needs a GPU")
 @pytest.mark.parametrize(
     ("systems", "steps", "faster"), [(1, 10_000, "cpu"), (4096, 1, "cpu"), (4096, 20_000, "gpu")]

@@ -20,8 +20,8 @@ class Batch {
   using T = Number;
   using V = double;
 
-  /// `place` is the team's in the block.
-  __device__ Batch(const Teams& teams, Index number, int place, Index steps)
+  /// `place` is the team's in the block. The work starts as zeros, as on the CPU.
+  __device__ Batch(const Teams& teams, Index number, int place, Index steps, int work_rows)
       : physics(teams.physics),
         teams_(teams),
         number_(number),
@@ -40,6 +40,7 @@ class Batch {
     if (body_ >= count) return;
     for (int k = 0; k < row::position; ++k) rows(k, body_) = T(teams.properties_of(number)(k, body_));
     for (int k = 0; k < teams.state_rows(); ++k) state(k, body_) = load_state<T>(teams, number, k, body_);
+    for (int k = 0; k < work_rows; ++k) work(k, body_) = T(0.0);
   }
 
   __device__ void store() {
@@ -116,6 +117,11 @@ class Batch {
   unsigned members_;
 };
 
+TWINKERN_SHARED int work_rows_of(const Teams& teams) {
+  return teams.integrator == Integrator::radau ? BatchRadau<Batch<double>>::work_rows
+                                               : BatchLeapfrog<Batch<double>>::work_rows;
+}
+
 template <class T, bool Radau>
 __global__ void __launch_bounds__(Teams::most_threads)
     batches_kernel(Index first_block, const __grid_constant__ Teams teams, Index steps) {
@@ -124,7 +130,7 @@ __global__ void __launch_bounds__(Teams::most_threads)
   const Index number = (first_block + blockIdx.x) * teams_in_block(teams) + place;
   const bool is_spare = blockDim.x == warp_size && thread_index() >= teams_in_block(teams) * teams.columns;
   if (is_spare || number >= teams.count || teams.teams[number].stopped || teams.teams[number].arrived) return;
-  Batch<T> batch(teams, number, place, steps);
+  Batch<T> batch(teams, number, place, steps, work_rows_of(teams));
   if constexpr (Radau) {
     BatchRadau<Batch<T>>(batch, radau_tables).run(teams.teams[number].dt == 0, true);
   } else {
@@ -134,10 +140,8 @@ __global__ void __launch_bounds__(Teams::most_threads)
 }
 
 Index shared_bytes_of(const Teams& teams) {
-  const int work_rows = teams.integrator == Integrator::radau ? BatchRadau<Batch<double>>::work_rows
-                                                              : BatchLeapfrog<Batch<double>>::work_rows;
-  return Index{sizeof(double)} * (teams.has_tangents ? 2 : 1) * (system_rows(teams.integrator) + work_rows) *
-         teams_in_block(teams) * teams.columns;
+  return Index{sizeof(double)} * (teams.has_tangents ? 2 : 1) *
+         (system_rows(teams.integrator) + work_rows_of(teams)) * teams_in_block(teams) * teams.columns;
 }
 
 }  // namespace
