@@ -45,7 +45,9 @@ def test_each_of_several_vectors_gets_the_bits_that_it_gets_alone(on, dtype, row
         assert_array_equal(tk.gemv(stored, x, y, **factors, **on), alone)
 
 
-@pytest.mark.parametrize("shape", [(70_001, 260), (3, 23_002, 132), (5, 7, 1000), (5000, 3, 3), (300, 7, 150)])
+@pytest.mark.parametrize(
+    "shape", [(70_001, 260), (3, 23_002, 132), (5, 7, 1000), (5000, 3, 3), (300, 7, 150)]
+)
 def test_many_short_rows_of_whole_numbers_are_exact(on, shape):
     a = np.resize((fractions((100_003,)) * 100).round(), shape)
     x = (fractions((*shape[:-2], shape[-1]), seed=1) * 100).round()
