@@ -38,6 +38,11 @@ double arithmetic_cycles(const DeviceProperties& device, double operations) {
   return operations / 64 * (sizeof(T) == 8 ? device.double_slowdown : 1);
 }
 
+/// How often in one launch a thread may wait for the card's memory, one wait after another.
+inline Index waits_per_launch(const DeviceProperties& device) {
+  return static_cast<Index>(std::clamp(device.launch_seconds / 2e-6, 1.0, 1e9));
+}
+
 /// False where the driver has compiled an older card's PTX. All kernels of a build are alike in that.
 template <class Kernel>
 bool compiled_for_hopper(const Session& session, Kernel kernel) {

@@ -174,6 +174,14 @@ def test_a_wide_window_finds_its_origin_across_a_long_gap(on):
     assert_array_equal(tk.remove_dc(x, window=20_000, skipna=True, **on), x - x)
 
 
+def test_skipna_finds_its_origin_after_a_long_gap(on):
+    # A small card searches such rows in several launches.
+    x = np.full((4, 1_000_000), np.nan)
+    for row, first in enumerate((0, 409_600, 999_997)):
+        x[row, first : first + 3] = 1e15 + np.array([0, 2, 4])
+    assert_array_equal(tk.var(x, skipna=True, **on), [8 / 3, 8 / 3, 8 / 3, np.nan])
+
+
 def test_a_spike_or_a_nan_does_not_outlive_its_windows(on):
     x = fractions((2000,), "float64")
     expected = moving_residuals(x, 11)

@@ -259,10 +259,11 @@ void glcm_on_gpu(Executor& executor, const GlcmPiece& piece, std::span<const Dir
   const double start_steps = 1 + first_pairs / max(step_pairs, 1.0);
   const double step_cycles = pair_cycles * (step_pairs + 8);
   const Index columns = piece.outputs.y * piece.outputs.x;
-  plan.stretch = static_cast<int>(
-      best_stretch(piece.outputs.z, columns, most_slots, start_steps,
-                   std::clamp<Index>(static_cast<Index>(most_task_cycles / step_cycles - start_steps), 1,
-                                     longest_stretch)));
+  const Index longest =
+      std::clamp<Index>(spare_bytes / (8 * most_slots * plan.sums_per_window), 1, Index{longest_stretch});
+  plan.stretch = static_cast<int>(best_stretch(
+      piece.outputs.z, columns, most_slots, start_steps,
+      std::clamp<Index>(static_cast<Index>(most_task_cycles / step_cycles - start_steps), 1, longest)));
   const Index tasks = columns * ceil_div(piece.outputs.z, plan.stretch);
   // Few threads are spread over all the multiprocessors.
   const auto threads =

@@ -309,9 +309,14 @@ void remove_moving_mean(Executor& executor, const AnyRows& rows, const Windows& 
   const auto spans = executor.scratch<Partial<W>>(2 * anchors * layout.spans);
   const Relayed<T> relayed{origins.get(), spans.get()};
   const auto searchers = std::clamp<Index>(power_of_two_below(windows.width / 256), warp_size, 1024);
-  launch(executor.gpu(), anchor_origins_kernel<T>,
-         {anchors, static_cast<int>(searchers), {static_cast<double>(windows.tries() * rows.sample_bytes)}},
-         rows, windows, layout.first_anchor, layout.anchors, relayed);
+  const auto earliest = executor.scratch<Index>(anchors);
+  const Index tries = min<Index>(windows.tries(), waits_per_launch(executor.gpu().properties()) * searchers);
+  for (Index begin = 0; begin < windows.tries(); begin += tries) {
+    launch(executor.gpu(), anchor_origins_kernel<T>,
+           {anchors, static_cast<int>(searchers), {static_cast<double>(tries * rows.sample_bytes)}}, rows,
+           windows, layout.first_anchor, layout.anchors, relayed,
+           Search{begin, min<Index>(begin + tries, windows.tries()), earliest.get()});
+  }
   run(relayed, Phase::totals);
   launch(executor.gpu(), spans_kernel<W>,
          {2 * anchors, warp_size, {0, 8.0 * static_cast<double>(layout.spans + warp_size)}}, spans.get(),

@@ -13,8 +13,10 @@ using namespace gpu;
 constexpr int most_threads = 1024;
 constexpr int batch = 8;
 
+/// Searches from `begin` up to `end`, in the rows where earlier launches have found nothing.
 template <class T>
-__global__ void __launch_bounds__(most_threads) origins_kernel(Index first_block, AnyRows rows, int lanes) {
+__global__ void __launch_bounds__(most_threads)
+    origins_kernel(Index first_block, AnyRows rows, int lanes, Index begin, Index end) {
   __shared__ unsigned long long earliest[most_threads];
   follow_previous();
   const int block_rows = static_cast<int>(blockDim.x) / lanes;
@@ -26,13 +28,14 @@ __global__ void __launch_bounds__(most_threads) origins_kernel(Index first_block
   const auto sample = [&, from = &rows.x.at<const T>(outer, inner)](Index i) {
     return from[min(i, rows.set.length - 1) * rows.x.strides.step];
   };
-  T origin = sample(0);
-  if (lane == 0) earliest[column] = rows.set.length;
+  T origin = begin == 0 ? sample(0) : rows.out.at<T>(outer, inner);
+  if (lane == 0) earliest[column] = end;
   const bool searches = Samples<T>::missing(origin);
   __syncthreads();
   const Index step = Index{batch} * lanes;
   // Threads stop once they are past what another has found.
-  for (Index i = lane; searches && i < static_cast<Index>(atomicAdd(&earliest[column], 0)); i += step) {
+  for (Index i = begin + lane; searches && i < static_cast<Index>(atomicAdd(&earliest[column], 0));
+       i += step) {
     T values[batch];
 #pragma unroll
     for (int k = 0; k < batch; ++k) values[k] = sample(i + k * lanes);
@@ -54,11 +57,14 @@ void find_origins_on_gpu(Executor& executor, const AnyRows& rows) {
   const Index spare = executor.gpu().properties().multiprocessors * Index{most_threads} / count;
   const Index lanes = min<Index>(power_of_two_below(min(spare, rows.set.length / (4 * batch))), most_threads);
   const Index threads = max<Index>(lanes, 256);
-  const auto bytes = static_cast<double>(threads / lanes * rows.set.length * size_of(rows.dtype));
+  const Index stretch = min(rows.set.length, waits_per_launch(executor.gpu().properties()) * batch * lanes);
+  const auto bytes = static_cast<double>(threads / lanes * stretch * size_of(rows.dtype));
   with_floating_type(rows.dtype, [&]<class T>(T) {
-    launch(executor.gpu(), origins_kernel<T>,
-           {ceil_div(count * lanes, threads), static_cast<int>(threads), {bytes}, 0, 1, true}, rows,
-           static_cast<int>(lanes));
+    for (Index begin = 0; begin < rows.set.length; begin += stretch) {
+      launch(executor.gpu(), origins_kernel<T>,
+             {ceil_div(count * lanes, threads), static_cast<int>(threads), {bytes}, 0, 1, true}, rows,
+             static_cast<int>(lanes), begin, min(begin + stretch, rows.set.length));
+    }
   });
 }
 

@@ -29,12 +29,20 @@ __device__ __forceinline__ Samples<T> samples_for(const AnyRows& rows) {
   return {nullptr, {}, 0, is_signed_integer(rows.dtype)};
 }
 
+/// The tries of one launch, and for each anchor the earliest that has succeeded, if any has.
+struct Search {
+  Index begin, end;
+  Index* earliest;
+};
+
 /// A block to an anchor, since a long gap makes a long search.
 template <class T>
 __global__ void __launch_bounds__(1024)
     anchor_origins_kernel(Index first_block, AnyRows rows, Windows windows, Index first_anchor, Index anchors,
-                          Relayed<T> relayed) {
+                          Relayed<T> relayed, Search search) {
   __shared__ unsigned long long earliest;
+  Index& recorded = search.earliest[first_block + blockIdx.x];
+  if (search.begin > 0 && (std::is_integral_v<T> || recorded < windows.tries())) return;
   const gpu::Division place = gpu::divide(first_block + blockIdx.x, anchors);
   const gpu::Division row = gpu::divide(place.quotient, rows.set.inner);
   const Index anchor = (first_anchor + place.remainder) * windows.width;
@@ -44,16 +52,17 @@ __global__ void __launch_bounds__(1024)
   if (threadIdx.x == 0) earliest = windows.tries();
   // The first try nearly always succeeds, so the first round has no other.
   bool found = false;
-  for (Index done = 0; !std::is_integral_v<T> && __syncthreads_or(found) == 0 && done < windows.tries();
+  for (Index done = search.begin; !std::is_integral_v<T> && __syncthreads_or(found) == 0 && done < search.end;
        done += done == 0 ? 1 : blockDim.x) {
     const Index tried = done == 0 ? 0 : done + threadIdx.x;
     const Index i = windows.tried_near(anchor, tried);
     found = tried < windows.tries() && i >= 0 && is_finite(convert<Wide<T>>(sample(i)));
     if (found) atomicMin(&earliest, tried);
   }
-  if (threadIdx.x == 0)
-    relayed.origins[first_block + blockIdx.x] =
-        windows.origin_near(samples_for<T>(rows), anchor, sample, static_cast<Index>(earliest));
+  if (threadIdx.x > 0) return;
+  recorded = static_cast<Index>(earliest);
+  relayed.origins[first_block + blockIdx.x] =
+      windows.origin_near(samples_for<T>(rows), anchor, sample, recorded);
 }
 
 /// Replaces the totals of spans by the sums of those nearer the anchor. A warp takes one direction of an
