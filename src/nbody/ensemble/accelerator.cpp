@@ -75,6 +75,7 @@ void Effort::add(const Physics& physics, const System& system, double steps) {
   // Radau keeps the GPU half as busy as the others do.
   operations_per_step += each * count * (system.clock.integrator == Integrator::radau ? 2 : 1);
   chain_per_step = max(chain_per_step, each);
+  team_per_step = max(team_per_step, each * min(count, double{Teams::most_threads}));
   bytes += 2 * (sizeof(Team) + sizeof(double) * static_cast<double>(system.rows.size()));
   ++systems;
   bodies += system.count();
@@ -118,7 +119,9 @@ void Accelerator::close() {
 }
 
 Index Accelerator::steps_within(double seconds, const Effort& effort) {
-  const double each = seconds_on_gpu(effort.operations_per_step, effort.chain_per_step);
+  // A team has only one multiprocessor, however idle the others are.
+  const double of_teams = effort.team_per_step * card_->gpu().properties().multiprocessors;
+  const double each = seconds_on_gpu(max(effort.operations_per_step, of_teams), effort.chain_per_step);
   return static_cast<Index>(std::clamp(seconds / each, 1.0, 1e7));
 }
 

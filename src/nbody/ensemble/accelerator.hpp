@@ -13,6 +13,7 @@ struct Effort {
   double operations = 0;
   double chain = 0;                                    ///< The most that one thread of the GPU would do.
   double operations_per_step = 0, chain_per_step = 0;  ///< On the GPU.
+  double team_per_step = 0;                            ///< The most that one team would do.
   double bytes = 0;                                    ///< To the GPU and back.
   Index systems = 0, bodies = 0;
   bool too_wide = false;  ///< Whether a system needs more threads than a team has.

@@ -130,7 +130,7 @@ template <class T>
 double seconds_of(const DeviceProperties& device, const Layout& layout) {
   const double pairs =
       static_cast<double>(ceil_div(layout.groups, layout.blocks)) * layout.width * layout.tiles * layout.tile;
-  return 4e-6 + arithmetic_cycles<T>(device, 14 * pairs) * device.multiprocessors / device.cycles_per_second;
+  return 4e-6 + arithmetic_cycles<T>(device, 24 * pairs) * device.multiprocessors / device.cycles_per_second;
 }
 
 }  // namespace

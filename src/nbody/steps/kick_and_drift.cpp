@@ -129,7 +129,11 @@ Index run_resident(Executor& executor, Bodies& bodies, const FixedSteps& steps) 
                                   bodies.clock.integrator == Integrator::leapfrog,
                                   bodies.positions.data<T>(),
                                   bodies.velocities.data<T>()};
-      if (!step_resident(executor, all, some)) break;
+      {
+        // The clock must follow any steps that are queued.
+        const Executor::Uninterrupted whole(executor);
+        if (!step_resident(executor, all, some)) break;
+      }
       steps.note(bodies.clock, done += count);
       if (done < steps.count) executor.report(static_cast<double>(done) / static_cast<double>(steps.count));
     }
