@@ -60,7 +60,7 @@ def _whfast512(bodies: tk.Model, dt: float, steps: int) -> Work:
 
 def _wisdom_holman(name: str, bodies: tk.Model, dt: float, steps: int, targets: dict[str, float]) -> Trial:
     """Each call goes on from the last, as the peers' do. They take all the systems' steps with one system."""
-    simulation = tk.Simulation(*bodies, integrator="wisdom-holman", threads=1)
+    simulation = tk.Simulation(*bodies, integrator="wisdom-holman", device="cpu", threads=1)
 
     def ours() -> tk.Simulation:
         simulation.run(steps, dt)
@@ -103,7 +103,7 @@ def _radau(systems: int, days: float, with_peers: bool) -> Trial:
     bodies = tk.Model(stretch * SOLAR_SYSTEM[:, 1:4], SOLAR_SYSTEM[:, 4:] / stretch, SOLAR_SYSTEM[:, 0])
 
     def ours() -> tk.Simulation:
-        simulation = tk.Simulation(*bodies, G=SOLAR_G, threads=1)
+        simulation = tk.Simulation(*bodies, G=SOLAR_G, device="cpu", threads=1)
         simulation.run(until=days)
         return simulation
 

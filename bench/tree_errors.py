@@ -24,6 +24,7 @@ def distributions(count: int) -> Iterator[tuple[str, Any, float]]:
     yield "Plummer sphere", tk.plummer_sphere(count).positions, 0
     yield "Plummer sphere, softened", tk.plummer_sphere(count).positions, 0.05
     yield "discs", tk.colliding_discs(count).positions, 0.05
+    yield "discs, unsoftened", tk.colliding_discs(count).positions, 0
     yield "Gaussian", normal, 0.1
     yield "uniform cube", cube, 0
     yield "uniform cube, softened", cube, 0.05

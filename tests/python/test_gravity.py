@@ -228,6 +228,20 @@ def test_a_local_expansion_is_of_fifth_order(device):
     assert_allclose(wide / narrow, 1.5 ** np.array([5, 6]), rtol=0.3)
 
 
+@pytest.mark.parametrize("count", [45_000, 100_000])
+def test_the_tree_on_thin_unsoftened_discs(device, count):
+    # A few bodies have a close neighbour at the edge of a cell, so a sample would miss the error.
+    positions, masses = (
+        tk.colliding_discs(count, 0).positions,
+        np.random.default_rng(0).uniform(0.5, 1.5, count),
+    )
+    found, close = (
+        tk.gravity(positions, masses, method="tree", device=device, **each) for each in ({}, {"theta": 0.2})
+    )
+    errors = np.linalg.norm(found - close, axis=1) / np.linalg.norm(close, axis=1)
+    assert np.sqrt(np.mean(errors**2)) < 8.5e-4
+
+
 def test_the_tree_converges_as_quadrupoles_do():
     positions, masses, _ = awkward_bodies("plummer")
     exact = tk.gravity(positions, masses)

@@ -18,7 +18,7 @@ constexpr int most_walks = 3;
 /// goes as theta^1.5, so at other angles the same leaves walk again.
 inline double allowed_estimate(double theta) {
   const double ratio = theta / default_opening_angle;
-  return 0.24 * ratio * square_root(ratio);
+  return 0.2 * ratio * square_root(ratio);
 }
 
 /// Sums over targets. They are integers, so their order is free.

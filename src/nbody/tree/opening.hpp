@@ -78,8 +78,9 @@ TWINKERN_SHARED void add_roughly(Field<T>& field, const Body<T>& target, const B
   apart.template pull_first<false>(field, within ? 0 : cell.centre.mass * inverse_cube<T>(apart.squared));
 }
 
-/// A leaf accepts a cell beyond its reach. It accepts one that is nearer, but beyond its radius, if the error
-/// is small beside the force, as in Gadget's relative criterion.
+/// A leaf accepts a cell beyond its reach. It accepts one that is nearer if the error is small beside the
+/// force, as in Gadget's relative criterion, but not one so near its radius that a body at its edge may be a
+/// neighbour.
 class LeafRule {
  public:
   /// No cell's squared error may be above `limit`. `force_squared` is a rough one for the leaf.
@@ -94,7 +95,7 @@ class LeafRule {
   TWINKERN_SHARED Verdict operator()(T distance_squared, T reach_squared, T radius_squared, double error,
                                      bool holds_targets, bool has_children) const {
     const bool beyond = (distance_squared > reach_squared) & !(error > limit_);
-    const bool harmless = (distance_squared > radius_squared) & (error < tolerated_);
+    const bool harmless = (distance_squared > T(1.5) * radius_squared) & (error < tolerated_);
     return verdict_on(reach_squared < 0, (beyond | harmless) & !holds_targets, has_children);
   }
 
