@@ -21,7 +21,7 @@ def main() -> None:
     )
     axes.bar_label(bars, [ratio for *_, ratio in rows], padding=4)
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(xscale="log", xlim=(0.008, 20), xlabel="Times as fast as the peer, on an H200")
+    axes.set(xscale="log", xlim=(0.15, 1500), xlabel="Times as fast as the peer, on an H200")
     axes.xaxis.set_major_formatter("{x:g}")
     axes.invert_yaxis()
     figure.savefig(ROOT / "docs/speed.png", dpi=110)

@@ -34,7 +34,7 @@ struct Loaded {
   unsigned elements[side][2];
   unsigned beyond;
 };
-struct Row {
+struct Row {  // NOLINT(bugprone-reserved-identifier): the name is in the copy that clang writes.
   __half2 labels[side];
 };
 
@@ -110,7 +110,7 @@ __global__ void __launch_bounds__(threads, 4)
   __half2 points[side] = {};
   const __half2 zero = bit_cast<__half2>(origin * 0x10001);
   // The dot product takes out a window's half, and scales it to an offset.
-  const auto number = [](__half2 both, int w, unsigned scale) {
+  const auto number = [](const __half2& both, int w, unsigned scale) {
     return __dp2a_lo(bit_cast<unsigned>(both), scale << 8 * w, 0 - origin * scale);
   };
   const auto sum_at = [&](unsigned offset) {

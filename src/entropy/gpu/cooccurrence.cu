@@ -101,7 +101,8 @@ __device__ __forceinline__ void slide(const GlcmPiece& piece, const Plan& plan, 
                                       const std::uint32_t* corner, int length, Index slot, double* sums) {
   const Counts<Bits, Spills> counts{plan.layout, plan.spilled + slot * plan.layout.spilled_words};
   MatrixSums<Counts<Bits, Spills>, NeedsAll> matrix(piece.tables, counts);
-  const auto [first_move, end_move, pairs, partner] = plan.directions[direction];
+  const auto own = plan.directions[direction];
+  const int first_move = own.first_move, end_move = own.end_move, pairs = own.pairs, partner = own.partner;
   const auto plane = static_cast<int>(piece.strides.z);
   const auto pair_at = [&](int at) {
     return Pair<unsigned>::of(__ldg(corner + at), __ldg(corner + at + partner), piece.tables.levels);

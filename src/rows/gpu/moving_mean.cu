@@ -249,8 +249,8 @@ Layout lay_out(const AnyRows& rows, const Windows& windows, Index most, int resu
     const Index fitting = size / least_rows / groups, blocks = ceil_div(layout.anchors, fitting);
     const Index side_by_side =
         blocks > 1 ? least_rows : min(rows.set.inner, size / (layout.anchors * groups));
-    const double cost = static_cast<double>(blocks * (size + least_rows * groups / 4) * (1024 + size)) /
-                        static_cast<double>(side_by_side);
+    const Index work = blocks * (size + least_rows * groups / 4) * (1024 + size);
+    const double cost = static_cast<double>(work) / static_cast<double>(side_by_side);
     if (cost > least_cost) continue;
     least_cost = cost;
     threads = size;

@@ -58,7 +58,8 @@ void find_origins_on_gpu(Executor& executor, const AnyRows& rows) {
   const Index lanes = min<Index>(power_of_two_below(min(spare, rows.set.length / (4 * batch))), most_threads);
   const Index threads = max<Index>(lanes, 256);
   const Index stretch = min(rows.set.length, waits_per_launch(executor.gpu().properties()) * batch * lanes);
-  const auto bytes = static_cast<double>(threads / lanes * stretch * size_of(rows.dtype));
+  const Index block_rows = threads / lanes;
+  const auto bytes = static_cast<double>(block_rows * stretch * size_of(rows.dtype));
   with_floating_type(rows.dtype, [&]<class T>(T) {
     for (Index begin = 0; begin < rows.set.length; begin += stretch) {
       launch(executor.gpu(), origins_kernel<T>,
