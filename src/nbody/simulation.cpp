@@ -24,8 +24,7 @@ HostBodies Simulation::State::all_on_host(Executor& executor, const Context& con
   return {ensemble->values(executor, row::mass, 1, 0),
           ensemble->values(executor, row::position, 3, not_a_number),
           ensemble->values(executor, row::velocity, 3, not_a_number),
-          {},
-          options.softening.constant};
+          ensemble->values(executor, row::softening, 1, 0), options.softening.constant};
 }
 
 void Simulation::State::hand_over(const char* operation, const Context& context) {
@@ -235,6 +234,8 @@ void Simulation::resume(const Clock& clock, const ConstArrayView& history, const
   state.move_to(executor, context);
   const Array copy = rows == 0 ? Array() : copy_of(executor, context, history, DType::float64);
   if (rows > 0) check_values(executor, "history", copy);
+  // The bodies must be up to date before the history that they follow is dropped.
+  if (rows == 0 && state.count() > 0) state.start_epoch(executor, context, clock);
   state.history = copy;
   state.clock = clock;
   state.origin.clear();

@@ -88,13 +88,14 @@ struct Simulation::State : jobs::nbody::Bodies {
   jobs::nbody::HostBodies all_on_host(Executor& executor, const Context& context);
   /// Lets an Ensemble take over.
   void hand_over(const char* operation, const Context& context);
+  /// Brings the bodies up to date, and starts the integrator of `next` from them.
+  void start_epoch(Executor& executor, const Context& context, const Clock& next);
   void run(const Leg& leg, const Context& given);
   /// For a call whose turn it is.
   void set(const char* operation, const Changes& changes, const Context& context);
 
  private:
   Integrator integrator_for(const char* operation, const Leg& leg, const Context& context);
-  void start_epoch(Executor& executor, const Context& context, const Clock& next);
   void run_on_device(const char* operation, const Leg& leg, const Clock& next, const Context& context);
   void advance(Executor& executor, const Context& context, const Leg& leg, const Clock& next, Index steps);
 

@@ -101,7 +101,17 @@ void check_face_permittivity(const char* operation, const Shape& shape, const Po
     links[axis] -= periodic ? 0 : 1;
     with_walls[axis] += 1;
     const bool takes_walls = !periodic && options.grid == PoissonGrid::cell;
-    if (faces.shape == links || (takes_walls && faces.shape == with_walls)) continue;
+    if (takes_walls && faces.shape == with_walls) continue;
+    if (faces.shape == links) {
+      // A wall takes the permittivity of the nearest face, and one cell has none.
+      const auto insulates = [&](int side) {
+        const Boundary& wall = face_of(options, axis, side);
+        return wall.kind == Boundary::Kind::neumann && !wall.values.array && wall.values.constant == 0;
+      };
+      if (links[axis] > 0 || (insulates(0) && insulates(1))) continue;
+      bad_value(operation, "permittivity has no faces along axis ", axis,
+                ", which has one cell; give those of its two walls, as ", describe(with_walls));
+    }
     bad_value(operation, "permittivity is ", describe(faces.shape), " on the faces along axis ", axis,
               "; it must be ", describe(links),
               takes_walls ? ", or with the walls " + describe(with_walls) : "");

@@ -130,6 +130,21 @@ TEST_P(Nbody, RunsHaveTheSameBitsHoweverTheyAreSplit) {
   }
 }
 
+TEST_P(Nbody, AClockWithoutAHistoryResumesFromThePresentBodies) {
+  const Model model = plummer_sphere(60);
+  Array positions[2];
+  for (const int read_first : {0, 1}) {
+    Simulation simulation(model.positions, model.velocities, model.masses, {.softening = 0.01}, context());
+    simulation.run({.until = 0.125}, context());
+    if (read_first != 0) simulation.positions(positions[read_first], context());
+    simulation.resume({.integrator = Integrator::leapfrog, .time = 0.125, .epoch = 0.125, .dt = 0.01},
+                      Array({0, 60}, DType::float64), context());
+    simulation.run(2, 0.01, context());
+    simulation.positions(positions[read_first], context());
+  }
+  ASSERT_TRUE(same_bits(positions[0], positions[1]));
+}
+
 TEST_P(Nbody, ACollisionNamesTheBodiesAndLeavesAWholeStep) {
   const float positions[] = {9, 9, 9, -3, 0, 0, 3, 0, 0};
   const float velocities[] = {0, 0, 0, 1, 0, 0, -1, 0, 0};

@@ -203,6 +203,14 @@ def test_a_thin_wire_on_an_even_grid_keeps_its_radius(name, count):
     assert KNOWN[name].error(result) < min(1e-3, 2 * result.error_estimate)
 
 
+def test_a_point_is_as_thick_as_a_point_of_the_grid():
+    point, disc = (
+        tk.electrostatics((1, 1), [Electrode(region, 1)], points=(11, 11)).capacitance
+        for region in (Box((0.5, 0.5), (0.5, 0.5)), Ball((0.5, 0.5), 0.1985 * 0.1))
+    )
+    assert point == approx(disc, rel=1e-9, abs=0)
+
+
 @pytest.mark.parametrize("radius", [1e-6, 1e-4, 5e-4])
 def test_hundreds_of_thin_wires_are_modelled(radius):
     """A row over a plane has the capacitance 2 pi / ln(sinh(2 pi h / p) p / (pi r)) for each."""

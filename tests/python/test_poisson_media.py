@@ -267,3 +267,11 @@ def test_jacobi_sweeps_reach_the_same_solution(device):
 def test_mistakes_are_named(options, words):
     with pytest.raises(ValueError, match=words):
         tk.poisson(np.zeros((4, 5)), **options)
+
+
+def test_the_walls_of_a_single_cell_need_their_own_faces():
+    f, along = np.ones((1, 5)), np.full((1, 4), 1e-11)
+    with pytest.raises(ValueError, match="no faces along axis 0"):
+        tk.poisson(f, grid="cell", permittivity=tk.Faces(np.empty((0, 5)), along))
+    found = tk.poisson(f, grid="cell", permittivity=tk.Faces(np.full((2, 5), 1e-11), along))
+    assert_allclose(found.potential, tk.poisson(f, grid="cell", permittivity=1e-11).potential, rtol=1e-7)

@@ -79,3 +79,12 @@ def test_the_command_tells_and_draws_the_structure(command):
     assert finer["step_factor"] == 0.5
     assert finer["steps"] > 1.5 * summary["steps"]
     assert "step_factor is 9" in command(*line, "bad.h5", "--step-factor", 9, code=2).err
+
+
+@pytest.mark.parametrize("options", [{}, {"escape": 1e9}])
+def test_a_pair_within_its_own_softening_is_no_binary(options):
+    bodies = tk.from_elements([1, 1], 0.01)
+    for softening, binaries in ((1e-4, 1), (0.1, 0)):
+        simulation = tk.Simulation(*bodies, softening=[softening] * 2, **options)
+        simulation.velocities = 0.01 * simulation.velocities
+        assert len(simulation.structure().binaries) == binaries

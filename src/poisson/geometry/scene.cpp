@@ -56,8 +56,10 @@ std::unique_ptr<Solid> solid_of(Executor& executor, const std::string& item, con
 /// The round conductor that acts as a point, or a line of points, of an even grid does.
 std::unique_ptr<Solid> as_grid_points(const Wire& wire, const Frame& frame, const Options& options) {
   double spacing = infinity;
-  for (int axis = 0; axis < frame.rank; ++axis)
-    spacing = min(spacing, frame.box.extent(axis) / static_cast<double>(options.points[axis]));
+  for (int axis = 0; axis < frame.rank; ++axis) {
+    const Index intervals = options.points[axis] - (frame.cells || frame.periodic[axis] ? 0 : 1);
+    spacing = min(spacing, frame.box.extent(axis) / static_cast<double>(intervals));
+  }
   const Point from(wire.from.begin(), wire.from.begin() + frame.rank), to(wire.to.begin(), wire.to.end());
   if (frame.rank == 2) return make_solid("", Ball{from, 0.1985 * spacing}, frame);
   if (wire.from == wire.to) return make_solid("", Ball{from, 0.315 * spacing}, frame);
