@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import arrays
 import twinkern as tk
-from trials import Experiment, Work, wait_for, wall_milliseconds
+from trials import Experiment, Figures, Work, wait_for, wall_milliseconds
 
 
 def _call(
     name: str, device: str, ours: Work, peers: dict[str, Work], targets: dict[str, float]
 ) -> Experiment:
-    def run() -> tuple[dict[str, float], dict[str, float]]:
+    def run() -> Figures:
         for peer, work in peers.items():
             if not (apart := arrays.difference(ours(), work())) <= 1e-5:
                 raise AssertionError(f"the result differs from {peer}'s by {apart:.3g}")

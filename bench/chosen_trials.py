@@ -1,4 +1,4 @@
-"""Chosen cases of the survey: those on which the strongest peers are known to press twinkern hardest."""
+"""Chosen cases of the survey: those in which the best peers are known to do best against twinkern."""
 
 from collections.abc import Iterator
 from functools import partial

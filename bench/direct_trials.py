@@ -14,9 +14,7 @@ import twinkern as tk
 from poisson_trials import working_arrays
 from survey.case import Device, as_experiment
 from survey.poisson import Poisson
-from trials import Experiment, wait_for, wall_milliseconds
-
-Figures = tuple[dict[str, float], dict[str, float]]
+from trials import Experiment, Figures, wait_for, wall_milliseconds
 
 
 def _agree(found: Any, expected: Any, tolerance: float) -> None:

@@ -9,10 +9,8 @@ from typing import Any
 
 import numpy as np
 import twinkern as tk
-from trials import Experiment
+from trials import Experiment, Figures
 from twinkern import Ball, Box, Dielectric, Electrode
-
-Figures = tuple[dict[str, float], dict[str, float]]
 
 
 @dataclass

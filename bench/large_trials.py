@@ -79,7 +79,7 @@ print(1024 * os.wait4(child, 0)[2].ru_maxrss)
 
 
 def command(*arguments: Any) -> dict[str, Any]:
-    """Its summary, and its peak memory. A process inherits that figure, so a small one starts it."""
+    """The command's summary and peak memory. A child inherits ru_maxrss, so a small process starts it."""
     line = [sys.executable, "-m", "twinkern", *map(str, arguments), "--json", "--device", "cpu"]
     summary, peak = subprocess.run(
         [sys.executable, "-c", _PEAK, *line], stdout=subprocess.PIPE, text=True, check=True

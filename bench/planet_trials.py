@@ -11,7 +11,7 @@ import twinkern as tk
 from gravity_peers import classic_steps, energy, ias15, rebound_simulation
 from gravity_trials import SOLAR_G, SOLAR_SYSTEM
 from survey.gravity import CLASSIC_KERNELS
-from trials import Experiment, Trial, Work, cpu_milliseconds, is_present, wait_for, wall_milliseconds
+from trials import Experiment, Figures, Trial, Work, cpu_milliseconds, is_present, wait_for, wall_milliseconds
 
 # Like the Sun and its planets, with G = 1, and a step of five days.
 MASSES = np.array([1, 1.66e-7, 2.45e-6, 3.04e-6, 3.2e-7, 9.55e-4, 2.86e-4, 4.37e-5, 5.15e-5])
@@ -59,7 +59,7 @@ def _whfast512(bodies: tk.Model, dt: float, steps: int) -> Work:
 
 
 def _wisdom_holman(name: str, bodies: tk.Model, dt: float, steps: int, targets: dict[str, float]) -> Trial:
-    """Each call goes on from the last, as the peers' do. They take all the systems' steps with one system."""
+    """Each call continues the last. Peers run one system, for as many steps as all of ours take."""
     simulation = tk.Simulation(*bodies, integrator="wisdom-holman", device="cpu", threads=1)
 
     def ours() -> tk.Simulation:
@@ -120,11 +120,8 @@ def _radau(systems: int, days: float, with_peers: bool) -> Trial:
     return Trial(name, ours, error, 1e-14, peers, on_gpu=False, targets={"heyoka": 1})
 
 
-Figures = tuple[dict[str, float], dict[str, float]]
-
-
 def _on_gpu(integrator: str, bodies: tk.Model, dt: float | None, steps: int, tolerance: float) -> Figures:
-    """Whole calls, with the systems' way to the GPU and back. The CPU's contenders get a part of the work."""
+    """Times whole calls, with their transfers. The CPU runs fewer steps, and rates are compared."""
     several = bodies.masses.ndim > 1
     units = len(bodies.masses)  # Systems, or the bodies of one.
 

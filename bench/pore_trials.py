@@ -11,9 +11,8 @@ from typing import Any
 
 import numpy as np
 import twinkern as tk
-from trials import Experiment, added_memory, wait_for, wall_milliseconds
+from trials import Experiment, Figures, added_memory, wait_for, wall_milliseconds
 
-Figures = tuple[dict[str, float], dict[str, float]]
 _FLUX_ERROR = 1e-3
 
 

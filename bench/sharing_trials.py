@@ -13,7 +13,7 @@ from unittest import mock
 
 import arrays
 import twinkern as tk
-from trials import Experiment, Work
+from trials import Experiment, Figures, Work
 
 _SECONDS = 0.3
 _ROUNDS = 3
@@ -61,7 +61,7 @@ def _repeat(job: str, start_together: Any) -> tuple[float, str]:
     return elapsed / calls, digest
 
 
-def _slowdown(job: str, cores: list[int]) -> tuple[dict[str, float], dict[str, float]]:
+def _slowdown(job: str, cores: list[int]) -> Figures:
     context, allowed = multiprocessing.get_context("spawn"), os.sched_getaffinity(0)
     unset = {
         name: value for name, value in os.environ.items() if not name.startswith(("OMP_", "GOMP_", "KMP_"))

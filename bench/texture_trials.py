@@ -17,7 +17,7 @@ import numpy as np
 import twinkern as tk
 from entropy_trials import volume
 from scipy.stats import entropy
-from trials import Experiment, Trial, cpu_milliseconds
+from trials import Experiment, Figures, Trial, cpu_milliseconds
 
 _RADIOMICS = """
 import sys, time
@@ -68,7 +68,7 @@ def whole(device: Literal["cpu", "gpu"], with_peers: bool) -> Iterator[Trial]:
         )
 
 
-def _glcm(python: str | None) -> tuple[dict[str, float], dict[str, float]]:
+def _glcm(python: str | None) -> Figures:
     image = volume(64).astype("float32")
     rate = (
         1000

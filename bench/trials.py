@@ -23,6 +23,8 @@ import twinkern as tk
 
 Work = Callable[[], Any]
 Result = dict[str, Any]
+Figures = tuple[dict[str, float], dict[str, float]]
+"""Measurements by unit, and the speedup over each peer."""
 
 
 @dataclass
@@ -35,7 +37,7 @@ class Trial:
     peers: dict[str, Work] = field(default_factory=dict)
     on_gpu: bool = True
     moved_bytes: float | None = None
-    """That must move, where memory is the limit."""
+    """The bytes that must be read and written, for a memory-bound trial."""
     interactions: float | None = None
     with_transfers: Work | None = None
     working_memory: Callable[[], float] | None = None
@@ -50,14 +52,13 @@ class Experiment:
     """A trial that checks and times itself."""
 
     name: str
-    run: Callable[[], tuple[dict[str, float], dict[str, float]]]
-    """Returns the figures, and the ratio over each peer."""
+    run: Callable[[], Figures]
     targets: dict[str, float] = field(default_factory=dict)
 
 
 @cache
 def machine() -> dict[str, str | None]:
-    """What a record of results names as their source."""
+    """The hardware, as a record of results names it."""
     processor = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     found = tk.hardware()
     name = processor[1] if processor else platform.machine()
@@ -65,7 +66,7 @@ def machine() -> dict[str, str | None]:
 
 
 def _median(sample: Callable[[], float]) -> float:
-    """Of 3 to 25 samples, after one to warm up; of work that takes over a second, the better of two."""
+    """The median of 3 to 25 samples after a warm-up. For work of over a second, the better of two."""
     start = time.perf_counter()
     first = sample()
     if first > 1000:
@@ -141,7 +142,7 @@ def wall_milliseconds(ours: Work, peers: dict[str, Work], wait: Work, pause: flo
 
 
 def wait_for(device: str) -> Work:
-    """What returns once the device has done its work."""
+    """A function that synchronises the device."""
     if device == "cpu":
         return lambda: None
     import torch

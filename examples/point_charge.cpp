@@ -1,8 +1,8 @@
 // The potential of a point charge in a grounded box, written as tab-separated text.
 //
 // The trap: Jacobi sweeps inside one launch. There is no barrier between blocks, so they read each other's
-// nodes from whatever sweep those have got to, and 5,000 sweeps still leave the third digit wrong. Multigrid
-// takes a few cycles and tests for convergence. `twinkern poisson --plot` draws the same solution.
+// nodes from whatever sweep those have got to, and 5,000 sweeps still leave the third digit wrong. Here the
+// box is solved directly, by transforms. `twinkern poisson --plot` draws the same solution.
 #include <cmath>
 #include <cstdio>
 #include <fstream>
@@ -27,7 +27,6 @@ int main() {
   for (int node = 0; node < nodes * nodes; ++node)
     file << u[node] << (node % nodes == nodes - 1 ? '\n' : '\t');
 
-  std::printf("%.7f at the charge after %ld cycles; wrote potential.tsv\n", u[charge],
-              static_cast<long>(report.iterations));
+  std::printf("%.7f at the charge, residual %.1e; wrote potential.tsv\n", u[charge], report.residual);
   return file.flush() && std::abs(u[charge] - 8.233772995) < 1e-7 ? 0 : 1;
 }

@@ -10,7 +10,7 @@ from dataclasses import MISSING, dataclass, field, fields
 from typing import Any, ClassVar, Literal, Self
 
 import twinkern as tk
-from trials import Experiment, Work, is_present, wait_for, wall_milliseconds
+from trials import Experiment, Figures, Work, is_present, wait_for, wall_milliseconds
 
 from .draw import Draw
 
@@ -54,7 +54,7 @@ class Contest:
 
 @dataclass(frozen=True, kw_only=True)
 class Case(ABC):
-    """Its fields settle all of a contest, the data included."""
+    """Its fields determine the whole contest, including the data."""
 
     has_compiled_peers: ClassVar[bool] = False
     device: Device
@@ -184,7 +184,7 @@ def run(case: Case, quick: bool) -> Outcome:
 def as_experiment(case: Case, with_peers: bool, target: float | None = None) -> Experiment:
     """A chosen case, for a suite. `target` is the least ratio over the best peer."""
 
-    def figures() -> tuple[dict[str, float], dict[str, float]]:
+    def figures() -> Figures:
         outcome = run(case, quick=not with_peers)
         for name, why in (outcome.absent | outcome.dropped).items():
             print(f"  without {name}: {why}")

@@ -60,7 +60,7 @@ class Entry:
 
 
 def drawn(seed: int, wanted: list[tuple[Device, str, int]], pins: Mapping[str, str]) -> list[Entry]:
-    """The cases with these devices, jobs and numbers, but for those that cannot take the pins."""
+    """The cases with these devices, jobs and numbers, except those that the pins rule out."""
     entries, names, refusal = [], set(), None
     for device, job, number in wanted:
         draw = Draw(f"{seed}/{device}/{job}/{number}", pins)

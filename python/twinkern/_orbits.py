@@ -14,7 +14,7 @@ from ._gravity import Model
 
 
 class Elements(NamedTuple):
-    """Of the bodies after the first: each is N - 1 or S x (N - 1). Angles are in radians."""
+    """Orbital elements of every body but the first, as N - 1 or S x (N - 1) arrays, in radians."""
 
     a: NDArray[np.float64]
     """The semi-major axis, which is negative for a hyperbola."""
@@ -42,7 +42,7 @@ class Event(NamedTuple):
 def shortest_period(
     positions: NDArray[Any], velocities: NDArray[Any], masses: NDArray[Any], G: float
 ) -> float:
-    """Of the bound orbits round the heaviest body of each system; infinite if there is none."""
+    """The shortest period of any bound orbit round its system's heaviest body, or infinity."""
     if not masses.size:
         return np.inf
     heaviest = masses.argmax(axis=-1, keepdims=True)

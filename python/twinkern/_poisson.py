@@ -52,10 +52,10 @@ def _fields(outcome: _core.PoissonOutcome) -> tuple[Array, bool, int, float, boo
 
 def _results(outcome: _core.PoissonOutcome, given: Mapping[str, Any]) -> tuple[Any, ...]:
     if outcome.failure:
-        box = Problem(
+        problem = Problem(
             {name: given[name] for name in PROBLEM_ARRAYS}, {name: given[name] for name in PROBLEM_OPTIONS}
         )
-        raise NotConvergedError(outcome.failure, PoissonResult(*_fields(outcome), box.copied()))
+        raise NotConvergedError(outcome.failure, PoissonResult(*_fields(outcome), problem.copied()))
     return _fields(outcome)
 
 
@@ -86,7 +86,7 @@ def _wall_charges(**given: Any) -> tuple[float, ...]:
 
 
 def _grid_axes(arguments: Sequence[str], rank: int) -> dict[str, Axes]:
-    """A face lacks its own axis, links have another in its place, and the other arrays have all."""
+    """The axes of each array. A face lacks the axis normal to it, and links have their own along theirs."""
     across = {face: place // 2 for place, face in enumerate(FACES)}
     along = {link: axis for axis, link in enumerate(LINKS)}
     return {
@@ -174,20 +174,20 @@ class PoissonResult:
     converged: bool
     iterations: int
     residual: float
-    """Relative to that of a zero guess."""
+    """Relative to the residual of a zero guess."""
     at_rounding_floor: bool
     """Converged although the residual is above `tol`, because corrections no longer change the answer."""
     imbalance: float
     """What was removed from `f` to balance the flux, as a fraction of the total absolute source and flux."""
     error: float
     """An estimate of the largest difference from the discrete solution, relative to the largest |u|."""
-    _box: Problem = dataclasses.field(repr=False)
+    _problem: Problem = dataclasses.field(repr=False)
 
     def _derived(
         self, operation: Operation, arrays: Arrays, out: Array | None, device: Device, threads: int | None
     ) -> Any:
-        options = {**self._box.options, "device": device, "threads": threads}
-        return apply(operation, {"potential": self.potential, **arrays, **self._box.arrays}, options, out)
+        options = {**self._problem.options, "device": device, "threads": threads}
+        return apply(operation, {"potential": self.potential, **arrays, **self._problem.arrays}, options, out)
 
     def field(self, *, out: Array | None = None, device: Device = None, threads: int | None = None) -> Array:
         """-grad u at each point, with a component for each axis on a last axis."""
@@ -226,8 +226,8 @@ class PoissonResult:
 
 
 def flatten_result(result: PoissonResult) -> tuple[list[Array], Any]:
-    """Its arrays and the rest, so that a function under jit or vmap may return it."""
-    arrays, options = result._box
+    """As a pytree's leaves and static data, so that a function under jit or vmap may return it."""
+    arrays, options = result._problem
     numbers = {
         name: given for name, given in arrays.items() if given is None or isinstance(given, (int, float))
     }
@@ -239,10 +239,10 @@ def flatten_result(result: PoissonResult) -> tuple[list[Array], Any]:
 def unflatten_result(rest: Any, arrays: Sequence[Array]) -> PoissonResult:
     numbers, options = map(dict, rest)
     others = list(arrays[7:])
-    box = Problem(
+    problem = Problem(
         {name: numbers[name] if name in numbers else others.pop(0) for name in PROBLEM_ARRAYS}, options
     )
-    return _result(arrays[:7], box)
+    return _result(arrays[:7], problem)
 
 
 class NotConvergedError(RuntimeError):
@@ -253,9 +253,11 @@ class NotConvergedError(RuntimeError):
         self.result = result
 
 
-def _result(results: Sequence[Any], box: Problem) -> PoissonResult:
+def _result(results: Sequence[Any], problem: Problem) -> PoissonResult:
     potential, converged, iterations, residual, at_rounding_floor, imbalance, error = results
-    return PoissonResult(potential, converged, iterations, residual, at_rounding_floor, imbalance, error, box)
+    return PoissonResult(
+        potential, converged, iterations, residual, at_rounding_floor, imbalance, error, problem
+    )
 
 
 def poisson(
@@ -296,16 +298,19 @@ def poisson(
     >>> print(f"{tk.poisson(f, 1 / 65).potential[33, 33]:.6f}")
     8.233773
     """
-    box = problem_of(
+    problem = problem_of(
         "poisson", rank_of(f), spacing, boundary, grid, coordinates, permittivity, screening, fixed
     )
-    # `out` may be one of the box's arrays. Otherwise they are copied once the solver's memory is free again.
+    # The result keeps copies of the problem's arrays. They are made after the solve, to lower the peak
+    # memory, unless `out` might overwrite one of them.
     if out is not None:
-        box = box.copied()
+        problem = problem.copied()
     solving = {"method": method, "tol": tol, "max_iterations": max_iterations, "remove_mean": remove_mean}
-    arrays = {"f": f, **box.arrays, "initial": initial}
-    results = apply(_POISSON, arrays, {**box.options, **solving, "device": device, "threads": threads}, out)
-    return _result(results, box.copied() if out is None else box)
+    arrays = {"f": f, **problem.arrays, "initial": initial}
+    results = apply(
+        _POISSON, arrays, {**problem.options, **solving, "device": device, "threads": threads}, out
+    )
+    return _result(results, problem.copied() if out is None else problem)
 
 
 class PoissonSolver:
@@ -338,12 +343,12 @@ class PoissonSolver:
     ) -> None:
         name = "PoissonSolver"
         extents = integers(name, "shape", shape)
-        box = problem_of(
+        problem = problem_of(
             name, len(extents), spacing, boundary, grid, coordinates, permittivity, screening, fixed
         )
         solving = {"method": method, "tol": tol, "max_iterations": max_iterations, "remove_mean": remove_mean}
-        self._options = {**box.options, **solving, "device": device, "threads": threads}
-        arrays = {"fixed": fixed, **box.arrays}
+        self._options = {**problem.options, **solving, "device": device, "threads": threads}
+        arrays = {"fixed": fixed, **problem.arrays}
         given, _ = unfollowed(name, arrays, Signature(_grid_axes(list(arrays), len(extents)), []))
         first = next(
             (
@@ -355,8 +360,8 @@ class PoissonSolver:
         )
         call = Call(name, first, first and given[first], device, threads)
         self._solver = _core.PoissonSolver(call, extents, core_options(call, given | self._options))
-        self._box = box.copied()
-        self._is_direct = is_direct(*self._box.arrays.values())
+        self._problem = problem.copied()
+        self._is_direct = is_direct(*self._problem.arrays.values())
 
     def _outcome(
         self, f: Array, initial: Array | None, out: Array | None, device: Device, threads: int | None
@@ -376,19 +381,19 @@ class PoissonSolver:
         device: Device = None,
         threads: int | None = None,
     ) -> PoissonResult:
-        """Axes of `f` before the solver's shape are a batch, and the result has the worst of each figure.
+        """Axes of `f` before the solver's shape are a batch, whose worst residual and error are reported.
 
         In a time-stepping loop with multigrid, the last potential as `initial` saves cycles.
         """
         device, threads = device or self._options["device"], threads or self._options["threads"]
         if self._is_direct and is_direct(f, initial, out):
             outcome = self._outcome(f, initial, out, device, threads)
-            result = PoissonResult(*_fields(outcome), self._box)
+            result = PoissonResult(*_fields(outcome), self._problem)
             if outcome.failure:
                 raise NotConvergedError(outcome.failure, result)
             return result
-        # Where PyTorch or JAX follows the call it is the operator `poisson`, which sets the problem up anew.
-        # The solver's arrays come first, as for xarray theirs is the order of the axes.
-        arrays = {"fixed": None, **self._box.arrays, "f": f, "initial": initial}
+        # A call that PyTorch or JAX traces becomes the operator `poisson`, which sets the problem up anew.
+        # The solver's arrays come first, because for xarray the first array decides the order of the axes.
+        arrays = {"fixed": None, **self._problem.arrays, "f": f, "initial": initial}
         options = {**self._options, "device": device, "threads": threads}
-        return _result(apply(replace(_POISSON, run=self._run), arrays, options, out), self._box)
+        return _result(apply(replace(_POISSON, run=self._run), arrays, options, out), self._problem)

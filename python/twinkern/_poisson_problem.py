@@ -20,9 +20,9 @@ Method: TypeAlias = Literal["auto", "direct", "multigrid", "jacobi"]
 
 DEFAULT_TOLERANCE = 1e-10
 FACES = ("low_0", "high_0", "low_1", "high_1", "low_2", "high_2")
-"""The names, as arrays of an operation, of the values on each axis's two faces."""
+"""The argument names of the boundary values on each axis's two faces."""
 LINKS = ("links_0", "links_1", "links_2")
-"""And of the permittivity on the links along each axis."""
+"""The argument names of the permittivity on the links along each axis."""
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,7 @@ def problem_of(
     screening: Array,
     fixed: Array | None,
 ) -> Problem:
-    # With another rank the fault is the grid's, as the call will say.
+    # Any other rank is left for the C++ call to refuse.
     conditions = [boundary] * (2 * rank) if rank in (2, 3) else []
     if isinstance(boundary, (list, tuple)) and rank in (2, 3):
         pairs = [axis if isinstance(axis, (list, tuple)) else (axis, axis) for axis in boundary]
@@ -173,12 +173,12 @@ def problem_of(
 
 
 def grid_rank(options: Mapping[str, Any]) -> int:
-    """Axes of `f` before so many last ones are a batch. 0 if `f` was no grid, as the call will say."""
+    """How many trailing axes of `f` are the grid's; the others are a batch. 0 if `f` is not 2D or 3D."""
     return len(options["kinds"].split()) // 2
 
 
 def core_options(call: Call, given: Mapping[str, Any]) -> _core.PoissonOptions:
-    """From an operation's arrays and options. Those of solving may be absent."""
+    """From an operation's arrays and options. Solver options such as `tol` may be absent."""
     name, limit = call.name, given.get("max_iterations")
     faces = zip(given["kinds"].split(), FACES, given["robin"][::2], given["robin"][1::2], strict=False)
     steps = iter(given["spacing"])

@@ -17,7 +17,7 @@ class Potential:
     centre: Sequence[float] = field(default=(0.0, 0.0, 0.0), kw_only=True)
 
     def __post_init__(self) -> None:
-        """Plain floats, so that `repr` reads back as it is."""
+        """Converts every field to plain floats, so that `repr` can be parsed back."""
         name = type(self).__name__
         if not isinstance(self.centre, Iterable) or len(self.centre) != 3:
             raise ValueError(f"{name}: centre is {self.centre!r}; it must be three numbers")
@@ -107,7 +107,7 @@ def _parsed(text: str) -> list[Potential]:
 
 
 def potentials_of(given: Potential | str | Iterable[Potential | str]) -> list[Potential]:
-    """Text is as `as_text` writes it, which is how checkpoints and the command hold potentials."""
+    """Also parses the text of `as_text`, in which checkpoints and the command give potentials."""
     if isinstance(given, Potential):
         return [given]
     if isinstance(given, str):

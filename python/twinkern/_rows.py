@@ -161,7 +161,7 @@ def var(
     device: Device = None,
     threads: int | None = None,
 ) -> Array:
-    """The variance of each row, divided by its count less `ddof`.
+    """The variance of each row: the sum of squared deviations over (count - `ddof`).
 
     >>> tk.var([[1e15 + 1, 1e15 + 3]])
     array([1.])

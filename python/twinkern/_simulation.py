@@ -33,7 +33,7 @@ _CLOCK = (
     *("elapsed", "elapsed_low", "shown", "last_step"),
 )
 
-_MISHAPS = {
+_EVENT_WARNINGS = {
     "encounter": "came within the Hill sphere of body {other}, which wisdom-holman cannot follow; use radau",
     "collision": "fell onto {onto}",
     "failure": "could not be followed; give radii or a softening if bodies collide, or a smaller dt",
@@ -55,10 +55,10 @@ class Simulation:
     Positions and velocities are N x 3, or S x N x 3 for an ensemble of S systems that do not interact.
 
     `integrator` is "euler" (kick, damp, drift), "leapfrog", "hermite" (for clusters), "radau" (for few
-    bodies, or one that dominates), "wisdom-holman" (for planets over many orbits) or "auto". With a `dt` that
-    takes leapfrog, or Euler if there is damping; without one, leapfrog with a step for each body for the
-    tree, Hermite for a cluster and else Radau. `damping` multiplies the velocities in each step, and
-    `step_factor` the steps that an integrator chooses.
+    bodies, or one that dominates), "wisdom-holman" (for planets over many orbits) or "auto". Given a `dt`,
+    "auto" is leapfrog, or Euler if there is damping. Without one it is leapfrog with individual steps for the
+    tree, Hermite for a cluster, and otherwise Radau. `damping` multiplies the velocities in each step, and
+    `step_factor` multiplies the step sizes that an integrator chooses.
 
     Bodies with `radii` collide, and then "merge", or "stop" their system if `collisions` says so. Those
     beyond `escape` are removed. `external` lists fixed potentials, and `relativity` is the speed of light.
@@ -141,7 +141,7 @@ class Simulation:
         self._options |= {option: value for option, value in added.items() if value}
         self._systems: Axes = ("system",) if np.ndim(positions) == 3 else ()
         self._events_seen = 0
-        # What the results are to be like, unless they are NumPy's.
+        # Results take this array's library and device. None means NumPy.
         self._like = None if library_of(positions) is NUMPY or is_lazy(positions) else positions
         self._device, self._threads = device, threads
         # Keeps a run from coming between the calls that make a snapshot.
@@ -157,8 +157,8 @@ class Simulation:
         """Takes `steps`, or runs to the time `until` exactly; given both, it stops at the first.
 
         With `dt`, the last step is shortened to end at `until`. Without, the integrator chooses its steps.
-        Then, and under Wisdom-Holman, where a run stops changes nothing that follows. A system that has
-        ended stays as it is: see `status`.
+        With chosen steps, and under Wisdom-Holman, stopping at `until` does not alter the later trajectory.
+        A system that has ended stays as it is: see `status`.
         """
         leg = _core.Leg(
             steps=None if steps is None else integer("run", "steps", steps),
@@ -170,13 +170,13 @@ class Simulation:
                 self._warn_of_a_long_step(leg.dt)
             self._state.run(self._call("run"), leg)
             if not self._systems:
-                self._warn_of_mishaps()
+                self._warn_of_unexpected_events()
 
     def _warn_of_a_long_step(self, dt: float) -> None:
         state = self._state
         positions, velocities, masses = self._exported(state.positions, state.velocities, state.masses)
-        kicked = masses.shape[-1] > 2 and np.count_nonzero(masses, axis=-1).max(initial=0) > 1
-        if not kicked and not {"external", "relativity"} & self._options.keys():
+        is_perturbed = masses.shape[-1] > 2 and np.count_nonzero(masses, axis=-1).max(initial=0) > 1
+        if not is_perturbed and not {"external", "relativity"} & self._options.keys():
             return  # Kepler orbits are exact at any step.
         period = shortest_period(positions, velocities, masses, self._options["G"])
         if period / 2 < abs(dt) < np.inf:
@@ -191,15 +191,16 @@ class Simulation:
         found = self._state.events(self._call("events", on_host=True), first)
         return [Event(each[0].name, *each[1:]) for each in found]
 
-    def _warn_of_mishaps(self) -> None:
-        """Of events that no option asked for."""
+    def _warn_of_unexpected_events(self) -> None:
         events = self._events_from(self._events_seen)
         self._events_seen += len(events)
         expected = "collision" if "collisions" in self._options else ""
-        if mishaps := [event for event in events if event.kind in _MISHAPS and event.kind != expected]:
-            last = mishaps[-1]
+        if unexpected := [
+            event for event in events if event.kind in _EVENT_WARNINGS and event.kind != expected
+        ]:
+            last = unexpected[-1]
             onto = f"body {last.other}" if last.other >= 0 else "the centre of a potential"
-            what = _MISHAPS[last.kind].format(other=last.other, onto=onto)
+            what = _EVENT_WARNINGS[last.kind].format(other=last.other, onto=onto)
             outcome = "tracers were removed" if self.status == "running" else "the system has ended"
             warnings.warn(
                 f"run: {outcome}, see events. At time {last.time:g} body {last.body} {what}",
@@ -249,28 +250,28 @@ class Simulation:
         return self._label(self._state.radii(self._call("Simulation")), (*self._systems, "body"))
 
     def move_to_centre_of_mass(self) -> None:
-        """Puts each system's at rest at the origin."""
+        """Puts each system's centre of mass at rest at the origin."""
         with self._lock:
             self._state.move_to_centre_of_mass(self._call("move_to_centre_of_mass"))
 
-    def _each(self, found: list[Any]) -> Any:
-        """An array for an ensemble, and else the one system's."""
+    def _per_system(self, found: list[Any]) -> Any:
+        """An array of values for an ensemble, or the one value of a single system."""
         return np.array(found) if self._systems else found[0]
 
     @property
     def time(self) -> float:
-        """Of an ensemble, that of the running system which has got least far."""
+        """The current time. In an ensemble, that of the running system which is furthest behind."""
         return self._state.clock().time
 
     @property
     def times(self) -> Any:
-        """Of each system. One that has ended stays at the time of its end."""
-        return self._each(self._state.times(self._call("times")))
+        """The time of each system. One that has ended keeps the time at which it ended."""
+        return self._per_system(self._state.times(self._call("times")))
 
     @property
     def status(self) -> Any:
         """For each system, "running", or why it has ended: "collision", "encounter" or "failure"."""
-        return self._each([status.name for status in self._state.statuses(self._call("status"))])
+        return self._per_system([status.name for status in self._state.statuses(self._call("status"))])
 
     @property
     def events(self) -> list[Event]:
@@ -279,32 +280,32 @@ class Simulation:
 
     @property
     def steps(self) -> int:
-        """Taken so far. Where each body has its own step, one moves only the bodies that are due."""
+        """The steps taken so far. With individual time steps, each block step counts as one."""
         return self._state.clock().steps
 
     @property
     def integrator(self) -> str:
-        """That of the last run or, before any, the one that was asked for."""
+        """The integrator of the last run or, before any run, the one that was asked for."""
         used = self._state.clock().integrator
         return str(self._options["integrator"]) if used is _core.Integrator.auto else used.name
 
     def energy(self) -> Any:
         """Kinetic plus potential for each system, in float64, with the softening and the added forces."""
-        return self._each(self._state.energies(self._call("energy")))
+        return self._per_system(self._state.energies(self._call("energy")))
 
     def momentum(self) -> NDArray[np.float64]:
-        return np.asarray(self._each(self._state.momenta(self._call("momentum"))))
+        return np.asarray(self._per_system(self._state.momenta(self._call("momentum"))))
 
     def angular_momentum(self) -> NDArray[np.float64]:
         """About the origin."""
-        return np.asarray(self._each(self._state.angular_momenta(self._call("angular_momentum"))))
+        return np.asarray(self._per_system(self._state.angular_momenta(self._call("angular_momentum"))))
 
     def _exported(self, *exports: Any) -> list[NDArray[Any]]:
         with self._lock:
             return [export(self._call("Simulation", on_host=True)) for export in exports]
 
     def elements(self, *, jacobi: bool = False) -> Elements:
-        """Of each body's orbit round the first or, with `jacobi`, round all the bodies before it."""
+        """The orbital elements of each body round the first or, with `jacobi`, round all before it."""
         state = self._state
         positions, velocities, masses = self._exported(state.positions, state.velocities, state.masses)
         call = Call("elements", "positions", positions, "cpu", self._threads)
@@ -332,10 +333,10 @@ class Simulation:
     def megno(self) -> Any:
         """For each system, the mean exponential growth factor of nearby orbits. It tends to 2 if regular.
 
-        It covers the steps since the integrator last started afresh, which it takes again with the
+        It repeats the steps since the integrator last started afresh, this time with the
         variational equations. It is NaN for a system that has had an event since then.
         """
-        return self._each(self._state.megno(self._call("megno")))
+        return self._per_system(self._state.megno(self._call("megno")))
 
     def sample(self, times: ArrayLike, dt: float | None = None) -> Array:
         """Positions and velocities at each time, as T x N x 6 or T x S x N x 6.
@@ -379,7 +380,7 @@ class Simulation:
         """`where` may hold `comm`, `device` and `threads`."""
         options = {"time": snapshot.time, **snapshot.options, **where}
         systems = None if snapshot.clock is None else snapshot.systems
-        # Removed bodies are NaN, and the systems' record replaces all these values.
+        # Removed bodies are NaN, which the constructor refuses. resume_systems overwrites these zeros.
         positions, velocities = (
             each if systems is None else np.zeros_like(each)
             for each in (snapshot.positions, snapshot.velocities)

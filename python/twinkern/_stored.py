@@ -20,7 +20,7 @@ class Stored:
     opener: Callable[[], Any]
     """Returns an array in C order that takes slices, such as an HDF5 dataset. Any process may call it."""
     axes: tuple[int, ...] | None = None
-    """Of that array, in the order that this one shows them."""
+    """The permutation of that array's axes, as in `transpose`."""
     allocate: Callable[[Sequence[int], np.dtype[Any]], Any] = field(default=np.empty, repr=False)
     """Makes the array for a result."""
     origin: str = "the result"
@@ -37,21 +37,21 @@ class Stored:
     def _order(self) -> tuple[int, ...]:
         return self.axes or tuple(range(len(self.source.shape)))
 
-    def _shown(self, per_axis: Sequence[int]) -> tuple[int, ...]:
+    def _permuted(self, per_axis: Sequence[int]) -> tuple[int, ...]:
         return tuple(int(per_axis[axis]) for axis in self._order)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._shown(self.source.shape)
+        return self._permuted(self.source.shape)
 
     @property
     def chunks(self) -> tuple[int, ...] | None:
-        return self._shown(self.source.chunks) if self.source.chunks else None
+        return self._permuted(self.source.chunks) if self.source.chunks else None
 
     @property
     def steps(self) -> tuple[int, ...]:
         """Strides, in elements."""
-        return self._shown([math.prod(self.source.shape[axis + 1 :]) for axis in range(self.ndim)])
+        return self._permuted([math.prod(self.source.shape[axis + 1 :]) for axis in range(self.ndim)])
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -72,7 +72,7 @@ class Stored:
         return replace(self, axes=tuple(axes))
 
     def _region(self, index: Any) -> tuple[slice, ...]:
-        """Of the source, for whole numbers and plain slices."""
+        """The source's slices for an index of whole numbers and plain slices."""
         parts = index if isinstance(index, tuple) else (index,)
         slices = [part if isinstance(part, slice) else slice(part, part + 1) for part in parts]
         slices += [slice(None)] * (self.ndim - len(slices))
@@ -115,11 +115,11 @@ def pieces_of(values: Any, most_bytes: int = 1 << 22) -> Iterator[tuple[slice, .
     """Slices that cover an array, a stored one too, in small pieces."""
     steps = values.steps if isinstance(values, Stored) else np.abs(values.strides).tolist()
     piece = list(values.shape)
-    grain = getattr(values, "chunks", None) or [1] * values.ndim
+    chunks = getattr(values, "chunks", None) or [1] * values.ndim
     for axis in np.argsort(steps)[::-1].tolist():
         others = math.prod(piece) // max(piece[axis], 1) * values.dtype.itemsize
         piece[axis] = max(
-            min(piece[axis], most_bytes // max(others, 1) // grain[axis] * grain[axis]), grain[axis]
+            min(piece[axis], most_bytes // max(others, 1) // chunks[axis] * chunks[axis]), chunks[axis]
         )
     for place in np.ndindex(*(-(-extent // step) for extent, step in zip(values.shape, piece, strict=True))):
         yield tuple(

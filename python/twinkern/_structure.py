@@ -20,7 +20,7 @@ class Binary(NamedTuple):
 
 class Structure(NamedTuple):
     centre: NDArray[np.float64]
-    """Of density."""
+    """The density centre."""
     core_radius: float
     lagrangian_radii: NDArray[np.float64]
     binaries: list[Binary]

@@ -19,7 +19,7 @@ from ._transforms import OPTION_TYPES, batched, infer, plain_options, spec_of, s
 
 _SCHEMA_TYPES = {bool: "bool", int: "int", float: "float", complex: "Scalar", str: "str"}
 _SCALAR_TYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
-# Their kernels wait for numbers from the GPU.
+# These families read values back from the GPU, which a CUDA graph cannot capture.
 _NOT_CAPTURED = ("sparse", "entropy", "poisson", "gravity")
 _SAME_AS_NUMPY = (
     "complex128",
@@ -121,7 +121,7 @@ def call(name: str, *inputs: Any) -> tuple[Array, ...]:
     if torch.is_grad_enabled():
         wanted = [argument for argument, array in arrays.items() if array is not None and array.requires_grad]
         require_derivative(operation, options, wanted)
-    # torch.func.grad refuses an operator's own derivative, and forward mode would take it for zero.
+    # torch.func.grad refuses a custom operator's derivative, and forward mode would silently give zero.
     if torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
         return as_tuple(_Transformed.apply(name, *inputs))
     return as_tuple(getattr(torch.ops.twinkern, name).default(*inputs))

@@ -4,5 +4,5 @@ import torch
 
 from ._torch import call
 
-# It is then run on fake tensors under whatever transforms are active, rather than read.
+# Dynamo then runs `call` on fake tensors, under any active transforms, instead of tracing its bytecode.
 torch.compiler.allow_in_graph(call)

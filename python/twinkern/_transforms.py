@@ -97,7 +97,7 @@ def spec_of(
 def infer(
     operation: Operation, specs: Mapping[str, _core.ArraySpec], options: Options
 ) -> list[_core.ArraySpec]:
-    """The specs of the results that are arrays. It refuses what the call would, but for the values."""
+    """The specs of the array results. Raises the errors that the call would, except those about values."""
     if not operation.array_results:
         return []
     arrays = {argument: specs.get(argument) for argument in operation.arrays}

@@ -72,7 +72,7 @@ class Labels:
     def label(self, array: Array, axes: Axes) -> Array:
         dims = self.dims_of(axes)
         result = xr.DataArray(array, dims=dims)
-        # An axis that the result lacks may have lent its name to one that it has.
+        # Not `dims`: a new axis, such as "component", may have the name of an input's dimension.
         kept = {self.dims[axis] for axis in axes if axis in self.dims}
         offered = [
             source.drop_vars(
@@ -82,11 +82,11 @@ class Labels:
         ]
         for source in reversed(offered):
             result = result.assign_coords(source.coords)
-        return result.drop_vars([name for source in offered for name in _disputed(source, result)])
+        return result.drop_vars([name for source in offered for name in _conflicting(source, result)])
 
 
-def _disputed(first: xr.DataArray, second: xr.DataArray) -> list[Hashable]:
-    """The coordinates that xarray's arithmetic would drop, but for lazy ones, which are not computed."""
+def _conflicting(first: xr.DataArray, second: xr.DataArray) -> list[Hashable]:
+    """The coordinates that differ, which xarray's arithmetic would drop. Lazy ones are not compared."""
     pairs = {name: (coord, second.coords[name]) for name, coord in first.coords.items()}
     return [
         name
@@ -151,7 +151,7 @@ def _dot_arrays(arrays: Arrays, axis: Any) -> tuple[Arrays, Any]:
 
 
 def _expanded(array: xr.DataArray, sizes: Mapping[Hashable, int]) -> xr.DataArray:
-    """Repeated along the dimensions that it lacks. A slice still has a coordinate of such a name."""
+    """Broadcast along the dimensions that it lacks, after dropping scalar coordinates of those names."""
     missing = {dim: size for dim, size in sizes.items() if dim not in array.dims}
     return array.drop_vars(list(missing), errors="ignore").expand_dims(missing)
 

@@ -292,12 +292,14 @@ def _gravity(dtype: Any, **where: Any) -> Results:
     positions, _, masses = cluster(1500, dtype)
     accelerations, potentials = tk.gravity(positions, masses, potential=True, **where)
     many, _, weights = cluster(70000, dtype)
-    ring = tk.gravity(many[:2600], weights[:2600], softening=weights[:2600], potential=True, **where)
+    with_potentials = tk.gravity(
+        many[:2600], weights[:2600], softening=weights[:2600], potential=True, **where
+    )
     tracers = weights[:9000] * (integers((9000,), 9) > 0)
     tree = tk.gravity(many[:9000], tracers, softening=0.01, method="tree", potential=True, **where)
     return {
         "pairs once": tk.gravity(many[:2300], weights[:2300], **where),
-        "pairs with potentials": np.column_stack(ring),
+        "pairs with potentials": np.column_stack(with_potentials),
         "tree": np.column_stack(tree),
         "accelerations": accelerations,
         "potentials": potentials,

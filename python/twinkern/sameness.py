@@ -86,7 +86,7 @@ def first_difference(ours: Results, theirs: Results) -> str | None:
 
 
 def first_differing_step(steps: int, compare_after: Callable[[int], str | None]) -> tuple[int, str | None]:
-    """By bisection, given that two runs differ after `steps` and do not meet again once they have parted."""
+    """By bisection. The runs must differ after `steps`, and stay different once they have diverged."""
     same, differing = -1, steps
     while differing - same > 1:
         middle = (same + differing) // 2

@@ -22,9 +22,7 @@ needs_gpu = pytest.mark.skipif(not tk.hardware().gpu, reason="there is no GPU")
 @pytest.mark.parametrize("name", tk.__all__)
 def test_docstring_examples(name):
     runner = doctest.DocTestRunner()
-    for example in doctest.DocTestFinder(recurse=False).find(
-        getattr(tk, name), name, globs={"tk": tk, "np": np}
-    ):
+    for example in doctest.DocTestFinder().find(getattr(tk, name), name, globs={"tk": tk, "np": np}):
         runner.run(example)
     assert runner.failures == 0
 

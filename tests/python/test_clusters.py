@@ -52,7 +52,7 @@ def test_an_unperturbed_binary_takes_no_steps_of_its_own(device):
     apart, speed = (
         np.linalg.norm(np.diff(each[pair], axis=0)) for each in (double.positions, double.velocities)
     )
-    assert 1 / (2 / apart - speed**2 / 0.01) == pytest.approx(1e-7, rel=1e-6)
+    assert 1 / (2 / apart - speed**2 / 0.01) == pytest.approx(1e-7, rel=1e-6, abs=0)
 
 
 @pytest.mark.parametrize("e", [0.5, 0.9999, 0.999999])

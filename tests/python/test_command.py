@@ -12,6 +12,7 @@ import tifffile
 import twinkern as tk
 from numpy.testing import assert_allclose, assert_array_equal
 from twinkern.cases import cluster, fractions, integers, point_charge
+from twinkern.cli import app
 from twinkern.files import arrays
 
 
@@ -36,10 +37,7 @@ def test_the_installed_entry_point():
     assert (tk.hardware().gpu or tk.hardware().why_no_gpu) in done.stdout
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["demo", "info", "verify", "entropy", "reduce", "detrend", "gemv", "dot", "poisson", "nbody", "model"],
-)
+@pytest.mark.parametrize("name", [each.callback.__name__ for each in app.registered_commands])
 def test_help_has_an_example(command, name):
     assert f"Example: twinkern {name}" in command(name, "--help").out
 

@@ -36,7 +36,7 @@ def test_a_system_has_the_same_bits_alone_and_in_an_ensemble(on, integrator, dt,
 
 
 @pytest.mark.parametrize(("count", "dt"), [(12, None), (12, 0.01), (1200, 0.01)])
-def test_so_has_a_softened_cluster_in_a_potential(count, dt):
+def test_a_softened_cluster_in_a_potential_is_the_same_alone_and_in_an_ensemble(count, dt):
     bodies = [np.stack([each, each[::-1]]) for each in cluster(count, np.float64)]
     options = {
         "softening": np.linspace(0.01, 0.1, count),
@@ -48,7 +48,7 @@ def test_so_has_a_softened_cluster_in_a_potential(count, dt):
 
 @quietly
 @pytest.mark.parametrize(("integrator", "dt"), INTEGRATORS)
-def test_so_have_its_events(on, integrator, dt):
+def test_events_are_the_same_alone_and_in_an_ensemble(on, integrator, dt):
     rng = np.random.default_rng(3)
     masses = [1, 1e-3, 1e-3, 1e-4, 0, 0]
     a = rng.uniform(0.8, 4, (21, 5))
@@ -211,7 +211,10 @@ def test_bodies_merge_where_they_touch(dt, tolerance):
     merged = run(bodies, 3, dt, radii=[0.1, 0.2])
     (event,) = merged.events
     assert event[:5] == ("merger", pytest.approx(fall_time(2, 0.3, 4), abs=tolerance), 0, 0, 1)
-    assert (merged.masses.tolist(), merged.radii[1]) == ([0, 4], pytest.approx(0.009 ** (1 / 3), rel=1e-15))
+    assert (merged.masses.tolist(), merged.radii[1]) == (
+        [0, 4],
+        pytest.approx(0.009 ** (1 / 3), rel=1e-15, abs=0),
+    )
     assert_allclose(state(merged), [[np.nan] * 6, [1.5, 0.9, 0, 0, 0.3, 0]], rtol=0, atol=1e-11)
     assert_allclose(merged.momentum(), start.momentum(), rtol=0, atol=1e-13)
     assert merged.energy() + event.energy_lost == pytest.approx(start.energy(), abs=tolerance)
@@ -291,7 +294,7 @@ def test_orbits_in_each_potential(device, potential, formula, integrator, dt, to
 
     rosette = tk.Simulation([[1.2, 0, 0.5]], [[0.3, 0.9, -0.1]], [2], **options)
     energy = 0.91 + 2 * formula(1.2, 0.5)
-    assert rosette.energy() == pytest.approx(energy, rel=1e-14)
+    assert rosette.energy() == pytest.approx(energy, rel=1e-14, abs=0)
     rosette.run(until=5, dt=dt)
     assert rosette.energy() == pytest.approx(energy, rel=tolerance)
 
@@ -311,7 +314,7 @@ def test_added_forces_serve_all_integrators_alike(on):
         "relativity": 90,
     }
     expected = run(bodies, 5, **options)
-    assert expected.energy() == pytest.approx(tk.Simulation(*bodies, **options).energy(), rel=1e-14)
+    assert expected.energy() == pytest.approx(tk.Simulation(*bodies, **options).energy(), rel=1e-14, abs=0)
     assert np.abs(expected.positions - run(bodies, 5, external=options["external"]).positions).max() > 1e-3
     assert_allclose(state(run(bodies, 5, 0.01, **options, **WH, **on)), state(expected), rtol=0, atol=1e-7)
     assert_allclose(state(run(bodies, 5, 2e-4, **options, **on)), state(expected), rtol=0, atol=1e-4)

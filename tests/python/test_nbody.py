@@ -280,7 +280,7 @@ def test_energies_of_real_clusters(device, data):
     ],
     ids=str,
 )
-def test_checkpoints_and_looks_change_no_bit(on, tmp_path, dtype, options, dt):
+def test_checkpoints_and_reading_the_state_change_no_bit(on, tmp_path, dtype, options, dt):
     start = {"softening": np.linspace(0.05, 0.1, 40), "G": 2, "time": 0.1, **options}
     unbroken, broken = (tk.Simulation(*cluster(40, dtype), **start) for _ in range(2))
     until = -0.1 if dt and dt < 0 else 0.3

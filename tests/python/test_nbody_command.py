@@ -42,8 +42,8 @@ def test_snapshots_pictures_and_resuming_change_no_bit(command, device, options)
     assert "other input or options" in command(*line, "out.h5", "--resume", "--G", 2, code=2).err
 
 
-@pytest.mark.parametrize("blow", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda blow: blow.name)
-def test_a_run_that_is_stopped_resumes(command, blow):
+@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda sent: sent.name)
+def test_a_run_that_is_stopped_resumes(command, sent):
     command("model", "plummer", "-n", 100, "-o", "in.h5")
     line = ["nbody", "in.h5", "--device", "cpu", "--threads", "1", "-o"]
     endless = [sys.executable, "-m", "twinkern", *line, "out.txt", "--until", "1e9", "--every", "5000"]
@@ -54,12 +54,12 @@ def test_a_run_that_is_stopped_resumes(command, blow):
         try:
             while not Path("out.checkpoint.h5").exists() and process.poll() is None:
                 time.sleep(0.01)
-            process.send_signal(blow)
+            process.send_signal(sent)
             message = process.communicate(timeout=120)[1]
         finally:
             process.kill()
     assert (process.returncode, "--resume" in message) == (
-        (-9, False) if blow is signal.SIGKILL else (130, True)
+        (-9, False) if sent is signal.SIGKILL else (130, True)
     )
     assert not Path("out.txt").exists()
     until = tk.Simulation.load("out.checkpoint.h5").time + 0.1

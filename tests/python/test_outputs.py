@@ -259,7 +259,8 @@ def results(draw):
     return Data(values, **draw(st.sampled_from([*MEANINGS.get(values.ndim, []), {}])))
 
 
-@pytest.mark.parametrize("extension", arrays.WRITERS)
+# A .vts file needs a curved grid, which test_grid_formats.py has.
+@pytest.mark.parametrize("extension", [each for each in arrays.WRITERS if each != ".vts"])
 @settings(max_examples=80, phases=[Phase.generate])
 @given(data=results())
 @example(data=Data(np.ones((3, 2, 1)), (Axis.named("y"), Axis.named("x"), Axis("s", "channel"))))
@@ -268,7 +269,7 @@ def test_whatever_is_written_reads_back(tmp_path, extension, data):
         pytest.importorskip("zarr")
     path, values = tmp_path / f"out{extension}", data.values
     try:
-        Output(path).save(data)  # Over the last example's, which it must know for its own.
+        Output(path).save(data)  # Replaces the last example's file, which must count as a result.
     except ValueError as error:
         if re.search(CANNOT_HOLD, str(error)):
             return

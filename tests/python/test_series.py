@@ -21,7 +21,7 @@ LINE = ["nbody", "in.h5", "-o", "out.h5", "--dt", "0.001", "--softening", "0.05"
 
 def series():
     """The step of each snapshot, by its number."""
-    return {int(path.stem[4:]): snapshots.read_place(path)[1] for path in Path().glob("out_*.h5")}
+    return {int(path.stem[4:]): snapshots.read_progress(path)[1] for path in Path().glob("out_*.h5")}
 
 
 def whole(count, every):
@@ -55,18 +55,18 @@ def wait_for_progress(process):
 def test_signals_at_random_moments(command):
     moments = random.Random(0)
     line = [sys.executable, "-m", "twinkern", *LINE, "--threads", "1", "--every", "10", "--resume"]
-    for blow in [signal.SIGTERM] * 6 + [signal.SIGKILL] * 2:
+    for sent in [signal.SIGTERM] * 6 + [signal.SIGKILL] * 2:
         with subprocess.Popen([*line, "--steps", str(10**9)], stderr=subprocess.DEVNULL) as process:
             try:
                 wait_for_progress(process)
                 for _ in range(2):
                     time.sleep(moments.uniform(0, 0.01))
-                    process.send_signal(blow)
-                assert process.wait(60) in (130, -blow)
+                    process.send_signal(sent)
+                assert process.wait(60) in (130, -sent)
             finally:
                 process.kill()
         assert series() == whole(len(series()), 10)
-        if blow is signal.SIGTERM:
+        if sent is signal.SIGTERM:
             assert tk.Simulation.load("out.h5").steps // 10 == len(series())
     assert_resumes_whole(command, 10)
 

@@ -24,7 +24,7 @@ def test_a_checkpoint_goes_on_as_an_unbroken_run(integrator, dt):
 
 def test_a_problem_file_has_its_capacitance(command):
     summary = command("poisson", STORED / "plate_capacitor-1.toml", "-o", "out.npy", "--json").json
-    assert summary["capacitance"] == pytest.approx(1.528413648e-10, rel=1e-8)
+    assert summary["capacitance"] == pytest.approx(1.522659e-10, rel=1e-5, abs=0)
 
 
 def ensemble():

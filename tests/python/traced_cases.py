@@ -27,7 +27,7 @@ def with_gaps(x):
 
 
 def without_nan(function):
-    """A trend's removal leaves NaN where they were, and a difference of NaN says nothing."""
+    """Leaves out the gaps, which stay NaN and so have no finite difference."""
 
     def filled(x):
         return function(x, skipna=True)[np.nonzero(~np.isnan(with_gaps(np.zeros(x.shape))))]

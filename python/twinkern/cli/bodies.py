@@ -132,7 +132,7 @@ class Bodies:
         return {name: value for name, value in given.items() if value is not None}
 
     def _with_options(self, source: Path, start: Snapshot) -> Snapshot:
-        """An integrator's state carries over only while its options do."""
+        """Applies the options. A checkpoint's integrator state is dropped if any of them has changed."""
         stated = start.options | self._given()
         sources = np.count_nonzero(start.masses, axis=-1).max(initial=0)
         if "softening" not in stated and sources > _MOST_UNSOFTENED_BY_DEFAULT:

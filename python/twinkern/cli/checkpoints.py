@@ -1,4 +1,4 @@
-"""A run's checkpoint, and its series of numbered snapshots, which is that run's alone and has no gaps."""
+"""A run's checkpoint and its numbered snapshots. A series never mixes runs and has no gaps."""
 
 from __future__ import annotations
 
@@ -12,15 +12,15 @@ from ..files import arrays, snapshots
 from ..files.arrays import Writer
 from ..files.outputs import Output
 from ..files.snapshots import Snapshot
-from .course import Course
+from .schedule import Schedule
 
 
 class Checkpoints:
     """The state is kept in the output if that can hold it, and else beside it."""
 
-    def __init__(self, output: Output, course: Course, every: int | None, overwrite: bool) -> None:
-        self._given, self._course, self._every = output.given, course, every or 0
-        self._overwrite, self._run = overwrite, course.fingerprint()
+    def __init__(self, output: Output, schedule: Schedule, every: int | None, overwrite: bool) -> None:
+        self._given, self._schedule, self._every = output.given, schedule, every or 0
+        self._overwrite, self._run = overwrite, schedule.fingerprint()
         is_own = output.extension in arrays.HDF5
         self.path = output.given if is_own else output.given.with_suffix(".checkpoint.h5")
         self._output = output if is_own else snapshots.output(self.path, overwrite)
@@ -33,36 +33,36 @@ class Checkpoints:
         }
         """The numbered snapshots that were there before this command."""
         self._stale: list[Path] = []
-        """Those that --overwrite lets go."""
+        """The snapshots that --overwrite allows to be deleted."""
 
     def _numbered(self, number: int) -> Path:
         return self._given.with_name(f"{self._given.stem}_{number:05}{self.path.suffix}")
 
     def labelled(self, simulation: tk.Simulation) -> Snapshot:
-        labels = replace(self._course.start.labels, run=self._run, every=self._every)
+        labels = replace(self._schedule.start.labels, run=self._run, every=self._every)
         return replace(simulation.snapshot(), labels=labels)
 
-    def _done(self, state: Snapshot) -> int:
-        return int(state.clock["steps"]) - self._course.first_step if state.clock else 0
+    def _steps_taken(self, state: Snapshot) -> int:
+        return int(state.clock["steps"]) - self._schedule.first_step if state.clock else 0
 
     def _is_foreign(self, number: int, path: Path) -> bool:
         try:
-            return snapshots.read_place(path)[:2] != (
+            return snapshots.read_progress(path)[:2] != (
                 self._run,
-                self._course.first_step + number * self._every,
+                self._schedule.first_step + number * self._every,
             )
         except ValueError:
             return True
 
     def delete_stale(self) -> None:
-        """From the last, so that what is left never has a gap."""
+        """Deletes the last first, so that an interruption leaves no gap."""
         while self._stale:
             self._stale.pop().unlink(missing_ok=True)
 
     def save(self, state: Snapshot) -> None:
-        """A numbered snapshot comes first, so that a run which is killed in between writes it again."""
+        """Writes any numbered snapshot before the checkpoint, so that a kill in between leaves no gap."""
         self.delete_stale()
-        number, rest = divmod(self._done(state), self._every) if self._every else (0, 1)
+        number, rest = divmod(self._steps_taken(state), self._every) if self._every else (0, 1)
         if number and not rest:
             guard = Writer(
                 lambda path: "another run" if self._is_foreign(number, path) else None, snapshots.write
@@ -71,16 +71,16 @@ class Checkpoints:
         self._output.save(state)
 
     def _is_beyond_the_end(self, steps: int, time: float) -> bool:
-        course = self._course
-        if course.until is None:
-            return steps > course.first_step + (course.steps or 0)
-        return (time - course.until) * (time - course.start.time) > 0
+        schedule = self._schedule
+        if schedule.until is None:
+            return steps > schedule.first_step + (schedule.steps or 0)
+        return (time - schedule.until) * (time - schedule.start.time) > 0
 
     def _objection_to_series(self) -> str | None:
         for number, path in self.series.items():
             if self._is_foreign(number, path):
                 return f"{path} is from a run with other input, options or --every"
-            if self._is_beyond_the_end(*snapshots.read_place(path)[1:]):
+            if self._is_beyond_the_end(*snapshots.read_progress(path)[1:]):
                 return f"{path} is from a run that went further"
         return None
 
@@ -92,12 +92,12 @@ class Checkpoints:
                     f"{objection}; choose another name, or give --overwrite to delete that series"
                 )
             self._stale = list(self.series.values())
-            return self._course.start
+            return self._schedule.start
         if not resume:
-            return self._course.start
+            return self._schedule.start
         state = self._checkpoint() if self.path.exists() else None
         last = max(self.series, default=0)
-        if state and self._every and last < self._done(state) // self._every:
+        if state and self._every and last < self._steps_taken(state) // self._every:
             # Snapshots that the checkpoint has passed are missing. If all are, they may have been moved away.
             if self.series:
                 state = None
@@ -106,14 +106,14 @@ class Checkpoints:
                     f"{self.path} is from a run without --every {self._every}, so the series would have "
                     "a gap; give the same options, or leave out --resume"
                 )
-        if state and (state.time == self._course.until or self._is_on_course(state)):
+        if state and (state.time == self._schedule.until or self._is_resumable(state)):
             return state
         for path in reversed(self.series.values()):
-            run, steps, time = snapshots.read_place(path)
+            run, steps, time = snapshots.read_progress(path)
             is_earlier = run == self._run and not self._is_beyond_the_end(steps, time)
-            if is_earlier and self._is_on_course(earlier := snapshots.read(path)):
+            if is_earlier and self._is_resumable(earlier := snapshots.read(path)):
                 return earlier
-        return self._course.start
+        return self._schedule.start
 
     def _checkpoint(self) -> Snapshot:
         state = snapshots.read(self.path)
@@ -121,17 +121,17 @@ class Checkpoints:
             raise ValueError(
                 f"{self.path} is from a run with other input or options; give the same, or leave out --resume"
             )
-        if self._is_beyond_the_end(self._course.first_step + self._done(state), state.time):
-            course = self._course
+        if self._is_beyond_the_end(self._schedule.first_step + self._steps_taken(state), state.time):
+            schedule = self._schedule
             raise ValueError(
-                f"{self.path} is past --steps {course.steps} already"
-                if course.until is None
-                else f"{self.path} is at time {state.time:g}, not on the way to --until {course.until:g}"
+                f"{self.path} is past --steps {schedule.steps} already"
+                if schedule.until is None
+                else f"{self.path} is at time {state.time:g}, not on the way to --until {schedule.until:g}"
             )
         return state
 
-    def _is_on_course(self, state: Snapshot) -> bool:
+    def _is_resumable(self, state: Snapshot) -> bool:
         """False after a step that was shortened to land on --until, which a longer run would not take."""
         if state.clock is None:
             return False
-        return not self._course.dt or state.clock["steps_in_epoch"] > 0 or self._done(state) == 0
+        return not self._schedule.dt or state.clock["steps_in_epoch"] > 0 or self._steps_taken(state) == 0

@@ -26,7 +26,7 @@ class Cluster:
         stack.enter_context(
             need("dask", "dask").config.set({"array.chunk-size": min(_CHUNK_BYTES, most_bytes // 16)})
         )
-        self._client = stack.enter_context(self._distributed.Client(address, timeout=10))
+        stack.enter_context(self._distributed.Client(address, timeout=10))
 
     def lazy(self, values: Any) -> Any:
         return self._arrays.from_array(
@@ -67,7 +67,7 @@ class Rank:
     gpu: int | None = None
 
     @property
-    def leads(self) -> bool:
+    def is_root(self) -> bool:
         return self.comm is None or self.comm.rank == 0
 
     @staticmethod
@@ -87,6 +87,6 @@ class Rank:
 
 
 def abort_ranks_at_exit(code: int) -> None:
-    """Or they would wait for this one for ever."""
+    """Otherwise the other ranks would wait for this one for ever."""
     if "mpi4py.MPI" in sys.modules:
         need("mpi4py.run", "mpi").set_abort_status(code)

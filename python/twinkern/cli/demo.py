@@ -32,7 +32,7 @@ _EPSILON0 = 8.8541878188e-12  # F/m, CODATA 2022
 
 @dataclass
 class Stage:
-    """Where a problem runs, draws and writes."""
+    """A problem's device arguments, panels and output, and the time that it took."""
 
     where: dict[str, Any]
     panels: list[Axes]
@@ -145,9 +145,9 @@ def _gemv(stage: Stage) -> tuple[bool, str]:
     x, y = np.meshgrid(np.linspace(-20, 20, 180), np.linspace(1, 41, 180))
     distances = np.hypot(x.reshape(-1, 1) - elements, y.reshape(-1, 1))
     waves = (np.exp(2j * np.pi * distances) / np.sqrt(distances)).astype(np.complex64)
-    drive = np.exp(-2j * np.pi * np.hypot(focus[0] - elements, focus[1])).astype(np.complex64)
-    beam = stage.timed(lambda: tk.gemv(waves, drive, **stage.where))
-    error = (np.abs(beam - waves.astype(complex) @ drive) / np.abs(waves).sum(axis=1)).max()
+    weights = np.exp(-2j * np.pi * np.hypot(focus[0] - elements, focus[1])).astype(np.complex64)
+    beam = stage.timed(lambda: tk.gemv(waves, weights, **stage.where))
+    error = (np.abs(beam - waves.astype(complex) @ weights) / np.abs(waves).sum(axis=1)).max()
 
     (axes,) = stage.panels
     amplitude = np.abs(beam).reshape(x.shape)

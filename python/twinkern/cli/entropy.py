@@ -48,7 +48,7 @@ def _describe_bins(used: BinsUsed) -> str:
 
 
 def _default_directions(measure: str, widths: list[int], extents: tuple[int, ...]) -> int:
-    """With many, two unrelated fields would seem to share information."""
+    """Few bins for the measures of dependence, which many bins would bias upwards."""
     if measure in ("entropy", "joint"):
         return 360
     points = math.prod(map(min, widths, extents))
@@ -118,16 +118,16 @@ def entropy(
     images = Images.read(job, paths, mask, vectors)
     extents = images.grid.values.shape
     widths = images.widths(window) if window else list(extents)
-    spread, admitted = [job.spread(each) for each in images.values], job.spread(images.mask)
+    sources, admitted = [job.distribute(each) for each in images.values], job.distribute(images.mask)
     directions = [
         _default_directions(chosen, widths, extents) if each is None else each for each in each_bins
     ]
     span = (ends[:2], ends[2:]) if len(ends) == 4 else ends or None
 
     def compute(**where: Any) -> Results:
-        inputs, rule = spread, tuple(each_bins) if second else each_bins[0]
+        inputs, rule = sources, tuple(each_bins) if second else each_bins[0]
         if vectors:
-            inputs = [tk.direction_bins(*pair, **where) for pair in zip(spread, directions, strict=True)]
+            inputs = [tk.direction_bins(*pair, **where) for pair in zip(sources, directions, strict=True)]
             rule = "distinct"
         if window:
             values, used = entropy_map(

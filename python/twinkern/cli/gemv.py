@@ -41,8 +41,8 @@ def gemv(
     # Files hold a vector as one row or one column.
     if a.ndim == x.ndim == 2 and 1 in x.shape:
         x = x[:].ravel()
-    a = a if is_sparse(a) else job.spread(a)
-    y = job.run(lambda **where: {"y": tk.gemv(a, job.spread(x), **where)})["y"]
+    a = a if is_sparse(a) else job.distribute(a)
+    y = job.run(lambda **where: {"y": tk.gemv(a, job.distribute(x), **where)})["y"]
     job.finish(Data(y), lambda axes: plots.series(axes, Data(y), "y = A x", "row", "y"))
 
 

@@ -37,8 +37,8 @@ Edges = Annotated[
 ]
 
 
-def _places_differ(a: Axis, b: Axis) -> bool:
-    """Where both have coordinates in one unit. Two series may well be from different times."""
+def _coordinates_differ(a: Axis, b: Axis) -> bool:
+    """Compares coordinates, if both axes have them in one unit. Time axes may differ in their origin."""
     if (
         "channel" in (a.kind, b.kind)
         or a.unit != b.unit
@@ -61,7 +61,7 @@ def _check_same_grid(first: Path, a: Data, second: Path, b: Data) -> None:
     elif a.values.shape == b.values.shape:
         names = [[axis.name for axis in each.axes] for each in (a, b)]
         differ = all(names[0]) and names[0] != names[1] and sorted(names[0]) == sorted(names[1])
-        differ |= any(map(_places_differ, a.axes, b.axes))
+        differ |= any(map(_coordinates_differ, a.axes, b.axes))
         places = [each.native.get("place") for each in (a, b)]
         differ |= all(places) and places[0] != places[1]
     if differ:
@@ -112,7 +112,7 @@ class Images:
 
 
 def _points(window: str, width: str, axis: Axis) -> int:
-    """A length takes in the points that lie within half of it."""
+    """A width in points. A physical length covers the points within half that length of the centre."""
     length = re.fullmatch(r"\s*(\d*\.?\d+) ?([^\W\d_]+)\s*", width)
     if length is None:
         return int(numbers("--window", width, int)[0])

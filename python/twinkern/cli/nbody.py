@@ -22,10 +22,10 @@ from ..sameness import Results
 from .bodies import Bodies, Step, described, settings_used
 from .checkpoints import Checkpoints
 from .cluster import Rank, under_mpi
-from .course import Course
 from .options import DeviceName, Input, Json, Output, Overwrite, Reading, Running
 from .outcome import energy_summary, event_summary, structure_summary
 from .running import Job
+from .schedule import Schedule
 from .stopping import Stop
 
 
@@ -38,7 +38,7 @@ class _Run:
     def __init__(
         self,
         job: Job,
-        course: Course,
+        schedule: Schedule,
         checkpoints: Checkpoints,
         latest: Snapshot,
         every: int | None,
@@ -46,21 +46,21 @@ class _Run:
         stop: Stop,
         megno: bool,
     ) -> None:
-        self._job, self._course, self._checkpoints, self._latest = job, course, checkpoints, latest
+        self._job, self._schedule, self._checkpoints, self._latest = job, schedule, checkpoints, latest
         self._every, self._rank, self._stop, self._megno = every, rank, stop, megno
-        self._film = Film(course.start.masses)
+        self._film = Film(schedule.start.masses)
         self._simulation: tk.Simulation | None = None
 
     @property
     def steps(self) -> int:
-        return self._simulation.steps - self._course.first_step if self._simulation else 0
+        return self._simulation.steps - self._schedule.first_step if self._simulation else 0
 
     def _save(self) -> None:
-        if self._rank.leads and self._simulation:
+        if self._rank.is_root and self._simulation:
             self._checkpoints.save(self._checkpoints.labelled(self._simulation))
 
     def save_for_later(self) -> None:
-        if self._rank.leads and self._simulation and self.steps:
+        if self._rank.is_root and self._simulation and self.steps:
             self._save()
             print(
                 f"twinkern: stopped at time {self._simulation.time:g}; "
@@ -72,9 +72,9 @@ class _Run:
         plot = self._job.options.plot
         if plot:
             self._film.take(simulation)
-        meet = self._stop.vote if self._rank.comm else None
-        for _ in self._course.follow(
-            simulation, self._film.frames if plot else 1, self._every, self._save, meet
+        synchronise = self._stop.vote if self._rank.comm else None
+        for _ in self._schedule.follow(
+            simulation, self._film.frames if plot else 1, self._every, self._save, synchronise
         ):
             self._job.ran_on = tk.last_device() if self.steps else None
             if plot:
@@ -82,18 +82,18 @@ class _Run:
 
     def compute(self, stop: int | None = None, **where: Any) -> Results:
         """The first call is the run itself, and later ones repeat it for --verify."""
-        course, is_first = self._course, self._simulation is None
+        schedule, is_first = self._schedule, self._simulation is None
         where["comm"] = self._stop if self._rank.comm else None
         watching = tk.settings(progress=self._stop.watching(current_settings.get().progress))
-        # The summary tells of the events that a run warns of.
+        # The summary reports the events, so their warnings are not needed.
         with watching, warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-            before = tk.Simulation.from_snapshot(course.start, **where).energy()
-            simulation = tk.Simulation.from_snapshot(self._latest if is_first else course.start, **where)
+            before = tk.Simulation.from_snapshot(schedule.start, **where).energy()
+            simulation = tk.Simulation.from_snapshot(self._latest if is_first else schedule.start, **where)
             if is_first:
                 self._simulation = simulation
                 self._follow(simulation)
             else:
-                simulation.run(course.steps if stop is None else stop, course.dt, until=course.until)
+                simulation.run(schedule.steps if stop is None else stop, schedule.dt, until=schedule.until)
             energy = np.array([before, simulation.energy()])
             megno = {"megno": np.asarray(simulation.megno())} if self._megno else {}
         return {
@@ -107,30 +107,30 @@ class _Run:
         assert self._simulation is not None
         job, end = self._job, self._checkpoints.labelled(self._simulation)
         before, after = results["energy"]
-        structure = self._simulation.structure() if is_cluster(self._course.start.masses) else None
+        structure = self._simulation.structure() if is_cluster(self._schedule.start.masses) else None
         job.summary = {
             "input": described(source, end),
             **settings_used(end.options, (end.clock or {})["integrator"]),
-            **({"resumed_at": self._latest.time} if self._latest is not self._course.start else {}),
+            **({"resumed_at": self._latest.time} if self._latest is not self._schedule.start else {}),
             **({"ranks": self._rank.comm.size} if self._rank.comm else {}),
             "steps": self.steps,
             "time": end.time,
             **event_summary(end, self._simulation.status, job.options.as_json),
-            **energy_summary(self._course.start, end, before, after),
+            **energy_summary(self._schedule.start, end, before, after),
             **(structure_summary(structure, job.options.as_json) if structure else {}),
             **({"megno": results["megno"].tolist()} if self._megno else {}),
             **job.summary,
         }
-        self._film.end(self._course.start.time, before, after, structure)
+        self._film.end(self._schedule.start.time, before, after, structure)
         self._checkpoints.delete_stale()
         job.finish(end, self._film.draw, self._film.animate)
 
 
-def _check_megno(course: Course, start: Snapshot) -> None:
-    """Refuses before the run what would be refused after it."""
+def _check_megno(schedule: Schedule, start: Snapshot) -> None:
+    """Fails before the run if its integrator cannot give a MEGNO."""
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         simulation = tk.Simulation.from_snapshot(start)
-        simulation.run(0, course.dt, until=course.until)
+        simulation.run(0, schedule.dt, until=schedule.until)
         simulation.megno()
 
 
@@ -166,7 +166,7 @@ def nbody(
     if (steps is None) == (until is None):
         raise ValueError("give either --steps or --until")
     with ExitStack() as held:
-        # A rank that left on its own would leave the others waiting.
+        # Signals are deferred from the start, since a rank that exits alone leaves the others waiting.
         arrived = held.enter_context(_signals.deferred()) if under_mpi() else None
         rank = Rank.find(running.threads, running.device is not DeviceName.cpu)
         if running.verify and rank.comm:
@@ -175,27 +175,27 @@ def nbody(
         writers = particles.ELEMENT_WRITERS if elements else particles.WRITERS
         job = Job("nbody", [source], output, running, reading.request(), writers, saving.FILM_WRITERS)
         assert job.output is not None
-        course = Course(bodies.read(source, job.request, until), dt, steps, until)
-        if running.plot and course.start.masses.ndim > 1:
-            raise ValueError(f"--plot draws one system, and {source} holds {len(course.start.masses)}")
-        checkpoints = Checkpoints(job.output, course, every, running.overwrite)
+        schedule = Schedule(bodies.read(source, job.request, until), dt, steps, until)
+        if running.plot and schedule.start.masses.ndim > 1:
+            raise ValueError(f"--plot draws one system, and {source} holds {len(schedule.start.masses)}")
+        checkpoints = Checkpoints(job.output, schedule, every, running.overwrite)
         job.protect([source], [checkpoints.path, *(checkpoints.series.values() if every else ())])
         latest = checkpoints.begin(resume)
         if megno:
-            _check_megno(course, latest)
+            _check_megno(schedule, latest)
         if rank.comm:
             rank.comm.Barrier()  # All have read the checkpoint before one replaces it.
         stop = Stop(held.enter_context(_signals.deferred()) if arrived is None else arrived, rank.comm)
-        run = _Run(job, course, checkpoints, latest, every, rank, stop, megno)
+        run = _Run(job, schedule, checkpoints, latest, every, rank, stop, megno)
         try:
             with tk.settings(gpu=rank.gpu):
                 results = job.run(run.compute, lambda _: run.steps)
             stop.vote()
         except KeyboardInterrupt:
             run.save_for_later()
-            stop.settle()
+            stop.wait_for_ranks()
             raise
-    if rank.leads:
+    if rank.is_root:
         try:
             run.finish(source, results)
         except KeyboardInterrupt:

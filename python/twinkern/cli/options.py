@@ -76,7 +76,7 @@ class Pieces:
 
 @dataclass(frozen=True)
 class Reading:
-    """What the inputs may not tell."""
+    """How to read inputs that do not describe themselves."""
 
     format: Annotated[
         str | None,

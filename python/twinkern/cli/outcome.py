@@ -1,4 +1,4 @@
-"""What became of a run: its systems' ends, its events, and whether its energy error lets it be trusted."""
+"""The summary of a run: its status, its events, its structure and its energy error."""
 
 import sys
 from collections import Counter
@@ -30,7 +30,7 @@ def warn(message: str) -> str:
 def energy_summary(
     start: Snapshot, end: Snapshot, before: NDArray[Any], after: NDArray[Any]
 ) -> dict[str, Any]:
-    """Of the system with the largest error. What mergers and escapes took away is no error."""
+    """For the system with the largest error. Energy lost in mergers and escapes does not count as error."""
     assert end.clock is not None
     before, after, lost = np.atleast_1d(before), np.atleast_1d(after), np.zeros(before.size)
     for sign, events in ((1, end.events), (-1, start.events if start.clock else [])):
@@ -40,7 +40,7 @@ def energy_summary(
     errors = missing / np.where(before == 0, 1, np.abs(before))
     if not errors.size:
         return {}
-    # A system that has ended in a mishap says so by its status, and its last step is not to be judged.
+    # A system that ended in an encounter or a failure is left out; its status reports that.
     followed = np.ones(before.size, bool)
     for event in end.events:
         if event.kind in ("encounter", "failure") and np.atleast_2d(end.masses)[event.system, event.body]:
@@ -56,18 +56,19 @@ def energy_summary(
     if tracers := int(np.count_nonzero(start.masses == 0)):
         summary["tracers"] = f"{tracers}, which the energy error does not test"
 
-    # Near the energy of escape the total is small beside its parts, and no measure of the error.
+    # A barely bound system has a total energy near 0, so the kinetic energy also sets the scale.
     kinetic = np.nansum(start.masses * np.square(start.velocities, dtype=float).sum(axis=-1), axis=-1) / 2
     limit, cause = _LIMITS.get(end.clock["integrator"], (np.inf, ""))
     if end.clock["dt"] and end.clock["integrator"] in ("hermite", "radau"):
         cause = _FIXED_STEP
     if not end.clock["dt"] and end.clock["integrator"] == "leapfrog":
         cause = "the steps are too long; give --step-factor 0.5, or a larger --softening"
-    spoilt = followed & (missing > limit * np.maximum(np.abs(before), kinetic))
-    if end.options["damping"] == 1 and spoilt.any():
-        what = f"{spoilt.sum()} of the systems are" if end.masses.ndim > 1 else "this run is"
+    untrusted = followed & (missing > limit * np.maximum(np.abs(before), kinetic))
+    if end.options["damping"] == 1 and untrusted.any():
+        what = f"{untrusted.sum()} of the systems are" if end.masses.ndim > 1 else "this run is"
         summary["warning"] = warn(
-            f"{what} not to be trusted: the energy error is {errors[spoilt].max():.2g}. Most likely {cause}"
+            f"{what} not to be trusted: the energy error is {errors[untrusted].max():.2g}. "
+            f"Most likely {cause}"
         )
     return summary
 

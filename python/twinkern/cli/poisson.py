@@ -117,7 +117,7 @@ def _on_its_grid(result: tk.ElectrostaticsResult, problem: problems.Problem, out
     return Data(u.T, axes, unit) if extension.startswith(".nii") else Data(u, axes[::-1], unit)
 
 
-def _sum_up(result: tk.ElectrostaticsResult, problem: problems.Problem, as_json: bool) -> dict[str, Any]:
+def _summary_of(result: tk.ElectrostaticsResult, problem: problems.Problem, as_json: bool) -> dict[str, Any]:
     matrix, per_length = result.capacitance_matrix, problem.rank == 2 and not problem.axisymmetric
     summary = {
         "points": [len(along) for along in result.coordinates],
@@ -160,7 +160,7 @@ def _solve_problem(job: Job, source: Path, output: Path, options: dict[str, Any]
     job.run(compute)
     result = solved[0]
     job.summary["input"] += f", {describe(result.potential)}"
-    job.summary.update(method=options["method"], **_sum_up(result, problem, job.options.as_json))
+    job.summary.update(method=options["method"], **_summary_of(result, problem, job.options.as_json))
 
     def draw(axes: "Axes") -> None:
         names = "rz" if problem.axisymmetric else "xy"

@@ -100,7 +100,7 @@ def _choose_axes(job: Job, data: Data, given: str | None) -> list[int]:
 
 
 def _without(data: Data, axes: list[int], keepdims: bool) -> Data:
-    """What is known of a result that is reduced along those axes, apart from its values."""
+    """The metadata of a result that is reduced along those axes."""
     result = data
     for axis in reversed(axes):
         result = result.derived(data.values, without=axis)
@@ -128,7 +128,7 @@ def _row_names(data: Data, index: Any, axis: int) -> list[str] | None:
 
 
 def _with_times(job: Job, result: Data) -> Data:
-    """A table's column of times goes to an output that is no table as the coordinates of its axis."""
+    """Makes a table's time column the coordinates of axis 0, unless the output is a table too."""
     if not (result.table and result.table.times and job.output) or job.output.extension in TEXT:
         return result
     unit = re.search(r"[(\[_ ](m?s)\b", (time := result.axes[0]).name)
@@ -181,7 +181,7 @@ def reduce(
     job = Job("reduce", [source], output, running, reading.request())
     job.allow_pieces(pieces)
     data, index = _read(job, source, columns)
-    signals = job.spread(data.values if index is None else data.values[index])
+    signals = job.distribute(data.values if index is None else data.values[index])
     along = _choose_axes(job, data, axis)
     gives_column = len(along) == 1 and not keepdims
     names = _row_names(data, index, along[0]) if gives_column else None
@@ -250,7 +250,7 @@ def detrend(
             "--window removes a moving mean, which has no --order or --bp; leave out one of them"
         )
     data, index = _read(job, source, columns)
-    signals = job.spread(data.values if index is None else data.values[index])
+    signals = job.distribute(data.values if index is None else data.values[index])
     along = _choose_axis(job, data, axis)
     names = _row_names(data, index, along)
     if window is not None:

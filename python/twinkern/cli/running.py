@@ -102,10 +102,10 @@ class Job:
     plot_writers: Mapping[str, arrays.Writer] = field(default_factory=lambda: saving.WRITERS)
     summary: dict[str, Any] = field(default_factory=dict)
     ran_on: Device = None
-    """For a job of several calls to set, if the last is not the one that counts."""
+    """The device to report, where that is not the device of the job's last call."""
 
     def __post_init__(self) -> None:
-        """Refuses, before any work, what would fail after it."""
+        """Checks the outputs before any work is done."""
         self.protect(self.inputs)
         self.output, self._plot = (
             None
@@ -136,7 +136,7 @@ class Job:
             self.request, most_bytes=most, stored_above=0 if pieces.scheduler else most / 16
         )
         _OPEN.enter_context(tk.settings(piece_memory=min(most // 2, 1 << 30)))
-        # With a heap each, Zarr's threads would keep the memory of chunks that they have freed.
+        # With a malloc arena each, Zarr's threads would keep the memory of chunks that they have freed.
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
         if pieces.scheduler and self.options.verify:
             raise ValueError("--verify compares the devices of this machine; leave out --scheduler")
@@ -152,9 +152,9 @@ class Job:
         return made
 
     def read(self, path: Path, role: str = "input", **changes: Any) -> Data:
-        """--format is for the inputs whose extension does not tell or, if all do, for the first."""
-        vague = [each for each in self.inputs if each and not arrays.tells_its_format(each)]
-        named = self.request.format if path in (vague or self.inputs[:1]) else None
+        """--format applies to the inputs with an ambiguous extension or, if there are none, to the first."""
+        ambiguous = [each for each in self.inputs if each and not arrays.tells_its_format(each)]
+        named = self.request.format if path in (ambiguous or self.inputs[:1]) else None
         data = arrays.read(path, replace(self.request, format=named, **changes))
         axes = (
             " ".join(axis.name or "?" for axis in data.axes) if any(axis.name for axis in data.axes) else ""
@@ -171,8 +171,8 @@ class Job:
         self.summary[role] = ", ".join([str(path), *(note for note in notes if note)])
         return data
 
-    def spread(self, values: Any) -> Any:
-        """Over the cluster, if there is one."""
+    def distribute(self, values: Any) -> Any:
+        """As a Dask array, if there is a cluster."""
         return values if self._cluster is None or values is None else self._cluster.lazy(values)
 
     def run(
@@ -245,7 +245,7 @@ class Job:
         animate: Callable[[], list[Any]] | None = None,
     ) -> None:
         """Writes the output and the picture, both or neither, and prints the summary."""
-        # The picture first, since a result that is in its file cannot be read once that is moved.
+        # The picture comes first, since it may read the result from a file that preparing the output moves.
         if self._plot is not None and draw is not None:
             self._plot.prepare(animate if self._plot.extension == ".gif" else partial(saving.drawn, draw))
         if self.output is not None:
@@ -265,7 +265,7 @@ class Job:
                     **({} if printed is None else {"values": printed.tolist()}),
                 }
             )
-        # With the result on stdout, the summary is a message.
+        # If the result goes to stdout, the summary goes to stderr.
         for key, value in self.summary.items():
             shown = (
                 ", ".join(f"{name} {part}" for name, part in value.items())

@@ -7,10 +7,10 @@ import numpy as np
 
 
 class Stop:
-    """Raises KeyboardInterrupt, once a signal has `arrived`, only where it is asked.
+    """Turns a deferred signal into a KeyboardInterrupt, at the points where it is safe to stop.
 
-    Under MPI it stands in for the communicator, and the ranks vote before each sum. A rank that stops between
-    two sums casts one more vote, which meets the others' next, so that none is left waiting.
+    Under MPI it wraps the communicator, and before each all-reduce the ranks vote on stopping. A rank that
+    stops between two all-reduces casts one more vote, to match the others' next, so that none hangs.
     """
 
     def __init__(self, arrived: list[int], comm: Any) -> None:
@@ -48,7 +48,7 @@ class Stop:
         self.vote()
         self._comm.Allreduce(sent, received)
 
-    def settle(self) -> None:
+    def wait_for_ranks(self) -> None:
         """After a KeyboardInterrupt. No rank ends before all are here, or mpirun would kill the rest."""
         if not self._agreed:
             self._count_votes(True)

@@ -34,8 +34,8 @@ TEXT = (".csv", ".tsv", ".txt", ".dat")
 PICTURES = (".png", ".jpg", ".jpeg")
 HDF5 = (".h5", ".hdf5")
 RAW = (".raw", ".bin")
-# Files of many formats have these.
-_VAGUE = (*RAW, ".dat", ".img", ".eeg")
+# Extensions that several formats use.
+_AMBIGUOUS = (*RAW, ".dat", ".img", ".eeg")
 _NRRD, _META = "NrrdImageIO", "MetaImageIO"
 _FORMAT_NAMES = {
     "hdf": "h5",
@@ -149,7 +149,7 @@ def extension_of(path: Path, formats: Mapping[str, Any] | Sequence[str]) -> str 
 
 
 def tells_its_format(given: Path, formats: Mapping[str, Any] = READERS) -> bool:
-    return extension_of(locate(given)[0], formats) not in (None, *_VAGUE)
+    return extension_of(locate(given)[0], formats) not in (None, *_AMBIGUOUS)
 
 
 def format_of(path: Path, name: str | None, formats: Mapping[str, Any], remark: str = "") -> str:
@@ -192,7 +192,7 @@ def as_mask(path: Path, data: Data) -> Data:
 
 
 def files_of(given: Path) -> list[Path]:
-    """Those that reading an input touches."""
+    """All the files that an input is read from."""
     path = locate(given)[0]
     if not path.is_file():
         return [path]

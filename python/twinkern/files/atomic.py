@@ -74,7 +74,7 @@ def _sync(path: Path) -> None:
 
 @contextmanager
 def _locked(path: Path, kind: int, seconds: float = 0) -> Iterator[None]:
-    """Where the file system has no locks, only the stamps tell of another writer."""
+    """Holds an flock, if the file system has them. If not, only `_stamp` detects another writer."""
     deadline = time.monotonic() + seconds
     with ExitStack() as stack:
         while True:
@@ -93,7 +93,7 @@ def _locked(path: Path, kind: int, seconds: float = 0) -> Iterator[None]:
 
 
 def _exchange(first: Path, second: Path) -> None:
-    """A folder cannot be renamed onto another. Network file systems cannot swap two in one step either."""
+    """Swaps two folders, since one cannot be renamed onto another. On a network it takes two renames."""
     names = _AT_FDCWD, os.fsencode(first), _AT_FDCWD, os.fsencode(second)
     if ctypes.CDLL(None).renameat2(*names, _RENAME_EXCHANGE) != 0:
         aside = second.rename(first.with_name("replaced"))
@@ -159,7 +159,7 @@ class Destination:
             return "something other than its extension says"
 
     def scratch(self, name: str) -> Path:
-        """A place in the hidden folder beside the destination, with a name that no one would take for it."""
+        """A path in a hidden folder beside the destination. Its name cannot be mistaken for a result."""
         with deferred():
             if self._folder is None:
                 self._folder = Path(tempfile.mkdtemp(".partial", ".twinkern-", self.path.parent))
@@ -204,7 +204,7 @@ class Destination:
 
 
 def publish(*destinations: Destination) -> None:
-    """Puts each one's draft in its place, once all of them are sound."""
+    """Renames each draft onto its destination, once all are on the disk and no destination has changed."""
     for each in destinations:
         with writing(each.given):
             each._flush()

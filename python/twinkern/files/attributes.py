@@ -20,7 +20,8 @@ NOTES = "twinkern"
 
 _CF = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 _LIMITS = ("valid_range", "valid_min", "valid_max")
-# Other conventions for packing, with the value that changes nothing. They do not agree on the formula.
+# Packing attributes of other conventions, with their neutral values. Their formulas vary, so any other
+# value is refused.
 _UNAPPLIED = {
     **dict.fromkeys(("slope", "rescaleslope", "sclslope", "gain", "conversion", "scale", "scalefactor"), 1),
     **dict.fromkeys(("intercept", "rescaleintercept", "sclinter", "offset", "addoffset"), 0),
@@ -46,7 +47,8 @@ def decode(values: NDArray[Any], attributes: Mapping[str, Any]) -> NDArray[Any]:
         warnings.simplefilter("ignore", xarray.SerializationWarning)
         decoded = xarray.decode_cf(packed, decode_times=False)["a"].to_numpy()
     if any(name in attributes for name in _LIMITS):
-        # xarray leaves these to the caller. They are packed, unless they are floats and the values are not.
+        # xarray does not apply the valid range. It refers to the stored values, except that float limits on
+        # integer data refer to the decoded ones.
         ends = attributes.get("valid_range", [attributes.get(name) for name in _LIMITS[1:]])
         decoded = decoded.astype(np.result_type(decoded, np.float32))
         stored = (
@@ -104,7 +106,7 @@ def _packing(attributes: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def unpacking_bytes(stored: Stored) -> int:
-    """However little is wanted of a chunk, all of it is held, both packed and unpacked."""
+    """The memory for reading any part of a chunk: all of it, both compressed and decompressed."""
     return 2 * math.prod(stored.chunks or [1]) * stored.dtype.itemsize
 
 
@@ -117,7 +119,7 @@ def load(stored: Stored, attributes: Mapping[str, Any], axes: tuple[Axis, ...], 
     stays = stored.ndim and needed > request.stored_above
     if not stays:
         request.check_fits(needed)
-    # The pieces have the other half.
+    # A chunk may take half of the limit. The other half is for the pieces being computed.
     unpacking = unpacking_bytes(stored)
     if request.most_bytes and unpacking > max(request.most_bytes / 2, 4 * CHUNK_BYTES):
         raise MemoryError(

@@ -46,7 +46,7 @@ _KEYS = {
 
 @dataclass(frozen=True)
 class Wanted:
-    """What the command says of a table."""
+    """The command's options for reading a table of bodies."""
 
     columns: list[str] | None = None
     G: float | None = None
@@ -55,7 +55,7 @@ class Wanted:
 
 
 def softening_of(each: NDArray[Any]) -> dict[str, Any]:
-    """A column of zeros is one that nobody filled in."""
+    """The softening option for a column of softenings. All zeros count as not given."""
     if not each.any():
         return {}
     return {"softening": float(each.flat[0]) if np.all(each == each.flat[0]) else each}
@@ -84,7 +84,7 @@ def _words(line: str) -> list[str]:
 
 
 def _order_in(preamble: str, width: int) -> list[str] | None:
-    """Of the columns, if the heading lists them. One that only suggests an unusual order is refused."""
+    """The columns' names, if the heading lists them. A heading that only hints at an order is refused."""
     lines = [(line, _words(line)) for line in preamble.splitlines()]
     for _, words in [*reversed(lines), ("", _words(preamble))]:
         if len(words) == width and set(COLUMNS) <= set(words):
@@ -101,7 +101,7 @@ def _order_in(preamble: str, width: int) -> list[str] | None:
 
 
 def _starts_with_ids(values: NDArray[Any]) -> bool:
-    """Of eight columns, rather than with whole masses that are followed by a softening or a radius."""
+    """Whether eight columns are an id and the usual seven, and not the seven and a softening or radius."""
     first = values[:, 0]
     if np.any(first != np.round(first)) or np.any(values[:, 1] < 0):
         return False

@@ -1,4 +1,4 @@
-"""An array with what its file says of it, and the notes that keep that in a format with no place for it."""
+"""An array with its metadata. In a format that has no place for that, it is stored as JSON "notes"."""
 
 from __future__ import annotations
 
@@ -98,16 +98,16 @@ class Data:
     full_scale: float | None = None
     """The value of the loudest sample that a recording could hold."""
     affine: list[list[float]] | None = None
-    """From the first three indices to a place, as in NIfTI."""
+    """From the first three indices to world coordinates, as in NIfTI."""
     convention: Convention | None = None
-    """Of a microscopy file, which its result follows."""
+    """The metadata convention of a microscopy file. Its result is written in the same."""
     bodies: dict[str, Any] | None = None
     """The time, G and softening, if the rows are bodies."""
     table: Table | None = None
     native: dict[str, Any] = field(default_factory=dict)
     """By format, metadata that only a file of the same format can take over."""
     opaque: NDArray[np.bool_] | None = None
-    """Of a picture with a transparent part."""
+    """Which pixels are opaque, if a picture has a transparent part."""
     remarks: tuple[str, ...] = ()
     """How the file was interpreted, where that is not obvious."""
 

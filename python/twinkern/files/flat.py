@@ -29,7 +29,7 @@ _NOTES = b"twinkern:"
 
 @dataclass(frozen=True)
 class FlatFile:
-    """Reads and writes boxes. A memory map would count as memory, and end the process on a full disk."""
+    """Reads and writes slices. A memory map would count as resident memory, and crash on a full disk."""
 
     path: Path
     dtype: np.dtype[Any]
@@ -38,7 +38,7 @@ class FlatFile:
     chunks = None
 
     def _runs(self, region: tuple[slice, ...]) -> tuple[list[int], int, Iterator[int]]:
-        """A box's shape, and the bytes in each of its runs in the file and where those start."""
+        """A region's shape, the bytes in each of its contiguous runs, and the file offsets of those."""
         ranges = [range(*part.indices(extent)) for part, extent in zip(region, self.shape, strict=True)]
         shape = [len(each) for each in ranges]
         cut = max((axis for axis, extent in enumerate(shape) if extent != self.shape[axis]), default=0)
@@ -148,7 +148,7 @@ def inflated(path: Path) -> Any:
 
 
 def most_inflated(path: Path) -> int:
-    """What a file can hold, if it is gzipped at the most that the format allows."""
+    """An upper bound on the decompressed size. Deflate compresses by 1032 to 1 at most."""
     return path.stat().st_size * (1032 if is_gzipped(path) else 1)
 
 
@@ -256,7 +256,7 @@ def read_raw(path: Path, request: Request) -> Data:
 
 
 def raw_obstacle(path: Path) -> str | None:
-    """Any bytes may be raw binary, but for those that say what they are."""
+    """Any file counts as raw binary, unless it has a detached header or another format's magic number."""
     if header := next((each for each in map(path.with_suffix, (".mhd", ".nhdr")) if each.exists()), None):
         return f"the values of {header.name}"
     with path.open("rb") as file:

@@ -1,4 +1,4 @@
-"""What the formats share whose grids run x, y, z: that order, and the notes that undo it."""
+"""For formats whose axes run x, y, z: transposing into that order, and the notes that restore it."""
 
 import json
 from dataclasses import replace
@@ -12,7 +12,7 @@ NOTES = "twinkern"
 
 
 def x_first(data: Data) -> tuple[Data, list[int]]:
-    """With space first, from x on, then time and then channels; and which of its own axes those are."""
+    """The data transposed to x, y, z, time, channels, and the permutation that does it."""
     space = data.find("space", "unknown")
     is_named = {data.all_axes[axis].name for axis in space} <= set("xyz")
     space = sorted(space, key=lambda axis: data.all_axes[axis].name) if is_named else space[::-1]
@@ -22,7 +22,7 @@ def x_first(data: Data) -> tuple[Data, list[int]]:
 
 
 def padded(data: Data, least: int, most: int) -> tuple[Any, list[Axis], bool]:
-    """Of x-first data: real values with so many axes, those axes, and whether channels follow them."""
+    """X-first values padded to `least` axes, those axes, and whether an axis of channels follows."""
     values, axes = data.values, list(data.axes)
     has_channels = len(axes) > 1 and axes[-1].kind == "channel"
     rank = len(axes) - has_channels
@@ -35,13 +35,13 @@ def padded(data: Data, least: int, most: int) -> tuple[Any, list[Axis], bool]:
 
 
 def flipped(affine: Any) -> list[list[float]]:
-    """Between DICOM's frame, LPS, whose x and y point left and back, and NIfTI's."""
+    """Converts an affine between DICOM's LPS frame and NIfTI's RAS, in either direction."""
     rows: list[list[float]] = (np.diag([-1, -1, 1, 1]) @ np.asarray(affine, float) + 0.0).tolist()
     return rows
 
 
 def notes_of(given: Data, order: list[int], lps: bool = False) -> str:
-    """The header holds the affine, which another program may change. `lps` says that it is flipped."""
+    """Without the affine, which is in the header, where others may edit it. `lps` names its frame."""
     notes = {**given.notes(without=["affine"]), "shape": given.values.shape, "order": order}
     return json.dumps(notes | {"has_affine": given.affine is not None, "lps": lps})
 

@@ -34,7 +34,7 @@ def _is_numeric(item: Any) -> bool:
 
 
 def checked(dataset: Any) -> Any:
-    """What HDF5 does not find of a virtual dataset, it fills in."""
+    """Refuses a virtual dataset with a missing source, which HDF5 would silently fill in."""
     import h5py
 
     own = Path(dataset.file.filename)
@@ -127,7 +127,7 @@ def _editing(path: Path, added_bytes: int) -> Iterator[Any]:
 
 
 def create(path: Path, shape: Sequence[int], dtype: np.dtype[Any], name: str = "data") -> Stored:
-    """Beside whatever else the file holds. Its elements lie in one run, which many processes may write."""
+    """Adds a dataset to the file. Its layout is contiguous, so that many processes may write to it."""
     import h5py
 
     layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)

@@ -29,7 +29,7 @@ _COORDINATE = re.compile(r"[-+]?\d\.\d+E[-+]\d+", re.IGNORECASE)
 class _Target(NamedTuple):
     name: str
     number: int | None
-    """Horizons' own, for a major body."""
+    """Horizons' id, for a major body."""
     gm: float | None
     state: list[float]
     shared: dict[str, str]

@@ -102,7 +102,7 @@ def _files_of_series(sitk: Any, folder: Path, wanted: str | None) -> list[str]:
     for other in (each for each in folder.iterdir() if each.name not in listed and each.is_file()):
         with other.open("rb") as file:
             start = file.read(1 << 16)
-        # The series' tag and value, which a folder's index has too.
+        # The Series Instance UID element. A DICOMDIR index has it too, but is not a slice.
         tag = rb"\x20\0\x0e\0.{4}" + re.escape(series.encode()) + rb"(?![\d.])"
         if series and other.name.upper() != "DICOMDIR" and re.search(tag, start, re.DOTALL):
             raise ValueError(f"its slice {other.name} is damaged")

@@ -11,7 +11,7 @@ from .attributes import NOTES, plain
 from .data import Data
 from .requests import Request, choose
 
-_UNNUMBERED = ("char", "cell", "struct", "object", "function", "opaque", "function_handle")
+_NOT_NUMERIC = ("char", "cell", "struct", "object", "function", "opaque", "function_handle")
 
 
 def _joined(values: Any) -> Any:
@@ -43,7 +43,7 @@ def _read_7_3(path: Path, request: Request) -> Any:
             name: item
             for name, item in file.items()
             if (isinstance(item, h5py.Dataset) or "MATLAB_sparse" in item.attrs)
-            and plain(item.attrs.get("MATLAB_class")) not in _UNNUMBERED
+            and plain(item.attrs.get("MATLAB_class")) not in _NOT_NUMERIC
             and not {"MATLAB_empty", "MATLAB_object_decode"} & set(item.attrs)
         }
         item = held[name := choose(list(held), request.name, path)]
@@ -63,7 +63,9 @@ def read(path: Path, request: Request) -> Data:
             name, values = _read_7_3(path, request)
         else:
             listed = {name: (shape, kind) for name, shape, kind in scipy.io.whosmat(file)}
-            name = choose([name for name in listed if listed[name][1] not in _UNNUMBERED], request.name, path)
+            name = choose(
+                [name for name in listed if listed[name][1] not in _NOT_NUMERIC], request.name, path
+            )
             shape, kind = listed[name]
             dtype = np.dtype({"sparse": float, "logical": bool}.get(kind, kind))
             request.check_fits(0 if kind == "sparse" else math.prod(shape) * dtype.itemsize)
@@ -92,7 +94,7 @@ def obstacle(path: Path) -> str | None:
         if scipy.io.matlab.matfile_version(file)[0] == 2:
             return "a workspace of version 7.3"
         for name, _, kind in scipy.io.whosmat(file):
-            if (name, kind in _UNNUMBERED) not in (("data", False), (NOTES, True)):
+            if (name, kind in _NOT_NUMERIC) not in (("data", False), (NOTES, True)):
                 return str(name)
     return None
 

@@ -38,8 +38,8 @@ def read(path: Path, request: Request) -> Data:
     body = re.sub(rb"(?m)^\s*%.*", b"", content).strip().partition(b"\n")[2]
     if entries > 1000:
         check_holds(len(body) + 1, 2 * words * entries)
-    allowed = rb"[^-+\d\s]" if "integer" in field or field == "pattern" else rb"(?i)[^-+\d\s.einfaty]"
-    if odd := re.search(allowed, body):
+    forbidden = rb"[^-+\d\s]" if "integer" in field or field == "pattern" else rb"(?i)[^-+\d\s.einfaty]"
+    if odd := re.search(forbidden, body):
         raise ValueError(
             f"a number holds {odd[0].decode(errors='replace')!r}, which a {field} entry may not; "
             "write decimal points, and exponents with e"

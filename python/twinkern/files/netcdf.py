@@ -33,7 +33,7 @@ def _open(path: Path) -> Any:
 
 
 class _Variable:
-    """As Stored takes it."""
+    """A variable with the interface that Stored needs."""
 
     def __init__(self, path: Path, name: str) -> None:
         self._variable = _open(path)[name].variable
@@ -91,7 +91,7 @@ def write(file: IO[bytes], data: Data) -> None:
     sizes = dict(zip(dims, values.shape, strict=True))
     made = {dim: _coordinate(dim, axis, sizes[dim]) for dim, axis in zip(dims, data.all_axes, strict=True)}
     coordinates = {dim: each for dim, each in made.items() if each}
-    # The input's own have their calendars and packing.
+    # The input's own coordinates are preferred, since they keep their calendars and packing.
     for name, each in data.native.get("netcdf", {}).items():
         if all(sizes.get(dim) == size for dim, size in each.sizes.items()):
             said = {key: value for key, value in each.attrs.items() if key != "bounds"}

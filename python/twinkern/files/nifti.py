@@ -28,7 +28,7 @@ def pair(path: Path) -> dict[str, Path]:
 
 
 def _open(path: Path, stack: ExitStack) -> tuple[Any, Path]:
-    """By streams, since nibabel respells an extension and reads whatever file has that name."""
+    """Passes nibabel streams. Given a name, it would change the extension's case and open another file."""
     import nibabel
 
     is_pair = path.suffix.lower() in (".hdr", ".img")
@@ -86,7 +86,7 @@ def obstacle(path: Path) -> str | None:
 
 
 def _x_first(data: Data) -> tuple[Data, list[int]]:
-    """An image with named axes in NIfTI's order, and which of its own axes those are."""
+    """An image with named axes transposed to NIfTI's order, and the permutation that does it."""
     space, time = data.find("space"), data.find("time")
     if data.affine is not None or data.find("unknown") or len(space) not in (2, 3) or len(time) > 1:
         return data, list(range(data.values.ndim))

@@ -21,7 +21,7 @@ from .requests import locate
 
 
 class Output(Destination):
-    """In the format that its name says, wherever a link may lead."""
+    """The format follows the extension of the given name, even if that is a symbolic link."""
 
     def __init__(
         self, given: Path, overwrite: bool = False, writers: Mapping[str, Writer] = arrays.WRITERS
@@ -61,7 +61,7 @@ class Output(Destination):
             return in_memory(shape, dtype, most_bytes)
         if self.writer.create and self.extension != ".zarr":
             return self.create(shape, dtype)
-        # Pieces cut across a table's rows, and across Zarr's chunks, which each would compress anew.
+        # Pieces do not line up with a table's rows or Zarr's chunks, so they go to a raw file first.
         path = self.scratch(f"raw{len(self._parts)}")
         self._parts.append((stored := flat.create_raw(path, shape, dtype), Path()))
         return stored
@@ -77,7 +77,7 @@ class Output(Destination):
             if path is None:
                 self.like = result
                 stored = self.create(result.values.shape, result.values.dtype.newbyteorder("="))
-                # Zarr's threads go on writing after an interruption, so that waits for the piece in hand.
+                # Written from a pool, so that Ctrl-C waits for the piece that Zarr's threads are writing.
                 with ThreadPoolExecutor(1) as pool:
                     for index in pieces_of(stored, min(self._most_bytes // 8, 1 << 26)):
                         pool.submit(stored.__setitem__, index, result.values[index]).result()

@@ -16,7 +16,7 @@ from .requests import Request, reading
 from .snapshots import Labels, Snapshot
 from .text import open_text, read_text
 
-# Of gas, dark and star particles: the words of each, which of those is the softening, and Gadget's type.
+# For gas, dark and star particles: the floats in a record, the index of the softening, and Gadget's type.
 _TIPSY_KINDS = ((12, 9, 0), (9, 7, 1), (11, 9, 4))
 _TABLES = (*arrays.TEXT, ".npy")
 _GADGET = (".gadget", ".gadget2")
@@ -75,7 +75,7 @@ def _read_tipsy(path: Path) -> Snapshot:
 
 
 def _stated(bodies: Snapshot) -> dict[str, Any]:
-    """What the seven columns do not hold, unless it goes without saying."""
+    """The settings that the seven columns do not hold, where they differ from the defaults."""
     stated = {
         "G": (bodies.options.get("G", 1), 1),
         "softening": (np.asarray(bodies.options.get("softening", 0)).tolist(), 0),

@@ -16,7 +16,7 @@ from .requests import Request, choose
 
 _PER_SIGNAL = ("physical_dimension", "transducer_type", "prefiltering")
 _TRIGGERS = re.compile(r"status|trig(ger)?s?|events?|markers?|sti ?\d+", re.IGNORECASE)
-# Ends the field that says how a signal was filtered.
+# Appended to each signal's prefiltering field, so that an earlier result can be recognised.
 _MARK = "twinkern"
 
 
@@ -36,7 +36,7 @@ def _open(path: Path) -> Any:
 
 
 def _codes(signal: Any) -> Any:
-    """BioSemi's are the stored numbers, whatever range the header gives."""
+    """A trigger channel's codes. In BDF they are the stored numbers, whatever range the header gives."""
     return np.rint(signal.digital if signal.digital.itemsize > 2 else signal.data).astype(int)
 
 

@@ -24,7 +24,7 @@ class Raw:
 
 @dataclass(frozen=True)
 class Dialect:
-    """How a table is written. What is None is settled from the file."""
+    """How a table is written. What is None is detected from the file."""
 
     delimiter: str | None = None
     """A blank stands for any run of blanks and tabs."""
@@ -39,7 +39,7 @@ class Dialect:
 class Request:
     format: str | None = None
     name: str | None = None
-    """Of one of several arrays in a file."""
+    """Chooses one of several arrays in a file."""
     columns: list[str] | None = None
     raw: Raw | None = None
     dialect: Dialect = Dialect()
@@ -50,7 +50,7 @@ class Request:
     sparse: bool = False
     """Leaves a sparse matrix sparse, as SciPy's compressed rows."""
     most_bytes: int | None = None
-    """For an array in memory."""
+    """The largest array that may be read into memory."""
     stored_above: float = float("inf")
     """A larger array stays in its file if the format allows."""
 
@@ -72,7 +72,7 @@ class Request:
 
 
 def check_fits(what: str, needed: float) -> None:
-    """Refuses so many bytes before the system ends the process for trying."""
+    """Raises MemoryError for more bytes than the machine has, before the kernel would kill the process."""
     if needed > (memory := _core.host_bytes()):
         raise MemoryError(f"{what} needs {needed / 1e9:,.1f} GB, and this machine has {memory / 1e9:,.1f} GB")
 
@@ -119,7 +119,7 @@ def reading(path: Path) -> Iterator[None]:
     try:
         yield
     except MemoryError as error:
-        raise MemoryError(f"cannot read {path}: {error or 'out of memory'}") from error
+        raise MemoryError(f"cannot read {path}: {str(error) or 'out of memory'}") from error
     except ModuleNotFoundError:
         raise
     except Exception as error:

@@ -70,8 +70,8 @@ class Section:
             raise self.refusal(key, " or ".join(map(repr, choices)))
         return str(value)
 
-    def table(self, key: str, known: Sequence[str], default: Any = None) -> Section:
-        return Section(f"{key} in {self.place}", self.get(key, default), known)
+    def table(self, key: str, known: Sequence[str]) -> Section:
+        return Section(f"{key} in {self.place}", self.get(key), known)
 
     def tables(self, key: str, known: Sequence[str]) -> list[Section]:
         listed = self.typed(key, list, f"headed [[{key}]], with double brackets", [])

@@ -39,7 +39,7 @@ class Labels:
     """What a file says of its bodies that a run does not need, and its output keeps."""
 
     counts: list[int] | None = None
-    """Of each of Gadget's types, in the order of the bodies."""
+    """How many bodies have each of Gadget's particle types. The bodies are in that order."""
     ids: NDArray[Any] | None = None
     units: dict[str, float] = field(default_factory=dict)
     run: str = ""
@@ -65,11 +65,11 @@ class Snapshot:
     history: NDArray[Any] | None = None
     labels: Labels = field(default_factory=Labels)
     systems: NDArray[Any] | None = None
-    """A row for each system, in place of the history. Like that, it counts only with a clock."""
+    """A row of integrator state for each system, in place of `history`. Both are ignored without `clock`."""
     events: list[Event] = field(default_factory=list)
 
     def without_removed(self) -> "Snapshot":
-        """Of one system, the bodies that are left, to start afresh from."""
+        """A single system without its removed bodies and, if there were any, without its integrator state."""
         kept = ~(np.isnan(self.positions).all(axis=-1) & (self.masses == 0))
         if kept.all() or kept.ndim > 1:
             return self
@@ -166,7 +166,7 @@ def _plain(attributes: Any) -> dict[str, Any]:
 
 
 def _units(file: Any, stated: dict[str, Any]) -> tuple[tuple[float, float, float] | None, bool]:
-    """Of length, mass and speed in cgs, and whether the file speaks of units at all."""
+    """The units of length, mass and speed in cgs, and whether the file mentions units at all."""
     if all(name in stated for name in _SWIFT_UNITS):
         length, mass, time = (float(stated[name]) for name in _SWIFT_UNITS)
         return (length, mass, length / time), True
@@ -232,7 +232,7 @@ def _read_bodies(file: Any, to_physical: bool = False) -> Snapshot:
     time, softenings = float(header.get("Time", 0)), optional("Softenings")
     if softenings is not None and not is_swift and _is_arepo(file, header):
         softenings = softenings / _SPLINE_TO_PLUMMER
-    # Units that are over h stay so.
+    # Units such as kpc/h keep their h, so the output needs it too.
     kept = {"HubbleParam": stated["HubbleParam"]} if stated.get("HubbleParam", 0) > 0 else {}
     if cosmology.is_comoving(stated):
         if not to_physical:
@@ -319,7 +319,7 @@ def read_checkpoint(path: Path) -> Snapshot:
     return state
 
 
-def read_place(path: Path) -> tuple[str, int, float]:
+def read_progress(path: Path) -> tuple[str, int, float]:
     """The run, step and time of a snapshot that the command wrote, without its bodies."""
     import h5py
 

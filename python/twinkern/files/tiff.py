@@ -103,7 +103,7 @@ def _decoded(file: Any, data: Data) -> Data:
     from tifffile import PHOTOMETRIC
 
     page, values = file.pages.first, data.values
-    # ImageJ means only the display by it, and tifffile marks every array of bool so.
+    # In ImageJ, MINISWHITE affects only the display, and tifffile sets it on every array of bool.
     if (
         page.photometric == PHOTOMETRIC.MINISWHITE
         and not file.is_imagej
@@ -185,7 +185,7 @@ def obstacle(path: Path) -> str | None:
 
 
 def _options(data: Data, letters: str, ome: bool) -> dict[str, Any]:
-    """For tifffile to describe the axes in the way of the input, if that can hold them."""
+    """tifffile's options for describing the axes, in the input's convention if that can hold them."""
     axes = dict(zip(letters, data.axes, strict=False))
     sizes = {letter: abs(axis.spacing) for letter, axis in axes.items() if axis.spacing}
     metadata: dict[str, Any] = {"axes": letters}

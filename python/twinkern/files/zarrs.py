@@ -165,7 +165,7 @@ def _image_convention(data: Data) -> Convention | None:
 
 
 def _place_of(data: Data | None) -> str:
-    """Of the result in its store, which is of the input's kind: an image, a dataset or a bare array."""
+    """The result's path in its store. Like the input, that is an image, a dataset or a bare array."""
     return "" if data is None else "0" if _image_convention(data) else str(data.native.get("xarray", [""])[0])
 
 
@@ -174,9 +174,8 @@ def _complete_dataset(path: Path, data: Data) -> None:
     zarr, (name, scales) = need("zarr", "zarr"), data.native["xarray"]
     group, kept = zarr.open_group(path, mode="r+"), [axis.name for axis in data.axes if axis.name in scales]
     with warnings.catch_warnings():
-        warnings.simplefilter(
-            "ignore"
-        )  # That neither text nor consolidation is in version 3 of the format yet.
+        # Zarr warns that version 3 of the format does not yet specify strings or consolidated metadata.
+        warnings.simplefilter("ignore")
         for each in kept:
             said = {key: value for key, value in scales[each].attrs.items() if key not in _NOT_COPIED}
             group.create_array(each, data=scales[each][:], dimension_names=[each], attributes=said)
@@ -186,7 +185,7 @@ def _complete_dataset(path: Path, data: Data) -> None:
 
 class _Draft(Stored):
     def _write(self, region: tuple[slice, ...], values: NDArray[Any]) -> None:
-        """In a loop of its own: Zarr's would go on writing other chunks after one has failed."""
+        """In a new event loop, since Zarr's own would go on writing other chunks after one has failed."""
         asyncio.run(self.source.async_array.setitem(region, values))
 
 

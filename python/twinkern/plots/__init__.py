@@ -26,7 +26,7 @@ def figure(width: float = 7, height: float = 5) -> Figure:
 
 
 def _start_of(values: Any, along: int, most_rows: int) -> tuple[NDArray[Any], str]:
-    """The first rows, a row to a line. Of a result that stays in its file, only their first samples."""
+    """The first rows as a matrix, and a note for the title if a stored result's rows were cut short."""
     along %= max(values.ndim, 1)
     index, rows = [slice(None)] * values.ndim, 1
     for axis in reversed(range(values.ndim)):
@@ -66,7 +66,7 @@ def series(
 
 
 def image(axes: Axes, data: Data, title: str, unit: str, mask: Any = None) -> None:
-    """In true proportion. Of a volume, the middle slice, or the middle one of those that the mask touches."""
+    """Draws in true proportion. For a volume, shows the middle slice of those that the mask touches."""
     values, rank = data.values, data.values.ndim
     if rank == 1:
         return series(axes, data, title, "sample", unit)

@@ -19,7 +19,7 @@ _MOST_ORBITS = 20
 _MOST_DOTS = 3000
 _MOST_KEPT = 300_000
 _PICTURES = 60
-# The energy of many bodies by the tree costs up to 4 steps, which is then a tenth of the run.
+# With the tree an energy costs as much as 4 steps, so this keeps energies to a tenth of the run's time.
 _STEPS_PER_ENERGY = 40
 
 

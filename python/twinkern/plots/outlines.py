@@ -87,7 +87,7 @@ def curves_of(region: Region, z: float | None, box: dict[str, Any]) -> list[Curv
 
 
 def draw(axes: Axes, arguments: dict[str, Any], z: float | None) -> None:
-    """Those of a problem file: electrodes in full lines, and dielectrics in dashed ones."""
+    """Outlines a problem file's electrodes in solid lines, and its dielectrics in dashed ones."""
     from matplotlib.collections import LineCollection
 
     shifts = np.zeros((1, 2))

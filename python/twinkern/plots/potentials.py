@@ -15,11 +15,11 @@ _MOST_CELLS = 1100
 _STREAM_POINTS = 500
 
 
-def _liveliest_plane(u: NDArray[Any]) -> int:
-    """The one in which the potential varies most, and of several the middle one."""
-    spreads = np.ptp(u, axis=(1, 2))
-    lively = np.flatnonzero(spreads >= (1 - 1e-3) * spreads.max())
-    return int(lively[len(lively) // 2])
+def _most_varying_plane(u: NDArray[Any]) -> int:
+    """The z index of the plane with the widest range of potential. A tie goes to the middle one."""
+    ranges = np.ptp(u, axis=(1, 2))
+    widest = np.flatnonzero(ranges >= (1 - 1e-3) * ranges.max())
+    return int(widest[len(widest) // 2])
 
 
 def _field_lines(axes: Axes, x: NDArray[Any], y: NDArray[Any], u: NDArray[Any], field: NDArray[Any]) -> None:
@@ -50,7 +50,7 @@ def draw(
 ) -> float | None:
     """The coordinates and the field's components are x, y and z. Of a volume, returns the z that is shown."""
     length, volts = " (m)" * si, " (V)" * si
-    plane = (_liveliest_plane(u),) if u.ndim == 3 else ()
+    plane = (_most_varying_plane(u),) if u.ndim == 3 else ()
     z = float(coordinates[2][plane]) if plane else None
     if plane:
         title += f", z = {z:.4g}{' m' * si}"

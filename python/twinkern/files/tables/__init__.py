@@ -1,8 +1,8 @@
 """Tables of numbers in text, as spreadsheets, instruments and people save them.
 
-`settling` finds from the first lines how a table is written, Arrow splits it into cells and converts them a
-block at a time, and whatever then does not fit is refused with its line. A line that could be data is never
-dropped, and a column never changes its meaning, on a guess.
+`sniffing` detects the layout from the first lines. Arrow then splits and converts the table a block at a
+time, and whatever does not fit the layout is refused with its line number. Where a line or a column could be
+read in two ways, the reader asks for an option and does not guess.
 """
 
 from .columns import choose_columns

@@ -68,7 +68,7 @@ class Block:
 
 
 def _unclosed_quote(text: str, delimiter: str) -> int | None:
-    """Where the first cell starts whose quotation marks are amiss. A parser would join rows there."""
+    """The offset of the first cell with unbalanced quotation marks, where a parser would join rows."""
     if '"' not in text or delimiter == BLANK:
         return None
     cut = f"\\x{ord(delimiter):02x}\n"
@@ -90,11 +90,11 @@ def _texts(file: TextIO, layout: Layout, footer: int) -> Iterator[tuple[int, int
         for _ in range(footer):
             end = text[:end].rstrip().rfind("\n") + 1
         bare = uncommented(text[:end], layout.delimiter)
-        if (amiss := _unclosed_quote(bare, layout.delimiter)) is not None:
-            if more and len(bare) - amiss < _BLOCK_CHARACTERS:
+        if (bad_cell := _unclosed_quote(bare, layout.delimiter)) is not None:
+            if more and len(bare) - bad_cell < _BLOCK_CHARACTERS:
                 held = text
                 continue
-            line += bare.count("\n", 0, amiss)
+            line += bare.count("\n", 0, bad_cell)
             raise ValueError(f"line {line} has a quotation mark that is not closed properly")
         yield line, (count := text.count("\n", 0, end)), text[:end], bare
         if not more:
@@ -148,7 +148,7 @@ def _split_slowly(text: str, layout: Layout, first_line: int) -> Cells:
 
 
 def blocks(opener: Callable[[], TextIO], layout: Layout, dialect: Dialect) -> Iterator[Block]:
-    """A row of empty cells is a missing sample, unless no row follows or rows have labels, which it lacks."""
+    """A row of empty cells is a missing sample. It is dropped at the end, or if other rows have labels."""
     has_labels = layout.indices or len(layout.numeric) + len(layout.empty) < layout.width
     waiting, before = 0, ""
     with opener() as file:

@@ -29,7 +29,7 @@ def _holds_numbers(cells: list[str]) -> bool:
 
 
 def _is_index(name: str, cells: list[str]) -> bool:
-    """By its name, if its values bear that out by running one way."""
+    """Whether it is named as an index or a time, and its values are mostly monotonic."""
     if _LABEL_NAME.fullmatch(name) and (name or all(cell.isdigit() for cell in cells)):
         return True
     steps = [high - low for low, high in pairwise(map(value_of, cells))]

@@ -25,14 +25,14 @@ def _readings(texts: list[str]) -> list[Any]:
 
 
 def seconds_of(texts: list[str]) -> NDArray[Any] | None:
-    """From the first. None unless they are dates or times that run one way. A missing one is NaN."""
+    """Seconds since the first, with NaN where one is missing. None unless they are strictly monotonic."""
     filled = np.array([bool(text) for text in texts])
     found: list[NDArray[Any]] = []
     for reading in _readings([text for text in texts if text]) if filled.any() else ():
         seconds = np.asarray((reading - reading[0]).total_seconds())
         if np.all(np.diff(seconds) > 0) or np.all(np.diff(seconds) < 0):
             found.append(seconds)
-    # Of the 1st to the 12th of one month, the other reading is of the same day in twelve months.
+    # 01/03, 02/03, 03/03 may be days or months. An evenly spaced reading is preferred.
     even = [each for each in found if len(set(np.diff(each))) <= 1]
     if not even and len(found) == 2 and not np.array_equal(found[0], found[1]):
         raise ValueError(

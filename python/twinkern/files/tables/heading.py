@@ -12,13 +12,13 @@ _UNIT = re.compile(
     r"[(\[].*[)\]]|[-%°]?|\S+/\S+|[fpnuµμmcdhkMG]?([smgAVWKNJTFCSL]|Hz|Pa|pc|yr|rad|eV|Ohm|Ω|bar|mol)"
     r"|(?i:sec(onds?)?|min|h|days?|deg(rees?)?C?|°[CF]|dBm?|volts?|counts?|rpm|ppm|(?-i:TS|RN)|au|M_?sun|a\.u\.)"
 )
-# No one names a column so: a spreadsheet's error, an instrument's, or a number that is badly written.
-_SPOILT = re.compile(r"#[^a-z]+|ERR(OR)?|ND|n\.d\.|\*+|[<>].*|(\D*\s)?\W*\d+[.,]\d+\W*")
+# Never a column's name: an error code of a spreadsheet or an instrument, or a malformed number.
+_BAD_VALUE = re.compile(r"#[^a-z]+|ERR(OR)?|ND|n\.d\.|\*+|[<>].*|(\D*\s)?\W*\d+[.,]\d+\W*")
 
 
 def _could_be_data(cells: list[str], layout: Layout) -> bool:
     numbers, words = sum(map(is_number, cells)), sum(map(is_word, cells))
-    if layout.width == 1 and _SPOILT.fullmatch(" ".join(cells)):
+    if layout.width == 1 and _BAD_VALUE.fullmatch(" ".join(cells)):
         return True
     if len(cells) != layout.width:
         starts_alike = is_word(cells[0]) != (0 in layout.numeric)
@@ -28,7 +28,9 @@ def _could_be_data(cells: list[str], layout: Layout) -> bool:
     mine = [cells[column] for column in layout.numeric]
     mistyped = layout.width == 1 and cells[0][:1].isdigit() and " " not in cells[0]
     dated = is_date(cells[0]) and 0 not in layout.numeric and any(cells[1:])
-    return not words or mistyped or dated or any(is_number(cell) or _SPOILT.fullmatch(cell) for cell in mine)
+    return (
+        not words or mistyped or dated or any(is_number(cell) or _BAD_VALUE.fullmatch(cell) for cell in mine)
+    )
 
 
 def first_row(rows: list[Row], layout: Layout, lowest: int) -> int:
@@ -83,7 +85,7 @@ def counts_rows(rows: list[list[str]], start: int) -> bool:
 
 
 def is_header(first: Row, rest: list[list[str]], layout: Layout) -> bool:
-    """Of a first row that has numbers where the others do."""
+    """Whether a first row is a header, although it has numbers where the other rows do."""
     if len(cells := first.cells) != layout.width:
         return False
     words = [cells[column] for column in layout.numeric if is_word(cells[column])]

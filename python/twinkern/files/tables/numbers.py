@@ -1,4 +1,4 @@
-"""Converts cells to numbers with Arrow, having settled which mark is the decimal one."""
+"""Converts cells to numbers with Arrow, having detected which mark is the decimal one."""
 
 from contextlib import suppress
 from typing import Any
@@ -37,16 +37,16 @@ class Numbers:
         self._has_thousands = decimal is not None
         self._effort = 0
 
-    def _settle(self, cells: Cells) -> None:
+    def _detect_decimal(self, cells: Cells) -> None:
         """1,234 alone does not tell; 1,5 and 0,234 and 1.234,5 and 1.234.567 do."""
         marks = [mark for mark in ".," if pc.any(pc.match_substring(cells, mark)).as_py()]
         either = pc.match_substring_regex(cells, r"^[-+\x{2212}]?[1-9]\d{0,2}[.,]\d{3},?$")
-        telling, found = pc.invert(either), {}
+        unambiguous, found = pc.invert(either), {}
         for mark in marks:
             other = _OTHER[mark]
             as_decimal = pc.match_substring_regex(cells, rf"^[^{mark}\pL]*[{mark}]\d*([eEdD]\S*\d)?,?$")
             stray_comma = pc.match_substring_regex(cells, r"\.\d*,$") if mark == "," else either
-            if (place := _first(pc.and_not(pc.and_(as_decimal, telling), stray_comma))) is not None:
+            if (place := _first(pc.and_not(pc.and_(as_decimal, unambiguous), stray_comma))) is not None:
                 found[mark] = place
             elif (place := _find(cells, rf"^[-+]?\d{{1,3}}([{mark}]\d{{3}}){{2,}}$")) is not None:
                 found.setdefault(other, place)
@@ -67,8 +67,8 @@ class Numbers:
             raise CellError(place, ", but other numbers use another decimal mark; use one, or give --decimal")
         return pc.if_else(grouped, pc.replace_substring_regex(cells, marks, ""), cells)
 
-    def respelt(self, cells: Cells, effort: int) -> Cells:
-        """As Arrow reads them. Few tables need the greater efforts, which take several times as long."""
+    def _normalised(self, cells: Cells, effort: int) -> Cells:
+        """Rewrites numbers in Arrow's syntax. A higher `effort` handles rarer spellings, and is slower."""
         if effort >= 1:
             cells = pc.if_else(pc.is_in(cells, strings(MISSING)), strings(["nan"])[0], cells)
         if effort >= 2:
@@ -91,9 +91,9 @@ class Numbers:
         if self.decimal is None and (
             "." in text or ("," in text and (self._delimiter != "," or '"' in text))
         ):
-            self._settle(cells)
+            self._detect_decimal(cells)
         for self._effort in range(self._effort, 4):  # noqa: B020
-            plain = self.respelt(cells, self._effort)
+            plain = self._normalised(cells, self._effort)
             with suppress(pa.ArrowInvalid):
                 if dtype is not np.float64:
                     plain = pc.ascii_ltrim(plain, "+")

@@ -26,7 +26,7 @@ from ..text import open_text
 from .columns import TIME_NAME, choose_columns
 from .dates import seconds_of
 from .layout import Layout
-from .settling import settle
+from .sniffing import sniff
 from .syntax import COMMENT, is_number
 
 if TYPE_CHECKING:
@@ -52,12 +52,12 @@ _LAST_ROWS = 8
 
 @dataclass(frozen=True)
 class Table:
-    """What surrounds the numbers."""
+    """All of a table but its array: the names, the preamble and the other columns."""
 
     signals: Sequence[int]
     """The places of the array's columns among all."""
     names: list[str] | None = None
-    """Of all columns."""
+    """The names of all columns."""
     others: Callable[[], Iterator[Any]] | None = None
     """Yields the cells of the other columns, as Arrow strings row after row, a block at a time."""
     width: int = 0
@@ -91,7 +91,7 @@ class Table:
 
 
 def _sample(file: TextIO, dialect: Dialect) -> tuple[str, str]:
-    """The lines to skip, and enough of those that follow to settle the layout by."""
+    """The lines to skip, and enough of those that follow to detect the layout."""
     skipped = "".join(line for _, line in zip(range(dialect.skip), file, strict=False))
     lines, filled, characters = [], [], 0
     for line in file:
@@ -205,7 +205,7 @@ def _has_long_integers(values: Any) -> bool:
 
 
 def _check_no_totals(values: Any, last: list[list[str]], layout: Layout) -> None:
-    """Among the `last` rows. One without a label must be the very sum."""
+    """Refuses a row of totals or means among the `last`. One without a label must match the sum exactly."""
     labels = [each for each in range(layout.width) if each not in layout.numeric + layout.empty]
     for count in range(min(len(last), values.shape[0] - 2), 0, -1) if labels else ():
         label, above = last[-count][labels[0]], values.shape[0] - count
@@ -234,7 +234,7 @@ def parse(opener: Callable[[], TextIO], request: Request) -> tuple[Data, Layout]
     if "empty" in notes:
         table = Table(range(notes["empty"][1]), preamble=sample)
         return Data(np.empty(notes["empty"]), table=table).with_notes(notes), Layout(",")
-    layout = settle("\n" * dialect.skip + sample, dialect)
+    layout = sniff("\n" * dialect.skip + sample, dialect)
     preamble = "\n".join((skipped + sample).split("\n")[: layout.first_line - 1])
     _check_comments(sample, layout, dialect.skip)
 
@@ -289,7 +289,7 @@ def parse(opener: Callable[[], TextIO], request: Request) -> tuple[Data, Layout]
 
 
 def _check_comments(sample: str, layout: Layout, skipped: int) -> None:
-    """Where rows start with a label, that may start with # or %."""
+    """Refuses a line that may be a comment, or a row whose label starts with # or %."""
     for line, text in enumerate(sample.split("\n"), 1 + skipped) if 0 not in layout.numeric else ():
         if COMMENT.match(text) and text.strip()[1:2].strip():
             cells = layout.split(text)[0].cells

@@ -88,7 +88,7 @@ def _rows(values: Any, table: Table, delimiter: str) -> Iterator[bytes]:
 
 
 def _notes(start: str, data: Data, table: Table, rows: int, delimiter: str) -> dict[str, Any]:
-    """What a reader would not make out from the `start` of the file, which is usually nothing."""
+    """The metadata that a reader could not infer from the `start` of the file. Usually there is none."""
     wanted = data.notes()
     if data.table and data.table.names:
         wanted.pop("axes", None)

@@ -1,4 +1,4 @@
-"""Settles from a table's first lines whatever the user has not said of how it is written."""
+"""Detects from a table's first lines the parts of its dialect and layout that the user has not given."""
 
 import re
 from collections import Counter
@@ -13,7 +13,7 @@ from .syntax import BLANK, COMMENT, MISSING, is_number, is_word, resembles_numbe
 
 
 def _commonest(values: list[int]) -> int:
-    """Of those that are equally common, the last."""
+    """The commonest value. A tie goes to the last."""
     return Counter(reversed(values)).most_common(1)[0][0]
 
 
@@ -47,10 +47,10 @@ def _is_one_column(lines: list[str], delimiter: str, decimal: str | None) -> boo
     if not cut or any(is_number(cell) for line in above[-1:] for cell in line.split(delimiter)):
         return False
     headed = bool(above) and len(above[-1].split(delimiter)) == 1
-    telling = len(cut) < len(body) or any(re.search(rf"^-0,|{delimiter}0\d+(,|$)", line) for line in cut)
-    if headed and (telling or decimal):
+    unambiguous = len(cut) < len(body) or any(re.search(rf"^-0,|{delimiter}0\d+(,|$)", line) for line in cut)
+    if headed and (unambiguous or decimal):
         return True
-    if headed or (telling and not above) or (delimiter == BLANK and "," in "".join(cut)):
+    if headed or (unambiguous and not above) or (delimiter == BLANK and "," in "".join(cut)):
         raise ValueError(
             f"{cut[-1]!r} may be one number or two; "
             f"give --delimiter {delimiter.replace(BLANK, 'blank')} for two, or --delimiter tab for one"
@@ -77,7 +77,7 @@ def _with_labels(layout: Layout, rows: list[Row]) -> Layout:
 
 
 def _last_run(rows: list[Row]) -> list[Row]:
-    """Of rows with numbers. They tell what a row is like, and so which of the lines above are rows."""
+    """The last run of rows with numbers. It is the pattern by which the lines above are judged."""
     filled = (row for row in reversed(rows) if any(cell not in MISSING for cell in row.cells))
     for has_numbers, run in groupby(filled, lambda row: any(map(resembles_number, row.cells))):
         if has_numbers:
@@ -85,7 +85,7 @@ def _last_run(rows: list[Row]) -> list[Row]:
     raise ValueError("it holds no rows of numbers")
 
 
-def settle(sample: str, dialect: Dialect) -> Layout:
+def sniff(sample: str, dialect: Dialect) -> Layout:
     """`sample` is the start of the file, with any lines that are to be skipped left empty."""
     lines = [line for line in COMMENT.sub("", sample).split("\n") if line.strip()]
     stated = re.fullmatch(r'"?sep=(.)"?', lines[0]) if lines else None

@@ -22,7 +22,7 @@ _LONGEST_LEG_OF_RANKS = 256
 
 
 @dataclass(frozen=True)
-class Course:
+class Schedule:
     start: Snapshot
     dt: float | None
     steps: int | None
@@ -33,7 +33,7 @@ class Course:
         return int(self.start.clock["steps"]) if self.start.clock else 0
 
     def fingerprint(self) -> str:
-        """Of all that decides the trajectory, but not how far it is followed."""
+        """A hash of all that decides the trajectory, except where it ends."""
         start = self.start
         given = {"x": start.positions, "v": start.velocities, "m": start.masses, "dt": self.dt or 0.0}
         given |= {"time": start.time, **dict(sorted(start.options.items()))}
@@ -41,8 +41,8 @@ class Course:
         words = [value for value in given.values() if isinstance(value, str)]
         return hashlib.sha256(f"{digest(numeric)} {words}".encode()).hexdigest()[:16]
 
-    def marks(self, count: int) -> Iterator[tuple[int | None, float | None]]:
-        """Evenly spread, as the steps and the time to stop at."""
+    def frames(self, count: int) -> Iterator[tuple[int | None, float | None]]:
+        """`count` evenly spaced stops, each a step number and a time. The last is the end of the run."""
         span = 0.0 if self.until is None else self.until - self.start.time
         steps = self.steps if self.until is None else span / self.dt if self.dt else None
         for number in range(1, count) if math.isfinite(steps or span) else ():
@@ -60,22 +60,22 @@ class Course:
     def follow(
         self,
         simulation: tk.Simulation,
-        marks: int,
+        frames: int,
         every: int | None,
         save: Callable[[], None],
-        meet: Callable[[], None] | None,
+        synchronise: Callable[[], None] | None,
     ) -> Iterator[None]:
-        """Yields at each mark, and saves after each `every` steps. Ranks `meet` after each leg."""
+        """Yields at each frame, saves after each `every` steps, and synchronises ranks after each leg."""
         show = current_settings.get().progress
-        # No steps, but the integrator is chosen and what it cannot do is refused.
+        # A run of no steps chooses the integrator and checks the options against it.
         simulation.run(0, self.dt, until=self.until)
-        for steps, until in self.marks(marks):
+        for steps, until in self.frames(frames):
             while not self.has_reached(simulation, steps, until):
                 before = simulation.steps
                 budgets = [steps - before] if steps is not None else []
                 budgets += [every - (before - self.first_step) % every] if every else []
-                # Ranks share no sum of only a few bodies, and would otherwise never hear from each other.
-                budgets += [_LONGEST_LEG_OF_RANKS] if meet else []
+                # With few bodies the ranks do no all-reduce, so one would never learn of another's signal.
+                budgets += [_LONGEST_LEG_OF_RANKS] if synchronise else []
                 with tk.settings(
                     progress=show and self._within_leg(show, simulation, min(budgets, default=None), until)
                 ):
@@ -83,8 +83,8 @@ class Course:
                 done = simulation.steps - self.first_step
                 if every and simulation.steps > before and done % every == 0:
                     save()
-                if meet:
-                    meet()
+                if synchronise:
+                    synchronise()
                 if show:
                     show(self._fraction(simulation.steps, simulation.time))
                 if simulation.steps == before:
