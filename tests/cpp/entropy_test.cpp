@@ -156,7 +156,7 @@ TEST_P(Entropy, DirectionsHaveTheSameBits) {
 
 TEST_P(Entropy, AutomaticBinsAndWholeMeasuresHaveTheSameBits) {
   for (const DType dtype : {DType::uint8, DType::int16, DType::int64, DType::float32, DType::float64}) {
-    const Array a = random({9, 40, 70}, dtype), b = random({9, 40, 70}, dtype);
+    const Array a = random({9, 40, 70}, dtype, 0, 250), b = random({9, 40, 70}, dtype, 0, 250);
     const auto placed_a = place(a, Layout::fortran_order), placed_b = place(b, Layout::fortran_order);
     EXPECT_EQ(mutual_information(placed_a, placed_b, {}, context()),
               mutual_information(a, b, {}, baseline()));

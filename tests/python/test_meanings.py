@@ -307,3 +307,9 @@ def test_a_matrix_that_belies_its_header_is_refused(tmp_path, body, words):
     (tmp_path / "a.mtx").write_text(f"%%MatrixMarket matrix coordinate {body}\n")
     with pytest.raises(ValueError, match=words):
         read(tmp_path / "a.mtx")
+
+
+def test_a_missing_value_that_is_no_number_is_named(command):
+    with h5py.File("in.h5", "w") as file:
+        file.create_dataset("data", data=[1.0, 2.0]).attrs["missing_value"] = "none"
+    assert "missing_value = 'none'" in command("reduce", "in.h5", "--op", "sum", code=2).err

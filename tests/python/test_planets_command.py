@@ -239,3 +239,11 @@ def test_a_stability_map(command):
     assert chaotic.min() > 5
     assert_allclose(regular, 2, atol=0.05)
     assert "only bodies 0 to 2" in command(*line, "--body", 3, code=2).err
+
+
+def test_ids_and_radii_survive_a_table_of_elements_and_npy(command):
+    bodies = read("id m a radius\n7 1 0 0.01\n3 1e-3 1 0.001\n")
+    assert list(bodies.labels.ids) == [7, 3]
+    for source, target in (("in.txt", "a.npy"), ("a.npy", "b.h5")):
+        command("nbody", source, "-o", target, "--until", 1, "--collisions", "merge")
+    assert list(particles.read(Path("b.h5")).options["radii"]) == [0.01, 0.001]

@@ -255,7 +255,13 @@ def test_dot_by_the_name_of_a_dimension_and_by_the_command(command):
         tk.dot(x, y)
     np.savetxt("x.txt", [1, 2, 3])
     np.savetxt("y.txt", [1, 10, 100])
-    assert float(command("dot", "x.txt", "y.txt").out) == 321
+    np.savetxt("row.txt", [[1, 2, 3]])
+    np.save("x.npy", [1, 2, 3])
+    for first in ("x.txt", "row.txt", "x.npy"):
+        assert float(command("dot", first, "y.txt").out) == 321
+        assert float(command("dot", "y.txt", first).out) == 321
+    np.savetxt("table.txt", [[1, 0], [1, 2], [1, 0]])
+    assert list(map(float, command("dot", "row.txt", "table.txt").out.split())) == [6, 4]
 
 
 def test_repeated_entries_of_a_narrow_type_do_not_overflow(on):

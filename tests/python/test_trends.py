@@ -299,6 +299,23 @@ def test_the_command_fits_against_dates(command, heading, pattern):
     assert_allclose(np.load("out.npy"), 0, atol=1e-10)
 
 
+@pytest.mark.parametrize(
+    ("stamps", "times"),
+    [
+        ([f"2020-01-{day:02}" for day in (1, 1, 2, 10)], [1, 1, 2, 10]),
+        ([f"2020-01-{day:02}" for day in (9, 1, 30, 2)], [9, 1, 30, 2]),
+        (["23:50", "23:59", "00:01", "00:40"], [0, 9, 11, 50]),
+        ([f"10:00:{(sample + 2) // 4:02}" for sample in range(30)], range(30)),
+    ],
+    ids=["repeated", "unordered", "over midnight", "coarser than the samples"],
+)
+def test_dates_need_not_rise(command, stamps, times):
+    rows = [f"{stamp},{3 * time}.5" for stamp, time in zip(stamps, times, strict=True)]
+    Path("in.csv").write_text("\n".join(["time,y", *rows]))
+    command("detrend", "in.csv", "-o", "out.npy")
+    assert_allclose(np.load("out.npy"), 0, atol=1e-10)
+
+
 def test_dates_that_read_both_ways_are_refused_unless_even(command):
     for days, code in (((1, 2, 3, 4), 0), ((1, 2, 3, 11), 2)):
         Path("in.csv").write_text("date,y\n" + "".join(f"{day:02}/01/2020,{day}.5\n" for day in days))

@@ -7,12 +7,18 @@ import typer
 import twinkern as tk
 
 from .. import plots
+from .._arrays import Array
 from .._sparse import is_sparse
 from ..files.arrays import RAW
 from ..files.data import Data
 from ..files.requests import Raw
 from .options import OptionalOutput, Pieces, ReadingArrays, Running
 from .running import Job
+
+
+def _as_vector(values: Array) -> Array:
+    """Files hold a vector as one row or one column."""
+    return values[:].ravel() if values.ndim == 2 and 1 in values.shape else values
 
 
 def gemv(
@@ -38,9 +44,8 @@ def gemv(
     ).values
     if transpose and a.ndim >= 2:
         a = a.T if is_sparse(a) else a.swapaxes(-1, -2)
-    # Files hold a vector as one row or one column.
-    if a.ndim == x.ndim == 2 and 1 in x.shape:
-        x = x[:].ravel()
+    if a.ndim == 2:
+        x = _as_vector(x)
     a = a if is_sparse(a) else job.distribute(a)
     y = job.run(lambda **where: {"y": tk.gemv(a, job.distribute(x), **where)})["y"]
     job.finish(Data(y), lambda axes: plots.series(axes, Data(y), "y = A x", "row", "y"))
@@ -65,9 +70,13 @@ def dot(
     """
     job = Job("dot", [first, second], output, running, reading.request())
     x, y = job.read(first, "x"), job.read(second, "y")
-    job.summary["axis"] = along = x.signal_axis if axis is None else axis
-    if axis is None and along == x.values.ndim - 1:
-        along = -1  # So that Y may have fewer axes.
-    found = job.run(lambda **where: {"dot": tk.dot(x.values, y.values, along, conjugate=conjugate, **where)})
+    a, b, along = x.values, y.values, axis
+    if along is None:
+        a, b = _as_vector(a), _as_vector(b)
+        leader = x if a.ndim >= b.ndim else y
+        # Counted from the end where it is the last, so that the other array may have fewer axes.
+        along = -1 if leader.signal_axis == leader.values.ndim - 1 else leader.signal_axis
+    job.summary["axis"] = along % max(a.ndim, b.ndim, 1) if axis is None else axis
+    found = job.run(lambda **where: {"dot": tk.dot(a, b, along, conjugate=conjugate, **where)})
     sums = np.asarray(found["dot"])
     job.finish(Data(sums), lambda axes: plots.series(axes, Data(sums), "x . y", "row", "dot"))

@@ -96,6 +96,8 @@ def _packing(attributes: Mapping[str, Any]) -> dict[str, Any]:
         is_number = neutral is not None and np.asarray(value).dtype.kind in "iuf"
         if is_number and not np.allclose(value, float(neutral or 0), 0, 0, equal_nan=True):
             raise unapplied(f"the attribute {name} = {plain(value)}")
+        if name in _CF + _LIMITS and name != "_Unsigned" and np.asarray(value).dtype.kind not in "biufc":
+            raise unapplied(f"the attribute {name} = {plain(value)!r}")
     if plain(attributes.get("IMAGE_WHITE_IS_ZERO", 0)):
         raise unapplied("the attribute IMAGE_WHITE_IS_ZERO")
     return {

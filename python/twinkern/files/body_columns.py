@@ -172,6 +172,15 @@ def radii_in(values: NDArray[Any], names: list[str], wanted: Wanted) -> dict[str
     return {"radii": values[..., names.index("radius")]} if wanted.radii and "radius" in names else {}
 
 
+def ids_in(values: NDArray[Any], names: list[str]) -> NDArray[np.uint64] | None:
+    """The column `id` of one system, if it holds distinct whole numbers."""
+    if "id" not in names or values.ndim != 2:
+        return None
+    ids = values[:, names.index("id")]
+    are_ids = np.all(ids == np.abs(np.round(ids))) and len(np.unique(ids)) == len(ids)
+    return ids.astype(np.uint64) if are_ids else None
+
+
 def from_columns(data: Data, wanted: Wanted) -> Snapshot:
     if data.values.ndim not in (2, 3):
         raise ValueError(f"a row must be {' '.join(COLUMNS)}, but it has {data.values.ndim} axes")
@@ -180,13 +189,13 @@ def from_columns(data: Data, wanted: Wanted) -> Snapshot:
     ordered = values[..., [names.index(name) for name in COLUMNS]]
     options, time = stated_by(data, (data.table and data.table.signal_names) or [])
     options |= softening_of(values[..., names.index("eps")]) if "eps" in names else {}
+    if (radii := options.pop("radii", None)) is not None and wanted.radii:
+        options["radii"] = np.array(radii)
     options |= radii_in(values, names, wanted)
-    ids = values[:, names.index("id")] if "id" in names and values.ndim == 2 else None
-    are_ids = ids is not None and np.all(ids == np.abs(np.round(ids))) and len(np.unique(ids)) == len(ids)
     unused = [
         name for name in names if name not in (*COLUMNS, "eps", "id", "system", *["radius"] * wanted.radii)
     ]
     remarks = (*data.remarks, *[f"columns not used: {', '.join(unused)}"] * bool(unused))
-    labels = Labels(ids=ids.astype(np.uint64) if ids is not None and are_ids else None, remarks=remarks)
+    labels = Labels(ids=ids_in(values, names), remarks=remarks)
     motion = ordered[..., 1:].astype(options.pop("precision", ordered.dtype), copy=False)
     return Snapshot(motion[..., :3], motion[..., 3:], ordered[..., 0], time, options, labels=labels)

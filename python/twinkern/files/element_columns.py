@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from .._orbits import Elements, from_elements
 from .._simulation import Simulation
-from .body_columns import Wanted, bare, by_system, radii_in, stated_by
+from .body_columns import Wanted, bare, by_system, ids_in, radii_in, stated_by
 from .data import Data
 from .snapshots import Labels, Snapshot
 
@@ -98,7 +98,7 @@ def from_columns(data: Data, wanted: Wanted) -> Snapshot:
         elements[name] = _in_radians(headings[names.index(name)], elements[name], wanted.angles)
     bodies = from_elements(values[..., names.index("m")], **elements, G=G, jacobi=False)
     options.pop("precision", None)
-    labels = Labels(remarks=(*data.remarks, "from heliocentric elements"))
+    labels = Labels(ids=ids_in(values, names), remarks=(*data.remarks, "from heliocentric elements"))
     return Snapshot(*bodies, time, options | radii_in(values, names, wanted), labels=labels)
 
 

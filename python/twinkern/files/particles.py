@@ -92,9 +92,10 @@ def _vectors(bodies: Snapshot) -> dict[str, Any]:
 
 
 def _write_npy(file: IO[bytes], bodies: Snapshot) -> None:
-    flat.write_npy(
-        file, Data(np.stack([*_vectors(bodies).values()], axis=-1), bodies=_stated(bodies) or None)
-    )
+    stated = _stated(bodies)
+    if "radii" in bodies.options:
+        stated["radii"] = np.asarray(bodies.options["radii"]).tolist()
+    flat.write_npy(file, Data(np.stack([*_vectors(bodies).values()], axis=-1), bodies=stated or None))
 
 
 def _write_table(

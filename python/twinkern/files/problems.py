@@ -112,9 +112,8 @@ def _polygon(item: Section, rank: int) -> Polygon:
     """A list of vertices, or a table that has them."""
     if isinstance(item.get("polygon"), list):
         return Polygon(item.pairs("polygon"))
-    shape = item.table("polygon", ("vertices", "points", "z")[:rank])
-    vertices = shape.pairs("points" if "points" in shape else "vertices")
-    return Polygon(vertices, shape.numbers("z", 2) if "z" in shape else None)
+    shape = item.table("polygon", ("vertices", "z")[: rank - 1])
+    return Polygon(shape.pairs("vertices"), shape.numbers("z", 2) if "z" in shape else None)
 
 
 def _surface(item: Section, problem: Problem) -> Surface:

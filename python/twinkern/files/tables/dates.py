@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._rows import detrend
+
 
 def _readings(texts: list[str]) -> list[Any]:
     """Every way in which they could be meant. What cannot be read is NaT."""
@@ -14,7 +16,12 @@ def _readings(texts: list[str]) -> list[Any]:
 
     if re.fullmatch(r"\d+:\d\d(:\d\d([.,]\d+)?)?", texts[0]):
         seconds = ":00" * (texts[0].count(":") == 1)
-        return [pd.to_timedelta([text.replace(",", ".") + seconds for text in texts], errors="coerce")]
+        clock = pd.to_timedelta([text.replace(",", ".") + seconds for text in texts], errors="coerce")
+        if clock.max() >= pd.Timedelta(days=1):
+            return [clock]
+        # A clock that goes back by more than 12 hours has passed midnight.
+        midnights = np.cumsum(np.diff(clock.total_seconds(), prepend=0) < -12 * 3600)
+        return [clock + pd.to_timedelta(midnights, "D")]
     if re.match(r"\d{4}-\d\d", texts[0]):
         return [pd.to_datetime(texts, errors="coerce", utc=True, format="ISO8601")]
     orders = (
@@ -24,14 +31,24 @@ def _readings(texts: list[str]) -> list[Any]:
         return [pd.to_datetime(texts, errors="coerce", utc=True, dayfirst=first) for first in orders]
 
 
+def _only_stamp_even_samples(seconds: NDArray[Any]) -> bool:
+    """Whether they follow a straight line to within their resolution or a hundredth of their span.
+
+    A logger's stamps may be coarser than its samples, or jitter. The samples' numbers then serve better.
+    """
+    steps = np.diff(np.unique(seconds))
+    return not steps.size or bool(np.abs(detrend(seconds)).max() <= max(steps.min(), steps.sum() / 100))
+
+
 def seconds_of(texts: list[str]) -> NDArray[Any] | None:
-    """Seconds since the first, with NaN where one is missing. None unless they are strictly monotonic."""
+    """Seconds since the first, with NaN where one is missing. None if the samples' numbers should serve."""
     filled = np.array([bool(text) for text in texts])
-    found: list[NDArray[Any]] = []
-    for reading in _readings([text for text in texts if text]) if filled.any() else ():
-        seconds = np.asarray((reading - reading[0]).total_seconds())
-        if np.all(np.diff(seconds) > 0) or np.all(np.diff(seconds) < 0):
-            found.append(seconds)
+    readings = _readings([text for text in texts if text]) if filled.any() else []
+    readable = [np.asarray((each - each[0]).total_seconds()) for each in readings if not each.hasnans]
+    found = [each for each in readable if np.all(np.diff(each) > 0) or np.all(np.diff(each) < 0)]
+    if not found and not any(map(_only_stamp_even_samples, readable)):
+        in_order = [each for each in readable if np.all(np.diff(each) >= 0) or np.all(np.diff(each) <= 0)]
+        found = in_order or readable
     # 01/03, 02/03, 03/03 may be days or months. An evenly spaced reading is preferred.
     even = [each for each in found if len(set(np.diff(each))) <= 1]
     if not even and len(found) == 2 and not np.array_equal(found[0], found[1]):
