@@ -12,11 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._stored import Stored
-from .data import Axis, Data
+from .data import NOTES, Axis, Data
 from .requests import Request, unapplied
 
 CHUNK_BYTES = 1 << 21
-NOTES = "twinkern"
 
 _CF = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 _LIMITS = ("valid_range", "valid_min", "valid_max")

@@ -16,6 +16,11 @@ if TYPE_CHECKING:
 Kind: TypeAlias = Literal["time", "channel", "space", "unknown"]
 Convention: TypeAlias = Literal["imagej", "ome", "ome-0.4"]
 
+NOTES = "twinkern"
+"""The name of an attribute, field or variable that holds notes."""
+MARKER = f"{NOTES}:"
+"""What precedes notes in a place that may hold other text."""
+
 _KINDS: dict[Kind, str] = {
     "time": "t time times valid_time",
     "channel": "c ch channel channels band bands component",
@@ -46,6 +51,15 @@ def widened(values: NDArray[Any]) -> NDArray[Any]:
     """For a format that has no bool or float16."""
     wider = {"bool": "uint8", "float16": "float32"}
     return values.astype(wider.get(values.dtype.name, values.dtype.name), copy=False)
+
+
+def squeezed(shape: Sequence[int]) -> list[int]:
+    return [extent for extent in shape if extent != 1]
+
+
+def in_noted_shape(values: NDArray[Any], notes: dict[str, Any]) -> NDArray[Any]:
+    """Unchanged if the notes give no shape, or one of another size."""
+    return values.reshape(notes["shape"]) if np.prod(notes.get("shape", -1)) == values.size else values
 
 
 def in_unit(value: float, unit: str | None, wanted: str | None) -> float | None:

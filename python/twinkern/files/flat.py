@@ -21,10 +21,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._stored import Stored
-from .data import Data
+from .data import MARKER, Data
 from .requests import Raw, Request, check_holds, choose
 
-_NOTES = b"twinkern:"
+_MARKER = MARKER.encode()
 
 
 @dataclass(frozen=True)
@@ -119,8 +119,8 @@ def _notes_in(file: IO[bytes]) -> bytes | None:
         shape, _, dtype = _npy_header(file)
     except ValueError:
         return None
-    is_notes = shape == () and dtype.kind == "S" and file.read(len(_NOTES)) == _NOTES
-    notes = file.read(dtype.itemsize - len(_NOTES)) if is_notes else None
+    is_notes = shape == () and dtype.kind == "S" and file.read(len(_MARKER)) == _MARKER
+    notes = file.read(dtype.itemsize - len(_MARKER)) if is_notes else None
     return None if file.read(1) else notes
 
 
@@ -174,7 +174,7 @@ def npy_obstacle(path: Path) -> str | None:
 def _write_notes(file: IO[bytes], data: Data) -> None:
     if notes := data.notes():
         packed = io.BytesIO()
-        np.lib.format.write_array(packed, np.array(_NOTES + json.dumps(notes).encode()))
+        np.lib.format.write_array(packed, np.array(_MARKER + json.dumps(notes).encode()))
         file.write(packed.getvalue())
 
 

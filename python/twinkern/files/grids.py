@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .data import Axis, Data, widened
-
-NOTES = "twinkern"
+from .data import Axis, Data, squeezed, widened
 
 
 def x_first(data: Data) -> tuple[Data, list[int]]:
@@ -52,7 +50,7 @@ def restored(data: Data, notes: str | bytes | None) -> Data | None:
         return None
     said = json.loads(notes)
     shape = [said["shape"][axis] for axis in said["order"]]
-    if [each for each in shape if each != 1] != [each for each in data.values.shape if each != 1]:
+    if squeezed(shape) != squeezed(data.values.shape):
         return None
     values = data.values.reshape(shape).transpose(np.argsort(said["order"]))
     affine = data.affine if said.get("has_affine") else None

@@ -15,7 +15,7 @@ import numpy as np
 
 from .._extras import need
 from . import grids
-from .data import CHANNEL, TIME, Axis, Data
+from .data import CHANNEL, NOTES, TIME, Axis, Data
 from .pictures import luminance
 from .requests import Request, choose
 
@@ -71,7 +71,7 @@ def read(path: Path, request: Request, kind: str) -> Data:
         image = header.Execute()
         units = re.search(rb'^space units: *"([^"]+)"', _text_of(path), re.MULTILINE)
         data = _data(sitk, image, _affine(image), units[1].decode() if units else "mm")
-    return replace(grids.restored(data, unquote(_said(header, grids.NOTES))) or data, native=data.native)
+    return replace(grids.restored(data, unquote(_said(header, NOTES))) or data, native=data.native)
 
 
 def _text_of(path: Path) -> bytes:
@@ -145,7 +145,7 @@ def read_dicom(path: Path, request: Request) -> Data:
 
 def obstacle(path: Path, kind: str) -> str | None:
     with _itk() as sitk:
-        return None if _said(_header(sitk, path, kind), grids.NOTES) else "another program's image"
+        return None if _said(_header(sitk, path, kind), NOTES) else "another program's image"
 
 
 def write(file: IO[bytes], given: Data, extension: str, kind: str) -> None:
@@ -163,11 +163,11 @@ def write(file: IO[bytes], given: Data, extension: str, kind: str) -> None:
         image.SetSpacing(lengths.tolist())
         image.SetDirection((steps / lengths).ravel().tolist())
         image.SetOrigin([float(each) for each in origin])
-        image.SetMetaData(grids.NOTES, notes)
+        image.SetMetaData(NOTES, notes)
         # ITK writes only to a named file, and does not report every short write.
         sitk.WriteImage(image, draft := Path(folder, f"draft{extension}"), imageIO=kind)
         again = sitk.ReadImage(draft, imageIO=kind)
-        if sitk.Hash(again) != sitk.Hash(image) or _said(again, grids.NOTES) != notes:
+        if sitk.Hash(again) != sitk.Hash(image) or _said(again, NOTES) != notes:
             raise ValueError(
                 "this format cannot hold all of the result, or the disk is full; use .npy or .h5"
             )

@@ -7,8 +7,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from .attributes import NOTES, plain
-from .data import Data
+from .attributes import plain
+from .data import NOTES, Data, in_noted_shape
 from .requests import Request, choose
 
 _NOT_NUMERIC = ("char", "cell", "struct", "object", "function", "opaque", "function_handle")
@@ -79,11 +79,9 @@ def read(path: Path, request: Request) -> Data:
                 notes = json.loads(loaded[NOTES].item())
     if not isinstance(values, np.ndarray):
         return Data(values)
-    if math.prod(notes.get("shape", [-1])) == values.size:
-        values = values.reshape(notes["shape"])
-    elif values.ndim == 2 and 1 in values.shape:
+    if values.ndim == 2 and 1 in values.shape:
         values = values.ravel()
-    data = Data(values).with_notes(notes)
+    data = Data(in_noted_shape(values, notes)).with_notes(notes)
     return data if request.name or name == "data" else data.remarking(f"the variable {name}")
 
 

@@ -8,12 +8,10 @@ from typing import IO
 
 import numpy as np
 
-from .data import Data
+from .data import MARKER, Data, in_noted_shape
 from .requests import Request, check_holds
 from .tables.writing import as_matrix
 from .text import open_text, read_text
-
-_NOTES = "twinkern: "
 
 
 def _count_words(body: bytes) -> int:
@@ -59,11 +57,9 @@ def read(path: Path, request: Request) -> Data:
         if stays_sparse:
             return Data(matrix.tocsr())
         matrix = matrix.toarray()
-    noted = re.search(rb"(?m)^%" + _NOTES.encode() + rb"(\{.*\})", content)
+    noted = re.search(rb"(?m)^%" + MARKER.encode() + rb" (\{.*\})", content)
     notes = json.loads(noted[1]) if noted else {}
-    return Data(
-        matrix.reshape(notes["shape"]) if np.prod(notes.get("shape", -1)) == matrix.size else matrix
-    ).with_notes(notes)
+    return Data(in_noted_shape(matrix, notes)).with_notes(notes)
 
 
 def obstacle(path: Path) -> str | None:
@@ -83,4 +79,4 @@ def write(file: IO[bytes], data: Data) -> None:
         raise ValueError("the result has integers of 2^63 or more, which this format cannot hold; use .npy")
     if notes or data.values.ndim != 2:
         notes["shape"] = data.values.shape
-    mmwrite(file, values.astype(wide), _NOTES + json.dumps(notes) if notes else "", symmetry="general")
+    mmwrite(file, values.astype(wide), f"{MARKER} {json.dumps(notes)}" if notes else "", symmetry="general")

@@ -10,12 +10,12 @@ from typing import IO, Any
 import numpy as np
 
 from . import grids
-from .data import CHANNEL, Axis, Data, widened
+from .data import CHANNEL, MARKER, Axis, Data, widened
 from .flat import inflated, most_inflated
 from .pictures import luminance
 from .requests import Request, check_holds
 
-_NOTES = b"twinkern:"
+_MARKER = MARKER.encode()
 _UNITS = {"meter": "m", "mm": "mm", "micron": "µm", "sec": "s", "msec": "ms", "usec": "µs"}
 
 
@@ -74,8 +74,8 @@ def read(path: Path, request: Request) -> Data:
         colours = np.stack([values[name] for name in "RGB"], axis=-1)
         data = replace(data, values=luminance(colours)).remarking("colour turned to luminance")
     for extension in getattr(image.header, "extensions", ()):
-        if extension.get_code() == 6 and (content := extension.content).startswith(_NOTES):
-            data = grids.restored(data, content[len(_NOTES) :].rstrip(b"\0")) or data
+        if extension.get_code() == 6 and (content := extension.content).startswith(_MARKER):
+            data = grids.restored(data, content[len(_MARKER) :].rstrip(b"\0")) or data
     return data
 
 
@@ -126,6 +126,6 @@ def write(file: IO[bytes], data: Data) -> None:
     image.header.set_xyzt_units(*(names.get(unit or "") for unit in units))
     said = Data(values, _axes(image.header), affine=data.affine).notes()
     if (notes := given.notes()) != said and (notes or data.values.ndim > 3):
-        content = _NOTES + json.dumps({**notes, "shape": given.values.shape, "order": order}).encode()
+        content = _MARKER + json.dumps({**notes, "shape": given.values.shape, "order": order}).encode()
         image.header.extensions.append(nibabel.nifti1.Nifti1Extension(6, content))
     image.to_stream(file)

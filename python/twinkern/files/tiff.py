@@ -12,7 +12,7 @@ from typing import IO, Any
 import numpy as np
 
 from . import attributes
-from .data import Axis, Data, Kind
+from .data import MARKER, Axis, Data, Kind, squeezed
 from .pictures import from_samples, oriented
 from .requests import Request, check_holds, unapplied
 
@@ -24,7 +24,6 @@ _KINDS: dict[str, Kind] = {
 _GEO_TAGS = (33550, 33922, 34264, 34735, 34736, 34737)
 _GDAL_METADATA, _GDAL_NODATA = 42112, 42113
 _UNITS = {"micron": "µm", "microns": "µm", "um": "µm", "\\u00B5m": "µm", "sec": "s", "pixel": None}
-_NOTES = "twinkern:"
 
 
 @contextmanager
@@ -154,9 +153,9 @@ def read(path: Path, request: Request) -> Data:
         # A stack that was saved a page at a time is a series for each, as is each position on a stage.
         values = series[0].asarray() if len(series) == 1 else np.stack([each.asarray() for each in series])
         letters = ("R" if file.is_ome else "Q") * (len(series) > 1) + series[0].axes
-        if page.software.startswith(_NOTES):
-            notes = json.loads(page.software.removeprefix(_NOTES))
-            if [each for each in notes["shape"] if each != 1] == [each for each in values.shape if each != 1]:
+        if page.software.startswith(MARKER):
+            notes = json.loads(page.software.removeprefix(MARKER))
+            if squeezed(notes["shape"]) == squeezed(values.shape):
                 return Data(values.reshape(notes["shape"]), native=_native(page)).with_notes(notes)
         scales = _scales(file)
         axes = [
@@ -238,5 +237,5 @@ def write(file: IO[bytes], data: Data, ome: bool = False) -> None:
         options["planarconfig"] = "separate" if letters == "SYX" else "contig"
     notes = data.notes()
     if notes or data.values.ndim < 2:
-        options["software"] = _NOTES + json.dumps({**notes, "shape": data.values.shape})
+        options["software"] = MARKER + json.dumps({**notes, "shape": data.values.shape})
     tifffile.imwrite(file, np.atleast_2d(data.values), photometric="minisblack", **{"ome": False, **options})

@@ -14,7 +14,7 @@ import numpy as np
 
 from .._extras import need
 from . import grids
-from .data import CHANNEL, Axis, Data
+from .data import CHANNEL, NOTES, Axis, Data
 from .requests import Request, choose
 
 KINDS = {".vti": "ImageData", ".vtr": "RectilinearGrid", ".vts": "StructuredGrid"}
@@ -167,7 +167,7 @@ def read(path: Path, request: Request) -> Data:
     elif is_image:
         axes = [replace(axis, spacing=step) for axis, step in zip(axes, grid.GetSpacing(), strict=True)]
     data = Data(values, (*axes, CHANNEL), affine=_affine(grid, on_cells) if is_image else None)
-    notes = grid.GetFieldData().GetAbstractArray(grids.NOTES)
+    notes = grid.GetFieldData().GetAbstractArray(NOTES)
     if as_written := grids.restored(data, notes.GetValue(0) if notes and name == "data" else None):
         return replace(as_written, native=as_written.native | curved)
 
@@ -188,7 +188,7 @@ def read(path: Path, request: Request) -> Data:
 
 def obstacle(path: Path) -> str | None:
     grid = _open(path)
-    is_ours = grid.GetFieldData().HasArray(grids.NOTES)
+    is_ours = grid.GetFieldData().HasArray(NOTES)
     return next(
         (name for name in _arrays(grid) if name != "data"), None if is_ours else "another program's grid"
     )
@@ -249,7 +249,7 @@ def write(file: IO[bytes], given: Data, kind: str) -> None:
     array.SetName("data")
     (grid.GetPointData().SetVectors if points.shape[1] == 3 else grid.GetPointData().SetScalars)(array)
     notes = _vtk("vtkCommonCore").vtkStringArray()
-    notes.SetName(grids.NOTES)
+    notes.SetName(NOTES)
     notes.InsertNextValue(grids.notes_of(given, order, lps=is_lps))
     grid.GetFieldData().AddArray(notes)
     writer = getattr(_vtk("vtkIOXML"), f"vtkXML{kind}Writer")()

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from .._extras import need
 from .._stored import Stored
 from . import attributes
-from .data import Axis, Convention, Data
+from .data import NOTES, Axis, Convention, Data
 from .requests import Request, choose
 
 _ARRAY_FILES = re.compile(r"zarr\.json|\.zarray|\.zattrs|c|(c\.)?[\d.]+")
@@ -147,9 +147,7 @@ def obstacle(path: Path) -> str | None:
     zarr = need("zarr", "zarr")
     root = zarr.open(path, mode="r")
     if isinstance(root, zarr.Group):
-        written = root.attrs.get(attributes.NOTES, {}).get(
-            "arrays", ["0"] if "multiscales" in _ome(root) else []
-        )
+        written = root.attrs.get(NOTES, {}).get("arrays", ["0"] if "multiscales" in _ome(root) else [])
         if others := sorted({each.name for each in path.iterdir()} - _GROUP_FILES - set(written)):
             return others[0]
         return obstacle(path / written[0]) if written else "a group"
@@ -179,7 +177,7 @@ def _complete_dataset(path: Path, data: Data) -> None:
         for each in kept:
             said = {key: value for key, value in scales[each].attrs.items() if key not in _NOT_COPIED}
             group.create_array(each, data=scales[each][:], dimension_names=[each], attributes=said)
-        group.attrs[attributes.NOTES] = {"arrays": [name, *kept]}
+        group.attrs[NOTES] = {"arrays": [name, *kept]}
         zarr.consolidate_metadata(path)
 
 

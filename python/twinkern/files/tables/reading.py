@@ -19,7 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._stored import Stored, pieces_of
-from ..data import CHANNEL, TIME, Data
+from ..data import CHANNEL, MARKER, TIME, Data
 from ..flat import FlatFile
 from ..requests import Dialect, Request, check_fits
 from ..text import open_text
@@ -32,7 +32,7 @@ from .syntax import COMMENT, is_number
 if TYPE_CHECKING:
     from .cells import Block
 
-NOTES = "# twinkern: "
+NOTES = f"# {MARKER} "
 STATED_RATE = re.compile(
     r"^[#%][ \w]*sampl\w* ?(?:rate|freq\w*) *[=:] *(\d+\.?\d*(?:e[-+]\d+)?) *(k?)Hz *$",
     re.IGNORECASE | re.MULTILINE,
