@@ -34,6 +34,12 @@ def plain(value: Any) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
+def cf_axis(name: str, unit: str | None) -> Axis:
+    """By the CF conventions, a unit such as "days since 2000-01-01" marks time, whatever the name."""
+    axis = Axis.named(name, unit=unit)
+    return replace(axis, kind="time") if " since " in str(unit) else axis
+
+
 def decode(values: NDArray[Any], attributes: Mapping[str, Any]) -> NDArray[Any]:
     """By the CF conventions, with NaN for missing values."""
     import xarray

@@ -5,7 +5,6 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -73,9 +72,7 @@ def _axis(dimension: Any) -> Axis:
         return Axis.named(dimension.label)
     scale = dimension[0]
     said = {name: attributes.plain(value) for name, value in scale.attrs.items() if name in ("units", "NAME")}
-    axis = Axis.named(dimension.label or PurePosixPath(scale.name).name, unit=said.get("units"))
-    if " since " in str(axis.unit):
-        axis = replace(axis, kind="time")
+    axis = attributes.cf_axis(dimension.label or PurePosixPath(scale.name).name, said.get("units"))
     is_placeholder = "not a netCDF variable" in str(said.get("NAME"))
     if is_placeholder or scale.ndim != 1:
         return axis

@@ -47,8 +47,7 @@ class _Variable:
 def _axis(name: str, coordinate: Any) -> Axis:
     if coordinate is None:
         return Axis.named(name)
-    axis = Axis.named(name, unit=coordinate.attrs.get("units"))
-    axis = replace(axis, kind="time") if " since " in str(axis.unit) else axis
+    axis = attributes.cf_axis(name, coordinate.attrs.get("units"))
     places = coordinate.to_numpy()
     return axis.at(
         attributes.decode(places, coordinate.attrs) if places.dtype.kind in "iuf" else places.astype(str)

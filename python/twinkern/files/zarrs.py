@@ -72,8 +72,7 @@ def _named_axes(name: str, arrays: dict[str, Any]) -> tuple[Axis, ...]:
     for dimension, extent in zip(_dimensions(arrays[name]), arrays[name].shape, strict=False):
         axis, scale = Axis.named(dimension), arrays.get(str(PurePosixPath(name).parent / dimension))
         if scale is not None and scale.shape == (extent,):
-            axis = replace(axis, unit=scale.attrs.get("units"))
-            axis = replace(axis, kind="time") if " since " in str(axis.unit) else axis
+            axis = attributes.cf_axis(dimension, scale.attrs.get("units"))
             axis = axis.at(scale[:] if scale.dtype.kind in "iuf" else np.array(scale[:].tolist(), str))
         axes.append(axis)
     return tuple(axes)
