@@ -36,10 +36,10 @@ def _call(name: str, first: str, given: Mapping[str, Any]) -> Call:
     return Call(name, first, given[first], given["device"], given["threads"])
 
 
-def _fields(outcome: _core.PoissonOutcome) -> tuple[Array, bool, int, float, bool, float, float]:
-    """The public fields of a PoissonResult."""
+def _results(outcome: _core.PoissonOutcome, given: Mapping[str, Any]) -> tuple[Any, ...]:
+    """The public fields of a PoissonResult. Raises NotConvergedError if the solve failed."""
     report = outcome.report
-    return (
+    results = (
         outcome.potential,
         report.converged,
         report.iterations,
@@ -48,15 +48,12 @@ def _fields(outcome: _core.PoissonOutcome) -> tuple[Array, bool, int, float, boo
         report.imbalance,
         report.error,
     )
-
-
-def _results(outcome: _core.PoissonOutcome, given: Mapping[str, Any]) -> tuple[Any, ...]:
     if outcome.failure:
         problem = Problem(
             {name: given[name] for name in PROBLEM_ARRAYS}, {name: given[name] for name in PROBLEM_OPTIONS}
         )
-        raise NotConvergedError(outcome.failure, PoissonResult(*_fields(outcome), problem.copied()))
-    return _fields(outcome)
+        raise NotConvergedError(outcome.failure, _result(results, problem.copied()))
+    return results
 
 
 def _poisson(**given: Any) -> tuple[Any, ...]:
@@ -361,6 +358,7 @@ class PoissonSolver:
         call = Call(name, first, first and given[first], device, threads)
         self._solver = _core.PoissonSolver(call, extents, core_options(call, given | self._options))
         self._problem = problem.copied()
+        self._given = {**self._problem.arrays, **self._problem.options}
         self._is_direct = is_direct(*self._problem.arrays.values())
 
     def _outcome(
@@ -388,10 +386,7 @@ class PoissonSolver:
         device, threads = device or self._options["device"], threads or self._options["threads"]
         if self._is_direct and is_direct(f, initial, out):
             outcome = self._outcome(f, initial, out, device, threads)
-            result = PoissonResult(*_fields(outcome), self._problem)
-            if outcome.failure:
-                raise NotConvergedError(outcome.failure, result)
-            return result
+            return _result(_results(outcome, self._given), self._problem)
         # A call that PyTorch or JAX traces becomes the operator `poisson`, which sets the problem up anew.
         # The solver's arrays come first, because for xarray the first array decides the order of the axes.
         arrays = {"fixed": None, **self._problem.arrays, "f": f, "initial": initial}
