@@ -11,6 +11,7 @@ import scipy.io.wavfile
 import scipy.sparse
 import tifffile
 import twinkern as tk
+import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageOps
 from twinkern.cases import fractions, integers
@@ -100,6 +101,19 @@ def test_dimension_scales_name_the_axes(command):
         file["v"].dims[0].attach_scale(file["time"])
     assert_array_equal(reduced(command, "in.nc", "max", "--format", "h5"), fractions((5, 3)).max(0))
     assert len(reduced(command, "in.nc:/v", "max", "--format", "hdf5", "--axis", 1)) == 5
+
+
+@pytest.mark.parametrize("name", ["in.h5", "in.zarr", "in.nc"])
+def test_packed_coordinates_are_unpacked(command, name):
+    steps = np.arange(5) / 2
+    source = xr.Dataset({"v": (("y", "x"), fractions((5, 5)))}, {"y": steps, "x": steps})
+    encoding = {axis: {"dtype": "int16", "scale_factor": 0.1, "_FillValue": -1} for axis in "xy"}
+    if name == "in.zarr":
+        source.to_zarr(name, encoding=encoding, consolidated=False)
+    else:
+        source.to_netcdf(name, engine="h5netcdf", encoding=encoding)
+    command("poisson", f"{name}:v", "-o", "out.npy")
+    assert_allclose(np.load("out.npy"), tk.poisson(source.v.values, spacing=0.5).potential, atol=1e-12)
 
 
 SHAPE = np.zeros((6, 8), bool)

@@ -67,6 +67,14 @@ def decode(values: NDArray[Any], attributes: Mapping[str, Any]) -> NDArray[Any]:
     return decoded.reshape(np.shape(values))
 
 
+def coordinates(scale: Any) -> NDArray[Any]:
+    """The numbers of an axis's HDF5 or Zarr array, unpacked."""
+    packing = {
+        name: plain(scale.attrs[name]) for name in ("scale_factor", "add_offset") if name in scale.attrs
+    }
+    return decode(scale[:], packing) if packing else np.asarray(scale[:])
+
+
 @dataclass(frozen=True)
 class _Decoded:
     """Stands for an array in a file, and decodes each piece that is read."""

@@ -76,7 +76,9 @@ def _axis(dimension: Any) -> Axis:
     is_placeholder = "not a netCDF variable" in str(said.get("NAME"))
     if is_placeholder or scale.ndim != 1:
         return axis
-    return axis.at(scale[()] if _is_numeric(scale) else np.asarray(scale.asstr()[()], str))
+    return axis.at(
+        attributes.coordinates(scale) if _is_numeric(scale) else np.asarray(scale.asstr()[()], str)
+    )
 
 
 def read(path: Path, request: Request) -> Data:

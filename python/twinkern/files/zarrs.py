@@ -73,7 +73,8 @@ def _named_axes(name: str, arrays: dict[str, Any]) -> tuple[Axis, ...]:
         axis, scale = Axis.named(dimension), arrays.get(str(PurePosixPath(name).parent / dimension))
         if scale is not None and scale.shape == (extent,):
             axis = attributes.cf_axis(dimension, scale.attrs.get("units"))
-            axis = axis.at(scale[:] if scale.dtype.kind in "iuf" else np.array(scale[:].tolist(), str))
+            is_numeric = scale.dtype.kind in "iuf"
+            axis = axis.at(attributes.coordinates(scale) if is_numeric else np.array(scale[:].tolist(), str))
         axes.append(axis)
     return tuple(axes)
 
