@@ -1,4 +1,5 @@
 #include "exec/map.cuh"
+#include "poisson/gpu/relax_tiles.cuh"
 #include "poisson/gpu/visit.cuh"
 #include "poisson/operator/general/islands.hpp"
 #include "poisson/operator/general/matching.hpp"
@@ -69,9 +70,8 @@ TWINKERN_VISIT(GeneralResidual<float, 2>);
 TWINKERN_VISIT(GeneralResidual<float, 3>);
 TWINKERN_VISIT(GeneralResidual<double, 2>);
 TWINKERN_VISIT(GeneralResidual<double, 3>);
-TWINKERN_VISIT(FirstSweep<2>);
-TWINKERN_VISIT(FirstSweep<3>);
-TWINKERN_VISIT(Relax<GeneralLevel<float, 2>>);
+TWINKERN_TILES(GeneralLevel<float, 2>);
+TWINKERN_VISIT(Relax<GeneralLevel<float, 3>, true>);
 TWINKERN_VISIT(Relax<GeneralLevel<float, 3>>);
 TWINKERN_VISIT(Relax<GeneralLevel<double, 2>>);
 TWINKERN_VISIT(Relax<GeneralLevel<double, 3>>);

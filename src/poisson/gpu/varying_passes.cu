@@ -1,4 +1,5 @@
 #include "exec/map.cuh"
+#include "poisson/gpu/relax_tiles.cuh"
 #include "poisson/gpu/visit.cuh"
 #include "poisson/operator/assembly.hpp"
 #include "poisson/operator/varying/galerkin.hpp"
@@ -22,11 +23,13 @@ TWINKERN_VISIT(Residual<float, 2, true>);
 TWINKERN_VISIT(Residual<float, 3, true>);
 TWINKERN_VISIT(Residual<double, 2, true>);
 TWINKERN_VISIT(Residual<double, 3, true>);
-TWINKERN_VISIT(Relax<FinestLevel<float, 2>>);
+TWINKERN_TILES(FinestLevel<float, 2>);
+TWINKERN_VISIT(Relax<FinestLevel<float, 3>, true>);
 TWINKERN_VISIT(Relax<FinestLevel<float, 3>>);
 TWINKERN_VISIT(Relax<FinestLevel<double, 2>>);
 TWINKERN_VISIT(Relax<FinestLevel<double, 3>>);
-TWINKERN_VISIT(Relax<CoarseLevel<2>>);
+TWINKERN_TILES(CoarseLevel<2>);
+TWINKERN_VISIT(Relax<CoarseLevel<3>, true>);
 TWINKERN_VISIT(Relax<CoarseLevel<3>>);
 TWINKERN_VISIT(RestrictAxis<false>);
 TWINKERN_VISIT(RestrictAxis<true>);

@@ -62,7 +62,7 @@ __global__ void __launch_bounds__(visit_threads, Heavy<Pass> ? 1 : 2)
   const Index y = (Index{row % tiling.down} * visit_threads + threadIdx.x) >> tiling.width_log2;
   const Index z = run * tiling.length;
   const auto inner = [&](int axis, Index first, Index last) {
-    return first >= rim && last + rim < lattice.n[axis];
+    return first >= margin_of<Pass>() && last + margin_of<Pass>() < lattice.n[axis];
   };
   const bool all_inner =
       __all_sync(gpu::whole_warp, !Heavy<Pass> && inner(0, z, z + tiling.length - 1) && inner(2, x, x) &&

@@ -45,7 +45,7 @@ struct Site {
   int slot[3];
   int inner_axes;  ///< A bit for each.
 
-  /// Known to be outside the rims when the code was compiled, so that tables and tests fold away.
+  /// Known to be away from the ends when the code was compiled, so that tables and tests fold away.
   TWINKERN_SHARED bool inner(int axis) const { return (inner_axes >> axis & 1) != 0; }
 
   /// The inner site so many points further along an axis.

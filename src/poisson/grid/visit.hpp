@@ -9,6 +9,8 @@
 ///   static constexpr int sums = K            it returns a Summed<.., K>, whose terms Totals adds up
 ///   static constexpr int rank = R            of the grids that it is for
 ///   static constexpr bool heavy = true       it is too long to vectorise or to interleave
+///   static constexpr bool repeatable = true  it reads nothing that it writes, so a site may be visited twice
+///   static constexpr int margin = rim        more than one point at each end of an axis is unusual
 ///
 /// Terms are added along z in runs of 16, in sequence, and the runs then in the order of
 /// reduce/ordered_sum.hpp.
@@ -41,6 +43,17 @@ concept Heavy = requires {
   Pass::heavy;
 };
 
+template <class Pass>
+concept Repeatable = requires {
+  Pass::repeatable;
+};
+
+template <class Pass>
+TWINKERN_SHARED constexpr int margin_of() {
+  if constexpr (requires { Pass::margin; }) return Pass::margin;
+  return 1;
+}
+
 TWINKERN_SHARED Index count_runs(const Lattice& lattice) {
   return ceil_div(lattice.n[0], run_length) * lattice.n[1] * lattice.n[2];
 }
@@ -49,12 +62,13 @@ template <class Pass>
 void visit_on_gpu(Executor& executor, const Lattice& lattice, const Pass& pass, double* partials);
 
 template <class Pass>
-TWINKERN_SHARED void visit_site(const Pass& pass, const Site& site, double* partial, Index runs) {
+TWINKERN_SHARED void visit_site(const Pass& pass, const Site& site, double* partial, Index runs,
+                                bool is_new = true) {
   const auto found = pass(site);
   if constexpr (Summing<Pass>) {
     pass.store(site, found.value);
     TWINKERN_UNROLL
-    for (int k = 0; k < Pass::sums; ++k) partial[k * runs] += found.terms[k];
+    for (int k = 0; k < Pass::sums; ++k) partial[k * runs] += is_new ? found.terms[k] : 0;
   } else {
     pass.store(site, found);
   }
@@ -68,15 +82,25 @@ TWINKERN_SHARED void visit_line(const Pass& pass, const Lattice& lattice, Index 
   const auto partial = [&](Index x) TWINKERN_INLINED { return Summing<Pass> ? partials + run + x : nullptr; };
   // The first and the last row have no memory beside them.
   const Index row = z * lattice.n[1] + y;
-  const Index edge = lattice.has_plain_rows && row > 0 && row + 1 < lattice.n[0] * lattice.n[1] ? 0 : rim;
+  const Index edge =
+      lattice.has_plain_rows && row > 0 && row + 1 < lattice.n[0] * lattice.n[1] ? 0 : margin_of<Pass>();
   const Index inner_first = min<Index>(max<Index>(first, edge), last);
   const Index inner_last = Heavy<Pass> ? inner_first : max(min(last, lattice.n[2] - edge), inner_first);
   if constexpr (!Heavy<Pass>) {
     const Site line = lattice.site(z, y, 0);
-    const auto inner = [&](Index x)
-                           TWINKERN_INLINED { visit_site(pass, line.inwards(2, x, 1), partial(x), runs); };
-    TWINKERN_SIMD
-    for (Index x = inner_first; x < inner_last; ++x) inner(x);
+    // What is left after whole vectors is done by one more, which overlaps them.
+    const Index count = inner_last - inner_first;
+    const Index vector = !Repeatable<Pass> || count < 8 ? 1 : count < 16 ? 8 : 16;
+    for (Index done = inner_first; done < inner_last;) {
+      const Index begin = min(done, inner_last - vector);
+      const Index end = begin + ((inner_last - begin) & -vector);
+      const auto inner = [&](Index x) TWINKERN_INLINED {
+        visit_site(pass, line.inwards(2, x, 1), partial(x), runs, !Repeatable<Pass> || x >= done);
+      };
+      TWINKERN_SIMD
+      for (Index x = begin; x < end; ++x) inner(x);
+      done = end;
+    }
   }
   for (Index x = first == inner_first ? inner_last : first; x < last;
        x = x + 1 == inner_first ? inner_last : x + 1)

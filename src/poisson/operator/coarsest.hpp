@@ -36,6 +36,13 @@ void for_each_site(const Lattice& lattice, const F& f) {
   }
 }
 
+#ifdef __CUDA_ARCH__
+/// On small levels a GPU's time is that of a thread's waits for memory, one after another.
+constexpr int loads_at_once = 8;
+#else
+constexpr int loads_at_once = 1;
+#endif
+
 struct SolveCoarsest {
   static constexpr bool heavy = true;
 
@@ -50,10 +57,18 @@ struct SolveCoarsest {
     const double* row = inverse + (site.i[0] * lattice.n[1] + site.i[1]) * width + site.i[2];
     const float* line = source;
     double sum = 0;
-    for (int j = 0, x = 0; j < count; ++j) {
-      sum = fma(row[Index{j} * count], static_cast<double>(line[x]), sum);
-      line += x + 1 == width ? lattice.pitch : 0;
-      x = x + 1 == width ? 0 : x + 1;
+    for (int first = 0, x = 0; first < count; first += loads_at_once) {
+      double entries[loads_at_once], values[loads_at_once];
+      TWINKERN_UNROLL
+      for (int i = 0; i < loads_at_once; ++i) {
+        const bool is_inside = first + i < count;
+        entries[i] = is_inside ? row[(first + i) * count] : 0;
+        values[i] = is_inside ? line[x] : 0;
+        line += x + 1 == width ? lattice.pitch : 0;
+        x = x + 1 == width ? 0 : x + 1;
+      }
+      TWINKERN_UNROLL
+      for (int i = 0; i < loads_at_once; ++i) sum = fma(entries[i], values[i], sum);
     }
     return static_cast<float>(sum);
   }

@@ -103,6 +103,7 @@ template <class T, int Rank, bool Varying>
 struct Residual {
   static constexpr int rank = Rank;
   static constexpr int sums = 2;
+  static constexpr bool repeatable = true;
 
   Equations equations;
   double scale;

@@ -1,8 +1,16 @@
 /// Sweeps and inner products on any level that is a lattice. Such a level is a type with
 ///
-///   Balance<T> balance(site, e, source)      one point's equation, for a correction e
-///   Couplings couplings(site)                if it is the finest
+///   equation(site)                     one point's coefficients
+///   Couplings couplings(site)          if it is the finest
+///
+/// and an equation has
+///
+///   T residual(site, e, source)        for a correction e, in whose array the site is
+///   T inverse                          of the diagonal; zero at a fixed point
+///   T volume                           which makes the equations symmetric; zero at a fixed point
 #pragma once
+
+#include <span>
 
 #include "poisson/grid/buffers.hpp"
 #include "poisson/grid/visit.hpp"
@@ -25,17 +33,24 @@ TWINKERN_SHARED double reciprocal(double x) {
   return inverse;
 }
 
-template <class T>
-struct Balance {
-  T residual;
-  T inverse;  ///< Of the diagonal; zero at a fixed point.
-  T volume;   ///< Makes the equations symmetric; zero at a fixed point.
-};
-
 /// A weighted Jacobi sweep or, with a weight of zero, the residual of the symmetric equations.
-template <class Level>
+template <class Equation, class T>
+TWINKERN_SHARED T relaxed(const Equation& equation, T weight, const Site& site, const T* e, T source) {
+  const T residual = equation.residual(site, e, source);
+  const T swept = fma(weight * equation.inverse, residual, e[site.at]);
+  const T symmetric = equation.volume * residual;
+  return weight == 0 ? symmetric : swept;
+}
+
+template <class Equation, class T>
+TWINKERN_SHARED T relaxed_from_zero(const Equation& equation, T weight, T source) {
+  return weight * equation.inverse * source;
+}
+
+template <class Level, bool FromZero = false>
 struct Relax {
   static constexpr int rank = Level::rank;
+  static constexpr bool repeatable = true;
   using T = typename Level::Real;
 
   Level level;
@@ -44,21 +59,46 @@ struct Relax {
   T* to;
 
   TWINKERN_SHARED T operator()(const Site& site) const {
-    const Balance<T> balance = level.balance(site, from, source[site.at]);
-    const T swept = fma(weight * balance.inverse, balance.residual, from[site.at]);
-    const T residual = balance.volume * balance.residual;
-    return weight == 0 ? residual : swept;
+    if constexpr (FromZero) return relaxed_from_zero(level.equation(site), weight, source[site.at]);
+    return relaxed(level.equation(site), weight, site, from, source[site.at]);
   }
   TWINKERN_SHARED void store(const Site& site, T value) const { to[site.at] = value; }
 };
 
+/// Where sweeps start: from the current values, or from zero whatever those are.
+enum class Start : bool { current, zero };
+
+template <class Level>
+void relax_tiles_on_gpu(Executor& executor, const Level& level, const float* source,
+                        std::span<const float> weights, Buffers<float>& buffers, Start start);
+
+/// The last weight may be zero, which leaves the residual in the spare buffer. Only float32 starts from zero.
 template <class Level, class T>
 void relax(Executor& executor, const Level& level, const T* source, const std::vector<T>& weights,
-           Buffers<T>& buffers) {
-  for (const T weight : weights) {
-    visit(executor, level.lattice(), Relax<Level>{level, weight, source, buffers.current, buffers.spare});
-    buffers.swap();
-  }
+           Buffers<T>& buffers, Start start = Start::current) {
+  constexpr bool is_single = std::is_same_v<T, float>;
+  const auto one_by_one = [&](const auto& run) {
+    auto weight = weights.begin();
+    if constexpr (is_single) {
+      if (start == Start::zero) run(Relax<Level, true>{level, *weight++, source, nullptr, buffers.current});
+    }
+    for (; weight != weights.end(); ++weight) {
+      run(Relax<Level>{level, *weight, source, buffers.current, buffers.spare});
+      if (*weight != 0) buffers.swap();
+    }
+  };
+  on_device(
+      executor,
+      [&](auto& e) {
+        one_by_one([&](const auto& pass) { visit_on_cpu(e, level.lattice(), pass, nullptr); });
+      },
+      [&](auto& e) {
+        if constexpr (is_single && Level::rank == 2) {
+          relax_tiles_on_gpu(e, level, source, weights, buffers, start);
+        } else {
+          one_by_one([&](const auto& pass) { visit_on_gpu(e, level.lattice(), pass, nullptr); });
+        }
+      });
 }
 
 /// Times `volume`, the weights of a point's links to fixed values and to the next point along each axis.
@@ -71,6 +111,7 @@ template <class Level>
 struct Products {
   static constexpr int rank = Level::rank;
   static constexpr int sums = 5;
+  static constexpr bool repeatable = true;
   enum Sum { z_z, z_p, p_p, z_residual, p_residual };
 
   Level level;

@@ -82,6 +82,7 @@ struct Transfer {
 template <int Rank, bool HalvesX>
 struct Restrict {
   static constexpr int rank = Rank;
+  static constexpr int margin = rim;
 
   Transfer transfer;
   const float* fine;
@@ -106,6 +107,7 @@ struct Restrict {
 template <int Rank, bool HalvesX>
 struct Prolong {
   static constexpr int rank = Rank;
+  static constexpr int margin = rim;
   static constexpr int rows = Rank - 1;
   static constexpr int columns = HalvesX ? 2 : 1;
   struct Block {

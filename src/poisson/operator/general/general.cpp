@@ -179,6 +179,13 @@ void GeneralOperator::smooth(Executor& executor, const double* source, const std
   with_level<double>([&](const auto& level) { relax(executor, level, source, weights, correction); });
 }
 
+void GeneralOperator::presmooth(Executor& executor, const float* source, std::vector<float> weights,
+                                Buffers<float>& correction) const {
+  weights.push_back(0);
+  with_level<float>(
+      [&](const auto& level) { relax(executor, level, source, weights, correction, Start::zero); });
+}
+
 Totals::Sums GeneralOperator::products(Executor& executor, const float* z, const float* p,
                                        const float* r) const {
   return with_level<float>([&]<class Level>(const Level& level) {

@@ -5,6 +5,7 @@
 ///   void for_each_link(node, f)      calls f(neighbour, weight) for each link that is not zero
 #pragma once
 
+#include "poisson/operator/coarsest.hpp"
 #include "poisson/operator/general/stencil.hpp"
 
 namespace twinkern::jobs::poisson {
@@ -65,13 +66,6 @@ struct SparseGraph {
 
 /// A weighted Jacobi sweep, from zero if `from` is null; or, with a weight of zero, the residual.
 struct RelaxGraph {
-#ifdef __CUDA_ARCH__
-  /// On small levels a GPU's time is that of a thread's waits for memory, one after another.
-  static constexpr int links_at_once = 8;
-#else
-  static constexpr int links_at_once = 1;
-#endif
-
   SparseGraph graph;
   float weight;
   const float *source, *from;
@@ -81,15 +75,15 @@ struct RelaxGraph {
     const float here = from != nullptr ? from[node] : 0;
     float residual = fma(-graph.sinks[node], here, source[node]);
     const Index end = from != nullptr ? graph.starts[node + 1] : 0;
-    for (Index first = from != nullptr ? graph.starts[node] : 0; first < end; first += links_at_once) {
-      float flows[links_at_once];
+    for (Index first = from != nullptr ? graph.starts[node] : 0; first < end; first += loads_at_once) {
+      float flows[loads_at_once];
       TWINKERN_UNROLL
-      for (int i = 0; i < links_at_once; ++i) {
+      for (int i = 0; i < loads_at_once; ++i) {
         const Link link = graph.links[i < end - first ? first + i : first];
         flows[i] = link.weight * (from[link.to] - here);
       }
       TWINKERN_UNROLL
-      for (int i = 0; i < links_at_once; ++i) residual = i < end - first ? residual + flows[i] : residual;
+      for (int i = 0; i < loads_at_once; ++i) residual = i < end - first ? residual + flows[i] : residual;
     }
     to[node] = weight == 0 ? residual : fma(weight * graph.inverse_diagonal[node], residual, here);
   }

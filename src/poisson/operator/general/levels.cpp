@@ -65,17 +65,12 @@ class AggregatedLevels : public Levels {
 
   void presmooth(Executor& executor, std::size_t index) override {
     GraphLevel& level = levels_[index];
-    if (index > 0) {
-      steps_.add(
-          executor, level.graph.count,
-          RelaxGraph{level.graph, coarse_weights_[0], level.source, nullptr, level.correction.current});
-    } else {
+    if (index == 0) {
       steps_.clear();  // Of a cycle that was cancelled.
-      with_rank(fine_.rank(), [&](auto rank) {
-        visit(executor, fine_.lattice(),
-              FirstSweep<rank>{{fine_.stencil()}, fine_weights_[0], level.source, level.correction.current});
-      });
+      return fine_.presmooth(executor, level.source, fine_weights_, level.correction);
     }
+    steps_.add(executor, level.graph.count,
+               RelaxGraph{level.graph, coarse_weights_[0], level.source, nullptr, level.correction.current});
     smooth(executor, index, 1);
   }
 
@@ -91,9 +86,6 @@ class AggregatedLevels : public Levels {
     if (index > 0) {
       steps_.add(executor, level.graph.count,
                  RelaxGraph{level.graph, 0, level.source, level.correction.current, level.correction.spare});
-    } else {
-      Buffers<float> buffers = level.correction;
-      fine_.smooth(executor, level.source, {0.0F}, buffers);
     }
     steps_.add(executor, next.graph.count,
                RestrictAggregates{level.down, level.correction.spare, next.source});
@@ -123,8 +115,7 @@ class AggregatedLevels : public Levels {
     GraphLevel& level = levels_[index];
     if (index == 0) {
       steps_.flush(executor);
-      return fine_.smooth(executor, level.source, {fine_weights_.begin() + skipped, fine_weights_.end()},
-                          level.correction);
+      return fine_.smooth(executor, level.source, fine_weights_, level.correction);
     }
     for (std::size_t i = skipped; i < coarse_weights_.size(); ++i) {
       steps_.add(executor, level.graph.count,

@@ -42,32 +42,36 @@ struct GeneralLevel {
 
   TWINKERN_SHARED const Lattice& lattice() const { return stencil.lattice; }
 
-  TWINKERN_SHARED T diagonal(const Site& site) const {
-    T sum = stencil.sink.get<T>(site.at);
-    TWINKERN_UNROLL
-    for (int axis = 0; axis < 3; axis += axis_step(Rank))
-      sum += stencil.links[axis].template get<T>(site.at) +
-             stencil.links[axis].template get<T>(site.at + site.low[axis]);
-    return sum;
-  }
+  struct Equation {
+    static constexpr T volume = 1;
 
-  TWINKERN_SHARED T inverse_diagonal(const Site& site) const {
-    const T sum = diagonal(site);
-    const T inverse = reciprocal(sum);
-    return sum > 0 ? inverse : 0;
-  }
+    T low[3], high[3];
+    T sink, diagonal, inverse;
 
-  /// Differences come first, so the flux that leaves one point is exactly what enters the next.
-  TWINKERN_SHARED Balance<T> balance(const Site& site, const T* e, T source) const {
-    const T here = e[site.at];
-    T sum = fma(-stencil.sink.get<T>(site.at), here, source);
+    /// Differences come first, so the flux that leaves one point is exactly what enters the next.
+    TWINKERN_SHARED T residual(const Site& site, const T* e, T source) const {
+      const T here = e[site.at];
+      T sum = fma(-sink, here, source);
+      TWINKERN_UNROLL
+      for (int axis = 0; axis < 3; axis += axis_step(Rank))
+        sum += high[axis] * (e[site.at + site.high[axis]] - here) +
+               low[axis] * (e[site.at + site.low[axis]] - here);
+      return sum;
+    }
+  };
+
+  TWINKERN_SHARED Equation equation(const Site& site) const {
+    Equation found;
+    found.diagonal = found.sink = stencil.sink.get<T>(site.at);
     TWINKERN_UNROLL
     for (int axis = 0; axis < 3; axis += axis_step(Rank)) {
-      const Index below = site.at + site.low[axis];
-      sum += stencil.links[axis].template get<T>(site.at) * (e[site.at + site.high[axis]] - here) +
-             stencil.links[axis].template get<T>(below) * (e[below] - here);
+      found.high[axis] = stencil.links[axis].template get<T>(site.at);
+      found.low[axis] = stencil.links[axis].template get<T>(site.at + site.low[axis]);
+      found.diagonal += found.high[axis] + found.low[axis];
     }
-    return {sum, inverse_diagonal(site), 1};
+    const T inverse = reciprocal(found.diagonal);
+    found.inverse = found.diagonal > 0 ? inverse : 0;
+    return found;
   }
 
   TWINKERN_SHARED Couplings couplings(const Site& site) const {
@@ -168,7 +172,7 @@ struct StoreSource {
     const double inflow = level.stencil.inflow[site.at];
     // Zero times a source that is not finite still spoils the sum.
     if (is_nan(inflow)) return {{0, u[site.at]}, {0 * charge, 0}};
-    if (level.diagonal(site) == 0) return {{0, 0}, {0 * charge, abs(charge + inflow)}};
+    if (level.equation(site).diagonal == 0) return {{0, 0}, {0 * charge, abs(charge + inflow)}};
     return {{charge + inflow, 0}, {abs(charge) + abs(inflow), 0}};
   }
   TWINKERN_SHARED void store(const Site& site, const Point& point) const {
@@ -189,7 +193,8 @@ struct StoreGuess {
 
   TWINKERN_SHARED double operator()(const Site& site) const {
     Index i[3];
-    return window.locate(site.i, i) && level.diagonal(site) > 0 ? guess(i[0], i[1], i[2]) : u[site.at];
+    return window.locate(site.i, i) && level.equation(site).diagonal > 0 ? guess(i[0], i[1], i[2])
+                                                                         : u[site.at];
   }
   TWINKERN_SHARED void store(const Site& site, double value) const { u[site.at] = value; }
 };
@@ -199,6 +204,7 @@ template <class T, int Rank>
 struct GeneralResidual {
   static constexpr int rank = Rank;
   static constexpr int sums = 2;
+  static constexpr bool repeatable = true;
 
   GeneralLevel<double, Rank> level;
   double scale;
@@ -206,27 +212,11 @@ struct GeneralResidual {
   T* residual;
 
   TWINKERN_SHARED Summed<T, sums> operator()(const Site& site) const {
-    const double left = scale * level.balance(site, u, source[site.at]).residual;
-    const double term = scale * level.diagonal(site) * u[site.at];
+    const double left = scale * level.equation(site).residual(site, u, source[site.at]);
+    const double term = scale * level.equation(site).diagonal * u[site.at];
     return {static_cast<T>(left), {left * left, term * term}};
   }
   TWINKERN_SHARED void store(const Site& site, T value) const { residual[site.at] = value; }
-};
-
-/// A weighted Jacobi sweep from a correction of zero.
-template <int Rank>
-struct FirstSweep {
-  static constexpr int rank = Rank;
-
-  GeneralLevel<float, Rank> level;
-  float weight;
-  const float* source;
-  float* to;
-
-  TWINKERN_SHARED float operator()(const Site& site) const {
-    return weight * level.inverse_diagonal(site) * source[site.at];
-  }
-  TWINKERN_SHARED void store(const Site& site, float value) const { to[site.at] = value; }
 };
 
 }  // namespace twinkern::jobs::poisson

@@ -16,12 +16,22 @@ struct FinestLevel {
 
   TWINKERN_SHARED const Lattice& lattice() const { return equations.lattice; }
 
-  TWINKERN_SHARED Balance<T> balance(const Site& site, const T* e, T source) const {
-    const Row<T> row = equations.row<T, Rank, true>(site);
-    const T sum = diagonal<Rank>(row);
+  struct Equation {
+    Row<T> row;
+    T inverse, volume;
+
+    TWINKERN_SHARED T residual(const Site& site, const T* e, T source) const {
+      return residual_of<Rank>(row, site, e, source);
+    }
+  };
+
+  TWINKERN_SHARED Equation equation(const Site& site) const {
+    Equation found{equations.row<T, Rank, true>(site), 0, 0};
+    const T sum = diagonal<Rank>(found.row);
     const T inverse = reciprocal(sum);
-    return {residual_of<Rank>(row, site, e, source), row.free & (sum > 0) ? inverse : 0,
-            row.free ? row.volume : 0};
+    found.inverse = found.row.free & (sum > 0) ? inverse : 0;
+    found.volume = found.row.free ? found.row.volume : 0;
+    return found;
   }
 
   TWINKERN_SHARED Couplings couplings(const Site& site) const {
@@ -70,18 +80,38 @@ struct CoarseLevel {
 
   TWINKERN_SHARED const Lattice& lattice() const { return stencil.lattice; }
 
-  TWINKERN_SHARED Balance<float> balance(const Site& site, const float* e, float source) const {
-    const float here = e[site.at];
-    float sum = fma(-stencil.sink[site.at], here, source);
+  struct Equation {
+    static constexpr float volume = 1;
+
+    float ahead[Offset::count], behind[Offset::count];
+    float sink, inverse;
+
+    TWINKERN_SHARED float residual(const Site& site, const float* e, float source) const {
+      const float here = e[site.at];
+      float sum = fma(-sink, here, source);
+      TWINKERN_UNROLL
+      for (int number = 0; number < Offset::count; ++number) {
+        const Offset offset = Offset::of(number);
+        if (Rank == 2 && offset.by[1] != 0) continue;
+        sum = fma(ahead[number], e[site.at + offset.from(site)] - here, sum);
+        sum = fma(behind[number], e[site.at + offset.from(site, -1)] - here, sum);
+      }
+      return sum;
+    }
+  };
+
+  TWINKERN_SHARED Equation equation(const Site& site) const {
+    Equation found;
     TWINKERN_UNROLL
     for (int number = 0; number < Offset::count; ++number) {
       const Offset offset = Offset::of(number);
       if (Rank == 2 && offset.by[1] != 0) continue;
-      const Index behind = site.at + offset.from(site, -1);
-      sum = fma(stencil.links[number][site.at], e[site.at + offset.from(site)] - here, sum);
-      sum = fma(stencil.links[number][behind], e[behind] - here, sum);
+      found.ahead[number] = stencil.links[number][site.at];
+      found.behind[number] = stencil.links[number][site.at + offset.from(site, -1)];
     }
-    return {sum, stencil.inverse[site.at], 1};
+    found.sink = stencil.sink[site.at];
+    found.inverse = stencil.inverse[site.at];
+    return found;
   }
 };
 
@@ -123,6 +153,8 @@ struct Interpolation {
 /// The transpose of ProlongAxis.
 template <bool AlongX>
 struct RestrictAxis {
+  static constexpr bool repeatable = true;
+
   Interpolation step;
   const float* fine;
   float* coarse;

@@ -12,6 +12,7 @@ struct VaryingLevel {
   std::vector<float> weights;       ///< Of the sweeps before and after a coarse correction.
   float* source;
   Buffers<float> correction;
+  bool has_residual = false;  ///< In the spare buffer.
 };
 
 /// The levels of a problem with varying permittivity or electrodes.

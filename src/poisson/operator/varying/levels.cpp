@@ -49,9 +49,9 @@ class VaryingLevels : public Levels {
   }
 
   void presmooth(Executor& executor, std::size_t index) override {
-    const VaryingLevel& level = hierarchy_.levels[index];
-    executor.fill_bytes(level.correction.current, level.stencil.lattice.size(), 0);
-    smooth(executor, index);
+    std::vector<float> and_residual = weights(index);
+    and_residual.push_back(0);
+    sweep(executor, index, and_residual, Start::zero);
   }
 
   int coarse_corrections(std::size_t index) const override {
@@ -61,10 +61,7 @@ class VaryingLevels : public Levels {
 
   void restrict_residual(Executor& executor, std::size_t index) override {
     const VaryingLevel& level = hierarchy_.levels[index];
-    with_equations(index, [&]<class Level>(const Level& equations) {
-      visit(executor, level.stencil.lattice,
-            Relax<Level>{equations, 0, level.source, level.correction.current, level.correction.spare});
-    });
+    if (!level.has_residual) sweep(executor, index, {0}, Start::current);
     const std::vector<float*> values =
         stages(index, level.correction.spare, hierarchy_.levels[index + 1].source);
     for (std::size_t i = 0; i < level.down.size(); ++i) {
@@ -87,7 +84,7 @@ class VaryingLevels : public Levels {
         });
       });
     }
-    smooth(executor, index);
+    sweep(executor, index, weights(index), Start::current);
   }
 
  private:
@@ -108,22 +105,21 @@ class VaryingLevels : public Levels {
     return values;
   }
 
-  template <class F>
-  void with_equations(std::size_t index, const F& f) const {
-    with_rank(fine_.rank(), [&](auto rank) {
-      index == 0 ? f(FinestLevel<float, rank>{fine_.equations()})
-                 : f(CoarseLevel<rank>{hierarchy_.levels[index].stencil});
-    });
+  std::vector<float> weights(std::size_t index) const {
+    const std::vector<float>& usual = hierarchy_.levels[index].weights;
+    const int sweeps = slow_steps_ >= 2 * patience ? min(4 << min<int>(index, 8), most_coarse_sweeps) : 0;
+    return sweeps > std::ssize(usual) ? many_weights(sweeps) : usual;
   }
 
-  void smooth(Executor& executor, std::size_t index) {
+  void sweep(Executor& executor, std::size_t index, const std::vector<float>& weights, Start start) {
     VaryingLevel& level = hierarchy_.levels[index];
-    const int sweeps = slow_steps_ >= 2 * patience ? min(4 << min<int>(index, 8), most_coarse_sweeps) : 0;
-    const std::vector<float> weights =
-        sweeps > std::ssize(level.weights) ? many_weights(sweeps) : level.weights;
-    with_equations(index, [&](const auto& equations) {
-      relax(executor, equations, level.source, weights, level.correction);
+    with_rank(fine_.rank(), [&](auto rank) {
+      const auto on = [&](const auto& equations) {
+        relax(executor, equations, level.source, weights, level.correction, start);
+      };
+      index == 0 ? on(FinestLevel<float, rank>{fine_.equations()}) : on(CoarseLevel<rank>{level.stencil});
     });
+    level.has_residual = weights.back() == 0;
   }
 
   RegularOperator& fine_;
