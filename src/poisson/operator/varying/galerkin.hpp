@@ -98,70 +98,116 @@ struct FindShares {
   }
 };
 
-/// Over the coarse lattice.
-struct GalerkinProduct {
-  Stencil fine, coarse;
-  Interpolation step;
-
-  /// The shares in a fine point of the coarse points one before, at and one after some point of the axis.
-  struct Makeup {
-    double of[3];
-    double lost;
-  };
-
-  /// For the fine point `by` along the axis, up to 2, from the point kept at `j`, on the coarse line that
-  /// starts at `line`. Shares of points further away are not needed.
-  TWINKERN_SHARED Makeup makeup(Index line, Index j, int by) const {
-    const Index n = step.halving.coarse;
-    const Index between = by < 0 ? before(j, n) : j;
-    if (by == 0) return {{0, 1, 0}, 0};
-    if (by == 2 || by == -2 || !step.halving.drops_after(between))
-      return by < 0 ? Makeup{{1, 0, 0}, 0} : Makeup{{0, 0, 1}, 0};
-    const Index at = line + between * step.coarse.stride(step.axis);
-    const double lost = step.lost[at];
-    const double own = (1 - lost) * step.own[at];
-    const double next = (1 - lost) * (1.0 - step.own[at]);
-    return by < 0 ? Makeup{{own, next, 0}, lost} : Makeup{{0, own, next}, lost};
+/// Over the coarse lattice. A point's links are found three at a time, to each line along the axis.
+class GalerkinProduct {
+ public:
+  GalerkinProduct(const Stencil& fine, const Stencil& coarse, const Interpolation& step)
+      : step_(step), fine_sink_(fine.sink), coarse_sink_(coarse.sink) {
+    // A point's own line comes last, when its diagonal is known.
+    for (int number = Offset::count - 1; number >= -Offset::count - 1; --number) {
+      const Offset offset = Offset::of(number);
+      if (number != -1 && offset.along(step.axis) == 0) add_line(fine, coarse, offset);
+    }
+    add_line(fine, coarse, {});
   }
 
   TWINKERN_SHARED void operator()(Index z, Index y, Index x) const {
-    const Site site = step.coarse.site(z, y, x);
-    const int axis = step.axis;
-    const Index j = site.i[axis];
-    const Index line = site.at - j * step.coarse.stride(axis);
-    double links[Offset::count] = {};
+    const Site site = step_.coarse.site(z, y, x);
+    const Site kept = fine_site(step_, z, y, x, 0);
+    const int axis = step_.axis;
+    const Index j = axis == 0 ? z : axis == 1 ? y : x;
+    const Index i = step_.halving.kept(j), n = step_.halving.fine;
+    const Index stride = step_.fine.stride(axis);
+    const auto place = [&](Index along) TWINKERN_INLINED { return kept.at + (along - i) * stride; };
+    const Index places[5] = {place(before(before(i, n), n)), place(before(i, n)), kept.at, place(after(i, n)), place(after(after(i, n), n))};
+    const Index previous = before(j, step_.halving.coarse);
+    const Index previous_at = site.at + (previous - j) * step_.coarse.stride(axis);
+
+    const Makeup low = makeup(previous_at, previous, true), high = makeup(site.at, j, false);
+    const double shares[3] = {low.near, 1, high.near}, losses[3] = {low.lost, 0, high.lost};
+    double diagonals[3];
     double sink = 0;
-    const int places = axis == 0 ? 9 : axis == 1 ? 3 : 1;  // Between the numbers of offsets along the axis.
-    const auto add = [&](int number, const Makeup& makeup, double link) TWINKERN_INLINED {
+    TWINKERN_UNROLL
+    for (int child = 0; child < 3; ++child) {
+      diagonals[child] = fine_sink_[places[child + 1]];
+      // The coarse sink is what the fine equations make of an interpolated constant.
+      sink += shares[child] * diagonals[child] * (1 - losses[child]);
+    }
+    for (int k = 0; k < count_; ++k) {
+      const Line& line = lines_[k];
+      const Index aside = line.offset.from(kept), coarse_aside = line.offset.from(site);
+      const Makeup before = makeup(previous_at + coarse_aside, previous, true);
+      const Makeup after = makeup(site.at + coarse_aside, j, false);
+      const double lost[5] = {0, before.lost, 0, after.lost, 0};
+      double to[5] = {};  // The links to five fine points of the line.
       TWINKERN_UNROLL
       for (int side = 0; side < 3; ++side) {
-        const int to = number + (step.halving.coarse == 1 ? 0 : (side - 1) * places);
-        if (to >= 0) links[to] += link * makeup.of[side];
+        if (line.fine[side] == nullptr) continue;
+        TWINKERN_UNROLL
+        for (int child = 0; child < 3; ++child) {
+          const double link = line.fine[side][line.is_behind[side] ? places[child + side] + aside : places[child + 1]];
+          to[child + side] += shares[child] * link;
+          sink += shares[child] * link * (lost[child + side] - losses[child]);
+          diagonals[child] += link;
+        }
       }
-    };
-    for (int by = -1; by <= 1; ++by) {
-      const Makeup child = makeup(line, j, by);
-      const double share = child.of[1];
-      if (share == 0) continue;
-      const Site from = fine_site(step, z, y, x, by);
-      double diagonal = fine.sink[from.at];
-      // The coarse sink is what the fine equations make of an interpolated constant.
-      sink += share * diagonal * (1 - child.lost);
-      for_each_link(fine, from, [&](Offset offset, double link) TWINKERN_INLINED {
-        const int reach = by + offset.along(axis);
-        offset = {{axis == 0 ? 0 : offset.by[0], axis == 1 ? 0 : offset.by[1], axis == 2 ? 0 : offset.by[2]}};
-        const Makeup neighbour = makeup(line + offset.from(site), j, reach);
-        add(offset.number(), neighbour, share * link);
-        sink += share * link * (neighbour.lost - child.lost);
-        diagonal += link;
-      });
-      add(Offset{}.number(), child, -share * diagonal);
+      if (k + 1 == count_) {
+        TWINKERN_UNROLL
+        for (int child = 0; child < 3; ++child) to[child + 1] -= shares[child] * diagonals[child];
+      }
+      const double links[3] = {to[0] + to[1] * before.far, to[1] * before.near + to[2] + to[3] * after.near, to[3] * after.far + to[4]};
+      TWINKERN_UNROLL
+      for (int side = 0; side < 3; ++side) {
+        const double of_one_point = side == 1 ? links[0] + links[1] + links[2] : 0;
+        if (line.coarse[side] != nullptr) line.coarse[side][site.at] = static_cast<float>(step_.halving.coarse == 1 ? of_one_point : links[side]);
+      }
     }
-    for (int number = 0; number < Offset::count; ++number) {
-      if (coarse.links[number] != nullptr) coarse.links[number][site.at] = static_cast<float>(links[number]);
-    }
-    coarse.sink[site.at] = static_cast<float>(sink);
+    coarse_sink_[site.at] = static_cast<float>(sink);
   }
+
+ private:
+  /// The links to the points before, beside and after a point, on one line.
+  struct Line {
+    Offset offset;
+    bool is_behind[3];  ///< So that the link is stored at its other end.
+    const float* fine[3];
+    float* coarse[3];  ///< Null if behind.
+  };
+
+  /// Of the fine point next to a kept one: the shares of that and of the coarse point beyond.
+  struct Makeup {
+    double near, far, lost;
+  };
+
+  void add_line(const Stencil& fine, const Stencil& coarse, const Offset& offset) {
+    Line line{offset};
+    bool is_linked = offset.number() == -1;
+    for (int side = 0; side < 3; ++side) {
+      Offset to = offset;
+      to.by[step_.axis] = side - 1;
+      if (to.number() == -1) continue;
+      line.is_behind[side] = to.number() < 0;
+      const int stored = line.is_behind[side] ? -2 - to.number() : to.number();
+      line.fine[side] = fine.links[stored];
+      line.coarse[side] = line.is_behind[side] ? nullptr : coarse.links[stored];
+      is_linked = is_linked || coarse.links[stored] != nullptr;
+    }
+    if (is_linked) lines_[count_++] = line;
+  }
+
+  /// For the fine point after coarse point `j`, which is at `at`.
+  TWINKERN_SHARED Makeup makeup(Index at, Index j, bool is_before) const {
+    const double lost = step_.lost[at];
+    const double own = (1 - lost) * step_.own[at], next = (1 - lost) * (1.0 - step_.own[at]);
+    if (!step_.halving.drops_after(j)) return {0, 1, 0};
+    return is_before ? Makeup{next, own, lost} : Makeup{own, next, lost};
+  }
+
+  Interpolation step_;
+  const float* fine_sink_;
+  float* coarse_sink_;
+  Line lines_[9]{};
+  int count_ = 0;
 };
 
 }  // namespace twinkern::jobs::poisson
