@@ -456,3 +456,39 @@ DISC = Ball((0.5, 0.5), 0.2)
 def test_mistakes_are_named(options, error, words):
     with pytest.raises(error, match=words):
         solve({"size": (1, 1)}, **options)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "apart"),
+    [
+        (Polygon([(0.2, 0.2), (0.8, 0.8)]), Polygon([(0.2, 0.8), (0.81, 0.2)]), Polygon([(0.2, 0.8), (0.4, 0.5)])),
+        (Ball((0.53, 0.53), 1e-3), Ball((0.531, 0.531), 1e-3), Ball((0.5316, 0.5316), 1e-3)),
+        (Polygon([(0.2, 0.2), (0.8, 0.8)]), Ball((0.53, 0.531), 1e-3), Ball((0.53, 0.532), 1e-3)),
+        (
+            Cylinder((0.1, 0.1, 0.1), (0.9, 0.9, 0.9), 0.003),
+            Cylinder((0.9, 0.1, 0.505), (0.1, 0.9, 0.505), 0.003),
+            Cylinder((0.9, 0.1, 0.51), (0.1, 0.9, 0.51), 0.003),
+        ),
+        (
+            Cylinder((0.1, 0.1, 0.1), (0.9, 0.8, 0.9), 0.003),
+            Box((0.2, 0.2, 0.53), (0.8, 0.8, 0.53)),
+            Box((0.2, 0.2, 0.53), (0.4, 0.8, 0.53)),
+        ),
+        (
+            Polygon([(0.2, 0.2), (0.8, 0.8)], (0.3, 0.7)),
+            Cylinder((0.9, 0.1, 0.4), (0.1, 0.8, 0.6), 0.003),
+            Cylinder((0.9, 0.1, 0.7), (0.1, 0.8, 0.9), 0.003),
+        ),
+    ],
+)
+def test_thin_electrodes_may_not_cross_between_the_lines_of_the_grid(first, second, apart):
+    rank = 3 if Cylinder in (type(first), type(second)) else 2
+
+    def solve(other, potential):
+        electrodes = [Electrode(first, 1, name="a"), Electrode(other, potential, name="b")]
+        return tk.electrostatics((1,) * rank, electrodes, points=(12,) * rank)
+
+    with pytest.raises(ValueError, match="a and b overlap"):
+        solve(second, 2)
+    solve(second, 1)
+    assert solve(apart, 2).charges["b"] > 0

@@ -250,6 +250,29 @@ def test_many_thin_layers_take_at_most_30_cycles_with_the_same_bits(device):
     assert_array_equal(found.potential, on_cpu.potential)
 
 
+@pytest.mark.parametrize("shape", [(2900, 2900), (2100, 50, 80)])
+def test_a_medium_too_large_to_keep_its_coefficients(device, shape):
+    """It is the same all along its first axis, so a thin slice has the same potential."""
+    random = np.random.default_rng(0)
+    thin = (2, *shape[1:])
+    slices = {
+        "f": random.random(shape[1:]),
+        "permittivity": random.uniform(1, 9, shape[1:]),
+        "fixed": np.where(random.random(shape[1:]) < 0.05, 1, np.nan),
+    }
+    found, expected = (
+        tk.poisson(
+            **{name: np.broadcast_to(values, size) for name, values in slices.items()},
+            boundary=["periodic", *[(0, tk.Neumann())] * (len(shape) - 1)],
+            tol=1e-6,
+            device=device,
+        )
+        for size in (shape, thin)
+    )
+    assert found.iterations <= 12
+    assert np.abs(found.potential - expected.potential[0]).max() < 1e-5 * expected.potential.max()
+
+
 def test_a_good_guess_needs_only_the_cycle_that_shows_it(on):
     f = np.ones((20, 20))
     solved = tk.poisson(f, method="multigrid", **on)

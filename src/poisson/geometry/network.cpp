@@ -38,13 +38,7 @@ Network::Network(Executor& executor, const Scene& scene, const Mesh& mesh)
 void Network::touch(const Scene& scene, const Contact& contact) {
   const auto [first, second] = std::minmax(contact.first, contact.second);
   if (first == second) return;
-  if (second < scene.electrodes && scene.potentials[first] != scene.potentials[second]) {
-    bad_value(operation, scene.names[first], " and ", scene.names[second], " overlap or touch at ",
-              describe_place(contact.at, scene.rank),
-              scene.floats(first) || scene.floats(second)
-                  ? ", and one floats; move them apart, or make them one electrode"
-                  : " but have different potentials; move them apart");
-  }
+  scene.check_may_touch(first, second, contact.at);
   contacts.emplace(first, second);
 }
 

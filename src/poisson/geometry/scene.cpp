@@ -125,6 +125,13 @@ void Body::chords(int axis, const Vec& point, double slack, std::vector<Chord>& 
   }
 }
 
+bool Body::holds(const Vec& point, int axis, double slack, std::vector<Chord>& found) const {
+  chords(axis, point, slack, found);
+  return std::ranges::any_of(found, [&](const Chord& chord) {
+    return point[axis] >= chord.low - slack && point[axis] <= chord.high + slack;
+  });
+}
+
 Scene::Scene(Executor& executor, const Problem& problem, const Options& options, bool on_points) {
   set_box(problem, options);
   electrodes = static_cast<int>(problem.electrodes.size());
@@ -186,6 +193,7 @@ Scene::Scene(Executor& executor, const Problem& problem, const Options& options,
       bad_value(operation, name, " lies inside an electrode, ", body->name, "; move it");
     if (charge.charge != 0) charges.emplace_back(at, charge.charge / problem.epsilon0);
   }
+  check_crossings(executor);
   find_singularities(executor);
 }
 
@@ -307,15 +315,8 @@ bool Scene::has_slanting_dielectrics() const {
 const Body* Scene::body_at(const Vec& point) const {
   std::vector<Chord> found;
   for (auto body = bodies.rbegin(); body != bodies.rend(); ++body) {
-    bool near = true;
-    for (int axis = 0; axis < rank; ++axis)
-      near = near && point[axis] >= body->bounds.low[axis] - tolerance &&
-             point[axis] <= body->bounds.high[axis] + tolerance;
-    if (!near) continue;
-    body->chords(0, point, tolerance, found);
-    for (const Chord& chord : found) {
-      if (point[0] >= chord.low - tolerance && point[0] <= chord.high + tolerance) return &*body;
-    }
+    if (body->bounds.meets({point, point}, rank, tolerance) && body->holds(point, 0, tolerance, found))
+      return &*body;
   }
   return nullptr;
 }

@@ -23,6 +23,8 @@ struct Body {
   bool conducts() const { return conductor != no_conductor; }
   /// Replaces `found` by its chords, sorted and apart. A conductor includes its surface.
   void chords(int axis, const Vec& point, double slack, std::vector<Chord>& found) const;
+  /// By its chords along an axis, for which `found` is room.
+  bool holds(const Vec& point, int axis, double slack, std::vector<Chord>& found) const;
 };
 
 /// A place where the field is infinite.
@@ -47,6 +49,8 @@ struct Scene : Frame {
 
   /// The last of the bodies that hold a point, or null.
   const Body* body_at(const Vec& point) const;
+  /// Refuses two electrodes that touch, unless they have one fixed potential. The lower number comes first.
+  void check_may_touch(int first, int second, const Vec& at) const;
   /// The same without dielectrics.
   Scene emptied() const;
 
@@ -69,6 +73,7 @@ struct Scene : Frame {
   void set_box(const Problem& problem, const Options& options);
   void set_faces(const Problem& problem, double accuracy);
   void add_body(std::shared_ptr<const Solid> solid, Body body);
+  void check_crossings(Executor& executor) const;
   void find_singularities(Executor& executor);
   bool is_singular(const Vec& point, const Vec& along, double radius) const;
 };

@@ -33,6 +33,12 @@ struct Bounds {
   Vec low = {-infinity, -infinity, -infinity}, high = {infinity, infinity, infinity};
 
   double extent(int axis) const { return high[axis] - low[axis]; }
+  bool meets(const Bounds& other, int rank, double slack) const {
+    for (int axis = 0; axis < rank; ++axis) {
+      if (other.high[axis] < low[axis] - slack || other.low[axis] > high[axis] + slack) return false;
+    }
+    return true;
+  }
 };
 
 /// A closed stretch of a line, with the surface's unit normal, of either sign, at each end.
@@ -73,6 +79,8 @@ class Solid {
   /// Along each axis, the length over which curved or slanting sides must be resolved.
   Vec curvature_radius = {infinity, infinity, infinity};
   std::optional<Wire> wire;
+  /// The axis of a round solid or, with no radius and at z = 0, the sides of a polygon that has few.
+  std::vector<Wire> rods;
   bool is_ball = false;
   bool is_sampled = false;  ///< An array over the box, which repeats with it.
   bool is_stepped = false;  ///< A mask with corners.

@@ -70,7 +70,7 @@ class BoxSolid final : public Solid {
 class BallSolid final : public Solid {
  public:
   BallSolid(const Vec& centre, double radius, int rank) : centre_(centre), radius_(radius) {
-    wire = {centre, centre, radius};
+    wire = rods.emplace_back(Wire{centre, centre, radius});
     for (int axis = 0; axis < rank; ++axis) {
       bounds.low[axis] = centre[axis] - radius;
       bounds.high[axis] = centre[axis] + radius;
@@ -123,6 +123,7 @@ class CylinderSolid final : public Solid {
         edges.push_back({on_rim - tangent, on_rim + tangent});
       }
     }
+    rods.push_back({from, to, radius});
     wire = height_ > 2 * radius ? Wire{from, to, radius} : wire_within(bounds);
   }
 
@@ -215,6 +216,7 @@ class PolygonSolid final : public Solid {
         if (is_finite(z) && i % (count / 32 + 1) == 0)
           edges.push_back({{here[0], here[1], z}, {next[0], next[1], z}});
       }
+      if (count <= 64) rods.push_back({here, next, 0});
       slants = slants || (out[0] != 0 && out[1] != 0);
       area += turn(ring_[0], here, next) / 2;
       perimeter += length(out);

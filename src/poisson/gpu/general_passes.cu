@@ -1,6 +1,7 @@
 #include "exec/map.cuh"
 #include "poisson/gpu/relax_tiles.cuh"
 #include "poisson/gpu/visit.cuh"
+#include "poisson/gpu/warp_graph.cuh"
 #include "poisson/operator/general/islands.hpp"
 #include "poisson/operator/general/matching.hpp"
 
@@ -17,8 +18,6 @@ template void map(Executor&, const Box&, const StartGroups<SparseGraph>&);
 template void map(Executor&, const Box&, const MergePartners&);
 template void map(Executor&, const Box&, const NumberRoots&);
 template void map(Executor&, const Box&, const ScanCounts&);
-template void map(Executor&, const Box&, const SumAggregates<LatticeGraph>&);
-template void map(Executor&, const Box&, const SumAggregates<SparseGraph>&);
 template void map(Executor&, const Box&, const NameParents&);
 
 }  // namespace twinkern::gpu
@@ -44,10 +43,22 @@ __global__ void __launch_bounds__(gpu::map_threads)
   for (int i = gpu::thread_index(); i < count; i += gpu::map_threads) pass(0, 0, first + listed[i]);
 }
 
+bool are_few(Executor& executor, Index groups) {
+  return groups <= Index{1024} * executor.gpu().properties().multiprocessors;
+}
+
 }  // namespace
 
 template <class Graph>
-void choose_partners_on_gpu(Executor& executor, const ChoosePartner<Graph>& pass) {
+void choose_partners_on_gpu(Executor& executor, const ChoosePartner<Graph>& pass,
+                            [[maybe_unused]] Index groups) {
+  if constexpr (std::is_same_v<Graph, SparseGraph>) {
+    if (are_few(executor, groups)) {
+      return map_by_warps(
+          executor, pass.graph.count,
+          ChoosePartner<WarpGraph>{{pass.graph}, pass.all, pass.most_cost, pass.most_size, pass.is_retrying});
+    }
+  }
   const Index blocks_to_fill = 8 * executor.gpu().properties().multiprocessors;
   const Index span = std::clamp<Index>(power_of_two_above(ceil_div(pass.graph.count, blocks_to_fill)),
                                        gpu::warp_size, Index{most_nodes_per_block});
@@ -58,8 +69,20 @@ void choose_partners_on_gpu(Executor& executor, const ChoosePartner<Graph>& pass
               static_cast<int>(span), pass);
 }
 
-template void choose_partners_on_gpu(Executor&, const ChoosePartner<LatticeGraph>&);
-template void choose_partners_on_gpu(Executor&, const ChoosePartner<SparseGraph>&);
+template <class Graph>
+void sum_aggregates_on_gpu(Executor& executor, const SumAggregates<Graph>& pass) {
+  if constexpr (std::is_same_v<Graph, SparseGraph>) {
+    if (are_few(executor, pass.coarse.count))
+      return map_by_warps(executor, pass.coarse.count,
+                          SumAggregates<WarpGraph>{{pass.graph}, pass.all, pass.first, pass.coarse});
+  }
+  gpu::map(executor, {1, 1, pass.coarse.count}, pass);
+}
+
+template void choose_partners_on_gpu(Executor&, const ChoosePartner<LatticeGraph>&, Index);
+template void choose_partners_on_gpu(Executor&, const ChoosePartner<SparseGraph>&, Index);
+template void sum_aggregates_on_gpu(Executor&, const SumAggregates<LatticeGraph>&);
+template void sum_aggregates_on_gpu(Executor&, const SumAggregates<SparseGraph>&);
 
 TWINKERN_VISIT(StoreStencil);
 TWINKERN_VISIT(StoreSource<2>);

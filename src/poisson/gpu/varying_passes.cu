@@ -39,6 +39,7 @@ TWINKERN_VISIT(ProlongAxis<true, false>);
 TWINKERN_VISIT(ProlongAxis<true, true>);
 TWINKERN_VISIT(Products<FinestLevel<float, 2>>);
 TWINKERN_VISIT(Products<FinestLevel<float, 3>>);
+TWINKERN_VISIT(ChooseStep);
 TWINKERN_VISIT(Step);
 
 }  // namespace twinkern::jobs::poisson

@@ -176,9 +176,20 @@ class Totals {
   /// Waits for the device.
   template <class Pass>
   Sums of(Executor& executor, const Pass& pass) const {
-    ignoring(executor, pass);
-    return finish(executor, Pass::sums);
+    leaving(executor, pass);
+    return read(executor);
   }
+
+  /// The sums stay on the device, until the next pass.
+  template <class Pass>
+  const double* leaving(Executor& executor, const Pass& pass) const {
+    ignoring(executor, pass);
+    return add_up(executor, Pass::sums);
+  }
+
+  /// A place on the device for a number that comes to the host with the next sums, and so costs no wait.
+  double* note() const { return totals_.get() + most_sums; }
+  double noted() const { return noted_; }
 
   template <class Pass>
   void ignoring(Executor& executor, const Pass& pass) const {
@@ -188,9 +199,11 @@ class Totals {
   /// For a pass that sums two sets of squares: the ratio of the norms, or infinity unless it is `wanted`.
   template <class Pass>
   double ratio(Executor& executor, const Pass& pass, bool wanted) const {
-    ignoring(executor, pass);
-    if (!wanted) return infinity;
-    const Sums sums = finish(executor, 2);
+    if (!wanted) {
+      ignoring(executor, pass);
+      return infinity;
+    }
+    const Sums sums = of(executor, pass);
     return square_root(sums[0] / sums[1]);
   }
 
@@ -199,12 +212,14 @@ class Totals {
   float* lend() const { return reinterpret_cast<float*>(partials_.get()); }
 
  private:
-  Sums finish(Executor& executor, int sums) const;
+  const double* add_up(Executor& executor, int sums) const;
+  Sums read(Executor& executor) const;
 
   Lattice lattice_;
   Index capacity_;
   Scratch<double> partials_;
-  Scratch<Sums> totals_;
+  Scratch<double> totals_;
+  mutable double noted_ = 0;
 };
 
 }  // namespace twinkern::jobs::poisson

@@ -18,7 +18,7 @@ class DenseEquations {
   void sink(const Site& site, double weight) { sinks_[number(site.at)] += weight; }
 
   /// By columns. A point whose equation is empty, or follows from the others, is held at zero.
-  std::vector<double> inverse() &&;
+  std::vector<double> inverse(Executor& executor) &&;
 
  private:
   Index number(Index at) const { return at / lattice_.pitch * lattice_.n[2] + at % lattice_.pitch; }

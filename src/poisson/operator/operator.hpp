@@ -116,8 +116,9 @@ class Operator {
                       Buffers<float>& correction) const = 0;
   virtual void smooth(Executor& executor, const double* source, const std::vector<double>& weights,
                       Buffers<double>& correction) const = 0;
-  /// z A z, z A p, p A p, z r and p r.
-  virtual Totals::Sums products(Executor& executor, const float* z, const float* p, const float* r) const = 0;
+  /// z A z, z A p, p A p, z r and p r, on the device.
+  virtual const double* products(Executor& executor, const float* z, const float* p,
+                                 const float* r) const = 0;
 
   /// Adds a scaled correction to the iterate. If `measured`, returns its norm over the iterate's.
   template <class T>

@@ -49,6 +49,7 @@ std::unique_ptr<Operator> RegularOperator::moved_to(Executor& executor) const {
                                                        lattice().points() / lattice().n[axis]);
     }
   }
+  moved->stored_.reset();
   moved->upload_axes(executor);
   return moved;
 }
@@ -136,7 +137,8 @@ template <class T>
 Norms RegularOperator::residual_in(Executor& executor, T* residual, Scale scale, bool measured) const {
   Totals::Sums sums{};
   with_kind([&](auto dimensions, auto varies) {
-    const Residual<T, dimensions, varies> pass{equations_, scale.down, source_.get(), iterate(), residual};
+    const Residual<T, dimensions, varies> pass{equations_, scale.down, source_.get(),
+                                               iterate(),  residual,   stored_.has_value()};
     if (!measured) return totals_.ignoring(executor, pass);
     sums = totals_.of(executor, pass);
   });
@@ -173,10 +175,11 @@ void RegularOperator::smooth(Executor& executor, const double* source, const std
   smooth_in(executor, source, weights, correction);
 }
 
-Totals::Sums RegularOperator::products(Executor& executor, const float* z, const float* p,
-                                       const float* r) const {
+const double* RegularOperator::products(Executor& executor, const float* z, const float* p,
+                                        const float* r) const {
+  if (stored_) return products_of_stored(executor, *stored_, totals_, z, p, r);
   return with_rank(rank(), [&](auto dimensions) {
-    return totals_.of(executor, Products<FinestLevel<float, dimensions>>{{equations_}, z, p, r});
+    return totals_.leaving(executor, Products<FinestLevel<float, dimensions>>{{equations_}, z, p, r});
   });
 }
 

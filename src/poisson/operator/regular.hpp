@@ -3,9 +3,13 @@
 #pragma once
 
 #include "poisson/operator/assembly.hpp"
+#include "poisson/operator/general/stencil.hpp"
 #include "poisson/operator/operator.hpp"
 
 namespace twinkern::jobs::poisson {
+
+/// Up to this size a medium's cycles keep the finest coefficients, in at most 134 MB.
+constexpr Index most_stored_points = 1 << 23;
 
 class RegularOperator final : public Operator {
  public:
@@ -16,6 +20,8 @@ class RegularOperator final : public Operator {
   const GridAxes& axes() const { return axes_; }
   const Equations& equations() const { return equations_; }
   bool is_uniform() const override { return equations_.resistivity == nullptr; }
+  /// Float32 residuals and products are then those of these equations, which are symmetric.
+  void use_stored(const std::optional<GeneralStencil>& stencil) { stored_ = stencil; }
 
   std::unique_ptr<Operator> moved_to(Executor& executor) const override;
   std::unique_ptr<Levels> coarsen(Executor& executor) override;
@@ -33,7 +39,7 @@ class RegularOperator final : public Operator {
               Buffers<float>& correction) const override;
   void smooth(Executor& executor, const double* source, const std::vector<double>& weights,
               Buffers<double>& correction) const override;
-  Totals::Sums products(Executor& executor, const float* z, const float* p, const float* r) const override;
+  const double* products(Executor& executor, const float* z, const float* p, const float* r) const override;
 
  private:
   /// Calls `f(rank, varying)` with constants.
@@ -57,6 +63,7 @@ class RegularOperator final : public Operator {
 
   GridAxes axes_;
   Equations equations_;
+  std::optional<GeneralStencil> stored_;
   Faces faces_{};
   Scratch<AxisPoint> points_;
   Scratch<double> face_values_[3][2], resistivity_;

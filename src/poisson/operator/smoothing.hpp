@@ -101,6 +101,11 @@ void relax(Executor& executor, const Level& level, const T* source, const std::v
       });
 }
 
+inline std::vector<float> then_residual(std::vector<float> weights) {
+  weights.push_back(0);
+  return weights;
+}
+
 /// Times `volume`, the weights of a point's links to fixed values and to the next point along each axis.
 struct Couplings {
   float volume, sink, high[3];

@@ -12,13 +12,15 @@ class ConjugateGradients : public Method {
   ConjugateGradients(Executor& executor, Operator& equations, std::unique_ptr<Preconditioner> preconditioner)
       : equations_(equations),
         preconditioner_(std::move(preconditioner)),
-        step_(executor.scratch<float>(equations.lattice().size())) {}
+        step_(executor.scratch<float>(equations.lattice().size())),
+        multiples_(executor.scratch<double>(2)) {}
 
   void restart(Executor& executor) override {
     executor.fill_bytes(step_.get(), equations_.lattice().size(), 0);
     slow_steps_ = 0;
     gain_ = infinity;
     unit_ = 1;
+    unit_of_step_ = 0;
   }
 
   Norms measure(Executor& executor, Scale scale) override {
@@ -28,18 +30,15 @@ class ConjugateGradients : public Method {
   Index check_interval(int /*bits*/) const override { return 1; }
 
   double iterate(Executor& executor, Index /*count*/, Scale scale, bool sized) override {
+    // The last step's gain came with the measurement since.
+    if (unit_of_step_ > 0) note_gain(equations_.totals().noted(), unit_of_step_);
     preconditioner_->apply(executor, slow_steps_);
     const float* z = preconditioner_->correction();
-    const auto [z_z, z_p, p_p, z_residual, p_residual] =
-        equations_.products(executor, z, step_.get(), preconditioner_->source());
-    // The part of z that is conjugate to p, and the best multiples of the two.
-    const double along_p = p_p > 0 ? z_p / p_p : 0;
-    const double energy = z_z - along_p * z_p;
-    const double of_z = energy > 0x1p-30 * z_z ? (z_residual - along_p * p_residual) / energy : 0;
-    const double of_p = (p_p > 0 ? p_residual / p_p : 0) - of_z * along_p;
-    note_gain(of_z * z_residual + of_p * p_residual, scale.up);
+    const double* products = equations_.products(executor, z, step_.get(), preconditioner_->source());
+    visit(executor, Lattice::of(1, 1, 1), ChooseStep{products, multiples_.get(), equations_.totals().note()});
+    unit_of_step_ = scale.up;
 
-    const Step pass{of_z, of_p, scale.down, scale.up, z, step_.get(), equations_.iterate()};
+    const Step pass{multiples_.get(), scale.down, scale.up, z, step_.get(), equations_.iterate()};
     return equations_.totals().ratio(executor, pass, sized);
   }
 
@@ -63,8 +62,9 @@ class ConjugateGradients : public Method {
   Operator& equations_;
   std::unique_ptr<Preconditioner> preconditioner_;
   Scratch<float> step_;
+  Scratch<double> multiples_;
   int slow_steps_ = 0;
-  double gain_ = infinity, unit_ = 1;
+  double gain_ = infinity, unit_ = 1, unit_of_step_ = 0;
 };
 
 }  // namespace

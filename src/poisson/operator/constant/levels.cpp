@@ -35,7 +35,7 @@ Transfer coarsen_strong_axes(GridAxes& axes, TransferTables& tables) {
   return transfer;
 }
 
-std::vector<double> invert(const GridAxes& axes) {
+std::vector<double> invert(Executor& executor, const GridAxes& axes) {
   const Lattice lattice = lattice_of(axes);
   DenseEquations network(lattice);
   for_each_site(lattice, [&](const Site& site) {
@@ -50,7 +50,7 @@ std::vector<double> invert(const GridAxes& axes) {
       network.link(site, site.high[axis], coupling * point.high);
     }
   });
-  return std::move(network).inverse();
+  return std::move(network).inverse(executor);
 }
 
 class ConstantLevels : public Levels {
@@ -67,7 +67,7 @@ class ConstantLevels : public Levels {
       if (!coarsest) level.down = coarsen_strong_axes(axes, tables.back().down);
     }
     tables_ = executor.upload(tables);
-    inverse_ = executor.upload(invert(axes));
+    inverse_ = executor.upload(invert(executor, axes));
     values_ = executor.scratch<float>(floats);
     float* next = values_.get();
     for (std::size_t i = 0; i < levels_.size(); ++i) {

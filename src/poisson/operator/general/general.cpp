@@ -171,7 +171,7 @@ Norms GeneralOperator::find_residual(Executor& executor, double* residual, Scale
 
 void GeneralOperator::smooth(Executor& executor, const float* source, const std::vector<float>& weights,
                              Buffers<float>& correction) const {
-  with_level<float>([&](const auto& level) { relax(executor, level, source, weights, correction); });
+  relax_stored(executor, stencil_, source, weights, correction, Start::current);
 }
 
 void GeneralOperator::smooth(Executor& executor, const double* source, const std::vector<double>& weights,
@@ -179,17 +179,22 @@ void GeneralOperator::smooth(Executor& executor, const double* source, const std
   with_level<double>([&](const auto& level) { relax(executor, level, source, weights, correction); });
 }
 
-void GeneralOperator::presmooth(Executor& executor, const float* source, std::vector<float> weights,
-                                Buffers<float>& correction) const {
-  weights.push_back(0);
-  with_level<float>(
-      [&](const auto& level) { relax(executor, level, source, weights, correction, Start::zero); });
+const double* GeneralOperator::products(Executor& executor, const float* z, const float* p,
+                                        const float* r) const {
+  return products_of_stored(executor, stencil_, totals_, z, p, r);
 }
 
-Totals::Sums GeneralOperator::products(Executor& executor, const float* z, const float* p,
-                                       const float* r) const {
-  return with_level<float>([&]<class Level>(const Level& level) {
-    return totals_.of(executor, Products<Level>{level, z, p, r});
+void relax_stored(Executor& executor, const GeneralStencil& stencil, const float* source,
+                  const std::vector<float>& weights, Buffers<float>& buffers, Start start) {
+  with_rank(stencil.rank(), [&](auto rank) {
+    relax(executor, GeneralLevel<float, rank>{stencil}, source, weights, buffers, start);
+  });
+}
+
+const double* products_of_stored(Executor& executor, const GeneralStencil& stencil, const Totals& totals,
+                                 const float* z, const float* p, const float* r) {
+  return with_rank(stencil.rank(), [&](auto rank) {
+    return totals.leaving(executor, Products<GeneralLevel<float, rank>>{{stencil}, z, p, r});
   });
 }
 

@@ -31,10 +31,7 @@ class GeneralOperator final : public Operator {
               Buffers<float>& correction) const override;
   void smooth(Executor& executor, const double* source, const std::vector<double>& weights,
               Buffers<double>& correction) const override;
-  /// Sweeps from zero, and leaves the residual in the spare buffer.
-  void presmooth(Executor& executor, const float* source, std::vector<float> weights,
-                 Buffers<float>& correction) const;
-  Totals::Sums products(Executor& executor, const float* z, const float* p, const float* r) const override;
+  const double* products(Executor& executor, const float* z, const float* p, const float* r) const override;
 
  private:
   /// Calls `f` with the stencil as a level of that precision.

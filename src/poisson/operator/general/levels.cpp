@@ -67,7 +67,8 @@ class AggregatedLevels : public Levels {
     GraphLevel& level = levels_[index];
     if (index == 0) {
       steps_.clear();  // Of a cycle that was cancelled.
-      return fine_.presmooth(executor, level.source, fine_weights_, level.correction);
+      return relax_stored(executor, fine_.stencil(), level.source, then_residual(fine_weights_),
+                          level.correction, Start::zero);
     }
     steps_.add(executor, level.graph.count,
                RelaxGraph{level.graph, coarse_weights_[0], level.source, nullptr, level.correction.current});
@@ -125,13 +126,11 @@ class AggregatedLevels : public Levels {
     }
   }
 
-  /// Replaces the totals of blocks by where each block starts, and returns the sum of all.
-  static Index start_blocks(Executor& executor, Scratch<Index>& of_blocks, Index blocks) {
-    std::vector<Index> starts = executor.download(of_blocks.get(), blocks);
-    const Index total = std::accumulate(starts.begin(), starts.end(), Index{0});
-    std::exclusive_scan(starts.begin(), starts.end(), starts.begin(), Index{0});
-    of_blocks = executor.upload(starts);
-    return total;
+  static Index sum_of(const std::vector<Index>& totals) { return std::reduce(totals.begin(), totals.end()); }
+
+  static Scratch<Index> starts_of(Executor& executor, std::vector<Index> totals) {
+    std::exclusive_scan(totals.begin(), totals.end(), totals.begin(), Index{0});
+    return executor.upload(totals);
   }
 
   /// Adds the level under `graph`, which is the last so far. `keys` are those of its nodes, and become the
@@ -147,9 +146,11 @@ class AggregatedLevels : public Levels {
 
     const Index blocks = ceil_div(graph.count, scan_block(graph.count));
     auto of_blocks = executor.scratch<Index>(blocks);
+    std::vector<Index> totals;
     const auto count_groups = [&] {
       map(executor, {1, 1, blocks}, NumberRoots{all, graph.count, of_blocks.get(), nullptr, nullptr});
-      return start_blocks(executor, of_blocks, blocks);
+      totals = executor.download(of_blocks.get(), blocks);
+      return sum_of(totals);
     };
     Index count = count_groups();
     const Index start = count;
@@ -159,7 +160,7 @@ class AggregatedLevels : public Levels {
       executor.report(0);
       on_device(
           executor, [&](auto& e) { cpu::map(e, nodes, choose); },
-          [&](auto& e) { choose_partners_on_gpu(e, choose); });
+          [&](auto& e) { choose_partners_on_gpu(e, choose, count); });
       map(executor, nodes, MergePartners{all});
       const Index before = std::exchange(count, count_groups());
       choose.is_retrying = 10 * (before - count) <= count;
@@ -175,19 +176,28 @@ class AggregatedLevels : public Levels {
                        keep<float>(executor, count), keep<float>(executor, count)};
     Node* first = keep<Node>(executor, count);
     keys = executor.scratch<std::uint32_t>(count + 1);
+    of_blocks = starts_of(executor, totals);
     map(executor, {1, 1, blocks}, NumberRoots{all, graph.count, of_blocks.get(), first, keys.get()});
     groups = {};
-    Index links = 0;
     if (count > 0) {
-      const Box coarse_nodes{1, 1, count};
+      const auto sum_aggregates = [&] {
+        const SumAggregates<Graph> pass{graph, all, first, coarse};
+        on_device(
+            executor,
+            [&](auto& e) {
+              cpu::map(e, {1, 1, count}, pass);
+            },
+            [&](auto& e) { sum_aggregates_on_gpu(e, pass); });
+      };
       const Box coarse_blocks{1, 1, ceil_div(count, scan_block(count))};
       of_blocks = executor.scratch<Index>(coarse_blocks.x);
-      map(executor, coarse_nodes, SumAggregates<Graph>{graph, all, first, coarse});
+      sum_aggregates();
       map(executor, coarse_blocks, ScanCounts{coarse.starts + 1, count, of_blocks.get(), false});
-      links = start_blocks(executor, of_blocks, coarse_blocks.x);
+      totals = executor.download(of_blocks.get(), coarse_blocks.x);
+      of_blocks = starts_of(executor, totals);
       map(executor, coarse_blocks, ScanCounts{coarse.starts + 1, count, of_blocks.get(), true});
-      coarse.links = keep<Link>(executor, links);
-      map(executor, coarse_nodes, SumAggregates<Graph>{graph, all, first, coarse});
+      coarse.links = keep<Link>(executor, sum_of(totals));
+      sum_aggregates();
     }
     map(executor, nodes, NameParents{all});
     levels_.back().down = {all.root, first, all.next};
@@ -207,7 +217,7 @@ class AggregatedLevels : public Levels {
       for (Index i = starts[site.at]; i < starts[site.at + 1]; ++i)
         dense.link(site, links[i].to - site.at, links[i].weight);
     });
-    inverse_ = executor.upload(std::move(dense).inverse());
+    inverse_ = executor.upload(std::move(dense).inverse(executor));
   }
 
   const GeneralOperator& fine_;

@@ -169,7 +169,7 @@ struct ChoosePartner {
 };
 
 template <class Graph>
-void choose_partners_on_gpu(Executor& executor, const ChoosePartner<Graph>& pass);
+void choose_partners_on_gpu(Executor& executor, const ChoosePartner<Graph>& pass, Index groups);
 
 /// The lower root of each pair takes over the other's members.
 struct MergePartners {
@@ -263,6 +263,9 @@ struct SumAggregates {
     coarse.inverse_diagonal[node] = links + sink > 0 ? static_cast<float>(1 / (links + sink)) : 0;
   }
 };
+
+template <class Graph>
+void sum_aggregates_on_gpu(Executor& executor, const SumAggregates<Graph>& pass);
 
 /// Replaces each node's root by that root's number.
 struct NameParents {

@@ -31,6 +31,8 @@ struct GeneralStencil {
   SplitArray links[3];  ///< To the next point along each axis; null along y in 2D.
   SplitArray sink;
   double* inflow;  ///< From walls and electrodes. NaN where the potential is prescribed.
+
+  int rank() const { return links[1].leading != nullptr ? 3 : 2; }
 };
 
 template <class T, int Rank>
@@ -82,6 +84,12 @@ struct GeneralLevel {
     return found;
   }
 };
+
+/// `relax` and the pass of products, in float32.
+void relax_stored(Executor& executor, const GeneralStencil& stencil, const float* source,
+                  const std::vector<float>& weights, Buffers<float>& buffers, Start start);
+const double* products_of_stored(Executor& executor, const GeneralStencil& stencil, const Totals& totals,
+                                 const float* z, const float* p, const float* r);
 
 /// Stores the coefficients times `scale`, and the zero guess. Counts the points that have a sink.
 struct StoreStencil {

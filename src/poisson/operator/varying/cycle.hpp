@@ -6,7 +6,8 @@
 
 namespace twinkern::jobs::poisson {
 
-/// Finds its coefficients from the resistivity each time. That moves fewer bytes than storing them.
+/// Finds its coefficients from the resistivity each time. That is slower than storing them, but needs no
+/// memory.
 template <class T, int Rank>
 struct FinestLevel {
   static constexpr int rank = Rank;
@@ -54,6 +55,7 @@ struct Offset {
   static TWINKERN_SHARED constexpr Offset of(int number) {
     return {{(number + 14) / 9 - 1, (number + 14) / 3 % 3 - 1, (number + 14) % 3 - 1}};
   }
+  static TWINKERN_SHARED constexpr Offset toward(int axis) { return {{axis == 0, axis == 1, axis == 2}}; }
   /// For a neighbour behind, -2 less the number of its opposite.
   TWINKERN_SHARED constexpr int number() const { return 9 * by[0] + 3 * by[1] + by[2] - 1; }
   TWINKERN_SHARED int along(int axis) const { return axis == 0 ? by[0] : axis == 1 ? by[1] : by[2]; }

@@ -39,7 +39,7 @@ struct StoreFinest {
       const bool to_fixed = equations.resistivity[site.at + site.high[axis]] < 0;
       if (to_fixed) sink += high;
       if (equations.resistivity[site.at + site.low[axis]] < 0) sink += row.coupling[axis] * row.low[axis];
-      float* links = stencil.links[Offset{{axis == 0, axis == 1, axis == 2}}.number()];
+      float* links = stencil.links[Offset::toward(axis).number()];
       if (links != nullptr) links[site.at] = to_fixed ? 0 : static_cast<float>(volume * high);
     }
     stencil.sink[site.at] = static_cast<float>(volume * sink);
@@ -119,7 +119,8 @@ class GalerkinProduct {
     const Index i = step_.halving.kept(j), n = step_.halving.fine;
     const Index stride = step_.fine.stride(axis);
     const auto place = [&](Index along) TWINKERN_INLINED { return kept.at + (along - i) * stride; };
-    const Index places[5] = {place(before(before(i, n), n)), place(before(i, n)), kept.at, place(after(i, n)), place(after(after(i, n), n))};
+    const Index places[5] = {place(before(before(i, n), n)), place(before(i, n)), kept.at, place(after(i, n)),
+                             place(after(after(i, n), n))};
     const Index previous = before(j, step_.halving.coarse);
     const Index previous_at = site.at + (previous - j) * step_.coarse.stride(axis);
 
@@ -145,7 +146,8 @@ class GalerkinProduct {
         if (line.fine[side] == nullptr) continue;
         TWINKERN_UNROLL
         for (int child = 0; child < 3; ++child) {
-          const double link = line.fine[side][line.is_behind[side] ? places[child + side] + aside : places[child + 1]];
+          const double link =
+              line.fine[side][line.is_behind[side] ? places[child + side] + aside : places[child + 1]];
           to[child + side] += shares[child] * link;
           sink += shares[child] * link * (lost[child + side] - losses[child]);
           diagonals[child] += link;
@@ -155,11 +157,14 @@ class GalerkinProduct {
         TWINKERN_UNROLL
         for (int child = 0; child < 3; ++child) to[child + 1] -= shares[child] * diagonals[child];
       }
-      const double links[3] = {to[0] + to[1] * before.far, to[1] * before.near + to[2] + to[3] * after.near, to[3] * after.far + to[4]};
+      const double links[3] = {to[0] + to[1] * before.far, to[1] * before.near + to[2] + to[3] * after.near,
+                               to[3] * after.far + to[4]};
       TWINKERN_UNROLL
       for (int side = 0; side < 3; ++side) {
         const double of_one_point = side == 1 ? links[0] + links[1] + links[2] : 0;
-        if (line.coarse[side] != nullptr) line.coarse[side][site.at] = static_cast<float>(step_.halving.coarse == 1 ? of_one_point : links[side]);
+        if (line.coarse[side] != nullptr)
+          line.coarse[side][site.at] =
+              static_cast<float>(step_.halving.coarse == 1 ? of_one_point : links[side]);
       }
     }
     coarse_sink_[site.at] = static_cast<float>(sink);

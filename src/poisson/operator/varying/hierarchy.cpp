@@ -29,6 +29,13 @@ struct OwnedStencil {
   }
 };
 
+GeneralStencil as_general(const Stencil& stencil, bool has_plain_rows) {
+  GeneralStencil general{.lattice = stencil.lattice, .sink = {stencil.sink}};
+  general.lattice.has_plain_rows = has_plain_rows;
+  for (int axis = 0; axis < 3; ++axis) general.links[axis] = {stencil.links[Offset::toward(axis).number()]};
+  return general;
+}
+
 struct Plan {
   std::vector<int> axes;
   double least_eigenvalue = 1;  ///< Of the errors that the next level cannot show.
@@ -78,7 +85,7 @@ std::vector<double> invert(Executor& executor, const Stencil& on_device, const G
       network.link(site, offset.from(site), link / volume);
     });
   });
-  return std::move(network).inverse();
+  return std::move(network).inverse(executor);
 }
 
 }  // namespace
@@ -93,6 +100,13 @@ Hierarchy::Hierarchy(Executor& executor, const RegularOperator& problem) {
     return (problem.rank() == 3 || offset.by[1] == 0) && (whole || across <= 1);
   };
   OwnedStencil fine(executor, problem.lattice(), wanted);
+  const Index points = problem.lattice().points();
+  if (points > coarsest_points && points <= most_stored_points) {
+    finest = as_general(fine.stencil, !problem.axes()[2].periodic);
+    for (const Scratch<float>& array : fine.arrays) {
+      if (array.get() != fine.stencil.inverse) clear_padding(executor, kept_.emplace_back(array).get());
+    }
+  }
   map(executor, problem.lattice().box(), StoreFinest{problem.equations(), fine.stencil});
   map(executor, problem.lattice().box(), InvertDiagonal{fine.stencil});
   levels.push_back({{problem.lattice()}});
@@ -125,6 +139,13 @@ Hierarchy::Hierarchy(Executor& executor, const RegularOperator& problem) {
     level.source = keep(executor, lattice);
     level.correction = {keep(executor, lattice), keep(executor, lattice)};
   }
+  for (float* values : {levels[0].correction.current, levels[0].correction.spare})
+    clear_padding(executor, values);
+}
+
+/// Of an array on the finest lattice, where the CPU reads it.
+void Hierarchy::clear_padding(Executor& executor, float* values) const {
+  if (finest && !executor.on_gpu()) executor.fill_bytes(values, finest->lattice.size(), 0);
 }
 
 float* Hierarchy::keep(Executor& executor, const Lattice& lattice) {

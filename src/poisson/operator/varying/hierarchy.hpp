@@ -21,10 +21,12 @@ class Hierarchy {
   Hierarchy(Executor& executor, const RegularOperator& problem);
 
   std::vector<VaryingLevel> levels;
-  Scratch<double> inverse;  ///< Of the last level's equations.
+  std::optional<GeneralStencil> finest;  ///< The symmetric equations, if they are kept.
+  Scratch<double> inverse;               ///< Of the last level's equations.
 
  private:
   float* keep(Executor& executor, const Lattice& lattice);
+  void clear_padding(Executor& executor, float* values) const;
 
   std::vector<Scratch<float>> kept_;
 };

@@ -30,6 +30,7 @@ std::vector<float> many_weights(int count) {
 class VaryingLevels : public Levels {
  public:
   VaryingLevels(Executor& executor, RegularOperator& fine) : fine_(fine), hierarchy_(executor, fine) {
+    fine.use_stored(hierarchy_.finest);
     for (const VaryingLevel& level : hierarchy_.levels)
       fine.totals().reserve(executor, between(level).back());
   }
@@ -49,9 +50,7 @@ class VaryingLevels : public Levels {
   }
 
   void presmooth(Executor& executor, std::size_t index) override {
-    std::vector<float> and_residual = weights(index);
-    and_residual.push_back(0);
-    sweep(executor, index, and_residual, Start::zero);
+    sweep(executor, index, then_residual(weights(index)), Start::zero);
   }
 
   int coarse_corrections(std::size_t index) const override {
@@ -113,13 +112,15 @@ class VaryingLevels : public Levels {
 
   void sweep(Executor& executor, std::size_t index, const std::vector<float>& weights, Start start) {
     VaryingLevel& level = hierarchy_.levels[index];
+    level.has_residual = weights.back() == 0;
+    if (index == 0 && hierarchy_.finest)
+      return relax_stored(executor, *hierarchy_.finest, level.source, weights, level.correction, start);
     with_rank(fine_.rank(), [&](auto rank) {
       const auto on = [&](const auto& equations) {
         relax(executor, equations, level.source, weights, level.correction, start);
       };
       index == 0 ? on(FinestLevel<float, rank>{fine_.equations()}) : on(CoarseLevel<rank>{level.stencil});
     });
-    level.has_residual = weights.back() == 0;
   }
 
   RegularOperator& fine_;
