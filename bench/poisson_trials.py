@@ -60,7 +60,8 @@ def _whole_call(device: str, side: int, varying: bool, memory: bool) -> Trial:
         2 * tol,
         on_gpu=device == "gpu",
         working_memory=partial(working_arrays, device, f.shape, varying) if memory else None,
-        targets={"x arrays in memory": 8} | ({"ms": 9.5} if (device, side, varying) == ("gpu", 2049, True) else {}),
+        targets={"x arrays in memory": 8}
+        | ({"ms": 9.5} if (device, side, varying) == ("gpu", 2049, True) else {}),
     )
 
 

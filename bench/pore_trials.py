@@ -112,17 +112,22 @@ def _beside_taufactor(side: int) -> Figures:
         ours = partial(tk.poisson, f, tol=0, max_iterations=cycles, **options)
         if all(abs(abs(each) / flux - 1) < _FLUX_ERROR for each in ours().wall_charges()[0]):
             break
-    phases, start = 2 - pores.get().astype(np.uint8), time.perf_counter()
-    peer = taufactor.MultiPhaseSolver(phases, {1: 1, 2: 1e-4})
-    while peer.D_eff is None or abs(peer.D_eff[0] * side**2 / (side + 1) / flux - 1) > _FLUX_ERROR:
-        if peer.iter >= 20_000:
-            raise AssertionError(
-                f"taufactor's flux is {peer.D_eff[0] * side**2 / (side + 1)}, and ours {flux}"
-            )
-        peer.solve(peer.iter + 100, verbose=False, conv_crit=0)
-    theirs = 1000 * (time.perf_counter() - start)
+    phases = 2 - pores.get().astype(np.uint8)
+
+    def by_taufactor() -> tuple[float, int]:
+        start = time.perf_counter()
+        peer = taufactor.MultiPhaseSolver(phases, {1: 1, 2: 1e-4})
+        while peer.D_eff is None or abs(peer.D_eff[0] * side**2 / (side + 1) / flux - 1) > _FLUX_ERROR:
+            if peer.iter >= 20_000:
+                raise AssertionError(
+                    f"taufactor's flux is {peer.D_eff[0] * side**2 / (side + 1)}, and ours {flux}"
+                )
+            peer.solve(peer.iter + 100, verbose=False, conv_crit=0)
+        return 1000 * (time.perf_counter() - start), peer.iter
+
+    theirs, sweeps = min(by_taufactor() for _ in range(3))
     taken = wall_milliseconds(ours, {}, wait_for("gpu"))["twinkern"]
-    return {"ms": taken, "cycles": cycles, "sweeps of taufactor": peer.iter}, {"taufactor": theirs / taken}
+    return {"ms": taken, "cycles": cycles, "sweeps of taufactor": sweeps}, {"taufactor": theirs / taken}
 
 
 def cpu(with_peers: bool) -> Iterator[Experiment]:

@@ -111,6 +111,18 @@ TEST_P(EveryKernel, OfPoisson) {
   }
 }
 
+TEST_P(EveryKernel, OfVaryingMedia) {
+  const Array f = random({60, 130}, DType::float32);
+  const Array permittivity = random({60, 130}, DType::float64, 1, 50);
+  for (const PoissonMethod method : {PoissonMethod::multigrid, PoissonMethod::jacobi}) {
+    const int steps = method == PoissonMethod::jacobi ? 4 : 1;
+    check([&](Array& out, const Context& where) {
+      poisson(f, out, {.permittivity = permittivity, .method = method, .tol = 0, .max_iterations = steps},
+              where);
+    });
+  }
+}
+
 TEST_P(EveryKernel, OfTransforms) {
   for (const Shape& shape : {Shape{41, 36}, Shape{23, 20, 22}}) {
     const Array f = random(shape, DType::float64);

@@ -461,7 +461,11 @@ def test_mistakes_are_named(options, error, words):
 @pytest.mark.parametrize(
     ("first", "second", "apart"),
     [
-        (Polygon([(0.2, 0.2), (0.8, 0.8)]), Polygon([(0.2, 0.8), (0.81, 0.2)]), Polygon([(0.2, 0.8), (0.4, 0.5)])),
+        (
+            Polygon([(0.2, 0.2), (0.8, 0.8)]),
+            Polygon([(0.2, 0.8), (0.81, 0.2)]),
+            Polygon([(0.2, 0.8), (0.4, 0.5)]),
+        ),
         (Ball((0.53, 0.53), 1e-3), Ball((0.531, 0.531), 1e-3), Ball((0.5316, 0.5316), 1e-3)),
         (Polygon([(0.2, 0.2), (0.8, 0.8)]), Ball((0.53, 0.531), 1e-3), Ball((0.53, 0.532), 1e-3)),
         (

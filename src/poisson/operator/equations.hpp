@@ -109,14 +109,15 @@ struct Residual {
   double scale;
   const double *source, *u;
   T* residual;
-  bool is_symmetric;  ///< Whether to store it times the volume.
+  double least_volume;  ///< 0 to store it times the volume, or 1. With a flag g++ would not vectorise.
 
   TWINKERN_SHARED Summed<T, sums> operator()(const Site& site) const {
     const Row<double> row = equations.row<double, Rank, Varying>(site);
     const double factor = row.free ? scale : 0;
     const double left = factor * residual_of<Rank>(row, site, u, source[site.at]);
     const double term = factor * (Varying ? diagonal<Rank>(row) * u[site.at] : u[site.at]);
-    return {static_cast<T>(Varying && is_symmetric ? row.volume * left : left), {left * left, term * term}};
+    return {static_cast<T>(Varying ? max(row.volume, least_volume) * left : left),
+            {left * left, term * term}};
   }
   TWINKERN_SHARED void store(const Site& site, T value) const { residual[site.at] = value; }
 };

@@ -138,7 +138,7 @@ Norms RegularOperator::residual_in(Executor& executor, T* residual, Scale scale,
   Totals::Sums sums{};
   with_kind([&](auto dimensions, auto varies) {
     const Residual<T, dimensions, varies> pass{equations_, scale.down, source_.get(),
-                                               iterate(),  residual,   stored_.has_value()};
+                                               iterate(),  residual,   stored_ ? 0.0 : 1.0};
     if (!measured) return totals_.ignoring(executor, pass);
     sums = totals_.of(executor, pass);
   });
