@@ -40,7 +40,8 @@ def working_arrays(device: str, shape: tuple[int, ...], varying: bool, method: s
     medium = capacitor(xp, shape) if varying else {}
     tk.poisson(xp.ones((9, 9)), device=device)  # type: ignore[arg-type]
     solve = partial(potential, f, **medium, method=method, out=out, device=device)
-    return added_memory(device, solve) / (8 * math.prod(shape))
+    # The result keeps a copy of each of the medium's arrays.
+    return added_memory(device, solve) / (8 * math.prod(shape)) - len(medium)
 
 
 def _whole_call(device: str, side: int, varying: bool, memory: bool) -> Trial:
