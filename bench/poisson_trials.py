@@ -40,7 +40,8 @@ def working_arrays(device: str, shape: tuple[int, ...], varying: bool, method: s
     medium = capacitor(xp, shape) if varying else {}
     tk.poisson(xp.ones((9, 9)), device=device)  # type: ignore[arg-type]
     solve = partial(potential, f, **medium, method=method, out=out, device=device)
-    return added_memory(device, solve) / (8 * math.prod(shape))
+    # The result keeps a copy of each of the medium's arrays.
+    return added_memory(device, solve) / (8 * math.prod(shape)) - len(medium)
 
 
 def _whole_call(device: str, side: int, varying: bool, memory: bool) -> Trial:
@@ -60,7 +61,8 @@ def _whole_call(device: str, side: int, varying: bool, memory: bool) -> Trial:
         2 * tol,
         on_gpu=device == "gpu",
         working_memory=partial(working_arrays, device, f.shape, varying) if memory else None,
-        targets={"x arrays in memory": 8},
+        targets={"x arrays in memory": 8}
+        | ({"ms": 9.5} if (device, side, varying) == ("gpu", 2049, True) else {}),
     )
 
 

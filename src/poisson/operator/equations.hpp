@@ -103,18 +103,21 @@ template <class T, int Rank, bool Varying>
 struct Residual {
   static constexpr int rank = Rank;
   static constexpr int sums = 2;
+  static constexpr bool repeatable = true;
 
   Equations equations;
   double scale;
   const double *source, *u;
   T* residual;
+  double least_volume;  ///< 0 to store it times the volume, or 1. With a flag g++ would not vectorise.
 
   TWINKERN_SHARED Summed<T, sums> operator()(const Site& site) const {
     const Row<double> row = equations.row<double, Rank, Varying>(site);
     const double factor = row.free ? scale : 0;
     const double left = factor * residual_of<Rank>(row, site, u, source[site.at]);
     const double term = factor * (Varying ? diagonal<Rank>(row) * u[site.at] : u[site.at]);
-    return {static_cast<T>(left), {left * left, term * term}};
+    return {static_cast<T>(Varying ? max(row.volume, least_volume) * left : left),
+            {left * left, term * term}};
   }
   TWINKERN_SHARED void store(const Site& site, T value) const { residual[site.at] = value; }
 };

@@ -31,7 +31,7 @@ class GeneralOperator final : public Operator {
               Buffers<float>& correction) const override;
   void smooth(Executor& executor, const double* source, const std::vector<double>& weights,
               Buffers<double>& correction) const override;
-  Totals::Sums products(Executor& executor, const float* z, const float* p, const float* r) const override;
+  const double* products(Executor& executor, const float* z, const float* p, const float* r) const override;
 
  private:
   /// Calls `f` with the stencil as a level of that precision.

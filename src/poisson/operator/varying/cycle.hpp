@@ -6,7 +6,8 @@
 
 namespace twinkern::jobs::poisson {
 
-/// Finds its coefficients from the resistivity each time. That moves fewer bytes than storing them.
+/// Finds its coefficients from the resistivity each time. That is slower than storing them, but needs no
+/// memory.
 template <class T, int Rank>
 struct FinestLevel {
   static constexpr int rank = Rank;
@@ -16,12 +17,22 @@ struct FinestLevel {
 
   TWINKERN_SHARED const Lattice& lattice() const { return equations.lattice; }
 
-  TWINKERN_SHARED Balance<T> balance(const Site& site, const T* e, T source) const {
-    const Row<T> row = equations.row<T, Rank, true>(site);
-    const T sum = diagonal<Rank>(row);
+  struct Equation {
+    Row<T> row;
+    T inverse, volume;
+
+    TWINKERN_SHARED T residual(const Site& site, const T* e, T source) const {
+      return residual_of<Rank>(row, site, e, source);
+    }
+  };
+
+  TWINKERN_SHARED Equation equation(const Site& site) const {
+    Equation found{equations.row<T, Rank, true>(site), 0, 0};
+    const T sum = diagonal<Rank>(found.row);
     const T inverse = reciprocal(sum);
-    return {residual_of<Rank>(row, site, e, source), row.free & (sum > 0) ? inverse : 0,
-            row.free ? row.volume : 0};
+    found.inverse = found.row.free & (sum > 0) ? inverse : 0;
+    found.volume = found.row.free ? found.row.volume : 0;
+    return found;
   }
 
   TWINKERN_SHARED Couplings couplings(const Site& site) const {
@@ -44,6 +55,7 @@ struct Offset {
   static TWINKERN_SHARED constexpr Offset of(int number) {
     return {{(number + 14) / 9 - 1, (number + 14) / 3 % 3 - 1, (number + 14) % 3 - 1}};
   }
+  static TWINKERN_SHARED constexpr Offset toward(int axis) { return {{axis == 0, axis == 1, axis == 2}}; }
   /// For a neighbour behind, -2 less the number of its opposite.
   TWINKERN_SHARED constexpr int number() const { return 9 * by[0] + 3 * by[1] + by[2] - 1; }
   TWINKERN_SHARED int along(int axis) const { return axis == 0 ? by[0] : axis == 1 ? by[1] : by[2]; }
@@ -70,18 +82,38 @@ struct CoarseLevel {
 
   TWINKERN_SHARED const Lattice& lattice() const { return stencil.lattice; }
 
-  TWINKERN_SHARED Balance<float> balance(const Site& site, const float* e, float source) const {
-    const float here = e[site.at];
-    float sum = fma(-stencil.sink[site.at], here, source);
+  struct Equation {
+    static constexpr float volume = 1;
+
+    float ahead[Offset::count], behind[Offset::count];
+    float sink, inverse;
+
+    TWINKERN_SHARED float residual(const Site& site, const float* e, float source) const {
+      const float here = e[site.at];
+      float sum = fma(-sink, here, source);
+      TWINKERN_UNROLL
+      for (int number = 0; number < Offset::count; ++number) {
+        const Offset offset = Offset::of(number);
+        if (Rank == 2 && offset.by[1] != 0) continue;
+        sum = fma(ahead[number], e[site.at + offset.from(site)] - here, sum);
+        sum = fma(behind[number], e[site.at + offset.from(site, -1)] - here, sum);
+      }
+      return sum;
+    }
+  };
+
+  TWINKERN_SHARED Equation equation(const Site& site) const {
+    Equation found;
     TWINKERN_UNROLL
     for (int number = 0; number < Offset::count; ++number) {
       const Offset offset = Offset::of(number);
       if (Rank == 2 && offset.by[1] != 0) continue;
-      const Index behind = site.at + offset.from(site, -1);
-      sum = fma(stencil.links[number][site.at], e[site.at + offset.from(site)] - here, sum);
-      sum = fma(stencil.links[number][behind], e[behind] - here, sum);
+      found.ahead[number] = stencil.links[number][site.at];
+      found.behind[number] = stencil.links[number][site.at + offset.from(site, -1)];
     }
-    return {sum, stencil.inverse[site.at], 1};
+    found.sink = stencil.sink[site.at];
+    found.inverse = stencil.inverse[site.at];
+    return found;
   }
 };
 
@@ -123,6 +155,8 @@ struct Interpolation {
 /// The transpose of ProlongAxis.
 template <bool AlongX>
 struct RestrictAxis {
+  static constexpr bool repeatable = true;
+
   Interpolation step;
   const float* fine;
   float* coarse;

@@ -12,6 +12,7 @@ struct VaryingLevel {
   std::vector<float> weights;       ///< Of the sweeps before and after a coarse correction.
   float* source;
   Buffers<float> correction;
+  bool has_residual = false;  ///< In the spare buffer.
 };
 
 /// The levels of a problem with varying permittivity or electrodes.
@@ -20,10 +21,12 @@ class Hierarchy {
   Hierarchy(Executor& executor, const RegularOperator& problem);
 
   std::vector<VaryingLevel> levels;
-  Scratch<double> inverse;  ///< Of the last level's equations.
+  std::optional<GeneralStencil> finest;  ///< The symmetric equations, if they are kept.
+  Scratch<double> inverse;               ///< Of the last level's equations.
 
  private:
   float* keep(Executor& executor, const Lattice& lattice);
+  void clear_padding(Executor& executor, float* values) const;
 
   std::vector<Scratch<float>> kept_;
 };
