@@ -40,8 +40,7 @@ def working_arrays(device: str, shape: tuple[int, ...], varying: bool, method: s
     medium = capacitor(xp, shape) if varying else {}
     tk.poisson(xp.ones((9, 9)), device=device)  # type: ignore[arg-type]
     solve = partial(potential, f, **medium, method=method, out=out, device=device)
-    # The result keeps a copy of each of the medium's arrays.
-    return added_memory(device, solve) / (8 * math.prod(shape)) - len(medium)
+    return added_memory(device, solve) / (8 * math.prod(shape))
 
 
 def _whole_call(device: str, side: int, varying: bool, memory: bool) -> Trial:
@@ -61,7 +60,8 @@ def _whole_call(device: str, side: int, varying: bool, memory: bool) -> Trial:
         2 * tol,
         on_gpu=device == "gpu",
         working_memory=partial(working_arrays, device, f.shape, varying) if memory else None,
-        targets={"x arrays in memory": 8}
+        # The result keeps copies of a medium's two arrays.
+        targets={"x arrays in memory": 8 + 2 * varying}
         | ({"ms": 9.5} if (device, side, varying) == ("gpu", 2049, True) else {}),
     )
 
