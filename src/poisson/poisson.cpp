@@ -44,10 +44,11 @@ std::unique_ptr<Solver> make_solver(Executor& executor, const Shape& shape, cons
   if (strategy.method == PoissonMethod::direct)
     return make_widened_solver(executor, shape, options, strategy);
   std::unique_ptr<Operator> equations = make_operator(executor, shape, options);
-  std::optional<Separation> likeness;
+  std::optional<Separation> uniform_problem;
   if (options.method == PoissonMethod::automatic && !counts_iterations(options))
-    likeness = uniform_likeness(executor, *equations, shape, options);
-  return std::make_unique<IterativeSolver>(executor, std::move(equations), strategy, std::move(likeness));
+    uniform_problem = nearest_uniform_problem(executor, *equations, shape, options);
+  return std::make_unique<IterativeSolver>(executor, std::move(equations), strategy,
+                                           std::move(uniform_problem));
 }
 
 Workload workload_of(const Place& place, const Shape& shape, Index sources, bool varying,
@@ -83,7 +84,7 @@ ArraySpec potential_for(const char* operation, const ConstArrayView& f) {
   return dense_spec(operation, f.shape, floating_type(f.dtype != DType::float32));
 }
 
-/// The field, the energy and charges are found later from the potential and these arrays.
+/// The potential must not overwrite these arrays: the field, the energy and charges need them later.
 void check_apart_from_medium(const char* operation, const ConstArrayView& potential,
                              const PoissonOptions& options) {
   if (options.permittivity.array)

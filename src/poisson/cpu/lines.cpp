@@ -69,7 +69,7 @@ class Tile {
     }
   }
 
-  /// Has the butterflies ask for the memory that this tile writes, and for what the next group reads.
+  /// Makes the butterflies prefetch what this tile writes, and what the next group reads.
   void look_ahead(const LinePass& pass, Index item) {
     const auto plan = [&](const Strided& array, Index lines_on, int count) {
       Ahead& ahead = ahead_[ahead_count_++];
@@ -288,11 +288,11 @@ class Tile {
   mutable int next_ahead_ = 0;
   int ahead_count_ = 0;
   Line first_;
-  bool
-      is_straight_;  ///< Whether all the lines exist and share their first index. If so, `lines_` is not set.
+  /// Whether all the lines exist and share their first index. If so, `lines_` is not set.
+  bool is_straight_;
   Line lines_[2 * lanes];
-  int counts_[2] = {lanes,
-                    lanes};  ///< Of the lines that exist, among the real parts and among the imaginary.
+  /// Of the lines that exist, among the real parts and among the imaginary.
+  int counts_[2] = {lanes, lanes};
 };
 
 HWY_FLATTEN void run_tile(const LinePass& pass, Index item, Index pair, Tile::Element* buffers) {

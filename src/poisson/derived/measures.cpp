@@ -22,7 +22,8 @@ void check_potential(const char* operation, const ConstArrayView& potential, con
   check_options(operation, "potential", potential.shape, options);
 }
 
-/// The integrals over a potential. Past open faces it is first solved for again, with the box held as it is.
+/// Finds the energy and charges of a potential. With open faces it first solves for the potential outside the
+/// box, with that inside held fixed.
 class Integrals {
  public:
   Integrals(const char* operation, const ConstArrayView& potential, const PoissonOptions& options,

@@ -34,6 +34,7 @@ struct FieldAlong {
     return {by_flux() ? link * fall : link > 0 ? fall / length : 0, length};
   }
 
+  /// The field at a point, from a flux density.
   TWINKERN_SHARED double in(const Point& at, double density) const {
     return !by_flux() ? density : at.permittivity > 0 ? density / at.permittivity : 0;
   }
@@ -70,7 +71,7 @@ struct FieldAlong {
       return in(here, (low.density * high.length + high.density * low.length) / (low.length + high.length));
     }
     if (is_nan(here.metal) && !has_low && !has_high && !medium.periodic[axis]) return between_walls(here);
-    // A plate one point thick has a field on each side, and shows the stronger.
+    // A plate one point thick has a field on each side. The stronger is returned.
     double strongest = 0;
     for (int side = 0; side < 2; ++side) {
       if (!(side == 0 ? has_low : has_high)) continue;
@@ -91,8 +92,8 @@ struct FieldAlong {
   }
 };
 
-/// Sums twice the energy in the links to the next points and between the points and the walls; the flux that
-/// leaves the points of a region; and the flux that leaves the two walls of one axis.
+/// Four sums: twice the field's energy, the flux out of `region`, and the flux out of each wall of
+/// `wall_axis`.
 struct EnergyAndCharges {
   static constexpr int sums = 4;
   static constexpr bool heavy = true;

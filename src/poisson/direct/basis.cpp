@@ -20,7 +20,7 @@ bool is_mirrored(const SeparateAxis& axis) {
   return !wraps(axis) && axis.on_nodes && !is_grounded(axis, 0) && !is_grounded(axis, 1);
 }
 
-/// N.
+/// N: the length of the axis in spacings.
 Index count_spacings(const SeparateAxis& axis) {
   return wraps(axis) ? count_modes(axis) : axis.points - (axis.on_nodes ? 1 : 0);
 }
@@ -30,7 +30,8 @@ Index twice_wavenumber(const SeparateAxis& axis, Index mode) {
   return 2 * mode + (is_grounded(axis, 0) ? 1 : 0) + (is_grounded(axis, 1) ? 1 : 0);
 }
 
-/// The forward transform but for the norms of the eigenvectors. It weighs a node on a wall by a half.
+/// The sparse matrices before and after the FFT in the forward transform, not yet normalised. A node on a
+/// wall has a weight of 1/2.
 struct Factors {
   SparseMatrix before, after;
 };
@@ -129,7 +130,7 @@ BasisPlan plan_both(InstructionSet instruction_set, const SeparateAxis& axis, In
           TransformPlan(std::move(inverse))};
 }
 
-/// Planning takes longer than a GPU's solve, so each thread keeps the latest that `make` gave for short axes.
+/// Planning takes longer than a GPU's solve, so each thread caches `make`'s last few results for short axes.
 template <class Make>
 auto remembered(const SeparateAxis& axis, Index outputs, const Make& make) {
   constexpr Index most_kept = 4, longest = 8192;

@@ -9,10 +9,10 @@ namespace twinkern::jobs::poisson {
 /// As many as the free points. An open axis is padded to twice its length or more, and taken as periodic.
 Index count_modes(const SeparateAxis& axis);
 
-/// The first is 0 unless a wall is grounded, and its eigenvector is then 1 everywhere.
+/// The first eigenvalue is 0, with a constant eigenvector, unless a wall is grounded.
 std::vector<double> eigenvalues_of(const SeparateAxis& axis);
 
-/// In cycles for each free point, roughly.
+/// Roughly, the CPU cycles for each free point.
 double transform_cost(const SeparateAxis& axis);
 
 struct Basis {

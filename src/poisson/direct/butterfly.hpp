@@ -98,8 +98,8 @@ TWINKERN_SHARED Twiddle small_rotation(int k) {
   return {rotation.re, low == k ? rotation.im : -rotation.im};
 }
 
-/// A large radix has a table of rotations. Its row for each t from 1 to radix / 2 has the cosine and sine of
-/// 2 pi q t / radix for each output q from 0. It is padded to whole tiles of a tensor core, with rows of -0.
+/// A large radix has a table of the cosine and sine of 2 pi q t / radix, with a row for each t from 1 to
+/// radix / 2 and a column for each output q. It is padded to whole tiles of a tensor core, with rows of -0.
 TWINKERN_SHARED int rotations_per_row(int radix) { return radix / 32 * 16 + 16; }
 TWINKERN_SHARED int rows_of_rotations(int radix) { return max(radix / 2 + 3, 4) / 4 * 4; }
 

@@ -1,3 +1,4 @@
+/// The second difference along one axis, as a chain of conductances.
 #pragma once
 
 #include "base/numbers.hpp"
@@ -12,7 +13,7 @@ struct ChainNode {
   double sink;
 };
 
-/// The free points of an axis. Those in the middle of an even axis are all alike, and few are stored.
+/// The free points of an axis. With uniform spacing the interior points are all alike, so few are stored.
 struct Chain {
   const ChainNode* nodes;
   Index stored, count;

@@ -1,5 +1,6 @@
-/// The small passes round the transforms: the verdict on a source, the mean of a floating problem, the nodes
-/// on walls, and the residual. All run on the device, so that the host waits only once.
+/// The small passes before and after the transforms. They check the source, remove the mean of a floating
+/// problem, fill in the nodes on walls and measure the residual. All run on the device, so that the host
+/// waits only once.
 #pragma once
 
 #include "poisson/direct/source.hpp"
@@ -16,8 +17,7 @@ struct ConstantMode {
   Index stride, item_stride;
   double* copies;  ///< Room for each item's values side by side, where they are quicker to read again.
 
-  /// Subtracts the mean, and returns it. One step would leave a mean that is small only beside what it
-  /// removed.
+  /// Subtracts the mean, and returns it. A second subtraction removes the rounding error of the first.
   TWINKERN_SHARED double centre(const Team& team, Index item) const {
     double* line = values + item * item_stride;
     double* copy = copies + item * chain.count;
@@ -47,8 +47,8 @@ struct Sample {
   double* right_sides;  ///< At those points, for each item.
 };
 
-/// Follows the forward transforms. It also notes the right side in the sample, as the potential may replace
-/// f.
+/// After the forward transforms, decides whether the source is `accepted`. It also saves the right side at
+/// the sample's points, since the potential may overwrite f.
 struct JudgeSource {
   RightSide right;
   ConstantMode constant;
@@ -80,7 +80,7 @@ struct JudgeSource {
                             ? 0
                             : abs(fma(level, right.weight, mean)) * volume / found.magnitude;
       const bool is_in_range = found.magnitude >= least_magnitude && found.magnitude <= greatest_magnitude;
-      found.accepted = !(has_checked_walls && found.is_spoilt != 0) &&
+      found.accepted = !(has_checked_walls && found.not_finite != 0) &&
                        (is_in_range || found.magnitude == 0) && found.imbalance < greatest_imbalance;
     });
   }
@@ -92,7 +92,8 @@ struct CentreSolution {
   TWINKERN_SHARED void operator()(const Team& team, Index item) const { constant.centre(team, item); }
 };
 
-/// Follows the last pass, which has left the lines of the sample and their neighbours in `u`, in float64.
+/// Estimates the residual from the sample. The last pass has left the sample's lines and their neighbours in
+/// `u`, in float64.
 struct MeasureResidual {
   Chain chains[3];
   Strided u;
@@ -101,7 +102,8 @@ struct MeasureResidual {
   const Findings* findings;
   Findings* reports;  ///< The same, completed, where the host can read them.
 
-  /// Of some of the sample's points. The last three are the greatest at any of them.
+  /// Over some of the sample's points: two sums, and the maxima of |residual| / diagonal, the diagonal and
+  /// |u|.
   struct Summary {
     double squares, volume, correction, stiffest, peak;
 
@@ -139,11 +141,11 @@ struct MeasureResidual {
 
   TWINKERN_SHARED void operator()(const Team& team, Index item) const {
     Findings found = findings[item];
-    // For a source that was refused, these are of no use.
+    // The result means nothing if the source was refused.
     const Summary all = team.sum(sample.count, [&](Index s) TWINKERN_INLINED { return measure(item, s); });
     if (team.member > 0) return;
     found.residual = square_root(all.squares / all.volume * volume);
-    // The sample may miss all of a screened potential, but the right side shows how great it must be.
+    // A screened potential may be tiny at all the sample's points, so the right side gives a lower bound.
     found.peak = found.norm > 0
                      ? max(all.peak, found.norm / found.magnitude * found.norm / (2 * all.stiffest))
                      : all.peak;
@@ -202,12 +204,13 @@ struct OnAllWalls {
   }
 };
 
+/// Flags an item whose f is not finite at a node on a wall.
 struct CheckNode {
   Strided f;
   Findings* findings;
 
   TWINKERN_SHARED void operator()(Index item, Index z, Index y, Index x) const {
-    if (!is_finite(f.read(f.offset(item, z, y, x)))) raise_flag(&findings[item].is_spoilt);
+    if (!is_finite(f.read(f.offset(item, z, y, x)))) raise_flag(&findings[item].not_finite);
   }
 };
 

@@ -1,4 +1,4 @@
-/// Queues all the passes of a solve and then waits once. The device itself judges each source, and writes no
+/// Queues all the passes of a solve and then waits once. The device itself checks each source, and writes no
 /// potential for one that it refuses.
 #include "poisson/direct/direct.hpp"
 
@@ -232,7 +232,7 @@ std::vector<Findings> DirectSolver::attempt(Executor& executor, const ConstArray
   return {reports.get(), reports.get() + items};
 }
 
-/// For one item that was refused. Fails unless only its units were at fault.
+/// Solves a refused item again, scaled by a power of two. Throws if its magnitude was not the only fault.
 Findings DirectSolver::solve_rescaled(Executor& executor, const ConstArrayView& f, const ArrayView& out,
                                       Findings found) {
   check_finite(executor, "f", item_of(f, 0));

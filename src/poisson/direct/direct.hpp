@@ -1,3 +1,4 @@
+/// The fast direct solver for separable problems. inverse.hpp describes the method.
 #pragma once
 
 #include "poisson/direct/separation.hpp"

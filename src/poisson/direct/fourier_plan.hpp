@@ -13,9 +13,9 @@ using SparseMatrix = std::vector<Term>;
 /// exp(-2 pi i k / n), exact at multiples of a quarter turn. Each part is accurate relative to its own size.
 Twiddle root_of_unity(Index k, Index n);
 
-/// Of an FFT, in cycles for each element, roughly.
+/// Roughly, the CPU cycles that an FFT takes for each element.
 double fourier_cost(Index length);
-/// The length from `least` up whose FFT is the cheapest in all.
+/// The length of `least` or more whose FFT takes the least time.
 Index fast_length(Index least);
 
 /// A transform's tables on the host.
@@ -28,7 +28,7 @@ struct FourierPlan {
   bool reads_directly = false;
 
   int length() const { return steps[0].radix * steps[0].butterflies; }
-  /// It points to these tables.
+  /// The result points into this plan.
   Transform transform() const;
 };
 

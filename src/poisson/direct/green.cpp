@@ -37,8 +37,8 @@ std::vector<Time> quadrature(const Separation& problem) {
   for (int k = first; k <= last; ++k) times.push_back({time_of(k), step * time_of(k)});
   for (Time& time : times) time.weight *= decay(problem.screening * time.t);
 
-  // After the last time an open axis's kernel is level and falls as 1 / sqrt t. Without screening the
-  // integral over a plane does not converge, and `set_constant` says where it ends.
+  // After the last time an open axis's kernel is flat across the box and falls as 1 / sqrt t. In 2D without
+  // screening the integral diverges, and `set_constant` chooses the free constant.
   const double end = times.back().t;
   for (int k = last + 1; (open_axes == 3 || problem.screening > 0) && k < last + 400; ++k) {
     const double fall = open_axes == 3 ? square_root(end / time_of(k)) : 1;
@@ -94,9 +94,10 @@ Complex<double> middle_impedance(const SeparateAxis& axis, Complex<double> s) {
   return inverse_of(total) * axis.spacing;
 }
 
-/// In a plane, gives a source the potential at its own point that it has in the middle of multigrid's grid.
-/// By Parseval's theorem that is the integral of Z0 conj(Z1) / pi over the frequencies, with an impedance Z
-/// for each axis. The last time's kernel is level, so its weight sets the constant.
+/// In 2D, chooses the constant so that a point source has the same potential at its own point as it would in
+/// the middle of multigrid's extended grid. By Parseval's theorem that is the integral of Z0 conj(Z1) / pi
+/// over the frequencies, with an impedance Z for each axis. The last time's kernel is flat, so its weight
+/// sets the constant.
 void set_constant(const SeparateAxis& first, const SeparateAxis& second, std::vector<Time>& times) {
   double excess = 0;
   for (int k = -2 * exponent_of(times.back().t) - 40; k < 60; ++k) {

@@ -1,3 +1,5 @@
+/// The FFT in place, as one thread runs it. in_place_transform.hpp describes the layout of a buffer, and
+/// in_place_blocks.hpp how threads share the lines.
 #pragma once
 
 #include <array>
@@ -15,7 +17,7 @@ class InPlaceLine {
   /// So many rows of a matrix are loaded before the first is used.
   static constexpr int rows_at_once = 4;
 
-  /// Of a butterfly.
+  /// What one butterfly loads.
   template <int Radix>
   struct Inputs {
     static constexpr int at_once = 10 / Radix < 4 ? 10 / Radix : 4;
@@ -47,7 +49,7 @@ class InPlaceLine {
     const int copies = !exists ? 0 : pass_.kept != nullptr ? 1 + pass_.kept[pair_ / pairs_per_group] : 1;
     if (blocks_.prefetches) prefetch();
     const bool has_run_first_step = load();
-    // Lines that touch a driven face do not read directly, and other teams of the block wait with them.
+    // A line with inflow from a face still needs its first step, and the block's other teams must wait too.
     const bool all_have = transform_.reads_directly && !(Assembles && pass_.right.is_driven());
     TWINKERN_ROLLED
     for (int i = all_have ? 1 : 0; i < transform_.step_count; ++i) {
@@ -139,7 +141,7 @@ class InPlaceLine {
     for (int i = team_.member; i < count; i += team_.size) f(opaque(i));
   }
 
-  /// Returns whether that took in the first step.
+  /// Loads the line into the buffer. Returns whether it has also done the FFT's first step.
   TWINKERN_SHARED bool load() const {
     bool is_direct = transform_.reads_directly;
     const PairTile own = tile();
@@ -222,7 +224,7 @@ class InPlaceLine {
     });
   }
 
-  /// Does again those of this thread's chunks and rows that take in a point beside a driven face.
+  /// Recomputes those of this thread's chunks and rows that include a point with inflow from a face.
   TWINKERN_SHARED void add_inflows() const {
     const PairTile own = tile();
     const Source read = source_of(own);

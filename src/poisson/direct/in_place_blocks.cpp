@@ -55,7 +55,7 @@ std::optional<InPlaceBlocks> plan_blocks(Executor& executor, const LinePass& pas
   const Needs needs = needs_of(transform);
   const Index butterflies = power_of_two_above(ceil_div(transform.length, greatest_small_radix));
 
-  // Columns want several lines in a block, to be read in whole sectors. But blocks hide each other's waits.
+  // Strided lines are read in whole sectors only if a block has several. But more blocks hide more latency.
   const int columns = (pass.from.strides.x != 1 ? 1 : 0) + (pass.to.strides.x != 1 ? 1 : 0);
   const Index wanted = max<Index>(needs.pairs, columns > 0 ? pairs_per_group : 1);
   Index pairs = power_of_two_below(min(wanted, max(fit / 2, min<Index>(fit, columns > 0 ? 4 : 1))));

@@ -18,7 +18,7 @@ struct InPlaceBlocks {
   int pitch;         ///< Of the teams' buffers. In the first pass, each has its chunks' sums at its end.
   Divisor per_item;  ///< Blocks.
   Divisor inner_lines;
-  bool prefetches = false;  ///< Whether a team asks for all of its lines before it reads the first value.
+  bool prefetches = false;  ///< Whether a team prefetches its whole lines before it reads the first value.
 
   int threads() const { return team_size << pairs_log2; }
   int slots() const { return pitch << pairs_log2; }

@@ -39,15 +39,14 @@ struct InPlaceStep {
   }
 };
 
-/// A Term in 8 bytes. Each factor is twice its place among the matrix's numbers, and one more for the
-/// conjugate.
+/// A Term in 8 bytes. `a` and `b` are twice an index into the matrix's numbers, plus 1 for the conjugate.
 struct alignas(8) PackedTerm {
   static constexpr std::uint16_t absent = 0xffff;
 
   std::uint16_t p, q, a, b;
 };
 
-/// All but `rows` are where it starts in the tables.
+/// `terms` and `numbers` are its offsets into those tables.
 struct PackedMatrix {
   int rows;  ///< Those that follow are 0.
   int terms, numbers;
@@ -58,10 +57,10 @@ struct InPlaceTransform {
 
   const Twiddle* numbers = nullptr;
   const PackedTerm* terms = nullptr;
-  /// In the buffer: that of each row of `before`, which are in the order of their columns.
+  /// Where each row of `before` goes in the buffer. The rows are sorted by their first column.
   const std::uint16_t* places = nullptr;
   int length = 0, size = 0;  ///< Of the FFT, and of a buffer.
-  int step_count = 0;        ///< 0 if the transform has no such form.
+  int step_count = 0;        ///< 0 if the transform cannot run in place.
   /// With the identity before it, a small first radix takes its inputs straight from the array.
   bool reads_directly = false;
   /// The last matrix is Hartley's, which has the same two numbers in each row and needs no table.

@@ -7,7 +7,7 @@ namespace {
 
 constexpr Index cache_line = 8;
 
-/// Whole cache lines where that wastes little, but no multiple of a large power of two, whose rows would
+/// Pads a row to whole cache lines where that wastes little. It avoids multiples of 64, at which rows would
 /// compete for one set of the cache.
 Index padded(Index count) {
   const Index whole = round_up(count, cache_line);

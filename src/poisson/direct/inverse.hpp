@@ -16,7 +16,7 @@ class SeparableInverse {
   /// The problem has free points, and must outlive this.
   SeparableInverse(Executor& executor, const Separation& problem);
 
-  /// Of the rows, in the order of the problem's first two axes.
+  /// The number of rows. They are numbered through the problem's first two axes.
   Index lines() const { return problem_.axes[0].count * problem_.axes[1].count; }
   Chain chain(int axis) const;
 

@@ -20,7 +20,7 @@ struct TabulateModes {
   End ends[2];
   double* eigenvalues;
 
-  /// Of an endless chain past an open face, whose spacing is `width`.
+  /// The conductance of the infinite ladder network past an open face, whose spacing is `width`.
   static TWINKERN_SHARED double ladder_conductance(double eigenvalue, double width) {
     const double half = eigenvalue * width / 2;
     return eigenvalue / (half + square_root(fma(half, half, eigenvalue)));

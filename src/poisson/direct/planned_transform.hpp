@@ -22,7 +22,7 @@ class PlannedTransform {
   PlannedTransform() = default;
   PlannedTransform(Executor& executor, std::shared_ptr<const TransformPlan> plan, Use use = Use::alone);
 
-  /// Fills in the pass's transform.
+  /// Runs the pass with this transform.
   void run(Executor& executor, LinePass pass) const;
   /// The same for a pass with a spectrum.
   void convolve(Executor& executor, LinePass pass, const PlannedTransform& inverse) const;

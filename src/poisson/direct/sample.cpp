@@ -5,7 +5,7 @@
 namespace twinkern::jobs::poisson {
 namespace {
 
-/// The point so far along an axis, from 0 to 1. The equation of one at an open face needs a point outside.
+/// The index at a `fraction` of an axis. Points at open faces are skipped: their equations reach outside.
 Index point_at(const SeparateAxis& axis, double fraction) {
   const Index first = axis.ends[0].open ? 1 : 0, count = axis.count - first - (axis.ends[1].open ? 1 : 0);
   return first + min(static_cast<Index>(fraction * static_cast<double>(count)), count - 1);

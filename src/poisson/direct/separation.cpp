@@ -15,8 +15,7 @@ namespace {
 constexpr Index longest_transform = 1 << 20;
 
 int count_open_faces(const PoissonOptions& options, int axis) {
-  const auto is_open = [&](int side) { return face_of(options, axis, side).kind == Boundary::Kind::open; };
-  return (is_open(0) ? 1 : 0) + (is_open(1) ? 1 : 0);
+  return (is_open(options, axis, 0) ? 1 : 0) + (is_open(options, axis, 1) ? 1 : 0);
 }
 
 bool has_many_open_axes(const Shape& shape, const PoissonOptions& options) {
@@ -29,7 +28,7 @@ bool is_radial(const PoissonOptions& options, int axis) {
   return axis == 0 && options.coordinates == Coordinates::axisymmetric;
 }
 
-/// An array of equal steps grades nothing.
+/// An array of equal steps counts as uniform spacing.
 bool is_uneven(const PoissonOptions& options, int axis) {
   return is_graded(options, axis) &&
          std::ranges::min(options.graded[axis]) < std::ranges::max(options.graded[axis]);
@@ -101,8 +100,7 @@ SeparateAxis make_axis(const Shape& shape, const PoissonOptions& options, int nu
   for (int side = 0; side < 2; ++side) {
     const Wall wall = wall_of(face_of(options, number, side));
     const Interval& own = intervals[side * last];
-    AxisEnd& end =
-        axis.ends[side] = {wall.a, wall.b, face_of(options, number, side).kind == Boundary::Kind::open};
+    AxisEnd& end = axis.ends[side] = {wall.a, wall.b, is_open(options, number, side)};
     end.holds_nodes = axis.on_nodes && wall.b == 0;
     const double area = side == 0 ? own.low_area : own.high_area;
     const double length = side == 0 ? own.below : own.above;
@@ -197,7 +195,7 @@ double face_magnitude(const Separation& problem, int along, int side) {
   return sum * abs(end.weight) * axis.chain()[side * (axis.count - 1)].width;
 }
 
-/// That of an axis is a few times 1 over its length and its resistance.
+/// An estimate. The least eigenvalue of one axis is a few times 1 / (length resistance).
 double least_eigenvalue(const Separation& problem) {
   double of_grounded = problem.screening;
   double of_others = infinity;

@@ -22,8 +22,9 @@ struct AxisEnd {
   double constant = 0;
   std::vector<double> values;  ///< In C order; empty if constant.
   Box strides{0, 0, 0};        ///< Of those, in the order of Separation::axes.
-  /// Multigrid's cells past an open face, from the far end inwards. Empty unless that end is grounded. Where
-  /// the potential does not die away they fix its constant, which the charges and the energy rely on.
+  /// The cells that multigrid would add past an open face, outermost first. Empty unless the far end is
+  /// grounded. Where the potential does not decay, they give it the same constant as multigrid does, which
+  /// the charges and the energy rely on.
   std::vector<ChainNode> beyond;
 };
 

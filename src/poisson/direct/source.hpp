@@ -50,8 +50,8 @@ struct RightSide {
   bool floating;
   Index probes[3];  ///< The places in an item of three points that are far apart.
 
-  /// A floating problem's mean is removed in any case. Removing most of it first keeps its rounding errors
-  /// out of the transforms. This is the median of three values, which a point charge does not move.
+  /// A guess at the mean of a floating problem's f. Subtracting it first keeps a large mean's rounding errors
+  /// out of the transforms. It is the median of three values, which a point charge does not move.
   TWINKERN_SHARED double level(Index item) const {
     if (!floating) return 0;
     const Index first = item * f.item_stride;
@@ -59,6 +59,7 @@ struct RightSide {
     return max(min(a, b), min(max(a, b), c));
   }
 
+  /// Whether point `i` of an axis lies beside a face that adds to the right side.
   TWINKERN_SHARED bool is_driven(int axis, int side, Index i) const {
     return face_weights[axis][side] != 0 && i == side * (chains[axis].count - 1);
   }
@@ -93,8 +94,8 @@ struct Findings {
   double imbalance;
   double residual;        ///< Its norm, from a sample.
   double backward_error;  ///< The greatest residual in the sample, relative to the terms that cancel in it.
-  double peak;            ///< The greatest |u| in the sample, or that there must be elsewhere.
-  int is_spoilt;          ///< Whether f is not finite on a wall, where the transforms do not read it.
+  double peak;            ///< max |u| in the sample, or a lower bound from the right side if greater.
+  int not_finite;         ///< Whether f is not finite on a wall, where the transforms do not read it.
   /// Whether the source is finite, well inside the range of float64, and balanced. If not, nothing is
   /// written.
   bool accepted;

@@ -12,8 +12,8 @@
 
 namespace twinkern::jobs::poisson {
 
-/// The same value, of which the GPU's compiler knows nothing. It then finds what depends on it anew, and does
-/// not hold that in registers from earlier.
+/// An optimisation barrier. The GPU's compiler then recomputes what depends on the value, rather than keep
+/// earlier results in registers.
 template <class T>
 TWINKERN_SHARED T opaque(T value) {
 #ifdef __CUDA_ARCH__
@@ -40,8 +40,8 @@ constexpr int team_threads = 512;
 struct Team {
   int member = 0, size = 1;
 
-  /// Calls `f(i)` for this member's share of the items. The order is downwards and that of the SIMD kernels
-  /// upwards, so a phase that depends on its order gives other bits with each instruction set.
+  /// Calls `f(i)` for this member's share of the items. It counts down while the SIMD kernels count up, so
+  /// that a phase which wrongly depends on the order gives different bits on different instruction sets.
   template <class I, class F>
   TWINKERN_SHARED void share(I count, const F& f) const {
     for (I i = count - 1 - member; i >= 0; i -= size) f(i);

@@ -33,8 +33,8 @@ TWINKERN_SHARED RingNode<V> ring_node(const ChainNode& own, const V& eigenvalue,
 template <class V>
 struct Elimination {
   V link;                  ///< From the first node to the one after the piece.
-  V sink, source;          ///< That the eliminated nodes have passed on to that one.
-  V own_sink, own_source;  ///< Of the first, with what they have passed on to it.
+  V sink, source;          ///< What the eliminated nodes add to the node after the piece.
+  V own_sink, own_source;  ///< Of the first node, with what the eliminated nodes add to it.
 
   /// A node's solution is `constant + to_first u_first + to_next u_next`.
   struct Row {
@@ -185,8 +185,8 @@ struct Substitute {
   }
 };
 
-/// What a GPU block does with its stretch of the grid's ring. Unless that is the whole ring, it is a segment
-/// of segments, and has one piece in `reduced`.
+/// What a GPU block does with its part of the grid's ring: solves the whole ring, or condenses or substitutes
+/// 16 segments, which are one piece of `reduced`.
 enum class Sweep { whole, condense, substitute };
 
 constexpr Index longest_whole_ring = 64 * segment_length,

@@ -48,9 +48,8 @@ std::unique_ptr<Solver> make_widened_solver(Executor& executor, const Shape& sha
   Shape whole = shape;
   Shape first(shape.size());
   for (int axis = 0; axis < std::ssize(shape); ++axis) {
-    const auto is_open = [&](int side) { return face_of(options, axis, side).kind == Boundary::Kind::open; };
-    if (is_open(0) || is_open(1)) whole[axis] = max<Index>(shape[axis], 3);
-    first[axis] = is_open(1) ? 0 : whole[axis] - shape[axis];
+    if (is_open(options, axis, 0) || is_open(options, axis, 1)) whole[axis] = max<Index>(shape[axis], 3);
+    first[axis] = is_open(options, axis, 1) ? 0 : whole[axis] - shape[axis];
   }
   auto solver = make_direct_solver(executor, separate(executor, whole, options), strategy);
   if (whole == shape) return solver;

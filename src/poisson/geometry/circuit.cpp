@@ -92,8 +92,8 @@ void Circuit::solve_network(const std::vector<double>& f, State& state, bool is_
                      state.report);
 }
 
-/// Iterates on the interfaces' sources, with Anderson's acceleration. They change the potential by a part in
-/// a hundred or less, so a few digits of them are enough.
+/// A fixed-point iteration on the interfaces' sources, with Anderson acceleration (J. ACM 12, 1965). They
+/// change the potential by 1% or less, so a few digits of them are enough.
 void Circuit::correct_interfaces(std::vector<double>& f, State& state) {
   constexpr int most_steps = 12;
   const InterfaceFluxes& interfaces = network_.interfaces;
@@ -131,7 +131,7 @@ void Circuit::correct_interfaces(std::vector<double>& f, State& state) {
 }
 
 State Circuit::respond(std::vector<double> potentials, bool with_sources) {
-  // Potentials are taken from the one with the strongest ties, so that a common offset costs no digits.
+  // Potentials are relative to the most strongly tied conductor, so that a common offset costs no digits.
   const auto strongest = std::ranges::max_element(network_.ties, {}, &Tie::conductance);
   const double offset = network_.ties.empty() ? 0 : potentials[strongest->conductor];
   std::vector<double> f(mesh_.size());
@@ -161,8 +161,8 @@ State Circuit::respond(std::vector<double> potentials, bool with_sources) {
   return state;
 }
 
-/// Conjugate gradients on the floating conductors' potentials. Each step is one solve, and there are no more
-/// steps than such conductors but for rounding.
+/// Conjugate gradients on the floating conductors' potentials. Each step is one solve, and in exact
+/// arithmetic there is at most one step for each such conductor.
 void Circuit::float_conductors(State& state) {
   const int count = scene_.conductors();
   std::vector<double> residual(count), direction(count);
@@ -262,18 +262,19 @@ std::vector<double> Circuit::capacitance_matrix(const State& solved) {
   const bool has_walls = !std::ranges::all_of(live, is_electrode);
   std::vector<std::vector<double>> columns(count);
 
-  // With no sources, the charges of solve() are a sum of columns, and so give one of them. Potentials are
-  // taken from that of the walls or, with none, from the last electrode's.
+  // Two columns can be had without a solve. With no sources, the charges of solve() are a combination of
+  // columns, which gives the `implied` one. With no walls the columns sum to zero, which gives the `spared`
+  // one. Potentials are relative to the walls or, with none, to the last electrode.
   const double ground = live.empty() ? 0 : solved.potentials[live.back()];
   const bool is_sum =
       scene_.charges.empty() && network_.sources.empty() &&
       std::ranges::all_of(live, [&](int c) { return is_electrode(c) || solved.potentials[c] == ground; });
   const int spared = has_walls || live.empty() ? no_conductor : live.back();
   int implied = no_conductor;
-  double drive = 0;
+  double voltage = 0;
   for (const int c : live) {
-    if (is_sum && abs(solved.potentials[c] - ground) > abs(drive))
-      implied = c, drive = solved.potentials[c] - ground;
+    if (is_sum && abs(solved.potentials[c] - ground) > abs(voltage))
+      implied = c, voltage = solved.potentials[c] - ground;
   }
   for (int c = 0; c < count; ++c) {
     std::vector<double> unit(scene_.conductors());
@@ -285,9 +286,9 @@ std::vector<double> Circuit::capacitance_matrix(const State& solved) {
     }
   }
   if (implied != no_conductor) {
-    add_to(columns[implied], 1 / drive, solved.charges);
+    add_to(columns[implied], 1 / voltage, solved.charges);
     for (int c = 0; c < count; ++c) {
-      if (c != implied) add_to(columns[implied], (ground - solved.potentials[c]) / drive, columns[c]);
+      if (c != implied) add_to(columns[implied], (ground - solved.potentials[c]) / voltage, columns[c]);
     }
   }
   for (int c = 0; c < count && spared != no_conductor; ++c) {

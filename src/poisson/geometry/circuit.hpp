@@ -21,11 +21,11 @@ class Circuit {
   State solve();
   /// Half the integral of permittivity |grad u|^2.
   double energy(const State& state) const;
-  /// Maxwell's, by rows, given the result of solve().
+  /// The Maxwell capacitance matrix, by rows, given the result of solve().
   std::vector<double> capacitance_matrix(const State& solved);
 
  private:
-  /// With all conductors held at these potentials.
+  /// Solves with all conductors held at these potentials.
   State respond(std::vector<double> potentials, bool with_sources);
   void solve_network(const std::vector<double>& f, State& state, bool is_guess);
   void correct_interfaces(std::vector<double>& f, State& state);
@@ -40,7 +40,7 @@ class Circuit {
   const Network& network_;
   const Options& options_;
   Shape shape_;
-  bool is_uniform_;  ///< The solver has the grid's own spacing, walls and permittivity, and takes densities.
+  bool is_uniform_;  ///< The solver is given a uniform grid and charge densities, rather than the links.
   std::optional<PoissonSolver> solver_;
   double imbalance_ = 0;
 };

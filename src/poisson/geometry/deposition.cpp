@@ -1,10 +1,11 @@
-/// What is smaller than a cell: point charges, and conductors that are modelled and not cut.
+/// Subgrid models: point charges, and conductors that are too thin for cut links.
 ///
 /// A wire's charge q is shared among the corners of its cell with bilinear weights w. The grid's own Green's
 /// function G then gives corner i the potential q sum_j w_j G_ij, and the wire itself has that of a line
 /// charge at its radius. The tie between them is w_i q over the difference (Peaceman, SPE Journal 18, 1978,
 /// for a wire on a point). A small sphere is treated alike.
 #include <algorithm>
+#include <numbers>
 
 #include "base/elementary.hpp"
 #include "poisson/geometry/network.hpp"
@@ -12,7 +13,7 @@
 namespace twinkern::electrostatics {
 namespace {
 
-double logarithm(double x) { return binary_logarithm(x) * 0.6931471805599453; }
+double logarithm(double x) { return binary_logarithm(x) * std::numbers::ln2; }
 
 /// The corners of the cell round a point, across some axes.
 struct Cell {
@@ -71,8 +72,8 @@ struct Cell {
 };
 
 /// A body's wire, with the axis that it most nearly follows.
-struct Course {
-  Course(const Scene& scene, const Wire& wire, const Vec& shift)
+struct Rod {
+  Rod(const Scene& scene, const Wire& wire, const Vec& shift)
       : from(wire.from + shift), to(wire.to + shift), radius(wire.radius) {
     if (!is_finite(from[2]))
       from[2] = scene.rank == 2 ? -0.5 : scene.domain.low[2],
@@ -104,7 +105,8 @@ Vec clamped(Vec point, const Scene& scene) {
   return point;
 }
 
-/// Moves the part of a charge that is still at `point` to the stops on either side along each later axis.
+/// Shares a charge linearly between the grid points or metal surfaces on either side of it along `axis`, and
+/// then recursively along the later axes.
 void share(const Scene& scene, const Mesh& mesh, Network& network, const Vec& point, int axis, Index node,
            double charge) {
   if (axis == scene.rank) {
@@ -150,12 +152,12 @@ void share(const Scene& scene, const Mesh& mesh, Network& network, const Vec& po
 
 bool needs_model(const Scene& scene, const Mesh& mesh, const Body& body) {
   if (!body.conducts() || body.outside || !body.solid->wire) return false;
-  const Course course(scene, *body.solid->wire, body.shifts[0]);
-  const Cell cell(mesh, clamped(0.5 * (course.from + course.to), scene), course.across, 0);
-  for (std::size_t bit = 0; bit < course.across.size(); ++bit) {
-    const int axis = course.across[bit];
-    if (course.stretch > 1) {
-      if (course.radius > cell.sides[bit] / 2) return false;
+  const Rod rod(scene, *body.solid->wire, body.shifts[0]);
+  const Cell cell(mesh, clamped(0.5 * (rod.from + rod.to), scene), rod.across, 0);
+  for (std::size_t bit = 0; bit < rod.across.size(); ++bit) {
+    const int axis = rod.across[bit];
+    if (rod.stretch > 1) {
+      if (rod.radius > cell.sides[bit] / 2) return false;
     } else if (body.bounds.extent(axis) >= 1.42 * cell.sides[bit]) {
       return false;
     }
@@ -167,7 +169,7 @@ bool needs_model(const Scene& scene, const Mesh& mesh, const Body& body) {
       return false;
   }
   if (scene.axisymmetric && body.bounds.low[0] <= 0) return false;
-  return course.stretch > 1 || cell.suits(course.radius);
+  return rod.stretch > 1 || cell.suits(rod.radius);
 }
 
 std::vector<Contact> tie_filaments(const Scene& scene, const Mesh& mesh, Network& network) {
@@ -180,10 +182,10 @@ std::vector<Contact> tie_filaments(const Scene& scene, const Mesh& mesh, Network
   for (std::size_t b = 0; b < scene.bodies.size(); ++b) {
     if (network.modelled[b] == 0) continue;
     const Body& body = scene.bodies[b];
-    const Course course(scene, *body.solid->wire, body.shifts[0]);
+    const Rod rod(scene, *body.solid->wire, body.shifts[0]);
     // `size` is a piece's length, or 1 for a sphere.
     const auto tie = [&](const Vec& point, Index first_node, double size) {
-      for (const int axis : course.across) {
+      for (const int axis : rod.across) {
         const bool is_beyond = scene.periodic[axis] ? point[axis] >= scene.domain.high[axis]
                                                     : point[axis] > scene.domain.high[axis];
         if (is_beyond || point[axis] < scene.domain.low[axis]) return;
@@ -194,21 +196,21 @@ std::vector<Contact> tie_filaments(const Scene& scene, const Mesh& mesh, Network
       size *= (host != nullptr ? host->permittivity : scene.permittivity) *
               (scene.axisymmetric ? 2 * pi * point[0] : 1);
       // On a face that mirrors it, half is inside.
-      for (const int axis : course.across) {
+      for (const int axis : rod.across) {
         if (!scene.periodic[axis] &&
             (point[axis] == scene.domain.low[axis] || point[axis] == scene.domain.high[axis]))
           size /= 2;
       }
-      const Cell cell(mesh, point, course.across, first_node);
+      const Cell cell(mesh, point, rod.across, first_node);
       // A slanting wire meets the plane in an ellipse, whose conformal radius is the mean of its half-axes.
-      auto drops = cell.drops(course.radius * (1 + course.stretch) / 2);
-      if (course.stretch > 1) {
+      auto drops = cell.drops(rod.radius * (1 + rod.stretch) / 2);
+      if (rod.stretch > 1) {
         double mean = 0;
         for (int i = 0; i < cell.corners; ++i) mean += cell.weights[i] * drops[i];
         drops.fill(mean);
         // Rods at four angles had errors of 1% to 10%, the most where a third of a cell in radius.
         network.slanting_wires = {
-            0.06, max(network.slanting_wires.finer, min(cell.sides[0], cell.sides[1]) / (2 * course.radius))};
+            0.06, max(network.slanting_wires.finer, min(cell.sides[0], cell.sides[1]) / (2 * rod.radius))};
       }
       const std::size_t first = network.ties.size();
       for (int i = 0; i < cell.corners && size > 0; ++i) {
@@ -220,20 +222,19 @@ std::vector<Contact> tie_filaments(const Scene& scene, const Mesh& mesh, Network
         if (owner != no_conductor && owner != body.conductor)
           network.bridges.push_back({owner, body.conductor, conductance});
       }
-      const double surface = size * (course.along < 0 ? 4 * pi * course.radius : 2 * pi) * course.radius;
+      const double surface = size * (rod.along < 0 ? 4 * pi * rod.radius : 2 * pi) * rod.radius;
       if (size > 0)
         network.filaments.push_back({static_cast<int>(b), first, network.ties.size(), surface, point});
     };
-    if (course.along < 0) {
-      tie(course.from, 0, 1);
+    if (rod.along < 0) {
+      tie(rod.from, 0, 1);
       continue;
     }
-    const Ruler& ruler = mesh.axes[course.along];
+    const Ruler& ruler = mesh.axes[rod.along];
     for (Index i = 0; i < ruler.size(); ++i) {
-      const double low = max(ruler.edges[i], course.from[course.along]),
-                   high = min(ruler.edges[i + 1], course.to[course.along]);
-      if (low < high)
-        tie(course.at((low + high) / 2), i * mesh.stride(course.along), (high - low) * course.stretch);
+      const double low = max(ruler.edges[i], rod.from[rod.along]),
+                   high = min(ruler.edges[i + 1], rod.to[rod.along]);
+      if (low < high) tie(rod.at((low + high) / 2), i * mesh.stride(rod.along), (high - low) * rod.stretch);
     }
   }
   return contacts;

@@ -24,7 +24,8 @@ class Refinement {
     while (next_ < finer * (scene.rank == 2 ? 4 : 2) && meshes_.points(next_) < enough) next_ = after(next_);
   }
 
-  /// Of the last grid that it takes to get another estimate, with its cells `finer` times smaller still.
+  /// The size of the finest grid that the next estimate needs, or of one `finer` times finer than the last,
+  /// if that is larger.
   double points_needed(double finer = 1) const {
     Index splits = next_;
     for (int level = levels_ + 1; level < 3; ++level) splits = after(splits);
@@ -63,13 +64,13 @@ class Refinement {
         // Slanting dielectrics converge less evenly.
         const double share = scene_.has_slanting_dielectrics() ? 1 : scene_.rank == 2 ? 0.3 : 0.15;
         error_of_best = max(least, max(2 * made.difference(best, before).figures, share * correction));
-        // The arrays are not extrapolated. Fields are taken to be of first order, and as two grids may agree
-        // on them by chance, what the two before foretold counts too.
+        // The arrays are not extrapolated. Fields are taken to converge at first order. Two grids may agree
+        // on them by chance, so the error predicted from the two before counts too.
         error = {max(error_of_best, made.figures.probes.empty() ? 0 : correction),
-                 max(change.fields / (ratio - 1), foretold_.fields / ratio),
-                 max(change.peak / (ratio - 1), foretold_.peak / ratio)};
+                 max(change.fields / (ratio - 1), predicted_.fields / ratio),
+                 max(change.peak / (ratio - 1), predicted_.peak / ratio)};
       }
-      foretold_ = {0, change.fields / (ratio - 1), change.peak / (ratio - 1)};
+      predicted_ = {0, change.fields / (ratio - 1), change.peak / (ratio - 1)};
     }
     ++levels_;
     last_ = std::exchange(next_, after(next_));
@@ -82,7 +83,7 @@ class Refinement {
   GradedMeshes meshes_;
   Index next_ = 1, last_ = 0;
   int levels_ = 0;
-  Difference foretold_;  ///< The fields' errors on the last grid, by its change from the one before.
+  Difference predicted_;  ///< The fields' errors on the last grid, by its change from the one before.
 };
 
 Result result_of(const Problem& problem, const Scene& scene, const Options& options, const Solution& solution,
@@ -176,7 +177,7 @@ Result solve_to_accuracy(Executor& executor, const Context& context, const Probl
   const Scene scene(executor, problem, options, false);
   Refinement refinement(executor, context, scene, options);
   const Difference& error = refinement.error;
-  // The field, which need only be within ten times the accuracy, is not worth more than this.
+  // The field need only be within ten times the accuracy, and gets no more points than this.
   const double points_for_field = (scene.rank == 2 ? 4e5 : 4e6) * max(1.0, square_root(1e-3 / accuracy));
   const auto memory = static_cast<double>(host_memory());
   while (error.figures > accuracy ||
@@ -205,9 +206,9 @@ Result solve_to_accuracy(Executor& executor, const Context& context, const Probl
   return result;
 }
 
-/// Of a solution on an even grid: its distance from graded grids that cost less or, where the shapes are too
-/// many for those, from two coarser even ones. A solution that lacks its empty energy takes the graded
-/// grids'.
+/// Estimates the error of a solution on a uniform grid by comparing it with cheaper graded grids or, if there
+/// are too many shapes for those, with two coarser uniform ones. If the solution has no `empty_energy`, it
+/// gets that of the graded grids.
 Difference error_of(Executor& executor, const Context& context, const Scene& scene, const Options& given,
                     Solution& solution) {
   Options options = given;
@@ -257,15 +258,15 @@ Result solve_on_points(Executor& executor, const Context& context, const Problem
   executor.require(bytes_per_point * static_cast<double>(mesh.size()));
   Solution solution(executor, context, scene, std::move(mesh), options);
   check_seen(scene, solution);
-  // On a large grid the graded ones give that better, at a small part of the cost.
+  // For a large grid, the graded grids give the energy without dielectrics more accurately and cheaply.
   solution.find_empty_energy(executor, context, scene, options, points < 2.5e5 || options.tol == 0);
   std::optional<Difference> error;
   if (options.tol == 0) error = {not_a_number, not_a_number, not_a_number};
   if (!error && std::ranges::any_of(scene.bodies, [](const Body& body) {
         return body.conducts() && body.solid->is_stepped;
       })) {
-    // A mask's outline is known only to half a cell, which a comparison with its whole cells shows. Those may
-    // touch where the points do not.
+    // A mask's outline is known only to half a cell. To estimate that error, compare with a mask that fills
+    // its cells. Two such masks may touch, and be refused, where their points do not.
     try {
       error = error_of(executor, context, Scene(executor, problem, options, false), options, solution);
     } catch (const Error& refusal) {

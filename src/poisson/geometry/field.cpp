@@ -27,9 +27,8 @@ struct Sample {
   double permittivity;
 };
 
-/// The field where a line meets an interface: that at `node` plus `beyond` times its excess over that at
-/// `behind`.
-struct Reach {
+/// The field where a line meets an interface, extrapolated as E(node) + beyond (E(node) - E(behind)).
+struct InterfaceSample {
   Index node, behind;
   double beyond;
   Vec at;
@@ -44,7 +43,8 @@ struct Sheet {
   double finer;
 };
 
-/// Through the slopes from `first` on in the direction `step`, for as long as they lie in one material.
+/// Lagrange extrapolation to x from at most `most` slopes, taken from `first` on in the direction `step` for
+/// as long as they lie in one material.
 double extrapolate(const std::vector<Slope>& slopes, const std::vector<Stop>& stops, Index first, int step,
                    int most, double x) {
   int count = 1;
@@ -139,8 +139,8 @@ void raise_peak(Field& field, double value, const Vec& at) {
   if (value > field.peak) field.peak = value, field.peak_at = at;
 }
 
-/// Cut links err by turns up and down along a curved surface, so the normal field there is fitted to the
-/// slopes of all lines within a few cells, by weighted least squares.
+/// The errors of cut links alternate in sign along a curved surface, so the normal field there is fitted to
+/// the slopes of all lines within a few cells, by weighted least squares.
 double normal_field(const Mesh& mesh, int rank, const std::vector<Sample>& samples, const Sample& centre) {
   constexpr double radius = 2.5;  // cells
   constexpr Index reach = 3;
@@ -184,9 +184,9 @@ void add_surface_peaks(const Mesh& mesh, int rank, std::vector<Sample> samples, 
 }
 
 /// From each side towards the interfaces that a line meets squarely enough.
-void add_reaches(const std::vector<Stop>& stops, const std::vector<Slope>& slopes,
-                 const std::vector<Layer>& layers, int axis, Vec at, double slack,
-                 std::vector<Reach>& reaches) {
+void add_interface_samples(const std::vector<Stop>& stops, const std::vector<Slope>& slopes,
+                           const std::vector<Layer>& layers, int axis, Vec at, double slack,
+                           std::vector<InterfaceSample>& on_interfaces) {
   for (std::size_t j = 0; j + 1 < layers.size(); ++j) {
     const double below = layers[j].permittivity, above = layers[j + 1].permittivity;
     if (below == above || min(below, above) < 0 || abs(layers[j].normal[axis]) < 0.57) continue;
@@ -200,8 +200,8 @@ void add_reaches(const std::vector<Stop>& stops, const std::vector<Slope>& slope
         continue;
       const Slope& between = slopes[max(near, far)];
       if (between.uniform && between.permittivity > 0 && between.permittivity == (step < 0 ? below : above))
-        reaches.push_back({stops[near].node, stops[far].node,
-                           (at[axis] - stops[near].low) / (stops[near].low - stops[far].low), at});
+        on_interfaces.push_back({stops[near].node, stops[far].node,
+                                 (at[axis] - stops[near].low) / (stops[near].low - stops[far].low), at});
     }
   }
 }
@@ -238,7 +238,7 @@ Field field_of(Executor& executor, const Scene& scene, const Mesh& mesh, const N
                const State& state) {
   const int rank = scene.rank;
   Field field{std::vector<double>(mesh.size() * rank)};
-  std::vector<std::vector<Reach>> reaches;
+  std::vector<std::vector<InterfaceSample>> on_interfaces;
   std::vector<std::vector<Sample>> samples;
   std::vector<std::vector<Sheet>> sheets;
   for (int axis = 0; axis < rank; ++axis) {
@@ -246,14 +246,14 @@ Field field_of(Executor& executor, const Scene& scene, const Mesh& mesh, const N
     const Lines lines(scene, mesh, network.modelled, axis);
     samples.resize(max(std::ssize(samples), lines.pieces()));
     std::vector<Field> in_layers(lines.pieces());
-    reaches.resize(samples.size());
+    on_interfaces.resize(samples.size());
     sheets.resize(samples.size());
     lines.for_each(executor, [&](Lines::Line& line, Index piece) {
       if (line.wall() != no_conductor) return;
       const std::vector<Stop>& stops = line.stops(network.owners);
       const std::vector<Layer>& layers = line.layers(line.point());
       const std::vector<Slope> slopes = slopes_along(scene, mesh, axis, stops, layers, state);
-      add_reaches(stops, slopes, layers, axis, line.point(), mesh.slack, reaches[piece]);
+      add_interface_samples(stops, slopes, layers, axis, line.point(), mesh.slack, on_interfaces[piece]);
       add_sheets(mesh, rank, axis, line, layers, sheets[piece]);
       std::size_t layer = 0;
       for (Index i = 0; i < std::ssize(stops); ++i) {
@@ -312,8 +312,9 @@ Field field_of(Executor& executor, const Scene& scene, const Mesh& mesh, const N
     if (length(at(node)) > field.peak && network.owners[node] == no_conductor)
       raise_peak(field, length(at(node)), mesh.place(node));
   }
-  for (const Reach& reach : joined(reaches))
-    raise_peak(field, length(at(reach.node) + reach.beyond * (at(reach.node) - at(reach.behind))), reach.at);
+  for (const InterfaceSample& sample : joined(on_interfaces))
+    raise_peak(field, length(at(sample.node) + sample.beyond * (at(sample.node) - at(sample.behind))),
+               sample.at);
   for (const Sheet& sheet : joined(sheets)) {
     const Vec along = cross(at(sheet.node), sheet.normal);
     const double across = sheet.gain * dot(at(sheet.node), sheet.normal);

@@ -8,7 +8,7 @@ struct Field {
   std::vector<double> values;  ///< -grad u at each point, with the components side by side.
   double peak = 0;             ///< The greatest magnitude there and on the conductors' surfaces.
   Vec peak_at{};
-  /// Of thin slanting layers, whose flux along themselves the grid misses. The error is twice an energy.
+  /// Thin slanting layers, whose tangential flux the grid misses. The error is twice the missed energy.
   Unresolved sheets;
 };
 

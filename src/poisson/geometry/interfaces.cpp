@@ -35,8 +35,7 @@ struct Candidate {
   Index crossing;
 };
 
-/// The part of a rectangle about the origin in which offset + (p, q) . (s, t) > 0, for s and t in [-1/2,
-/// 1/2].
+/// The fraction of the square |s|, |t| <= 1/2 in which offset + p s + q t > 0.
 double part_above(double offset, double p, double q) {
   const double wide = max(abs(p), abs(q)), narrow = min(abs(p), abs(q)),
                inside = (wide + narrow) / 2 - abs(offset);
@@ -71,7 +70,7 @@ class Builder {
     const std::vector<Candidate> all = candidates();
     for (auto first = all.begin(); first != all.end();) {
       const Crossing& nearest = crossings_[first->crossing];
-      // A curved interface may meet one line squarely, so all the crossings near a link are asked.
+      // A curved interface may be normal to one line, so all the crossings near a link are looked at.
       bool slants = false, is_plain = true;
       auto last = first;
       for (; last != all.end() && last->axis == first->axis && last->node == first->node; ++last) {

@@ -5,8 +5,8 @@
 
 namespace twinkern::electrostatics {
 
-/// Links that carry flux in proportion to their own difference are of first order there. The rest of the flux
-/// follows the field along the interface, and is found from the potential and put back as sources.
+/// A two-point flux is only of first order at such an interface. The rest of the flux depends on the
+/// tangential field. It is found from the potential and added as sources: a deferred correction.
 class InterfaceFluxes {
  public:
   InterfaceFluxes() = default;

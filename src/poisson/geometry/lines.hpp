@@ -63,14 +63,14 @@ class Lines {
     int wall() const { return wall_; }
     bool has_dielectrics() const;
 
-    /// Sorted and apart.
+    /// The stretches of metal on the line, sorted and disjoint.
     const std::vector<Stop>& metal(std::vector<Contact>* contacts = nullptr);
     /// With the walls at its ends, given the conductor that holds each point of the grid.
     const std::vector<Stop>& stops(const std::vector<int>& owners);
-    /// Of the parallel line through a point of the same control volumes. Curved surfaces are taken where the
-    /// line itself meets them, so that no flux leaks round a thin layer.
+    /// The materials along a parallel line through the same control volumes. Curved surfaces are taken where
+    /// this line itself meets them, so that no flux leaks round a thin layer.
     const std::vector<Layer>& layers(const Vec& through);
-    /// For each interval: in series along lines across the face, and those in parallel.
+    /// For each interval: the harmonic mean along each of several parallel lines, averaged over the face.
     const std::vector<double>& permittivities(const std::vector<Interval>& intervals);
 
    private:

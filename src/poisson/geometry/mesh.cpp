@@ -94,7 +94,7 @@ Demands plain_demands(const Scene& scene, int axis) {
   return {.low = scene.box.low[axis], .high = scene.box.high[axis], .reach = reach};
 }
 
-/// Gives the rulers, which have their points, the rest.
+/// Fills in the rest of a mesh whose axes have their points.
 Mesh completed(Mesh mesh, const Scene& scene) {
   mesh.axisymmetric = scene.axisymmetric;
   double finest = infinity;
@@ -191,7 +191,7 @@ void add_narrow_gaps(const Scene& scene, std::array<Demands, 3>& demands) {
   }
 }
 
-/// From all that a grid could follow to the least, for scenes with too many parts.
+/// How much a graded grid resolves, from most to least. Scenes with too many parts get less.
 enum class Detail { edges, planes, curves };
 
 std::array<Demands, 3> graded_demands(const Scene& scene, Detail detail) {
@@ -249,8 +249,9 @@ std::array<Demands, 3> graded_demands(const Scene& scene, Detail detail) {
 /// grow by as much from one to the next beyond an open face.
 double growth(const Scene& scene) { return scene.rank == 2 ? 0.1 : 0.2; }
 
-/// What bodies ask for that are under three cells across in two directions, or so near the axis.
-/// Sharp edges of conductors get lines too, or the end of a plate would move to the nearest one.
+/// The refinement for bodies that are under three cells across in two directions, or within three of the axis
+/// of symmetry. Sharp edges of conductors get grid lines too, or the end of a plate would move to the nearest
+/// one.
 std::array<Demands, 3> thin_demands(const Scene& scene, const Vec& spacing) {
   std::array<Demands, 3> demands;
   for (const Singularity& edge : scene.singularities) {
@@ -370,7 +371,7 @@ Mesh even_mesh(const Scene& scene, const std::vector<Index>& points) {
 GradedMeshes::GradedMeshes(const Scene& scene) : scene_(scene) {
   for (const Detail detail : {Detail::edges, Detail::planes, Detail::curves}) {
     const auto demands = graded_demands(scene, detail);
-    // Integrating takes long where there is no hope.
+    // A cheap lower bound on the points, which saves integrating where there would be far too many.
     double least = 1;
     for (int axis = 0; axis < scene.rank; ++axis) {
       double cells = static_cast<double>(demands[axis].planes.size());

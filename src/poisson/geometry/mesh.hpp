@@ -59,7 +59,7 @@ inline Index link_index(const Mesh& mesh, int axis, Index node) {
   return node - node / (stride * mesh.axes[axis].size()) * stride;
 }
 
-/// Where the energy is infinite, the potential is watched on a lattice over the box.
+/// Where the energy is infinite, convergence is judged by the potential at a lattice of probes.
 constexpr int probes_per_axis = 4;
 inline double probe_place(const Scene& scene, int axis, int i) {
   return scene.box.low[axis] + scene.box.extent(axis) * (i + 0.5) / probes_per_axis;
@@ -77,7 +77,7 @@ class GradedMeshes {
   double points(Index splits) const;
   Mesh mesh(Index splits) const;
 
-  /// Between two places that must be points: the number of cells up to each of some places.
+  /// An interval between two required grid points. `cells[i]` counts the cells from its start to `places[i]`.
   struct Stretch {
     std::vector<double> places, cells;
   };

@@ -20,7 +20,7 @@ struct Bridge {
   double conductance;
 };
 
-/// A thin conductor where it is too thin for the grid. Its ties are a run of the network's.
+/// A piece of a conductor that is too thin for the grid. Its ties are a range of the network's.
 struct Filament {
   int body;
   std::size_t first_tie, last_tie;
@@ -28,8 +28,7 @@ struct Filament {
   Vec at;
 };
 
-/// A part that slants across the grid and is too thin for it, which refining does not show until it is
-/// resolved.
+/// A slanting part that is too thin for the grid. Comparing grids hides its error until they resolve it.
 struct Unresolved {
   double error = 0;  ///< Relative.
   double finer = 1;  ///< How many times smaller the cells must be.

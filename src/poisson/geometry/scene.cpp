@@ -53,7 +53,7 @@ std::unique_ptr<Solid> solid_of(Executor& executor, const std::string& item, con
       region.shape);
 }
 
-/// The round conductor that acts as a point, or a line of points, of an even grid does.
+/// The disc, ball or cylinder that has the capacitance of one point, or a line of points, of a uniform grid.
 std::unique_ptr<Solid> as_grid_points(const Wire& wire, const Frame& frame, const Options& options) {
   double spacing = infinity;
   for (int axis = 0; axis < frame.rank; ++axis) {

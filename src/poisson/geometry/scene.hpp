@@ -21,7 +21,7 @@ struct Body {
   std::string name;
 
   bool conducts() const { return conductor != no_conductor; }
-  /// Replaces `found` by its chords, sorted and apart. A conductor includes its surface.
+  /// Replaces `found` by its chords, sorted and disjoint. A conductor includes its surface.
   void chords(int axis, const Vec& point, double slack, std::vector<Chord>& found) const;
   /// By its chords along an axis, for which `found` is room.
   bool holds(const Vec& point, int axis, double slack, std::vector<Chord>& found) const;
@@ -57,7 +57,7 @@ struct Scene : Frame {
   bool axisymmetric = false;
   std::array<std::array<Face, 2>, 3> faces;
   Bounds domain;                  ///< The box, and the space that stands for all beyond its open faces.
-  bool reaches_infinity = false;  ///< Whether flux can: with no wall, and space open in three dimensions.
+  bool reaches_infinity = false;  ///< Whether flux escapes to infinity: 3D open space with no wall.
   double tolerance = 0;           ///< Places so near each other differ by rounding.
   double permittivity = 1;
   int electrodes = 0;

@@ -55,7 +55,7 @@ struct Edge {
   Vec from, to;
 };
 
-/// The round wire that has a solid's capacitance, from afar. With no length, a sphere.
+/// The round wire with the same capacitance as a solid, seen from afar. With no length it is a sphere.
 struct Wire {
   Vec from, to;
   double radius;
@@ -73,7 +73,7 @@ class Solid {
   virtual void chords(int axis, const Vec& point, double slack, std::vector<Chord>& found) const = 0;
 
   Bounds bounds;
-  std::optional<Bounds> outline;              ///< Of its surface, if that is less.
+  std::optional<Bounds> outline;              ///< The bounds of its surface, if they are tighter.
   std::array<std::vector<double>, 3> planes;  ///< Sorted places of flat sides and corners, for grid lines.
   std::vector<Edge> edges;
   /// Along each axis, the length over which curved or slanting sides must be resolved.

@@ -10,11 +10,11 @@ struct Figures {
   std::vector<double> potentials, charges;  ///< Of each conductor.
   std::vector<double> matrix;
   double energy = 0;
-  std::optional<double> empty_energy;  ///< Of a line with no dielectrics.
+  std::optional<double> empty_energy;  ///< Of a transmission line with its dielectrics removed.
   std::vector<double> probes;          ///< The potential at set places, if the energy is infinite.
   std::vector<double> fields;          ///< The peak if it is finite, and the magnitude within dielectrics.
 
-  /// This plus `factor` times its excess over another.
+  /// Richardson extrapolation: this + factor (this - coarser).
   Figures extrapolated(const Figures& coarser, double factor) const;
 };
 
@@ -27,7 +27,7 @@ struct Solution {
   /// `options` has its `tol` and `capacitance_matrix` set.
   Solution(Executor& executor, const Context& context, const Scene& scene, Mesh grid, const Options& options);
 
-  /// Finds `figures.empty_energy`, if the problem is a line. Unless `may_solve`, only where that is free.
+  /// Finds `figures.empty_energy` for a transmission line. Unless `may_solve`, only if that needs no solve.
   void find_empty_energy(Executor& executor, const Context& context, const Scene& scene,
                          const Options& options, bool may_solve = true);
   Difference difference(const Figures& a, const Figures& b) const;

@@ -155,8 +155,8 @@ class SurfaceSolid final : public Solid {
     }
   }
 
-  /// Where the surface winds round the line. Both facets of an edge find the line on the same side of it, so
-  /// none slips between them.
+  /// The chords in which the winding number is not zero. The two facets of an edge agree on which side of it
+  /// the line passes, so no line slips between them.
   std::vector<Chord> crossings(int axis, const Vec& point) const {
     const int u = (axis + 1) % 3, v = (axis + 2) % 3;
     struct Crossing {

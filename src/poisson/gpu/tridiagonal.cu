@@ -1,5 +1,6 @@
-/// The tridiagonal systems of the direct solver. A block takes a stretch of the ring for a few modes, and
-/// keeps its shorter rings in shared memory. If that is the whole ring, each value is read and written once.
+/// The tridiagonal systems of the direct solver, by the method of direct/tridiagonal.hpp. A block takes a
+/// stretch of the ring for a few modes, and keeps its shorter rings in shared memory. If that is the whole
+/// ring, each value is read and written once.
 #include "gpu/launch.cuh"
 #include "poisson/direct/divisor.hpp"
 #include "poisson/direct/team.hpp"

@@ -22,7 +22,7 @@ struct GridAxis {
   AxisPoint points[slots] = {{0, 0}};
 
   const AxisPoint& at(Index i) const { return points[slot_of(i, n)]; }
-  /// What a point in the middle has on its diagonal, before the coupling.
+  /// The diagonal entry of an interior point, not yet multiplied by `coupling`.
   double usual_diagonal() const { return n > 1 ? 2 : points[0].sink; }
 };
 

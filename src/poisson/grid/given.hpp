@@ -20,7 +20,7 @@ struct Given {
   }
 };
 
-/// The greatest magnitude, with infinity and NaN on top, and the greatest that is not NaN.
+/// Finds max |value| twice: with NaN ranked above infinity, and with NaN left out.
 struct Extremes {
   Given values;
 
@@ -35,9 +35,9 @@ Box as_box(const Shape& values, Index absent);
 /// The array must be on the executor's device.
 Given given(const ConstArrayView& view);
 
-/// Infinity or NaN if there is one.
+/// max |value|, which is infinite or NaN if any value is.
 double greatest_magnitude_in(Executor& executor, const ConstArrayView& view);
-/// Returns the greatest magnitude.
+/// Refuses values that are not finite, and returns max |value|.
 double check_finite(Executor& executor, const char* argument, const ConstArrayView& view);
 
 void check_fixed(Executor& executor, const ConstArrayView& fixed);

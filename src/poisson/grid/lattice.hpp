@@ -35,7 +35,7 @@ TWINKERN_SHARED I wrapped(I i, I n) {
   return rest < 0 ? rest + n : rest;
 }
 
-/// The step from one of the axes of a grid of so many dimensions to the next.
+/// The stride of a loop over a grid's axes: a 2D grid uses axes 0 and 2.
 TWINKERN_SHARED constexpr int axis_step(int rank) { return rank == 2 ? 2 : 1; }
 
 struct Site {
@@ -43,7 +43,7 @@ struct Site {
   Index at;
   Index low[3], high[3];  ///< From `at` to the neighbours.
   int slot[3];
-  int inner_axes;  ///< A bit for each.
+  int inner_axes;  ///< A bit for each axis on which the site is `inner`.
 
   /// Known to be away from the ends when the code was compiled, so that tables and tests fold away.
   TWINKERN_SHARED bool inner(int axis) const { return (inner_axes >> axis & 1) != 0; }
@@ -102,7 +102,7 @@ struct Halving {
 
   static Halving of(Index n, bool periodic) { return {n, (n + 1) / 2, periodic ? 1 : 0}; }
 
-  /// The fine point that coarse point `j` is.
+  /// The fine index of coarse point `j`.
   TWINKERN_SHARED Index kept(Index j) const { return 2 * j + shift == fine ? 0 : 2 * j + shift; }
   TWINKERN_SHARED bool drops_after(Index j) const { return 2 * j + 1 < fine; }
   /// Twice the coarse point at or before fine point `i`, plus one if `i` is dropped.

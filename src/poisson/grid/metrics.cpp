@@ -21,8 +21,8 @@ std::vector<double> steps_of(const PoissonOptions& options, int axis, Index coun
 
 }  // namespace
 
-/// Links and widths are alternate samples of one smoothly growing
-/// length, which leaves far less error inside the box than widths from midpoint to midpoint would.
+/// Link lengths and cell widths are alternate samples of one smoothly growing length. That leaves far less
+/// error inside the box than widths from midpoint to midpoint would.
 std::vector<Interval> continuation(double step, double distance) {
   std::vector<Interval> intervals;
   double growth = 1;
@@ -48,9 +48,7 @@ double far_field_distance(const PoissonOptions& options, const Shape& shape) {
 AxisMetric metric_of(const PoissonOptions& options, int axis, const Shape& shape, bool continued) {
   AxisMetric metric{{}, 0, shape[axis], face_of(options, axis, 0).kind == Boundary::Kind::periodic};
   const std::vector<double> steps = steps_of(options, axis, metric.count);
-  const auto goes_on = [&](int side) {
-    return continued && face_of(options, axis, side).kind == Boundary::Kind::open;
-  };
+  const auto goes_on = [&](int side) { return continued && is_open(options, axis, side); };
   std::vector<Interval>& intervals = metric.intervals;
   if (goes_on(0)) {
     intervals = continuation(steps.front(), far_field_distance(options, shape));

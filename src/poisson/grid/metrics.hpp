@@ -24,12 +24,12 @@ struct AxisMetric {
 /// `axis` is one of the caller's. With `continued`, cells that grow outwards follow each open face.
 AxisMetric metric_of(const PoissonOptions& options, int axis, const Shape& shape, bool continued);
 
-/// Those cells, outwards, after a last spacing of `step`.
+/// The growing cells past an open face, innermost first. `step` is the last spacing inside the box.
 std::vector<Interval> continuation(double step, double distance);
-/// How far those cells reach, at least.
+/// The least distance that the cells past an open face cover.
 double far_field_distance(const PoissonOptions& options, const Shape& shape);
 
-/// The shape with those cells.
+/// The grid's shape with the cells past its open faces.
 Shape continued_shape(const Shape& shape, const PoissonOptions& options);
 
 }  // namespace twinkern::jobs::poisson

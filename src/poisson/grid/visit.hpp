@@ -207,7 +207,7 @@ class Totals {
     return square_root(sums[0] / sums[1]);
   }
 
-  /// The memory is free for other uses between passes. Makes it at least so large.
+  /// Between passes, `lend` offers the partial sums' memory as scratch. This makes room for so many floats.
   void reserve(Executor& executor, Index floats);
   float* lend() const { return reinterpret_cast<float*>(partials_.get()); }
 

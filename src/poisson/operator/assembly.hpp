@@ -121,7 +121,7 @@ struct Assemble {
     const double potential = Varying ? u[site.at] : faces.potential<Rank>(equations.lattice, site);
     const bool fixed = Varying ? equations.resistivity[site.at] < 0 : !is_nan(potential);
     const double volume = equations.row<double, Rank, false>(site).volume;
-    // Zero times a source that is not finite still spoils the sum.
+    // 0 * density is NaN if the source is not finite, so that the sum shows it.
     const double held = abs(potential) + 0 * density;
     const double driven = volume * (abs(density) + inflow.absolute);
     return {{fixed ? 0 : density + inflow.net, fixed ? potential : 0}, {fixed ? held : driven}};

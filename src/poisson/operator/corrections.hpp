@@ -54,7 +54,7 @@ struct ChooseStep {
   }
 };
 
-/// Adds a step to the iterate and keeps it. Sums its squares and those of the iterate.
+/// A step of conjugate gradients: p = of_z z + of_p p, and u += p. Sums the squares of p and of u.
 struct Step {
   static constexpr int sums = 2;
   struct Point {

@@ -23,15 +23,15 @@ struct Equations {
   Lattice lattice;
   double coupling[3];
   const AxisPoint* points;  ///< The slots of each axis in turn.
-  /// The greatest permittivity over each point's, negated where the potential is fixed. Null if the
+  /// max(permittivity) / permittivity at each point, negated where the potential is fixed. Null if the
   /// permittivity is uniform and there are no electrodes.
   const double* resistivity;
 
   TWINKERN_SHARED AxisPoint point(const Site& site, int axis) const {
     if (site.inner(axis)) return {};
     const AxisPoint& found = points[axis * slots + site.slot[axis]];
-    return {found.low, found.high, found.sink, found.volume,
-            found.free};  // g++ vectorises no copy of a whole.
+    // Field by field, since g++ does not vectorise a copy of the struct.
+    return {found.low, found.high, found.sink, found.volume, found.free};
   }
 
   /// A face's permittivity is the harmonic mean of those of its two points, but never takes that of metal.

@@ -21,12 +21,10 @@ bool is_grounded_far_away(const Shape& shape, const PoissonOptions& options) {
   const int rank = static_cast<int>(shape.size());
   int open_axes = options.coordinates == Coordinates::axisymmetric ? 1 : 0;
   for (int axis = 0; axis < rank; ++axis) {
-    bool is_open = false;
     for (int side = 0; side < 2; ++side) {
       if (wall_of(face_of(options, axis, side)).a != 0) return false;
-      is_open = is_open || face_of(options, axis, side).kind == Boundary::Kind::open;
     }
-    open_axes += is_open ? 1 : 0;
+    open_axes += is_open(options, axis, 0) || is_open(options, axis, 1) ? 1 : 0;
   }
   return open_axes == 3 || !options.fixed;
 }

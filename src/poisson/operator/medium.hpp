@@ -24,11 +24,12 @@ struct Wall {
   Coefficient value;
 };
 
-/// An open face insulates. An array of values is left out.
+/// A face as a Robin condition, without its array of values. An open face counts as insulating.
 Wall wall_of(const Boundary& face);
 
-/// Far away the potential vanishes in three dimensions. In fewer, or beside a wall that goes on as far, the
-/// flux vanishes instead, unless nothing else would settle the potential.
+/// Whether the far end of the cells past open faces is grounded, rather than insulating. It is not if any
+/// wall ties the potential. Otherwise it is in 3D open space, and in fewer dimensions only without
+/// electrodes.
 bool is_grounded_far_away(const Shape& shape, const PoissonOptions& options);
 
 /// The caller's points within a lattice that may go on past open faces.
@@ -196,9 +197,8 @@ PermittivityRange find_range(Executor& executor, const char* argument, const Con
 PermittivityRange find_range_at_points(Executor& executor, const ConstArrayView& permittivity,
                                        const Given& fixed);
 
-/// The greatest magnitude and a key that falls as the least that is not zero rises, of the values outside
-/// electrodes; whether any of those is zero; and the greatest magnitude of any that is negative or not
-/// finite.
+/// Four keys. Outside electrodes: the greatest value, the inverted bits of the least that is not zero, and
+/// whether any is zero. Anywhere: the greatest magnitude of a value that is negative or not finite.
 struct Range {
   Given values, fixed;
 

@@ -50,7 +50,7 @@ class Levels {
   virtual const float* correction() const = 0;
   /// Whether a cycle is symmetric and meant to precondition conjugate gradients, rather than to be repeated.
   virtual bool is_preconditioner() const = 0;
-  /// Conjugate gradients tell how many of their steps have gained little, and a cycle may then work harder.
+  /// Given how many steps of conjugate gradients have converged slowly, a cycle may work harder.
   virtual void adapt(int /*slow_steps*/) {}
 
   /// Finds the correction without a cycle if the level is small enough, and returns whether it did.
@@ -101,7 +101,7 @@ class Operator {
   void reserve_source(Executor& executor) { source_ = executor.scratch<double>(lattice().size()); }
   /// Also resets the iterate to a zero guess. Returns the sum of the magnitudes of all that drives it.
   virtual double set_source(Executor& executor, const ConstArrayView& f) = 0;
-  /// Removes from a floating source what leaves it without a solution, and returns that as a fraction.
+  /// Projects a floating problem's source onto the range of A, and returns the fraction that it removed.
   virtual double balance_source(Executor& executor, double source_scale) = 0;
   /// Copies a guess, which is on this device, to the free points.
   virtual void set_guess(Executor& executor, const ConstArrayView& guess) = 0;
@@ -116,7 +116,7 @@ class Operator {
                       Buffers<float>& correction) const = 0;
   virtual void smooth(Executor& executor, const double* source, const std::vector<double>& weights,
                       Buffers<double>& correction) const = 0;
-  /// z A z, z A p, p A p, z r and p r, on the device.
+  /// The inner products z.Az, z.Ap, p.Ap, z.r and p.r, on the device.
   virtual const double* products(Executor& executor, const float* z, const float* p,
                                  const float* r) const = 0;
 
@@ -129,8 +129,8 @@ class Operator {
  protected:
   /// `shape` is that of the lattice as an array.
   Operator(Executor& executor, const Shape& shape, int sums);
-  /// Copies the iterate from another device.
   Operator(const Operator& other) = default;
+  /// Copies the iterate to the executor's device.
   void move_to(Executor& executor, int sums);
 
   /// Replaces an array that is in `from` by a copy on the executor's device.
@@ -157,8 +157,8 @@ class Operator {
   Scratch<double> iterate_, source_;
 };
 
-/// The weights of Jacobi sweeps that together damp the eigenvalues from `least` to 2 as far as any can. The
-/// small ones come last, and damp the rounding errors of the large ones.
+/// Chebyshev smoothing: the weights of Jacobi sweeps that best damp the eigenvalues from `least` to 2. The
+/// small weights come last, and damp the rounding errors of the large ones.
 std::vector<float> chebyshev_weights(int count, double least);
 
 }  // namespace twinkern::jobs::poisson

@@ -123,7 +123,7 @@ void RegularOperator::set_guess(Executor& executor, const ConstArrayView& guess)
   visit(executor, lattice(), TakeGuess{equations_, given(guess), iterate()});
 }
 
-/// In two steps, because the first leaves a mean that is small only beside what it removed.
+/// A second subtraction removes the rounding error of the first.
 double RegularOperator::remove_mean(Executor& executor, double* values) const {
   double volume = 1;
   for (const GridAxis& axis : axes_) volume *= static_cast<double>(axis.n) - 2 * (1 - axis.at(0).volume);

@@ -17,8 +17,8 @@
 
 namespace twinkern::jobs::poisson {
 
-/// Of a positive normal number, to the last bit or so. A division on the GPU has a branch, which holds back
-/// the loads that follow it.
+/// 1 / x for a positive normal x, to about the last bit, by Newton's method. A division on the GPU has a
+/// branch, which holds back the loads that follow it.
 TWINKERN_SHARED float reciprocal(float x) {
   float inverse = bit_cast<float>(0x7ef311c7U - bit_cast<std::uint32_t>(x));
   TWINKERN_UNROLL
@@ -111,7 +111,7 @@ struct Couplings {
   float volume, sink, high[3];
 };
 
-/// What is needed to find the best step in the plane of a new direction z and the last step p.
+/// The inner products that give the best step in the plane of a new direction z and the last step p.
 template <class Level>
 struct Products {
   static constexpr int rank = Level::rank;

@@ -1,12 +1,13 @@
+/// Flexible preconditioned conjugate gradients, for any operator.
 #include "poisson/operator/corrections.hpp"
 #include "poisson/solver/method.hpp"
 
 namespace twinkern::jobs::poisson {
 namespace {
 
-/// With z the preconditioner's answer to b - A u, each step is the one of least energy in the plane of z and
-/// the last step p, and the residual is then found anew in float64. In exact arithmetic that is the usual
-/// recurrence, and with a float32 preconditioner it cannot drift.
+/// With z = M^-1 (b - A u), each step minimises the energy over the plane of z and the last step p, and the
+/// residual is then recomputed in float64. In exact arithmetic that is the usual recurrence, and with a
+/// float32 preconditioner it cannot drift.
 class ConjugateGradients : public Method {
  public:
   ConjugateGradients(Executor& executor, Operator& equations, std::unique_ptr<Preconditioner> preconditioner)
@@ -42,8 +43,7 @@ class ConjugateGradients : public Method {
     return equations_.totals().ratio(executor, pass, sized);
   }
 
-  /// The preconditioner's correction is about the error before the step, at weakly linked points as at any
-  /// others.
+  /// The preconditioner's correction approximates the error before the step, even at weakly linked points.
   double error(Executor& executor, Scale scale, double /*residual*/) override {
     return equations_.relative_peak(executor, preconditioner_->correction(), step_.get(), scale);
   }

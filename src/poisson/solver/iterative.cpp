@@ -15,13 +15,15 @@ constexpr double negligible_correction = 0x1p-44;
 }  // namespace
 
 IterativeSolver::IterativeSolver(Executor& executor, std::unique_ptr<Operator> equations,
-                                 const Strategy& strategy, std::optional<Separation> likeness)
-    : Solver(equations->rank(), strategy), equations_(std::move(equations)), likeness_(std::move(likeness)) {
+                                 const Strategy& strategy, std::optional<Separation> uniform_problem)
+    : Solver(equations->rank(), strategy),
+      equations_(std::move(equations)),
+      uniform_problem_(std::move(uniform_problem)) {
   const Executor::Stage preparing(executor);
   if (strategy.method != PoissonMethod::jacobi) {
     strategy_.method = PoissonMethod::multigrid;
-    multigrid_ = likeness_ ? make_uniform_medium(executor, *equations_, *likeness_)
-                           : make_multigrid(executor, *equations_);
+    multigrid_ = uniform_problem_ ? make_uniform_medium(executor, *equations_, *uniform_problem_)
+                                  : make_multigrid(executor, *equations_);
   }
   equations_->reserve_source(executor);
 }
@@ -100,7 +102,7 @@ PoissonReport IterativeSolver::iterate(Executor& executor, Method& method, doubl
   for (double previous = infinity;; previous = report.residual) {
     report.residual = norms_.residual == 0 ? 0 : norms_.residual / reference;
     const bool at_floor = norms_.residual <= norms_.floor;
-    // Jacobi's corrections are far smaller than the error, so theirs being negligible proves nothing.
+    // Jacobi's corrections are far smaller than the error, so a negligible one proves nothing.
     const bool stalled = !multigrid_ && norms_.residual <= 16 * norms_.floor && !(report.residual < previous);
     const bool is_last = report.iterations == limit || (tol > 0 && stalled);
     const bool is_near = tol > 0 && (report.residual <= tol || correction <= max(tol, negligible_correction));

@@ -5,15 +5,17 @@
 
 namespace twinkern::jobs::poisson {
 
-/// By multigrid, unless the strategy asks for Jacobi sweeps or there is a uniform likeness to precondition
-/// with.
+/// Solves by multigrid, or by Jacobi sweeps if the strategy says so. Given a `uniform_problem`, a similar
+/// problem in a uniform medium, it uses conjugate gradients with the direct solver of that as the
+/// preconditioner.
 class IterativeSolver final : public Solver {
  public:
   IterativeSolver(Executor& executor, std::unique_ptr<Operator> equations, const Strategy& strategy,
-                  std::optional<Separation> likeness = {});
+                  std::optional<Separation> uniform_problem = {});
 
   std::unique_ptr<Solver> moved_to(Executor& executor) const override {
-    return std::make_unique<IterativeSolver>(executor, equations_->moved_to(executor), strategy_, likeness_);
+    return std::make_unique<IterativeSolver>(executor, equations_->moved_to(executor), strategy_,
+                                             uniform_problem_);
   }
 
  private:
@@ -29,7 +31,7 @@ class IterativeSolver final : public Solver {
 
   std::unique_ptr<Operator> equations_;
   Norms norms_{};  ///< Of the iterate.
-  std::optional<Separation> likeness_;
+  std::optional<Separation> uniform_problem_;
   std::unique_ptr<Method> multigrid_;  ///< Or what takes its place. Null for Jacobi sweeps.
 };
 

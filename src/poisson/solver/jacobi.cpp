@@ -1,5 +1,6 @@
-/// A round of sweeps solves for the correction from zero. As Jacobi iteration is linear this is the same
-/// iteration, sweep for sweep, but float32 sweeps no longer stall at float32's resolution.
+/// Jacobi iteration as iterative refinement: each round of sweeps solves for a correction from zero. The
+/// iteration is linear, so that changes nothing sweep for sweep, but float32 sweeps do not stall at float32's
+/// resolution.
 #include "poisson/solver/method.hpp"
 
 namespace twinkern::jobs::poisson {

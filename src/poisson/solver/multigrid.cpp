@@ -1,4 +1,5 @@
-/// One multigrid cycle over any levels, and the two ways of using it.
+/// The multigrid V- or W-cycle over any `Levels` (Trottenberg, Oosterlee and Schueller, Multigrid, 2001). It
+/// is either repeated or used to precondition conjugate gradients.
 #include "poisson/solver/method.hpp"
 
 namespace twinkern::jobs::poisson {
@@ -25,7 +26,7 @@ class RepeatedCycles : public Method {
     return equations_.find_residual(executor, levels_->source(), scale, true);
   }
 
-  /// A cycle gains nearly 5 bits, so these are all needed.
+  /// A cycle gains nearly 5 bits, so fewer cycles than this would not converge.
   Index check_interval(int bits) const override { return std::clamp((bits + 2) / 5, 1, 7); }
 
   double iterate(Executor& executor, Index count, Scale scale, bool sized) override {

@@ -8,7 +8,7 @@
 
 namespace twinkern::jobs::poisson {
 
-/// A greater share of a floating source that the flux leaves over is an error, unless `remove_mean`.
+/// A floating problem whose source and boundary flux are more unbalanced is refused, unless `remove_mean`.
 constexpr double tolerated_imbalance = 0.01;
 /// The default `tol` of 1e-10 stands for an error of 1e-8.
 constexpr double error_per_tol = 100;

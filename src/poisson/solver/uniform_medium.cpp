@@ -7,8 +7,8 @@
 namespace twinkern::jobs::poisson {
 namespace {
 
-/// A contrast of 2 takes 14 steps and one of 5 takes 25. On a CPU multigrid draws level at 3 to 5, or with
-/// permittivities on faces, for which its cycles cost more, at about 20.
+/// A contrast of 2 takes 14 steps and one of 5 takes 25. On a CPU, multigrid is as fast at a contrast of 3 to
+/// 5, or of about 20 with permittivities on faces, where its cycles cost more.
 constexpr double greatest_contrast = 3, greatest_on_faces = 8;
 /// Under this, the lowest mode would leave no digits for the others in a float32 correction.
 constexpr double least_eigenvalue = 1e-12;
@@ -39,8 +39,8 @@ class UniformMedium final : public Preconditioner {
 
 }  // namespace
 
-std::optional<Separation> uniform_likeness(Executor& executor, const Operator& equations, const Shape& shape,
-                                           const PoissonOptions& options) {
+std::optional<Separation> nearest_uniform_problem(Executor& executor, const Operator& equations,
+                                                  const Shape& shape, const PoissonOptions& options) {
   const PermittivityRange range = equations.permittivity_range();
   const double weight = equations.source_weight();
   const double limit = options.face_permittivity.empty() ? greatest_contrast : greatest_on_faces;
@@ -63,8 +63,8 @@ std::optional<Separation> uniform_likeness(Executor& executor, const Operator& e
 }
 
 std::unique_ptr<Method> make_uniform_medium(Executor& executor, Operator& equations,
-                                            const Separation& likeness) {
-  auto direct = make_direct_solver(executor, likeness, Strategy({.remove_mean = true}));
+                                            const Separation& uniform_problem) {
+  auto direct = make_direct_solver(executor, uniform_problem, Strategy({.remove_mean = true}));
   return make_conjugate_gradients(executor, equations,
                                   std::make_unique<UniformMedium>(executor, equations, std::move(direct)));
 }

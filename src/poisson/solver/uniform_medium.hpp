@@ -7,11 +7,12 @@
 
 namespace twinkern::jobs::poisson {
 
-/// The uniform problem, if it beats multigrid. The operator was made from the shape and the options.
-std::optional<Separation> uniform_likeness(Executor& executor, const Operator& equations, const Shape& shape,
-                                           const PoissonOptions& options);
+/// The problem in a uniform medium, if preconditioning with it is faster than multigrid. `equations` were
+/// made from the same shape and options.
+std::optional<Separation> nearest_uniform_problem(Executor& executor, const Operator& equations,
+                                                  const Shape& shape, const PoissonOptions& options);
 
 std::unique_ptr<Method> make_uniform_medium(Executor& executor, Operator& equations,
-                                            const Separation& likeness);
+                                            const Separation& uniform_problem);
 
 }  // namespace twinkern::jobs::poisson

@@ -78,7 +78,7 @@ Islands::Islands(Executor& executor, const GeneralStencil& stencil) {
   stretches = executor.upload(cut);
 }
 
-/// The mean is removed twice, because once leaves one that is small only beside what was removed.
+/// A second subtraction removes the rounding error of the first.
 double Islands::remove_means(Executor& executor, const GeneralStencil& stencil, const Volumes& volumes,
                              double* values, bool are_integrals) const {
   if (count == 0) return 0;

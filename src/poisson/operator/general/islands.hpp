@@ -81,7 +81,7 @@ struct ShiftStretch {
   }
 };
 
-/// Adds up each island's stretches, and finds the greatest share of its magnitudes that an island's sum is.
+/// Adds up each island's stretches, and finds the greatest imbalance: |sum| over the sum of magnitudes.
 struct SumIslands {
   const std::int32_t* first_stretch;
   const IslandSums* of_stretches;

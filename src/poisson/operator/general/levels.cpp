@@ -2,8 +2,9 @@
 /// long cells need no more cycles than a plain box.
 ///
 /// A correction that is constant on each aggregate has too much energy at their edges, and so comes out too
-/// small. It is therefore enlarged, and every level but the finest is corrected twice (a W-cycle). Unlike a
-/// K-cycle, that needs no inner products, and treats weakly linked regions just like the rest.
+/// small. It is therefore scaled up (over-correction: Braess, Computing 55, 1995), and every level but the
+/// finest is corrected twice (a W-cycle). Unlike a K-cycle, that needs no inner products, and treats weakly
+/// linked regions just like the rest.
 #include <numeric>
 
 #include "poisson/operator/general/general.hpp"

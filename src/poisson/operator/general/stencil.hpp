@@ -157,8 +157,8 @@ struct Volumes {
   }
 };
 
-/// Writes the right side and the zero guess. Sums the magnitudes of all that drives the potential, and apart
-/// from them those of sources in insulators, where nothing can balance them.
+/// Writes the right side and the zero guess. Sums the magnitudes of all that drives the potential and,
+/// separately, those of sources in insulators, where nothing can balance them.
 template <int Rank>
 struct StoreSource {
   static constexpr int sums = 2;
@@ -178,7 +178,7 @@ struct StoreSource {
     const double charge =
         window.locate(site.i, i) ? volumes(site.i[0], site.i[1], site.i[2]) * f(i[0], i[1], i[2]) : 0;
     const double inflow = level.stencil.inflow[site.at];
-    // Zero times a source that is not finite still spoils the sum.
+    // 0 * charge is NaN if the source is not finite, so that the sum shows it.
     if (is_nan(inflow)) return {{0, u[site.at]}, {0 * charge, 0}};
     if (level.equation(site).diagonal == 0) return {{0, 0}, {0 * charge, abs(charge + inflow)}};
     return {{charge + inflow, 0}, {abs(charge) + abs(inflow), 0}};

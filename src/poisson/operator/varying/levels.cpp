@@ -1,5 +1,6 @@
 /// The levels of a regular grid with electrodes or a moderately varying permittivity. Interpolation follows
-/// the coefficients, and coarse equations are Galerkin products.
+/// the coefficients, and coarse equations are Galerkin products (Alcouffe, Brandt, Dendy and Painter, SIAM J.
+/// Sci. Stat. Comput. 2, 1981), here along one axis at a time.
 #include "poisson/operator/varying/hierarchy.hpp"
 
 namespace twinkern::jobs::poisson {
