@@ -18,6 +18,9 @@ from ._operations import OPERATIONS, Arrays, Operation, Options, reduced_axes
 from ._sparse import is_sparse
 from ._transforms import infer, spec_of
 
+# Moving means are summed in groups of so many samples, so chunks that start at a group change no bit.
+_GROUP_LENGTH = 15
+
 
 def _on_chunks(name: str, arguments: Sequence[str], options: Options, *chunks: Array, **more: Any) -> Array:
     operation = OPERATIONS[name]
@@ -92,13 +95,13 @@ def _lines_of_long_rows(task: Task, x: Array) -> Array:
 def _removal(task: Task, arrays: dict[str, Array]) -> Array:
     x, width = arrays["x"], task.options.get("window")
     axes, axis = tuple(range(x.ndim)), task.options["axis"] % x.ndim
-    if width is not None and x.numblocks[axis] > 1 and 2 * width <= x.shape[axis]:
-        # Running sums start at multiples of the width, so chunks that do so too change no bit.
-        step = max(x.chunksize[axis] // width, 1) * width
+    if width is not None and x.numblocks[axis] > 1 and width + 2 * _GROUP_LENGTH <= x.shape[axis]:
+        halo = (width // 2 // _GROUP_LENGTH + 1) * _GROUP_LENGTH
+        step = max(x.chunksize[axis] // _GROUP_LENGTH * _GROUP_LENGTH, halo)
         count, rest = divmod(x.shape[axis], step)
         sizes = [step] * count + [rest]
-        x = x.rechunk({axis: tuple(sizes if rest >= width else [*sizes[:-2], step + rest])})
-        depths = {each: width * (each == axis) for each in axes}
+        x = x.rechunk({axis: tuple(sizes if rest >= halo else [*sizes[:-2], step + rest])})
+        depths = {each: halo * (each == axis) for each in axes}
         mapped = da.overlap.overlap(x, depths, "none").map_blocks(
             task.function, meta=task.meta, token=task.name
         )

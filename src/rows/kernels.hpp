@@ -1,10 +1,12 @@
 /// What rows/gpu does beside the kernels of reduce/gpu. All arrays are on the GPU.
 #pragma once
 
-#include "rows/moving_mean.hpp"
-#include "rows/polynomial_passes.hpp"
+#include "rows/samples.hpp"
 
 namespace twinkern::jobs::rows {
+
+struct GramPolynomials;
+struct Windows;
 
 /// Rows whose type is known only at run time, and where their results go.
 struct AnyRows {
@@ -28,8 +30,9 @@ AnyRows any_rows(DType dtype, const Slab& slab) {
 /// Copies to `out` the first sample of each row that is not NaN, or else a NaN.
 void find_origins_on_gpu(Executor& executor, const AnyRows& rows);
 
-/// x holds `rows.set.length` samples from `windows.first_read` on.
+/// For real samples.
 void remove_moving_mean_on_gpu(Executor& executor, const AnyRows& rows, const Windows& windows);
+void remove_moving_mean_on_cpu(Executor& executor, const AnyRows& rows, const Windows& windows);
 
 /// For real samples that float64 holds exactly. The basis is read from memory if it has data, and is
 /// otherwise that of the recurrence.

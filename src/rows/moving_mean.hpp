@@ -1,58 +1,299 @@
-/// Subtracts a centred moving mean, by the block decomposition of van Herk (1992) and Gil and Werman (1993).
+/// Subtracts a centred moving mean. Nothing is ever subtracted from a sum, so neither an error nor a NaN
+/// outlives its window.
 ///
-/// Every sample whose index is a multiple of the window's width is an anchor, so a window holds exactly one.
-/// Its sum is a running sum backwards from the anchor plus one forwards from it, both about the anchor's
-/// value. So that a wide window can be shared among threads, each running sum has three levels:
-/// whole spans of 16 groups, whole groups of 16 samples in the span, and samples in the group. A window's sum
-/// is
-///   ((spans + groups) backwards + (spans + groups) forwards) + (samples backwards + samples forwards).
-/// That takes the same few additions a sample whatever the width. Nothing is ever subtracted from a sum, so
-/// neither an error nor a NaN outlives its window.
+/// A row is cut into groups of 15 samples. The windows of a group share a core, and each adds to that a running
+/// sum backwards and one forwards, as in van Herk (1992). The core is made of the totals of whole groups, and
+/// of a few samples at its head and its tail. Windows narrower than a group are summed directly.
+///
+/// Samples that have float32 results are summed as they are: float64 does that exactly if they share an
+/// offset. The others are "centred": taken relative to a sample in the window.
+///
+/// A device supplies a Group, which stands for one group, or for one in each SIMD lane. It has
+///   Sample, Number, centred          what is read, and its float64
+///   Number position                  of its first sample
+///   Sample centre(j)
+///   line<N>(Side, offset)            N samples from `offset` after the start of that side, with
+///     Sample operator[](k), has(k)     a sample is absent if it is outside the row, or left out
+///     Number deviation(k, origin)      0 if absent
+///     Number count(n)                  of the first n that are present
+///   bool is_steady(left, right)      true only if all windows have one count
 #pragma once
 
+#include "cpu/instruction_sets.hpp"
 #include "rows/samples.hpp"
+
+/// Keeps nvcc from unrolling the loop that follows.
+#ifdef __CUDA_ARCH__
+#define TWINKERN_ROLLED _Pragma("unroll 1")
+#else
+#define TWINKERN_ROLLED
+#endif
 
 namespace twinkern::jobs::rows {
 
-/// Groups and spans are counted forwards from each anchor, so those before the next anchor may be shorter.
-constexpr int group_length = 16, span_groups = 16;
+/// Odd, so that the threads of a warp read different banks of shared memory.
+constexpr int group_length = 15;
+/// Each level of totals adds 2^fan_bits of the level below.
+constexpr int fan_bits = 3, fan = 1 << fan_bits;
 
-/// The windows of a tile.
+/// The samples that a group reads: from where its first window starts, its own, and from the tail of its core.
+enum Side { earlier, own, later };
+
+/// The windows of some rows. A part of a row that starts at a group, and has a halo, can stand for the row.
 struct Windows {
-  Index width;
-  Index length;       ///< Of the whole row.
-  Index first_read;   ///< The sample at which the tile's data start.
-  Index first, last;  ///< The samples that are rewritten. The results start at the first.
-  bool skip_nan;
+  Windows(Index window, Index row_length, bool skips_nan)
+      : width(window), length(row_length), last(row_length), skip_nan(skips_nan) {
+    if (after() < group_length - 1) {
+      head = static_cast<int>(max<Index>(width - (group_length - 1), 0));
+      return;
+    }
+    lead = (before() + 1) / group_length - 1;
+    wholes = lead + (after() + 1) / group_length;
+    head = static_cast<int>((before() + 1) % group_length);
+    tail = static_cast<int>((after() + 1) % group_length);
+    while (wholes >> (fan_bits * levels) > 2 * fan) ++levels;
+  }
 
   TWINKERN_SHARED Index before() const { return width / 2; }
   TWINKERN_SHARED Index after() const { return (width - 1) / 2; }
-  /// The number of the anchor in the window of a sample.
-  TWINKERN_SHARED Index anchor_of(Index centre) const { return (centre + after()) / width; }
-
-  /// The samples in an anchor's windows are tried for an origin, the nearest first. Gives -1 for a try that
-  /// has no sample.
-  TWINKERN_SHARED Index tried_near(Index anchor, Index tried) const {
-    const Index i = min(anchor, length - 1) + (tried % 2 == 1 ? (tried + 1) / 2 : -tried / 2);
-    return i < 0 || i <= anchor - width || i >= length ? -1 : i;
+  TWINKERN_SHARED Index start(int side) const {
+    return side == earlier ? -before() : side == own ? 0 : after() + 1 - tail;
   }
-  TWINKERN_SHARED Index tries() const { return 2 * width - 1; }
+  Index halo() const { return round_up(before(), group_length); }
+  Index groups() const { return ceil_div(last - first, group_length); }
 
-  /// The first finite `sample(i)` that is tried, or else 0. Those before `tried` are known not to be finite.
-  template <class T, class Sample>
-  TWINKERN_SHARED auto origin_near(const Samples<T>& samples, Index anchor, const Sample& sample,
-                                   Index tried = 0) const {
-    if constexpr (std::is_integral_v<T>) {
-      return samples.held(sample(min(anchor, length - 1)));
+  /// Keeps the samples from `from` up to `to` with their halo, and returns how many it drops before them.
+  Index crop(Index from, Index to) {
+    const Index dropped = max<Index>(from - halo(), 0);
+    length = min(to + halo(), length) - dropped;
+    first = from - dropped;
+    last = to - dropped;
+    return dropped;
+  }
+
+  Index width, length;
+  Index first = 0, last;  ///< The samples that are rewritten. The results start at the first.
+  bool skip_nan;
+  Index lead = 0, wholes = 0;  ///< The whole groups in a core: those before its own, and all.
+  int head = 0, tail = 0;
+  int levels = 0;  ///< Above that of single groups.
+};
+
+template <class T>
+requires std::is_arithmetic_v<T> TWINKERN_SHARED T select(bool condition, T yes, T no) {
+  return condition ? yes : no;
+}
+
+template <class Mask>
+TWINKERN_SHARED bool in_all_lanes(const Mask& condition) {
+  if constexpr (std::is_arithmetic_v<Mask>) {
+    return condition;
+  } else {
+    return lanes_of(!condition) == 0;
+  }
+}
+
+/// Integers come in unsigned order.
+template <bool Centred, class Sample>
+TWINKERN_SHARED auto difference(const Sample& x, const Sample& origin) {
+  if constexpr (std::is_integral_v<Sample>) {
+    return Samples<Sample>{}.deviation(x, origin);
+  } else if constexpr (Centred) {
+    return x - origin;
+  } else if constexpr (std::is_same_v<Sample, float>) {
+    return static_cast<double>(x);
+  } else {
+    return x;
+  }
+}
+
+/// Of some samples.
+template <class Group>
+struct Partial {
+  using Number = typename Group::Number;
+
+  TWINKERN_SHARED void add(const Partial& other) {
+    if constexpr (Group::centred) {
+      origin = select(Number() < count, origin, other.origin);
+      const Number shift = select(Number() < other.count, difference<true>(other.origin, origin), Number());
+      sum = sum + fma(other.count, shift, other.sum);
     } else {
-      for (; tried < tries(); ++tried) {
-        const Index i = tried_near(anchor, tried);
-        if (i < 0) continue;
-        if (const Wide<T> value = samples.held(sample(i)); is_finite(value)) return value;
+      sum = sum + other.sum;
+    }
+    count = count + other.count;
+  }
+
+  Number sum{}, count{};
+  typename Group::Sample origin{};
+};
+
+/// Entry i of level n is the total of the fan^n groups from that of entry i on.
+struct Totals {
+  static TWINKERN_SHARED int arrays(bool centred, bool skip_nan) { return centred ? 3 : skip_nan ? 2 : 1; }
+
+  template <class Group>
+  TWINKERN_SHARED Partial<Group> at(const double* entry) const {
+    Partial<Group> total{Group::template load<typename Group::Number>(entry)};
+    if (Group::centred || counted) total.count = Group::template load<typename Group::Number>(entry + size);
+    if (Group::centred) total.origin = Group::template load<typename Group::Sample>(entry + 2 * size);
+    return total;
+  }
+
+  template <class Group>
+  TWINKERN_SHARED void store(double* entry, const Partial<Group>& total) const {
+    Group::store(entry, total.sum);
+    if (Group::centred || counted) Group::store(entry + size, total.count);
+    if (Group::centred) Group::store(entry + 2 * size, total.origin);
+  }
+
+  /// The entries of a level that can be made from the one below.
+  TWINKERN_SHARED Index entries_of(int level) const {
+    return entries - ((fan - 1) * step << fan_bits * (level - 1));
+  }
+
+  template <class Group>
+  TWINKERN_SHARED void raise(int level, Index i) const {
+    const double* from = data + (level - 1) * entries + i;
+    Partial<Group> total = at<Group>(from);
+    TWINKERN_UNROLL_ON_GPU
+    for (int k = 1; k < fan; ++k) total.add(at<Group>(from += step << fan_bits * (level - 1)));
+    store(data + level * entries + i, total);
+  }
+
+  /// Of the whole groups in a core, whose first has entry i.
+  template <class Group>
+  TWINKERN_SHARED Partial<Group> of_core(const Windows& windows, Index i) const {
+    Partial<Group> total;
+    const double* from = data + windows.levels * entries + i;
+    for (int level = windows.levels; level >= 0; --level, from -= entries) {
+      const auto digits = static_cast<int>(windows.wholes >> fan_bits * level);
+      const Index stride = step << fan_bits * level;
+      TWINKERN_ROLLED
+      for (int left = level == windows.levels ? digits : digits % fan; left > 0; --left, from += stride)
+        total.add(at<Group>(from));
+    }
+    return total;
+  }
+
+  double* data;   ///< [sums, counts, origins][level][entry]
+  Index entries;  ///< Of a level, for all rows.
+  Index size;     ///< Of all levels.
+  Index step;     ///< From one group of a row to the next.
+  bool counted;
+};
+
+/// The finite sample that is nearest to the middle of a group, or else 0.
+template <class Group, class Line>
+TWINKERN_SHARED typename Group::Sample origin_of(const Line& line) {
+  using Sample = typename Group::Sample;
+  Sample origin{};
+  if constexpr (Group::centred) {
+    const auto suits = [&](int k) TWINKERN_INLINED {
+      if constexpr (std::is_integral_v<Sample>) {
+        return line.has(k);
+      } else {
+        return select(line.has(k), abs(line[k]), Sample(infinity)) < Sample(infinity);
       }
-      return Wide<T>{};
+    };
+    constexpr int middle = group_length / 2;
+    if (in_all_lanes(suits(middle))) return line[middle];
+    TWINKERN_ROLLED
+    for (int tried = group_length - 1; tried >= 0; --tried) {
+      const int k = middle + (tried % 2 == 1 ? (tried + 1) / 2 : -tried / 2);
+      origin = select(suits(k), line[k], origin);
     }
   }
-};
+  return origin;
+}
+
+/// Adds the first `count` samples of a line.
+template <class Group, class Line>
+TWINKERN_SHARED void add_line(Partial<Group>& total, const Line& line, int count, bool counted) {
+  TWINKERN_UNROLL_ON_GPU
+  for (int k = 0; k < group_length; ++k) {
+    if (k >= count) break;
+    total.sum = total.sum + line.deviation(k, total.origin);
+  }
+  if (counted) total.count = total.count + line.count(count);
+}
+
+template <class Group>
+TWINKERN_SHARED Partial<Group> total_of_group(const Group& group, bool skip_nan) {
+  const auto line = group.template line<group_length>(own, 0);
+  Partial<Group> total{{}, {}, origin_of<Group>(line)};
+  add_line(total, line, group_length, Group::centred || skip_nan);
+  return total;
+}
+
+/// Calls `write(j, residual)` for each sample of a group. The whole groups in its core start at `entry`.
+template <class Group, class Write>
+TWINKERN_SHARED void rewrite_group(const Group& group, const Windows& windows, const Totals& totals,
+                                   Index entry, const Write& write) {
+  using Number = typename Group::Number;
+  constexpr int rim = group_length - 1;
+  const bool narrow = windows.width < group_length;
+  Number sums[group_length];
+  Partial<Group> core;
+  typename Group::Presence left, right;
+  if (narrow) {
+    // Each window is centred on its own sample.
+    const auto line = group.template line<2 * rim>(earlier, 0);
+    TWINKERN_UNROLL
+    for (Number& sum : sums) sum = Number();
+    TWINKERN_UNROLL_ON_GPU
+    for (int k = 0; k < rim; ++k) {
+      if (k >= static_cast<int>(windows.width)) break;
+      TWINKERN_UNROLL
+      for (int j = 0; j < group_length; ++j) sums[j] = sums[j] + line.deviation(j + k, group.centre(j));
+    }
+    left = line;
+    right = group.template line<rim>(later, 0);
+  } else {
+    core.origin = origin_of<Group>(group.template line<group_length>(own, 0));
+    if (windows.wholes > 0) {
+      core.count = Number(1);  // Keeps the origin.
+      core.add(totals.of_core<Group>(windows, entry));
+      core.count = core.count - Number(1);
+    }
+    if (windows.head > 0) add_line(core, group.template line<rim>(earlier, rim), windows.head, windows.skip_nan);
+    if (windows.tail > 0) add_line(core, group.template line<rim>(later, 0), windows.tail, windows.skip_nan);
+    const auto first = group.template line<rim>(earlier, 0);
+    sums[rim] = core.sum;
+    TWINKERN_UNROLL
+    for (int j = rim - 1; j >= 0; --j) sums[j] = sums[j + 1] + first.deviation(j, core.origin);
+    const auto last = group.template line<rim>(later, windows.tail);
+    Number running = last.deviation(0, core.origin);
+    TWINKERN_UNROLL
+    for (int j = 1; j < group_length; ++j) {
+      sums[j] = sums[j] + running;
+      if (j < rim) running = running + last.deviation(j, core.origin);
+    }
+    left = first;
+    right = last;
+  }
+
+  const auto number = [](Index value) TWINKERN_INLINED { return Number(static_cast<double>(value)); };
+  Number count = windows.skip_nan ? core.count + left.count(static_cast<int>(min<Index>(windows.width, rim)))
+                                  : min(group.position + number(windows.after() + 1), number(windows.length)) -
+                                        max(group.position - number(windows.before()), Number());
+  Number reciprocal = Group::reciprocal(count);
+  const auto finish = [&](int j) TWINKERN_INLINED {
+    const auto centre = group.centre(j);
+    const Number deviation = difference<Group::centred>(centre, narrow ? centre : core.origin);
+    write(j, fma(deviation, count, -sums[j]) * reciprocal);
+  };
+  if (group.is_steady(left, right)) {
+    TWINKERN_UNROLL
+    for (int j = 0; j < group_length; ++j) finish(j);
+    return;
+  }
+  finish(0);
+  TWINKERN_UNROLL
+  for (int j = 1; j < group_length; ++j) {
+    count = count + select(right.has(j - 1), Number(1), Number()) - select(left.has(j - 1), Number(1), Number());
+    reciprocal = Group::reciprocal(count);
+    finish(j);
+  }
+}
 
 }  // namespace twinkern::jobs::rows

@@ -1,5 +1,6 @@
 #include "exec/map.cuh"
 #include "rows/overflow_trap.hpp"
+#include "rows/parts.hpp"
 #include "rows/polynomial_passes.hpp"
 
 namespace twinkern::gpu {
@@ -7,6 +8,7 @@ namespace twinkern::gpu {
 using namespace jobs::rows;
 
 template void map(Executor&, const Box&, const TrapOverflow&);
+template void map(Executor&, const Box&, const SpreadGaps&);
 
 template void map(Executor&, const Box&, const LoadDeviations<std::uint8_t>&);
 template void map(Executor&, const Box&, const LoadDeviations<std::uint16_t>&);

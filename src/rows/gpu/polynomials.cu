@@ -5,6 +5,7 @@
 /// are longer than a tile are cut into segments, and are read once for their sums and again to be rewritten.
 #include "reduce/gpu/common.cuh"
 #include "rows/gpu/loader.cuh"
+#include "rows/polynomial_passes.hpp"
 
 namespace twinkern::jobs::rows {
 namespace {
