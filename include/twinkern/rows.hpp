@@ -87,7 +87,7 @@ enum class RowFunction { sum, mean, var, stddev, min, max, remove_dc, detrend };
 struct RowSegment {
   using Sums = std::vector<std::byte>;
 
-  RowFunction function = RowFunction::sum;  ///< `detrend` removes one line from evenly spaced samples.
+  RowFunction function = RowFunction::sum;  ///< `detrend` takes no break points.
   bool skipna = false;
   double ddof = 0;
   std::int64_t first = 0;        ///< Where the segment starts in the rows.
@@ -96,6 +96,9 @@ struct RowSegment {
   /// For each reading of the rows so far, the sums of all their segments in order. A call merges them into
   /// one.
   std::vector<std::vector<Sums>> readings;
+  int order = 1;  ///< For `detrend`, from 1 to 10.
+  /// For `detrend`: the time of the rows' first sample, and then those of the segment.
+  std::optional<ConstArrayView> times;
 };
 
 /// Takes the next step, on the CPU, for a matrix `x` whose rows are the segment. If the function needs

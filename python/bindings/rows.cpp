@@ -98,14 +98,17 @@ nb::bytes to_bytes(const RowSegment::Sums& sums) { return nb::bytes(sums.data(),
 /// Gives the result or None, the merged readings, and this segment's sums or None.
 nb::tuple call_compute_segment(const char* name, handle x, handle first_samples, std::int64_t first,
                                std::int64_t row_length, const std::vector<std::vector<nb::bytes>>& readings,
-                               double ddof, bool skipna, handle threads) {
+                               double ddof, bool skipna, handle threads, int order, handle times) {
   Call call(name, "x", x, nb::none(), threads);
   RowSegment segment{nb::cast<RowFunction>(nb::type<RowFunction>().attr(name)),
                      skipna,
                      ddof,
                      first,
                      row_length,
-                     call.view("first_samples", first_samples)};
+                     call.view("first_samples", first_samples),
+                     {},
+                     order,
+                     call.optional_view("times", times)};
   for (const auto& parts : readings) {
     auto& copied = segment.readings.emplace_back();
     for (const nb::bytes& part : parts) {
@@ -194,7 +197,7 @@ void bind_rows(nb::module_& module) {
       .value("remove_dc", RowFunction::remove_dc)
       .value("detrend", RowFunction::detrend);
   define(module, "compute_segment", call_compute_segment, "name", "x", "first_samples", "first", "row_length",
-         "readings", "ddof", "skipna", "threads");
+         "readings", "ddof", "skipna", "threads", "order", "times");
   define(module, "gemv", call_gemv, "a", "x", "y", "alpha", "beta", "conjugate", "out", "device", "threads");
   define(module, "sparse_gemv", call_sparse_gemv, "values", "indices", "starts", "x", "y", "shape",
          "by_columns", "alpha", "beta", "conjugate", "out", "device", "threads");

@@ -172,6 +172,8 @@ def compute_segment(
     ddof: float,
     skipna: bool,
     threads: int | None,
+    order: int,
+    times: Array | None,
 ) -> tuple[Array | None, list[tuple[bytes]], bytes | None]: ...
 def gemv(
     a: Array,

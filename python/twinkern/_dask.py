@@ -80,16 +80,17 @@ def _in_segments(task: Task, array: Array, axes: Sequence[int]) -> bool:
     return task.options["device"] != "gpu" and _long_rows.are_long(array, axes)
 
 
-def _lines_of_long_rows(task: Task, x: Array) -> Array:
-    """Removes a mean or a line from each stretch between break points."""
+def _trends_of_long_rows(task: Task, x: Array, times: Array | None) -> Array:
+    """Removes a mean, a line or a polynomial from each stretch between break points."""
     options = task.options
     has_breaks = options.get("type") in ("l", "linear")
     name = "detrend" if has_breaks and options["order"] != 0 else "remove_dc"
     bounds = sorted({0, x.shape[-1], *(options["bp"] if has_breaks else ())})
-    parts = [x[..., first:last] for first, last in pairwise(bounds)]
-    return da.concatenate(
-        [_long_rows.along_last_axis(name, part, options, task.meta.dtype) for part in parts], -1
-    )
+    parts = []
+    for first, last in pairwise(bounds):
+        own = None if times is None or name == "remove_dc" else times[first:last]
+        parts.append(_long_rows.along_last_axis(name, x[..., first:last], options, task.meta.dtype, own))
+    return da.concatenate(parts, -1)
 
 
 def _removal(task: Task, arrays: dict[str, Array]) -> Array:
@@ -106,13 +107,8 @@ def _removal(task: Task, arrays: dict[str, Array]) -> Array:
             task.function, meta=task.meta, token=task.name
         )
         return da.overlap.trim_internal(mapped, depths, "none")
-    if (
-        width is None
-        and "times" not in arrays
-        and (task.options.get("order") or 0) < 2
-        and _in_segments(task, x, [axis])
-    ):
-        return da.moveaxis(_lines_of_long_rows(task, da.moveaxis(x, axis, -1)), -1, axis)
+    if width is None and _in_segments(task, x, [axis]):
+        return da.moveaxis(_trends_of_long_rows(task, da.moveaxis(x, axis, -1), arrays.get("times")), -1, axis)
     times = (arrays["times"].rechunk(-1), (axis,)) if "times" in arrays else ()
     return da.blockwise(
         task.function, axes, with_whole(x, [axis]), axes, *times, meta=task.meta, token=task.name

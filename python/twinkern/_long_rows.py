@@ -39,7 +39,16 @@ def _in_segments(array: Array) -> Array:
     return array.rechunk((*["auto"] * (array.ndim - 1), _LEAST_SEGMENT))
 
 
+@dataclass(frozen=True)
+class _Place:
+    """Of a segment in its rows."""
+
+    start: int
+    times: Array | None  # That of the rows' first sample, then its own.
+
+
 class _Progress(NamedTuple):
+    first: _Place  # Of the first sample, which stands for a segment where sums are merged.
     readings: Sequence[Sequence[bytes]] = ()
     is_complete: bool = False
 
@@ -51,41 +60,50 @@ class _Steps:
     name: str
     row_length: int
     options: Options
+    order: int
 
-    def _call(self, x: Array, firsts: Array, start: int, readings: Sequence[Sequence[bytes]]) -> Any:
+    def _call(self, x: Array, firsts: Array, place: _Place, readings: Sequence[Sequence[bytes]]) -> Any:
         options = self.options
         rows = x.reshape(-1, x.shape[-1]), firsts.reshape(-1)
         return _core.compute_segment(
             self.name,
             *rows,
-            start,
+            place.start,
             self.row_length,
             readings,
             options.get("ddof", 0),
             bool(options["skipna"]),
             options["threads"],
+            self.order,
+            place.times,
         )
 
-    def sum(self, start: Array, x: Array, firsts: Array, progress: _Progress) -> Any:
-        return None if progress.is_complete else self._call(x, firsts, int(start[0]), progress.readings)[2]
+    def sum(self, place: _Place, x: Array, firsts: Array, progress: _Progress) -> Any:
+        return None if progress.is_complete else self._call(x, firsts, place, progress.readings)[2]
 
     def merge(self, parts: list[bytes], firsts: Array, progress: _Progress) -> _Progress:
         if progress.is_complete:
             return progress
-        _, readings, more = self._call(firsts[..., None], firsts, 0, [*progress.readings, parts])
-        return _Progress(readings, more is None)
+        _, readings, more = self._call(firsts[..., None], firsts, progress.first, [*progress.readings, parts])
+        return _Progress(progress.first, readings, more is None)
 
     def reduce(self, firsts: Array, progress: _Progress) -> Array:
-        return self._call(firsts[..., None], firsts, 0, progress.readings)[0].reshape(firsts.shape)
+        return self._call(firsts[..., None], firsts, progress.first, progress.readings)[0].reshape(firsts.shape)
 
-    def rewrite(self, start: Array, x: Array, firsts: Array, progress: _Progress) -> Array:
-        return self._call(x, firsts, int(start[0]), progress.readings)[0].reshape(x.shape)
+    def rewrite(self, place: _Place, x: Array, firsts: Array, progress: _Progress) -> Array:
+        return self._call(x, firsts, place, progress.readings)[0].reshape(x.shape)
 
 
-def along_last_axis(name: str, x: Array, options: Options, dtype: Any) -> Array:
-    """A reduction, or the removal of each row's mean or line."""
+def along_last_axis(name: str, x: Array, options: Options, dtype: Any, times: Array | None = None) -> Array:
+    """A reduction, or the removal of each row's mean, line or polynomial."""
+    order = (options["order"] or 1) if name == "detrend" else 1
+    is_polynomial, skipna = order > 1 or times is not None, bool(options["skipna"])
+    if is_polynomial:
+        # A task holds its segment in float64, with a basis.
+        most = most_bytes(x) // (8 * (order + 3) * math.prod(x.chunksize[:-1]))
+        x = x.rechunk({-1: max(min(most, x.chunksize[-1]), _LEAST_SEGMENT)})
     x = _in_segments(x)
-    steps, axes = _Steps(name, x.shape[-1], options), tuple(range(x.ndim))
+    steps, axes = _Steps(name, x.shape[-1], options, order), tuple(range(x.ndim))
     rest = axes[:-1]
 
     def stage(
@@ -98,11 +116,16 @@ def along_last_axis(name: str, x: Array, options: Options, dtype: Any) -> Array:
         )
 
     starts = da.from_array(np.arange(x.shape[-1], step=x.chunksize[-1]), 1)
-    segments, firsts = (starts, axes[-1:], x, axes), (x[..., 0], rest)
-    progress = stage(_no_progress, rest, *firsts)
+    first_time = () if times is None else (times[0], ())
+    own_times = () if times is None else (times.rechunk((x.chunks[-1],)), axes[-1:])
+    places = stage(_place, axes[-1:], starts, axes[-1:], *first_time, *own_times)
+    segments, firsts = (places, axes[-1:], x, axes), (x[..., 0], rest)
+    progress = stage(_no_progress, rest, *firsts, *first_time)
     # Skipping NaN takes a reading for the origins. A float64 variance may take two more about the mean.
-    readings = 1 + (bool(options["skipna"]) and name not in ("sum", "min", "max"))
+    readings = 1 + (skipna and name not in ("sum", "min", "max"))
     readings += 2 * (name in ("var", "std") and dtype == np.float64)
+    if is_polynomial and (skipna or times is not None):
+        readings += 3 + 3 * order  # The range of the times, their moments, and Arnoldi's process.
     for _ in range(readings):
         parts = stage(steps.sum, axes, *segments, *firsts, progress, rest)
         progress = stage(steps.merge, rest, parts, axes, *firsts, progress, rest)
@@ -111,8 +134,12 @@ def along_last_axis(name: str, x: Array, options: Options, dtype: Any) -> Array:
     return stage(steps.reduce, rest, *firsts, progress, rest, kind=dtype)
 
 
-def _no_progress(firsts: Array) -> _Progress:
-    return _Progress()
+def _place(start: Array, first_time: Array | None = None, times: Array | None = None) -> _Place:
+    return _Place(int(start[0]), None if first_time is None else np.append(first_time, times))
+
+
+def _no_progress(firsts: Array, first_time: Array | None = None) -> _Progress:
+    return _Progress(_Place(0, None if first_time is None else np.repeat(first_time, 2)))
 
 
 def _product(a: Array, x: Array, threads: int | None) -> Array:

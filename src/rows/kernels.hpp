@@ -1,6 +1,7 @@
 /// What rows/gpu does beside the kernels of reduce/gpu. All arrays are on the GPU.
 #pragma once
 
+#include "exec/executor.hpp"
 #include "rows/samples.hpp"
 
 namespace twinkern::jobs::rows {
@@ -15,6 +16,9 @@ struct AnyRows {
   Operand<const void> x;
   Operand<void> out;
   int sample_bytes = size_of(dtype);
+
+  /// Whether neighbouring rows are closer in memory than neighbouring samples.
+  bool lie_across() const { return set.inner > 1 && std::abs(x.strides.inner) < std::abs(x.strides.step); }
 
   TWINKERN_SHARED const void* sample(Index outer, Index inner, Index i) const {
     return static_cast<const char*>(x.data) +
@@ -34,16 +38,21 @@ void find_origins_on_gpu(Executor& executor, const AnyRows& rows);
 void remove_moving_mean_on_gpu(Executor& executor, const AnyRows& rows, const Windows& windows);
 void remove_moving_mean_on_cpu(Executor& executor, const AnyRows& rows, const Windows& windows);
 
-/// For real samples that float64 holds exactly. The basis is read from memory if it has data, and is
-/// otherwise that of the recurrence.
+/// For real samples. The basis is read from memory if it has data, and is otherwise that of the recurrence.
 void remove_polynomial_on_gpu(Executor& executor, const AnyRows& rows, const GramPolynomials& polynomials);
 
 constexpr Index longest_listed_stretch = 32 * chunk_length;
 
-/// Removes a line from each of `count` stretches of rows without gaps. `bounds` has the start and the end of
-/// each.
+/// Stretches of each row, which one launch takes.
+struct Listed {
+  const Index* bounds;  ///< The start and the end of each. Null for the whole row.
+  Index count;
+};
+
 template <class Op>
-void remove_lines_on_gpu(Executor& executor, const RowSet& rows, const Op& op, const Index* bounds,
-                         Index count);
+void remove_lines_on_gpu(Executor& executor, const RowSet& rows, const Op& op, const Listed& listed);
+/// `times` may have no data.
+void remove_listed_polynomials_on_gpu(Executor& executor, const AnyRows& rows, const Listed& listed, int order,
+                                      const ConstArrayView& times, bool skip_nan);
 
 }  // namespace twinkern::jobs::rows

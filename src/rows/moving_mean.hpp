@@ -10,13 +10,15 @@
 ///
 /// A device supplies a Group, which stands for one group, or for one in each SIMD lane. It has
 ///   Sample, Number, centred          what is read, and its float64
-///   Number position                  of its first sample
+///   batch                            how many narrow windows it has the registers to sum together
+///   Number position()                of its first sample
 ///   Sample centre(j)
 ///   line<N>(Side, offset)            N samples from `offset` after the start of that side, with
 ///     Sample operator[](k), has(k)     a sample is absent if it is outside the row, or left out
-///     Number deviation(k, origin)      0 if absent
+///     Number added(sum, k, origin)     the sum with a sample's deviation, if it is present
+///     Number counted(count, k, change)
 ///     Number count(n)                  of the first n that are present
-///   bool is_steady(left, right)      true only if all windows have one count
+///   bool full                        true only if no sample of its windows is absent
 #pragma once
 
 #include "cpu/instruction_sets.hpp"
@@ -42,7 +44,7 @@ enum Side { earlier, own, later };
 /// The windows of some rows. A part of a row that starts at a group, and has a halo, can stand for the row.
 struct Windows {
   Windows(Index window, Index row_length, bool skips_nan)
-      : width(window), length(row_length), last(row_length), skip_nan(skips_nan) {
+      : width(window), length(row_length), last(row_length), reciprocal(1 / static_cast<double>(window)), skip_nan(skips_nan) {
     if (after() < group_length - 1) {
       head = static_cast<int>(max<Index>(width - (group_length - 1), 0));
       return;
@@ -73,6 +75,7 @@ struct Windows {
 
   Index width, length;
   Index first = 0, last;  ///< The samples that are rewritten. The results start at the first.
+  double reciprocal;  ///< Of the width.
   bool skip_nan;
   Index lead = 0, wholes = 0;  ///< The whole groups in a core: those before its own, and all.
   int head = 0, tail = 0;
@@ -127,10 +130,12 @@ struct Partial {
   typename Group::Sample origin{};
 };
 
-/// Entry i of level n is the total of the fan^n groups from that of entry i on.
-struct Totals {
-  static TWINKERN_SHARED int arrays(bool centred, bool skip_nan) { return centred ? 3 : skip_nan ? 2 : 1; }
+/// For sums, and for counts and origins where those are needed.
+constexpr int arrays_of_totals(bool centred, bool skip_nan) { return centred ? 3 : skip_nan ? 2 : 1; }
 
+/// Entry i of level n is the total of the fan^n groups from that of entry i on.
+template <class Offset = Index>
+struct Totals {
   template <class Group>
   TWINKERN_SHARED Partial<Group> at(const double* entry) const {
     Partial<Group> total{Group::template load<typename Group::Number>(entry)};
@@ -147,12 +152,12 @@ struct Totals {
   }
 
   /// The entries of a level that can be made from the one below.
-  TWINKERN_SHARED Index entries_of(int level) const {
+  TWINKERN_SHARED Offset entries_of(int level) const {
     return entries - ((fan - 1) * step << fan_bits * (level - 1));
   }
 
   template <class Group>
-  TWINKERN_SHARED void raise(int level, Index i) const {
+  TWINKERN_SHARED void raise(int level, Offset i) const {
     const double* from = data + (level - 1) * entries + i;
     Partial<Group> total = at<Group>(from);
     TWINKERN_UNROLL_ON_GPU
@@ -162,23 +167,23 @@ struct Totals {
 
   /// Of the whole groups in a core, whose first has entry i.
   template <class Group>
-  TWINKERN_SHARED Partial<Group> of_core(const Windows& windows, Index i) const {
+  TWINKERN_SHARED Partial<Group> of_core(const Windows& windows, Offset i) const {
     Partial<Group> total;
     const double* from = data + windows.levels * entries + i;
     for (int level = windows.levels; level >= 0; --level, from -= entries) {
-      const auto digits = static_cast<int>(windows.wholes >> fan_bits * level);
-      const Index stride = step << fan_bits * level;
+      const auto digits = static_cast<int>(static_cast<Offset>(windows.wholes) >> fan_bits * level);
+      const Offset stride = step << fan_bits * level;
       TWINKERN_ROLLED
-      for (int left = level == windows.levels ? digits : digits % fan; left > 0; --left, from += stride)
+      for (int left = level == windows.levels ? digits : digits & (fan - 1); left > 0; --left, from += stride)
         total.add(at<Group>(from));
     }
     return total;
   }
 
   double* data;   ///< [sums, counts, origins][level][entry]
-  Index entries;  ///< Of a level, for all rows.
-  Index size;     ///< Of all levels.
-  Index step;     ///< From one group of a row to the next.
+  Offset entries;  ///< Of a level, for all rows.
+  Offset size;     ///< Of all levels.
+  Offset step;     ///< From one group of a row to the next.
   bool counted;
 };
 
@@ -207,13 +212,15 @@ TWINKERN_SHARED typename Group::Sample origin_of(const Line& line) {
 }
 
 /// Adds the first `count` samples of a line.
-template <class Group, class Line>
+template <int Most, class Group, class Line>
 TWINKERN_SHARED void add_line(Partial<Group>& total, const Line& line, int count, bool counted) {
-  TWINKERN_UNROLL_ON_GPU
-  for (int k = 0; k < group_length; ++k) {
+  typename Group::Number sum{};
+  TWINKERN_UNROLL
+  for (int k = 0; k < Most; ++k) {
     if (k >= count) break;
-    total.sum = total.sum + line.deviation(k, total.origin);
+    sum = line.added(sum, k, total.origin);
   }
+  total.sum = total.sum + sum;
   if (counted) total.count = total.count + line.count(count);
 }
 
@@ -221,76 +228,89 @@ template <class Group>
 TWINKERN_SHARED Partial<Group> total_of_group(const Group& group, bool skip_nan) {
   const auto line = group.template line<group_length>(own, 0);
   Partial<Group> total{{}, {}, origin_of<Group>(line)};
-  add_line(total, line, group_length, Group::centred || skip_nan);
+  add_line<group_length>(total, line, group_length, Group::centred || skip_nan);
   return total;
 }
 
+/// A number for each window of a group, which saves the CPU from clearing them.
+template <class Number>
+union Unset {
+  TWINKERN_SHARED Unset() {}  // NOLINT(modernize-use-equals-default): that would be deleted.
+
+  Number numbers[group_length];
+};
+
 /// Calls `write(j, residual)` for each sample of a group. The whole groups in its core start at `entry`.
-template <class Group, class Write>
-TWINKERN_SHARED void rewrite_group(const Group& group, const Windows& windows, const Totals& totals,
-                                   Index entry, const Write& write) {
+template <class Group, class Offset, class Write>
+TWINKERN_SHARED void rewrite_group(const Group& group, const Windows& windows, const Totals<Offset>& totals,
+                                   Offset entry, const Write& write) {
   using Number = typename Group::Number;
   constexpr int rim = group_length - 1;
   const bool narrow = windows.width < group_length;
-  Number sums[group_length];
+  Unset<Number> room;
+  Number* sums = room.numbers;
   Partial<Group> core;
   typename Group::Presence left, right;
   if (narrow) {
     // Each window is centred on its own sample.
-    const auto line = group.template line<2 * rim>(earlier, 0);
+    constexpr int batch = Group::batch;
     TWINKERN_UNROLL
-    for (Number& sum : sums) sum = Number();
-    TWINKERN_UNROLL_ON_GPU
-    for (int k = 0; k < rim; ++k) {
-      if (k >= static_cast<int>(windows.width)) break;
+    for (int done = 0; done < group_length; done += batch) {
+      const auto line = group.template line<rim + batch - 1>(earlier, done);
       TWINKERN_UNROLL
-      for (int j = 0; j < group_length; ++j) sums[j] = sums[j] + line.deviation(j + k, group.centre(j));
+      for (int j = 0; j < batch; ++j) sums[done + j] = line.added(Number(), j, group.centre(done + j));
+      TWINKERN_UNROLL_ON_GPU
+      for (int k = 1; k < rim; ++k) {
+        if (k >= static_cast<int>(windows.width)) break;
+        TWINKERN_UNROLL
+        for (int j = 0; j < batch; ++j) sums[done + j] = line.added(sums[done + j], j + k, group.centre(done + j));
+      }
+      if (done == 0) left = line;
     }
-    left = line;
     right = group.template line<rim>(later, 0);
   } else {
     core.origin = origin_of<Group>(group.template line<group_length>(own, 0));
     if (windows.wholes > 0) {
       core.count = Number(1);  // Keeps the origin.
-      core.add(totals.of_core<Group>(windows, entry));
+      core.add(totals.template of_core<Group>(windows, entry));
       core.count = core.count - Number(1);
     }
-    if (windows.head > 0) add_line(core, group.template line<rim>(earlier, rim), windows.head, windows.skip_nan);
-    if (windows.tail > 0) add_line(core, group.template line<rim>(later, 0), windows.tail, windows.skip_nan);
+    if (windows.head > 0) add_line<rim>(core, group.template line<rim>(earlier, rim), windows.head, windows.skip_nan);
+    if (windows.tail > 0) add_line<rim>(core, group.template line<rim>(later, 0), windows.tail, windows.skip_nan);
     const auto first = group.template line<rim>(earlier, 0);
-    sums[rim] = core.sum;
+    sums[rim] = Number();
     TWINKERN_UNROLL
-    for (int j = rim - 1; j >= 0; --j) sums[j] = sums[j + 1] + first.deviation(j, core.origin);
+    for (int j = rim - 1; j >= 0; --j) sums[j] = first.added(sums[j + 1], j, core.origin);
     const auto last = group.template line<rim>(later, windows.tail);
-    Number running = last.deviation(0, core.origin);
+    Number running = core.sum;
     TWINKERN_UNROLL
-    for (int j = 1; j < group_length; ++j) {
+    for (int j = 0; j < group_length; ++j) {
+      if (j > 0) running = last.added(running, j - 1, core.origin);
       sums[j] = sums[j] + running;
-      if (j < rim) running = running + last.deviation(j, core.origin);
     }
     left = first;
     right = last;
   }
 
   const auto number = [](Index value) TWINKERN_INLINED { return Number(static_cast<double>(value)); };
-  Number count = windows.skip_nan ? core.count + left.count(static_cast<int>(min<Index>(windows.width, rim)))
-                                  : min(group.position + number(windows.after() + 1), number(windows.length)) -
-                                        max(group.position - number(windows.before()), Number());
-  Number reciprocal = Group::reciprocal(count);
+  Number count = number(windows.width);
+  Number reciprocal(windows.reciprocal);
   const auto finish = [&](int j) TWINKERN_INLINED {
     const auto centre = group.centre(j);
     const Number deviation = difference<Group::centred>(centre, narrow ? centre : core.origin);
     write(j, fma(deviation, count, -sums[j]) * reciprocal);
   };
-  if (group.is_steady(left, right)) {
+  if (group.full) {
     TWINKERN_UNROLL
     for (int j = 0; j < group_length; ++j) finish(j);
     return;
   }
-  finish(0);
+  count = windows.skip_nan ? core.count + left.count(static_cast<int>(min<Index>(windows.width, rim)))
+                           : min(group.position() + number(windows.after() + 1), number(windows.length)) -
+                                 max(group.position() - number(windows.before()), Number());
   TWINKERN_UNROLL
-  for (int j = 1; j < group_length; ++j) {
-    count = count + select(right.has(j - 1), Number(1), Number()) - select(left.has(j - 1), Number(1), Number());
+  for (int j = 0; j < group_length; ++j) {
+    if (j > 0) count = left.counted(right.counted(count, j - 1, 1), j - 1, -1);
     reciprocal = Group::reciprocal(count);
     finish(j);
   }

@@ -16,18 +16,20 @@ BasicView<Void> in_parts(BasicView<Void> view) {
   return view;
 }
 
-/// Makes both parts of a sample NaN if either is, in a dense array.
+/// Makes both parts of a sample NaN if either is.
 struct SpreadGaps {
   void* data;
   bool is_double;
+  Index pitch = 0, step = 2, imaginary = 1;  ///< In real numbers.
 
   template <class T>
-  static TWINKERN_SHARED void spread(Complex<T>& sample) {
-    if (is_nan(sample)) sample.re = sample.im = static_cast<T>(not_a_number);
+  TWINKERN_SHARED void spread(T* real) const {
+    if (is_nan(real[0]) || is_nan(real[imaginary])) real[0] = real[imaginary] = static_cast<T>(not_a_number);
   }
 
-  TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index i) const {
-    is_double ? spread(static_cast<Complex<double>*>(data)[i]) : spread(static_cast<Complex<float>*>(data)[i]);
+  TWINKERN_SHARED void operator()(Index /*z*/, Index y, Index x) const {
+    const Index at = y * pitch + x * step;
+    is_double ? spread(static_cast<double*>(data) + at) : spread(static_cast<float*>(data) + at);
   }
 };
 

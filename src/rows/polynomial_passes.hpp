@@ -19,57 +19,39 @@ struct Vectors {
   TWINKERN_SHARED Vectors from(Index j, Index i = 0) const { return {row(0, j) + i, pitch, set_pitch}; }
 };
 
-/// Samples less their row's origin.
-template <class T>
-struct LoadDeviations {
-  static constexpr bool independent = true;
+/// Real samples of any type. An origin is held as the bits of a float64, or of a 64-bit integer.
+struct AnySamples {
+  const void* data;
+  DType dtype;
 
-  Samples<T> samples;
-  Box strides;
-  const T* origins;
-  Box origin_strides;
-  double* deviations;
-  Box deviation_strides;
-  Index imaginary;  ///< From a real part to its imaginary one.
-  bool skip_nan;
+  TWINKERN_SHARED bool are_long() const { return dtype == DType::int64 || dtype == DType::uint64; }
+  TWINKERN_SHARED Samples<std::uint64_t> longs() const { return {nullptr, {}, 0, dtype == DType::int64}; }
+  TWINKERN_SHARED double value(Index at) const {
+    return dtype == DType::float32 ? element<float>(data, at) : read_as<double>(data, dtype, at);
+  }
 
-  /// If `Along`, x runs along contiguous rows.
-  template <bool Along = false>
-  TWINKERN_SHARED void operator()(Index z, Index y, Index x) const {
-    const T sample = samples.data[strides.offset(z, y, 0) + (Along ? x : x * strides.x)];
-    auto origin = samples.held(origins[origin_strides.offset(z, y, Along ? 0 : x)]);
-    if constexpr (!std::is_integral_v<T>) origin = is_finite(origin) ? origin : Wide<T>{};
-    const Wide<T> deviation = samples.deviation(sample, origin);
-    double* to = deviations + deviation_strides.offset(z, y, 0) + (Along ? x : x * deviation_strides.x);
-    if constexpr (is_complex<T>) {
-      const bool gap = skip_nan && is_nan(deviation);
-      to[0] = gap ? not_a_number : deviation.re;
-      to[imaginary] = gap ? not_a_number : deviation.im;
-    } else {
-      to[0] = deviation;
-    }
+  /// 0 in place of a sample that is not finite.
+  TWINKERN_SHARED std::uint64_t origin(Index at) const {
+    if (are_long()) return longs().held(element<std::uint64_t>(data, at));
+    const double sample = value(at);
+    return is_finite(sample) ? bit_cast<std::uint64_t>(sample) : 0;
+  }
+  TWINKERN_SHARED double deviation(Index at, std::uint64_t origin) const {
+    return are_long() ? longs().deviation(element<std::uint64_t>(data, at), origin)
+                      : value(at) - bit_cast<double>(origin);
   }
 };
 
-template <class T>
-struct StoreResiduals {
-  static constexpr bool independent = true;
+/// Samples less their row's origin.
+struct LoadDeviations {
+  AnySamples samples, origins;
+  Box strides, origin_strides;
+  double* deviations;
+  Box deviation_strides;
 
-  const double* residuals;
-  Box residual_strides;
-  Index imaginary;
-  T* out;
-  Box strides;
-
-  template <bool Along = false>
   TWINKERN_SHARED void operator()(Index z, Index y, Index x) const {
-    const double* from = residuals + residual_strides.offset(z, y, 0) + (Along ? x : x * residual_strides.x);
-    T& to = out[strides.offset(z, y, 0) + (Along ? x : x * strides.x)];
-    if constexpr (is_complex<T>) {
-      to = convert<T>(Complex<double>{from[0], from[imaginary]});
-    } else {
-      to = convert<T>(from[0]);
-    }
+    deviations[deviation_strides.offset(z, y, x)] =
+        samples.deviation(strides.offset(z, y, x), origins.origin(origin_strides.offset(z, y, x)));
   }
 };
 
@@ -86,9 +68,14 @@ struct GramPolynomials {
   double b[highest_order + 1];
   double scales[highest_order + 1];  ///< The reciprocals of the squared norms.
 
-  /// Polynomial j, from the two before it.
-  TWINKERN_SHARED double next(int j, double time, double value, double previous) const {
-    return fnma(b[j - 1], previous, time * value);
+  static TWINKERN_SHARED double spacing_of(double n) { return power_of_two(-exponent_of(n)); }
+  static TWINKERN_SHARED double b_of(int j, double n) {
+    return j * j * ((n - j) * spacing_of(n)) * ((n + j) * spacing_of(n)) / (4 * (4 * j * j - 1));
+  }
+
+  /// A polynomial from the two before it, and the b of the last.
+  static TWINKERN_SHARED double next(double last_b, double time, double value, double previous) {
+    return fnma(last_b, previous, time * value);
   }
 
   /// `Terms`, if not 0, is `terms`.
@@ -101,9 +88,42 @@ struct GramPolynomials {
     TWINKERN_UNROLL
     for (int j = 1; j <= highest_order; ++j) {
       if (j >= (Terms > 0 ? Terms : terms)) break;
-      const double raised = next(j, time, value, previous);
+      const double raised = next(b[j - 1], time, value, previous);
       previous = value;
       basis.row(0, j)[i] = value = raised;
+    }
+  }
+};
+
+/// Combinations of Chebyshev's polynomials, of times that are mapped onto -1 to 1.
+struct ChebyshevMixture {
+  static constexpr bool independent = true;
+
+  Vectors basis;
+  int terms;
+  const double* times;
+  double middle, scale;
+  double shares[highest_order + 1][highest_order + 1];  ///< [j][k] is that of Chebyshev's k in polynomial j.
+
+  template <int Terms = 0>
+  TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index i) const {
+    const double time = (times[i] - middle) * scale;
+    // Not an array, which would stop the CPU from vectorising.
+    TWINKERN_UNROLL
+    for (int j = 0; j <= highest_order; ++j) {
+      if (j >= (Terms > 0 ? Terms : terms)) break;
+      double sum = shares[j][0];
+      double previous = 1;
+      double value = time;
+      TWINKERN_UNROLL
+      for (int k = 1; k <= highest_order; ++k) {
+        if (k > j) break;
+        sum = fma(shares[j][k], value, sum);
+        const double raised = fma(2 * time, value, -previous);
+        previous = value;
+        value = raised;
+      }
+      basis.row(0, j)[i] = sum;
     }
   }
 };
@@ -154,14 +174,25 @@ struct StartBasis {
 struct Times {
   const double* values;  ///< Null where they are `first`, `first + 1` and so on.
   double first, scale;
+  double least = 0, greatest = 0;  ///< Of the values.
 
   TWINKERN_SHARED double operator[](Index i) const {
     return (values != nullptr ? values[i] : first + static_cast<double>(i)) * scale;
   }
 };
 
-/// Scales the newest polynomial of each set to unit length, and starts the next as time times it. One that
-/// is rounding error alone becomes 0: the row has too few distinct times for that degree.
+/// What scales a polynomial to unit length. One that is rounding error alone becomes 0: the row has too few
+/// distinct times for that degree.
+struct Normaliser {
+  static TWINKERN_SHARED Normaliser of(double squared_norm) {
+    return {squared_norm > 0x1p-100 ? 1 / square_root(squared_norm) : 0};
+  }
+  TWINKERN_SHARED double operator()(double value) const { return factor > 0 ? value * factor : 0; }
+
+  double factor;
+};
+
+/// Normalises the newest polynomial of each set, and starts the next as time times it.
 struct NormaliseAndRaise {
   Vectors newest;
   const double* squared_norms;
@@ -169,8 +200,7 @@ struct NormaliseAndRaise {
   bool raises;
 
   TWINKERN_SHARED void operator()(Index /*z*/, Index r, Index i) const {
-    const double value =
-        squared_norms[r] > 0x1p-100 ? newest.row(r)[i] * (1 / square_root(squared_norms[r])) : 0;
+    const double value = Normaliser::of(squared_norms[r])(newest.row(r)[i]);
     newest.row(r)[i] = value;
     if (raises) newest.row(r, 1)[i] = times[i] * value;
   }
@@ -189,11 +219,12 @@ struct MergeSegments {
   }
 };
 
-struct LargestMagnitude {
+/// How far the values reach below 0, and above it. A NaN gives one.
+struct Reach {
   const double* values;
 
-  TWINKERN_SHARED Maxima<1> operator()(Index /*z*/, Index /*y*/, Index i) const {
-    return {{abs_key(values[i])}};
+  TWINKERN_SHARED Maxima<2> operator()(Index /*z*/, Index /*y*/, Index i) const {
+    return {{values[i] < 0 ? abs_key(values[i]) : 0, values[i] < 0 ? 0 : abs_key(values[i])}};
   }
 };
 

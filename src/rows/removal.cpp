@@ -93,31 +93,50 @@ void for_each_stretch(Executor& executor, const Stretch& whole, const Shape& bou
   }
 }
 
-/// Gives the GPU the short stretches in one list, where a launch for each would take longer. Returns whether
-/// it did.
-bool remove_listed_lines(Executor& executor, const Stretch& whole, const Shape& bounds) {
+/// The start and the end of each short stretch, for the GPU to take in one launch. None if a launch for each
+/// run of one length, or for each stretch unless they `stack`, is faster.
+std::vector<Index> list_stretches(const Stretch& whole, const Shape& bounds, bool stack) {
   std::vector<Index> listed;
+  listed.reserve(2 * bounds.size());
   Index changes = 0;
   for (Index i = 1; i < std::ssize(bounds); ++i) {
     const Index length = bounds[i] - bounds[i - 1];
     if (length > longest_listed_stretch) continue;
     listed.push_back(bounds[i - 1]);
     listed.push_back(bounds[i]);
-    changes += i > 1 && length != bounds[i - 1] - bounds[i - 2] ? 1 : 0;
+    changes += i > 1 && (!stack || length != bounds[i - 1] - bounds[i - 2]) ? 1 : 0;
   }
-  // A launch is worth a million samples, or a sixth of that if rows are read across the memory.
+  // A launch is worth two million samples, or an eighth of that if rows are read across the memory.
   const bool across = axes_by_stride(whole.x.strides).front() != whole.axis;
-  const bool rare = size_of(whole.x.dtype) >= 8 && whole.x.dtype != DType::float64;
-  if (whole.skip_nan || rare || changes < 3 || whole.x.size() > changes << (across ? 18 : 21)) return false;
+  if (changes < 3 || whole.x.size() > changes << (across ? 18 : 21)) listed.clear();
+  return listed;
+}
+
+/// Returns whether the short stretches were listed.
+bool remove_listed_lines(Executor& executor, Stretch& whole, const Shape& bounds) {
+  const std::vector<Index> listed = list_stretches(whole, bounds, true);
+  if (listed.empty()) return false;
+  // The rarer narrow types are converted first, and rewritten in place.
+  const DType dtype = whole.x.dtype;
+  if (size_of(dtype) < size_of(whole.out.dtype) && dtype != DType::int16 && dtype != DType::uint16) {
+    executor.copy(whole.x, whole.out);
+    whole.x = whole.out;
+  }
   const auto on_gpu = executor.upload(listed);
   for_each_slab({whole.x, whole.axis, false, {}, {}, whole.out}, [&]<class T>(const Slab<T>& slab) {
-    const LineRemoval<T> line{total_of(slab, Statistic::mean), static_cast<Floating<T>*>(slab.out.data),
-                              slab.out.strides};
-    if constexpr (gpu::built && std::is_same_v<T, double>) {
-      remove_lines_on_gpu(executor, slab.rows, OverflowSafe<LineRemoval<T>>{{line}}, on_gpu.get(),
-                          std::ssize(listed) / 2);
-    } else if constexpr (gpu::built && sizeof(T) < 8) {
-      remove_lines_on_gpu(executor, slab.rows, line, on_gpu.get(), std::ssize(listed) / 2);
+    const auto remove = [&]<class Op>(const Op& op) {
+      using Safe = std::conditional_t<MayOverflow<Op>, OverflowSafe<Op>, Op>;
+      Safe safe{};
+      static_cast<Op&>(safe) = op;
+      remove_lines_on_gpu(executor, slab.rows, safe, {on_gpu.get(), std::ssize(listed) / 2});
+    };
+    constexpr bool floating = std::is_same_v<T, Floating<T>>;
+    if constexpr (gpu::built && (floating || std::is_same_v<T, std::uint16_t> || std::is_same_v<T, std::uint64_t>)) {
+      const LineRemoval<T> line{total_of(slab, Statistic::mean), static_cast<Floating<T>*>(slab.out.data), slab.out.strides};
+      if constexpr (floating) {
+        if (whole.skip_nan) return remove(GappedRemoval<T>{line, true});
+      }
+      remove(line);
     }
   });
   return true;
@@ -136,7 +155,7 @@ void remove_lines(Executor& executor, const Input& input, const ArrayView& out, 
       input.in_blocks(executor, stretch.first, stretch.last, &out, means, remove);
     });
   }
-  const Stretch whole{executor.input(input.x), executor.output(out), input.axis, 0,
+  Stretch whole{executor.input(input.x), executor.output(out), input.axis, 0,
                       input.length(),          input.skip_nan};
   const ArrayView results = means != nullptr ? executor.output(*means) : ArrayView();
   const bool listed =
@@ -158,9 +177,22 @@ void remove_polynomials(Executor& executor, const Input& input, const ArrayView&
   // A single stretch checks its own before it writes.
   if (options.times && bounds.size() > 2) check_times(executor, times);
   const bool may_stack = !options.times && input.x.memory != Memory::stored && out.memory != Memory::stored;
-  for_each_stretch(executor, input.stretch(out), bounds, may_stack, [&](const Stretch& stretch) {
-    remove_polynomial(executor, stretch, order_of(options), options.times ? &times : nullptr);
-  });
+  const ConstArrayView* given = options.times ? &times : nullptr;
+  const ConstArrayView written = out;
+  Stretch whole = input.stretch(out);
+  std::vector<Index> listed;
+  if (executor.on_gpu() && bounds.size() > 2 && !wants_pieces(executor, {&input.x, &written}))
+    listed = list_stretches(whole, bounds, may_stack);
+  if (!listed.empty()) {
+    whole.x = executor.input(input.x);
+    whole.out = executor.output(out);
+    remove_listed_polynomials(executor, whole, listed, order_of(options), given);
+  }
+  for_each_stretch(
+      executor, whole, bounds, may_stack,
+      [&](const Stretch& stretch) { remove_polynomial(executor, stretch, order_of(options), given); },
+      listed.empty() ? -1 : longest_listed_stretch);
+  if (!listed.empty()) executor.finish();
 }
 
 }  // namespace

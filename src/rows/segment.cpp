@@ -5,6 +5,7 @@
 #include "base/errors.hpp"
 #include "exec/destination.hpp"
 #include "rows/input.hpp"
+#include "rows/polynomials.hpp"
 #include "rows/reductions.hpp"
 
 namespace twinkern {
@@ -38,6 +39,32 @@ class ReplayedRows final : public SegmentedRows {
     work(views_, segment_.first, &carry);
   }
 
+  /// A reading for a polynomial, as a Join.
+  void join(double* values, Index count, bool greatest, const std::function<void()>& find) {
+    const auto as_sums = [&] {
+      const auto* bytes = reinterpret_cast<const std::byte*>(values);
+      return RowSegment::Sums(bytes, bytes + count * sizeof(double));
+    };
+    if (reading_ == segment_.readings.size()) {
+      find();
+      throw AnotherReading{as_sums()};
+    }
+    std::vector<RowSegment::Sums>& parts = segment_.readings[reading_++];
+    if (std::ranges::any_of(parts, [&](const auto& part) { return part.size() != count * sizeof(double); }))
+      bad_value("detrend", "readings has the sums of other rows");
+    const products::Addition<double> addition;
+    for (Index i = 0; i < count; ++i) {
+      SumTree tree(addition);
+      std::uint64_t key = 0;
+      for (const RowSegment::Sums& part : parts) {
+        tree.add(element<double>(part.data(), i));
+        key = max(key, abs_key(element<double>(part.data(), i)));
+      }
+      values[i] = greatest ? bit_cast<double>(key) : tree.take_total();
+    }
+    parts = {as_sums()};
+  }
+
   ConstArrayView first_samples() const override { return first_samples_; }
 
  private:
@@ -63,6 +90,22 @@ void check_segment(const Input& input, const RowSegment& segment) {
               " rows of x");
   if (std::ranges::any_of(segment.readings, [](const auto& parts) { return parts.empty(); }))
     bad_value(operation, "readings has one without sums; give those of every segment");
+  if (segment.order < 1 || segment.order > highest_order)
+    bad_value(operation, "order is ", segment.order, "; use 1 to ", highest_order);
+  if (!segment.times) return;
+  check_real(operation, "times", *segment.times);
+  if (segment.times->shape != Shape{input.length() + 1})
+    bad_value(operation, "times must have that of the rows' first sample, and one for each of the segment");
+}
+
+void remove_polynomial(Executor& executor, const Stretch& part, const Pass& pass, const RowSegment& segment, ReplayedRows& rows) {
+  const Extent extent{segment.row_length, segment.first, part.length(), std::bind_front(&ReplayedRows::join, &rows)};
+  Times times = even_times(extent);
+  if (segment.times) {
+    const ConstArrayView given = executor.input(*segment.times);
+    times = load_times(executor, slice(given, 0, 1, given.size()), given.data, extent);
+  }
+  jobs::rows::remove_polynomial(executor, part, pass.origins, extent, segment.order, times);
 }
 
 }  // namespace
@@ -96,7 +139,11 @@ std::optional<RowSegment::Sums> compute_segment(const ConstArrayView& x, const O
   try {
     if (rewrites) {
       choose_origins(executor, pass);
-      remove_trend(executor, pass, function == RowFunction::detrend);
+      if (function == RowFunction::detrend && (segment.order > 1 || segment.times)) {
+        remove_polynomial(executor, {samples, written, 1, 0, input.length(), input.skip_nan}, pass, segment, rows);
+      } else {
+        remove_trend(executor, pass, function == RowFunction::detrend);
+      }
     } else {
       compute_reduction(executor, pass, function, segment.ddof);
     }

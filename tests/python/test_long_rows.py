@@ -55,6 +55,23 @@ def test_several_axes_break_points_and_windows():
     assert_same_in_small_tasks(tk.remove_dc(lazy, window=501), tk.remove_dc(x, window=501))
 
 
+@pytest.mark.parametrize(("dtype", "skipna"), [("int64", False), ("float32", False), ("complex128", True)])
+@pytest.mark.parametrize("spacing", ["even", "spread", "in bursts"])
+def test_polynomials_keep_their_bits(dtype, skipna, spacing):
+    x = integers((2, 35_001), 3000).astype(dtype)
+    if skipna:
+        x[0, :3000] = x[1, ::7] = np.nan
+    times = {"even": None, "spread": integers((35_001,), 10**6), "in bursts": np.arange(35_001) % 2 * 1e7 + fractions((35_001,))}
+    options = {"order": 2, "times": times[spacing], "skipna": skipna, "bp": [2]}
+    assert_same_in_small_tasks(tk.detrend(da.from_array(x, (1, 3000)), **options), tk.detrend(x, **options))
+
+
+def test_a_time_that_is_not_finite_is_refused_in_any_segment():
+    times = np.append(np.arange(19_999.0), np.inf)
+    with pytest.raises(ValueError, match="times holds a NaN or an infinity"):
+        tk.detrend(da.ones(20_000, chunks=2048), times=times).compute(scheduler="sync")
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_products_keep_their_bits(dtype):
     a, x, y = fractions((2, 140_001)), fractions((140_001,), dtype, 1), fractions((2,), dtype, 2)
@@ -80,4 +97,4 @@ def test_a_segment_that_does_not_fit_its_rows_is_refused():
         ("readings has the sums of other rows", x[:, 0], 0, [[b"abc"]]),
     ]:
         with pytest.raises(ValueError, match=words):
-            _core.compute_segment("mean", x, firsts, first, 4096, readings, 0, False, 1)
+            _core.compute_segment("mean", x, firsts, first, 4096, readings, 0, False, 1, 1, None)

@@ -33,6 +33,7 @@ struct Group {
   using Sample = Held;
   using Number = std::conditional_t<std::is_integral_v<Sample>, double, Sample>;
   static constexpr bool centred = Centred;
+  static constexpr int batch = Centred || sizeof(Sample) < 64 ? 5 : group_length;
 
   struct Presence {
     Sample operator[](int k) const {
@@ -47,13 +48,14 @@ struct Group {
       }
       return inside;
     }
-    Number deviation(int k, const Sample& origin) const {
-      const Number found = difference<Centred>((*this)[k], origin);
-      return Masked ? select(has(k), found, Number()) : found;
+    Number added(const Number& sum, int k, const Sample& origin) const {
+      const Number found = sum + difference<Centred>((*this)[k], origin);
+      return Masked ? select(has(k), found, sum) : found;
     }
+    Number counted(const Number& count, int k, int change) const { return select(has(k), count + Number(change), count); }
     Number count(int n) const {
       Number found(Masked ? 0 : n);
-      for (int k = 0; Masked && k < n; ++k) found = found + select(has(k), Number(1), Number());
+      for (int k = 0; Masked && k < n; ++k) found = counted(found, k, 1);
       return found;
     }
 
@@ -65,14 +67,14 @@ struct Group {
 
   template <int Count>
   Presence line(Side side, int offset) const {
-    const Index start = min(max(number + copy.shifts[side], -copy.margin), copy.groups);
-    return {&copy, row + start * copy.group_step, copy.offsets[side] + offset,
-            position + Number(copy.starts[side] + offset)};
+    const Index first = min(max(number + copy.shifts[side], -copy.margin), copy.groups);
+    return {&copy, row + first * copy.group_step, copy.offsets[side] + offset,
+            start + Number(copy.starts[side] + offset)};
   }
   Sample centre(int j) const {
     return Presence{&copy, row + number * copy.group_step, copy.offsets[own]}[j];
   }
-  bool is_steady(const Presence& /*left*/, const Presence& /*right*/) const { return steady; }
+  Number position() const { return start; }
   static Number reciprocal(const Number& count) { return Number(1) / count; }
 
   template <class T>
@@ -95,8 +97,8 @@ struct Group {
   const Copy& copy;
   const double* row;
   Index number;
-  Number position;
-  bool steady;
+  Number start;
+  bool full;
 };
 
 template <class Sample, bool Centred>
@@ -110,7 +112,7 @@ class Remover {
  public:
   Remover(Executor& executor, const AnyRows& rows, const Windows& windows)
       : set_(executor.instruction_set()), rows_(rows), whole_(windows) {
-    const bool across = std::abs(rows.x.strides.inner) < std::abs(rows.x.strides.step);
+    const bool across = rows.lie_across();
     by_rows_ = lanes == 1 || (rows.set.inner >= lanes && (across || windows.length < 400));
     height_ = !by_rows_ ? 1 : across && rows.set.inner >= 16 ? 16 : lanes;
     stride_ = by_rows_ ? 1 : lanes;
@@ -124,7 +126,7 @@ class Remover {
     const Index samples = group_length * pitch_ * (by_rows_ ? groups : 1);
     const Index entries = round_up((min(piece_ / group_length, windows.groups()) + windows.wholes) * height_, 8) + 8;
     totals_ = {nullptr, entries, entries * (windows.levels + 1), height_, windows.skip_nan};
-    const Index totals = totals_.size * Totals::arrays(Centred, windows.skip_nan);
+    const Index totals = totals_.size * arrays_of_totals(Centred, windows.skip_nan);
     scratch_ = executor.scratch<double>(totals + samples + 16);
     totals_.data = scratch_.get();
     std::fill_n(totals_.data, totals, 0);
@@ -151,8 +153,10 @@ class Remover {
           load(rows_.sample(outer, row, dropped), windows.length);
           if (windows.wholes > 0) find_totals(windows);
           const RowStrides& out = rows_.out.strides;
+          const bool ends = first + piece_ >= whole_.last;
           rewrite(windows, advance(rows_.out.data, floating_type(Centred),
-                                   out.offset(outer, row) + (first - whole_.first) * out.step));
+                                   out.offset(outer, row) + (first - whole_.first) * out.step),
+                  rows_.sample(outer, ends ? row + height_ : row, ends ? 0 : first + piece_ + whole_.halo()));
         }
       }
     }
@@ -175,11 +179,10 @@ class Remover {
     if (static_cast<double>(length) != copy_.length) {
       copy_.length = static_cast<double>(length);
       copy_.groups = ceil_div(length, group_length);
-      for (int j = 0; j < group_length; ++j) {
-        for (Index i = 0; i <= copy_.margin; ++i) {
-          for (const Index group : {-max<Index>(i, 1), copy_.groups - 1 + i})
-            std::fill_n(copy_.data + j * pitch_ + group * copy_.group_step, height_, 0);
-        }
+      const Index step = copy_.group_step;
+      for (int j = 0; j < (by_rows_ ? 1 : group_length); ++j) {
+        std::fill_n(copy_.data + j * pitch_ - copy_.margin * step, copy_.margin * step, 0);
+        std::fill_n(copy_.data + j * pitch_ + (copy_.groups - 1) * step, (copy_.margin + 1) * step, 0);
       }
     }
     for_each_plane(length, rows_.x.strides, pitch_, [&](const Plane& plane, Index i) {
@@ -201,7 +204,7 @@ class Remover {
   }
 
   HWY_FLATTEN void find_totals(const Windows& windows) const {
-    const Totals totals = totals_;
+    const Totals<> totals = totals_;
     const Index first = windows.first / group_length - windows.lead;
     const Index count = windows.groups() + windows.wholes - 1;
     for (Index i = 0; i < count; i += stride_) {
@@ -228,13 +231,34 @@ class Remover {
     });
   }
 
-  void rewrite(const Windows& windows, void* out) const {
+  /// The cache lines of a register of groups.
+  struct Lines {
+    HWY_INLINE void prefetch(const void* start, Index group) const {
+      for (Index i = 0; i < count; ++i) __builtin_prefetch(static_cast<const char*>(start) + group * pitch + i * step, 0, 2);
+    }
+
+    Index count, step, pitch;
+  };
+
+  Lines lines_of(const RowStrides& strides, int bytes) const {
+    const Index step = strides.step * bytes;
+    const Index pitch = group_length * step;
+    if (!by_rows_) return {step > 0 && step <= 16 ? ceil_div(lanes * pitch, 64) : 0, 64, pitch};
+    return rows_.lie_across() ? Lines{group_length, step, pitch} : Lines{height_, strides.inner * bytes, pitch};
+  }
+
+  /// Meanwhile fetches the samples of the `next` piece.
+  void rewrite(const Windows& windows, void* out, const void* next) const {
     alignas(64) double results[group_length * results_pitch];
     const Index batch = results_pitch / height_;
     const Index groups = windows.groups();
     const RowStrides& strides = rows_.out.strides;
+    const Lines read = lines_of(rows_.x.strides, rows_.sample_bytes);
+    const Lines written = lines_of(strides, Centred ? 8 : 4);
     for (Index done = 0; done < groups; done += batch) {
       for (Index i = 0; i < min(batch, groups - done); i += stride_) {
+        read.prefetch(next, done + i);
+        written.prefetch(out, done + i + batch);
         for (Index row = 0; row < height_; row += lanes) {
           with_group(windows.first / group_length + done + i, row, windows.before(), windows.after(),
                      [&](const auto& group) TWINKERN_INLINED HWY_ATTR {
@@ -260,7 +284,7 @@ class Remover {
   Index piece_;
   Index pitch_;  ///< From one sample of a group to the next, in the copy.
   Scratch<double> scratch_;
-  Totals totals_;
+  Totals<> totals_;
   Copy copy_;
   double ramp_[lanes];
 };

@@ -10,22 +10,25 @@ namespace {
 
 using namespace gpu;
 
-constexpr int most_threads = 512;
-
-enum class Phase { whole, totals, rewrite };
+constexpr int most_threads = 256;
 
 /// A bit for each sample of a line that is present.
 struct LineMask {
   __device__ __forceinline__ bool has(int k) const { return (bits >> k & 1) != 0; }
   __device__ __forceinline__ double count(int n) const { return __popc(bits << (32 - n)); }
+  __device__ __forceinline__ double counted(double count, int k, int change) const {
+    if (has(k)) count += change;
+    return count;
+  }
 
   unsigned bits;
 };
 
 /// A side of a tile in shared memory.
 struct Staged {
-  int at;            ///< The element of its first sample.
-  int start, count;  ///< Where the side of the tile's first group starts among its samples, and how many those are.
+  int at;     ///< The element of its first sample.
+  int start;  ///< The sample at which the side of the tile's first group starts.
+  int count;
 };
 
 template <class T>
@@ -34,58 +37,54 @@ struct Group {
   using Number = double;
   using Presence = LineMask;
   static constexpr bool centred = sizeof(T) == 8;
+  static constexpr int batch = 5;
 
   template <int Count>
   struct Line : LineMask {
-    __device__ __forceinline__ T operator[](int k) const { return group.read(from, k); }
-    __device__ __forceinline__ double deviation(int k, T origin) const {
-      if constexpr (centred) {
-        return has(k) ? difference<true>((*this)[k], origin) : 0;
-      } else {
-        return held[k];
-      }
+    __device__ __forceinline__ T operator[](int k) const { return read(from + k, sign_bit); }
+    __device__ __forceinline__ double added(double sum, int k, T origin) const {
+      if constexpr (!centred) return sum + held[k];
+      if (has(k)) sum += difference<centred>((*this)[k], origin);
+      return sum;
     }
 
-    const Group& group;
+    std::uint64_t sign_bit;
     const T* from;
     T held[centred ? 1 : Count];  ///< 0 where absent.
   };
 
-  __device__ __forceinline__ T read(const T* from, int k) const {
-    if constexpr (std::is_integral_v<T>) return from[k * step] ^ sign_bit;
-    return from[k * step];
+  static __device__ __forceinline__ T read(const T* from, [[maybe_unused]] std::uint64_t sign_bit) {
+    if constexpr (std::is_integral_v<T>) return *from ^ sign_bit;
+    return *from;
   }
 
   template <int Count>
   __device__ __forceinline__ Line<Count> line(Side side, int offset) const {
     const Staged& staged = sides[side];
-    const int start = min(max(staged.start + first + offset, -Count), staged.count);
     constexpr unsigned all = (1U << Count) - 1;
-    Line<Count> line{{all << max(-start, 0) & all >> max(start + Count - staged.count, 0)},
-                     *this,
-                     row + staged.at + start * step};
+    int start = staged.start + first + offset;
+    Line<Count> line{{all}, sign_bit};
+    if (!full) {
+      start = min(max(start, -Count), staged.count);
+      line.bits = all << max(-start, 0) & all >> max(start + Count - staged.count, 0);
+    }
+    line.from = row + staged.at + start;
+#pragma unroll
+    for (int k = 0; k < Count && !centred; ++k) line.held[k] = line[k];
+    if (full) return line;
     if (skip_nan) {
 #pragma unroll
-      for (int k = 0; k < Count; ++k) line.bits &= Samples<T>::missing(line[k]) ? ~(1U << k) : ~0U;
-    }
-    if constexpr (!centred) {
-#pragma unroll
-      for (int k = 0; k < Count; ++k) line.held[k] = line[k];
-      if (__any_sync(__activemask(), line.bits != all)) {
-#pragma unroll
-        for (int k = 0; k < Count; ++k) line.held[k] = line.has(k) ? line.held[k] : 0;
+      for (int k = 0; k < Count; ++k) {
+        if (Samples<T>::missing(centred ? line[k] : line.held[k])) line.bits &= ~(1U << k);
       }
     }
+#pragma unroll
+    for (int k = 0; k < Count && !centred; ++k) line.held[k] = line.has(k) ? line.held[k] : 0;
     return line;
   }
 
-  __device__ __forceinline__ T centre(int j) const {
-    return read(row + sides[own].at + (sides[own].start + first) * step, j);
-  }
-
-  static __device__ __forceinline__ bool is_steady(LineMask left, LineMask right) {
-    return __all_sync(__activemask(), (left.bits ^ right.bits) << (33 - group_length) == 0) != 0;
-  }
+  __device__ __forceinline__ T centre(int j) const { return read(row + sides[own].at + sides[own].start + first + j, sign_bit); }
+  __device__ __forceinline__ double position() const { return static_cast<double>(tile_first + first); }
 
   /// The steps of a division, less its tests for numbers that a count cannot be.
   static __device__ __forceinline__ double reciprocal(double count) {
@@ -106,58 +105,74 @@ struct Group {
   }
 
   const T* row;
-  const Staged (&sides)[3];
-  int first, step;
-  bool skip_nan;
+  Staged sides[3];
+  Index tile_first;
+  int first;
+  bool full, skip_nan;
   std::uint64_t sign_bit;
-  double position;
+};
+
+/// Numbers the groups of a tile so that those in the middle of each row come first. The others, which are
+/// often cropped or empty, then share few warps.
+struct Numbering {
+  Numbering() = default;
+  Numbering(Index rows, Index groups, Index first_middle, Index middle_groups)
+      : middle(max<Index>(middle_groups, 1)),
+        ends(max<Index>(groups - middle_groups, 1)),
+        lead(static_cast<int>(first_middle)),
+        skipped(static_cast<int>(middle_groups)),
+        in_middle(static_cast<int>(rows * middle_groups)),
+        count(static_cast<int>(rows * groups)) {}
+
+  /// The row and the group.
+  __device__ __forceinline__ int2 operator()(int number) const {
+    if (number < in_middle) return {middle.quotient(number), lead + middle.remainder(number)};
+    const int end = ends.remainder(number - in_middle);
+    return {ends.quotient(number - in_middle), end < lead ? end : end + skipped};
+  }
+
+  SmallDivisor middle, ends;
+  int lead, skipped, in_middle, count;
 };
 
 template <class T>
 struct Layout {
-  /// The row and the group of a thread.
-  __device__ __forceinline__ int2 place(int number, const SmallDivisor& of_row) const {
-    const int major = (across ? rows : of_row).quotient(number);
-    const int minor = number - major * (across ? rows : of_row).value;
-    return across ? int2{minor, major} : int2{major, minor};
-  }
-
-  SmallDivisor rows, groups, halo_groups;  ///< Of a tile.
+  int rows, length, halo, pitch;  ///< Of a tile.
   Index row_blocks, segments;
-  int halo, row_pitch, step;
-  int tile_at, side_pitch;  ///< In elements of shared memory, which starts with the totals.
   bool across;
-  Index blocks_ahead, ahead;  ///< To prefetch, and the same in elements.
+  Index row_entries;  ///< Of totals.
+  Numbering totalled, rewritten;
+  int samples_at, side_pitch, results_at, results_pitch;  ///< In elements of shared memory, which starts with the totals.
+  Index blocks_ahead, ahead;                              ///< To prefetch, and the same in elements.
   TileCopy<T> in, out;
 };
 
-template <class T, bool Whole>
-__global__ void __launch_bounds__(most_threads, sizeof(T) == 4 ? 2 : 1)
+/// Unless `Whole`, the totals are in global memory, and the kernel either finds them or `rewrites`.
+template <class T, bool Whole, class Offset = std::conditional_t<Whole, int, Index>>
+__global__ void __launch_bounds__(most_threads, sizeof(T) == 4 ? 3 : 2)
     moving_mean_kernel(Index first_block, const __grid_constant__ AnyRows rows, const Windows windows,
-                       const __grid_constant__ Layout<T> layout, Totals totals, Phase phase) {
+                       const __grid_constant__ Layout<T> layout, Totals<Offset> totals, bool rewrites) {
   const Division block = divide(first_block + blockIdx.x, layout.row_blocks * layout.segments);
   const Division tile = divide(block.remainder, layout.across ? layout.row_blocks : layout.segments);
   const Index outer = block.quotient, segment = layout.across ? tile.quotient : tile.remainder;
-  const Index first_row = (layout.across ? tile.remainder : tile.quotient) * layout.rows.value;
-  const int tile_rows = static_cast<int>(min<Index>(rows.set.inner - first_row, layout.rows.value));
-  const int groups = layout.groups.value;
-  const Index skipped = segment * groups * group_length;
-  const bool rewrites = Whole || phase == Phase::rewrite;
-  const Index first = windows.first + skipped - (rewrites ? 0 : windows.lead * group_length);
-  T* room = shared_memory<T>() + layout.tile_at;
+  const Index first_row = (layout.across ? tile.remainder : tile.quotient) * layout.rows;
+  const int tile_rows = static_cast<int>(min<Index>(rows.set.inner - first_row, layout.rows));
+  const Index skipped = segment * layout.length;
+  const bool by_sides = !Whole && rewrites;
+  const Index first = windows.first + skipped - (Whole || rewrites ? 0 : windows.lead * group_length);
+  T* room = shared_memory<T>() + layout.samples_at;
 
   follow_previous();
   Staged sides[3];
 #pragma unroll 1
-  for (int side = rewrites && !Whole ? earlier : own; side <= (rewrites && !Whole ? later : own); ++side) {
+  for (int side = by_sides ? earlier : own; side <= (by_sides ? later : own); ++side) {
     const Index start = first + windows.start(side);
-    const Index from = min(max<Index>(start - (Whole ? layout.halo : 0), 0), windows.length);
-    const Index to = min(start + groups * group_length + layout.halo, windows.length);
+    const Index from = Whole ? max<Index>(start - layout.halo, 0) : min(max<Index>(start, 0), windows.length);
+    const Index to = min(start + layout.length + layout.halo, windows.length);
     const void* corner = rows.sample(outer, first_row, from);
     T* at = layout.in.place(room + (Whole ? 0 : side * layout.side_pitch), corner);
-    const Staged staged{static_cast<int>(at - room),
-                        static_cast<int>(min<Index>(max<Index>(start - from, -(1 << 20)), 1 << 20)),
-                        static_cast<int>(max<Index>(to - from, 0))};
+    const auto near = [](Index i, Index least) { return static_cast<int>(Whole ? i : min<Index>(max(i, least), 1 << 20)); };
+    const Staged staged{static_cast<int>(at - room), near(start - from, -(1 << 20)), near(to - from, 0)};
     layout.in.stage(tile_rows, staged.count, corner, rows.dtype, at);
     if (Whole && thread_index() == 0 && first_block + blockIdx.x < layout.blocks_ahead)
       prefetch(static_cast<const T*>(corner) + layout.ahead, tile_rows * staged.count);
@@ -167,174 +182,168 @@ __global__ void __launch_bounds__(most_threads, sizeof(T) == 4 ? 2 : 1)
       if (Whole) sides[each].start += static_cast<int>(windows.start(each));
     }
   }
-  const auto group_at = [&](int2 place) {
-    return Group<T>{room + place.x * layout.row_pitch,
-                    sides,
-                    place.y * group_length,
-                    layout.step,
-                    windows.skip_nan,
-                    is_signed_integer(rows.dtype) ? std::uint64_t{1} << 63 : 0,
-                    static_cast<double>(first + place.y * group_length)};
+  // The group reads the samples from the start of one side up to `reach` after that of another.
+  const auto group_at = [&](int2 place, Side from, Side to, int reach) {
+    const int start = place.y * group_length;
+    const bool inside = sides[from].start + start >= 0 && sides[to].start + start + reach <= sides[to].count;
+    return Group<T>{room + place.x * layout.pitch, {sides[0], sides[1], sides[2]}, first, start,
+                    __all_sync(__activemask(), inside && !windows.skip_nan) != 0, windows.skip_nan,
+                    is_signed_integer(rows.dtype) ? std::uint64_t{1} << 63 : 0};
   };
-  const int2 place = layout.place(thread_index(), layout.groups);
-  const Index row_entries = Whole ? groups + static_cast<int>(windows.wholes) - 1 : totals.entries / rows.set.count();
-  const auto entry_of = [&](int2 at) -> Index {
-    if (Whole) return layout.across ? at.y * layout.rows.value + at.x : at.x * static_cast<int>(row_entries) + at.y;
-    const Index group = segment * groups + at.y;
-    return layout.across ? (outer * row_entries + group) * rows.set.inner + first_row + at.x
-                         : (outer * rows.set.inner + first_row + at.x) * row_entries + group;
+  const Index first_entry = Whole ? 0 : skipped / group_length;
+  const auto entry_of = [&](int2 place) {
+    const Index row = Whole ? 0 : outer * rows.set.inner + first_row;
+    return static_cast<Offset>((row + place.x) * layout.row_entries + first_entry + place.y);
   };
   finish_copies();
 
   if (Whole) totals.data = shared_memory<double>();
   if (Whole ? windows.wholes > 0 : !rewrites) {
-    // The halo comes last, since it is often outside the row.
-    const int lead = Whole ? static_cast<int>(windows.lead) : 0, inside = layout.rows.value * groups;
 #pragma unroll 1
-    for (int i = thread_index(); i < (Whole ? static_cast<int>(totals.entries) : inside); i += blockDim.x) {
-      int2 at = i < inside ? layout.place(i, layout.groups) : layout.place(i - inside, layout.halo_groups);
-      if (i >= inside) at.y += at.y < lead ? -lead : groups - lead;
-      if (!Whole && (at.x >= tile_rows || segment * groups + at.y >= row_entries)) continue;
-      const int start = sides[own].start + at.y * group_length;
+    for (int i = thread_index(); i < layout.totalled.count; i += blockDim.x) {
+      const int2 entry = layout.totalled(i), place{entry.x, entry.y - layout.totalled.lead};
+      if (!Whole && (entry.x >= tile_rows || first_entry + entry.y >= layout.row_entries)) continue;
+      const int start = sides[own].start + place.y * group_length;
       Partial<Group<T>> total;
-      if (start >= 0 && start < sides[own].count) total = total_of_group(group_at(at), windows.skip_nan);
-      totals.store(totals.data + entry_of({at.x, at.y + lead}), total);
+      if (start >= 0 && start < sides[own].count)
+        total = total_of_group(group_at(place, own, own, group_length), windows.skip_nan);
+      totals.store(totals.data + entry_of(entry), total);
     }
     if (!Whole) return;
     __syncthreads();
 #pragma unroll 1
     for (int level = 1; level <= windows.levels; ++level) {
 #pragma unroll 1
-      for (int i = thread_index(); i < static_cast<int>(totals.entries_of(level)); i += blockDim.x)
-        totals.raise<Group<T>>(level, i);
+      for (int i = thread_index(); i < totals.entries_of(level); i += blockDim.x)
+        totals.template raise<Group<T>>(level, i);
       __syncthreads();
     }
   }
 
-  const int length = static_cast<int>(min<Index>(windows.last - first, groups * group_length));
-  const int count = place.x < tile_rows ? length - place.y * group_length : 0;
-  T results[group_length];
-  if (count > 0) {
-    rewrite_group(group_at(place), windows, totals, entry_of(place),
-                  [&](int j, double residual) { results[j] = bit_cast<T>(static_cast<Floating<T>>(residual)); });
-  }
+  const int length = static_cast<int>(min<Index>(windows.last - first, layout.length));
   T* corner = &rows.out.at<T>(outer, first_row) + skipped * rows.out.strides.step;
-  T* staged = layout.out.place(room, corner);
-  T* to = staged + place.x * layout.row_pitch + place.y * group_length * layout.step;
-  __syncthreads();
-#pragma unroll
-  for (int j = 0; j < group_length; ++j) {
-    if (j < count) to[j * layout.step] = results[j];
+  T* results = layout.out.place(shared_memory<T>() + layout.results_at, corner);
+#pragma unroll 1
+  for (int i = thread_index(); i < layout.rewritten.count; i += blockDim.x) {
+    const int2 place = layout.rewritten(i);
+    const int count = length - place.y * group_length;
+    if (place.x >= tile_rows || count <= 0) continue;
+    T* to = results + place.x * layout.results_pitch + place.y * group_length;
+    const Group<T> group = group_at(place, earlier, later, windows.tail + group_length - 1);
+    rewrite_group(group, windows, totals, entry_of(place), [&](int j, double residual) {
+      const T result = bit_cast<T>(static_cast<Floating<T>>(residual));
+      if (group.full || j < count) to[j] = result;
+    });
   }
   __syncthreads();
-  layout.out.store(tile_rows, length, corner, staged);
+  layout.out.store(tile_rows, length, corner, results);
 }
 
 template <class T>
-__global__ void __launch_bounds__(256) raise_kernel(Index first_block, Totals totals, int level) {
+__global__ void __launch_bounds__(most_threads) raise_kernel(Index first_block, Totals<> totals, int level) {
   follow_previous();
-  const Index i = (first_block + blockIdx.x) * blockDim.x + threadIdx.x;
+  const Index i = (first_block + blockIdx.x) * most_threads + thread_index();
   if (i < totals.entries_of(level)) totals.raise<Group<T>>(level, i);
 }
 
 int knob(const char* name, int usual) { return getenv(name) ? atoi(getenv(name)) : usual; }
 
 template <class T>
-void remove_moving_mean(Executor& executor, const AnyRows& rows, const Windows& windows) {
-  const DeviceProperties& device = executor.gpu().properties();
+struct Plan {
+  Layout<T> layout;
+  Grid grid;
+};
+
+/// With tiles of at most so many groups.
+template <class T>
+Plan<T> plan_for(const DeviceProperties& device, const AnyRows& rows, const Windows& windows, Index most, bool whole) {
   const RowSet& set = rows.set;
-  const Index all_groups = windows.groups(), halo_groups = max<Index>(windows.wholes - 1, 0);
-  const int arrays = Totals::arrays(Group<T>::centred, windows.skip_nan) * (windows.levels + 1);
+  const Index halo_groups = max<Index>(windows.wholes - 1, 0);
   Layout<T> layout{};
-  layout.across = set.inner > 1 && std::abs(rows.x.strides.inner) < std::abs(rows.x.strides.step);
+  layout.across = rows.lie_across();
   // Rows that lie side by side are taken a sector or more at a time.
   const Index sector = 32 / sizeof(T);
-  const Index least_rows = layout.across ? min(set.inner, sector) : 1;
+  Index count = layout.across ? min(set.inner, sector) : 1;
+  while (layout.across && count < min(set.inner, 4 * sector) && 16 * count * (whole ? halo_groups + 2 : 2) <= most)
+    count = min(2 * count, set.inner);
+  layout.segments = ceil_div(windows.groups(), most / count);
+  const Index groups = ceil_div(windows.groups(), layout.segments);
+  if (layout.segments == 1) count = min(most / groups, set.inner);
+  layout.rows = static_cast<int>(count);
+  layout.row_blocks = ceil_div(set.inner, count);
+  layout.length = static_cast<int>(groups * group_length);
+  layout.halo = static_cast<int>(whole ? windows.halo() : 2 * group_length);
+  layout.row_entries = (whole ? groups : windows.groups()) + halo_groups;
+  layout.totalled = whole ? Numbering(count, layout.row_entries, windows.lead, groups) : Numbering(count, groups, 0, groups);
+  const Index cropped = layout.segments == 1 ? min(ceil_div(windows.before(), group_length), groups) : 0;
+  layout.rewritten = Numbering(count, groups, cropped, max<Index>(groups - 2 * cropped - 1, 0));
 
-  TileShape tile{};
-  Totals totals{nullptr, 0, 0, 1, windows.skip_nan};
-  // Fills a block of at most so many threads, and returns its bytes of shared memory.
-  const auto lay_out = [&](Index threads, bool whole) {
-    Index tile_rows = least_rows;
-    while (layout.across && tile_rows < min(set.inner, 4 * sector) &&
-           2 * tile_rows * (whole ? 8 * (halo_groups + 2) : 8) <= threads)
-      tile_rows = min(2 * tile_rows, set.inner);
-    layout.segments = ceil_div(all_groups, threads / tile_rows);
-    const Index groups = ceil_div(all_groups, layout.segments);
-    if (layout.segments == 1 && whole) tile_rows = min(threads / groups, set.inner);
-    layout.across = layout.across && tile_rows > 1;
-    layout.rows = tile_rows;
-    layout.groups = groups;
-    layout.row_blocks = ceil_div(set.inner, tile_rows);
-    layout.halo = static_cast<int>(whole ? windows.halo() : 2 * group_length);
-    const auto length = static_cast<int>(min(groups * group_length + 2 * layout.halo, windows.length));
-    // Short rows would share banks.
-    const auto pitch = static_cast<int>(length < 256 ? round_up(length, group_length) : length);
-    tile = {layout.rows.value, length, layout.across ? 1 : pitch, layout.across ? layout.rows.value : 1};
-    layout.row_pitch = tile.row_pitch;
-    layout.step = tile.step;
-    totals.entries = whole && windows.wholes > 0 ? tile_rows * (groups + halo_groups) : 0;
-    // Lines may start before the samples or end after them.
-    const Index margin = 2 * group_length * tile.step;
-    layout.tile_at = static_cast<int>(round_up(arrays * totals.entries * 8 / Index{sizeof(T)} + margin, 4));
-    layout.side_pitch = static_cast<int>(round_up(tile_rows * pitch + TileCopy<T>::slack, 4));
-    return (layout.tile_at + (whole ? 1 : 3) * layout.side_pitch + margin) * Index{sizeof(T)};
+  const Index threads = min<Index>(round_up(ceil_div(count * groups, knob("TK_PER", 2)), warp_size), most_threads);
+  const auto copy = [&](Index length, bool cropped_rows, const RowStrides& strides, int bytes, bool converts) {
+    // Short rows would share banks, and so would the rows of a tile that is transposed.
+    const Index pitch = length < 128     ? round_up(length, group_length) | 1
+                        : layout.across ? round_up(length, warp_size) + max<Index>(warp_size / power_of_two_above(count), 1)
+                                        : length;
+    return TileCopy<T>({count, length, pitch}, cropped_rows, strides, bytes, converts, static_cast<int>(threads));
   };
-  const Index budget = min(device.shared_bytes, 110 << 10);
-  const Index usual = knob("TK_THREADS", 288) * 4 / sizeof(T);
-  Index threads = std::clamp<Index>(4 * least_rows * halo_groups, usual, most_threads);
-  bool whole = least_rows * halo_groups <= 2 * threads;
-  Index bytes = 0;
-  while (whole && (bytes = lay_out(threads, true)) > budget) {
-    threads /= 2;
-    whole = threads >= warp_size && least_rows * halo_groups <= 2 * threads;
+  layout.in = copy(min<Index>(layout.length + 2 * layout.halo, windows.length), !whole, rows.x.strides, rows.sample_bytes,
+                   std::is_floating_point_v<T> && rows.dtype != floating_type(sizeof(T) == 8));
+  layout.out = copy(min<Index>(layout.length, windows.last - windows.first), false, rows.out.strides, sizeof(T), false);
+  layout.pitch = layout.in.pitch();
+  layout.results_pitch = layout.out.pitch();
+  const Index totals = whole && windows.wholes > 0 ? arrays_of_totals(Group<T>::centred, windows.skip_nan) *
+                                                         (windows.levels + 1) * count * layout.row_entries
+                                                   : 0;
+  constexpr int margin = 32;  // Lines may start before the samples or end after them.
+  layout.samples_at = static_cast<int>(round_up(totals * 8 / Index{sizeof(T)} + margin, 4));
+  layout.side_pitch = layout.in.room(count);
+  layout.results_at = layout.samples_at + (whole ? 1 : 3) * layout.side_pitch + margin;
+  if (layout.in.is_run() && set.outer == 1 && (set.inner == 1 || rows.x.strides.inner == windows.length)) {
+    layout.ahead = prefetched_bytes / sizeof(T);
+    layout.blocks_ahead = (set.inner * windows.length - layout.ahead) / (count * layout.pitch) - 1;
   }
-  if (!whole) bytes = lay_out(knob("TK_WIDE", 256) * 4 / sizeof(T), false);
+  const auto samples = static_cast<double>(layout.totalled.count * group_length);
+  return {layout,
+          {.blocks = set.outer * layout.row_blocks * layout.segments,
+           .threads = static_cast<int>(threads),
+           .cost = {4 * samples * sizeof(T), arithmetic_cycles<double>(device, 48 * samples)},
+           .shared_bytes = static_cast<int>((layout.results_at + layout.out.room(count)) * sizeof(T)),
+           .early = true}};
+}
 
-  threads = round_up(tile.rows * layout.groups.value, warp_size);
-  const auto copy = [&](const RowStrides& strides, int element_bytes, bool converts, bool cropped) {
-    return TileCopy<T>(tile, cropped, set, strides, element_bytes, converts, static_cast<int>(threads));
-  };
-  layout.in = copy(rows.x.strides, rows.sample_bytes,
-                   std::is_floating_point_v<T> && rows.dtype != floating_type(sizeof(T) == 8), false);
-  layout.out = copy(rows.out.strides, sizeof(T), false, windows.last - windows.first < windows.length);
-  const double samples = static_cast<double>(threads + tile.rows * (whole ? halo_groups : 0)) * group_length;
-  const auto run = [&](auto kernel, Phase phase) {
-    const Grid grid{.blocks = set.outer * layout.row_blocks * layout.segments,
-                    .threads = static_cast<int>(threads),
-                    .cost = {4 * samples * sizeof(T), arithmetic_cycles<double>(device, 48 * samples)},
-                    .shared_bytes = static_cast<int>(bytes),
-                    .early = true};
-    launch(executor.gpu(), kernel, grid, rows, windows, layout, totals, phase);
-  };
-  if (whole) {
-    layout.halo_groups = max<Index>(halo_groups, 1);
-    totals.size = totals.entries * (windows.levels + 1);
-    totals.step = tile.step;
-    const Index row_stride = layout.across ? 1 : windows.length;
-    if (layout.in.is_run() && set.outer == 1 && (set.inner == 1 || rows.x.strides.inner == row_stride) && knob("TK_AHEAD", 6) > 0) {
-      layout.ahead = (knob("TK_AHEAD", 6) << 20) / sizeof(T);
-      layout.blocks_ahead = (set.inner * windows.length - layout.ahead) / (tile.rows * tile.length) - 1;
-    }
-    return run(moving_mean_kernel<T, true>, Phase::whole);
+template <class T>
+void remove_moving_mean(Executor& executor, const AnyRows& rows, const Windows& windows) {
+  const DeviceProperties& device = executor.gpu().properties();
+  const Index halo = (rows.lie_across() ? min<Index>(rows.set.inner, 32 / sizeof(T)) : 1) * windows.wholes;
+  const Index usual = knob("TK_GROUPS", 288) * 4 / sizeof(T);
+  for (Index most = std::clamp<Index>(4 * halo, usual, 2 * usual); most >= warp_size && halo <= 2 * most; most /= 2) {
+    const auto [layout, grid] = plan_for<T>(device, rows, windows, most, true);
+    if (grid.shared_bytes > min(device.shared_bytes, 112 << 10)) continue;
+    const int entries = layout.totalled.count;
+    const Totals<int> totals{nullptr, entries, entries * (windows.levels + 1), 1, windows.skip_nan};
+    return launch(executor.gpu(), moving_mean_kernel<T, true>, grid, rows, windows, layout, totals, true);
   }
 
-  totals.entries = set.count() * (all_groups + halo_groups);
-  totals.size = totals.entries * (windows.levels + 1);
-  totals.step = layout.across ? set.inner : 1;
-  const auto numbers = executor.scratch<double>(arrays * totals.entries);
+  const auto [layout, grid] = plan_for<T>(device, rows, windows, knob("TK_WIDE", 128) * 4 / sizeof(T), false);
+  const Index entries = rows.set.count() * layout.row_entries;
+  Totals<> totals{nullptr, entries, entries * (windows.levels + 1), 1, windows.skip_nan};
+  const auto numbers = executor.scratch<double>(arrays_of_totals(Group<T>::centred, windows.skip_nan) * totals.size);
   totals.data = numbers.get();
-  const Index segments = std::exchange(layout.segments, ceil_div(all_groups + halo_groups, layout.groups.value));
-  run(moving_mean_kernel<T, false>, Phase::totals);
+  // The first launch needs room for one side only.
+  auto [of_totals, totals_grid] = plan_for<T>(device, rows, windows, 1024 / sizeof(T), false);
+  of_totals.segments = ceil_div(layout.row_entries, of_totals.length / group_length);
+  of_totals.side_pitch = 0;
+  totals_grid.blocks = rows.set.outer * of_totals.row_blocks * of_totals.segments;
+  totals_grid.shared_bytes = static_cast<int>((of_totals.samples_at + of_totals.in.room(of_totals.rows) + 32) * sizeof(T));
+  launch(executor.gpu(), moving_mean_kernel<T, false>, totals_grid, rows, windows, of_totals, totals, false);
   for (int level = 1; level <= windows.levels; ++level) {
-    const Grid grid{.blocks = ceil_div(totals.entries_of(level), 256),
-                    .threads = 256,
-                    .cost = {256 * 64, arithmetic_cycles<double>(device, 256 * 64)},
-                    .early = true};
-    launch(executor.gpu(), raise_kernel<T>, grid, totals, level);
+    const Grid raising{.blocks = ceil_div(totals.entries_of(level), most_threads),
+                       .threads = most_threads,
+                       .cost = {most_threads * 64, arithmetic_cycles<double>(device, most_threads * 64)},
+                       .early = true};
+    launch(executor.gpu(), raise_kernel<T>, raising, totals, level);
   }
-  layout.segments = segments;
-  run(moving_mean_kernel<T, false>, Phase::rewrite);
+  launch(executor.gpu(), moving_mean_kernel<T, false>, grid, rows, windows, layout, totals, true);
 }
 
 }  // namespace

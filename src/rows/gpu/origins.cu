@@ -2,7 +2,6 @@
 /// none, so rows that are few get many threads each.
 #include <bit>
 
-#include "exec/executor.hpp"
 #include "gpu/launch.cuh"
 #include "rows/kernels.hpp"
 

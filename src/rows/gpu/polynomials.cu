@@ -3,8 +3,10 @@
 /// A block stages a tile of rows in shared memory. A warp takes 32 strands of a band of four rows at a time,
 /// so that each value of the basis serves four samples, or of one row if there are only one or two. Rows that
 /// are longer than a tile are cut into segments, and are read once for their sums and again to be rewritten.
+/// The strands of short rows are short too, so a thread takes `Width` neighbouring ones, and a warp as many
+/// bands.
 #include "reduce/gpu/common.cuh"
-#include "rows/gpu/loader.cuh"
+#include "rows/gpu/tile_copy.cuh"
 #include "rows/polynomial_passes.hpp"
 
 namespace twinkern::jobs::rows {
@@ -12,18 +14,20 @@ namespace {
 
 using namespace gpu;
 
-constexpr int warps = 4, threads = warps * warp_size;
+constexpr int most_threads = 256;
 constexpr int quarters = strands_per_chunk / warp_size;
 constexpr int tile_bytes = 73 << 10;  ///< Three blocks fit a multiprocessor of Hopper.
 
+template <class T>
 struct Layout {
   int rows, length, pitch;  ///< Of a tile.
-  int items;                ///< Quarters of chunks in one of its rows.
+  SmallDivisor items;       ///< Quarters of chunks in one of its rows.
   int sums_at;              ///< The byte of shared memory where the sums start: [band][item][term][row].
+  SmallDivisor terms;
   Index row_blocks, segments;
   bool across;
   int rows_ahead;  ///< To prefetch.
-  SampleWalk in, out;
+  TileCopy<T> in, out;
 };
 
 /// The sums of segments as rows for merge_segments.
@@ -37,33 +41,50 @@ struct Coefficients : products::Addition<double> {
   }
 };
 
-/// One strand of a band of rows.
-template <class T, int Rows>
+/// The rows of a band are `Width` apart, so that the bands of a warp read different banks.
+template <int Rows, int Width>
+struct Bands {
+  static __device__ __forceinline__ int row(int band, int r) { return (band / Width * Rows + r) * Width + band % Width; }
+  static __device__ __forceinline__ int band(int row) { return row / (Rows * Width) * Width + row % Width; }
+  static __device__ __forceinline__ int in_band(int row) { return row / Width % Rows; }
+};
+
+/// A thread's eight samples in each row of a band.
+template <class T, int Rows, int Width>
 struct Strands {
-  __device__ __forceinline__ Strands(T* tile, const double* origins, const Layout& layout, int item, int rows,
-                                     int length)
-      : band(item / layout.items),
-        first(item % layout.items / quarters * chunk_length + item % quarters * warp_size + lane_index()),
+  static constexpr int lanes = warp_size / Width;  ///< Of a band.
+
+  static __device__ __forceinline__ constexpr int offset(int j) { return j / Width * strands_per_chunk + j % Width; }
+
+  __device__ __forceinline__ Strands(const T* tile, const double* origins, const Layout<T>& layout, int task, int rows, int length)
+      : band(layout.items.quotient(task) * Width + lane_index() / lanes),
+        item(layout.items.remainder(task)),
+        first(item / quarters * chunk_length + item % quarters * warp_size + lane_index() % lanes * Width),
         remaining(length - first),
-        samples(tile + first) {
+        full(__all_sync(whole_warp, has(strand_length - 1)) != 0) {
 #pragma unroll
     for (int r = 0; r < Rows; ++r) {
-      const int row = min(Rows * band + r, rows - 1);
+      const int row = min(Bands<Rows, Width>::row(band, r), rows - 1);
       const double origin = origins[row];
-      const auto sample = static_cast<T>(origin);
+      const T* samples = tile + row * layout.pitch + first;
+      T held[strand_length];
+      if (full) {
 #pragma unroll
-      for (int j = 0; j < strand_length; ++j)
-        values[r][j] =
-            static_cast<double>(has(j) ? samples[row * layout.pitch + j * strands_per_chunk] : sample) -
-            origin;
+        for (int j = 0; j < strand_length; ++j) held[j] = samples[offset(j)];
+      } else {
+        const auto absent = static_cast<T>(origin);
+#pragma unroll
+        for (int j = 0; j < strand_length; ++j) held[j] = has(j) ? samples[offset(j)] : absent;
+      }
+#pragma unroll
+      for (int j = 0; j < strand_length; ++j) values[r][j] = held[j] - origin;
     }
   }
 
-  __device__ __forceinline__ bool has(int j) const { return j * strands_per_chunk < remaining; }
+  __device__ __forceinline__ bool has(int j) const { return offset(j) < remaining; }
 
-  /// Calls `use(term, term % 2, basis)` with each polynomial's values on the strand. The tile starts at
-  /// sample `skipped`.
-  ///  `after_pair(term)` follows each two terms from that one on.
+  /// Calls `use(term, term % 2, basis)` with each polynomial's values on the strands, and `after_pair(term)`
+  /// after each two terms from that one on. The tile starts at sample `skipped`.
   template <class Use, class AfterPair>
   __device__ __forceinline__ void for_each_term(const GramPolynomials& polynomials, Index skipped,
                                                 const Use& use, const AfterPair& after_pair) {
@@ -74,11 +95,11 @@ struct Strands {
       if (polynomials.basis.data != nullptr) {
 #pragma unroll
         for (int j = 0; j < strand_length; ++j)
-          previous[j] = has(j) ? stored[term * polynomials.basis.pitch + j * strands_per_chunk] : 0;
-      } else if (term > 0) {
+          previous[j] = has(j) ? stored[term * polynomials.basis.pitch + offset(j)] : 0;
+      } else if (term > 1) {
 #pragma unroll
         for (int j = 0; j < strand_length; ++j)
-          previous[j] = polynomials.next(term, times[j], value[j], previous[j]);
+          previous[j] = GramPolynomials::next(polynomials.b[term - 1], times[j], value[j], previous[j]);
       }
       use(term, parity, previous);
     };
@@ -86,9 +107,8 @@ struct Strands {
         fma(static_cast<double>(skipped + first), polynomials.spacing, polynomials.first_time);
 #pragma unroll
     for (int j = 0; j < strand_length; ++j) {
-      times[j] = fma(static_cast<double>(j * strands_per_chunk), polynomials.spacing, time);
+      odd[j] = times[j] = fma(static_cast<double>(offset(j)), polynomials.spacing, time);
       even[j] = 1;
-      odd[j] = 0;
     }
 #pragma unroll 1
     for (int term = 0; term < polynomials.terms; term += 2) {
@@ -98,21 +118,23 @@ struct Strands {
     }
   }
 
-  int band, first, remaining;
-  T* samples;
+  int band, item, first, remaining;
+  bool full;
   double values[Rows][strand_length];
 };
 
-template <class T, int Rows>
-__global__ void __launch_bounds__(threads, Rows == 1 ? 5 : 3)
-    polynomial_kernel(Index first_block, AnyRows rows, const __grid_constant__ GramPolynomials polynomials,
-                      Layout layout, Segments<Coefficients> segments, Coefficients kept) {
+template <class T, int Rows, int Width>
+__global__ void __launch_bounds__(most_threads, Rows == 1 ? 3 : 2)
+    polynomial_kernel(Index first_block, const __grid_constant__ AnyRows rows, const __grid_constant__ GramPolynomials polynomials,
+                      const __grid_constant__ Layout<T> layout, Segments<Coefficients> segments, Coefficients kept) {
+  using Own = Strands<T, Rows, Width>;
+  using Band = Bands<Rows, Width>;
   const products::Addition<double> addition;
-  T* tile = shared_memory<T>();
+  const int threads = static_cast<int>(blockDim.x), warps = threads / warp_size;
   auto* sums = reinterpret_cast<double*>(shared_memory<std::byte>() + layout.sums_at);
-  const int terms = polynomials.terms;
-  const int item_sums = Rows * terms, band_sums = layout.items * item_sums;
-  double* origins = sums + (layout.rows + Rows - 1) / Rows * band_sums;
+  const int terms = polynomials.terms, items = layout.items.value;
+  const int item_sums = Rows * terms, band_sums = items * item_sums;
+  double* origins = sums + (layout.rows + Rows * Width - 1) / (Rows * Width) * Width * band_sums;
 
   // The second reading goes backwards, to begin with what is still in the L2 cache.
   const Index number = first_block + blockIdx.x;
@@ -125,76 +147,90 @@ __global__ void __launch_bounds__(threads, Rows == 1 ? 5 : 3)
   const Index skipped = segment * layout.length;
   const int3 extents{static_cast<int>(min<Index>(rows.set.length - skipped, layout.length)),
                      static_cast<int>(min<Index>(rows.set.inner - first_row, layout.rows)), 1};
-  const int bands = (extents.y + Rows - 1) / Rows;
-  const auto sum_at = [&](int row, int term) {
-    return sums + row / Rows * band_sums + Rows * term + row % Rows;
-  };
+  const int tasks = (extents.y + Rows * Width - 1) / (Rows * Width) * items;
 
-  const auto slot = [&](int i) { return tile + i; };
-  layout.in.stage<T>(extents, {}, rows.sample(outer, first_row, skipped), rows.dtype, slot);
+  const void* corner = rows.sample(outer, first_row, skipped);
+  T* tile = layout.in.place(shared_memory<T>(), corner);
+  const AnySamples samples{rows.x.data, rows.dtype};
+  const bool longs = sizeof(T) == 8 && samples.are_long();
+  layout.in.stage(extents.y, extents.x, corner, longs ? DType::float64 : rows.dtype, tile);
 #pragma unroll 1
   for (int row = thread_index(); row < extents.y; row += threads) {
     if (layout.rows_ahead > 0 && first_row + row + layout.rows_ahead < rows.set.inner)
       prefetch(static_cast<const char*>(rows.sample(outer, first_row + row + layout.rows_ahead, 0)),
                extents.x * rows.sample_bytes);
     // In place, the first sample may be gone by the second reading.
-    const double sample =
-        segments.phase == Phase::rewrite
-            ? kept.origins[of_all + row]
-            : read_as<double>(rows.x.data, rows.dtype, rows.x.strides.offset(outer, first_row + row));
-    origins[row] = is_finite(sample) ? sample : 0;
-    if (segments.phase == Phase::partial && segment == 0) kept.origins[of_all + row] = sample;
+    origins[row] = segments.phase == Phase::rewrite
+                       ? kept.origins[of_all + row]
+                       : bit_cast<double>(samples.origin(rows.x.strides.offset(outer, first_row + row)));
+    if (segments.phase == Phase::partial && segment == 0) kept.origins[of_all + row] = origins[row];
   }
   finish_copies();
+  if (longs) {
+    // Integers are subtracted before they are rounded.
+#pragma unroll 1
+    for (int i = thread_index(); i < extents.y * layout.pitch; i += threads)
+      tile[i] = AnySamples{tile, rows.dtype}.longs().deviation(element<std::uint64_t>(tile, i), element<std::uint64_t>(origins, i / layout.pitch));
+    __syncthreads();
+    for (int row = thread_index(); row < extents.y; row += threads) origins[row] = 0;
+    __syncthreads();
+  }
 
   if (segments.phase != Phase::rewrite) {
 #pragma unroll 1
-    for (int item = warp_index(); item < bands * layout.items; item += warps) {
-      Strands<T, Rows> strands(tile, origins, layout, item, extents.y, extents.x);
+    for (int task = warp_index(); task < tasks; task += warps) {
+      Own strands(tile, origins, layout, task, extents.y, extents.x);
+      double* of_item = sums + strands.band * band_sums + strands.item * item_sums + lane_index() % Own::lanes;
       double of_pair[2 * Rows] = {};
       const auto project = [&](int /*term*/, int parity, const double(&basis)[strand_length]) {
 #pragma unroll
-        for (int i = 0; i < Rows * strand_length; ++i) {
-          double& sum = of_pair[parity * Rows + i % Rows];
-          sum = fma(strands.values[i % Rows][i / Rows], basis[i / Rows], i < Rows ? 0 : sum);
+        for (int r = 0; r < Rows; ++r) {
+          double each[Width] = {};
+#pragma unroll
+          for (int j = 0; j < strand_length; ++j) each[j % Width] = fma(strands.values[r][j], basis[j], each[j % Width]);
+          of_pair[parity * Rows + r] = sum_registers(addition, each);
         }
       };
       strands.for_each_term(polynomials, skipped, project, [&](int term) {
-        const double sum = sum_trees(addition, of_pair);
-        if (lane_index() < min(terms - term, 2) * Rows)
-          sums[item * item_sums + Rows * term + lane_index()] = sum;
+#pragma unroll
+        for (int mask = 1; mask < 2 * Rows; mask *= 2) {
+#pragma unroll
+          for (int i = 0; i < 2 * Rows; i += 2 * mask) of_pair[i] = trade(addition, of_pair[i], of_pair[i + mask], mask);
+        }
+        const double sum = sum_lanes(addition, of_pair[0], Own::lanes, 2 * Rows);
+        if (lane_index() % Own::lanes < min(terms - term, 2) * Rows) of_item[Rows * term] = sum;
       });
     }
     __syncthreads();
   }
 #pragma unroll 1
   for (int i = thread_index(); i < extents.y * terms; i += threads) {
-    double* sum = sum_at(i / terms, i % terms);
+    const int row = layout.terms.quotient(i), term = i - row * terms;
+    double* sum = sums + Band::band(row) * band_sums + Rows * term + Band::in_band(row);
     if (segments.phase == Phase::rewrite) {
-      *sum = kept.values[of_all * terms + i] * polynomials.scales[i % terms];
+      *sum = kept.values[of_all * terms + i] * polynomials.scales[term];
       continue;
     }
-    for (int step = 1; step < layout.items; step *= 4) {
 #pragma unroll 1
-      for (int item = 0; item < layout.items; item += 4 * step) {
-        const auto of = [&](int k) {
-          return item + k * step < layout.items ? sum[(item + k * step) * item_sums] : 0;
-        };
+    for (int step = 1; step == 1 || step < items; step *= 4) {
+#pragma unroll 1
+      for (int item = 0; item < items; item += 4 * step) {
+        const auto of = [&](int k) { return item + k * step < items ? sum[(item + k * step) * item_sums] : 0; };
         sum[item * item_sums] = ((of(0) + of(1)) + (of(2) + of(3))) + 0;
       }
     }
     if (segments.phase == Phase::partial)
       segments.partials[(of_all * terms + i) * segments.count + segment] = *sum;
-    *sum *= polynomials.scales[i % terms];
+    *sum *= polynomials.scales[term];
   }
   if (segments.phase == Phase::partial) return;
   __syncthreads();
 
-  const bool direct = rows.out.strides.step == 1;
+  const bool direct = Width == 1 && rows.out.strides.step == 1;
   T* out = &rows.out.at<T>(outer, first_row) + skipped * rows.out.strides.step;
 #pragma unroll 1
-  for (int item = warp_index(); item < bands * layout.items; item += warps) {
-    Strands<T, Rows> strands(tile, origins, layout, item, extents.y, extents.x);
+  for (int task = warp_index(); task < tasks; task += warps) {
+    Own strands(tile, origins, layout, task, extents.y, extents.x);
     const double* coefficients = sums + strands.band * band_sums;
     const auto subtract = [&](int term, int /*parity*/, const double(&basis)[strand_length]) {
 #pragma unroll
@@ -204,77 +240,88 @@ __global__ void __launch_bounds__(threads, Rows == 1 ? 5 : 3)
       }
     };
     strands.for_each_term(polynomials, skipped, subtract, [](int /*term*/) {});
+    // Lanes that have no row have read the last.
+    if (Width > 1) __syncwarp();
+    const auto store = [&](T* start, Index pitch, bool full) {
 #pragma unroll
-    for (int r = 0; r < Rows; ++r) {
-      const int row = Rows * strands.band + r;
-      if (row >= extents.y) break;
-      T* to =
-          direct ? out + row * rows.out.strides.inner + strands.first : strands.samples + row * layout.pitch;
+      for (int r = 0; r < Rows; ++r) {
+        const int row = Band::row(strands.band, r);
+        if (row >= extents.y) break;
+        T* to = start + row * pitch + strands.first;
 #pragma unroll
-      for (int j = 0; j < strand_length; ++j) {
-        if (strands.has(j)) to[j * strands_per_chunk] = static_cast<T>(strands.values[r][j]);
+        for (int j = 0; j < strand_length; ++j) {
+          if (full || strands.has(j)) to[Own::offset(j)] = static_cast<T>(strands.values[r][j]);
+        }
       }
+    };
+    if (direct && strands.full) {
+      store(out, rows.out.strides.inner, true);
+    } else {
+      store(direct ? out : tile, direct ? rows.out.strides.inner : layout.pitch, false);
     }
   }
   if (direct) return;
   __syncthreads();
-  layout.out.store(extents, {}, out, slot);
+  layout.out.store(extents.y, extents.x, out, tile);
 }
 
-template <class T, int Rows>
+int knob(const char* name, int usual) { return getenv(name) ? atoi(getenv(name)) : usual; }
+
+template <class T, int Rows, int Width>
 void remove_polynomial(Executor& executor, const AnyRows& rows, const GramPolynomials& polynomials) {
   const DeviceProperties& device = executor.gpu().properties();
   const RowSet& set = rows.set;
   const Index terms = polynomials.terms;
-  const auto tile_size = [&](Index count, Index length) {
-    return round_up(count * (length | 1) * Index{sizeof(T)}, 16);
+  const bool across = rows.lie_across();
+  // An odd pitch puts rows on different banks.
+  const bool staggered = across || Width > 1 || rows.out.strides.step != 1;
+  const auto pitch_of = [&](Index length) { return staggered ? length | 1 : length; };
+  const auto items_of = [](Index length) {
+    return length / chunk_length * quarters + min<Index>(ceil_div(length % chunk_length, warp_size), quarters);
   };
+  const auto tile_size = [&](Index count, Index length) { return round_up(count * pitch_of(length) * Index{sizeof(T)} + 16, 16); };
   const auto bytes = [&](Index count, Index length) {
-    return tile_size(count, length) +
-           round_up(count, Rows) * (ceil_div(length, chunk_length) * quarters * terms + 1) * 8;
+    return tile_size(count, length) + round_up(count, Rows * Width) * (items_of(length) * terms + 1) * 8;
   };
   const Index budget = min(device.shared_bytes, tile_bytes);
   // Rows that lie side by side are taken a sector at a time.
-  const bool across = set.inner > 1 && std::abs(rows.x.strides.inner) < std::abs(rows.x.strides.step);
-  Index count = min<Index>(set.inner, across ? 32 / sizeof(T) : 4);
+  Index count = min<Index>(set.inner, max<Index>(across ? 32 / sizeof(T) : 4, Rows * Width));
   Index length = set.length;
   if (bytes(count, length) > budget) {
     count = min<Index>(set.inner, across ? 64 / sizeof(T) : 4);
     if (bytes(count, chunk_length) > budget) count = min<Index>(count, 32 / sizeof(T));
     length = chunk_length;
-    while (length < 4 * chunk_length && bytes(count, 2 * length) <= budget) length *= 2;
+    while (length < 8 * chunk_length && bytes(count, 2 * length) <= min<Index>(budget, knob("TK_SEG", 40) << 10)) length *= 2;
     length = min(length, set.length);
   }
   const Index segments = ceil_div(set.length, length);
-  while (2 * count <= set.inner && bytes(2 * count, length) <= budget &&
+  // Several small blocks overlap their loads and their arithmetic better than a large one.
+  while (2 * count <= set.inner && bytes(2 * count, length) <= min<Index>(budget, knob("TK_TILE", 52) << 10) &&
          set.count() * segments >= 16 * count * device.multiprocessors)
     count *= 2;
+  const int threads = bytes(count, length) > (56 << 10) ? knob("TK_BIG", 256) : 128;
 
-  const auto pitch = static_cast<int>(length | 1);
-  const auto walk = [&](const RowStrides& strides, int element_bytes) {
-    return SampleWalk({{{length, {strides.step, 1}}, {count, {strides.inner, pitch}}, {1, {}}}},
-                      element_bytes, threads);
-  };
-  const Layout layout{static_cast<int>(count),
-                      static_cast<int>(length),
-                      pitch,
-                      static_cast<int>(ceil_div(length, chunk_length) * quarters),
-                      static_cast<int>(tile_size(count, length)),
-                      ceil_div(set.inner, count),
-                      segments,
-                      across,
-                      segments == 1 && rows.x.strides.step == 1
-                          ? static_cast<int>(prefetched_bytes / (length * rows.sample_bytes))
-                          : 0,
-                      walk(rows.x.strides, rows.sample_bytes),
-                      walk(rows.out.strides, sizeof(T))};
-  const auto samples = static_cast<double>(round_up(count, Rows) * round_up(length, chunk_length));
+  const TileShape tile{count, length, pitch_of(length)};
+  const Layout<T> layout{static_cast<int>(count),
+                         static_cast<int>(length),
+                         static_cast<int>(tile.pitch),
+                         items_of(length),
+                         static_cast<int>(tile_size(count, length)),
+                         terms,
+                         ceil_div(set.inner, count),
+                         segments,
+                         across,
+                         segments == 1 && rows.x.strides.step == 1 ? static_cast<int>(prefetched_bytes / (length * rows.sample_bytes)) : 0,
+                         {tile, segments > 1, rows.x.strides, rows.sample_bytes, rows.sample_bytes < Index{sizeof(T)}, threads},
+                         // Results stay where their samples were, and need not be aligned as a run is.
+                         {tile, true, rows.out.strides, sizeof(T), true, threads}};
+  const auto samples = static_cast<double>(round_up(count, Rows * Width) * items_of(length) * warp_size * strand_length / Width);
   const Grid grid{set.outer * layout.row_blocks * segments,
                   threads,
                   {2 * samples * sizeof(T), arithmetic_cycles<double>(device, 5 * samples * terms)},
                   static_cast<int>(bytes(count, length))};
   const auto run = [&](const Segments<Coefficients>& phase, const Coefficients& kept) {
-    launch(executor.gpu(), polynomial_kernel<T, Rows>, grid, rows, polynomials, layout, phase, kept);
+    launch(executor.gpu(), polynomial_kernel<T, Rows, Width>, grid, rows, polynomials, layout, phase, kept);
   };
   if (segments == 1) return run({}, {});
   const auto numbers = executor.scratch<double>(set.count() * (terms + 1));
@@ -289,7 +336,11 @@ void remove_polynomial(Executor& executor, const AnyRows& rows, const GramPolyno
 
 void remove_polynomial_on_gpu(Executor& executor, const AnyRows& rows, const GramPolynomials& polynomials) {
   with_precision(rows.dtype, [&]<class T>(T) {
-    (rows.set.inner < 3 ? remove_polynomial<T, 1> : remove_polynomial<T, 4>)(executor, rows, polynomials);
+    const Index length = rows.set.length;
+    (rows.set.inner < 3 ? remove_polynomial<T, 1, 1>
+     : length <= chunk_length / 4 ? remove_polynomial<T, 4, 4>
+     : length <= chunk_length / 2 ? remove_polynomial<T, 4, 2>
+                                  : remove_polynomial<T, 4, 1>)(executor, rows, polynomials);
   });
 }
 

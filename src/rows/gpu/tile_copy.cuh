@@ -5,32 +5,31 @@
 
 namespace twinkern::jobs::rows {
 
-/// The most rows and samples that a tile has, and their strides in shared memory. One of those is 1.
+/// The most rows and samples that a tile has, and how far apart its rows are in shared memory.
 struct TileShape {
-  int rows, length, row_pitch, step;
+  Index rows, length, pitch;
 };
 
 template <class T>
 class TileCopy {
  public:
-  /// The elements that a tile may be shifted by.
-  static constexpr int slack = 16 / sizeof(T);
-
   TileCopy() = default;
-  /// If `cropped`, a tile may have fewer samples than its shape. All rows of the array are `set.inner`.
-  TileCopy(const TileShape& tile, bool cropped, const RowSet& set, const RowStrides& strides, int element_bytes,
-           bool converts, int threads)
-      : across_(tile.step != 1) {
-    const gpu::TileWalk::Axis samples{tile.length, {strides.step, tile.step}};
-    const gpu::TileWalk::Axis rows{tile.rows, {strides.inner, tile.row_pitch}};
-    walk_ = SampleWalk({{across_ ? rows : samples, across_ ? samples : rows, {1, {}}}}, element_bytes, threads);
-    const bool abut = across_ ? tile.rows == set.inner && tile.step == tile.rows
-                              : !cropped && tile.row_pitch == tile.length;
-    is_run_ = !converts && strides.step == tile.step &&
-              (tile.rows == 1 || (abut && strides.inner == tile.row_pitch));
-  }
+  /// If `cropped`, a tile of several rows may have fewer samples than its shape. Elements that are `converted`
+  /// move singly.
+  TileCopy(const TileShape& tile, bool cropped, const RowStrides& strides, int element_bytes, bool converted, int threads)
+      : walk_({{{tile.length, {strides.step, 1}}, {tile.rows, {strides.inner, static_cast<int>(tile.pitch)}}, {1, {}}}},
+              element_bytes, threads),
+        row_stride_(strides.inner),
+        pitch_(static_cast<int>(tile.pitch)),
+        abut_(!cropped && tile.pitch == tile.length && strides.inner == tile.length),
+        is_run_(!converted && strides.step == 1 &&
+                (tile.rows == 1 || abut_ || (strides.inner % slack == 0 && tile.pitch % slack == 0 && tile.length >= 512))) {}
 
-  /// Whether a tile has no gaps in either memory.
+  int pitch() const { return pitch_; }
+  /// The elements of shared memory for so many rows.
+  int room(Index rows) const { return static_cast<int>(round_up(rows * pitch_ + slack, 4)); }
+
+  /// Whether a tile, or each of its rows, has no gaps and is aligned alike in both memories.
   bool is_run() const { return is_run_; }
 
   /// Where a tile starts in the aligned `room`, so that it is aligned as it is in global memory.
@@ -41,38 +40,46 @@ class TileCopy {
   /// `gpu::finish_copies` must follow.
   __device__ __forceinline__ void stage(int rows, int length, const void* corner, DType dtype, T* tile) const {
     if (!is_run_)
-      return walk_.stage<T>(extents(rows, length), {}, corner, dtype, [&](int i) { return tile + i; });
-    const auto* from = static_cast<const T*>(corner);
-    for_each_piece(rows * length, from, [&]<class Piece>(int i, Piece) {
-      gpu::start_copy(tile + i, reinterpret_cast<const Piece*>(from + i));
+      return walk_.stage<T>({length, rows, 1}, {}, corner, dtype, [&](int i) { return tile + i; });
+    for_each_piece(rows, length, static_cast<const T*>(corner), tile, []<class Piece>(const T* from, T* to, Piece) {
+      gpu::start_copy(to, reinterpret_cast<const Piece*>(from));
     });
   }
 
   __device__ __forceinline__ void store(int rows, int length, T* corner, const T* tile) const {
-    if (!is_run_) return walk_.store(extents(rows, length), {}, corner, [&](int i) { return tile + i; });
-    for_each_piece(rows * length, corner, [&]<class Piece>(int i, Piece) {
-      *reinterpret_cast<Piece*>(corner + i) = *reinterpret_cast<const Piece*>(tile + i);
+    if (!is_run_) return walk_.store({length, rows, 1}, {}, corner, [&](int i) { return tile + i; });
+    for_each_piece(rows, length, corner, tile, []<class Piece>(T* to, const T* from, Piece) {
+      *reinterpret_cast<Piece*>(to) = *reinterpret_cast<const Piece*>(from);
     });
   }
 
  private:
-  __device__ __forceinline__ int3 extents(int rows, int length) const {
-    return {across_ ? rows : length, across_ ? length : rows, 1};
-  }
+  static constexpr int slack = 16 / sizeof(T);
 
-  template <class Move>
-  static __device__ __forceinline__ void for_each_piece(int count, const T* run, const Move& move) {
+  template <class Global, class Shared, class Move>
+  __device__ __forceinline__ void for_each_piece(int rows, int length, Global* run, Shared* staged, const Move& move) const {
+    const int count = abut_ ? rows * length : length;
     const int head = min(static_cast<int>(-reinterpret_cast<std::uintptr_t>(run) % 16 / sizeof(T)), count);
     const int end = count - (count - head) % slack;
-#pragma unroll 2
-    for (int i = head + gpu::thread_index() * slack; i < end; i += static_cast<int>(blockDim.x) * slack)
-      move(i, uint4());
-    const int i = gpu::thread_index() + (gpu::thread_index() < head ? 0 : end - head);
-    if (i < count) move(i, T());
+    const int step = static_cast<int>(blockDim.x) * slack;
+    const int odd = gpu::thread_index() + (gpu::thread_index() < head ? 0 : end - head);
+#pragma unroll 1
+    for (int left = abut_ ? 1 : rows; left > 0; --left, run += row_stride_, staged += pitch_) {
+#pragma unroll 1
+      for (int i = head + gpu::thread_index() * slack; i < end; i += 4 * step) {
+#pragma unroll
+        for (int k = 0; k < 4; ++k) {
+          if (i + k * step < end) move(run + i + k * step, staged + i + k * step, uint4());
+        }
+      }
+      if (odd < count) move(run + odd, staged + odd, T());
+    }
   }
 
   SampleWalk walk_;
-  bool across_, is_run_;
+  Index row_stride_;
+  int pitch_;
+  bool abut_, is_run_;
 };
 
 }  // namespace twinkern::jobs::rows
