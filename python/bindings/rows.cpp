@@ -93,6 +93,12 @@ nb::object call_detrend(handle x, handle axis, Trend type, std::vector<std::int6
   return along_rows<detrend, infer::detrend>(call, options, out);
 }
 
+/// Several times faster than Python finds out, which matters with thousands of break points.
+bool is_list_of_integers(handle given) {
+  std::vector<std::int64_t> converted;
+  return nb::isinstance<nb::list>(given) && nb::try_cast(given, converted, false);
+}
+
 nb::bytes to_bytes(const RowSegment::Sums& sums) { return nb::bytes(sums.data(), sums.size()); }
 
 /// Gives the result or None, the merged readings, and this segment's sums or None.
@@ -196,6 +202,7 @@ void bind_rows(nb::module_& module) {
       .value("max", RowFunction::max)
       .value("remove_dc", RowFunction::remove_dc)
       .value("detrend", RowFunction::detrend);
+  define(module, "is_list_of_integers", is_list_of_integers, "given");
   define(module, "compute_segment", call_compute_segment, "name", "x", "first_samples", "first", "row_length",
          "readings", "ddof", "skipna", "threads", "order", "times");
   define(module, "gemv", call_gemv, "a", "x", "y", "alpha", "beta", "conjugate", "out", "device", "threads");

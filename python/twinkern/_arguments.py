@@ -53,7 +53,10 @@ def integers(name: str, argument: str, given: Any) -> list[int]:
         if set(map(type, given)) == {int} and max(-min(given), max(given)) < 1 << 63:
             return list(given)
         return [each for part in given for each in integers(name, argument, part)]
-    return [integer(name, argument, each) for each in np.ravel(readable(name, argument, given)).tolist()]
+    values = np.ravel(readable(name, argument, given))
+    if values.dtype.kind == "i" and values.size > 1:
+        return list(values.tolist())
+    return [integer(name, argument, each) for each in values.tolist()]
 
 
 def number(name: str, argument: str, value: Any) -> float:

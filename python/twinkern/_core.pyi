@@ -6,7 +6,7 @@ arrays are ArraySpecs runs nothing, and gives ArraySpecs.
 
 from collections.abc import Callable, Sequence
 from enum import Enum, IntEnum
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 Array: TypeAlias = Any
 Reduction: TypeAlias = Callable[[Array, Any, bool, bool, Array | None, str | None, int | None], Array]
@@ -162,6 +162,7 @@ def detrend(
     device: str | None,
     threads: int | None,
 ) -> Array: ...
+def is_list_of_integers(given: object) -> TypeGuard[list[int]]: ...
 def compute_segment(
     name: str,
     x: Array,

@@ -294,11 +294,11 @@ def detrend(
     >>> tk.detrend([1.0, 2.0, 3.0, 9.0, 7.0], bp=3)
     array([0., 0., 0., 0., 0.])
     """
-    points = integers("detrend", "bp", bp)
     if times is not None:
         times = _as_numbers(x, times)
     if is_direct(x, times, out):
+        points = bp if _core.is_list_of_integers(bp) else integers("detrend", "bp", bp)
         return _detrend(x, axis, type, points, order, times, skipna, out, device, threads)
-    options = {"axis": axis, "type": type, "bp": points, "order": order, "skipna": skipna}
+    options = {"axis": axis, "type": type, "bp": integers("detrend", "bp", bp), "order": order, "skipna": skipna}
     where = {"device": device, "threads": threads}
     return apply(OPERATIONS["detrend"], {"x": x, "times": times}, options | where, out)

@@ -20,7 +20,7 @@ Tiles::Needs needs_of(const Stretch& stretch, const Windows& windows, bool copie
   const Index bytes = copied + size_of(dtype) + (on_gpu ? 0 : 16) + totals;
   if (on_gpu && stretch.x.memory == Memory::gpu && stretch.out.memory == Memory::gpu) return {length, false, copied};
   const bool across = axes_by_stride(stretch.x.strides).front() != stretch.axis;
-  return {length, false, bytes, cached && across && length <= 1 << 16 ? 16 : 1};
+  return {length, false, bytes, cached && across && length <= 1 << 21 ? 16 : 1};
 }
 
 }  // namespace

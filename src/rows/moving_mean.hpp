@@ -10,7 +10,7 @@
 ///
 /// A device supplies a Group, which stands for one group, or for one in each SIMD lane. It has
 ///   Sample, Number, centred          what is read, and its float64
-///   batch                            how many narrow windows it has the registers to sum together
+///   unrolled                         whether its loops are worth unrolling
 ///   Number position()                of its first sample
 ///   Sample centre(j)
 ///   line<N>(Side, offset)            N samples from `offset` after the start of that side, with
@@ -211,15 +211,25 @@ TWINKERN_SHARED typename Group::Sample origin_of(const Line& line) {
   return origin;
 }
 
+/// Calls `f(k)` for each k under `count`, which is at most `Most`.
+template <int Most, bool Unrolled, class F>
+TWINKERN_SHARED void for_each_below(int count, const F& f) {
+  if constexpr (Unrolled) {
+    TWINKERN_UNROLL
+    for (int k = 0; k < Most; ++k) {
+      if (k >= count) break;
+      f(k);
+    }
+  } else {
+    for (int k = 0; k < count; ++k) f(k);
+  }
+}
+
 /// Adds the first `count` samples of a line.
 template <int Most, class Group, class Line>
 TWINKERN_SHARED void add_line(Partial<Group>& total, const Line& line, int count, bool counted) {
   typename Group::Number sum{};
-  TWINKERN_UNROLL
-  for (int k = 0; k < Most; ++k) {
-    if (k >= count) break;
-    sum = line.added(sum, k, total.origin);
-  }
+  for_each_below<Most, Group::unrolled>(count, [&](int k) TWINKERN_INLINED { sum = line.added(sum, k, total.origin); });
   total.sum = total.sum + sum;
   if (counted) total.count = total.count + line.count(count);
 }
@@ -253,18 +263,16 @@ TWINKERN_SHARED void rewrite_group(const Group& group, const Windows& windows, c
   typename Group::Presence left, right;
   if (narrow) {
     // Each window is centred on its own sample.
-    constexpr int batch = Group::batch;
+    constexpr int batch = 5;  // More would not fit the registers.
     TWINKERN_UNROLL
     for (int done = 0; done < group_length; done += batch) {
       const auto line = group.template line<rim + batch - 1>(earlier, done);
       TWINKERN_UNROLL
-      for (int j = 0; j < batch; ++j) sums[done + j] = line.added(Number(), j, group.centre(done + j));
-      TWINKERN_UNROLL_ON_GPU
-      for (int k = 1; k < rim; ++k) {
-        if (k >= static_cast<int>(windows.width)) break;
+      for (int j = 0; j < batch; ++j) sums[done + j] = Number();
+      for_each_below<rim, Group::unrolled>(static_cast<int>(windows.width), [&](int k) TWINKERN_INLINED {
         TWINKERN_UNROLL
         for (int j = 0; j < batch; ++j) sums[done + j] = line.added(sums[done + j], j + k, group.centre(done + j));
-      }
+      });
       if (done == 0) left = line;
     }
     right = group.template line<rim>(later, 0);

@@ -64,13 +64,16 @@ TEST_P(EveryKernel, OfStagedRows) {
 }
 
 TEST_P(EveryKernel, OfTrendsAndGaps) {
-  for (const Shape& shape : {Shape{9, 700}, Shape{1, 9000}, Shape{5, 9000}}) {
+  for (const Shape& shape : {Shape{9, 200}, Shape{9, 700}, Shape{1, 20000}, Shape{5, 9000}}) {
     const Array values = random(shape, DType::float32);
     for (const Layout layout : {Layout::c_order, Layout::fortran_order}) {
       const ArrayView x = place(values, layout);
-      for (const Index window : {5, 300, 5000})
+      for (const Index window : {5, 300, 19000})
         check([&](Array& out, const Context& where) { remove_dc(x, out, {.window = window}, where); });
       check([&](Array& out, const Context& where) { detrend(x, out, {.order = 4}, where); });
+      check([&](Array& out, const Context& where) {
+        detrend(x, out, {.break_points = {9, 30, 70, 150}, .skipna = true, .order = 2}, where);
+      });
     }
     std::fill_n(values.data<float>(), 600, std::nanf(""));
     check([&](Array& out, const Context& where) { mean(values, out, {.skipna = true}, where); });

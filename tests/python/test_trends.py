@@ -1,6 +1,7 @@
 """Polynomial trends, uneven times and moving means."""
 
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -128,7 +129,7 @@ def test_break_points_part_the_fits(on):
         assert_allclose(tk.detrend(x, order=order, bp=points, **on), np.hstack(parts), atol=1e-15)
 
 
-@pytest.mark.parametrize("window", [1, 2, 5, 64])
+@pytest.mark.parametrize("window", [1, 2, 5, 14, 15, 28, 29, 64, 280])
 def test_moving_means_in_lanes_match_a_plain_loop(on, window):
     x = fractions((21, 1300), "float64")
     expected = moving_residuals(x, window)
@@ -151,13 +152,44 @@ def test_wide_windows_match_differences_of_running_sums(on, dtype, window):
         assert_allclose(found, expected, atol=200 * np.finfo(found.dtype).eps)
 
 
-@pytest.mark.parametrize("dtype", ["int16", "float32", "float64"])
-def test_many_uneven_break_points_give_the_bits_of_separate_calls(on, dtype):
-    x = samples((3, 90_000), dtype)
-    points = np.cumsum([1, 2, 129, 1024, 1025, 40_000, 32_768, *integers((40,), 300) + 1]).tolist()
-    parts = np.hstack([tk.detrend(part, device="cpu") for part in np.split(x, points, 1)])
+@pytest.mark.parametrize("dtype", ["int8", "int16", "int64", "float16", "float32", "float64", "complex64"])
+@pytest.mark.parametrize(("order", "uneven", "skipna"), [(1, 0, 0), (1, 0, 1), (3, 0, 0), (2, 1, 0), (2, 0, 1)])
+def test_many_uneven_break_points_give_the_bits_of_separate_calls(on, dtype, order, uneven, skipna):
+    x, times = samples((3, 90_000), dtype), fractions((90_000,))
+    x = with_gaps(x) if skipna and "int" not in dtype else x
+    points = np.cumsum([4, 5, 129, 1024, 1025, 40_000, 32_768, *integers((40,), 300) + 4]).tolist()
+    fit = partial(tk.detrend, order=order, skipna=bool(skipna))
+    stretches = zip(np.split(x, points, 1), np.split(times, points), strict=True)
+    parts = np.hstack([fit(part, times=at if uneven else None, device="cpu") for part, at in stretches])
     for stored in (x, np.asfortranarray(x)):
-        assert_array_equal(tk.detrend(stored, bp=points, **on), parts)
+        assert_array_equal(fit(stored, bp=points, times=times if uneven else None, **on), parts)
+
+
+@pytest.mark.parametrize("length", [7, 33, 128, 256, 300, 512, 1030])
+@pytest.mark.parametrize("dtype", ["float32", "uint64", "complex128"])
+def test_short_rows_have_the_bits_of_single_ones(on, length, dtype):
+    x = samples((37, length), dtype)
+    expected = [tk.detrend(row, order=5, device="cpu") for row in x]
+    for stored in (x, np.asfortranarray(x)):
+        assert_array_equal(tk.detrend(stored, order=5, **on), expected)
+
+
+@pytest.mark.parametrize("gap", [0, 0.2, 1, 1e4])
+@pytest.mark.parametrize("order", [1, 5, 10])
+def test_many_times_fit_as_well_as_with_a_basis_for_each_row(on, gap, order):
+    times = fractions((40_000,), "float64")
+    times += gap * np.ptp(times) * (times > np.median(times))
+    x = 1000 * np.cos(times / np.ptp(times)) + fractions((2, 40_000), "float64", 1)
+    expected = tk.detrend(x, order=order, times=times, skipna=True, device="cpu")
+    assert_allclose(tk.detrend(x, order=order, times=times, **on), expected, rtol=0, atol=1e-10)
+
+
+@pytest.mark.parametrize("window", [3, 20, 101, 5000])
+def test_an_offset_changes_no_moving_residual(on, window):
+    x = integers((2, 12_000), 100).astype("int64")
+    for dtype, offset in (("float32", 2**23), ("float64", 2**52), ("int64", -(2**62))):
+        expected = tk.remove_dc(x.astype(dtype), window=window, **on)
+        assert_array_equal(tk.remove_dc((x + offset).astype(dtype), window=window, **on), expected)
 
 
 def test_constant_rows_become_exactly_zero(on):
@@ -182,13 +214,14 @@ def test_skipna_finds_its_origin_after_a_long_gap(on):
     assert_array_equal(tk.var(x, skipna=True, **on), [8 / 3, 8 / 3, 8 / 3, np.nan])
 
 
-def test_a_spike_or_a_nan_does_not_outlive_its_windows(on):
+@pytest.mark.parametrize("window", [11, 15, 61, 501])
+def test_a_spike_or_a_nan_does_not_outlive_its_windows(on, window):
     x = fractions((2000,), "float64")
-    expected = moving_residuals(x, 11)
-    for place, value in ((110, 1e200), (115, 1e200), (110, np.nan), (110, np.inf)):
+    expected = moving_residuals(x, window)
+    for place, value in [*((place, 1e200) for place in range(600, 615)), (607, np.nan), (607, np.inf)]:
         spoilt = x.copy()
         spoilt[place] = value
-        found, reached = tk.remove_dc(spoilt, window=11, **on), np.abs(np.arange(2000) - place) <= 5
+        found, reached = tk.remove_dc(spoilt, window=window, **on), np.abs(np.arange(2000) - place) <= window // 2
         assert_allclose(found[~reached], expected[~reached], atol=1e-15)
         assert not (np.abs(found[reached]) < 1e100).any()
     stamps = 1_700_000_000_000_000_000 + np.array([1, 2, 6, 1])
@@ -213,6 +246,8 @@ def test_bad_options_are_named_and_leave_the_output_untouched(device):
         (ValueError, "times is 't'", tk.detrend, {"times": "t"}),
         (ValueError, "out overlaps times", tk.detrend, {"times": x[0]}),
         (ValueError, "window is 0", tk.remove_dc, {"window": 0}),
+        (TypeError, "bp is 2.5", tk.detrend, {"bp": [1, 2.5]}),
+        (ValueError, "out of range", tk.detrend, {"bp": [1, 2**63]}),
         (TypeError, "window is 2.5", tk.remove_dc, {"window": 2.5}),
         (ValueError, "return_mean", tk.remove_dc, {"window": 3, "return_mean": True}),
     ]:

@@ -15,7 +15,7 @@ namespace twinkern::jobs::rows::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 using Doubles = cpu::HWY_NAMESPACE::Lanes<double>;
 
-/// The working copy of a piece of some rows, with zeros on either side.
+/// The working copy of a piece of some rows, with zeros on either side, or NaN if that is left out.
 struct Copy {
   double* data;  ///< Of the first sample.
   Index groups, margin, group_step;
@@ -33,7 +33,7 @@ struct Group {
   using Sample = Held;
   using Number = std::conditional_t<std::is_integral_v<Sample>, double, Sample>;
   static constexpr bool centred = Centred;
-  static constexpr int batch = Centred || sizeof(Sample) < 64 ? 5 : group_length;
+  static constexpr bool unrolled = !Masked && sizeof(Sample) > 16;
 
   struct Presence {
     Sample operator[](int k) const {
@@ -41,12 +41,11 @@ struct Group {
       return load<Sample>(from + offsets[k]);
     }
     auto has(int k) const {
-      const Number at = position + Number(k);
-      const auto inside = (Number() <= at) & (at < Number(copy->length));
       if constexpr (Masked && !std::is_integral_v<Sample>) {
-        if (const Sample sample = (*this)[k]; copy->skip_nan) return inside & (sample <= Sample(infinity));
+        if (!Centred || copy->skip_nan) return (*this)[k] <= Sample(infinity);
       }
-      return inside;
+      const Number at = position + Number(k);
+      return (Number() <= at) & (at < Number(copy->length));
     }
     Number added(const Number& sum, int k, const Sample& origin) const {
       const Number found = sum + difference<Centred>((*this)[k], origin);
@@ -175,14 +174,15 @@ class Remover {
   }
 
   void load(const void* samples, Index length) {
-    // The zeros are still there from a piece of the same length.
+    // The margins are still there from a piece of the same length.
     if (static_cast<double>(length) != copy_.length) {
       copy_.length = static_cast<double>(length);
       copy_.groups = ceil_div(length, group_length);
       const Index step = copy_.group_step;
+      const double absent = copy_.skip_nan ? not_a_number : 0;
       for (int j = 0; j < (by_rows_ ? 1 : group_length); ++j) {
-        std::fill_n(copy_.data + j * pitch_ - copy_.margin * step, copy_.margin * step, 0);
-        std::fill_n(copy_.data + j * pitch_ + (copy_.groups - 1) * step, (copy_.margin + 1) * step, 0);
+        std::fill_n(copy_.data + j * pitch_ - copy_.margin * step, copy_.margin * step, absent);
+        std::fill_n(copy_.data + j * pitch_ + (copy_.groups - 1) * step, (copy_.margin + 1) * step, absent);
       }
     }
     for_each_plane(length, rows_.x.strides, pitch_, [&](const Plane& plane, Index i) {

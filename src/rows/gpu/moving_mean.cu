@@ -37,7 +37,7 @@ struct Group {
   using Number = double;
   using Presence = LineMask;
   static constexpr bool centred = sizeof(T) == 8;
-  static constexpr int batch = 5;
+  static constexpr bool unrolled = true;
 
   template <int Count>
   struct Line : LineMask {

@@ -123,8 +123,8 @@ struct Strands {
   double values[Rows][strand_length];
 };
 
-template <class T, int Rows, int Width>
-__global__ void __launch_bounds__(most_threads, Rows == 1 ? 3 : 2)
+template <class T, int Rows, int Width, bool Roomy = false>
+__global__ void __launch_bounds__(Roomy ? 128 : most_threads, Rows == 1 || Roomy ? 3 : 2)
     polynomial_kernel(Index first_block, const __grid_constant__ AnyRows rows, const __grid_constant__ GramPolynomials polynomials,
                       const __grid_constant__ Layout<T> layout, Segments<Coefficients> segments, Coefficients kept) {
   using Own = Strands<T, Rows, Width>;
@@ -299,7 +299,7 @@ void remove_polynomial(Executor& executor, const AnyRows& rows, const GramPolyno
   while (2 * count <= set.inner && bytes(2 * count, length) <= min<Index>(budget, knob("TK_TILE", 52) << 10) &&
          set.count() * segments >= 16 * count * device.multiprocessors)
     count *= 2;
-  const int threads = bytes(count, length) > (56 << 10) ? knob("TK_BIG", 256) : 128;
+  const int threads = bytes(count, length) > (56 << 10) && !knob("TK_ROOMY", 0) ? knob("TK_BIG", 256) : 128;
 
   const TileShape tile{count, length, pitch_of(length)};
   const Layout<T> layout{static_cast<int>(count),
@@ -321,7 +321,7 @@ void remove_polynomial(Executor& executor, const AnyRows& rows, const GramPolyno
                   {2 * samples * sizeof(T), arithmetic_cycles<double>(device, 5 * samples * terms)},
                   static_cast<int>(bytes(count, length))};
   const auto run = [&](const Segments<Coefficients>& phase, const Coefficients& kept) {
-    launch(executor.gpu(), polynomial_kernel<T, Rows, Width>, grid, rows, polynomials, layout, phase, kept);
+    launch(executor.gpu(), knob("TK_ROOMY", 0) ? polynomial_kernel<T, Rows, Width, Rows == 4 && Width == 1 && sizeof(T) == 4> : polynomial_kernel<T, Rows, Width>, grid, rows, polynomials, layout, phase, kept);
   };
   if (segments == 1) return run({}, {});
   const auto numbers = executor.scratch<double>(set.count() * (terms + 1));
