@@ -80,16 +80,34 @@ def _in_segments(task: Task, array: Array, axes: Sequence[int]) -> bool:
     return task.options["device"] != "gpu" and _long_rows.are_long(array, axes)
 
 
+def _on_whole_rows(task: Task, x: Array, axis: int, times: Array | None) -> Array:
+    axes, more = tuple(range(x.ndim)), () if times is None else (times.rechunk(-1), (axis,))
+    return da.blockwise(task.function, axes, with_whole(x, [axis]), axes, *more, meta=task.meta, token=task.name)
+
+
 def _trends_of_long_rows(task: Task, x: Array, times: Array | None) -> Array:
     """Removes a mean, a line or a polynomial from each stretch between break points."""
     options = task.options
     has_breaks = options.get("type") in ("l", "linear")
     name = "detrend" if has_breaks and options["order"] != 0 else "remove_dc"
     bounds = sorted({0, x.shape[-1], *(options["bp"] if has_breaks else ())})
+    # Short stretches share a chunk.
+    runs, longest = [[0]], x.chunksize[-1]
+    for bound in bounds[1:]:
+        if len(runs[-1]) > 1 and bound - runs[-1][0] > longest:
+            runs.append([runs[-1][-1]])
+        runs[-1].append(bound)
     parts = []
-    for first, last in pairwise(bounds):
-        own = None if times is None or name == "remove_dc" else times[first:last]
-        parts.append(_long_rows.along_last_axis(name, x[..., first:last], options, task.meta.dtype, own))
+    for run in runs:
+        first, last = run[0], run[-1]
+        if len(run) > 2 and last - first > (options["order"] or 0):
+            function = partial(task.function, axis=-1, bp=[bound - first for bound in run])
+            own = None if times is None else times[first:last]
+            parts.append(_on_whole_rows(task._replace(function=function), x[..., first:last], x.ndim - 1, own))
+            continue
+        for first, last in pairwise(run):
+            own = None if times is None or name == "remove_dc" else times[first:last]
+            parts.append(_long_rows.along_last_axis(name, x[..., first:last], options, task.meta.dtype, own))
     return da.concatenate(parts, -1)
 
 
@@ -109,10 +127,7 @@ def _removal(task: Task, arrays: dict[str, Array]) -> Array:
         return da.overlap.trim_internal(mapped, depths, "none")
     if width is None and _in_segments(task, x, [axis]):
         return da.moveaxis(_trends_of_long_rows(task, da.moveaxis(x, axis, -1), arrays.get("times")), -1, axis)
-    times = (arrays["times"].rechunk(-1), (axis,)) if "times" in arrays else ()
-    return da.blockwise(
-        task.function, axes, with_whole(x, [axis]), axes, *times, meta=task.meta, token=task.name
-    )
+    return _on_whole_rows(task, x, axis, arrays.get("times"))
 
 
 def _reduction(task: Task, arrays: dict[str, Array]) -> Array:

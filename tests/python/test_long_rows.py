@@ -50,7 +50,7 @@ def test_several_axes_break_points_and_windows():
             tk.std(lazy, axis, keepdims=keepdims, ddof=1), tk.std(x, axis, keepdims=keepdims, ddof=1)
         )
     lazy = da.from_array(x := x.ravel(), 700)
-    for options in ({"bp": [3, 20_000]}, {"type": "constant", "bp": 9}, {"order": 0, "bp": 9}):
+    for options in ({"bp": [3, 20_000]}, {"type": "constant", "bp": 9}, {"order": 0, "bp": 9}, {"order": 3, "bp": [1, 2, *range(900, 9000, 70)]}, {"bp": range(0, 9000, 70), "times": x[::-1]}):
         assert_same_in_small_tasks(tk.detrend(lazy, **options), tk.detrend(x, **options))
     assert_same_in_small_tasks(tk.remove_dc(lazy, window=501), tk.remove_dc(x, window=501))
 
