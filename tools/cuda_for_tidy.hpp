@@ -28,6 +28,7 @@ unsigned __funnelshift_l(unsigned, unsigned, unsigned);
 unsigned __funnelshift_lc(unsigned, unsigned, unsigned);
 unsigned __funnelshift_r(unsigned, unsigned, unsigned);
 int __double2int_rd(double);
+double __hiloint2double(int, int);
 bool __isGlobal(const void*);
 size_t __cvta_generic_to_global(const void*);
 size_t __cvta_generic_to_shared(const void*);

@@ -16,7 +16,7 @@ Tiles::Needs needs_of(const Stretch& stretch, const Windows& windows, bool copie
   const Index copied = copies ? 2 * size_of(dtype) : 0;
   if (on_gpu && windows.levels == 0) return {length, false, copied};
   // With its halo, a tile has up to twice its samples.
-  const Index totals = arrays_of_totals(needs_double(dtype), stretch.skip_nan) * (windows.levels + 1);
+  const Index totals = arrays_of_totals(needs_double(dtype), stretch.skip_nan) * (windows.levels + 2);
   const Index bytes = copied + size_of(dtype) + (on_gpu ? 0 : 16) + totals;
   if (on_gpu && stretch.x.memory == Memory::gpu && stretch.out.memory == Memory::gpu) return {length, false, copied};
   const bool across = axes_by_stride(stretch.x.strides).front() != stretch.axis;

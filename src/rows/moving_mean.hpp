@@ -173,7 +173,6 @@ struct Totals {
     for (int level = windows.levels; level >= 0; --level, from -= entries) {
       const auto digits = static_cast<int>(static_cast<Offset>(windows.wholes) >> fan_bits * level);
       const Offset stride = step << fan_bits * level;
-      TWINKERN_ROLLED
       for (int left = level == windows.levels ? digits : digits & (fan - 1); left > 0; --left, from += stride)
         total.add(at<Group>(from));
     }

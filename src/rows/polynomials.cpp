@@ -119,7 +119,7 @@ void remove_without_gaps(Executor& executor, const Stretch& stretch, int terms, 
     return remove_on_gpu(stretch);
   }
 
-  const Tiles tiles(executor, stretch, {chunk_length, true, Index{8} * (terms + (is_complex_type(stretch.x.dtype) ? 2 : 1))});
+  const Tiles tiles(executor, stretch, {chunk_length, true, Index{8} * (terms + (is_complex_type(stretch.x.dtype) ? 2 : 1)), 16});
   if (tiles.segments() == 1 && (uneven || !executor.on_gpu())) shared.keep(executor);
   tiles.for_each_group(executor, [&](Executor& own, Index /*number*/, const Region& group) {
     if (tiles.segments() > 1) return remove_in_segments(own, tiles, group, axis, shared);

@@ -53,6 +53,15 @@ HWY_INLINE void transpose(const From* from, Index from_pitch, To* to, Index to_p
   for (int i = 0; i < lanes; ++i) store(lines[i], to + i * to_pitch);
 }
 
+/// Fetches a square that is further along its lines, since the processor does not foresee the walk.
+template <class T>
+HWY_INLINE void prefetch(const T* samples, const Plane& plane, Index line, Index i) {
+  constexpr Index ahead = 32;
+  if (line * sizeof(T) % 64 != 0 || plane.count <= 4 * ahead) return;
+  TWINKERN_UNROLL
+  for (int k = 0; k < lanes; ++k) __builtin_prefetch(samples + line + (i + ahead + k) * plane.step);
+}
+
 /// Calls `along(line, i)` for each register of a line, or `across(line, i)` for each square of them, or else
 /// `one(line, i)`. A last register overlaps the one before.
 template <class Along, class Across, class One>
@@ -80,7 +89,7 @@ void widen_as(const Plane plane, const void* samples, double* to) {
   cover(
       plane,
       [=](Index line, Index i) HWY_ATTR { store(load(from + line * plane.line_stride + i), to + line * plane.pitch + i); },
-      [=](Index line, Index i) HWY_ATTR { transpose(from + line + i * plane.step, plane.step, to + line * plane.pitch + i, plane.pitch); },
+      [=](Index line, Index i) HWY_ATTR { prefetch(from, plane, line, i); transpose(from + line + i * plane.step, plane.step, to + line * plane.pitch + i, plane.pitch); },
       [=](Index line, Index i) HWY_ATTR { to[line * plane.pitch + i] = from[line * plane.line_stride + i * plane.step]; });
 }
 
@@ -90,7 +99,7 @@ void narrow_to(const Plane plane, const double* from, void* results) {
   cover(
       plane,
       [=](Index line, Index i) HWY_ATTR { store(load(from + line * plane.pitch + i), to + line * plane.line_stride + i); },
-      [=](Index line, Index i) HWY_ATTR { transpose(from + line * plane.pitch + i, plane.pitch, to + line + i * plane.step, plane.step); },
+      [=](Index line, Index i) HWY_ATTR { prefetch(to, plane, line, i); transpose(from + line * plane.pitch + i, plane.pitch, to + line + i * plane.step, plane.step); },
       [=](Index line, Index i) HWY_ATTR { to[line * plane.line_stride + i * plane.step] = static_cast<T>(from[line * plane.pitch + i]); });
 }
 

@@ -16,9 +16,10 @@ constexpr int most_threads = 256;
 struct LineMask {
   __device__ __forceinline__ bool has(int k) const { return (bits >> k & 1) != 0; }
   __device__ __forceinline__ double count(int n) const { return __popc(bits << (32 - n)); }
+  /// Chooses only the upper half of a number, since the lower is 0 in either case.
+  __device__ __forceinline__ double weight(int k) const { return __hiloint2double(has(k) ? 0x3ff00000 : 0, 0); }
   __device__ __forceinline__ double counted(double count, int k, int change) const {
-    if (has(k)) count += change;
-    return count;
+    return change > 0 ? count + weight(k) : count - weight(k);
   }
 
   unsigned bits;
@@ -44,8 +45,9 @@ struct Group {
     __device__ __forceinline__ T operator[](int k) const { return read(from + k, sign_bit); }
     __device__ __forceinline__ double added(double sum, int k, T origin) const {
       if constexpr (!centred) return sum + held[k];
-      if (has(k)) sum += difference<centred>((*this)[k], origin);
-      return sum;
+      if constexpr (Count <= group_length) return sum + difference<centred>(has(k) ? (*this)[k] : origin, origin);
+      // Several windows add the sample, each with an origin of its own, and they share these choices.
+      return fma(difference<centred>(has(k) ? (*this)[k] : T{}, origin), weight(k), sum);
     }
 
     std::uint64_t sign_bit;
@@ -239,11 +241,16 @@ __global__ void __launch_bounds__(most_threads, sizeof(T) == 4 ? 3 : 2)
   layout.out.store(tile_rows, length, corner, results);
 }
 
+/// The level after the last gets the sums of whole cores, for which this kernel has more threads to wait with.
 template <class T>
-__global__ void __launch_bounds__(most_threads) raise_kernel(Index first_block, Totals<> totals, int level) {
+__global__ void __launch_bounds__(most_threads) raise_kernel(Index first_block, Windows windows, Totals<> totals, int level) {
   follow_previous();
   const Index i = (first_block + blockIdx.x) * most_threads + thread_index();
-  if (i < totals.entries_of(level)) totals.raise<Group<T>>(level, i);
+  if (level <= windows.levels) {
+    if (i < totals.entries_of(level)) totals.raise<Group<T>>(level, i);
+  } else if (i + windows.wholes <= totals.entries) {
+    totals.store(totals.data + level * totals.entries + i, totals.of_core<Group<T>>(windows, i));
+  }
 }
 
 int knob(const char* name, int usual) { return getenv(name) ? atoi(getenv(name)) : usual; }
@@ -278,7 +285,7 @@ Plan<T> plan_for(const DeviceProperties& device, const AnyRows& rows, const Wind
   const Index cropped = layout.segments == 1 ? min(ceil_div(windows.before(), group_length), groups) : 0;
   layout.rewritten = Numbering(count, groups, cropped, max<Index>(groups - 2 * cropped - 1, 0));
 
-  const Index threads = min<Index>(round_up(ceil_div(count * groups, knob("TK_PER", 2)), warp_size), most_threads);
+  const Index threads = min<Index>(round_up(ceil_div(count * groups, whole ? knob("TK_PER", 3) : knob("TK_WPER", 1)), warp_size), most_threads);
   const auto copy = [&](Index length, bool cropped_rows, const RowStrides& strides, int bytes, bool converts) {
     // Short rows would share banks, and so would the rows of a tile that is transposed.
     const Index pitch = length < 128     ? round_up(length, group_length) | 1
@@ -315,8 +322,8 @@ template <class T>
 void remove_moving_mean(Executor& executor, const AnyRows& rows, const Windows& windows) {
   const DeviceProperties& device = executor.gpu().properties();
   const Index halo = (rows.lie_across() ? min<Index>(rows.set.inner, 32 / sizeof(T)) : 1) * windows.wholes;
-  const Index usual = knob("TK_GROUPS", 288) * 4 / sizeof(T);
-  for (Index most = std::clamp<Index>(4 * halo, usual, 2 * usual); most >= warp_size && halo <= 2 * most; most /= 2) {
+  const Index usual = knob("TK_GROUPS", 210) * (sizeof(T) == 4 ? 4 : knob("TK_D", 4)) / 4 * (rows.lie_across() ? knob("TK_A", 2) : 1) * 4 / sizeof(T);
+  for (Index most = std::clamp<Index>(2 * halo, usual, 2 * usual); most >= warp_size && halo <= knob("TK_HALO", 2) * most; most /= 2) {
     const auto [layout, grid] = plan_for<T>(device, rows, windows, most, true);
     if (grid.shared_bytes > min(device.shared_bytes, 112 << 10)) continue;
     const int entries = layout.totalled.count;
@@ -324,9 +331,9 @@ void remove_moving_mean(Executor& executor, const AnyRows& rows, const Windows& 
     return launch(executor.gpu(), moving_mean_kernel<T, true>, grid, rows, windows, layout, totals, true);
   }
 
-  const auto [layout, grid] = plan_for<T>(device, rows, windows, knob("TK_WIDE", 128) * 4 / sizeof(T), false);
+  const auto [layout, grid] = plan_for<T>(device, rows, windows, knob("TK_WIDE", 192) * 4 / sizeof(T), false);
   const Index entries = rows.set.count() * layout.row_entries;
-  Totals<> totals{nullptr, entries, entries * (windows.levels + 1), 1, windows.skip_nan};
+  Totals<> totals{nullptr, entries, entries * (windows.levels + 2), 1, windows.skip_nan};
   const auto numbers = executor.scratch<double>(arrays_of_totals(Group<T>::centred, windows.skip_nan) * totals.size);
   totals.data = numbers.get();
   // The first launch needs room for one side only.
@@ -336,14 +343,18 @@ void remove_moving_mean(Executor& executor, const AnyRows& rows, const Windows& 
   totals_grid.blocks = rows.set.outer * of_totals.row_blocks * of_totals.segments;
   totals_grid.shared_bytes = static_cast<int>((of_totals.samples_at + of_totals.in.room(of_totals.rows) + 32) * sizeof(T));
   launch(executor.gpu(), moving_mean_kernel<T, false>, totals_grid, rows, windows, of_totals, totals, false);
-  for (int level = 1; level <= windows.levels; ++level) {
-    const Grid raising{.blocks = ceil_div(totals.entries_of(level), most_threads),
+  for (int level = 1; level <= windows.levels + 1; ++level) {
+    const Grid raising{.blocks = ceil_div(entries, most_threads),
                        .threads = most_threads,
                        .cost = {most_threads * 64, arithmetic_cycles<double>(device, most_threads * 64)},
                        .early = true};
-    launch(executor.gpu(), raise_kernel<T>, raising, totals, level);
+    launch(executor.gpu(), raise_kernel<T>, raising, windows, totals, level);
   }
-  launch(executor.gpu(), moving_mean_kernel<T, false>, grid, rows, windows, layout, totals, true);
+  Windows of_cores = windows;
+  of_cores.wholes = 1;
+  of_cores.levels = 0;
+  totals.data += (windows.levels + 1) * entries;
+  launch(executor.gpu(), moving_mean_kernel<T, false>, grid, rows, of_cores, layout, totals, true);
 }
 
 }  // namespace

@@ -56,7 +56,8 @@ struct Strands {
 
   static __device__ __forceinline__ constexpr int offset(int j) { return j / Width * strands_per_chunk + j % Width; }
 
-  __device__ __forceinline__ Strands(const T* tile, const double* origins, const Layout<T>& layout, int task, int rows, int length)
+  /// `values[r]` is of the band's row `r ^ swapped`.
+  __device__ __forceinline__ Strands(const T* tile, const double* origins, const Layout<T>& layout, int task, int rows, int length, int swapped)
       : band(layout.items.quotient(task) * Width + lane_index() / lanes),
         item(layout.items.remainder(task)),
         first(item / quarters * chunk_length + item % quarters * warp_size + lane_index() % lanes * Width),
@@ -64,7 +65,7 @@ struct Strands {
         full(__all_sync(whole_warp, has(strand_length - 1)) != 0) {
 #pragma unroll
     for (int r = 0; r < Rows; ++r) {
-      const int row = min(Bands<Rows, Width>::row(band, r), rows - 1);
+      const int row = min(Bands<Rows, Width>::row(band, r ^ swapped), rows - 1);
       const double origin = origins[row];
       const T* samples = tile + row * layout.pitch + first;
       T held[strand_length];
@@ -179,25 +180,28 @@ __global__ void __launch_bounds__(Roomy ? 128 : most_threads, Rows == 1 || Roomy
   if (segments.phase != Phase::rewrite) {
 #pragma unroll 1
     for (int task = warp_index(); task < tasks; task += warps) {
-      Own strands(tile, origins, layout, task, extents.y, extents.x);
+      Own strands(tile, origins, layout, task, extents.y, extents.x, lane_index() % Rows);
       double* of_item = sums + strands.band * band_sums + strands.item * item_sums + lane_index() % Own::lanes;
-      double of_pair[2 * Rows] = {};
+      double of_pair[2] = {};
       const auto project = [&](int /*term*/, int parity, const double(&basis)[strand_length]) {
+        double of_rows[Rows];
 #pragma unroll
         for (int r = 0; r < Rows; ++r) {
           double each[Width] = {};
 #pragma unroll
           for (int j = 0; j < strand_length; ++j) each[j % Width] = fma(strands.values[r][j], basis[j], each[j % Width]);
-          of_pair[parity * Rows + r] = sum_registers(addition, each);
+          of_rows[r] = sum_registers(addition, each);
         }
+        // Each lane goes on with the tree of the row that it holds first.
+#pragma unroll
+        for (int mask = 1; mask < Rows; mask *= 2) {
+#pragma unroll
+          for (int r = 0; r < Rows; r += 2 * mask) of_rows[r] += shuffle_xor(of_rows[r + mask], mask);
+        }
+        of_pair[parity] = of_rows[0];
       };
       strands.for_each_term(polynomials, skipped, project, [&](int term) {
-#pragma unroll
-        for (int mask = 1; mask < 2 * Rows; mask *= 2) {
-#pragma unroll
-          for (int i = 0; i < 2 * Rows; i += 2 * mask) of_pair[i] = trade(addition, of_pair[i], of_pair[i + mask], mask);
-        }
-        const double sum = sum_lanes(addition, of_pair[0], Own::lanes, 2 * Rows);
+        const double sum = sum_lanes(addition, trade(addition, of_pair[0], of_pair[1], Rows), Own::lanes, 2 * Rows);
         if (lane_index() % Own::lanes < min(terms - term, 2) * Rows) of_item[Rows * term] = sum;
       });
     }
@@ -230,7 +234,7 @@ __global__ void __launch_bounds__(Roomy ? 128 : most_threads, Rows == 1 || Roomy
   T* out = &rows.out.at<T>(outer, first_row) + skipped * rows.out.strides.step;
 #pragma unroll 1
   for (int task = warp_index(); task < tasks; task += warps) {
-    Own strands(tile, origins, layout, task, extents.y, extents.x);
+    Own strands(tile, origins, layout, task, extents.y, extents.x, 0);
     const double* coefficients = sums + strands.band * band_sums;
     const auto subtract = [&](int term, int /*parity*/, const double(&basis)[strand_length]) {
 #pragma unroll
@@ -285,10 +289,10 @@ void remove_polynomial(Executor& executor, const AnyRows& rows, const GramPolyno
   };
   const Index budget = min(device.shared_bytes, tile_bytes);
   // Rows that lie side by side are taken a sector at a time.
-  Index count = min<Index>(set.inner, max<Index>(across ? 32 / sizeof(T) : 4, Rows * Width));
+  Index count = min<Index>(set.inner, max<Index>(across ? 32 / sizeof(T) : 1, Rows * Width));
   Index length = set.length;
   if (bytes(count, length) > budget) {
-    count = min<Index>(set.inner, across ? 64 / sizeof(T) : 4);
+    count = min<Index>(set.inner, across ? 64 / sizeof(T) : Rows);
     if (bytes(count, chunk_length) > budget) count = min<Index>(count, 32 / sizeof(T));
     length = chunk_length;
     while (length < 8 * chunk_length && bytes(count, 2 * length) <= min<Index>(budget, knob("TK_SEG", 40) << 10)) length *= 2;
@@ -321,7 +325,7 @@ void remove_polynomial(Executor& executor, const AnyRows& rows, const GramPolyno
                   {2 * samples * sizeof(T), arithmetic_cycles<double>(device, 5 * samples * terms)},
                   static_cast<int>(bytes(count, length))};
   const auto run = [&](const Segments<Coefficients>& phase, const Coefficients& kept) {
-    launch(executor.gpu(), knob("TK_ROOMY", 0) ? polynomial_kernel<T, Rows, Width, Rows == 4 && Width == 1 && sizeof(T) == 4> : polynomial_kernel<T, Rows, Width>, grid, rows, polynomials, layout, phase, kept);
+    launch(executor.gpu(), knob("TK_ROOMY", 0) ? polynomial_kernel<T, Rows, Width, Rows == 4 && Width == 1> : polynomial_kernel<T, Rows, Width>, grid, rows, polynomials, layout, phase, kept);
   };
   if (segments == 1) return run({}, {});
   const auto numbers = executor.scratch<double>(set.count() * (terms + 1));
@@ -337,7 +341,9 @@ void remove_polynomial(Executor& executor, const AnyRows& rows, const GramPolyno
 void remove_polynomial_on_gpu(Executor& executor, const AnyRows& rows, const GramPolynomials& polynomials) {
   with_precision(rows.dtype, [&]<class T>(T) {
     const Index length = rows.set.length;
-    (rows.set.inner < 3 ? remove_polynomial<T, 1, 1>
+    // One reading of a single row beats two of four, where memory is the limit.
+    const bool singly = sizeof(T) == 8 && !rows.lie_across() && 32 * length > tile_bytes && 9 * length < tile_bytes && knob("TK_SINGLY", 1);
+    (rows.set.inner < 3 || singly ? remove_polynomial<T, 1, 1>
      : length <= chunk_length / 4 ? remove_polynomial<T, 4, 4>
      : length <= chunk_length / 2 ? remove_polynomial<T, 4, 2>
                                   : remove_polynomial<T, 4, 1>)(executor, rows, polynomials);
