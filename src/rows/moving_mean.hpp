@@ -2,8 +2,8 @@
 /// outlives its window.
 ///
 /// A row is cut into groups of 15 samples. The windows of a group share a core, and each adds to that a running
-/// sum backwards and one forwards, as in van Herk (1992). The core is made of the totals of whole groups, and
-/// of a few samples at its head and its tail. Windows narrower than a group are summed directly.
+/// sum backwards and one forwards, as in van Herk (1992). The core is made of runs of 15 samples, whose totals
+/// it shares with its neighbours, and a tail. Windows narrower than a group are summed directly.
 ///
 /// Samples that have float32 results are summed as they are: float64 does that exactly if they share an
 /// offset. The others are "centred": taken relative to a sample in the window.
@@ -35,6 +35,8 @@ namespace twinkern::jobs::rows {
 
 /// Odd, so that the threads of a warp read different banks of shared memory.
 constexpr int group_length = 15;
+/// The samples before a core, and after it, that only some of its windows hold.
+constexpr int rim = group_length - 1;
 /// Each level of totals adds 2^fan_bits of the level below.
 constexpr int fan_bits = 3, fan = 1 << fan_bits;
 
@@ -45,14 +47,9 @@ enum Side { earlier, own, later };
 struct Windows {
   Windows(Index window, Index row_length, bool skips_nan)
       : width(window), length(row_length), last(row_length), reciprocal(1 / static_cast<double>(window)), skip_nan(skips_nan) {
-    if (after() < group_length - 1) {
-      head = static_cast<int>(max<Index>(width - (group_length - 1), 0));
-      return;
-    }
-    lead = (before() + 1) / group_length - 1;
-    wholes = lead + (after() + 1) / group_length;
-    head = static_cast<int>((before() + 1) % group_length);
-    tail = static_cast<int>((after() + 1) % group_length);
+    const Index core = max<Index>(width - rim, 0);
+    wholes = core / group_length;
+    tail = static_cast<int>(core % group_length);
     while (wholes >> (fan_bits * levels) > 2 * fan) ++levels;
   }
 
@@ -77,9 +74,9 @@ struct Windows {
   Index first = 0, last;  ///< The samples that are rewritten. The results start at the first.
   double reciprocal;  ///< Of the width.
   bool skip_nan;
-  Index lead = 0, wholes = 0;  ///< The whole groups in a core: those before its own, and all.
-  int head = 0, tail = 0;
-  int levels = 0;  ///< Above that of single groups.
+  Index wholes;  ///< The runs of a group's length in a core.
+  int tail;      ///< The rest of it.
+  int levels = 0;  ///< Of totals, above that of single runs.
 };
 
 template <class T>
@@ -133,7 +130,7 @@ struct Partial {
 /// For sums, and for counts and origins where those are needed.
 constexpr int arrays_of_totals(bool centred, bool skip_nan) { return centred ? 3 : skip_nan ? 2 : 1; }
 
-/// Entry i of level n is the total of the fan^n groups from that of entry i on.
+/// Entry i of level n is the total of the fan^n runs from that of entry i on.
 template <class Offset = Index>
 struct Totals {
   template <class Group>
@@ -165,7 +162,7 @@ struct Totals {
     store(data + level * entries + i, total);
   }
 
-  /// Of the whole groups in a core, whose first has entry i.
+  /// Of the runs in a core, whose first has entry i.
   template <class Group>
   TWINKERN_SHARED Partial<Group> of_core(const Windows& windows, Offset i) const {
     Partial<Group> total;
@@ -233,9 +230,10 @@ TWINKERN_SHARED void add_line(Partial<Group>& total, const Line& line, int count
   if (counted) total.count = total.count + line.count(count);
 }
 
+/// Of the first run of the group's core.
 template <class Group>
-TWINKERN_SHARED Partial<Group> total_of_group(const Group& group, bool skip_nan) {
-  const auto line = group.template line<group_length>(own, 0);
+TWINKERN_SHARED Partial<Group> total_of_run(const Group& group, bool skip_nan) {
+  const auto line = group.template line<group_length>(earlier, rim);
   Partial<Group> total{{}, {}, origin_of<Group>(line)};
   add_line<group_length>(total, line, group_length, Group::centred || skip_nan);
   return total;
@@ -249,12 +247,11 @@ union Unset {
   Number numbers[group_length];
 };
 
-/// Calls `write(j, residual)` for each sample of a group. The whole groups in its core start at `entry`.
+/// Calls `write(j, residual)` for each sample of a group. Its own total is at `entry`.
 template <class Group, class Offset, class Write>
 TWINKERN_SHARED void rewrite_group(const Group& group, const Windows& windows, const Totals<Offset>& totals,
                                    Offset entry, const Write& write) {
   using Number = typename Group::Number;
-  constexpr int rim = group_length - 1;
   const bool narrow = windows.width < group_length;
   Unset<Number> room;
   Number* sums = room.numbers;
@@ -282,7 +279,6 @@ TWINKERN_SHARED void rewrite_group(const Group& group, const Windows& windows, c
       core.add(totals.template of_core<Group>(windows, entry));
       core.count = core.count - Number(1);
     }
-    if (windows.head > 0) add_line<rim>(core, group.template line<rim>(earlier, rim), windows.head, windows.skip_nan);
     if (windows.tail > 0) add_line<rim>(core, group.template line<rim>(later, 0), windows.tail, windows.skip_nan);
     const auto first = group.template line<rim>(earlier, 0);
     sums[rim] = Number();

@@ -205,17 +205,18 @@ class Remover {
 
   HWY_FLATTEN void find_totals(const Windows& windows) const {
     const Totals<> totals = totals_;
-    const Index first = windows.first / group_length - windows.lead;
+    const Index first = windows.first / group_length;
+    const Index back = windows.before() - rim;
     const Index count = windows.groups() + windows.wholes - 1;
     for (Index i = 0; i < count; i += stride_) {
       for (Index row = 0; row < height_; row += lanes) {
         double* entry = totals.data + i * height_ + row;
-        if (first + i + stride_ <= 0 || first + i >= copy_.groups) {
+        if ((first + i + stride_) * group_length <= back || (first + i) * group_length - back >= windows.length) {
           totals.store(entry, Partial<Plain>());
           continue;
         }
-        with_group(first + i, row, 0, 0, [&](const auto& group) TWINKERN_INLINED HWY_ATTR {
-          totals.store(entry, total_of_group(group, copy_.skip_nan));
+        with_group(first + i, row, back, -back, [&](const auto& group) TWINKERN_INLINED HWY_ATTR {
+          totals.store(entry, total_of_run(group, copy_.skip_nan));
         });
       }
     }

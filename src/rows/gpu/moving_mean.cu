@@ -160,14 +160,13 @@ __global__ void __launch_bounds__(most_threads, sizeof(T) == 4 ? 3 : 2)
   const Index first_row = (layout.across ? tile.remainder : tile.quotient) * layout.rows;
   const int tile_rows = static_cast<int>(min<Index>(rows.set.inner - first_row, layout.rows));
   const Index skipped = segment * layout.length;
-  const bool by_sides = !Whole && rewrites;
-  const Index first = windows.first + skipped - (Whole || rewrites ? 0 : windows.lead * group_length);
+  const Index first = windows.first + skipped;
   T* room = shared_memory<T>() + layout.samples_at;
 
   follow_previous();
   Staged sides[3];
 #pragma unroll 1
-  for (int side = by_sides ? earlier : own; side <= (by_sides ? later : own); ++side) {
+  for (int side = Whole ? own : earlier; side <= (Whole ? own : rewrites ? later : earlier); ++side) {
     const Index start = first + windows.start(side);
     const Index from = Whole ? max<Index>(start - layout.halo, 0) : min(max<Index>(start, 0), windows.length);
     const Index to = min(start + layout.length + layout.halo, windows.length);
@@ -184,10 +183,10 @@ __global__ void __launch_bounds__(most_threads, sizeof(T) == 4 ? 3 : 2)
       if (Whole) sides[each].start += static_cast<int>(windows.start(each));
     }
   }
-  // The group reads the samples from the start of one side up to `reach` after that of another.
-  const auto group_at = [&](int2 place, Side from, Side to, int reach) {
+  // The group reads the samples from its first window's start up to `reach` after the start of a side.
+  const auto group_at = [&](int2 place, Side to, int reach) {
     const int start = place.y * group_length;
-    const bool inside = sides[from].start + start >= 0 && sides[to].start + start + reach <= sides[to].count;
+    const bool inside = sides[earlier].start + start >= 0 && sides[to].start + start + reach <= sides[to].count;
     return Group<T>{room + place.x * layout.pitch, {sides[0], sides[1], sides[2]}, first, start,
                     __all_sync(__activemask(), inside && !windows.skip_nan) != 0, windows.skip_nan,
                     is_signed_integer(rows.dtype) ? std::uint64_t{1} << 63 : 0};
@@ -203,12 +202,12 @@ __global__ void __launch_bounds__(most_threads, sizeof(T) == 4 ? 3 : 2)
   if (Whole ? windows.wholes > 0 : !rewrites) {
 #pragma unroll 1
     for (int i = thread_index(); i < layout.totalled.count; i += blockDim.x) {
-      const int2 entry = layout.totalled(i), place{entry.x, entry.y - layout.totalled.lead};
+      const int2 entry = layout.totalled(i);
       if (!Whole && (entry.x >= tile_rows || first_entry + entry.y >= layout.row_entries)) continue;
-      const int start = sides[own].start + place.y * group_length;
+      const int start = sides[earlier].start + rim + entry.y * group_length;
       Partial<Group<T>> total;
-      if (start >= 0 && start < sides[own].count)
-        total = total_of_group(group_at(place, own, own, group_length), windows.skip_nan);
+      if (start > -group_length && start < sides[earlier].count)
+        total = total_of_run(group_at(entry, earlier, rim + group_length), windows.skip_nan);
       totals.store(totals.data + entry_of(entry), total);
     }
     if (!Whole) return;
@@ -231,7 +230,7 @@ __global__ void __launch_bounds__(most_threads, sizeof(T) == 4 ? 3 : 2)
     const int count = length - place.y * group_length;
     if (place.x >= tile_rows || count <= 0) continue;
     T* to = results + place.x * layout.results_pitch + place.y * group_length;
-    const Group<T> group = group_at(place, earlier, later, windows.tail + group_length - 1);
+    const Group<T> group = group_at(place, later, windows.tail + rim);
     rewrite_group(group, windows, totals, entry_of(place), [&](int j, double residual) {
       const T result = bit_cast<T>(static_cast<Floating<T>>(residual));
       if (group.full || j < count) to[j] = result;
@@ -281,7 +280,8 @@ Plan<T> plan_for(const DeviceProperties& device, const AnyRows& rows, const Wind
   layout.length = static_cast<int>(groups * group_length);
   layout.halo = static_cast<int>(whole ? windows.halo() : 2 * group_length);
   layout.row_entries = (whole ? groups : windows.groups()) + halo_groups;
-  layout.totalled = whole ? Numbering(count, layout.row_entries, windows.lead, groups) : Numbering(count, groups, 0, groups);
+  const Index lead = max<Index>(windows.before() - rim, 0) / group_length;
+  layout.totalled = whole ? Numbering(count, layout.row_entries, lead, min(groups + 1, layout.row_entries - lead)) : Numbering(count, groups, 0, groups);
   const Index cropped = layout.segments == 1 ? min(ceil_div(windows.before(), group_length), groups) : 0;
   layout.rewritten = Numbering(count, groups, cropped, max<Index>(groups - 2 * cropped - 1, 0));
 
@@ -339,7 +339,6 @@ void remove_moving_mean(Executor& executor, const AnyRows& rows, const Windows& 
   // The first launch needs room for one side only.
   auto [of_totals, totals_grid] = plan_for<T>(device, rows, windows, 1024 / sizeof(T), false);
   of_totals.segments = ceil_div(layout.row_entries, of_totals.length / group_length);
-  of_totals.side_pitch = 0;
   totals_grid.blocks = rows.set.outer * of_totals.row_blocks * of_totals.segments;
   totals_grid.shared_bytes = static_cast<int>((of_totals.samples_at + of_totals.in.room(of_totals.rows) + 32) * sizeof(T));
   launch(executor.gpu(), moving_mean_kernel<T, false>, totals_grid, rows, windows, of_totals, totals, false);
