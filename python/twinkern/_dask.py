@@ -82,7 +82,9 @@ def _in_segments(task: Task, array: Array, axes: Sequence[int]) -> bool:
 
 def _on_whole_rows(task: Task, x: Array, axis: int, times: Array | None) -> Array:
     axes, more = tuple(range(x.ndim)), () if times is None else (times.rechunk(-1), (axis,))
-    return da.blockwise(task.function, axes, with_whole(x, [axis]), axes, *more, meta=task.meta, token=task.name)
+    return da.blockwise(
+        task.function, axes, with_whole(x, [axis]), axes, *more, meta=task.meta, token=task.name
+    )
 
 
 def _trends_of_long_rows(task: Task, x: Array, times: Array | None) -> Array:
@@ -103,7 +105,9 @@ def _trends_of_long_rows(task: Task, x: Array, times: Array | None) -> Array:
         if len(run) > 2 and last - first > (options["order"] or 0):
             function = partial(task.function, axis=-1, bp=[bound - first for bound in run])
             own = None if times is None else times[first:last]
-            parts.append(_on_whole_rows(task._replace(function=function), x[..., first:last], x.ndim - 1, own))
+            parts.append(
+                _on_whole_rows(task._replace(function=function), x[..., first:last], x.ndim - 1, own)
+            )
             continue
         for first, last in pairwise(run):
             own = None if times is None or name == "remove_dc" else times[first:last]
@@ -126,7 +130,9 @@ def _removal(task: Task, arrays: dict[str, Array]) -> Array:
         )
         return da.overlap.trim_internal(mapped, depths, "none")
     if width is None and _in_segments(task, x, [axis]):
-        return da.moveaxis(_trends_of_long_rows(task, da.moveaxis(x, axis, -1), arrays.get("times")), -1, axis)
+        return da.moveaxis(
+            _trends_of_long_rows(task, da.moveaxis(x, axis, -1), arrays.get("times")), -1, axis
+        )
     return _on_whole_rows(task, x, axis, arrays.get("times"))
 
 

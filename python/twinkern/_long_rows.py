@@ -88,7 +88,9 @@ class _Steps:
         return _Progress(progress.first, readings, more is None)
 
     def reduce(self, firsts: Array, progress: _Progress) -> Array:
-        return self._call(firsts[..., None], firsts, progress.first, progress.readings)[0].reshape(firsts.shape)
+        return self._call(firsts[..., None], firsts, progress.first, progress.readings)[0].reshape(
+            firsts.shape
+        )
 
     def rewrite(self, place: _Place, x: Array, firsts: Array, progress: _Progress) -> Array:
         return self._call(x, firsts, place, progress.readings)[0].reshape(x.shape)
@@ -134,8 +136,8 @@ def along_last_axis(name: str, x: Array, options: Options, dtype: Any, times: Ar
     return stage(steps.reduce, rest, *firsts, progress, rest, kind=dtype)
 
 
-def _place(start: Array, first_time: Array | None = None, times: Array | None = None) -> _Place:
-    return _Place(int(start[0]), None if first_time is None else np.append(first_time, times))
+def _place(start: Array, first_time: Array = None, times: Array | None = None) -> _Place:
+    return _Place(int(start[0]), None if times is None else np.append(first_time, times))
 
 
 def _no_progress(firsts: Array, first_time: Array | None = None) -> _Progress:

@@ -299,6 +299,12 @@ def detrend(
     if is_direct(x, times, out):
         points = bp if _core.is_list_of_integers(bp) else integers("detrend", "bp", bp)
         return _detrend(x, axis, type, points, order, times, skipna, out, device, threads)
-    options = {"axis": axis, "type": type, "bp": integers("detrend", "bp", bp), "order": order, "skipna": skipna}
+    options = {
+        "axis": axis,
+        "type": type,
+        "bp": integers("detrend", "bp", bp),
+        "order": order,
+        "skipna": skipna,
+    }
     where = {"device": device, "threads": threads}
     return apply(OPERATIONS["detrend"], {"x": x, "times": times}, options | where, out)

@@ -13,7 +13,8 @@ Vectors allocate_vectors(Executor& executor, Index sets, Index per_set, Index le
 class Deviations {
  public:
   /// `origins` has the axes of x but that of the rows.
-  Deviations(Executor& executor, const ConstArrayView& x, int axis, const ConstArrayView& origins, bool skip_nan);
+  Deviations(Executor& executor, const ConstArrayView& x, int axis, const ConstArrayView& origins,
+             bool skip_nan);
 
   void store(Executor& executor, const ArrayView& out) const;
 

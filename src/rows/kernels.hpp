@@ -52,7 +52,7 @@ struct Listed {
 template <class Op>
 void remove_lines_on_gpu(Executor& executor, const RowSet& rows, const Op& op, const Listed& listed);
 /// `times` may have no data.
-void remove_listed_polynomials_on_gpu(Executor& executor, const AnyRows& rows, const Listed& listed, int order,
-                                      const ConstArrayView& times, bool skip_nan);
+void remove_listed_polynomials_on_gpu(Executor& executor, const AnyRows& rows, const Listed& listed,
+                                      int order, const ConstArrayView& times, bool skip_nan);
 
 }  // namespace twinkern::jobs::rows

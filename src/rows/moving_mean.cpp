@@ -9,16 +9,18 @@ namespace twinkern::jobs::rows {
 namespace {
 
 /// Tiles start at groups, and in the cache they are long beside their halo.
-Tiles::Needs needs_of(const Stretch& stretch, const Windows& windows, bool copies, bool in_place, bool on_gpu) {
+Tiles::Needs needs_of(Executor& executor, const Stretch& stretch, const Windows& windows, bool in_place,
+                      bool copies) {
   const DType dtype = stretch.x.dtype;
-  const bool cached = !on_gpu && stretch.x.memory == Memory::host;
-  const Index length = in_place ? stretch.length() : (cached ? 8 : 2) * max<Index>(windows.halo(), group_length);
-  const Index copied = copies ? 2 * size_of(dtype) : 0;
-  if (on_gpu && windows.levels == 0) return {length, false, copied};
+  const bool cached = !executor.on_gpu() && stretch.x.memory == Memory::host;
+  const Index length =
+      in_place ? stretch.length() : (cached ? 8 : 2) * max<Index>(windows.halo(), group_length);
   // With its halo, a tile has up to twice its samples.
-  const Index totals = arrays_of_totals(needs_double(dtype), stretch.skip_nan) * (windows.levels + 2);
-  const Index bytes = copied + size_of(dtype) + (on_gpu ? 0 : 16) + totals;
-  if (on_gpu && stretch.x.memory == Memory::gpu && stretch.out.memory == Memory::gpu) return {length, false, copied};
+  const Index copied = copies ? 2 * size_of(dtype) : 0;
+  if (executor.on_gpu() && executor.holds(stretch.x) && executor.holds(stretch.out))
+    return {length, false, copied};
+  const Index totals = Index{arrays_of_totals(needs_double(dtype), stretch.skip_nan)} * (windows.levels + 2);
+  const Index bytes = copied + size_of(dtype) + (executor.on_gpu() ? 0 : 16) + totals;
   const bool across = axes_by_stride(stretch.x.strides).front() != stretch.axis;
   return {length, false, bytes, cached && across && length <= 1 << 21 ? 16 : 1};
 }
@@ -33,7 +35,7 @@ void remove_moving_mean(Executor& executor, const Stretch& stretch, Index window
   // In place, a tile would overwrite what its neighbours still have to read.
   const bool in_place = same_elements(stretch.x, stretch.out);
   const bool spreads = whole.skip_nan && is_complex_type(stretch.x.dtype);
-  const Tiles tiles(executor, stretch, needs_of(stretch, whole, in_place || spreads, in_place, executor.on_gpu()));
+  const Tiles tiles(executor, stretch, needs_of(executor, stretch, whole, in_place, in_place || spreads));
 
   const auto rewrite = [&](Executor& own, Index /*segment*/, const Region& tile) {
     Windows windows = whole;
@@ -42,7 +44,8 @@ void remove_moving_mean(Executor& executor, const Stretch& stretch, Index window
     with_halo.shape[axis] = windows.length;
     const ArrayView copy = in_place || spreads ? tiles.copy(own, with_halo) : ArrayView();
     if (spreads) map(own, {1, 1, copy.size()}, SpreadGaps{copy.data, needs_double(copy.dtype)});
-    const ConstArrayView x = in_parts(in_place || spreads ? ConstArrayView(copy) : tiles.read(own, with_halo));
+    const ConstArrayView x =
+        in_parts(in_place || spreads ? ConstArrayView(copy) : tiles.read(own, with_halo));
     tiles.write(own, tile, [&](const ArrayView& out) {
       for_each_slab({x, axis, false, {}, {}, in_parts(out)}, length, 0, nullptr, [&](const auto& slab) {
         const AnyRows rows = any_rows(x.dtype, slab);

@@ -1,9 +1,9 @@
 /// Subtracts a centred moving mean. Nothing is ever subtracted from a sum, so neither an error nor a NaN
 /// outlives its window.
 ///
-/// A row is cut into groups of 15 samples. The windows of a group share a core, and each adds to that a running
-/// sum backwards and one forwards, as in van Herk (1992). The core is made of runs of 15 samples, whose totals
-/// it shares with its neighbours, and a tail. Windows narrower than a group are summed directly.
+/// A row is cut into groups of 15 samples. The windows of a group share a core, and each adds to that a
+/// running sum backwards and one forwards, as in van Herk (1992). The core is made of runs of 15 samples,
+/// whose totals it shares with its neighbours, and a tail. Windows narrower than a group are summed directly.
 ///
 /// Samples that have float32 results are summed as they are: float64 does that exactly if they share an
 /// offset. The others are "centred": taken relative to a sample in the window.
@@ -40,13 +40,18 @@ constexpr int rim = group_length - 1;
 /// Each level of totals adds 2^fan_bits of the level below.
 constexpr int fan_bits = 3, fan = 1 << fan_bits;
 
-/// The samples that a group reads: from where its first window starts, its own, and from the tail of its core.
+/// The samples that a group reads: from where its first window starts, its own, and from the tail of its
+/// core.
 enum Side { earlier, own, later };
 
 /// The windows of some rows. A part of a row that starts at a group, and has a halo, can stand for the row.
 struct Windows {
   Windows(Index window, Index row_length, bool skips_nan)
-      : width(window), length(row_length), last(row_length), reciprocal(1 / static_cast<double>(window)), skip_nan(skips_nan) {
+      : width(window),
+        length(row_length),
+        last(row_length),
+        reciprocal(1 / static_cast<double>(window)),
+        skip_nan(skips_nan) {
     const Index core = max<Index>(width - rim, 0);
     wholes = core / group_length;
     tail = static_cast<int>(core % group_length);
@@ -72,10 +77,10 @@ struct Windows {
 
   Index width, length;
   Index first = 0, last;  ///< The samples that are rewritten. The results start at the first.
-  double reciprocal;  ///< Of the width.
+  double reciprocal;      ///< Of the width.
   bool skip_nan;
-  Index wholes;  ///< The runs of a group's length in a core.
-  int tail;      ///< The rest of it.
+  Index wholes;    ///< The runs of a group's length in a core.
+  int tail;        ///< The rest of it.
   int levels = 0;  ///< Of totals, above that of single runs.
 };
 
@@ -176,7 +181,7 @@ struct Totals {
     return total;
   }
 
-  double* data;   ///< [sums, counts, origins][level][entry]
+  double* data;    ///< [sums, counts, origins][level][entry]
   Offset entries;  ///< Of a level, for all rows.
   Offset size;     ///< Of all levels.
   Offset step;     ///< From one group of a row to the next.
@@ -225,7 +230,8 @@ TWINKERN_SHARED void for_each_below(int count, const F& f) {
 template <int Most, class Group, class Line>
 TWINKERN_SHARED void add_line(Partial<Group>& total, const Line& line, int count, bool counted) {
   typename Group::Number sum{};
-  for_each_below<Most, Group::unrolled>(count, [&](int k) TWINKERN_INLINED { sum = line.added(sum, k, total.origin); });
+  for_each_below<Most, Group::unrolled>(
+      count, [&](int k) TWINKERN_INLINED { sum = line.added(sum, k, total.origin); });
   total.sum = total.sum + sum;
   if (counted) total.count = total.count + line.count(count);
 }
@@ -267,7 +273,8 @@ TWINKERN_SHARED void rewrite_group(const Group& group, const Windows& windows, c
       for (int j = 0; j < batch; ++j) sums[done + j] = Number();
       for_each_below<rim, Group::unrolled>(static_cast<int>(windows.width), [&](int k) TWINKERN_INLINED {
         TWINKERN_UNROLL
-        for (int j = 0; j < batch; ++j) sums[done + j] = line.added(sums[done + j], j + k, group.centre(done + j));
+        for (int j = 0; j < batch; ++j)
+          sums[done + j] = line.added(sums[done + j], j + k, group.centre(done + j));
       });
       if (done == 0) left = line;
     }
@@ -279,7 +286,8 @@ TWINKERN_SHARED void rewrite_group(const Group& group, const Windows& windows, c
       core.add(totals.template of_core<Group>(windows, entry));
       core.count = core.count - Number(1);
     }
-    if (windows.tail > 0) add_line<rim>(core, group.template line<rim>(later, 0), windows.tail, windows.skip_nan);
+    if (windows.tail > 0)
+      add_line<rim>(core, group.template line<rim>(later, 0), windows.tail, windows.skip_nan);
     const auto first = group.template line<rim>(earlier, 0);
     sums[rim] = Number();
     TWINKERN_UNROLL

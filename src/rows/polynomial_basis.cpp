@@ -51,16 +51,22 @@ std::vector<double> moments_of(Executor& executor, const Extent& extent, const C
   const Index count = Index{2} * terms;
   const Executor::Scope temporaries(executor);
   const Executor::Stage preparation(executor);
-  const ArrayView times{const_cast<double*>(plain.times), DType::float64, {extent.length}, {1}, executor.memory(), executor.place().gpu};
+  const ArrayView times{const_cast<double*>(plain.times),
+                        DType::float64,
+                        {extent.length},
+                        {1},
+                        executor.memory(),
+                        executor.place().gpu};
   const Stretch stretch{times, times, 0, 0, extent.length, false};
   const Tiles tiles(executor, stretch, {chunk_length, true, Index{8} * terms});
   double* sums = numbers(executor, tiles.segments() * count);
   extent.join(sums, count, false, [&] {
-    tiles.for_each_segment(executor, {{0}, {extent.length}}, [&](Executor& own, Index segment, const Region& region) {
-      const Vectors basis = evaluate(own, plain, region.start[0], region.shape[0]);
-      const Vectors first_and_last{basis.data, 0, (terms - 1) * basis.pitch};
-      project(own, first_and_last, 2, region.shape[0], basis, terms, sums + segment * count);
-    });
+    tiles.for_each_segment(
+        executor, {{0}, {extent.length}}, [&](Executor& own, Index segment, const Region& region) {
+          const Vectors basis = evaluate(own, plain, region.start[0], region.shape[0]);
+          const Vectors first_and_last{basis.data, 0, (terms - 1) * basis.pitch};
+          project(own, first_and_last, 2, region.shape[0], basis, terms, sums + segment * count);
+        });
     map(executor, {1, 1, count}, MergeSegments{sums, tiles.segments(), count});
   });
   const std::vector<double> products = executor.download(sums, count);
@@ -71,7 +77,8 @@ std::vector<double> moments_of(Executor& executor, const Extent& extent, const C
 }
 
 /// The orthonormal polynomials, unless cancellation would cost them more than about two digits.
-std::optional<ChebyshevMixture> orthonormal_mixture(Executor& executor, const Extent& extent, int terms, const Times& times) {
+std::optional<ChebyshevMixture> orthonormal_mixture(Executor& executor, const Extent& extent, int terms,
+                                                    const Times& times) {
   const double half_range = times.greatest / 2 - times.least / 2;
   if (!is_finite(1 / half_range)) return {};
   ChebyshevMixture mixture{{}, terms, times.values, times.least + half_range, 1 / half_range, {}};
@@ -100,8 +107,10 @@ std::optional<ChebyshevMixture> orthonormal_mixture(Executor& executor, const Ex
 
 }  // namespace
 
-Times load_times(Executor& executor, const ConstArrayView& times, const void* first_time, const Extent& extent) {
-  const double* values = Deviations(executor, times, 0, {first_time, times.dtype, {}, {}, times.memory}, false).rows.data;
+Times load_times(Executor& executor, const ConstArrayView& times, const void* first_time,
+                 const Extent& extent) {
+  const double* values =
+      Deviations(executor, times, 0, {first_time, times.dtype, {}, {}, times.memory}, false).rows.data;
   std::array<double, 2> reach{};
   extent.join(reach.data(), 2, true, [&] {
     reach = bit_cast<decltype(reach)>(find_maxima(executor, {1, 1, times.size()}, Reach{values}));
@@ -145,12 +154,14 @@ void subtract_combinations(Executor& executor, Index count, Index length, const 
   map_with_terms(executor, {1, count, length}, pass);
 }
 
-void arnoldi(Executor& executor, const Vectors& basis, Index sets, const Extent& extent, int terms, const Times& times) {
+void arnoldi(Executor& executor, const Vectors& basis, Index sets, const Extent& extent, int terms,
+             const Times& times) {
   double* sums = numbers(executor, sets * terms);
   for (int j = 0; j < terms; ++j) {
     const Vectors newest = basis.from(j);
     const auto project_onto = [&](const Vectors& others, int count) {
-      extent.join(sums, sets * count, false, [&] { project(executor, newest, sets, extent.length, others, count, sums); });
+      extent.join(sums, sets * count, false,
+                  [&] { project(executor, newest, sets, extent.length, others, count, sums); });
     };
     for (int round = 0; round < 2 && j > 0; ++round) {
       project_onto(basis, j);
@@ -174,7 +185,8 @@ SharedBasis::SharedBasis(Executor& executor, const Extent& extent, int terms, co
   }
   std::ranges::fill(gram_.scales, 1);
   // A listed stretch is fitted by Arnoldi's process, and must have the same bits here.
-  if (extent.whole > longest_listed_stretch && terms > 1) mixture_ = orthonormal_mixture(executor, extent, terms, times);
+  if (extent.whole > longest_listed_stretch && terms > 1)
+    mixture_ = orthonormal_mixture(executor, extent, terms, times);
   if (mixture_) return;
   kept_ = allocate_shared(executor, terms, length_);
   map(executor, {1, 1, length_}, StartBasis{kept_, {}, {}});

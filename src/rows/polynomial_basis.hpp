@@ -1,10 +1,10 @@
 /// Polynomials that are orthogonal on the times of a stretch, and projections onto them.
 ///
 /// For even times they have a closed form. For many times that are well spread they come from the Cholesky
-/// factor of the Gram matrix of Chebyshev's polynomials. For other times, and for rows with gaps, they come from
-/// Arnoldi's process with two rounds of Gram-Schmidt (Brubeck, Nakatsukasa and Trefethen, "Vandermonde with
-/// Arnoldi", 2021), which stays orthogonal where times come in clusters. Every sum is a product in the order of
-/// reduce/ordered_sum.hpp.
+/// factor of the Gram matrix of Chebyshev's polynomials. For other times, and for rows with gaps, they come
+/// from Arnoldi's process with two rounds of Gram-Schmidt (Brubeck, Nakatsukasa and Trefethen, "Vandermonde
+/// with Arnoldi", 2021), which stays orthogonal where times come in clusters. Every sum is a product in the
+/// order of reduce/ordered_sum.hpp.
 #pragma once
 
 #include <functional>
@@ -15,7 +15,8 @@ namespace twinkern::jobs::rows {
 
 /// Gives `count` values of whole stretches: the sums, or else the greatest, of what `find` puts there for
 /// each segment.
-using Join = std::function<void(double* values, Index count, bool greatest, const std::function<void()>& find)>;
+using Join =
+    std::function<void(double* values, Index count, bool greatest, const std::function<void()>& find)>;
 
 /// The samples of a stretch that are at hand.
 struct Extent {
@@ -25,15 +26,18 @@ struct Extent {
 };
 
 /// Relative to the first of the stretch, so that an epoch costs no digits. Refuses times that are not finite.
-Times load_times(Executor& executor, const ConstArrayView& times, const void* first_time, const Extent& extent);
+Times load_times(Executor& executor, const ConstArrayView& times, const void* first_time,
+                 const Extent& extent);
 Times even_times(const Extent& extent);
 
 /// coefficients[r][j] = rows[r] . basis[r][j]
-void project(Executor& executor, const Vectors& rows, Index count, Index length, const Vectors& basis, int terms, double* coefficients);
+void project(Executor& executor, const Vectors& rows, Index count, Index length, const Vectors& basis,
+             int terms, double* coefficients);
 void subtract_combinations(Executor& executor, Index count, Index length, const SubtractCombination& pass);
 
 /// Makes `sets` bases orthonormal, from their first vectors.
-void arnoldi(Executor& executor, const Vectors& basis, Index sets, const Extent& extent, int terms, const Times& times);
+void arnoldi(Executor& executor, const Vectors& basis, Index sets, const Extent& extent, int terms,
+             const Times& times);
 
 /// The one basis of rows without gaps.
 class SharedBasis {

@@ -1,5 +1,5 @@
-/// Removes a least-squares polynomial from each row: x - Q (Q^T x), where the columns of Q are the polynomials of
-/// rows/polynomial_basis.hpp.
+/// Removes a least-squares polynomial from each row: x - Q (Q^T x), where the columns of Q are the
+/// polynomials of rows/polynomial_basis.hpp.
 #include "rows/polynomials.hpp"
 
 #include "rows/deviations.hpp"
@@ -15,28 +15,38 @@ int terms_of(int order, Index length) { return static_cast<int>(min<Index>(order
 /// Calls `f(AnyRows)` for the real rows of a stretch that is on the GPU.
 template <class F>
 void for_each_set(Executor& executor, const Stretch& stretch, const F& f) {
-  const auto part = [&](const auto& view) { return in_parts(slice(view, stretch.axis, stretch.first, stretch.last)); };
+  const auto part = [&](const auto& view) {
+    return in_parts(slice(view, stretch.axis, stretch.first, stretch.last));
+  };
   const ConstArrayView x = part(stretch.x);
   for_each_slab({x, stretch.axis, false, {}, {}, executor.output(part(stretch.out))}, [&](const auto& slab) {
     if constexpr (gpu::built) f(any_rows(x.dtype, slab));
   });
 }
 
-void remove_listed(Executor& executor, Stretch stretch, const Listed& listed, int order, const ConstArrayView* times) {
+void remove_listed(Executor& executor, Stretch stretch, const Listed& listed, int order,
+                   const ConstArrayView* times) {
   if (stretch.skip_nan && is_complex_type(stretch.x.dtype)) {
     const ConstArrayView x = slice(stretch.x, stretch.axis, stretch.first, stretch.last);
     const ArrayView copy = executor.temporary(x.shape, x.dtype, x.strides);
     executor.copy(x, copy);
     map(executor, {1, 1, copy.size()}, SpreadGaps{copy.data, needs_double(copy.dtype)});
-    stretch = {copy, slice(stretch.out, stretch.axis, stretch.first, stretch.last), stretch.axis, 0, stretch.length(), true};
+    stretch = {copy,
+               slice(stretch.out, stretch.axis, stretch.first, stretch.last),
+               stretch.axis,
+               0,
+               stretch.length(),
+               true};
   }
   for_each_set(executor, stretch, [&](const auto& rows) {
-    remove_listed_polynomials_on_gpu(executor, rows, listed, order, times != nullptr ? *times : ConstArrayView(), stretch.skip_nan);
+    remove_listed_polynomials_on_gpu(executor, rows, listed, order,
+                                     times != nullptr ? *times : ConstArrayView(), stretch.skip_nan);
   });
 }
 
 /// Each row has its own basis.
-void fit_with_gaps(Executor& executor, const Deviations& tile, const Extent& extent, int terms, const Times& times) {
+void fit_with_gaps(Executor& executor, const Deviations& tile, const Extent& extent, int terms,
+                   const Times& times) {
   const Vectors basis = allocate_vectors(executor, tile.count, terms, tile.length);
   const Vectors filled = allocate_vectors(executor, tile.count, 1, tile.length);
   map(executor, {1, tile.count, tile.length}, StartBasis{basis, tile.rows, filled});
@@ -47,7 +57,8 @@ void fit_with_gaps(Executor& executor, const Deviations& tile, const Extent& ext
   subtract_combinations(executor, tile.count, tile.length, {tile.rows, basis, coefficients, terms});
 }
 
-void fit_without_gaps(Executor& executor, const Deviations& tile, const Extent& extent, const SharedBasis& shared) {
+void fit_without_gaps(Executor& executor, const Deviations& tile, const Extent& extent,
+                      const SharedBasis& shared) {
   const GramPolynomials polynomials = shared.polynomials();
   const int terms = polynomials.terms;
   const Vectors basis = shared.part(executor, 0, tile.length);
@@ -59,13 +70,16 @@ void fit_without_gaps(Executor& executor, const Deviations& tile, const Extent& 
 }
 
 /// Tiles hold whole rows. `at` are the `times` of the stretch, if it has any.
-void remove_with_gaps(Executor& executor, const Stretch& stretch, int terms, const ConstArrayView* times, const Times& at) {
+void remove_with_gaps(Executor& executor, const Stretch& stretch, int terms, const ConstArrayView* times,
+                      const Times& at) {
   const Index length = stretch.length();
   const Index parts = is_complex_type(stretch.x.dtype) ? 2 : 1;
   // A warp takes a row, so that pays unless the rows are few and long.
   const Index samples = stretch.x.size() / stretch.x.shape[stretch.axis] * length;
   const bool by_warps = executor.on_gpu() && length <= min(longest_listed_stretch, 2048 + samples / 256);
-  const Tiles tiles(executor, stretch, {length, false, by_warps ? (parts - 1) * size_of(stretch.x.dtype) : 8 * parts * (terms + 2)});
+  const Tiles tiles(
+      executor, stretch,
+      {length, false, by_warps ? (parts - 1) * size_of(stretch.x.dtype) : 8 * parts * (terms + 2)});
   tiles.for_each_group(executor, [&](Executor& own, Index /*number*/, const Region& group) {
     Pass pass{tiles.read(own, group), stretch.axis, true};
     if (by_warps) {
@@ -81,7 +95,8 @@ void remove_with_gaps(Executor& executor, const Stretch& stretch, int terms, con
 }
 
 /// Rows that are longer than a tile are read twice.
-void remove_in_segments(Executor& executor, const Tiles& tiles, const Region& group, int axis, const SharedBasis& shared) {
+void remove_in_segments(Executor& executor, const Tiles& tiles, const Region& group, int axis,
+                        const SharedBasis& shared) {
   Region start = group;
   start.shape[axis] = 1;
   ArrayView origins = tiles.copy(executor, start);
@@ -96,7 +111,8 @@ void remove_in_segments(Executor& executor, const Tiles& tiles, const Region& gr
     tiles.for_each_segment(executor, group, [&](Executor& own, Index segment, const Region& region) {
       const Deviations tile(own, tiles.read(own, region), axis, origins, false);
       const Vectors basis = shared.part(own, region.start[axis] - group.start[axis], tile.length);
-      if (reading == 0) return project(own, tile.rows, rows, tile.length, basis, terms, sums + segment * count);
+      if (reading == 0)
+        return project(own, tile.rows, rows, tile.length, basis, terms, sums + segment * count);
       subtract_combinations(own, rows, tile.length, {tile.rows, basis, sums, terms});
       tiles.write(own, region, [&](const ArrayView& out) { tile.store(own, out); });
     });
@@ -112,20 +128,25 @@ void remove_without_gaps(Executor& executor, const Stretch& stretch, int terms, 
   const bool uneven = times.values != nullptr;
   SharedBasis shared(executor, whole, terms, times);
   const auto remove_on_gpu = [&](const Stretch& part) {
-    for_each_set(executor, part, [&](const auto& rows) { remove_polynomial_on_gpu(executor, rows, shared.polynomials()); });
+    for_each_set(executor, part,
+                 [&](const auto& rows) { remove_polynomial_on_gpu(executor, rows, shared.polynomials()); });
   };
   if (executor.on_gpu() && executor.holds(stretch.x) && executor.holds(stretch.out)) {
     if (uneven) shared.keep(executor);
     return remove_on_gpu(stretch);
   }
 
-  const Tiles tiles(executor, stretch, {chunk_length, true, Index{8} * (terms + (is_complex_type(stretch.x.dtype) ? 2 : 1)), 16});
+  const Tiles tiles(
+      executor, stretch,
+      {chunk_length, true, Index{8} * (terms + (is_complex_type(stretch.x.dtype) ? 2 : 1)), 16});
   if (tiles.segments() == 1 && (uneven || !executor.on_gpu())) shared.keep(executor);
   tiles.for_each_group(executor, [&](Executor& own, Index /*number*/, const Region& group) {
     if (tiles.segments() > 1) return remove_in_segments(own, tiles, group, axis, shared);
     Pass pass{tiles.read(own, group), axis};
     if (own.on_gpu()) {
-      return tiles.write(own, group, [&](const ArrayView& out) { remove_on_gpu({pass.x, out, axis, 0, whole.length, false}); });
+      return tiles.write(own, group, [&](const ArrayView& out) {
+        remove_on_gpu({pass.x, out, axis, 0, whole.length, false});
+      });
     }
     choose_origins(own, pass);
     const Deviations tile(own, pass.x, axis, pass.origins, false);
@@ -145,21 +166,22 @@ void remove_polynomial(Executor& executor, const Stretch& stretch, int order, co
   const Executor::Scope temporaries(executor);
   const Extent whole{stretch.length()};
   const int terms = terms_of(order, whole.length);
-  const ConstArrayView own = times != nullptr ? slice(*times, 0, stretch.first, stretch.last) : ConstArrayView();
+  const ConstArrayView own =
+      times != nullptr ? slice(*times, 0, stretch.first, stretch.last) : ConstArrayView();
   const Times at = times != nullptr ? load_times(executor, own, own.data, whole) : even_times(whole);
   stretch.skip_nan ? remove_with_gaps(executor, stretch, terms, times != nullptr ? &own : nullptr, at)
                    : remove_without_gaps(executor, stretch, terms, at);
 }
 
-void remove_listed_polynomials(Executor& executor, const Stretch& whole, const std::vector<Index>& bounds, int order,
-                               const ConstArrayView* times) {
+void remove_listed_polynomials(Executor& executor, const Stretch& whole, const std::vector<Index>& bounds,
+                               int order, const ConstArrayView* times) {
   const Executor::Scope temporaries(executor);
   const auto on_gpu = executor.upload(bounds);
   remove_listed(executor, whole, {on_gpu.get(), std::ssize(bounds) / 2}, order, times);
 }
 
-void remove_polynomial(Executor& executor, const Stretch& stretch, const ConstArrayView& origins, const Extent& extent,
-                       int order, const Times& times) {
+void remove_polynomial(Executor& executor, const Stretch& stretch, const ConstArrayView& origins,
+                       const Extent& extent, int order, const Times& times) {
   const int terms = terms_of(order, extent.whole);
   const Deviations tile(executor, stretch.x, stretch.axis, origins, stretch.skip_nan);
   stretch.skip_nan ? fit_with_gaps(executor, tile, extent, terms, times)

@@ -12,11 +12,11 @@ void check_times(Executor& executor, const ConstArrayView& times);
 void remove_polynomial(Executor& executor, const Stretch& stretch, int order, const ConstArrayView* times);
 
 /// Takes short stretches between break points in one launch. All arrays are on the GPU.
-void remove_listed_polynomials(Executor& executor, const Stretch& whole, const std::vector<Index>& bounds, int order,
-                               const ConstArrayView* times);
+void remove_listed_polynomials(Executor& executor, const Stretch& whole, const std::vector<Index>& bounds,
+                               int order, const ConstArrayView* times);
 
 /// For rows of which the stretch holds only an extent, on the CPU.
-void remove_polynomial(Executor& executor, const Stretch& stretch, const ConstArrayView& origins, const Extent& extent,
-                       int order, const Times& times);
+void remove_polynomial(Executor& executor, const Stretch& stretch, const ConstArrayView& origins,
+                       const Extent& extent, int order, const Times& times);
 
 }  // namespace twinkern::jobs::rows

@@ -131,8 +131,10 @@ bool remove_listed_lines(Executor& executor, Stretch& whole, const Shape& bounds
       remove_lines_on_gpu(executor, slab.rows, safe, {on_gpu.get(), std::ssize(listed) / 2});
     };
     constexpr bool floating = std::is_same_v<T, Floating<T>>;
-    if constexpr (gpu::built && (floating || std::is_same_v<T, std::uint16_t> || std::is_same_v<T, std::uint64_t>)) {
-      const LineRemoval<T> line{total_of(slab, Statistic::mean), static_cast<Floating<T>*>(slab.out.data), slab.out.strides};
+    if constexpr (gpu::built &&
+                  (floating || std::is_same_v<T, std::uint16_t> || std::is_same_v<T, std::uint64_t>)) {
+      const LineRemoval<T> line{total_of(slab, Statistic::mean), static_cast<Floating<T>*>(slab.out.data),
+                                slab.out.strides};
       if constexpr (floating) {
         if (whole.skip_nan) return remove(GappedRemoval<T>{line, true});
       }
@@ -155,8 +157,7 @@ void remove_lines(Executor& executor, const Input& input, const ArrayView& out, 
       input.in_blocks(executor, stretch.first, stretch.last, &out, means, remove);
     });
   }
-  Stretch whole{executor.input(input.x), executor.output(out), input.axis, 0,
-                      input.length(),          input.skip_nan};
+  Stretch whole{executor.input(input.x), executor.output(out), input.axis, 0, input.length(), input.skip_nan};
   const ArrayView results = means != nullptr ? executor.output(*means) : ArrayView();
   const bool listed =
       sloped && executor.on_gpu() && bounds.size() > 2 && remove_listed_lines(executor, whole, bounds);

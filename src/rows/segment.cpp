@@ -98,8 +98,10 @@ void check_segment(const Input& input, const RowSegment& segment) {
     bad_value(operation, "times must have that of the rows' first sample, and one for each of the segment");
 }
 
-void remove_polynomial(Executor& executor, const Stretch& part, const Pass& pass, const RowSegment& segment, ReplayedRows& rows) {
-  const Extent extent{segment.row_length, segment.first, part.length(), std::bind_front(&ReplayedRows::join, &rows)};
+void remove_polynomial(Executor& executor, const Stretch& part, const Pass& pass, const RowSegment& segment,
+                       ReplayedRows& rows) {
+  const Extent extent{segment.row_length, segment.first, part.length(),
+                      std::bind_front(&ReplayedRows::join, &rows)};
   Times times = even_times(extent);
   if (segment.times) {
     const ConstArrayView given = executor.input(*segment.times);
@@ -140,7 +142,8 @@ std::optional<RowSegment::Sums> compute_segment(const ConstArrayView& x, const O
     if (rewrites) {
       choose_origins(executor, pass);
       if (function == RowFunction::detrend && (segment.order > 1 || segment.times)) {
-        remove_polynomial(executor, {samples, written, 1, 0, input.length(), input.skip_nan}, pass, segment, rows);
+        remove_polynomial(executor, {samples, written, 1, 0, input.length(), input.skip_nan}, pass, segment,
+                          rows);
       } else {
         remove_trend(executor, pass, function == RowFunction::detrend);
       }

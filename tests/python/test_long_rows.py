@@ -50,7 +50,13 @@ def test_several_axes_break_points_and_windows():
             tk.std(lazy, axis, keepdims=keepdims, ddof=1), tk.std(x, axis, keepdims=keepdims, ddof=1)
         )
     lazy = da.from_array(x := x.ravel(), 700)
-    for options in ({"bp": [3, 20_000]}, {"type": "constant", "bp": 9}, {"order": 0, "bp": 9}, {"order": 3, "bp": [1, 2, *range(900, 9000, 70)]}, {"bp": range(0, 9000, 70), "times": x[::-1]}):
+    for options in (
+        {"bp": [3, 20_000]},
+        {"type": "constant", "bp": 9},
+        {"order": 0, "bp": 9},
+        {"order": 3, "bp": [1, 2, *range(900, 9000, 70)]},
+        {"bp": range(0, 9000, 70), "times": x[::-1]},
+    ):
         assert_same_in_small_tasks(tk.detrend(lazy, **options), tk.detrend(x, **options))
     assert_same_in_small_tasks(tk.remove_dc(lazy, window=501), tk.remove_dc(x, window=501))
 
@@ -61,7 +67,11 @@ def test_polynomials_keep_their_bits(dtype, skipna, spacing):
     x = integers((2, 35_001), 3000).astype(dtype)
     if skipna:
         x[0, :3000] = x[1, ::7] = np.nan
-    times = {"even": None, "spread": integers((35_001,), 10**6), "in bursts": np.arange(35_001) % 2 * 1e7 + fractions((35_001,))}
+    times = {
+        "even": None,
+        "spread": integers((35_001,), 10**6),
+        "in bursts": np.arange(35_001) % 2 * 1e7 + fractions((35_001,)),
+    }
     options = {"order": 2, "times": times[spacing], "skipna": skipna, "bp": [2]}
     assert_same_in_small_tasks(tk.detrend(da.from_array(x, (1, 3000)), **options), tk.detrend(x, **options))
 

@@ -153,7 +153,9 @@ def test_wide_windows_match_differences_of_running_sums(on, dtype, window):
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int16", "int64", "float16", "float32", "float64", "complex64"])
-@pytest.mark.parametrize(("order", "uneven", "skipna"), [(1, 0, 0), (1, 0, 1), (3, 0, 0), (2, 1, 0), (2, 0, 1)])
+@pytest.mark.parametrize(
+    ("order", "uneven", "skipna"), [(1, 0, 0), (1, 0, 1), (3, 0, 0), (2, 1, 0), (2, 0, 1)]
+)
 def test_many_uneven_break_points_give_the_bits_of_separate_calls(on, dtype, order, uneven, skipna):
     x, times = samples((3, 90_000), dtype), fractions((90_000,))
     x = with_gaps(x) if skipna and "int" not in dtype else x
@@ -221,7 +223,10 @@ def test_a_spike_or_a_nan_does_not_outlive_its_windows(on, window):
     for place, value in [*((place, 1e200) for place in range(600, 615)), (607, np.nan), (607, np.inf)]:
         spoilt = x.copy()
         spoilt[place] = value
-        found, reached = tk.remove_dc(spoilt, window=window, **on), np.abs(np.arange(2000) - place) <= window // 2
+        found, reached = (
+            tk.remove_dc(spoilt, window=window, **on),
+            np.abs(np.arange(2000) - place) <= window // 2,
+        )
         assert_allclose(found[~reached], expected[~reached], atol=1e-15)
         assert not (np.abs(found[reached]) < 1e100).any()
     stamps = 1_700_000_000_000_000_000 + np.array([1, 2, 6, 1])

@@ -2,10 +2,10 @@
 /// groups of one row, which is then transposed in its working copy.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "rows/cpu/moving_mean.cpp"
+#include "rows/moving_mean.hpp"
 #include "exec/executor.hpp"
 #include "rows/cpu/planes.hpp"
 #include "rows/kernels.hpp"
-#include "rows/moving_mean.hpp"
 // The headers above are compiled once.
 #include "cpu/simd.hpp"
 
@@ -51,7 +51,9 @@ struct Group {
       const Number found = sum + difference<Centred>((*this)[k], origin);
       return Masked ? select(has(k), found, sum) : found;
     }
-    Number counted(const Number& count, int k, int change) const { return select(has(k), count + Number(change), count); }
+    Number counted(const Number& count, int k, int change) const {
+      return select(has(k), count + Number(change), count);
+    }
     Number count(int n) const {
       Number found(Masked ? 0 : n);
       for (int k = 0; Masked && k < n; ++k) found = counted(found, k, 1);
@@ -70,9 +72,7 @@ struct Group {
     return {&copy, row + first * copy.group_step, copy.offsets[side] + offset,
             start + Number(copy.starts[side] + offset)};
   }
-  Sample centre(int j) const {
-    return Presence{&copy, row + number * copy.group_step, copy.offsets[own]}[j];
-  }
+  Sample centre(int j) const { return Presence{&copy, row + number * copy.group_step, copy.offsets[own]}[j]; }
   Number position() const { return start; }
   static Number reciprocal(const Number& count) { return Number(1) / count; }
 
@@ -123,13 +123,19 @@ class Remover {
     pitch_ = by_rows_ ? height_ : round_up(groups, 8) | 8;
     const Index group_step = by_rows_ ? group_length * height_ : 1;
     const Index samples = group_length * pitch_ * (by_rows_ ? groups : 1);
-    const Index entries = round_up((min(piece_ / group_length, windows.groups()) + windows.wholes) * height_, 8) + 8;
+    const Index entries =
+        round_up((min(piece_ / group_length, windows.groups()) + windows.wholes) * height_, 8) + 8;
     totals_ = {nullptr, entries, entries * (windows.levels + 1), height_, windows.skip_nan};
     const Index totals = totals_.size * arrays_of_totals(Centred, windows.skip_nan);
     scratch_ = executor.scratch<double>(totals + samples + 16);
     totals_.data = scratch_.get();
     std::fill_n(totals_.data, totals, 0);
-    copy_ = {totals_.data + totals + round_up(margin * group_step, by_rows_ ? 1 : 8), 0, margin, group_step, 0, windows.skip_nan,
+    copy_ = {totals_.data + totals + round_up(margin * group_step, by_rows_ ? 1 : 8),
+             0,
+             margin,
+             group_step,
+             0,
+             windows.skip_nan,
              is_signed_integer(rows.dtype) ? std::uint64_t{1} << 63 : 0};
     for (const Side side : {earlier, own, later}) {
       const Index start = windows.start(side);
@@ -153,8 +159,9 @@ class Remover {
           if (windows.wholes > 0) find_totals(windows);
           const RowStrides& out = rows_.out.strides;
           const bool ends = first + piece_ >= whole_.last;
-          rewrite(windows, advance(rows_.out.data, floating_type(Centred),
-                                   out.offset(outer, row) + (first - whole_.first) * out.step),
+          rewrite(windows,
+                  advance(rows_.out.data, floating_type(Centred),
+                          out.offset(outer, row) + (first - whole_.first) * out.step),
                   rows_.sample(outer, ends ? row + height_ : row, ends ? 0 : first + piece_ + whole_.halo()));
         }
       }
@@ -186,7 +193,8 @@ class Remover {
       }
     }
     for_each_plane(length, rows_.x.strides, pitch_, [&](const Plane& plane, Index i) {
-      widen(set_, plane, advance(samples, rows_.dtype, i * rows_.x.strides.step), rows_.dtype, copy_.data + offset_of(i));
+      widen(set_, plane, advance(samples, rows_.dtype, i * rows_.x.strides.step), rows_.dtype,
+            copy_.data + offset_of(i));
     });
   }
 
@@ -194,7 +202,8 @@ class Remover {
   template <class F>
   HWY_INLINE void with_group(Index number, Index row, Index before, Index after, const F& f) const {
     const Index first = number * group_length;
-    const bool inside = first >= before && static_cast<double>(first + stride_ * group_length + after) <= copy_.length;
+    const bool inside =
+        first >= before && static_cast<double>(first + stride_ * group_length + after) <= copy_.length;
     const Number position = Number(static_cast<double>(first)) + Plain::template load<Number>(ramp_);
     if (std::is_same_v<Plain, Masked> || copy_.skip_nan || (Centred && !inside)) {
       f(Masked{copy_, copy_.data + row, number, position, inside && !copy_.skip_nan});
@@ -211,7 +220,8 @@ class Remover {
     for (Index i = 0; i < count; i += stride_) {
       for (Index row = 0; row < height_; row += lanes) {
         double* entry = totals.data + i * height_ + row;
-        if ((first + i + stride_) * group_length <= back || (first + i) * group_length - back >= windows.length) {
+        if ((first + i + stride_) * group_length <= back ||
+            (first + i) * group_length - back >= windows.length) {
           totals.store(entry, Partial<Plain>());
           continue;
         }
@@ -226,7 +236,8 @@ class Remover {
   }
 
   template <class Each>
-  HWY_NOINLINE HWY_FLATTEN void rewrite_one(const Each& group, const Windows& windows, Index entry, double* results, Index pitch) const {
+  HWY_NOINLINE HWY_FLATTEN void rewrite_one(const Each& group, const Windows& windows, Index entry,
+                                            double* results, Index pitch) const {
     rewrite_group(group, windows, totals_, entry, [&](int j, const Number& residual) HWY_ATTR {
       Each::store(results + j * pitch, residual);
     });
@@ -235,7 +246,8 @@ class Remover {
   /// The cache lines of a register of groups.
   struct Lines {
     HWY_INLINE void prefetch(const void* start, Index group) const {
-      for (Index i = 0; i < count; ++i) __builtin_prefetch(static_cast<const char*>(start) + group * pitch + i * step, 0, 2);
+      for (Index i = 0; i < count; ++i)
+        __builtin_prefetch(static_cast<const char*>(start) + group * pitch + i * step, 0, 2);
     }
 
     Index count, step, pitch;
@@ -245,7 +257,8 @@ class Remover {
     const Index step = strides.step * bytes;
     const Index pitch = group_length * step;
     if (!by_rows_) return {step > 0 && step <= 16 ? ceil_div(lanes * pitch, 64) : 0, 64, pitch};
-    return rows_.lie_across() ? Lines{group_length, step, pitch} : Lines{height_, strides.inner * bytes, pitch};
+    return rows_.lie_across() ? Lines{group_length, step, pitch}
+                              : Lines{height_, strides.inner * bytes, pitch};
   }
 
   /// Meanwhile fetches the samples of the `next` piece.
@@ -263,15 +276,16 @@ class Remover {
         for (Index row = 0; row < height_; row += lanes) {
           with_group(windows.first / group_length + done + i, row, windows.before(), windows.after(),
                      [&](const auto& group) TWINKERN_INLINED HWY_ATTR {
-                       rewrite_one(group, windows, (done + i) * height_ + row, results + i * copy_.group_step + row,
-                                   by_rows_ ? height_ : results_pitch);
+                       rewrite_one(group, windows, (done + i) * height_ + row,
+                                   results + i * copy_.group_step + row, by_rows_ ? height_ : results_pitch);
                      });
         }
       }
       const Index first = done * group_length;
       const Index length = min(batch * group_length, windows.last - windows.first - first);
       for_each_plane(length, strides, results_pitch, [&](const Plane& plane, Index i) {
-        narrow(set_, plane, results + i / group_length, advance(out, floating_type(Centred), (first + i) * strides.step), Centred);
+        narrow(set_, plane, results + i / group_length,
+               advance(out, floating_type(Centred), (first + i) * strides.step), Centred);
       });
     }
   }

@@ -74,7 +74,8 @@ HWY_INLINE void cover(const Plane& plane, const Along& along, const Across& acro
     }
   } else if (plane.line_stride == 1 && count >= lanes && lines >= lanes) {
     for (Index i = 0; i < count; i += lanes) {
-      for (Index line = 0; line < lines; line += lanes) across(min(line, lines - lanes), min(i, count - lanes));
+      for (Index line = 0; line < lines; line += lanes)
+        across(min(line, lines - lanes), min(i, count - lanes));
     }
   } else {
     for (Index line = 0; line < lines; ++line) {
@@ -88,9 +89,14 @@ void widen_as(const Plane plane, const void* samples, double* to) {
   const auto* from = static_cast<const T*>(samples);
   cover(
       plane,
-      [=](Index line, Index i) HWY_ATTR { store(load(from + line * plane.line_stride + i), to + line * plane.pitch + i); },
-      [=](Index line, Index i) HWY_ATTR { prefetch(from, plane, line, i); transpose(from + line + i * plane.step, plane.step, to + line * plane.pitch + i, plane.pitch); },
-      [=](Index line, Index i) HWY_ATTR { to[line * plane.pitch + i] = from[line * plane.line_stride + i * plane.step]; });
+      [=](Index line, Index i)
+          HWY_ATTR { store(load(from + line * plane.line_stride + i), to + line * plane.pitch + i); },
+      [=](Index line, Index i) HWY_ATTR {
+        prefetch(from, plane, line, i);
+        transpose(from + line + i * plane.step, plane.step, to + line * plane.pitch + i, plane.pitch);
+      },
+      [=](Index line, Index i)
+          HWY_ATTR { to[line * plane.pitch + i] = from[line * plane.line_stride + i * plane.step]; });
 }
 
 template <class T>
@@ -98,9 +104,15 @@ void narrow_to(const Plane plane, const double* from, void* results) {
   auto* to = static_cast<T*>(results);
   cover(
       plane,
-      [=](Index line, Index i) HWY_ATTR { store(load(from + line * plane.pitch + i), to + line * plane.line_stride + i); },
-      [=](Index line, Index i) HWY_ATTR { prefetch(to, plane, line, i); transpose(from + line * plane.pitch + i, plane.pitch, to + line + i * plane.step, plane.step); },
-      [=](Index line, Index i) HWY_ATTR { to[line * plane.line_stride + i * plane.step] = static_cast<T>(from[line * plane.pitch + i]); });
+      [=](Index line, Index i)
+          HWY_ATTR { store(load(from + line * plane.pitch + i), to + line * plane.line_stride + i); },
+      [=](Index line, Index i) HWY_ATTR {
+        prefetch(to, plane, line, i);
+        transpose(from + line * plane.pitch + i, plane.pitch, to + line + i * plane.step, plane.step);
+      },
+      [=](Index line, Index i) HWY_ATTR {
+        to[line * plane.line_stride + i * plane.step] = static_cast<T>(from[line * plane.pitch + i]);
+      });
 }
 
 }  // namespace twinkern::jobs::rows::HWY_NAMESPACE

@@ -17,7 +17,19 @@ struct WarpStretch {
     const Index stretch = rows.across ? place.quotient : place.remainder;
     row = gpu::locate(rows.across ? place.remainder : place.quotient, rows.inner);
     first = listed.bounds != nullptr ? listed.bounds[2 * stretch] : 0;
-    length = static_cast<int>((listed.bounds != nullptr ? listed.bounds[2 * stretch + 1] : rows.length) - first);
+    length =
+        static_cast<int>((listed.bounds != nullptr ? listed.bounds[2 * stretch + 1] : rows.length) - first);
+  }
+
+  /// Starts moving the stretch of a later warp into the L2 cache. `data` is the first sample of all.
+  __device__ __forceinline__ void prefetch_ahead(const RowSet& rows, const void* data,
+                                                 const RowStrides& strides, int sample_bytes) const {
+    if (strides.step != 1 || gpu::lane_index() != 0) return;
+    const auto [rows_ahead, start] = gpu::divide(first + gpu::prefetched_bytes / sample_bytes, rows.length);
+    if (row.inner + rows_ahead >= rows.inner) return;
+    gpu::prefetch(static_cast<const char*>(data) +
+                      (strides.offset(row.outer, row.inner + rows_ahead) + start) * sample_bytes,
+                  static_cast<int>(min<Index>(length, rows.length - start)) * sample_bytes);
   }
 
   /// The first of its samples that is not `missing(i)`, or else the last.

@@ -1,7 +1,7 @@
 /// Polynomials of many short stretches, each with a basis of its own, with the bits of rows/polynomials.cpp.
 ///
-/// A warp takes a stretch of a row. It stores no basis: each sum of Arnoldi's process reads the samples from the
-/// cache again, and replays the steps before it.
+/// A warp takes a stretch of a row. It stores no basis: each sum of Arnoldi's process reads the samples from
+/// the cache again, and replays the steps before it.
 #include "rows/gpu/listed.cuh"
 #include "rows/polynomial_passes.hpp"
 
@@ -28,7 +28,8 @@ struct Fit {
 #pragma unroll 1
     for (int first = 0; first < length; first += warp_size) {
 #pragma unroll 1
-      for (int i = first + lane_index(); i < min(length, first + chunk_length); i += strands_per_chunk) visit(i);
+      for (int i = first + lane_index(); i < min(length, first + chunk_length); i += strands_per_chunk)
+        visit(i);
       after();
       if ((first + warp_size) % strands_per_chunk == 0) first += chunk_length - strands_per_chunk;
     }
@@ -58,7 +59,9 @@ struct Fit {
 
   __device__ __forceinline__ double deviation(int i) const { return samples.deviation(i * step, origin); }
   __device__ __forceinline__ double time(int i) const {
-    return (times.data != nullptr ? times.deviation(i * times_step, first_time) : 0.5 * (2 * i + 1 - length)) * scale;
+    return (times.data != nullptr ? times.deviation(i * times_step, first_time)
+                                  : 0.5 * (2 * i + 1 - length)) *
+           scale;
   }
 
   /// Gives the first `count` polynomials of Arnoldi's process, and returns the next as far as it is known.
@@ -128,7 +131,9 @@ struct Fit {
           sums[j] = fma(row, basis[j], sums[j]);
         }
       });
-      keep(known == terms ? steps.coefficients : round == 2 ? steps.factors + known : steps.overlaps[known][round],
+      keep(known == terms ? steps.coefficients
+           : round == 2   ? steps.factors + known
+                          : steps.overlaps[known][round],
            count, round == 2 ? Normaliser::of(total).factor : total);
     }
   }
@@ -160,15 +165,23 @@ struct Fit {
 };
 
 __global__ void __launch_bounds__(threads, 5)
-    listed_polynomials_kernel(Index first_block, AnyRows rows, Listed listed, int order, AnySamples times, Index times_step, int time_bytes, bool skip_nan) {
+    listed_polynomials_kernel(Index first_block, AnyRows rows, Listed listed, int order, AnySamples times,
+                              Index times_step, int time_bytes, bool skip_nan) {
   __shared__ Steps steps[listed_warps];
   const WarpStretch stretch(first_block, rows.set, listed);
   const auto [row, first, length] = stretch;
   if (length == 0) return;
-  Fit fit{steps[warp_index()], {rows.sample(row.outer, row.inner, first), rows.dtype}, times,
-          rows.x.strides.step, times_step, length, min(order + 1, length), skip_nan};
-  if (fit.step == 1 && lane_index() == 0) prefetch(static_cast<const char*>(fit.samples.data), length * rows.sample_bytes);
-  const int present = skip_nan ? stretch.first_present([&](int i) { return is_nan(fit.samples.value(i * fit.step)); }) : 0;
+  Fit fit{steps[warp_index()],
+          {rows.sample(row.outer, row.inner, first), rows.dtype},
+          times,
+          rows.x.strides.step,
+          times_step,
+          length,
+          min(order + 1, length),
+          skip_nan};
+  stretch.prefetch_ahead(rows.set, rows.x.data, rows.x.strides, rows.sample_bytes);
+  const int present =
+      skip_nan ? stretch.first_present([&](int i) { return is_nan(fit.samples.value(i * fit.step)); }) : 0;
   fit.origin = fit.samples.origin(present * fit.step);
   fit.scale = GramPolynomials::spacing_of(length);
   if (times.data != nullptr) {
@@ -200,14 +213,17 @@ __global__ void __launch_bounds__(threads, 5)
 
 }  // namespace
 
-void remove_listed_polynomials_on_gpu(Executor& executor, const AnyRows& rows, const Listed& listed, int order,
-                                      const ConstArrayView& times, bool skip_nan) {
+void remove_listed_polynomials_on_gpu(Executor& executor, const AnyRows& rows, const Listed& listed,
+                                      int order, const ConstArrayView& times, bool skip_nan) {
   const double terms = order + 1;
-  const auto samples = static_cast<double>(
-      listed_warps * std::clamp<Index>(2 * rows.set.length / listed.count, strands_per_chunk, longest_listed_stretch));
+  const auto samples =
+      static_cast<double>(listed_warps * std::clamp<Index>(2 * rows.set.length / listed.count,
+                                                           strands_per_chunk, longest_listed_stretch));
   const double operations = times.data == nullptr && !skip_nan ? 16 * terms : (terms * terms + 60) * terms;
-  const Grid grid{ceil_div(rows.set.count() * listed.count, listed_warps), threads,
-                  {32 * samples, arithmetic_cycles<double>(executor.gpu().properties(), operations * samples)}};
+  const Grid grid{
+      ceil_div(rows.set.count() * listed.count, listed_warps),
+      threads,
+      {32 * samples, arithmetic_cycles<double>(executor.gpu().properties(), operations * samples)}};
   const Index step = times.data != nullptr ? times.strides[0] : 0;
   launch(executor.gpu(), listed_polynomials_kernel, grid, rows, listed, order,
          AnySamples{times.data, times.dtype}, step, size_of(times.dtype), skip_nan);

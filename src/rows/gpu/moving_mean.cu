@@ -17,7 +17,9 @@ struct LineMask {
   __device__ __forceinline__ bool has(int k) const { return (bits >> k & 1) != 0; }
   __device__ __forceinline__ double count(int n) const { return __popc(bits << (32 - n)); }
   /// Chooses only the upper half of a number, since the lower is 0 in either case.
-  __device__ __forceinline__ double weight(int k) const { return __hiloint2double(has(k) ? 0x3ff00000 : 0, 0); }
+  __device__ __forceinline__ double weight(int k) const {
+    return __hiloint2double(has(k) ? 0x3ff00000 : 0, 0);
+  }
   __device__ __forceinline__ double counted(double count, int k, int change) const {
     return change > 0 ? count + weight(k) : count - weight(k);
   }
@@ -45,7 +47,8 @@ struct Group {
     __device__ __forceinline__ T operator[](int k) const { return read(from + k, sign_bit); }
     __device__ __forceinline__ double added(double sum, int k, T origin) const {
       if constexpr (!centred) return sum + held[k];
-      if constexpr (Count <= group_length) return sum + difference<centred>(has(k) ? (*this)[k] : origin, origin);
+      if constexpr (Count <= group_length)
+        return sum + difference<centred>(has(k) ? (*this)[k] : origin, origin);
       // Several windows add the sample, each with an origin of its own, and they share these choices.
       return fma(difference<centred>(has(k) ? (*this)[k] : T{}, origin), weight(k), sum);
     }
@@ -85,7 +88,9 @@ struct Group {
     return line;
   }
 
-  __device__ __forceinline__ T centre(int j) const { return read(row + sides[own].at + sides[own].start + first + j, sign_bit); }
+  __device__ __forceinline__ T centre(int j) const {
+    return read(row + sides[own].at + sides[own].start + first + j, sign_bit);
+  }
   __device__ __forceinline__ double position() const { return static_cast<double>(tile_first + first); }
 
   /// The steps of a division, less its tests for numbers that a count cannot be.
@@ -144,8 +149,9 @@ struct Layout {
   bool across;
   Index row_entries;  ///< Of totals.
   Numbering totalled, rewritten;
-  int samples_at, side_pitch, results_at, results_pitch;  ///< In elements of shared memory, which starts with the totals.
-  Index blocks_ahead, ahead;                              ///< To prefetch, and the same in elements.
+  int samples_at, side_pitch, results_at,
+      results_pitch;          ///< In elements of shared memory, which starts with the totals.
+  Index blocks_ahead, ahead;  ///< To prefetch, and the same in elements.
   TileCopy<T> in, out;
 };
 
@@ -172,7 +178,9 @@ __global__ void __launch_bounds__(most_threads, sizeof(T) == 4 ? 3 : 2)
     const Index to = min(start + layout.length + layout.halo, windows.length);
     const void* corner = rows.sample(outer, first_row, from);
     T* at = layout.in.place(room + (Whole ? 0 : side * layout.side_pitch), corner);
-    const auto near = [](Index i, Index least) { return static_cast<int>(Whole ? i : min<Index>(max(i, least), 1 << 20)); };
+    const auto near = [](Index i, Index least) {
+      return static_cast<int>(Whole ? i : min<Index>(max(i, least), 1 << 20));
+    };
     const Staged staged{static_cast<int>(at - room), near(start - from, -(1 << 20)), near(to - from, 0)};
     layout.in.stage(tile_rows, staged.count, corner, rows.dtype, at);
     if (Whole && thread_index() == 0 && first_block + blockIdx.x < layout.blocks_ahead)
@@ -186,9 +194,14 @@ __global__ void __launch_bounds__(most_threads, sizeof(T) == 4 ? 3 : 2)
   // The group reads the samples from its first window's start up to `reach` after the start of a side.
   const auto group_at = [&](int2 place, Side to, int reach) {
     const int start = place.y * group_length;
-    const bool inside = sides[earlier].start + start >= 0 && sides[to].start + start + reach <= sides[to].count;
-    return Group<T>{room + place.x * layout.pitch, {sides[0], sides[1], sides[2]}, first, start,
-                    __all_sync(__activemask(), inside && !windows.skip_nan) != 0, windows.skip_nan,
+    const bool inside =
+        sides[earlier].start + start >= 0 && sides[to].start + start + reach <= sides[to].count;
+    return Group<T>{room + place.x * layout.pitch,
+                    {sides[0], sides[1], sides[2]},
+                    first,
+                    start,
+                    __all_sync(__activemask(), inside && !windows.skip_nan) != 0,
+                    windows.skip_nan,
                     is_signed_integer(rows.dtype) ? std::uint64_t{1} << 63 : 0};
   };
   const Index first_entry = Whole ? 0 : skipped / group_length;
@@ -240,9 +253,11 @@ __global__ void __launch_bounds__(most_threads, sizeof(T) == 4 ? 3 : 2)
   layout.out.store(tile_rows, length, corner, results);
 }
 
-/// The level after the last gets the sums of whole cores, for which this kernel has more threads to wait with.
+/// The level after the last gets the sums of whole cores, for which this kernel has more threads to wait
+/// with.
 template <class T>
-__global__ void __launch_bounds__(most_threads) raise_kernel(Index first_block, Windows windows, Totals<> totals, int level) {
+__global__ void __launch_bounds__(most_threads)
+    raise_kernel(Index first_block, Windows windows, Totals<> totals, int level) {
   follow_previous();
   const Index i = (first_block + blockIdx.x) * most_threads + thread_index();
   if (level <= windows.levels) {
@@ -252,8 +267,6 @@ __global__ void __launch_bounds__(most_threads) raise_kernel(Index first_block, 
   }
 }
 
-int knob(const char* name, int usual) { return getenv(name) ? atoi(getenv(name)) : usual; }
-
 template <class T>
 struct Plan {
   Layout<T> layout;
@@ -262,7 +275,8 @@ struct Plan {
 
 /// With tiles of at most so many groups.
 template <class T>
-Plan<T> plan_for(const DeviceProperties& device, const AnyRows& rows, const Windows& windows, Index most, bool whole) {
+Plan<T> plan_for(const DeviceProperties& device, const AnyRows& rows, const Windows& windows, Index most,
+                 bool whole) {
   const RowSet& set = rows.set;
   const Index halo_groups = max<Index>(windows.wholes - 1, 0);
   Layout<T> layout{};
@@ -270,7 +284,8 @@ Plan<T> plan_for(const DeviceProperties& device, const AnyRows& rows, const Wind
   // Rows that lie side by side are taken a sector or more at a time.
   const Index sector = 32 / sizeof(T);
   Index count = layout.across ? min(set.inner, sector) : 1;
-  while (layout.across && count < min(set.inner, 4 * sector) && 16 * count * (whole ? halo_groups + 2 : 2) <= most)
+  while (layout.across && count < min(set.inner, 4 * sector) &&
+         16 * count * (whole ? halo_groups + 2 : 2) <= most)
     count = min(2 * count, set.inner);
   layout.segments = ceil_div(windows.groups(), most / count);
   const Index groups = ceil_div(windows.groups(), layout.segments);
@@ -281,21 +296,30 @@ Plan<T> plan_for(const DeviceProperties& device, const AnyRows& rows, const Wind
   layout.halo = static_cast<int>(whole ? windows.halo() : 2 * group_length);
   layout.row_entries = (whole ? groups : windows.groups()) + halo_groups;
   const Index lead = max<Index>(windows.before() - rim, 0) / group_length;
-  layout.totalled = whole ? Numbering(count, layout.row_entries, lead, min(groups + 1, layout.row_entries - lead)) : Numbering(count, groups, 0, groups);
+  layout.totalled =
+      whole ? Numbering(count, layout.row_entries, lead, min(groups + 1, layout.row_entries - lead))
+            : Numbering(count, groups, 0, groups);
   const Index cropped = layout.segments == 1 ? min(ceil_div(windows.before(), group_length), groups) : 0;
   layout.rewritten = Numbering(count, groups, cropped, max<Index>(groups - 2 * cropped - 1, 0));
 
-  const Index threads = min<Index>(round_up(ceil_div(count * groups, whole ? knob("TK_PER", 3) : knob("TK_WPER", 1)), warp_size), most_threads);
-  const auto copy = [&](Index length, bool cropped_rows, const RowStrides& strides, int bytes, bool converts) {
+  // More groups for a thread share the cost of setting up, but leave fewer warps for the same shared memory.
+  const Index each = !whole ? 1 : sizeof(T) == 4 && !layout.across && windows.levels == 0 ? 3 : 2;
+  const Index threads = min<Index>(round_up(ceil_div(count * groups, each), warp_size), most_threads);
+  const auto copy = [&](Index length, bool cropped_rows, const RowStrides& strides, int bytes,
+                        bool converts) {
     // Short rows would share banks, and so would the rows of a tile that is transposed.
-    const Index pitch = length < 128     ? round_up(length, group_length) | 1
-                        : layout.across ? round_up(length, warp_size) + max<Index>(warp_size / power_of_two_above(count), 1)
-                                        : length;
-    return TileCopy<T>({count, length, pitch}, cropped_rows, strides, bytes, converts, static_cast<int>(threads));
+    const Index pitch =
+        length < 128    ? round_up(length, group_length) | 1
+        : layout.across ? round_up(length, warp_size) + max<Index>(warp_size / power_of_two_above(count), 1)
+                        : length;
+    return TileCopy<T>({count, length, pitch}, cropped_rows, strides, bytes, converts,
+                       static_cast<int>(threads));
   };
-  layout.in = copy(min<Index>(layout.length + 2 * layout.halo, windows.length), !whole, rows.x.strides, rows.sample_bytes,
-                   std::is_floating_point_v<T> && rows.dtype != floating_type(sizeof(T) == 8));
-  layout.out = copy(min<Index>(layout.length, windows.last - windows.first), false, rows.out.strides, sizeof(T), false);
+  layout.in =
+      copy(min<Index>(layout.length + 2 * layout.halo, windows.length), !whole, rows.x.strides,
+           rows.sample_bytes, std::is_floating_point_v<T> && rows.dtype != floating_type(sizeof(T) == 8));
+  layout.out = copy(min<Index>(layout.length, windows.last - windows.first), false, rows.out.strides,
+                    sizeof(T), false);
   layout.pitch = layout.in.pitch();
   layout.results_pitch = layout.out.pitch();
   const Index totals = whole && windows.wholes > 0 ? arrays_of_totals(Group<T>::centred, windows.skip_nan) *
@@ -322,25 +346,30 @@ template <class T>
 void remove_moving_mean(Executor& executor, const AnyRows& rows, const Windows& windows) {
   const DeviceProperties& device = executor.gpu().properties();
   const Index halo = (rows.lie_across() ? min<Index>(rows.set.inner, 32 / sizeof(T)) : 1) * windows.wholes;
-  const Index usual = knob("TK_GROUPS", 210) * (sizeof(T) == 4 ? 4 : knob("TK_D", 4)) / 4 * (rows.lie_across() ? knob("TK_A", 2) : 1) * 4 / sizeof(T);
-  for (Index most = std::clamp<Index>(2 * halo, usual, 2 * usual); most >= warp_size && halo <= knob("TK_HALO", 2) * most; most /= 2) {
+  const Index usual = sizeof(T) == 4 ? 288 : 210;
+  const int budget = min(device.shared_bytes, 112 << 10);
+  for (Index most = std::clamp<Index>(2 * halo, usual, 2 * usual); most >= warp_size && halo <= 2 * most;
+       most /= 2) {
     const auto [layout, grid] = plan_for<T>(device, rows, windows, most, true);
-    if (grid.shared_bytes > min(device.shared_bytes, 112 << 10)) continue;
+    if (grid.shared_bytes > budget) continue;
     const int entries = layout.totalled.count;
     const Totals<int> totals{nullptr, entries, entries * (windows.levels + 1), 1, windows.skip_nan};
     return launch(executor.gpu(), moving_mean_kernel<T, true>, grid, rows, windows, layout, totals, true);
   }
 
-  const auto [layout, grid] = plan_for<T>(device, rows, windows, knob("TK_WIDE", 192) * 4 / sizeof(T), false);
+  const auto [layout, grid] =
+      plan_for<T>(device, rows, windows, (budget < 80 << 10 ? 512 : 1024) / sizeof(T), false);
   const Index entries = rows.set.count() * layout.row_entries;
   Totals<> totals{nullptr, entries, entries * (windows.levels + 2), 1, windows.skip_nan};
-  const auto numbers = executor.scratch<double>(arrays_of_totals(Group<T>::centred, windows.skip_nan) * totals.size);
+  const auto numbers =
+      executor.scratch<double>(arrays_of_totals(Group<T>::centred, windows.skip_nan) * totals.size);
   totals.data = numbers.get();
   // The first launch needs room for one side only.
   auto [of_totals, totals_grid] = plan_for<T>(device, rows, windows, 1024 / sizeof(T), false);
   of_totals.segments = ceil_div(layout.row_entries, of_totals.length / group_length);
   totals_grid.blocks = rows.set.outer * of_totals.row_blocks * of_totals.segments;
-  totals_grid.shared_bytes = static_cast<int>((of_totals.samples_at + of_totals.in.room(of_totals.rows) + 32) * sizeof(T));
+  totals_grid.shared_bytes =
+      static_cast<int>((of_totals.samples_at + of_totals.in.room(of_totals.rows) + 32) * sizeof(T));
   launch(executor.gpu(), moving_mean_kernel<T, false>, totals_grid, rows, windows, of_totals, totals, false);
   for (int level = 1; level <= windows.levels + 1; ++level) {
     const Grid raising{.blocks = ceil_div(entries, most_threads),

@@ -16,7 +16,7 @@ using namespace gpu;
 
 constexpr int most_threads = 256;
 constexpr int quarters = strands_per_chunk / warp_size;
-constexpr int tile_bytes = 73 << 10;  ///< Three blocks fit a multiprocessor of Hopper.
+constexpr int tile_bytes = 73 << 10;
 
 template <class T>
 struct Layout {
@@ -44,7 +44,9 @@ struct Coefficients : products::Addition<double> {
 /// The rows of a band are `Width` apart, so that the bands of a warp read different banks.
 template <int Rows, int Width>
 struct Bands {
-  static __device__ __forceinline__ int row(int band, int r) { return (band / Width * Rows + r) * Width + band % Width; }
+  static __device__ __forceinline__ int row(int band, int r) {
+    return (band / Width * Rows + r) * Width + band % Width;
+  }
   static __device__ __forceinline__ int band(int row) { return row / (Rows * Width) * Width + row % Width; }
   static __device__ __forceinline__ int in_band(int row) { return row / Width % Rows; }
 };
@@ -54,10 +56,13 @@ template <class T, int Rows, int Width>
 struct Strands {
   static constexpr int lanes = warp_size / Width;  ///< Of a band.
 
-  static __device__ __forceinline__ constexpr int offset(int j) { return j / Width * strands_per_chunk + j % Width; }
+  static __device__ __forceinline__ constexpr int offset(int j) {
+    return j / Width * strands_per_chunk + j % Width;
+  }
 
   /// `values[r]` is of the band's row `r ^ swapped`.
-  __device__ __forceinline__ Strands(const T* tile, const double* origins, const Layout<T>& layout, int task, int rows, int length, int swapped)
+  __device__ __forceinline__ Strands(const T* tile, const double* origins, const Layout<T>& layout, int task,
+                                     int rows, int length, int swapped)
       : band(layout.items.quotient(task) * Width + lane_index() / lanes),
         item(layout.items.remainder(task)),
         first(item / quarters * chunk_length + item % quarters * warp_size + lane_index() % lanes * Width),
@@ -124,10 +129,12 @@ struct Strands {
   double values[Rows][strand_length];
 };
 
-template <class T, int Rows, int Width, bool Roomy = false>
-__global__ void __launch_bounds__(Roomy ? 128 : most_threads, Rows == 1 || Roomy ? 3 : 2)
-    polynomial_kernel(Index first_block, const __grid_constant__ AnyRows rows, const __grid_constant__ GramPolynomials polynomials,
-                      const __grid_constant__ Layout<T> layout, Segments<Coefficients> segments, Coefficients kept) {
+template <class T, int Rows, int Width>
+__global__ void __launch_bounds__(most_threads, Rows == 1 ? 3 : 2)
+    polynomial_kernel(Index first_block, const __grid_constant__ AnyRows rows,
+                      const __grid_constant__ GramPolynomials polynomials,
+                      const __grid_constant__ Layout<T> layout, Segments<Coefficients> segments,
+                      Coefficients kept) {
   using Own = Strands<T, Rows, Width>;
   using Band = Bands<Rows, Width>;
   const products::Addition<double> addition;
@@ -171,7 +178,8 @@ __global__ void __launch_bounds__(Roomy ? 128 : most_threads, Rows == 1 || Roomy
     // Integers are subtracted before they are rounded.
 #pragma unroll 1
     for (int i = thread_index(); i < extents.y * layout.pitch; i += threads)
-      tile[i] = AnySamples{tile, rows.dtype}.longs().deviation(element<std::uint64_t>(tile, i), element<std::uint64_t>(origins, i / layout.pitch));
+      tile[i] = AnySamples{tile, rows.dtype}.longs().deviation(
+          element<std::uint64_t>(tile, i), element<std::uint64_t>(origins, i / layout.pitch));
     __syncthreads();
     for (int row = thread_index(); row < extents.y; row += threads) origins[row] = 0;
     __syncthreads();
@@ -181,7 +189,8 @@ __global__ void __launch_bounds__(Roomy ? 128 : most_threads, Rows == 1 || Roomy
 #pragma unroll 1
     for (int task = warp_index(); task < tasks; task += warps) {
       Own strands(tile, origins, layout, task, extents.y, extents.x, lane_index() % Rows);
-      double* of_item = sums + strands.band * band_sums + strands.item * item_sums + lane_index() % Own::lanes;
+      double* of_item =
+          sums + strands.band * band_sums + strands.item * item_sums + lane_index() % Own::lanes;
       double of_pair[2] = {};
       const auto project = [&](int /*term*/, int parity, const double(&basis)[strand_length]) {
         double of_rows[Rows];
@@ -189,7 +198,8 @@ __global__ void __launch_bounds__(Roomy ? 128 : most_threads, Rows == 1 || Roomy
         for (int r = 0; r < Rows; ++r) {
           double each[Width] = {};
 #pragma unroll
-          for (int j = 0; j < strand_length; ++j) each[j % Width] = fma(strands.values[r][j], basis[j], each[j % Width]);
+          for (int j = 0; j < strand_length; ++j)
+            each[j % Width] = fma(strands.values[r][j], basis[j], each[j % Width]);
           of_rows[r] = sum_registers(addition, each);
         }
         // Each lane goes on with the tree of the row that it holds first.
@@ -201,7 +211,8 @@ __global__ void __launch_bounds__(Roomy ? 128 : most_threads, Rows == 1 || Roomy
         of_pair[parity] = of_rows[0];
       };
       strands.for_each_term(polynomials, skipped, project, [&](int term) {
-        const double sum = sum_lanes(addition, trade(addition, of_pair[0], of_pair[1], Rows), Own::lanes, 2 * Rows);
+        const double sum =
+            sum_lanes(addition, trade(addition, of_pair[0], of_pair[1], Rows), Own::lanes, 2 * Rows);
         if (lane_index() % Own::lanes < min(terms - term, 2) * Rows) of_item[Rows * term] = sum;
       });
     }
@@ -219,7 +230,9 @@ __global__ void __launch_bounds__(Roomy ? 128 : most_threads, Rows == 1 || Roomy
     for (int step = 1; step == 1 || step < items; step *= 4) {
 #pragma unroll 1
       for (int item = 0; item < items; item += 4 * step) {
-        const auto of = [&](int k) { return item + k * step < items ? sum[(item + k * step) * item_sums] : 0; };
+        const auto of = [&](int k) {
+          return item + k * step < items ? sum[(item + k * step) * item_sums] : 0;
+        };
         sum[item * item_sums] = ((of(0) + of(1)) + (of(2) + of(3))) + 0;
       }
     }
@@ -269,8 +282,6 @@ __global__ void __launch_bounds__(Roomy ? 128 : most_threads, Rows == 1 || Roomy
   layout.out.store(extents.y, extents.x, out, tile);
 }
 
-int knob(const char* name, int usual) { return getenv(name) ? atoi(getenv(name)) : usual; }
-
 template <class T, int Rows, int Width>
 void remove_polynomial(Executor& executor, const AnyRows& rows, const GramPolynomials& polynomials) {
   const DeviceProperties& device = executor.gpu().properties();
@@ -281,13 +292,18 @@ void remove_polynomial(Executor& executor, const AnyRows& rows, const GramPolyno
   const bool staggered = across || Width > 1 || rows.out.strides.step != 1;
   const auto pitch_of = [&](Index length) { return staggered ? length | 1 : length; };
   const auto items_of = [](Index length) {
-    return length / chunk_length * quarters + min<Index>(ceil_div(length % chunk_length, warp_size), quarters);
+    return length / chunk_length * quarters +
+           min<Index>(ceil_div(length % chunk_length, warp_size), quarters);
   };
-  const auto tile_size = [&](Index count, Index length) { return round_up(count * pitch_of(length) * Index{sizeof(T)} + 16, 16); };
+  const auto tile_size = [&](Index count, Index length) {
+    return round_up(count * pitch_of(length) * Index{sizeof(T)} + 16, 16);
+  };
   const auto bytes = [&](Index count, Index length) {
     return tile_size(count, length) + round_up(count, Rows * Width) * (items_of(length) * terms + 1) * 8;
   };
   const Index budget = min(device.shared_bytes, tile_bytes);
+  // Four small blocks overlap their loads and their arithmetic better than two large ones.
+  const Index small = min<Index>(budget, 52 << 10);
   // Rows that lie side by side are taken a sector at a time.
   Index count = min<Index>(set.inner, max<Index>(across ? 32 / sizeof(T) : 1, Rows * Width));
   Index length = set.length;
@@ -295,37 +311,40 @@ void remove_polynomial(Executor& executor, const AnyRows& rows, const GramPolyno
     count = min<Index>(set.inner, across ? 64 / sizeof(T) : Rows);
     if (bytes(count, chunk_length) > budget) count = min<Index>(count, 32 / sizeof(T));
     length = chunk_length;
-    while (length < 8 * chunk_length && bytes(count, 2 * length) <= min<Index>(budget, knob("TK_SEG", 40) << 10)) length *= 2;
+    while (length < 8 * chunk_length && bytes(count, 2 * length) <= small) length *= 2;
     length = min(length, set.length);
   }
   const Index segments = ceil_div(set.length, length);
-  // Several small blocks overlap their loads and their arithmetic better than a large one.
-  while (2 * count <= set.inner && bytes(2 * count, length) <= min<Index>(budget, knob("TK_TILE", 52) << 10) &&
+  while (2 * count <= set.inner && bytes(2 * count, length) <= small &&
          set.count() * segments >= 16 * count * device.multiprocessors)
     count *= 2;
-  const int threads = bytes(count, length) > (56 << 10) && !knob("TK_ROOMY", 0) ? knob("TK_BIG", 256) : 128;
+  const int threads = bytes(count, length) > small ? most_threads : most_threads / 2;
 
   const TileShape tile{count, length, pitch_of(length)};
-  const Layout<T> layout{static_cast<int>(count),
-                         static_cast<int>(length),
-                         static_cast<int>(tile.pitch),
-                         items_of(length),
-                         static_cast<int>(tile_size(count, length)),
-                         terms,
-                         ceil_div(set.inner, count),
-                         segments,
-                         across,
-                         segments == 1 && rows.x.strides.step == 1 ? static_cast<int>(prefetched_bytes / (length * rows.sample_bytes)) : 0,
-                         {tile, segments > 1, rows.x.strides, rows.sample_bytes, rows.sample_bytes < Index{sizeof(T)}, threads},
-                         // Results stay where their samples were, and need not be aligned as a run is.
-                         {tile, true, rows.out.strides, sizeof(T), true, threads}};
-  const auto samples = static_cast<double>(round_up(count, Rows * Width) * items_of(length) * warp_size * strand_length / Width);
+  const Layout<T> layout{
+      static_cast<int>(count),
+      static_cast<int>(length),
+      static_cast<int>(tile.pitch),
+      items_of(length),
+      static_cast<int>(tile_size(count, length)),
+      terms,
+      ceil_div(set.inner, count),
+      segments,
+      across,
+      segments == 1 && rows.x.strides.step == 1
+          ? static_cast<int>(prefetched_bytes / (length * rows.sample_bytes))
+          : 0,
+      {tile, segments > 1, rows.x.strides, rows.sample_bytes, rows.sample_bytes < Index{sizeof(T)}, threads},
+      // Results stay where their samples were, and need not be aligned as a run is.
+      {tile, true, rows.out.strides, sizeof(T), true, threads}};
+  const auto samples = static_cast<double>(round_up(count, Rows * Width) * items_of(length) * warp_size *
+                                           strand_length / Width);
   const Grid grid{set.outer * layout.row_blocks * segments,
                   threads,
                   {2 * samples * sizeof(T), arithmetic_cycles<double>(device, 5 * samples * terms)},
                   static_cast<int>(bytes(count, length))};
   const auto run = [&](const Segments<Coefficients>& phase, const Coefficients& kept) {
-    launch(executor.gpu(), knob("TK_ROOMY", 0) ? polynomial_kernel<T, Rows, Width, Rows == 4 && Width == 1> : polynomial_kernel<T, Rows, Width>, grid, rows, polynomials, layout, phase, kept);
+    launch(executor.gpu(), polynomial_kernel<T, Rows, Width>, grid, rows, polynomials, layout, phase, kept);
   };
   if (segments == 1) return run({}, {});
   const auto numbers = executor.scratch<double>(set.count() * (terms + 1));
@@ -342,7 +361,8 @@ void remove_polynomial_on_gpu(Executor& executor, const AnyRows& rows, const Gra
   with_precision(rows.dtype, [&]<class T>(T) {
     const Index length = rows.set.length;
     // One reading of a single row beats two of four, where memory is the limit.
-    const bool singly = sizeof(T) == 8 && !rows.lie_across() && 32 * length > tile_bytes && 9 * length < tile_bytes && knob("TK_SINGLY", 1);
+    const bool singly =
+        sizeof(T) == 8 && !rows.lie_across() && 32 * length > tile_bytes && 9 * length < tile_bytes;
     (rows.set.inner < 3 || singly ? remove_polynomial<T, 1, 1>
      : length <= chunk_length / 4 ? remove_polynomial<T, 4, 4>
      : length <= chunk_length / 2 ? remove_polynomial<T, 4, 2>

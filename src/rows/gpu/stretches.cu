@@ -17,6 +17,7 @@ __global__ void __launch_bounds__(threads, resident_blocks<Op>(threads, 40))
   const WarpStretch stretch(first_block, rows, listed);
   const auto [row, first, length] = stretch;
   if (length == 0) return;
+  stretch.prefetch_ahead(rows, op.data, op.strides, sizeof(*op.data));
   op.data += first * op.strides.step;
   op.out += first * op.out_strides.step;
   op.length = length;
@@ -25,7 +26,8 @@ __global__ void __launch_bounds__(threads, resident_blocks<Op>(threads, 40))
 
   const auto* samples = op.data + op.strides.offset(row.outer, row.inner);
   if constexpr (requires { op.sloped; })
-    samples += op.strides.step * stretch.first_present([&](int i) { return op.missing(samples[i * op.strides.step]); });
+    samples += op.strides.step *
+               stretch.first_present([&](int i) { return op.missing(samples[i * op.strides.step]); });
   op.origins = {samples, {}};
   const auto origin = op.row(0, 0);
 
@@ -51,7 +53,8 @@ __global__ void __launch_bounds__(threads, resident_blocks<Op>(threads, 40))
 
 template <class Op>
 void remove_lines_on_gpu(Executor& executor, const RowSet& rows, const Op& op, const Listed& listed) {
-  const Index length = std::clamp<Index>(2 * rows.length / listed.count, chunk_length, 2 * longest_listed_stretch);
+  const Index length =
+      std::clamp<Index>(2 * rows.length / listed.count, chunk_length, 2 * longest_listed_stretch);
   const Grid grid{ceil_div(rows.count() * listed.count, listed_warps), threads,
                   reduction_cost<Op>(executor.gpu().properties(), listed_warps * length)};
   launch(executor.gpu(), stretches_kernel<Op>, grid, op, rows, listed);

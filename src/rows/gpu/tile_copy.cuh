@@ -14,16 +14,20 @@ template <class T>
 class TileCopy {
  public:
   TileCopy() = default;
-  /// If `cropped`, a tile of several rows may have fewer samples than its shape. Elements that are `converted`
-  /// move singly.
-  TileCopy(const TileShape& tile, bool cropped, const RowStrides& strides, int element_bytes, bool converted, int threads)
-      : walk_({{{tile.length, {strides.step, 1}}, {tile.rows, {strides.inner, static_cast<int>(tile.pitch)}}, {1, {}}}},
+  /// If `cropped`, a tile of several rows may have fewer samples than its shape. Elements that are
+  /// `converted` move singly.
+  TileCopy(const TileShape& tile, bool cropped, const RowStrides& strides, int element_bytes, bool converted,
+           int threads)
+      : walk_({{{tile.length, {strides.step, 1}},
+                {tile.rows, {strides.inner, static_cast<int>(tile.pitch)}},
+                {1, {}}}},
               element_bytes, threads),
         row_stride_(strides.inner),
         pitch_(static_cast<int>(tile.pitch)),
         abut_(!cropped && tile.pitch == tile.length && strides.inner == tile.length),
         is_run_(!converted && strides.step == 1 &&
-                (tile.rows == 1 || abut_ || (strides.inner % slack == 0 && tile.pitch % slack == 0 && tile.length >= 512))) {}
+                (tile.rows == 1 || abut_ ||
+                 (strides.inner % slack == 0 && tile.pitch % slack == 0 && tile.length >= 512))) {}
 
   int pitch() const { return pitch_; }
   /// The elements of shared memory for so many rows.
@@ -38,12 +42,14 @@ class TileCopy {
   }
 
   /// `gpu::finish_copies` must follow.
-  __device__ __forceinline__ void stage(int rows, int length, const void* corner, DType dtype, T* tile) const {
+  __device__ __forceinline__ void stage(int rows, int length, const void* corner, DType dtype,
+                                        T* tile) const {
     if (!is_run_)
       return walk_.stage<T>({length, rows, 1}, {}, corner, dtype, [&](int i) { return tile + i; });
-    for_each_piece(rows, length, static_cast<const T*>(corner), tile, []<class Piece>(const T* from, T* to, Piece) {
-      gpu::start_copy(to, reinterpret_cast<const Piece*>(from));
-    });
+    for_each_piece(rows, length, static_cast<const T*>(corner), tile,
+                   []<class Piece>(const T* from, T* to, Piece) {
+                     gpu::start_copy(to, reinterpret_cast<const Piece*>(from));
+                   });
   }
 
   __device__ __forceinline__ void store(int rows, int length, T* corner, const T* tile) const {
@@ -57,7 +63,8 @@ class TileCopy {
   static constexpr int slack = 16 / sizeof(T);
 
   template <class Global, class Shared, class Move>
-  __device__ __forceinline__ void for_each_piece(int rows, int length, Global* run, Shared* staged, const Move& move) const {
+  __device__ __forceinline__ void for_each_piece(int rows, int length, Global* run, Shared* staged,
+                                                 const Move& move) const {
     const int count = abut_ ? rows * length : length;
     const int head = min(static_cast<int>(-reinterpret_cast<std::uintptr_t>(run) % 16 / sizeof(T)), count);
     const int end = count - (count - head) % slack;
