@@ -12,7 +12,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace twinkern::jobs::rows::HWY_NAMESPACE {
 
-namespace hn = hwy::HWY_NAMESPACE;
 using Doubles = cpu::HWY_NAMESPACE::Lanes<double>;
 
 /// The working copy of a piece of some rows, with zeros on either side, or NaN if that is left out.

@@ -337,8 +337,9 @@ void remove_polynomial(Executor& executor, const AnyRows& rows, const GramPolyno
       {tile, segments > 1, rows.x.strides, rows.sample_bytes, rows.sample_bytes < Index{sizeof(T)}, threads},
       // Results stay where their samples were, and need not be aligned as a run is.
       {tile, true, rows.out.strides, sizeof(T), true, threads}};
-  const auto samples = static_cast<double>(round_up(count, Rows * Width) * items_of(length) * warp_size *
-                                           strand_length / Width);
+  const auto samples =
+      static_cast<double>(round_up(count, Rows * Width) * items_of(length) * warp_size * strand_length) /
+      Width;
   const Grid grid{set.outer * layout.row_blocks * segments,
                   threads,
                   {2 * samples * sizeof(T), arithmetic_cycles<double>(device, 5 * samples * terms)},
