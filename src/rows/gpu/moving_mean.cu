@@ -244,6 +244,7 @@ __global__ void __launch_bounds__(most_threads, sizeof(T) == 4 ? 3 : 2)
     if (place.x >= tile_rows || count <= 0) continue;
     T* to = results + place.x * layout.results_pitch + place.y * group_length;
     const Group<T> group = group_at(place, later, windows.tail + rim);
+    __builtin_assume(Whole || windows.width >= group_length);  // Saves compiling the narrow windows twice.
     rewrite_group(group, windows, totals, entry_of(place), [&](int j, double residual) {
       const T result = bit_cast<T>(static_cast<Floating<T>>(residual));
       if (group.full || j < count) to[j] = result;

@@ -366,8 +366,9 @@ void remove_polynomial_on_gpu(Executor& executor, const AnyRows& rows, const Gra
         sizeof(T) == 8 && !rows.lie_across() && 32 * length > tile_bytes && 9 * length < tile_bytes;
     (rows.set.inner < 3 || singly ? remove_polynomial<T, 1, 1>
      : length <= chunk_length / 4 ? remove_polynomial<T, 4, 4>
-     : length <= chunk_length / 2 ? remove_polynomial<T, 4, 2>
-                                  : remove_polynomial<T, 4, 1>)(executor, rows, polynomials);
+                                  : length <= chunk_length / 2
+         ? remove_polynomial < T,
+     4, sizeof(T) == 4 ? 2 : 1 > : remove_polynomial<T, 4, 1>)(executor, rows, polynomials);
   });
 }
 
