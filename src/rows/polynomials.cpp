@@ -10,7 +10,7 @@
 namespace twinkern::jobs::rows {
 namespace {
 
-int terms_of(int order, Index length) { return static_cast<int>(min<Index>(order + 1, length)); }
+int terms_for(int order, Index length) { return static_cast<int>(min<Index>(order + 1, length)); }
 
 /// Calls `f(AnyRows)` for the real rows of a stretch that is on the GPU.
 template <class F>
@@ -165,7 +165,7 @@ void check_times(Executor& executor, const ConstArrayView& times) {
 void remove_polynomial(Executor& executor, const Stretch& stretch, int order, const ConstArrayView* times) {
   const Executor::Scope temporaries(executor);
   const Extent whole{stretch.length()};
-  const int terms = terms_of(order, whole.length);
+  const int terms = terms_for(order, whole.length);
   const ConstArrayView own =
       times != nullptr ? slice(*times, 0, stretch.first, stretch.last) : ConstArrayView();
   const Times at = times != nullptr ? load_times(executor, own, own.data, whole) : even_times(whole);
@@ -182,7 +182,7 @@ void remove_listed_polynomials(Executor& executor, const Stretch& whole, const s
 
 void remove_polynomial(Executor& executor, const Stretch& stretch, const ConstArrayView& origins,
                        const Extent& extent, int order, const Times& times) {
-  const int terms = terms_of(order, extent.whole);
+  const int terms = terms_for(order, extent.whole);
   const Deviations tile(executor, stretch.x, stretch.axis, origins, stretch.skip_nan);
   stretch.skip_nan ? fit_with_gaps(executor, tile, extent, terms, times)
                    : fit_without_gaps(executor, tile, extent, {executor, extent, terms, times});
