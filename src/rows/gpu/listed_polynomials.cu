@@ -13,6 +13,7 @@ using namespace gpu;
 constexpr int most_terms = highest_order + 1, threads = listed_warps * warp_size;
 
 using Terms = double[most_terms + 1];
+using Strand = double[strand_length];
 
 /// What a warp has found so far. The rest is 0.
 struct Steps {
@@ -22,15 +23,12 @@ struct Steps {
 };
 
 struct Fit {
-  /// Of the samples of its strands, `visit(i)` on each lane, and then `after()`, for each quarter of a chunk.
-  template <class Visit, class After>
-  __device__ __forceinline__ void for_each_sample(const Visit& visit, const After& after) const {
+  /// Calls `f(i)` with the first sample of the lane's strand, in each quarter of a chunk.
+  template <class F>
+  __device__ __forceinline__ void for_each_strand(const F& f) const {
 #pragma unroll 1
     for (int first = 0; first < length; first += warp_size) {
-#pragma unroll 1
-      for (int i = first + lane_index(); i < min(length, first + chunk_length); i += strands_per_chunk)
-        visit(i);
-      after();
+      f(first + lane_index());
       if ((first + warp_size) % strands_per_chunk == 0) first += chunk_length - strands_per_chunk;
     }
   }
@@ -39,21 +37,20 @@ struct Fit {
   template <class Add>
   __device__ __forceinline__ double sum(int count, const Add& add) const {
     const products::Addition<double> addition;
-    SumTree<products::Addition<double>> tree(addition);
-    Terms sums = {};
-    for_each_sample([&](int i) { add(i, sums); },
-                    [&] {
-                      double own = 0;
+    for_each_strand([&](int first) {
+      Terms sums = {};
+#pragma unroll 1
+      for (int i = first; i < min(length, first + chunk_length); i += strands_per_chunk) add(i, sums);
+      double own = 0;
 #pragma unroll
-                      for (int j = 0; j < most_terms; j += 4) {
-                        double four[4] = {sums[j], sums[j + 1], sums[j + 2], sums[j + 3]};
-                        sums[j] = sums[j + 1] = sums[j + 2] = sums[j + 3] = 0;
-                        if (j >= count) continue;
-                        const double total = sum_trees(addition, four);
-                        if (lane_index() / 4 == j / 4) own = total;
-                      }
-                      tree.add(own);
-                    });
+      for (int j = 0; j < most_terms; j += 4) {
+        if (j >= count) break;
+        double four[4] = {sums[j], sums[j + 1], sums[j + 2], sums[j + 3]};
+        const double total = sum_trees(addition, four);
+        if (lane_index() / 4 == j / 4) own = total;
+      }
+      tree.add(own);
+    });
     return tree.take_total();
   }
 
@@ -80,18 +77,42 @@ struct Fit {
     return value;
   }
 
-  /// Calls `use(j, value)` for each of Gram's polynomials.
+  /// Calls `use(j, basis)` for each of Gram's polynomials on a strand, whose deviations it loads into `x`.
   template <class Use>
-  __device__ __forceinline__ void for_each_gram(int i, const Use& use) const {
-    const double at = 0.5 * (2 * i + 1 - length) * scale;
-    double previous = 0, value = 1;
+  __device__ __forceinline__ void for_each_gram(int first, Strand& x, const Use& use) const {
+    if (samples.dtype == DType::float32) {
+      const AnySamples floats{samples.data, DType::float32};
 #pragma unroll
-    for (int j = 0; j < most_terms; ++j) {
-      use(j, value);
-      if (j + 1 == terms) break;
-      const double raised = GramPolynomials::next(steps.factors[j], at, value, previous);
-      previous = value;
-      value = raised;
+      for (int k = 0; k < strand_length; ++k)
+        x[k] = floats.deviation(min(first + k * strands_per_chunk, length - 1) * step, origin);
+    } else {
+#pragma unroll 1
+      for (int i = first; i < first + chunk_length; i += strands_per_chunk) {
+#pragma unroll
+        for (int k = 1; k < strand_length; ++k) x[k - 1] = x[k];
+        x[strand_length - 1] = deviation(min(i, length - 1));
+      }
+    }
+    const double start = 0.5 * (2 * first + 1 - length) * scale;
+    Strand at, previous, basis;
+#pragma unroll
+    for (int k = 0; k < strand_length; ++k) {
+      if (first + k * strands_per_chunk >= length) x[k] = 0;
+      at[k] = fma(static_cast<double>(k * strands_per_chunk), scale, start);
+      previous[k] = 0;
+      basis[k] = 1;
+    }
+    const auto raise = [&](int j, const Strand& last, Strand& before) {
+#pragma unroll
+      for (int k = 0; k < strand_length; ++k)
+        before[k] = GramPolynomials::next(steps.factors[j - 1], at[k], last[k], before[k]);
+      use(j, before);
+    };
+    use(0, basis);
+#pragma unroll 1
+    for (int j = 1; j < terms; j += 2) {
+      raise(j, basis, previous);
+      if (j + 1 < terms) raise(j + 1, previous, basis);
     }
   }
 
@@ -106,10 +127,35 @@ struct Fit {
     keep(steps.factors, terms, lane_index() > 0 ? GramPolynomials::b_of(lane_index(), n) : 0);
     double squared_norm = n;
     for (int j = 1; j <= min(lane_index(), terms - 1); ++j) squared_norm *= steps.factors[j];
-    const double product = sum(terms, [&](int i, Terms& sums) {
-      for_each_gram(i, [&, x = deviation(i)](int j, double value) { sums[j] = fma(x, value, sums[j]); });
+    const products::Addition<double> addition;
+    for_each_strand([&](int first) {
+      Strand x = {};
+      double own = 0;
+      for_each_gram(first, x, [&](int j, const Strand& basis) {
+        double sum = 0;
+#pragma unroll
+        for (int k = 0; k < strand_length; ++k) sum = fma(x[k], basis[k], sum);
+        sum = sum_lanes(addition, sum, warp_size);
+        if (lane_index() == j) own = sum;
+      });
+      tree.add(own);
     });
-    keep(steps.coefficients, terms, product * (1 / squared_norm));
+    keep(steps.coefficients, terms, tree.take_total() * (1 / squared_norm));
+  }
+
+  template <class Write>
+  __device__ __forceinline__ void subtract_evenly(const Write& write) const {
+    for_each_strand([&](int first) {
+      Strand x = {};
+      for_each_gram(first, x, [&](int j, const Strand& basis) {
+#pragma unroll
+        for (int k = 0; k < strand_length; ++k) x[k] = fnma(steps.coefficients[j], basis[k], x[k]);
+      });
+#pragma unroll
+      for (int k = 0; k < strand_length; ++k) {
+        if (first + k * strands_per_chunk < length) write(first + k * strands_per_chunk, x[k]);
+      }
+    });
   }
 
   __device__ __forceinline__ void fit_by_arnoldi() {
@@ -138,24 +184,20 @@ struct Fit {
     }
   }
 
-  __device__ __forceinline__ double residual(int i, bool even) const {
+  __device__ __forceinline__ double residual(int i) const {
     double x = deviation(i);
-    const auto subtract = [&](int j, double value) { x = fnma(steps.coefficients[j], value, x); };
-    if (even) {
-      for_each_gram(i, subtract);
-      return x;
-    }
     Terms basis;
     replay(i, false, terms, basis);  // A gap stays NaN in any case.
 #pragma unroll
     for (int j = 0; j < most_terms; ++j) {
       if (j == terms) break;
-      subtract(j, basis[j]);
+      x = fnma(steps.coefficients[j], basis[j], x);
     }
     return x;
   }
 
   Steps& steps;
+  SumTree<products::Addition<double>>& tree;
   AnySamples samples, times;
   Index step, times_step;
   int length, terms;
@@ -164,14 +206,17 @@ struct Fit {
   double scale;
 };
 
-__global__ void __launch_bounds__(threads, 5)
+__global__ void __launch_bounds__(threads, 4)
     listed_polynomials_kernel(Index first_block, AnyRows rows, Listed listed, int order, AnySamples times,
                               Index times_step, int time_bytes, bool skip_nan) {
   __shared__ Steps steps[listed_warps];
   const WarpStretch stretch(first_block, rows.set, listed);
   const auto [row, first, length] = stretch;
   if (length == 0) return;
+  const products::Addition<double> addition;
+  SumTree tree(addition);
   Fit fit{steps[warp_index()],
+          tree,
           {rows.sample(row.outer, row.inner, first), rows.dtype},
           times,
           rows.x.strides.step,
@@ -194,21 +239,23 @@ __global__ void __launch_bounds__(threads, 5)
     fit.scale = power_of_two(-exponent_of(largest));
   }
 
-  const bool even = times.data == nullptr && !skip_nan;
-  for (int i = lane_index(); !even && i < 2 * fit.terms * (most_terms + 1); i += warp_size)
-    reinterpret_cast<double*>(fit.steps.overlaps)[i] = 0;
-  __syncwarp();
-  even ? fit.fit_evenly() : fit.fit_by_arnoldi();
-
   const Index start = rows.out.strides.offset(row.outer, row.inner) + first * rows.out.strides.step;
   const bool is_double = rows.sample_bytes >= 4 && rows.dtype != DType::float32;
-#pragma unroll 1
-  for (int i = lane_index(); i < length; i += warp_size) {
-    const double residual = fit.residual(i, even);
+  const auto write = [&](int i, double residual) {
     const Index at = start + i * rows.out.strides.step;
     if (is_double) static_cast<double*>(rows.out.data)[at] = residual;
     if (!is_double) static_cast<float*>(rows.out.data)[at] = static_cast<float>(residual);
+  };
+  if (times.data == nullptr && !skip_nan) {
+    fit.fit_evenly();
+    return fit.subtract_evenly(write);
   }
+  for (int i = lane_index(); i < 2 * fit.terms * (most_terms + 1); i += warp_size)
+    reinterpret_cast<double*>(fit.steps.overlaps)[i] = 0;
+  __syncwarp();
+  fit.fit_by_arnoldi();
+#pragma unroll 1
+  for (int i = lane_index(); i < length; i += warp_size) write(i, fit.residual(i));
 }
 
 }  // namespace
