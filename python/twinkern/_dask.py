@@ -18,6 +18,9 @@ from ._operations import OPERATIONS, Arrays, Operation, Options, reduced_axes
 from ._sparse import is_sparse
 from ._transforms import infer, spec_of
 
+# Moving means are summed in groups of so many samples, so chunks that start at a group change no bit.
+_GROUP_LENGTH = 15
+
 
 def _on_chunks(name: str, arguments: Sequence[str], options: Options, *chunks: Array, **more: Any) -> Array:
     operation = OPERATIONS[name]
@@ -77,43 +80,60 @@ def _in_segments(task: Task, array: Array, axes: Sequence[int]) -> bool:
     return task.options["device"] != "gpu" and _long_rows.are_long(array, axes)
 
 
-def _lines_of_long_rows(task: Task, x: Array) -> Array:
-    """Removes a mean or a line from each stretch between break points."""
+def _on_whole_rows(task: Task, x: Array, axis: int, times: Array | None) -> Array:
+    axes, more = tuple(range(x.ndim)), () if times is None else (times.rechunk(-1), (axis,))
+    return da.blockwise(
+        task.function, axes, with_whole(x, [axis]), axes, *more, meta=task.meta, token=task.name
+    )
+
+
+def _trends_of_long_rows(task: Task, x: Array, times: Array | None) -> Array:
+    """Removes a mean, a line or a polynomial from each stretch between break points."""
     options = task.options
     has_breaks = options.get("type") in ("l", "linear")
     name = "detrend" if has_breaks and options["order"] != 0 else "remove_dc"
     bounds = sorted({0, x.shape[-1], *(options["bp"] if has_breaks else ())})
-    parts = [x[..., first:last] for first, last in pairwise(bounds)]
-    return da.concatenate(
-        [_long_rows.along_last_axis(name, part, options, task.meta.dtype) for part in parts], -1
-    )
+    # Short stretches share a chunk.
+    runs, longest = [[0]], x.chunksize[-1]
+    for bound in bounds[1:]:
+        if len(runs[-1]) > 1 and bound - runs[-1][0] > longest:
+            runs.append([runs[-1][-1]])
+        runs[-1].append(bound)
+    parts = []
+    for run in runs:
+        first, last = run[0], run[-1]
+        if len(run) > 2 and last - first > (options["order"] or 0):
+            function = partial(task.function, axis=-1, bp=[bound - first for bound in run])
+            own = None if times is None else times[first:last]
+            parts.append(
+                _on_whole_rows(task._replace(function=function), x[..., first:last], x.ndim - 1, own)
+            )
+            continue
+        for first, last in pairwise(run):
+            own = None if times is None or name == "remove_dc" else times[first:last]
+            parts.append(_long_rows.along_last_axis(name, x[..., first:last], options, task.meta.dtype, own))
+    return da.concatenate(parts, -1)
 
 
 def _removal(task: Task, arrays: dict[str, Array]) -> Array:
     x, width = arrays["x"], task.options.get("window")
     axes, axis = tuple(range(x.ndim)), task.options["axis"] % x.ndim
-    if width is not None and x.numblocks[axis] > 1 and 2 * width <= x.shape[axis]:
-        # Running sums start at multiples of the width, so chunks that do so too change no bit.
-        step = max(x.chunksize[axis] // width, 1) * width
+    if width is not None and x.numblocks[axis] > 1 and width + 2 * _GROUP_LENGTH <= x.shape[axis]:
+        halo = (width // 2 // _GROUP_LENGTH + 1) * _GROUP_LENGTH
+        step = max(x.chunksize[axis] // _GROUP_LENGTH * _GROUP_LENGTH, halo)
         count, rest = divmod(x.shape[axis], step)
         sizes = [step] * count + [rest]
-        x = x.rechunk({axis: tuple(sizes if rest >= width else [*sizes[:-2], step + rest])})
-        depths = {each: width * (each == axis) for each in axes}
+        x = x.rechunk({axis: tuple(sizes if rest >= halo else [*sizes[:-2], step + rest])})
+        depths = {each: halo * (each == axis) for each in axes}
         mapped = da.overlap.overlap(x, depths, "none").map_blocks(
             task.function, meta=task.meta, token=task.name
         )
         return da.overlap.trim_internal(mapped, depths, "none")
-    if (
-        width is None
-        and "times" not in arrays
-        and (task.options.get("order") or 0) < 2
-        and _in_segments(task, x, [axis])
-    ):
-        return da.moveaxis(_lines_of_long_rows(task, da.moveaxis(x, axis, -1)), -1, axis)
-    times = (arrays["times"].rechunk(-1), (axis,)) if "times" in arrays else ()
-    return da.blockwise(
-        task.function, axes, with_whole(x, [axis]), axes, *times, meta=task.meta, token=task.name
-    )
+    if width is None and _in_segments(task, x, [axis]):
+        return da.moveaxis(
+            _trends_of_long_rows(task, da.moveaxis(x, axis, -1), arrays.get("times")), -1, axis
+        )
+    return _on_whole_rows(task, x, axis, arrays.get("times"))
 
 
 def _reduction(task: Task, arrays: dict[str, Array]) -> Array:
