@@ -1,4 +1,4 @@
-"""Gravity beside the classic GPU kernel, pytreegrav and REBOUND. An evaluation counts as N^2 interactions."""
+"""Gravity beside the classic GPU kernel, pytreegrav, jzfmm and REBOUND. An evaluation is N^2 interactions."""
 
 import importlib
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ import twinkern as tk
 from gravity_peers import classic_forces, rebound_steps
 from survey.case import check as check_contest
 from survey.gravity import CLASSIC_KERNELS, orbits
-from tree_peers import TreeCheck, pytreegrav_on_cpu, pytreegrav_on_gpu
+from tree_peers import TreeCheck, jzfmm_on_gpu, pytreegrav_on_cpu, pytreegrav_on_gpu
 from trials import Trial, added_memory
 
 SOFTENING = 0.01
@@ -104,6 +104,8 @@ def gpu(with_peers: bool) -> Iterator[Trial]:
             )
         if with_peers and dtype == "float32" and find_spec("pytreegrav"):
             trial.peers = pytreegrav_on_gpu(check, ours)
+        if with_peers and dtype == "float32" and find_spec("jzfmm"):
+            trial.peers |= jzfmm_on_gpu(check)
         yield trial
 
 

@@ -1,13 +1,14 @@
-"""The error of a tree's forces, and pytreegrav set to the same. There is no softening, since its differs."""
+"""The error of a tree's forces, pytreegrav set to the same, and jzfmm. There is no softening."""
 
 import importlib
+import os
 from collections.abc import Callable
 from functools import cache, cached_property, partial
 from typing import Any
 
 import arrays
 import numpy as np
-from gravity_peers import by_broadcasting
+from gravity_peers import LEAST_SOFTENING, by_broadcasting
 from trials import Work
 
 
@@ -97,3 +98,24 @@ def pytreegrav_on_gpu(check: TreeCheck, ours: Work) -> dict[str, Work]:
         "pytreegrav": lambda: whole(theta=check.equal_angle(ours, whole, "gpu")),
         "its kernel alone": lambda: kernel()(),
     }
+
+
+def jzfmm_forces(positions: Any, masses: Any, order: int, angle: float) -> Work:
+    """Compiled, with the build of its tree. The work waits, since JAX has a stream of its own."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    jax, jzfmm = map(importlib.import_module, ("jax", "jzfmm"))
+    settings = jzfmm.FMMConfig(
+        kernel=jzfmm.PlummerKernel(LEAST_SOFTENING), p=order, opening=jzfmm.OpeningByAngle(angle)
+    )
+    bodies = jzfmm.data.PosMass(pos=jax.device_put(positions), mass=jax.device_put(masses))
+    forces = jax.jit(lambda bodies: jzfmm.fmm.fast_multipole_method(bodies, settings).force())
+    return lambda: forces(bodies).block_until_ready()
+
+
+def jzfmm_on_gpu(check: TreeCheck) -> dict[str, Work]:
+    """By default, and at about our error. Each name has the error that was measured."""
+    peers = {}
+    for order, angle in ((5, 0.8), (6, 0.7)):
+        work = jzfmm_forces(check.positions, check.masses, order, angle)
+        peers[f"jzfmm of order {order} (error {check.error(work()):.1e})"] = work
+    return peers

@@ -86,7 +86,7 @@ __device__ __forceinline__ int find_start(const int* counts, int block, int bloc
 
 template <class T>
 __global__ void __launch_bounds__(threads)
-    sort_kernel(int first_byte, int last_byte, const __grid_constant__ Sort<T> sort) {
+    sort_kernel(Index /*first_block*/, int first_byte, int last_byte, const __grid_constant__ Sort<T> sort) {
   constexpr int most_rows = 16 / sizeof(T);
   __shared__ int starts[digits];
   __shared__ int in_tile[digits];

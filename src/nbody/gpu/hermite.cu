@@ -103,7 +103,8 @@ struct Launch {
   double seconds;                     ///< For all steps.
 };
 
-__global__ void __launch_bounds__(strands, 2) steps_kernel(const __grid_constant__ Launch launch) {
+__global__ void __launch_bounds__(strands, 2)
+    steps_kernel(Index /*first_block*/, const __grid_constant__ Launch launch) {
   const Batch& batch = launch.batch;
   Block block = batch.block;
   const Index blocks = gridDim.x;
@@ -181,8 +182,9 @@ void step_on_gpu(Executor& executor, const Batch& batch) {
   const double body_seconds = cycles_of_body(device, batch.block) / device.cycles_per_second;
   const double predicting = 400 * static_cast<double>(batch.block.roster.count) / device.bytes_per_second;
   const double step_seconds = 1e-5 + predicting + device.multiprocessors * body_seconds;
-  launch_whole_grid(executor.gpu(), steps_kernel, ceil_div(batch.block.roster.count, 8), strands,
-                    Launch{batch, step_seconds, body_seconds, device.launch_seconds});
+  launch(executor.gpu(), steps_kernel,
+         whole_grid(executor.gpu(), steps_kernel, ceil_div(batch.block.roster.count, 8), strands),
+         Launch{batch, step_seconds, body_seconds, device.launch_seconds});
 }
 
 }  // namespace twinkern::jobs::nbody::hermite

@@ -154,7 +154,8 @@ __device__ __forceinline__ void for_each_task(const Lists& lists, int count, int
 
 template <class T>
 __global__ void __launch_bounds__(threads, 2)
-    levels_kernel(int first_level, int last_level, const __grid_constant__ Levels<T> levels) {
+    levels_kernel(Index /*first_block*/, int first_level, int last_level,
+                  const __grid_constant__ Levels<T> levels) {
   __shared__ Pair of_warps[warps];
   __shared__ Pair before_blocks[most_blocks];
   const int lane = lane_index();

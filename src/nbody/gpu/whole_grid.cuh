@@ -7,17 +7,15 @@
 
 namespace twinkern::gpu {
 
-/// Runs `kernel(arguments...)` on `most_blocks`, or on as many as the card holds. It must end in good time by
-/// itself.
-template <class... Arguments>
-void launch_whole_grid(Session& session, void (*kernel)(Arguments...), Index most_blocks, int threads,
-                       Arguments... arguments) {
+/// Of `most_blocks`, or of as many as the card holds. The kernel must end in good time by itself.
+template <class Kernel>
+Grid whole_grid(const Session& session, Kernel kernel, Index most_blocks, int threads) {
   int side_by_side = 0;
   session.check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&side_by_side, kernel, threads, 0));
-  const Index blocks = min(most_blocks, Index{side_by_side} * session.properties().multiprocessors);
-  void* addresses[] = {&arguments...};
-  session.check(cudaLaunchCooperativeKernel(kernel, dim3(static_cast<unsigned>(blocks)), dim3(threads),
-                                            addresses, 0, static_cast<cudaStream_t>(session.stream())));
+  return {.blocks = min(most_blocks, Index{side_by_side} * session.properties().multiprocessors),
+          .threads = threads,
+          .cost = {},
+          .cooperative = true};
 }
 
 struct Rounds {
@@ -25,16 +23,16 @@ struct Rounds {
   double bytes;  ///< That each moves, on the high side.
 };
 
-/// Runs `kernel(first_round, last_round, argument)` over the rounds, in slices that no watchdog minds.
+/// Runs `kernel(0, first_round, last_round, argument)` over the rounds, in slices that no watchdog minds.
 template <class Argument>
-void launch_rounds(Session& session, void (*kernel)(int, int, Argument), Index most_blocks, int threads,
-                   const Rounds& rounds, const Argument& argument) {
+void launch_rounds(Session& session, void (*kernel)(Index, int, int, Argument), Index most_blocks,
+                   int threads, const Rounds& rounds, const Argument& argument) {
   const double seconds = 1e-5 + rounds.bytes / session.properties().bytes_per_second;
   const auto at_once =
       static_cast<int>(std::clamp<double>(session.properties().launch_seconds / seconds, 1, rounds.count));
+  const Grid grid = whole_grid(session, kernel, most_blocks, threads);
   for (int first = 0; first < rounds.count; first += at_once) {
-    launch_whole_grid(session, kernel, most_blocks, threads, first, min(first + at_once, rounds.count),
-                      argument);
+    launch(session, kernel, grid, first, min(first + at_once, rounds.count), argument);
     session.pace(at_once * seconds, 0);
   }
 }
