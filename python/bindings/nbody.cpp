@@ -14,18 +14,6 @@ void make_ranks(Ranks* self, int rank, int count, nb::handle add_up) {
                    }};
 }
 
-/// Binds the fields that GravityOptions and SimulationOptions share.
-template <class Options>
-nb::class_<Options> bind_force_options(nb::module_& module, const char* name) {
-  return bind_struct<Options>(module, name)
-      .def_rw("softening", &Options::softening)
-      .def_rw("G", &Options::G)
-      .def_rw("method", &Options::method)
-      .def_rw("theta", &Options::theta)
-      .def_rw("exact", &Options::exact)
-      .def_rw("ranks", &Options::ranks);
-}
-
 void bind_options(nb::module_& module) {
   nb::enum_<GravityMethod>(module, "GravityMethod")
       .value("direct", GravityMethod::direct)
@@ -71,8 +59,13 @@ void bind_options(nb::module_& module) {
       .def_rw("velocities", &Changes::velocities)
       .def_rw("masses", &Changes::masses);
   nb::class_<Ranks>(module, "Ranks").def("__init__", make_ranks, nb::keep_alive<1, 4>());
-  bind_force_options<GravityOptions>(module, "GravityOptions").def_rw("targets", &GravityOptions::targets);
-  bind_force_options<SimulationOptions>(module, "SimulationOptions")
+  bind_struct<SimulationOptions>(module, "SimulationOptions")
+      .def_rw("softening", &SimulationOptions::softening)
+      .def_rw("G", &SimulationOptions::G)
+      .def_rw("method", &SimulationOptions::method)
+      .def_rw("theta", &SimulationOptions::theta)
+      .def_rw("exact", &SimulationOptions::exact)
+      .def_rw("ranks", &SimulationOptions::ranks)
       .def_rw("integrator", &SimulationOptions::integrator)
       .def_rw("damping", &SimulationOptions::damping)
       .def_rw("time", &SimulationOptions::time)
@@ -100,8 +93,18 @@ void bind_options(nb::module_& module) {
       .def_rw("last_step", &Clock::last_step);
 }
 
-nb::object call_gravity(Call& call, const ConstArrayView& masses, GravityOptions options, bool potential,
-                        nb::handle out) {
+nb::object call_gravity(Call& call, nb::handle given_masses, nb::handle targets,
+                        const std::optional<Ranks>& ranks, bool potential, nb::handle out,
+                        const Values& softening, double G, GravityMethod method, double theta, bool exact) {
+  const ConstArrayView masses = call.view("masses", given_masses);
+  GravityOptions options;
+  options.softening = softening;
+  options.G = G;
+  options.method = method;
+  options.theta = theta;
+  options.exact = exact;
+  options.targets = call.optional_view("targets", targets);
+  options.ranks = ranks.value_or(Ranks{});
   if (call.inferring()) {
     const auto specs = infer::gravity(call.first(), masses, options);
     return potential ? nb::make_tuple(specs.accelerations, specs.potentials) : nb::cast(specs.accelerations);
@@ -267,7 +270,8 @@ void bind_simulation(nb::module_& module) {
 void bind_nbody(nb::module_& module) {
   bind_options(module);
   bind_simulation(module);
-  define(module, "gravity", call_gravity, "call", "masses", "options", "potential", "out");
+  define(module, "gravity", call_gravity, "call", "masses", "targets", "ranks", "potential", "out",
+         "softening", "G", "method", "theta", "exact");
   define(module, "from_elements", call_from_elements, "call", "masses", "G", "jacobi");
   define(module, "to_elements", call_to_elements, "call", "velocities", "masses", "G", "jacobi");
   define(module, "plummer_sphere", &make_model<plummer_sphere>, "count", "seed");

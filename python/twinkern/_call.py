@@ -36,6 +36,8 @@ def _stop_other_threads() -> None:
 
 def values(call: Call, argument: str, given: Array) -> _core.Values:
     """One number, or an array."""
+    if type(given) in (float, int):
+        return _core.Values(float(given))
     if is_array(given):
         return _core.Values(call.view(argument, given))
     if isinstance(given, _core.ArraySpec):

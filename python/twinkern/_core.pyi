@@ -495,19 +495,6 @@ class Changes:
 class Ranks:
     def __init__(self, rank: int, count: int, add_up: Callable[[int, int], None], /) -> None: ...
 
-class GravityOptions:
-    def __init__(
-        self,
-        *,
-        softening: Values,
-        G: float,
-        method: GravityMethod,
-        theta: float,
-        exact: bool,
-        ranks: Ranks | None,
-        targets: View | None,
-    ) -> None: ...
-
 class SimulationOptions:
     def __init__(
         self,
@@ -567,7 +554,17 @@ class Simulation:
     def clock(self) -> Clock: ...
 
 def gravity(
-    call: Call, masses: View, options: GravityOptions, potential: bool, out: Array | None
+    call: Call,
+    masses: Array,
+    targets: Array | None,
+    ranks: Ranks | None,
+    potential: bool,
+    out: Array | None,
+    softening: Values,
+    G: float,
+    method: GravityMethod,
+    theta: float,
+    exact: bool,
 ) -> Array: ...
 def from_elements(call: Call, masses: View, G: float, jacobi: bool) -> tuple[Array, Array, Array]: ...
 def to_elements(call: Call, velocities: View, masses: View, G: float, jacobi: bool) -> Array: ...

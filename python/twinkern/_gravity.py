@@ -22,19 +22,21 @@ Method: TypeAlias = Literal["direct", "tree"]
 
 def ranks_of(comm: Any) -> _core.Ranks | None:
     """It must outlive whatever it is passed to."""
+    if comm is None:
+        return None
 
     def add_up(address: int, length: int) -> None:
         from mpi4py import MPI
 
         comm.Allreduce(MPI.IN_PLACE, np.ctypeslib.as_array((ctypes.c_uint64 * length).from_address(address)))
 
-    return None if comm is None else _core.Ranks(comm.rank, comm.size, add_up)
+    return _core.Ranks(comm.rank, comm.size, add_up)
 
 
 def force_options(
     call: Call, softening: Array, G: float, method: Method, theta: float, exact: bool
 ) -> Options:
-    """The fields that GravityOptions and SimulationOptions share."""
+    """What `gravity` and `Simulation` share."""
     return {
         "softening": values(call, "softening", softening),
         "G": real(call.name, "G", G),
@@ -46,21 +48,22 @@ def force_options(
 
 def _gravity(
     potential: bool,
-    *,
     positions: Array,
     masses: Array,
+    softening: Array,
     targets: Array | None,
-    comm: Any = None,
+    G: float,
+    method: Method,
+    theta: float,
+    exact: bool,
     out: Array | None,
     device: Device,
     threads: int | None,
-    **forces: Any,
+    comm: Any = None,
 ) -> Array:
-    call, ranks = Call("gravity", "positions", positions, device, threads), ranks_of(comm)
-    options = _core.GravityOptions(
-        **force_options(call, **forces), targets=call.optional_view("targets", targets), ranks=ranks
-    )
-    return _core.gravity(call, call.view("masses", masses), options, potential, out)
+    call = Call("gravity", "positions", positions, device, threads)
+    forces = force_options(call, softening, G, method, theta, exact)
+    return _core.gravity(call, masses, targets, ranks_of(comm), potential, out, *forces.values())
 
 
 # The masses come first so that, for xarray, their dimension tells the bodies from the components.
@@ -119,6 +122,22 @@ def gravity(
     array([[ 2.  ,  0.  ,  0.  ],
            [-0.25,  0.  ,  0.  ]])
     """
+    if is_direct(positions, masses, softening, targets, out):
+        return _gravity(
+            potential,
+            positions,
+            masses,
+            softening,
+            targets,
+            G,
+            method,
+            theta,
+            exact,
+            out,
+            device,
+            threads,
+            comm,
+        )
     arrays = {"positions": positions, "masses": masses, "softening": softening, "targets": targets}
     options: dict[str, Any] = {
         "G": G,
@@ -130,8 +149,6 @@ def gravity(
     }
     if comm is not None:
         options["comm"] = comm
-    if is_direct(positions, masses, softening, targets, out):
-        return _gravity(potential, **arrays, **options, out=out)
     return apply(_GRAVITY_AND_POTENTIAL if potential else _GRAVITY, arrays, options, out)
 
 

@@ -6,7 +6,7 @@ namespace twinkern::jobs::nbody {
 
 template <class T>
 Forces<T>::Forces(Executor& executor, const Roster& roster, const Approach& approach, const T* positions,
-                  const T* targets, Index target_count)
+                  const T* targets, Index target_count, Scratch<Survey> survey)
     : executor_(executor),
       roster_(roster),
       approach_(approach),
@@ -16,18 +16,17 @@ Forces<T>::Forces(Executor& executor, const Roster& roster, const Approach& appr
       packed_(executor.scratch<Body<T>>(roster.count + target_count)),
       spreads_(executor.scratch<T>(roster.count + target_count)),
       totals_(executor.scratch<Field<double>>(target_count_)),
-      maxima_(executor.scratch<Maxima<1>>(2)) {
-  clear_failure();
-}
+      survey_(std::move(survey)) {}
 
 template <class T>
 Points<T> Forces<T>::pack(const Units& units, bool full) const {
   const Executor::Stage preparing(executor_);
   const Index count = roster_.count;
-  Maxima<1>* extent = maxima_.get() + 1;
-  executor_.fill_bytes(extent, 1, 0);
-  find_maxima(executor_, {1, 1, 3 * count}, Extent<T>{positions_}, extent);
-  if (targets_ != nullptr) find_maxima(executor_, {1, 1, 3 * target_count_}, Extent<T>{targets_}, extent);
+  if (!knows_extent_) {
+    Maxima<1>* extent = &survey_.get()->extent;
+    executor_.fill_bytes(extent, 1, 0);
+    raise_key(executor_, 3 * count, Extent<T>{positions_}, extent);
+  }
   const Points<T> packed{packed_.get(), full ? spreads_.get() : nullptr,
                          targets_ == nullptr ? count : count + target_count_};
   map(executor_, {1, 1, packed.count},
@@ -79,7 +78,7 @@ void Forces<T>::sum_at_listed(const Points<T>& packed, const Units& units) const
 
 template <class T>
 void Forces<T>::evaluate(T* accelerations, T* potentials) const {
-  const Units units{maxima_.get() + 1, roster_.largest_softening};
+  const Units units{&survey_.get()->extent, roster_.largest_softening};
   sum(pack(units, potentials != nullptr || roster_.softenings != nullptr), units);
   find_maxima(executor_, {1, 1, target_count_},
               Unpack<T>{totals_.get(), targets_ == nullptr ? roster_.bodies : nullptr, roster_.G,

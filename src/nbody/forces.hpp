@@ -8,10 +8,14 @@ namespace twinkern::jobs::nbody {
 template <class T>
 class Forces {
  public:
-  /// The arrays are dense and on the executor's device, and may change between evaluations. `targets` is null
-  /// to evaluate at the bodies.
+  /// At the bodies. The positions are dense and on the executor's device, and may change between evaluations.
+  Forces(Executor& executor, const Roster& roster, const Approach& approach, const T* positions)
+      : Forces(executor, roster, approach, positions, nullptr, 0, Survey::start(executor)) {
+    knows_extent_ = false;
+  }
+  /// At points that stay where they are, and whose extent `survey` has. `targets` is null for the bodies.
   Forces(Executor& executor, const Roster& roster, const Approach& approach, const T* positions,
-         const T* targets = nullptr, Index target_count = 0);
+         const T* targets, Index target_count, Scratch<Survey> survey);
 
   /// Does not wait for the device, and leaves a failure in `failure()`.
   void evaluate(T* accelerations, T* potentials = nullptr) const;
@@ -21,8 +25,8 @@ class Forces {
   /// From now on only these bodies' accelerations mean anything. For the tree, and softened bodies.
   void restrict_to(const Subset& subset) { subset_ = subset; }
 
-  /// On the device: a `first_key`, which is not 0 once anything was not finite.
-  Maxima<1>* failure() const { return maxima_.get(); }
+  /// On the device.
+  Maxima<1>* failure() const { return &survey_.get()->failure; }
   void clear_failure() const { executor_.fill_bytes(failure(), 1, 0); }
 
  private:
@@ -40,7 +44,8 @@ class Forces {
   Scratch<Body<T>> packed_;
   Scratch<T> spreads_;
   Scratch<Field<double>> totals_;
-  Scratch<Maxima<1>> maxima_;
+  Scratch<Survey> survey_;
+  bool knows_extent_ = true;
 };
 
 }  // namespace twinkern::jobs::nbody

@@ -29,6 +29,25 @@ bool by_one_launch(Executor& executor, const ConstArrayView& positions, const Co
   return false;
 }
 
+/// Checks all values with one wait for the device, and leaves their extent in `survey`.
+template <class T>
+Roster enrol_with(Executor& executor, const ConstArrayView& positions, const ConstArrayView& masses,
+                  const ConstArrayView& targets, const GravityOptions& options, Survey* survey) {
+  const Executor::Stage preparing(executor);
+  const auto measure = [&](const ConstArrayView& points) {
+    raise_key(executor, points.size(), Extent<T>{static_cast<const T*>(points.data)}, &survey->extent);
+  };
+  measure(positions);
+  if (options.targets) measure(targets);
+  Survey found{};
+  const Roster roster = enrol(executor, masses, options.softening, options.G, survey, found);
+  if (found.extent.keys[0] >= abs_key(infinity)) {
+    check_values(executor, "positions", positions);
+    check_values(executor, "targets", targets);
+  }
+  return roster;
+}
+
 }  // namespace
 
 GravitySpecs infer::gravity(const ConstArrayView& positions, const ConstArrayView& masses,
@@ -73,13 +92,11 @@ void gravity(const ConstArrayView& positions, const ConstArrayView& masses, cons
             potentials_out ? room_for(*options.potentials, potentials_out->view()) : ArrayView();
         with_precision(dtype, [&]<class T>(T) {
           if (by_one_launch<T>(executor, at, masses, targets, options, found_forces)) return;
-          const Inspection of_positions(executor, "positions", at);
-          const Roster roster = enrol(executor, masses, options.softening, options.G);
-          of_positions.check();
-          if (options.targets) check_values(executor, "targets", targets);
+          const auto survey = Survey::start(executor);
+          const Roster roster = enrol_with<T>(executor, at, masses, targets, options, survey.get());
           if (count == 0) return;
           Forces<T>(executor, roster, approach, static_cast<const T*>(at.data),
-                    static_cast<const T*>(targets.data), options.targets ? count : 0)
+                    static_cast<const T*>(targets.data), options.targets ? count : 0, survey)
               .evaluate_checked(static_cast<T*>(found_forces.data), static_cast<T*>(found_potentials.data));
         });
         executor.commit();

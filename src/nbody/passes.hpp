@@ -6,15 +6,6 @@
 
 namespace twinkern::jobs::nbody {
 
-template <class T>
-struct Extent {
-  const T* coordinates;
-
-  TWINKERN_SHARED Maxima<1> operator()(Index /*z*/, Index /*y*/, Index i) const {
-    return {{abs_key(coordinates[i])}};
-  }
-};
-
 /// Over the places of the bodies, and then the targets.
 template <class T>
 struct Pack {

@@ -51,38 +51,49 @@ ConstArrayView dense_input(Executor& executor, const ConstArrayView& view, DType
   return dense;
 }
 
-Inspection::Inspection(Executor& executor, const char* argument, const ConstArrayView& dense)
-    : executor_(executor), argument_(argument), dense_(dense), found_(executor.scratch<Maxima<4>>(1)) {
-  executor.fill_bytes(found_.get(), 1, 0);
-  with_precision(dense.dtype, [&]<class T>(T) {
-    find_maxima(executor, {1, 1, dense.size()}, Inspect<T>{static_cast<const T*>(dense.data)}, found_.get());
-  });
+Scratch<Survey> Survey::start(Executor& executor) {
+  auto survey = executor.scratch<Survey>(1);
+  executor.fill_bytes(survey.get(), 1, 0);
+  return survey;
 }
 
-Maxima<4> Inspection::check() const {
-  const Maxima<4> found = executor_.download(found_.get());
-  const bool scalars = dense_.rank() == 1;
+Maxima<3> check_values(Executor& executor, const char* argument, const ConstArrayView& dense) {
+  const Maxima<3> found = with_precision(dense.dtype, [&]<class T>(T) {
+    return find_maxima(executor, {1, 1, dense.size()}, Inspect<T>{static_cast<const T*>(dense.data)});
+  });
+  const bool scalars = dense.rank() == 1;
   const std::uint64_t bad =
       max(found.keys[Inspect<double>::not_finite], scalars ? found.keys[Inspect<double>::negative] : 0);
   if (bad == 0) return found;
-  const double value = with_precision(dense_.dtype, [&]<class T>(T) -> double {
-    return executor_.download(static_cast<const T*>(dense_.data) + index_of(bad));
+  const double value = with_precision(dense.dtype, [&]<class T>(T) -> double {
+    return executor.download(static_cast<const T*>(dense.data) + index_of(bad));
   });
-  bad_value(executor_.operation(), argument_, "[", index_of(bad) / (scalars ? 1 : dense_.shape[1]),
-            "] holds ", value, scalars ? "; it must be finite and 0 or more" : "; it must be finite");
+  bad_value(executor.operation(), argument, "[", index_of(bad) / (scalars ? 1 : dense.shape[1]), "] holds ",
+            value, scalars ? "; it must be finite and 0 or more" : "; it must be finite");
 }
 
 Roster enrol(Executor& executor, const ConstArrayView& masses, const Values& softening, double G) {
+  Survey found{};
+  return enrol(executor, masses, softening, G, Survey::start(executor).get(), found);
+}
+
+Roster enrol(Executor& executor, const ConstArrayView& masses, const Values& softening, double G,
+             Survey* survey, Survey& found) {
   const Executor::Stage preparing(executor);
   const Index count = masses.size();
   const ConstArrayView dense = dense_input(executor, masses, DType::float64);
-  const auto [keys] = check_values(executor, "masses", dense);
+  raise_key(executor, count, Heaviest{static_cast<const double*>(dense.data)}, &survey->heaviest);
+  found = executor.download(survey);
+  const bool all_have_mass = count > 0 && found.heaviest.keys[0] < abs_key(infinity) - 1;
+  const std::uint64_t largest = all_have_mass
+                                    ? found.heaviest.keys[0] + 1
+                                    : check_values(executor, "masses", dense).keys[Inspect<double>::largest];
   Roster roster{count,
                 count,
                 static_cast<const double*>(dense.data),
                 nullptr,
                 nullptr,
-                bit_cast<double>(keys[Inspect<double>::largest]),
+                bit_cast<double>(largest),
                 softening.constant,
                 G};
   if (softening.array) {
@@ -91,7 +102,7 @@ Roster enrol(Executor& executor, const ConstArrayView& masses, const Values& sof
     roster.largest_softening =
         bit_cast<double>(check_values(executor, "softening", each).keys[Inspect<double>::largest]);
   }
-  if (keys[Inspect<double>::zero] != 0) {
+  if (!all_have_mass && count > 0) {
     const std::vector<double> on_host = executor.download_all<double>(dense);
     std::vector<Index> bodies(count);
     std::iota(bodies.begin(), bodies.end(), 0);

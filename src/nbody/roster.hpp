@@ -14,18 +14,62 @@ TWINKERN_SHARED std::uint64_t first_key(bool marked, Index index) {
 }
 inline Index index_of(std::uint64_t key) { return static_cast<Index>(~key); }
 
-/// Finds the first value that is not finite, the first negative one, the first zero, and the greatest
-/// magnitude.
+/// Finds the first value that is not finite, the first negative one, and the greatest magnitude.
 template <class T>
 struct Inspect {
-  enum Key { not_finite, negative, zero, largest };
+  enum Key { not_finite, negative, largest };
 
   const T* values;
 
-  TWINKERN_SHARED Maxima<4> operator()(Index /*z*/, Index /*y*/, Index i) const {
-    return {{first_key(!is_finite(values[i]), i), first_key(values[i] < 0, i), first_key(values[i] == 0, i),
-             abs_key(values[i])}};
+  TWINKERN_SHARED Maxima<3> operator()(Index /*z*/, Index /*y*/, Index i) const {
+    return {{first_key(!is_finite(values[i]), i), first_key(values[i] < 0, i), abs_key(values[i])}};
   }
+};
+
+/// The greatest magnitude, which is not finite if any is not.
+template <class T>
+struct Extent {
+  const T* coordinates;
+
+  TWINKERN_SHARED Maxima<1> operator()(Index /*z*/, Index /*y*/, Index i) const {
+    return {{abs_key(coordinates[i])}};
+  }
+};
+
+/// The bits of the greatest mass, less one. Those of a zero, a negative mass or NaN come out greater still.
+struct Heaviest {
+  const double* masses;
+
+  TWINKERN_SHARED Maxima<1> operator()(Index /*z*/, Index /*y*/, Index i) const {
+    return {{bit_cast<std::uint64_t>(masses[i]) - 1}};
+  }
+};
+
+/// `find_maxima` along a line, vectorised on the CPU.
+template <class Pass>
+void raise_key(Executor& executor, Index count, const Pass& pass, Maxima<1>* greatest) {
+  const auto of_piece = [&](Index begin, Index end) {
+    cpu::with_instruction_set(executor.instruction_set(), [&, pass, begin, end]() TWINKERN_INLINED {
+      std::uint64_t key = 0;
+#pragma omp simd reduction(max : key)
+      for (Index i = begin; i < end; ++i) key = max(key, pass(0, 0, i).keys[0]);
+      cpu::raise_atomically(greatest->keys[0], key);
+    });
+  };
+  on_device(
+      executor, [&](auto& e) { parallel_for(e, count, 4 * cpu::points_per_piece, of_piece); },
+      [&](auto& e) {
+        gpu::find_maxima(e, {1, 1, count}, pass, greatest);
+      });
+}
+
+/// What passes over the bodies find. The keys lie together, so that one wait for a GPU serves all.
+struct Survey {
+  Maxima<1> heaviest, extent;
+  Maxima<1> failure;  ///< A `first_key`, which is not 0 once a result was not finite.
+
+  /// On the device, with all keys 0.
+  static Scratch<Survey> start(Executor& executor);
 };
 
 /// On the device of a call. Places list the bodies that have mass first, so that tracers cost nothing as
@@ -74,26 +118,14 @@ inline DType precision_of(const ConstArrayView& positions) {
 /// `view` as a dense array of `dtype` on the executor's device.
 ConstArrayView dense_input(Executor& executor, const ConstArrayView& view, DType dtype);
 
-/// Starts to look through a dense array, so that one wait for a GPU can serve several.
-class Inspection {
- public:
-  Inspection(Executor& executor, const char* argument, const ConstArrayView& dense);
-  /// Refuses values that are not finite or, if the array has one axis, negative. Returns what Inspect found.
-  Maxima<4> check() const;
-
- private:
-  Executor& executor_;
-  const char* argument_;
-  ConstArrayView dense_;
-  Scratch<Maxima<4>> found_;
-};
-
-inline Maxima<4> check_values(Executor& executor, const char* argument, const ConstArrayView& dense) {
-  return Inspection(executor, argument, dense).check();
-}
+/// Refuses values that are not finite or, if the array has one axis, negative. Returns what Inspect found.
+Maxima<3> check_values(Executor& executor, const char* argument, const ConstArrayView& dense);
 
 /// Checks the values. It is valid as long as the executor and the arrays.
 Roster enrol(Executor& executor, const ConstArrayView& masses, const Values& softening, double G);
+/// The same in a survey that has begun. `found` receives all its keys.
+Roster enrol(Executor& executor, const ConstArrayView& masses, const Values& softening, double G,
+             Survey* survey, Survey& found);
 
 /// Throws an error about a point, or about body `itself` if that is not negative, and the body with mass that
 /// is nearest to it. If they are not at one point, the error has the `trouble` and the `remedy`.

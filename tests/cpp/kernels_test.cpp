@@ -195,6 +195,17 @@ TEST_P(EveryKernel, OfGravity) {
   });
 }
 
+TEST_P(EveryKernel, OfFewSourcesOrTargets) {
+  for (const auto& [sources, count] : {std::pair<Index, Index>{5, 5000}, {10300, 11}}) {
+    const Array positions = random({sources, 3}, DType::float32);
+    const Array masses = random({sources}, DType::float32, 1, 2);
+    const Array targets = random({count, 3}, DType::float32, 3, 4);
+    check([&](Array& out, const Context& where) {
+      gravity(positions, masses, out, {.targets = targets}, where);
+    });
+  }
+}
+
 TEST_P(EveryKernel, OfResidentSteps) {
   for (const Index count : {140, 300, 1200, 2048}) {
     const Model model = plummer_sphere(count);

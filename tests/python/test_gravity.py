@@ -51,12 +51,19 @@ def test_the_longer_tasks_of_many_bodies(device, count):
         assert_array_equal(found, tk.gravity(positions, masses, softening=0.01, device="cpu"))
 
 
-@pytest.mark.parametrize("count", [5, 2500])
-def test_few_targets_of_many_bodies(device, count):
-    positions, velocities, masses = cluster(140_000, np.float32)
+@pytest.mark.parametrize(
+    ("bodies", "count", "dtype"),
+    [(140_000, 5, "float32"), (40_000, 8300, "float32"), (600_000, 4100, "float32"), (9001, 45, "float64")],
+)
+def test_few_targets_of_many_bodies(device, bodies, count, dtype):
+    positions, velocities, masses = cluster(bodies, dtype)
     options = {"targets": velocities[:count], "potential": True}
-    found, expected = (tk.gravity(positions, masses, **options, device=each) for each in (device, "cpu"))
-    assert_array_equal(np.column_stack(found), np.column_stack(expected))
+    found = tk.gravity(positions, masses, **options, device=device, threads=4)
+    assert_array_equal(
+        np.column_stack(found),
+        np.column_stack(tk.gravity(positions, masses, **options, device="cpu", threads=1)),
+    )
+    assert_array_equal(found[0], tk.gravity(positions, masses, targets=velocities[:count], device=device))
     depth = (masses / np.linalg.norm(positions.astype(float) - velocities[0], axis=1)).sum()
     assert found[1][0] == pytest.approx(-depth, rel=2e-6)
 

@@ -44,3 +44,18 @@ def test_lengths_whose_scale_float32_cannot_hold(on, dtype):
     positions, _, masses = cluster(50, dtype)
     tiny = positions * 1e-37, masses * 1e-30
     assert_array_equal(tk.gravity(*tiny, G=1e-20, **on), tk.gravity(*tiny, G=1e-20, **BASELINE))
+
+
+@pytest.mark.parametrize(("bodies", "targets"), [(15, 3000), (15, 200_001), (700, 40_000), (1500, 40_000)])
+def test_many_targets_of_few_bodies(on, bodies, targets, dtype):
+    positions, _, masses = unequal_cluster(bodies, dtype)
+    points = np.random.default_rng(0).normal(size=(targets, 3)).astype(dtype)
+    points[-2] = 1e9  # The units must follow a point that only one block sees.
+    expected, _ = tk.gravity(positions, masses, targets=points, potential=True, **BASELINE)
+    assert_array_equal(tk.gravity(positions, masses, targets=points, **on), expected)
+    points[-2] = np.inf
+    with pytest.raises(ValueError, match=rf"targets\[{targets - 2}\] holds inf"):
+        tk.gravity(positions, masses, targets=points, **on)
+    points[-2] = positions[3]
+    with pytest.raises(ValueError, match=f"target {targets - 2} and body 3 are at the same point"):
+        tk.gravity(positions, masses, targets=points, **on)

@@ -1,4 +1,4 @@
-/// A task holds a few registers of targets and streams the sources past them.
+/// A task holds a register of targets and streams the sources past them.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "nbody/cpu/one_sided.cpp"
 #include "nbody/direct/one_sided.hpp"
@@ -16,9 +16,7 @@ template <class T, bool Full>
 class TargetGroup {
  public:
   using V = Lanes<T>;
-  /// Independent chains of multiply-adds, to cover their latency.
-  static constexpr int registers = 2;
-  static constexpr int size = registers * V::count;
+  static constexpr int size = V::count;
 
   TargetGroup(const Summation<T>& sum, Index first)
       : sum_(sum),
@@ -34,31 +32,37 @@ class TargetGroup {
     }
   }
 
-  void sum_sources() const {
-    double totals[4][size] = {};
-    for (Index slab = 0; slab < sum_.sources.count; slab += slab_sources) {
-      const Index end = min(slab + slab_sources, sum_.sources.count);
-      for (Index lane = slab; lane < min<Index>(slab + tile_lanes * tile_sources, end);
-           lane += tile_sources) {
-        double of_lane[4][size] = {};
-        for (Index tile = lane; tile < end; tile += tile_lanes * tile_sources) {
-          T of_tile[4][size];
-          const Index first_own = sum_.own_source + first_;
-          const bool own = first_own + size > tile && first_own < tile + tile_sources;
-          own ? sum_tile<true>(tile, of_tile) : sum_tile<false>(tile, of_tile);
-          accumulate(of_lane, of_tile);
-        }
-        accumulate(totals, of_lane);
+  /// Adds the lanes from `first` up to `last`. `to` is for all targets.
+  HWY_FLATTEN void sum_lanes(const LaneSums& lanes, Index first, Index last, Field<double>* to) const {
+    double totals[components][size] = {};
+    for (Index lane = first; lane < last && lanes.first_source(lane) < sum_.sources.count; ++lane) {
+      const Index start = lanes.first_source(lane);
+      const Index end = min(round_up(start + 1, slab_sources), sum_.sources.count);
+      double of_lane[components][size] = {};
+      for (Index tile = start; tile < end; tile += tile_lanes * tile_sources) {
+        const Index first_own = sum_.own_source + first_;
+        const bool own = first_own + size > tile && first_own < tile + tile_sources;
+        const Field<V> field = own ? sum_tile<true>(tile) : sum_tile<false>(tile);
+        T of_tile[4][size];
+        field.x.store(of_tile[0]);
+        field.y.store(of_tile[1]);
+        field.z.store(of_tile[2]);
+        field.potential.store(of_tile[3]);
+        accumulate(of_lane, of_tile);
       }
+      accumulate(totals, of_lane);
     }
     for (int i = 0; i < count_; ++i)
-      sum_.totals[first_ + i] = {totals[0][i], totals[1][i], totals[2][i], totals[3][i]};
+      to[first_ + i] = {totals[0][i], totals[1][i], totals[2][i], Full ? totals[components - 1][i] : 0};
   }
 
  private:
-  template <class U>
-  static void accumulate(double (&to)[4][size], const U (&from)[4][size]) {
-    for (int c = 0; c < (Full ? 4 : 3); ++c) {
+  static constexpr int components = Full ? 4 : 3;
+
+  template <class From>
+  static void accumulate(double (&to)[components][size], const From& from) {
+    TWINKERN_UNROLL
+    for (int c = 0; c < components; ++c) {
       TWINKERN_SIMD
       for (int i = 0; i < size; ++i) to[c][i] += from[c][i];
     }
@@ -66,34 +70,26 @@ class TargetGroup {
 
   /// `Own` if the tile may hold the targets themselves.
   template <bool Own>
-  HWY_FLATTEN void sum_tile(Index tile, T (&sums)[4][size]) const {
-    const typename V::Tag tag;
-    const V softening_squared(softening_squared_);
-    Field<V> fields[registers];
-    const int sources = static_cast<int>(min<Index>(tile_sources, sum_.sources.count - tile));
-    for (int j = 0; j < sources; ++j) {
-#pragma GCC unroll 4
-      for (int r = 0; r < registers; ++r) {
-        const int i = r * V::count;
-        const auto source = broadcast<V>(sum_.sources.bodies[tile + j]);
-        const Separation<V> apart(
-            {V::load(at_[0] + i), V::load(at_[1] + i), V::load(at_[2] + i), {}}, source,
-            Full ? V::load(at_[3] + i) + V(sum_.share * sum_.sources.spreads[tile + j]) : softening_squared);
-        V weight = source.mass * inverse_cube<T>(apart.squared);
-        if constexpr (Own) {
-          const V itself(static_cast<T>(tile + j - sum_.own_source - first_));
-          weight = hn::IfThenZeroElse(hn::Eq(hn::Iota(tag, i), itself.raw), weight.raw);
-        }
-        apart.template pull_first<Full>(fields[r], weight);
+  Field<V> sum_tile(Index tile) const {
+    const Body<V> targets{V::load(at_[0]), V::load(at_[1]), V::load(at_[2]), {}};
+    const V softening = Full ? V::load(at_[3]) : V(softening_squared_);
+    // The sources until each target's own.
+    V ahead = Own ? V(hn::Iota(typename V::Tag{}, static_cast<T>(sum_.own_source + first_ - tile))) : V();
+    Field<V> field;
+    const Index end = min<Index>(tile + tile_sources, sum_.sources.count);
+#pragma GCC unroll 2
+    for (Index j = tile; j < end; ++j) {
+      const auto source = broadcast<V>(sum_.sources.bodies[j]);
+      const Separation<V> apart(targets, source,
+                                Full ? softening + V(sum_.share * sum_.sources.spreads[j]) : softening);
+      V weight = source.mass * inverse_cube<T>(apart.squared);
+      if constexpr (Own) {
+        weight = hn::IfThenZeroElse(hn::Eq(ahead.raw, V().raw), weight.raw);
+        ahead = ahead - V(1);
       }
+      apart.template pull_first<Full>(field, weight);
     }
-#pragma GCC unroll 4
-    for (int r = 0; r < registers; ++r) {
-      fields[r].x.store(sums[0] + r * V::count);
-      fields[r].y.store(sums[1] + r * V::count);
-      fields[r].z.store(sums[2] + r * V::count);
-      fields[r].potential.store(sums[3] + r * V::count);
-    }
+    return field;
   }
 
   const Summation<T>& sum_;
@@ -104,10 +100,11 @@ class TargetGroup {
 };
 
 template <class T>
-void sum_targets(const Summation<T>& sum, Index begin, Index end) {
-  for (Index first = begin; first < end; first += TargetGroup<T, true>::size) {
-    sum.full() ? TargetGroup<T, true>(sum, first).sum_sources()
-               : TargetGroup<T, false>(sum, first).sum_sources();
+void sum_targets(const Summation<T>& sum, Index begin, Index end, const LaneSums& lanes, Index first_lane,
+                 Index last_lane, Field<double>* to) {
+  for (Index first = begin; first < end; first += Lanes<T>::count) {
+    sum.full() ? TargetGroup<T, true>(sum, first).sum_lanes(lanes, first_lane, last_lane, to)
+               : TargetGroup<T, false>(sum, first).sum_lanes(lanes, first_lane, last_lane, to);
   }
 }
 
@@ -117,15 +114,36 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace twinkern::jobs::nbody {
 
+constexpr Index widest_group = 16;
+constexpr Index piece_pairs = 1 << 16;
+
 template <class T>
 void sum_one_sided_on_cpu(Executor& executor, const Summation<T>& sum, const std::uint64_t* only_if) {
   if (only_if != nullptr && *only_if == 0) return;
-  constexpr Index widest_group = 32;
   auto* kernel = TWINKERN_FOR_INSTRUCTION_SET(executor.instruction_set(), sum_targets<T>);
-  const Index grain = round_up(ceil_div(1 << 17, max<Index>(sum.sources.count, 1)), widest_group);
-  parallel_for(executor, sum.targets.count, grain, [&](Index begin, Index end) { kernel(sum, begin, end); });
+  const LaneSums all{0, ceil_div(sum.sources.count, slab_sources)};
+  const Index grain = round_up(ceil_div(piece_pairs, max<Index>(sum.sources.count, 1)), widest_group);
+  parallel_for(executor, sum.targets.count, grain,
+               [&](Index begin, Index end) { kernel(sum, begin, end, all, 0, all.count(), sum.totals); });
 }
 
+template <class T>
+void sum_lanes_on_cpu(Executor& executor, const Summation<T>& sum, const LaneSums& lanes) {
+  auto* kernel = TWINKERN_FOR_INSTRUCTION_SET(executor.instruction_set(), sum_targets<T>);
+  const Index groups = ceil_div(lanes.targets, widest_group);
+  const Index grain = ceil_div(piece_pairs * tile_lanes, widest_group * min(sum.sources.count, slab_sources));
+  parallel_for(executor, lanes.count() * groups, grain, [&](Index begin, Index end) {
+    for (Index task = begin; task < end; ++task) {
+      const Index lane = task / groups;
+      const Index first = task % groups * widest_group;
+      kernel(sum, first, min(first + widest_group, lanes.targets), lanes, lane, lane + 1,
+             lanes.sums + lane * lanes.targets);
+    }
+  });
+}
+
+template void sum_lanes_on_cpu(Executor&, const Summation<float>&, const LaneSums&);
+template void sum_lanes_on_cpu(Executor&, const Summation<double>&, const LaneSums&);
 template void sum_one_sided_on_cpu(Executor&, const Summation<float>&, const std::uint64_t*);
 template void sum_one_sided_on_cpu(Executor&, const Summation<double>&, const std::uint64_t*);
 

@@ -1,12 +1,42 @@
 /// Chooses between the two kinds of direct summation, and shares them among ranks.
+#include <algorithm>
+
 #include "nbody/direct/one_sided.hpp"
 #include "nbody/direct/pairs.hpp"
 
 namespace twinkern::jobs::nbody {
 namespace {
 
+/// Whether the targets alone would leave much of the device idle.
+bool are_too_few(Executor& executor, Index targets, Index sources) {
+  if (executor.on_gpu())
+    return sources > tile_lanes * tile_sources && targets <= (getenv("TKFEW") ? atoi(getenv("TKFEW")) : 32) *
+                                                                 executor.gpu().properties().multiprocessors;
+  return sources >= 8192 && targets < 64 * (executor.threads() - 1);
+}
+
+template <class T>
+void sum_by_lanes(Executor& executor, const Summation<T>& sum) {
+  const Index targets = sum.targets.count;
+  const Index slabs = ceil_div(sum.sources.count, slab_sources);
+  const Index together = std::clamp<Index>((1 << 16) / targets, 1, slabs);
+  const auto sums = executor.scratch<Field<double>>(together * tile_lanes * targets);
+  for (Index slab = 0; slab < slabs; slab += together) {
+    const Executor::Stage stage(executor, static_cast<double>(slab) / static_cast<double>(together),
+                                static_cast<double>(ceil_div(slabs, together)));
+    const LaneSums lanes{slab, min(together, slabs - slab), targets, sums.get()};
+    on_device(
+        executor, [&](auto& e) { sum_lanes_on_cpu(e, sum, lanes); },
+        [&](auto& e) { sum_lanes_on_gpu(e, sum, lanes); });
+    map(executor, {1, 1, targets}, AddLanes{lanes, sum.totals});
+  }
+}
+
 template <class T>
 void sum_one_sided(Executor& executor, const Summation<T>& sum, const std::uint64_t* only_if = nullptr) {
+  if (sum.targets.count == 0) return;
+  if (only_if == nullptr && are_too_few(executor, sum.targets.count, sum.sources.count))
+    return sum_by_lanes(executor, sum);
   on_device(
       executor, [&](auto& e) { sum_one_sided_on_cpu(e, sum, only_if); },
       [&](auto& e) { sum_one_sided_on_gpu(e, sum, only_if); });

@@ -33,18 +33,20 @@ struct ResidentSteps {
   T *positions, *velocities;
 };
 
-/// With more, the blocks take longer to find the targets' extent than the general way does.
-constexpr Index most_resident_targets = 32768;
+/// With more, the waits of the general way hardly count, and its kernel is quicker.
+constexpr Index most_resident_pairs = 10240 * 32768;
 /// With more it is quicker to visit each pair once. A step of 8,192 takes 66 us against 91, and one of 12,288
 /// takes 141 against 126 (H100, float32).
 constexpr Index most_resident_bodies = 10240;
 
 inline bool may_be_resident(const Approach& approach, bool one_softening, Index bodies, Index targets) {
   return approach.method == GravityMethod::direct && approach.ranks.count == 1 && one_softening &&
-         bodies > 0 && bodies <= most_resident_bodies && targets <= most_resident_targets;
+         bodies > 0 && bodies <= most_resident_bodies &&
+         targets <= most_resident_pairs / max<Index>(bodies, 64);
 }
 
-/// Waits for the device. Returns false if the bodies do not fit, or it has given up.
+/// Waits until the results are known to be finite. Returns false if the bodies do not fit, or it has given
+/// up.
 template <class T>
 bool accelerate_resident(Executor& executor, const Resident<T>& bodies);
 

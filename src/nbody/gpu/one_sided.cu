@@ -1,8 +1,8 @@
-/// A launch adds one slab of sources, or several side by side if there are few targets. A block takes 32
+/// A launch adds one slab of sources. A block takes 32
 /// targets per register of a thread, and each of its eight warps is one lane of the order in
 /// direct/one_sided.hpp: it stages its own tiles in shared memory and needs no other warp until the lanes are
 /// added up.
-#include "exec/map.cuh"
+#include "gpu/launch.cuh"
 #include "nbody/direct/one_sided.hpp"
 
 namespace twinkern::jobs::nbody {
@@ -10,43 +10,16 @@ namespace {
 
 using namespace gpu;
 
-/// Those of one launch.
-struct Slabs {
-  Index first;  ///< Source.
-  Index blocks_each;
-  Field<double>*
-      lanes;  ///< By slab, lane and target. Null for one slab, whose kernel adds them to the totals.
-};
-
-/// Over the targets.
-struct AddLanes {
-  Slabs slabs;
-  Index count, targets;
-  Field<double>* totals;
-
-  TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index target) const {
-    Field<double> total = slabs.first == 0 ? Field<double>{} : totals[target];
-    for (Index slab = 0; slab < count; ++slab) {
-      TWINKERN_UNROLL
-      for (int lane = 0; lane < tile_lanes; ++lane)
-        add_field(total, slabs.lanes[(slab * tile_lanes + lane) * targets + target]);
-    }
-    totals[target] = total;
-  }
-};
-
 template <class T, bool Full, bool Exact, int Targets>
 __global__ void __launch_bounds__(tile_lanes* warp_size, 2)
-    one_sided_kernel(Index first_block, Summation<T> sum, Slabs slabs, const std::uint64_t* only_if) {
+    one_sided_kernel(Index first_block, Summation<T> sum, Index slab, const std::uint64_t* only_if) {
   if (only_if != nullptr && *only_if == 0) return;
   constexpr int block_targets = Targets * warp_size;
   __shared__ union {
     Body<T> tiles[tile_lanes][tile_sources];
     Field<double> lanes[tile_lanes][block_targets];
   } shared;
-  const auto [number, block] = divide(first_block + blockIdx.x, slabs.blocks_each);
-  const Index slab = slabs.first + number * slab_sources;
-  const Index first = block * block_targets;
+  const Index first = (first_block + blockIdx.x) * block_targets;
   __shared__ T spreads[tile_lanes][Full ? tile_sources : 1];
   const T common_softening = sum.common_softening();
   Body<T> targets[Targets];
@@ -95,11 +68,6 @@ __global__ void __launch_bounds__(tile_lanes* warp_size, 2)
     for (int r = 0; r < Targets; ++r) add_field(of_lane[r], of_tile[r]);
   }
 
-  if (Targets == 1 && slabs.lanes != nullptr) {
-    if (const Index target = first + lane_index(); target < sum.targets.count)
-      slabs.lanes[(number * tile_lanes + warp_index()) * sum.targets.count + target] = of_lane[0];
-    return;
-  }
   __syncthreads();
 #pragma unroll
   for (int r = 0; r < Targets; ++r) shared.lanes[warp_index()][r * warp_size + lane_index()] = of_lane[r];
@@ -111,31 +79,59 @@ __global__ void __launch_bounds__(tile_lanes* warp_size, 2)
   sum.totals[target] = total;
 }
 
+constexpr int lane_targets = 8;
+constexpr int tiles_in_lane = slab_sources / (tile_lanes * tile_sources);
+
+/// A block takes one lane for a few targets, and a thread one tile for one of them.
+template <class T, bool Full>
+__global__ void __launch_bounds__(tiles_in_lane* lane_targets)
+    lane_kernel(Index first_block, Summation<T> sum, LaneSums lanes) {
+  __shared__ Field<T> of_tiles[tiles_in_lane * lane_targets];
+  const auto [lane, group] = divide(first_block + blockIdx.x, ceil_div(lanes.targets, lane_targets));
+  const Index target = min(group * lane_targets + thread_index() % lane_targets, lanes.targets - 1);
+  const Index tile = lanes.first_source(lane) + thread_index() / lane_targets * tile_lanes * tile_sources;
+  const auto within_tile = [&](Index source) {
+    return static_cast<int>(min<Index>(max<Index>(source - tile, -1), tile_sources));
+  };
+  const int count = within_tile(sum.sources.count);
+  const int itself = within_tile(sum.own_source + target);
+  const Body<T> own = sum.targets.bodies[target];
+  const T softening = Full ? sum.targets.spreads[target] : sum.common_softening();
+  Field<T> field{};
+#pragma unroll 8
+  for (int j = 0; j < count; ++j) {
+    const Body<T> source = sum.sources.bodies[tile + j];
+    const Separation<T> apart(own, source,
+                              Full ? softening + sum.share * sum.sources.spreads[tile + j] : softening);
+    const T weight = source.mass * inverse_cube<T>(apart.squared);
+    apart.template pull_first<Full>(field, j == itself ? 0 : weight);
+  }
+  of_tiles[thread_index()] = field;
+  __syncthreads();
+  if (thread_index() >= lane_targets || group * lane_targets + thread_index() != target) return;
+  Field<double> of_lane{};
+#pragma unroll 4
+  for (unsigned i = threadIdx.x; i < blockDim.x; i += lane_targets) add_field(of_lane, of_tiles[i]);
+  lanes.sums[lane * lanes.targets + target] = of_lane;
+}
+
+template <class T>
+BlockCost cost_of(Executor& executor, Index pairs) {
+  return {0, arithmetic_cycles<T>(executor.gpu().properties(),
+                                  (sizeof(T) == 4 ? 16 : 12) * static_cast<double>(pairs))};
+}
+
 template <class T, int Targets>
 void sum_by(Executor& executor, const Summation<T>& sum, const std::uint64_t* only_if) {
   const Index slabs = max<Index>(ceil_div(sum.sources.count, slab_sources), 1);
-  const auto pairs = static_cast<double>(min(sum.sources.count, slab_sources) * Targets * warp_size);
-  const DeviceProperties& device = executor.gpu().properties();
-  const Index blocks = ceil_div(sum.targets.count, Targets * warp_size);
-  const Index together =
-      Targets > 1 || only_if != nullptr
-          ? 1
-          : std::clamp<Index>(2 * device.multiprocessors / max<Index>(blocks, 1), 1, slabs);
-  const auto lanes = together > 1 ? executor.scratch<Field<double>>(together * tile_lanes * sum.targets.count)
-                                  : Scratch<Field<double>>();
-  for (Index slab = 0; slab < slabs; slab += together) {
-    const Executor::Stage stage(executor, static_cast<double>(slab) / static_cast<double>(together),
-                                static_cast<double>(slabs) / static_cast<double>(together));
-    const Index count = min(together, slabs - slab);
-    const Slabs some{slab * slab_sources, blocks, lanes.get()};
-    const Grid grid{count * blocks,
-                    tile_lanes * warp_size,
-                    {0, arithmetic_cycles<T>(device, (sizeof(T) == 4 ? 16 : 12) * pairs)}};
+  const Grid grid{ceil_div(sum.targets.count, Targets * warp_size), tile_lanes * warp_size,
+                  cost_of<T>(executor, min(sum.sources.count, slab_sources) * Targets * warp_size)};
+  for (Index slab = 0; slab < slabs; ++slab) {
+    const Executor::Stage stage(executor, static_cast<double>(slab), static_cast<double>(slabs));
     with_variant(sum, [&](auto full, auto exact) {
-      launch(executor.gpu(), one_sided_kernel<T, full, exact, Targets>, grid, sum, some, only_if);
+      launch(executor.gpu(), one_sided_kernel<T, full, exact, Targets>, grid, sum, slab * slab_sources,
+             only_if);
     });
-    if (together > 1)
-      gpu::map(executor, {1, 1, sum.targets.count}, AddLanes{some, count, sum.targets.count, sum.totals});
   }
 }
 
@@ -150,6 +146,17 @@ void sum_one_sided_on_gpu(Executor& executor, const Summation<T>& sum, const std
   fills ? sum_by<T, many>(executor, sum, only_if) : sum_by<T, 1>(executor, sum, only_if);
 }
 
+template <class T>
+void sum_lanes_on_gpu(Executor& executor, const Summation<T>& sum, const LaneSums& lanes) {
+  const Index tiles = ceil_div(min(sum.sources.count, slab_sources), tile_lanes * tile_sources);
+  const Index threads = round_up(tiles * lane_targets, warp_size);
+  const Grid grid{lanes.count() * ceil_div(lanes.targets, lane_targets), static_cast<int>(threads),
+                  cost_of<T>(executor, threads * tile_sources)};
+  launch(executor.gpu(), sum.full() ? lane_kernel<T, true> : lane_kernel<T, false>, grid, sum, lanes);
+}
+
+template void sum_lanes_on_gpu(Executor&, const Summation<float>&, const LaneSums&);
+template void sum_lanes_on_gpu(Executor&, const Summation<double>&, const LaneSums&);
 template void sum_one_sided_on_gpu(Executor&, const Summation<float>&, const std::uint64_t*);
 template void sum_one_sided_on_gpu(Executor&, const Summation<double>&, const std::uint64_t*);
 

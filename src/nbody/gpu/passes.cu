@@ -1,4 +1,5 @@
 #include "exec/map.cuh"
+#include "nbody/direct/one_sided.hpp"
 #include "nbody/direct/pairs.hpp"
 #include "nbody/passes.hpp"
 #include "nbody/steps/hermite.hpp"
@@ -21,7 +22,7 @@ using namespace jobs::nbody;
   template void map(Executor&, const Box&, const MakeCells<T>&);                          \
   template void map(Executor&, const Box&, const leapfrog::Drift<T>&);                    \
   template void find_maxima(Executor&, const Box&, const leapfrog::Kick<T>&, Maxima<1>*); \
-  template void find_maxima(Executor&, const Box&, const Inspect<T>&, Maxima<4>*);        \
+  template void find_maxima(Executor&, const Box&, const Inspect<T>&, Maxima<3>*);        \
   template void find_maxima(Executor&, const Box&, const Extent<T>&, Maxima<1>*);         \
   template void find_maxima(Executor&, const Box&, const Unpack<T>&, Maxima<1>*);         \
   template void find_maxima(Executor&, const Box&, const Advance<T>&, Maxima<1>*)
@@ -29,6 +30,8 @@ using namespace jobs::nbody;
 TWINKERN_PASSES_IN(float);
 TWINKERN_PASSES_IN(double);
 
+template void find_maxima(Executor&, const Box&, const Heaviest&, Maxima<1>*);
+template void map(Executor&, const Box&, const AddLanes&);
 template void map(Executor&, const Box&, const ScatterSubset&);
 template void map(Executor&, const Box&, const Link&);
 template void map(Executor&, const Box&, const ChooseLeaves&);

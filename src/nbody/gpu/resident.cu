@@ -9,20 +9,39 @@ namespace {
 
 using namespace resident;
 
+/// A flag that another block, or the other device, writes.
+TWINKERN_SHARED Flag read(const volatile Flag& flag) { return flag; }
+
+/// With more, the blocks share the search for their extent.
+constexpr Index most_targets_read_by_all = 2048;
+
+/// `extents` is null, or has room for a key from each block of a cooperative launch.
 template <class T>
 __global__ void __launch_bounds__(most_threads, 1)
     accelerations_kernel(Index /*first_block*/, const __grid_constant__ Resident<T> bodies,
-                         const __grid_constant__ Layout layout, std::uint8_t* sound) {
+                         const __grid_constant__ Layout layout, typename Block<T>::Key* extents,
+                         Flag* sound) {
   Block<T> block(bodies, layout);
   typename Block<T>::Key extent = 0;
   const int coordinates = bodies.targets != nullptr ? 3 * static_cast<int>(bodies.target_count) : 0;
+  const int first = (extents != nullptr ? blockIdx.x * blockDim.x : 0) + thread_index();
+  const int stride = (extents != nullptr ? gridDim.x : 1) * blockDim.x;
 #pragma unroll 8
-  for (int i = thread_index(); i < coordinates; i += blockDim.x)
-    extent = max(extent, block.key_of(bodies.targets[i]));
+  for (int i = first; i < coordinates; i += stride) extent = max(extent, block.key_of(bodies.targets[i]));
+  if (extents != nullptr) {
+    extent = greatest_in_block(extent);
+    if (thread_index() == 0) extents[blockIdx.x] = extent;
+    cooperative_groups::this_grid().sync();
+    if (threadIdx.x < gridDim.x) extent = __ldcg(extents + threadIdx.x);
+  }
   const T* at = bodies.positions;
   block.place([&](int i) { return Body<T>{at[3 * i], at[3 * i + 1], at[3 * i + 2], 0}; }, extent);
-  block.accelerate([](int /*i*/) { return 0; },
-                   [&](int i, T acceleration, int /*held*/) { bodies.accelerations[i] = acceleration; });
+  if (layout.whole_targets) {
+    block.accelerate_whole_targets();
+  } else {
+    block.accelerate([](int /*i*/) { return 0; },
+                     [&](int i, T acceleration, int /*held*/) { bodies.accelerations[i] = acceleration; });
+  }
   block.tell(sound);
 }
 
@@ -51,7 +70,7 @@ template <class T>
 struct Draft {
   Body<T>* positions;  ///< Two sets: one is read while the next is written.
   T *velocities, *accelerations;
-  std::uint8_t* sound;  ///< For each block.
+  Flag* sound;  ///< For each block.
 };
 
 template <class T>
@@ -96,7 +115,7 @@ __global__ void __launch_bounds__(most_threads, 1)
   }
   block.tell(draft.sound);
   meet_other_blocks(clustered);
-  if (__syncthreads_and(threadIdx.x >= gridDim.x || __ldcv(draft.sound + threadIdx.x) != 0) == 0) return;
+  if (__syncthreads_and(threadIdx.x >= gridDim.x || read(draft.sound[threadIdx.x]) == passed) == 0) return;
   for (int i = first; i < 3 * count; i += gridDim.x * blockDim.x) {
     const Motion motion = load(last, i);
     steps.positions[i] = motion.x;
@@ -109,17 +128,32 @@ __global__ void __launch_bounds__(most_threads, 1)
 class Verdict {
  public:
   Verdict(Session& session, const Layout& layout)
-      : session_(session), flags_(pinned(session, layout.blocks)), count_(layout.blocks) {}
+      : session_(session), flags_(pinned(session, layout.blocks)), count_(layout.blocks) {
+    std::fill_n(flags(), count_, pending);
+  }
 
-  std::uint8_t* flags() const { return flags_.get(); }
+  Flag* flags() const { return flags_.get(); }
   bool wait() const {
     session_.wait();
-    return std::count(flags(), flags() + count_, 0) == 0;
+    return std::count(flags(), flags() + count_, passed) == count_;
+  }
+  /// The same for a kernel that never reads the flags. They arrive some microseconds before word of its end.
+  bool watch() const {
+    const auto until =
+        std::chrono::steady_clock::now() + std::chrono::microseconds(getenv("TKSPIN") ? 0 : 200);
+    for (int block = 0; block < count_;) {
+      if (const Flag flag = read(flags()[block]); flag == passed) {
+        ++block;
+      } else if (flag == failed || std::chrono::steady_clock::now() > until) {
+        return wait();
+      }
+    }
+    return true;
   }
 
  private:
   Session& session_;
-  Scratch<std::uint8_t> flags_;
+  Scratch<Flag> flags_;
   int count_;
 };
 
@@ -140,8 +174,12 @@ bool accelerate_resident(Executor& executor, const Resident<T>& bodies) {
   const Layout layout(executor.gpu().properties(), bodies);
   if (!layout.fits(executor.gpu().properties())) return false;
   const Verdict verdict(executor.gpu(), layout);
-  launch(executor.gpu(), accelerations_kernel<T>, grid_of(layout), bodies, layout, verdict.flags());
-  return verdict.wait();
+  using Key = typename Block<T>::Key;
+  Grid grid = grid_of(layout);
+  grid.cooperative = bodies.targets != nullptr && bodies.target_count > most_targets_read_by_all;
+  const auto extents = grid.cooperative ? executor.scratch<Key>(layout.blocks) : Scratch<Key>();
+  launch(executor.gpu(), accelerations_kernel<T>, grid, bodies, layout, extents.get(), verdict.flags());
+  return verdict.watch();
 }
 
 template <class T>

@@ -22,6 +22,8 @@ constexpr int finishers_each = 4;
 /// At the start of shared memory, for a key from each warp.
 constexpr int key_bytes = 8 * most_threads / warp_size;
 
+enum Flag : std::uint8_t { pending, passed, failed };
+
 struct Layout {
   template <class T>
   Layout(const DeviceProperties& device, const Resident<T>& bodies)
@@ -29,12 +31,16 @@ struct Layout {
         tile(in_ring ? ring_tile : tile_sources),
         tiles(static_cast<int>(ceil_div(bodies.count, tile))),
         split(!in_ring && bodies.target_count * tiles <= 64 * device.multiprocessors),
+        whole_targets(bodies.targets != nullptr && tiles <= tile_lanes &&
+                      bodies.target_count > tiles * warp_size * device.multiprocessors),
         width(width_for(device, bodies.target_count)),
         per_tile_log2(std::countr_zero<unsigned>(width * (split ? finishers_each : 1))),
         groups(static_cast<int>(ceil_div(in_ring ? tiles * tile : bodies.target_count, width))),
         blocks(std::min({groups, device.multiprocessors, least_threads})),
-        threads(static_cast<int>(
-            std::clamp<Index>(round_up(tiles << per_tile_log2, warp_size), least_threads, most_threads))),
+        threads(whole_targets
+                    ? most_threads
+                    : static_cast<int>(std::clamp<Index>(round_up(tiles << per_tile_log2, warp_size),
+                                                         least_threads, most_threads))),
         shared_bytes(key_bytes + tiles * (tile + width) * static_cast<int>(sizeof(Body<T>))) {}
 
   bool fits(const DeviceProperties& device) const { return shared_bytes <= device.shared_bytes; }
@@ -49,8 +55,9 @@ struct Layout {
   bool in_ring;  ///< Whether the order is that of direct/pairs.hpp.
   int tile, tiles;
   bool split;  ///< Whether four threads share a target's tile, since there are too few to fill the card.
-  int width;   ///< Targets in a group.
-  int per_tile_log2;  ///< Of the threads that take one tile for a group.
+  bool whole_targets;  ///< Whether a thread takes all tiles of a target, since there are few of them.
+  int width;           ///< Targets in a group.
+  int per_tile_log2;   ///< Of the threads that take one tile for a group.
   int groups, blocks, threads, shared_bytes;
 };
 
@@ -175,10 +182,23 @@ class Block {
     }
   }
 
-  /// Each block has a flag of its own, so none needs clearing first.
-  __device__ __forceinline__ void tell(std::uint8_t* flags) const {
+  /// The accelerations, if the layout has whole targets.
+  __device__ __forceinline__ void accelerate_whole_targets() {
+    const int first = (warp_index() * gridDim.x + blockIdx.x) * warp_size + lane_index();
+    for (int target = first; target < given_.target_count; target += gridDim.x * blockDim.x) {
+      Field<double> total{};
+#pragma unroll 1
+      for (int tile = 0; tile < layout_.tiles; ++tile) add_field(total, sum_in_sequence(target, tile));
+      const Unpack<T> unpack{&total,     nullptr, given_.G,
+                             mass_unit_, units(), given_.accelerations + 3 * target};
+      sound &= unpack(0, 0, 0).keys[0] == 0;
+    }
+  }
+
+  /// Each block has a flag of its own.
+  __device__ __forceinline__ void tell(Flag* flags) const {
     const bool all = __syncthreads_and(sound) != 0;
-    if (thread_index() == 0) flags[blockIdx.x] = all;
+    if (thread_index() == 0) flags[blockIdx.x] = all ? passed : failed;
   }
 
   bool sound = true;  ///< As far as this thread has seen.

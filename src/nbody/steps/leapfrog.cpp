@@ -46,9 +46,9 @@ class Leapfrog : public Adaptive {
     const char* remedy = "; the tree chooses its steps from the softening, so give one above 0, or give dt";
     if (roster.largest_softening == 0) bad_value(executor_.operation(), "softening is 0", remedy);
     if (roster.softenings == nullptr) return;
-    const std::uint64_t key =
-        find_maxima(executor_, each_, Inspect<double>{roster.softenings}).keys[Inspect<double>::zero];
-    if (key != 0) bad_value(executor_.operation(), "softening[", index_of(key), "] holds 0", remedy);
+    const std::vector<double> each = executor_.download(roster.softenings, roster.count);
+    if (const auto zero = std::find(each.begin(), each.end(), 0.0); zero != each.end())
+      bad_value(executor_.operation(), "softening[", zero - each.begin(), "] holds 0", remedy);
   }
 
   /// The time at which the next bodies are due, and the shortest step.
