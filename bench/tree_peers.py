@@ -105,7 +105,10 @@ def jzfmm_forces(positions: Any, masses: Any, order: int, angle: float) -> Work:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     jax, jzfmm = map(importlib.import_module, ("jax", "jzfmm"))
     settings = jzfmm.FMMConfig(
-        kernel=jzfmm.PlummerKernel(LEAST_SOFTENING), p=order, opening=jzfmm.OpeningByAngle(angle)
+        kernel=jzfmm.PlummerKernel(LEAST_SOFTENING),
+        p=order,
+        opening=jzfmm.OpeningByAngle(angle),
+        alloc_fac_ilist=64 * (0.8 / angle) ** 4,
     )
     bodies = jzfmm.data.PosMass(pos=jax.device_put(positions), mass=jax.device_put(masses))
     forces = jax.jit(lambda bodies: jzfmm.fmm.fast_multipole_method(bodies, settings).force())
@@ -115,7 +118,7 @@ def jzfmm_forces(positions: Any, masses: Any, order: int, angle: float) -> Work:
 def jzfmm_on_gpu(check: TreeCheck) -> dict[str, Work]:
     """By default, and at about our error. Each name has the error that was measured."""
     peers = {}
-    for order, angle in ((5, 0.8), (6, 0.7)):
+    for order, angle in ((5, 0.8), (6, 0.6)):
         work = jzfmm_forces(check.positions, check.masses, order, angle)
         peers[f"jzfmm of order {order} (error {check.error(work()):.1e})"] = work
     return peers

@@ -49,10 +49,12 @@ struct Heaviest {
 template <class Pass>
 void raise_key(Executor& executor, Index count, const Pass& pass, Maxima<1>* greatest) {
   const auto of_piece = [&](Index begin, Index end) {
-    cpu::with_instruction_set(executor.instruction_set(), [&, pass, begin, end]() TWINKERN_INLINED {
+    cpu::with_instruction_set(executor.instruction_set(), [&]() TWINKERN_INLINED {
+      const Pass own = pass;  // Only a loop over copies is vectorised.
+      const Index first = begin, last = end;
       std::uint64_t key = 0;
 #pragma omp simd reduction(max : key)
-      for (Index i = begin; i < end; ++i) key = max(key, pass(0, 0, i).keys[0]);
+      for (Index i = first; i < last; ++i) key = max(key, own(0, 0, i).keys[0]);
       cpu::raise_atomically(greatest->keys[0], key);
     });
   };

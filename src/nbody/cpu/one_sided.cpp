@@ -40,9 +40,7 @@ class TargetGroup {
       const Index end = min(round_up(start + 1, slab_sources), sum_.sources.count);
       double of_lane[components][size] = {};
       for (Index tile = start; tile < end; tile += tile_lanes * tile_sources) {
-        const Index first_own = sum_.own_source + first_;
-        const bool own = first_own + size > tile && first_own < tile + tile_sources;
-        const Field<V> field = own ? sum_tile<true>(tile) : sum_tile<false>(tile);
+        const Field<V> field = sum_tile(tile);
         T of_tile[4][size];
         field.x.store(of_tile[0]);
         field.y.store(of_tile[1]);
@@ -68,27 +66,28 @@ class TargetGroup {
     }
   }
 
-  /// `Own` if the tile may hold the targets themselves.
-  template <bool Own>
+  /// Distances, their powers and the sums are each a loop of their own, as in pairs.cpp.
   Field<V> sum_tile(Index tile) const {
     const Body<V> targets{V::load(at_[0]), V::load(at_[1]), V::load(at_[2]), {}};
     const V softening = Full ? V::load(at_[3]) : V(softening_squared_);
-    // The sources until each target's own.
-    V ahead = Own ? V(hn::Iota(typename V::Tag{}, static_cast<T>(sum_.own_source + first_ - tile))) : V();
-    Field<V> field;
-    const Index end = min<Index>(tile + tile_sources, sum_.sources.count);
+    const Body<T>* sources = sum_.sources.bodies + tile;
+    const auto separation = [&](Index j) {
+      return Separation<V>(targets, broadcast<V>(sources[j]),
+                           Full ? softening + V(sum_.share * sum_.sources.spreads[tile + j]) : softening);
+    };
+    const Index count = min<Index>(tile_sources, sum_.sources.count - tile);
+    alignas(64) T weights[tile_sources][size];
 #pragma GCC unroll 2
-    for (Index j = tile; j < end; ++j) {
-      const auto source = broadcast<V>(sum_.sources.bodies[j]);
-      const Separation<V> apart(targets, source,
-                                Full ? softening + V(sum_.share * sum_.sources.spreads[j]) : softening);
-      V weight = source.mass * inverse_cube<T>(apart.squared);
-      if constexpr (Own) {
-        weight = hn::IfThenZeroElse(hn::Eq(ahead.raw, V().raw), weight.raw);
-        ahead = ahead - V(1);
-      }
-      apart.template pull_first<Full>(field, weight);
-    }
+    for (Index j = 0; j < count; ++j) separation(j).squared.store(weights[j]);
+#pragma GCC unroll 2
+    for (Index j = 0; j < count; ++j)
+      (V(sources[j].mass) * inverse_cube<T>(V::load(weights[j]))).store(weights[j]);
+    const Index first_own = sum_.own_source + first_ - tile;
+    for (Index j = max<Index>(first_own, 0); j < min(first_own + size, count); ++j)
+      weights[j][j - first_own] = 0;
+    Field<V> field;
+#pragma GCC unroll 2
+    for (Index j = 0; j < count; ++j) separation(j).template pull_first<Full>(field, V::load(weights[j]));
     return field;
   }
 

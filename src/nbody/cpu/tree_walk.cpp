@@ -4,6 +4,7 @@
 #define HWY_TARGET_INCLUDE "nbody/cpu/tree_walk.cpp"
 #include <algorithm>
 #include <array>
+#include <numeric>
 #include <span>
 
 #include "nbody/tree/walk.hpp"
@@ -246,6 +247,7 @@ class Walker {
     const LeafRule rule(walk_.theta, limit,
                         walk_.control.relative ? squared_force(rough_field(group.box, starts)) : 0);
     const double error = (number >= 0 ? branch->error : 0) + lister_.list(group, rule, starts);
+    deal(lister_.listed());
     for (int i = 0; i < count; i += registers * V::count) sum_from(i, group);
     double excesses[leaf_bodies] = {};
     for (int i = 0; i < count; ++i) {
@@ -254,6 +256,20 @@ class Walker {
       excesses[i] = walk_.control.excess(error, squared_force(total));
     }
     return {limit, error, fold_halves(excesses, leaf_bodies), walks};
+  }
+
+  void deal(std::span<const int> listed) {
+    strands_[0] = listed;
+    if (strand_count_ == 1) return;
+    const std::size_t room = listed.size();
+    if (dealt_.size() < most_strands * room) dealt_.resize(most_strands * room);
+    std::size_t counts[most_strands] = {};
+    for (const int node : listed) {
+      const int strand = twinkern::max(node, ~node) & (most_strands - 1);
+      dealt_[strand * room + counts[strand]++] = node;
+    }
+    for (int strand = 0; strand < most_strands; ++strand)
+      strands_[strand] = {dealt_.data() + strand * room, counts[strand]};
   }
 
   Body<V> targets_from(int i) const {
@@ -297,6 +313,11 @@ class Walker {
           Full ? V::load(at_[3] + i) + V(walk_.sum.share * spread) : V(common_softening_), i);
       }
     };
+    static constexpr auto places = [] {
+      std::array<T, leaf_bodies> all{};
+      std::iota(all.begin(), all.end(), T(0));
+      return all;
+    }();
     const auto add_leaf = [&](int leaf, auto own) {
       const int first = leaf * leaf_bodies;
       for (int j = first; j < min<Index>(first + leaf_bodies, sources.count); ++j) {
@@ -308,7 +329,7 @@ class Walker {
                             V weight = mass * scaled_inverse_cube<T, true>(apart.squared);
                             if constexpr (own)
                               weight = hn::IfThenZeroElse(
-                                  hn::Eq(hn::Iota(typename V::Tag{}, i), V(T(j - first)).raw), weight.raw);
+                                  hn::Eq(V::load(places.data() + i).raw, V(T(j - first)).raw), weight.raw);
                             apart.template pull_first<Full>(field, weight);
                           });
       }
@@ -316,24 +337,35 @@ class Walker {
     for_each_register(0, [&](Field<V>& field, const Body<V>& /*target*/, const V& /*softening*/, int i) {
       field = {V::load(sums_[0] + i), V::load(sums_[1] + i), V::load(sums_[2] + i), V::load(sums_[3] + i)};
     });
-    for (const int node : lister_.listed()) {
-      if (node < 0) {
-        const Node& leaf = walk_.nodes[~node];
-        group.overlaps(leaf) ? add_leaf(leaf.first, std::true_type{})
-                             : add_leaf(leaf.first, std::false_type{});
-        continue;
+    Field<V> parts[registers][most_strands];
+    for (int strand = 0; strand < strand_count_; ++strand) {
+      for (const int node : strands_[strand]) {
+        if (node < 0) {
+          const Node& leaf = walk_.nodes[~node];
+          group.overlaps(leaf) ? add_leaf(leaf.first, std::true_type{})
+                               : add_leaf(leaf.first, std::false_type{});
+          continue;
+        }
+        const Cell<T>& cell = walk_.cells[node];
+        for_each_register(cell.spread, [&](Field<V>& field, const Body<V>& target, const V& softening,
+                                           int /*i*/) { add_cell<Full>(field, target, cell, softening); });
       }
-      const Cell<T>& cell = walk_.cells[node];
-      for_each_register(cell.spread, [&](Field<V>& field, const Body<V>& target, const V& softening,
-                                         int /*i*/) { add_cell<Full>(field, target, cell, softening); });
+#pragma GCC unroll 4
+      for (int r = 0; r < registers; ++r) {
+        parts[r][strand] = fields[r];
+        fields[r] = Field<V>();
+      }
     }
-    for_each_register(0, [&](const Field<V>& field, const Body<V>& /*target*/, const V& /*softening*/,
-                             int i) { store(field, i); });
+    for (int r = 0; r < registers; ++r)
+      store(fold_halves(parts[r], strand_count_), first_target + r * V::count);
   }
 
   const Walk<T>& walk_;
   T common_softening_;
   Lister<T> lister_;
+  int strand_count_ = walk_.strands();
+  std::span<const int> strands_[most_strands];
+  std::vector<int> dealt_;
   alignas(64) T at_[4][leaf_bodies];
   T sums_[4][leaf_bodies];
 };

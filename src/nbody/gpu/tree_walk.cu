@@ -1,6 +1,6 @@
 /// A warp walks for one branch or one leaf of targets, and its lanes judge a node each. For a branch each
 /// lane then expands a cell. For a leaf each sums for its own target, over the cells and bodies that they
-/// have staged in shared memory.
+/// have staged in shared memory. A leaf has a warp for each strand, and they all walk alike.
 #include "exec/executor.hpp"
 #include "gpu/launch.cuh"
 #include "nbody/tree/walk.hpp"
@@ -16,7 +16,7 @@ struct Vote {
 
   __device__ int count() const { return __popc(lanes); }
   /// How many of them come before this lane.
-  __device__ int rank() const { return __popc(lanes & ((1U << thread_index()) - 1)); }
+  __device__ int rank() const { return __popc(lanes & ((1U << lane_index()) - 1)); }
 
   unsigned lanes;
 };
@@ -64,12 +64,12 @@ __device__ __forceinline__ Judged<T> take_nodes(const Walk<T>& walk, const Group
   __syncwarp();
   const int taken = nodes_to_take(height);
   height -= taken;
-  const int number = thread_index() < taken ? stack[height + thread_index()] : 1;
+  const int number = lane_index() < taken ? stack[height + lane_index()] : 1;
   const Node node = walk.nodes[number];
   const Cell<T> cell = walk.cells[number];
   const Sight<T> sight(group.box, cell.centre, cell.reach_squared, full ? 2 * cell.spread : common_softening);
   const double squared = squared_error(sight.miss, sight.angle);
-  const Verdict verdict = thread_index() < taken
+  const Verdict verdict = lane_index() < taken
                               ? rule(sight.distance_squared, cell.reach_squared, cell.radius_squared, squared,
                                      group.overlaps(node), node.cut != 0)
                               : Verdict::empty;
@@ -89,7 +89,7 @@ __device__ __forceinline__ void walk_branch(const Walk<T>& walk, const Node& nod
   __shared__ int stack[most_on_stack];
   __shared__ Cell<T> queue[2 * nodes_at_once];
   const Summation<T>& sum = walk.sum;
-  const int lane = thread_index();
+  const int lane = lane_index();
   if (Vote(lane < node.leaves() && walk.control.leaves[node.first + lane].limit != no_walk).lanes == 0)
     return;
   const bool full = sum.sources.spreads != nullptr;
@@ -148,15 +148,38 @@ __global__ void __launch_bounds__(warp_size, sizeof(T) == 4 ? 12 : 8)
     walk_branch(walk, Node(walk.targets.nodes[walk.targets.branches[i]]));
 }
 
+/// A warp's shared memory.
+template <class T>
+struct Strand {
+  int stack[most_on_stack];
+  Cell<T> cells[nodes_at_once];
+  Body<T> bodies[leaf_bodies];
+  T spreads[leaf_bodies];
+
+  /// Once the walk is over.
+  __device__ __forceinline__ Field<T>& sum() { return reinterpret_cast<Field<T>&>(bodies[lane_index()]); }
+};
+
+template <class T>
+__device__ __forceinline__ Field<T> sum_of_strands(const Field<T>& own) {
+  if (blockDim.x == warp_size) return own;
+  static_assert(most_strands == 4);
+  auto* strands = shared_memory<Strand<T>>();
+  __syncwarp();
+  strands[warp_index()].sum() = own;
+  __syncthreads();
+  const Field<T> sum = (strands[0].sum() + strands[2].sum()) + (strands[1].sum() + strands[3].sum());
+  __syncthreads();
+  return sum;
+}
+
 /// `walks` counts this one.
 template <class T, bool Full>
 __device__ __forceinline__ LeafError walk_leaf(const Walk<T>& walk, int leaf, double limit, int walks) {
-  __shared__ int stack[most_on_stack];
-  __shared__ Cell<T> cells[nodes_at_once];
-  __shared__ Body<T> bodies[leaf_bodies];
-  __shared__ T spreads[leaf_bodies];
+  Strand<T>& strand = shared_memory<Strand<T>>()[warp_index()];
+  int* stack = strand.stack;
   const Summation<T>& sum = walk.sum;
-  const int lane = thread_index();
+  const int lane = lane_index();
   const int place = leaf * leaf_bodies + lane;
   const int read = min(place, static_cast<int>(sum.targets.count) - 1);
   const Body<T> target = sum.targets.bodies[read];
@@ -190,14 +213,17 @@ __device__ __forceinline__ LeafError walk_leaf(const Walk<T>& walk, int leaf, do
   const LeafRule rule(walk.theta, limit, walk.control.relative ? squared_force(sum_of_lanes(rough)) : 0);
   const Group<T> group = walk.group(box, leaf, leaf + 1);
   const int own_leaf = sum.own_source == 0 ? leaf : -1;
+  if (warp_index() != 0) field = {};
 
   double error = 0;
   while (height > 0) {
     const Judged<T> own = take_nodes(walk, group, rule, Full, common_softening, stack, height, error);
-    const Vote accepted(own.verdict == Verdict::cell);
-    if (own.verdict == Verdict::cell) cells[accepted.rank()] = own.cell;
+    const bool in_strand = (own.number & (blockDim.x / warp_size - 1)) == warp_index();
+    const Verdict verdict = in_strand ? own.verdict : Verdict::empty;
+    const Vote accepted(verdict == Verdict::cell);
+    if (verdict == Verdict::cell) strand.cells[accepted.rank()] = own.cell;
     // Each leaf's bodies are loaded while what comes before is summed.
-    unsigned leaves = Vote(own.verdict == Verdict::near).lanes;
+    unsigned leaves = Vote(verdict == Verdict::near).lanes;
     int next_leaf = 0;
     Body<T> next_body{};
     T next_spread = 0;
@@ -212,20 +238,20 @@ __device__ __forceinline__ LeafError walk_leaf(const Walk<T>& walk, int leaf, do
     __syncwarp();
 #pragma unroll 2
     for (int i = 0; i < accepted.count(); ++i)
-      add_cell<Full>(field, target, cells[i], softening_with(cells[i].spread));
+      add_cell<Full>(field, target, strand.cells[i], softening_with(strand.cells[i].spread));
 
     while (leaves != 0) {
       const int source_leaf = next_leaf;
       const int count = min(static_cast<int>(sum.sources.count) - source_leaf * leaf_bodies, leaf_bodies);
       __syncwarp();
-      bodies[lane] = {next_body.x, next_body.y, next_body.z, scaled_mass(next_body.mass)};
-      if (Full) spreads[lane] = next_spread;
+      strand.bodies[lane] = {next_body.x, next_body.y, next_body.z, scaled_mass(next_body.mass)};
+      if (Full) strand.spreads[lane] = next_spread;
       __syncwarp();
       leaves &= leaves - 1;
       load_next();
       const auto add = [&](int i, bool itself) {
-        const Separation<T> apart(target, bodies[i], softening_with(spreads[i]));
-        const T weight = bodies[i].mass * scaled_inverse_cube<T, true>(apart.squared);
+        const Separation<T> apart(target, strand.bodies[i], softening_with(strand.spreads[i]));
+        const T weight = strand.bodies[i].mass * scaled_inverse_cube<T, true>(apart.squared);
         apart.template pull_first<Full>(field, itself ? 0 : weight);
       };
       if (source_leaf == own_leaf || count < leaf_bodies) {
@@ -237,15 +263,16 @@ __device__ __forceinline__ LeafError walk_leaf(const Walk<T>& walk, int leaf, do
       }
     }
   }
+  field = sum_of_strands(field);
   error = far_error + sum_of_lanes(error);
   const double excess = sum_of_lanes(place == read ? walk.control.excess(error, squared_force(field)) : 0);
-  if (place == read)
+  if (place == read && warp_index() == 0)
     sum.totals[walk.targets.order[place]] = {field.x, field.y, field.z, Full ? field.potential : 0};
   return {limit, error, excess, walks};
 }
 
 template <class T, bool Full>
-__global__ void __launch_bounds__(warp_size, sizeof(T) == 4 ? 28 : 16)
+__global__ void __launch_bounds__(most_strands* warp_size, sizeof(T) == 4 ? 7 : 4)
     leaf_kernel(Index first_block, const __grid_constant__ Walk<T> walk) {
   const auto leaf = static_cast<int>(first_block + blockIdx.x);
   LeafError last = walk.control.leaves[leaf];
@@ -275,7 +302,11 @@ void walk_on_gpu(Executor& executor, const Walk<T>& walk) {
       min(2000 / (walk.theta * walk.theta * walk.theta) + 4000, 2.0 * walk.sum.sources.count);
   const double cycles = arithmetic_cycles<T>(executor.gpu().properties(), 14 * pairs * leaf_bodies);
   launch(executor.gpu(), walk.sum.full() ? leaf_kernel<T, true> : leaf_kernel<T, false>,
-         {ceil_div(walk.sum.targets.count, leaf_bodies), warp_size, {0, cycles}}, walk);
+         {ceil_div(walk.sum.targets.count, leaf_bodies),
+          walk.strands() * warp_size,
+          {0, cycles},
+          walk.strands() * static_cast<int>(sizeof(Strand<T>))},
+         walk);
 }
 
 template void walk_branches_on_gpu(Executor&, const Walk<float>&);

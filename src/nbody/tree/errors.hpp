@@ -6,7 +6,7 @@
 /// itself, and the host does not wait.
 #pragma once
 
-#include "nbody/tree/shape.hpp"
+#include "nbody/tree/cells.hpp"
 
 namespace twinkern::jobs::nbody {
 
@@ -81,9 +81,10 @@ struct ErrorControl {
   }
 };
 
-/// Over the leaves: which walk first. Those with a wanted target are dealt to the ranks in turn.
+/// Over the leaves: which walk first. Those with a wanted target are dealt to the ranks, a branch at a time.
 struct ChooseLeaves {
   ErrorControl control;
+  const Links* links;
   const int* order;
   const std::uint8_t* wanted;  ///< By target, with a budget that is zero; or null for all.
   int rank, ranks;
@@ -91,7 +92,8 @@ struct ChooseLeaves {
   TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index leaf) const {
     bool any = wanted == nullptr;
     for (int i = 0; !any && i < control.size(leaf); ++i) any = wanted[order[leaf * leaf_bodies + i]] != 0;
-    control.leaves[leaf] = {any && leaf % ranks == rank ? infinity : no_walk, 0, 0, 0};
+    const bool own = links[leaf].branch / (branch_leaves / 2) % ranks == rank;
+    control.leaves[leaf] = {any && own ? infinity : no_walk, 0, 0, 0};
     if (wanted == nullptr && leaf == 0) *control.budget = {0, static_cast<std::uint64_t>(control.targets)};
     if (wanted != nullptr && any) add_atomically(&control.budget->targets, control.size(leaf));
   }

@@ -70,7 +70,7 @@ void Tree<T>::sum(Executor& executor, const Summation<T>& sum, const Ranks& rank
   if (shared || wanted != nullptr) executor.fill_bytes(sum.totals, count, 0);
   if (wanted != nullptr) executor.fill_bytes(budget.get(), 1, 0);
   map(executor, each_leaf,
-      ChooseLeaves{walk.control, targets.order.get(), wanted, shared ? ranks.rank : 0,
+      ChooseLeaves{walk.control, targets.links.get(), targets.order.get(), wanted, shared ? ranks.rank : 0,
                    shared ? ranks.count : 1});
   {
     const Executor::Stage preparing(executor);

@@ -5,8 +5,10 @@
 /// that are far enough pull as cells, in sequence. Then the bodies of the leaves among the rest pull, in
 /// sequence, or a branch lists its near nodes. The others' children go on the stack.
 ///
-/// A branch's cells are dealt to 32 partial sums in turn, and the i-th of the nodes taken at once adds its
-/// error to the i-th of 32. The upper half of such sums is then added to the lower, until one is left.
+/// A leaf's sum may be split into strands, which take the nodes by their numbers. The first starts from the
+/// local expansion. A branch's cells are dealt to 32 partial sums in turn, and the i-th of the nodes taken at
+/// once adds its error to the i-th of 32. The upper half of such sums is then added to the lower, until one
+/// is left.
 #pragma once
 
 #include "nbody/tree/errors.hpp"
@@ -22,6 +24,9 @@ constexpr int most_on_stack = 640;
 TWINKERN_SHARED int nodes_to_take(int height) {
   return min(min(height, nodes_at_once), max(most_on_stack - most_levels - height, 1));
 }
+
+/// With few leaves, a GPU would wait for the longest walks if each had one warp.
+constexpr int most_strands = 4;
 
 /// A branch that would list more near nodes than either of these leaves the whole tree to its leaves.
 constexpr int near_nodes_of_leaf = 128, most_near_nodes = 448;
@@ -51,6 +56,15 @@ struct Walk {
   Branch<T>* branches;  ///< By their first leaves.
   int* near_nodes;      ///< The same, with `near_nodes_of_leaf` for each leaf.
   ErrorControl control;
+
+  /// Of each leaf's sum. Few leaves walk in the second pass.
+  int strands() const {
+    return sum.targets.count <= (getenv("TKST")   ? atoi(getenv("TKST"))
+                                 : control.second ? 1 << 20
+                                                  : 1 << 17)
+               ? most_strands
+               : 1;
+  }
 
   TWINKERN_SHARED int* near_nodes_of(int first_leaf) const {
     return near_nodes + Index{first_leaf} * near_nodes_of_leaf;
