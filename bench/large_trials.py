@@ -120,23 +120,31 @@ def files(with_peers: bool) -> Iterator[Result]:
 
 
 _RANK = """
-import time, numpy as np, twinkern as tk, hashlib
+import hashlib, json, time, twinkern as tk
 from mpi4py import MPI
-positions, _, masses = tk.plummer_sphere(131072)
-positions = positions.astype("f4")
-times = []
-for turn in range(3 if MPI.COMM_WORLD.size > 2 else 2):
-    MPI.COMM_WORLD.Barrier()
+comm, found = MPI.COMM_WORLD, {}
+
+def seconds(bodies, **options):
+    comm.Barrier()
     start = time.perf_counter()
-    found = tk.gravity(positions, masses, softening=0.01, comm=MPI.COMM_WORLD, device="cpu", threads=1)
-    times.append(time.perf_counter() - start)
-if MPI.COMM_WORLD.rank == 0:
-    print(min(times), hashlib.sha256(found).hexdigest())
+    forces = tk.gravity(*bodies, softening=0.01, device="cpu", threads=1, **options)
+    return time.perf_counter() - start, hashlib.sha256(forces).hexdigest()
+
+def sphere(count):
+    positions, _, masses = tk.plummer_sphere(count)
+    return positions.astype("f4"), masses
+
+for method, bodies in (("direct", sphere(131072)), ("tree", sphere(524288))):
+    found[method] = min(seconds(bodies, method=method, comm=comm) for _ in range(3 if comm.size > 2 else 2))
+bodies = sphere(32768)
+found["rate"] = max(comm.allreduce(1 / seconds(bodies)[0]) for _ in range(3))
+if comm.rank == 0:
+    print(json.dumps(found))
 """
 
 
 def ranks(with_peers: bool) -> Iterator[Result]:
-    """The parallel efficiency of direct summation on a core for each rank."""
+    """The parallel efficiency on a core for each rank, beside that of processes that share nothing."""
     if not (shutil.which("mpirun") and find_spec("mpi4py")):
         print("ranks: needs mpirun and mpi4py")
         return
@@ -145,9 +153,14 @@ def ranks(with_peers: bool) -> Iterator[Result]:
     for count in sorted({1, min(4, cores), min(8, cores), cores}):
         launcher = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", str(count)]
         line = [*launcher, sys.executable, "-c", _RANK]
-        seconds, digest = subprocess.run(line, stdout=subprocess.PIPE, text=True, check=True).stdout.split()
-        runs[count] = float(seconds), digest
-        if digest != runs[1][1]:
-            raise AssertionError(f"{count} ranks give other bits than one")
-        figures = {"s": runs[count][0], "% efficient": 100 * runs[1][0] / count / runs[count][0]}
-        yield judged(f"gravity 131072 float32 on {count} ranks", figures, {}, {"% efficient": 80})
+        runs[count] = json.loads(subprocess.run(line, stdout=subprocess.PIPE, check=True).stdout)
+        unshared = 100 * runs[count]["rate"] / count / runs[1]["rate"]
+        for method, name, targets in (
+            ("direct", "gravity 131072", {"% efficient": 0.85 * unshared}),
+            ("tree", "tree 524288", {}),
+        ):
+            (seconds, digest), (alone, expected) = runs[count][method], runs[1][method]
+            if digest != expected:
+                raise AssertionError(f"{count} ranks give other bits than one")
+            figures = {"s": seconds, "% efficient": 100 * alone / count / seconds, "% unshared": unshared}
+            yield judged(f"{name} float32 on {count} ranks", figures, {}, targets)

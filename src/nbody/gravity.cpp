@@ -20,7 +20,9 @@ bool by_one_launch(Executor& executor, const ConstArrayView& positions, const Co
     if (!executor.on_gpu() || options.potentials || count == 0 ||
         !may_be_resident(Approach::of(options), !options.softening.array, positions.shape[0], count))
       return false;
-    const ConstArrayView weights = executor.input(masses);
+    const ConstArrayView weights = masses.dtype == precision_of(masses)
+                                       ? executor.input(masses)
+                                       : dense_input(executor, masses, DType::float64);
     return accelerate_resident<T>(
         executor, {weights.data, weights.dtype, weights.strides[0], positions.shape[0], options.G,
                    options.softening.constant, static_cast<const T*>(positions.data),

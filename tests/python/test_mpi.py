@@ -62,6 +62,30 @@ def test_ranks_share_the_tree_with_the_same_bits(command, device, ranks, how):
     assert Path("shared.txt").read_text() == Path("alone.txt").read_text()
 
 
+_UNEQUAL_RANKS = """
+import sys, numpy as np, twinkern as tk
+from mpi4py import MPI
+
+class Counting:
+    rank, size, sums = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size, 0
+
+    def Allreduce(self, *arguments):
+        self.sums += 1
+        MPI.COMM_WORLD.Allreduce(*arguments)
+
+comm, (positions, _, masses) = Counting(), tk.plummer_sphere(15000)
+with tk.settings(instruction_set=tk.hardware().instruction_sets[0 if comm.rank == 1 else -1]):
+    found = tk.gravity(positions, masses, comm=comm, threads=1, device=sys.argv[1] if comm.rank else "cpu")
+assert np.array_equal(found, tk.gravity(positions, masses, device="cpu", threads=1))
+assert comm.sums > 3 if sys.argv[1] == "cpu" else comm.sums == 2
+"""
+
+
+def test_quick_ranks_take_over_from_a_slow_one_with_the_same_bits(device):
+    run = mpirun(3, "-c", _UNEQUAL_RANKS, device)
+    assert run.returncode == 0, run.stderr
+
+
 def test_a_failure_ends_all_ranks(command):
     command("model", "plummer", "-n", 30, "-o", "in.npy")
     run = mpirun(2, "-m", "twinkern", "nbody", "in.npy", "-o", "out.txt", "--until", 1, "--device", "cpu")

@@ -19,8 +19,8 @@ _MOST_ORBITS = 20
 _MOST_DOTS = 3000
 _MOST_KEPT = 300_000
 _PICTURES = 60
-# The energy of many bodies by the tree costs up to 4 steps, which is then a tenth of the run.
-_STEPS_PER_ENERGY = 40
+# The energy costs up to 10 of the tree's steps, which is then a tenth of the run.
+_STEPS_PER_ENERGY = 100
 
 
 class Film:

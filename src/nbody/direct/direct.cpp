@@ -3,6 +3,7 @@
 
 #include "nbody/direct/one_sided.hpp"
 #include "nbody/direct/pairs.hpp"
+#include "nbody/direct/sharing.hpp"
 
 namespace twinkern::jobs::nbody {
 namespace {
@@ -10,8 +11,8 @@ namespace {
 /// Whether the targets alone would leave much of the device idle.
 bool are_too_few(Executor& executor, Index targets, Index sources) {
   if (executor.on_gpu())
-    return sources > tile_lanes * tile_sources && targets <= (getenv("TKFEW") ? atoi(getenv("TKFEW")) : 32) *
-                                                                 executor.gpu().properties().multiprocessors;
+    return sources > tile_lanes * tile_sources &&
+           targets <= Index{24} * executor.gpu().properties().multiprocessors;
   return sources >= 8192 && targets < 64 * (executor.threads() - 1);
 }
 
@@ -48,19 +49,21 @@ void sum_pairs(Executor& executor, const Summation<T>& sum, const Ranks& ranks) 
   // Longer tasks convert less, but there must be enough of them to fill a card.
   Ring<T> ring{sum,
                ceil_div(count, ring_tile),
-               count < 49152    ? 1
-               : count < 393216 ? 4
-                                : 8,
+               count < 49152 ? 1 : count < 393216 ? 4 : 8,
                sum.full() ? 4 : 3,
-               ranks.rank,
-               ranks.count,
+               0,
+               1,
                nullptr};
   const Index length = ring.limb_at(ring.tiles, 0, 0) + 1;
   const auto limbs = executor.scratch<std::uint64_t>(length);
   ring.limbs = limbs.get();
   executor.fill_bytes(ring.limbs, length, 0);
-  on_device(
-      executor, [&](auto& e) { sum_pairs_on_cpu(e, ring); }, [&](auto& e) { sum_pairs_on_gpu(e, ring); });
+  share_tasks(executor, ranks, ring.tiles * (ring.stages() + 1), [&](int part, int parts) {
+    ring.part = part;
+    ring.parts = parts;
+    on_device(
+        executor, [&](auto& e) { sum_pairs_on_cpu(e, ring); }, [&](auto& e) { sum_pairs_on_gpu(e, ring); });
+  });
   if (ranks.count > 1) add_over_ranks(executor, ranks, ring.limbs, length);
   const Executor::Stage finishing(executor);
   map(executor, {1, 1, count}, Narrow<T>{ring});

@@ -79,7 +79,7 @@ struct Ring {
   Index tiles;
   int span;  ///< Visiting tiles in a task.
   int components;
-  int rank, ranks;
+  int part, parts;  ///< The tasks are dealt to the parts in turn.
   /// By tile, component, limb and body. One more word follows, which is not zero if they cannot hold the
   /// sums.
   std::uint64_t* limbs;
@@ -92,8 +92,8 @@ struct Ring {
   /// The last few visitors come one to a task, so that all warps of a card finish together.
   TWINKERN_SHARED Index spans() const { return max<Index>(tiles / 2 - single_visits, 0) / span; }
   TWINKERN_SHARED Index stages() const { return tiles / 2 - spans() * (span - 1); }
-  /// Of this rank.
-  Index tasks() const { return ceil_div(tiles * (stages() + 1) - rank, ranks); }
+  /// Of this part.
+  Index tasks() const { return ceil_div(tiles * (stages() + 1) - part, parts); }
 
   /// How many of the tiles that follow one visit it. Of two that are opposite, the first takes the pair.
   static TWINKERN_SHARED Index reach(Index tiles, Index tile) {
@@ -101,8 +101,8 @@ struct Ring {
   }
 
   TWINKERN_SHARED RingTask task(Index number) const {
-    const Index tile = (number * ranks + rank) % tiles;
-    const Index stage = (number * ranks + rank) / tiles;
+    const Index tile = (number * parts + part) % tiles;
+    const Index stage = (number * parts + part) / tiles;
     if (stage == stages()) return {tile, tile, tile + 1};
     const Index passed = stage + min(stage, spans()) * (span - 1);
     return {tile, tile + 1 + passed,

@@ -14,7 +14,7 @@ namespace twinkern::jobs::nbody {
 template <class T>
 struct Resident {
   const void* masses;
-  DType mass_dtype = DType::float64;
+  DType mass_dtype = DType::float64;  ///< That or float32.
   Index mass_stride = 1;
   Index count;
   double G, softening;

@@ -61,7 +61,7 @@ __global__ void __launch_bounds__(tile_lanes* warp_size, 2)
       for (int j = 0; j < count; ++j)
         add(j, holds_targets ? static_cast<int>(tile - first_own) + j - lane_index() : -1);
     } else {
-#pragma unroll 4
+#pragma unroll(Targets == 1 ? 8 : 4)
       for (int j = 0; j < tile_sources; ++j) add(j, -1);
     }
 #pragma unroll

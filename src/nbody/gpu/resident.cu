@@ -139,8 +139,7 @@ class Verdict {
   }
   /// The same for a kernel that never reads the flags. They arrive some microseconds before word of its end.
   bool watch() const {
-    const auto until =
-        std::chrono::steady_clock::now() + std::chrono::microseconds(getenv("TKSPIN") ? 0 : 200);
+    const auto until = std::chrono::steady_clock::now() + std::chrono::microseconds(200);
     for (int block = 0; block < count_;) {
       if (const Flag flag = read(flags()[block]); flag == passed) {
         ++block;

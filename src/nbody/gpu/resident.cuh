@@ -33,7 +33,7 @@ struct Layout {
         split(!in_ring && bodies.target_count * tiles <= 64 * device.multiprocessors),
         whole_targets(bodies.targets != nullptr && tiles <= tile_lanes &&
                       bodies.target_count > tiles * warp_size * device.multiprocessors),
-        width(width_for(device, bodies.target_count)),
+        width(width_for(device, bodies.target_count, bodies.targets == nullptr)),
         per_tile_log2(std::countr_zero<unsigned>(width * (split ? finishers_each : 1))),
         groups(static_cast<int>(ceil_div(in_ring ? tiles * tile : bodies.target_count, width))),
         blocks(std::min({groups, device.multiprocessors, least_threads})),
@@ -47,8 +47,8 @@ struct Layout {
 
   /// Narrow groups spread few targets over more multiprocessors, but a grid that one cluster holds meets
   /// sooner. A step of 256 bodies took 3.9 us with 32, 3.2 with 16 and 3.7 with 8 (H100, float32).
-  int width_for(const DeviceProperties& device, Index targets) const {
-    if (split) return targets <= 16 * most_in_cluster ? 16 : 8;
+  int width_for(const DeviceProperties& device, Index targets, bool may_step) const {
+    if (split) return may_step && targets <= 16 * most_in_cluster ? 16 : 8;
     return !in_ring && targets <= 16 * device.multiprocessors ? 16 : warp_size;
   }
 
@@ -95,18 +95,25 @@ class Block {
         count_(static_cast<int>(given.count)),
         bodies_(shared_memory<Body<T>>() + key_bytes / sizeof(Body<T>)),
         sums_(bodies_ + layout.tiles * layout.tile) {
-    const auto mass = [&](int i) {
-      return read_as<double>(given.masses, given.mass_dtype, i * given.mass_stride);
-    };
+    // Each waits in its body's place until the unit is known.
+    const auto mass = [&](int i) -> double& { return reinterpret_cast<double&>(bodies_[i]); };
     std::uint64_t largest = 0;
-    for (int i = thread_index(); i < count_; i += blockDim.x) {
-      largest = max(largest, abs_key(mass(i)));
-      sound &= mass(i) > 0 && is_finite(mass(i));
-    }
+    const auto take_in = [&](const auto* masses) {
+      for_each_body([&](int i) { return masses[i * given.mass_stride]; },
+                    [&](int i, double loaded) {
+                      mass(i) = loaded;
+                      largest = max(largest, abs_key(loaded));
+                      sound &= loaded > 0 && is_finite(loaded);
+                    });
+    };
+    given.mass_dtype == DType::float32 ? take_in(static_cast<const float*>(given.masses))
+                                       : take_in(static_cast<const double*>(given.masses));
     mass_unit_ = mass_unit_for(bit_cast<double>(greatest_in_block(largest)));
     const double per_mass = 1 / mass_unit_;
-    for (int i = thread_index(); i < layout.tiles * layout.tile; i += blockDim.x)
-      bodies_[i] = i < count_ ? Body<T>{0, 0, 0, static_cast<T>(mass(i) * per_mass)} : Ring<T>::filler(i);
+    for (int i = thread_index(); i < count_; i += blockDim.x)
+      bodies_[i].mass = static_cast<T>(mass(i) * per_mass);
+    if (const int i = count_ + thread_index(); i < layout.tiles * layout.tile)
+      bodies_[i] = Ring<T>::filler(i);
     __syncthreads();
   }
 
@@ -116,23 +123,12 @@ class Block {
   /// targets'. The units seldom change from step to step, so the last are tried first.
   template <class Load>
   __device__ __forceinline__ void place(const Load& load, Key extent) {
-    constexpr int together = 4;
     for (;;) {
-#pragma unroll 1
-      for (int first = thread_index(); first < count_; first += together * blockDim.x) {
-        Body<T> loaded[together] = {};
-#pragma unroll
-        for (int k = 0; k < together; ++k) {
-          if (const int i = first + k * blockDim.x; i < count_) loaded[k] = load(i);
-        }
-#pragma unroll
-        for (int k = 0; k < together; ++k) {
-          const Body<T> body = scaled(loaded[k]);
-          extent = max(max(extent, key_of(loaded[k].x)), max(key_of(loaded[k].y), key_of(loaded[k].z)));
-          if (const int i = first + k * blockDim.x; i < count_)
-            bodies_[i] = {body.x, body.y, body.z, bodies_[i].mass};
-        }
-      }
+      for_each_body(load, [&](int i, const Body<T>& loaded) {
+        const Body<T> body = scaled(loaded);
+        extent = max(max(extent, key_of(loaded.x)), max(key_of(loaded.y), key_of(loaded.z)));
+        bodies_[i] = {body.x, body.y, body.z, bodies_[i].mass};
+      });
       extent = greatest_in_block(extent);
       const Key exponent = extent >> (std::numeric_limits<T>::digits - 1);
       if (exponent == exponent_) return;
@@ -204,6 +200,24 @@ class Block {
   bool sound = true;  ///< As far as this thread has seen.
 
  private:
+  /// Calls `use(body, load(body))`, with several loads under way at once.
+  template <class Load, class Use>
+  __device__ __forceinline__ void for_each_body(const Load& load, const Use& use) const {
+    constexpr int together = 4;
+#pragma unroll 1
+    for (int first = thread_index(); first < count_; first += together * blockDim.x) {
+      decltype(load(0)) loaded[together] = {};
+#pragma unroll
+      for (int k = 0; k < together; ++k) {
+        if (const int i = first + k * blockDim.x; i < count_) loaded[k] = load(i);
+      }
+#pragma unroll
+      for (int k = 0; k < together; ++k) {
+        if (const int i = first + k * blockDim.x; i < count_) use(i, loaded[k]);
+      }
+    }
+  }
+
   __device__ __forceinline__ Units units() const { return {&extent_, given_.softening}; }
   __device__ __forceinline__ Body<T> scaled(const Body<T>& body) const {
     return {body.x * scale_, body.y * scale_, body.z * scale_, body.mass};

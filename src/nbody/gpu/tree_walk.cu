@@ -192,7 +192,8 @@ __device__ __forceinline__ LeafError walk_leaf(const Walk<T>& walk, int leaf, do
   Field<T> field{};
   double far_error = 0;
   int height = 1;
-  if (const int number = walk.branch_of(leaf, limit); number >= 0) {
+  const int number = walk.branch_of(leaf, limit);
+  if (number >= 0) {
     const Branch<T>& branch = walk.branches[number];
     height = branch.listed;
     for (int i = lane; i < height; i += warp_size) stack[i] = walk.near_nodes_of(number)[i];
@@ -210,7 +211,7 @@ __device__ __forceinline__ LeafError walk_leaf(const Walk<T>& walk, int leaf, do
     const Cell<T>& cell = walk.cells[stack[i]];
     add_roughly(rough, middle, box, cell, Full ? 2 * cell.spread : common_softening);
   }
-  const LeafRule rule(walk.theta, limit, walk.control.relative ? squared_force(sum_of_lanes(rough)) : 0);
+  const LeafRule rule = walk.leaf_rule(number, limit, squared_force(sum_of_lanes(rough)));
   const Group<T> group = walk.group(box, leaf, leaf + 1);
   const int own_leaf = sum.own_source == 0 ? leaf : -1;
   if (warp_index() != 0) field = {};

@@ -80,6 +80,15 @@ struct Walk {
     return limit == infinity && branches[first].listed >= 0 ? first : -1;
   }
 
+  /// For a leaf that walks on from `branch`, if that is not negative. Holding each cell to a part of the
+  /// allowed error spares most leaves a second walk. Less than the branch's own error is not worth asking.
+  TWINKERN_SHARED LeafRule leaf_rule(int branch, double limit, double force_squared) const {
+    if (!control.relative) return {theta, limit, 0};
+    if (branch >= 0 && force_squared > 0)
+      limit = max(control.allowed * control.allowed / 25 * force_squared, branches[branch].error / 10);
+    return {theta, limit, force_squared};
+  }
+
   TWINKERN_SHARED Group<T> group(const Bounds<T>& box, int first, int last) const {
     return {box, first, sum.own_source == 0 ? last : 0};
   }
