@@ -244,7 +244,7 @@ class Walker {
     const auto starts =
         number >= 0 ? std::span<const int>(walk_.near_nodes_of(number), branch->listed) : root;
     start_from(branch);
-    const LeafRule rule = walk_.leaf_rule(number, limit, squared_force(rough_field(group.box, starts)));
+    const LeafRule rule = walk_.leaf_rule(number >= 0, limit, rough_field(group.box, starts));
     const double error = (number >= 0 ? branch->error : 0) + lister_.list(group, rule, starts);
     deal(lister_.listed());
     for (int i = 0; i < count; i += registers * V::count) sum_from(i, group);

@@ -205,13 +205,13 @@ __device__ __forceinline__ LeafError walk_leaf(const Walk<T>& walk, int leaf, do
   const Bounds<T> box = fold_halves(bounds_of(target, T(0)),
                                     [](const Bounds<T>& a, const Bounds<T>& b) { return enclose(a, b); });
   const Body<T> middle = shuffle(target, leaf_bodies / 2);
-  Field<T> rough = lane == leaf_bodies / 2 ? field : Field<T>{};
+  Field<T> rough = lane == leaf_bodies / 2 ? Field<T>{field.x, field.y, field.z, 0} : Field<T>{};
 #pragma unroll 2
   for (int i = lane; i < height; i += warp_size) {
     const Cell<T>& cell = walk.cells[stack[i]];
     add_roughly(rough, middle, box, cell, Full ? 2 * cell.spread : common_softening);
   }
-  const LeafRule rule = walk.leaf_rule(number, limit, squared_force(sum_of_lanes(rough)));
+  const LeafRule rule = walk.leaf_rule(number >= 0, limit, sum_of_lanes(rough));
   const Group<T> group = walk.group(box, leaf, leaf + 1);
   const int own_leaf = sum.own_source == 0 ? leaf : -1;
   if (warp_index() != 0) field = {};

@@ -61,7 +61,8 @@ TWINKERN_SHARED double squared_force(const Field<T>& field) {
 }
 
 /// The pull of a node that may be near, softened by its own size and by that of the targets' box. One that
-/// may hold the target is left out, since a heavy body does not feel what its neighbours do.
+/// may hold the target is left out, since a heavy body does not feel what its neighbours do. In place of
+/// the potential it sums the magnitudes of all the pulls.
 template <class T>
 TWINKERN_SHARED void add_roughly(Field<T>& field, const Body<T>& target, const Bounds<T>& box,
                                  const Cell<T>& cell, T softening_squared) {
@@ -76,6 +77,7 @@ TWINKERN_SHARED void add_roughly(Field<T>& field, const Body<T>& target, const B
   }
   const Separation<T> apart(target, cell.centre, blur);
   apart.template pull_first<false>(field, within ? 0 : cell.centre.mass * inverse_cube<T>(apart.squared));
+  field.potential += cell.centre.mass / apart.squared;
 }
 
 /// A leaf accepts a cell beyond its reach. It accepts one that is nearer if the error is small beside the

@@ -80,13 +80,14 @@ struct Walk {
     return limit == infinity && branches[first].listed >= 0 ? first : -1;
   }
 
-  /// For a leaf that walks on from `branch`, if that is not negative. Holding each cell to a part of the
-  /// allowed error spares most leaves a second walk. Less than the branch's own error is not worth asking.
-  TWINKERN_SHARED LeafRule leaf_rule(int branch, double limit, double force_squared) const {
+  /// `rough` is from `add_roughly`. On from a branch, no cell may make most of the allowed error, which
+  /// spares a cluster's outskirts a second walk. Where pulls cancel that must not hide the error of the
+  /// expansion, so it is weighed against their magnitudes too.
+  TWINKERN_SHARED LeafRule leaf_rule(bool from_branch, double limit, const Field<T>& rough) const {
     if (!control.relative) return {theta, limit, 0};
-    if (branch >= 0 && force_squared > 0)
-      limit = max(control.allowed * control.allowed / 25 * force_squared, branches[branch].error / 10);
-    return {theta, limit, force_squared};
+    const double pulls_squared = squared_force(rough) + double{rough.potential} * rough.potential;
+    if (from_branch && pulls_squared > 0) limit = control.allowed * control.allowed / 2 * pulls_squared;
+    return {theta, limit, squared_force(rough)};
   }
 
   TWINKERN_SHARED Group<T> group(const Bounds<T>& box, int first, int last) const {
