@@ -249,6 +249,13 @@ def test_the_tree_on_thin_unsoftened_discs(device, count):
     assert np.sqrt(np.mean(errors**2)) < 8.5e-4
 
 
+@pytest.mark.parametrize("count", [5000, 30_000])
+def test_close_neighbours_on_a_line_do_not_hide_the_error_of_far_cells(count):
+    positions, masses = np.random.default_rng(0).random((count, 3)) * [1, 0, 0], np.ones(count)
+    found, exact = (tk.gravity(positions, masses, softening=0.01, method=each) for each in ("tree", "direct"))
+    assert np.sqrt(np.mean(relative_errors(found, exact) ** 2)) < 3e-4
+
+
 def test_the_tree_converges_as_quadrupoles_do():
     positions, masses, _ = awkward_bodies("plummer")
     exact = tk.gravity(positions, masses)

@@ -10,7 +10,6 @@ HWY_BEFORE_NAMESPACE();
 namespace twinkern::jobs::nbody::HWY_NAMESPACE {
 
 using cpu::HWY_NAMESPACE::Lanes;
-namespace hn = hwy::HWY_NAMESPACE;
 
 template <class T, bool Full>
 class TargetGroup {

@@ -58,13 +58,7 @@ struct Walk {
   ErrorControl control;
 
   /// Of each leaf's sum. Few leaves walk in the second pass.
-  int strands() const {
-    return sum.targets.count <= (getenv("TKST")   ? atoi(getenv("TKST"))
-                                 : control.second ? 1 << 20
-                                                  : 1 << 17)
-               ? most_strands
-               : 1;
-  }
+  int strands() const { return sum.targets.count <= (control.second ? 1 << 20 : 1 << 17) ? most_strands : 1; }
 
   TWINKERN_SHARED int* near_nodes_of(int first_leaf) const {
     return near_nodes + Index{first_leaf} * near_nodes_of_leaf;
