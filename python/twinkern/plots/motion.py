@@ -19,8 +19,8 @@ _MOST_ORBITS = 20
 _MOST_DOTS = 3000
 _MOST_KEPT = 300_000
 _PICTURES = 60
-# With the tree an energy costs as much as 4 steps, so this keeps energies to a tenth of the run's time.
-_STEPS_PER_ENERGY = 40
+# An energy costs up to 10 of the tree's steps, so this keeps energies to a tenth of the run's time.
+_STEPS_PER_ENERGY = 100
 
 
 class Film:

@@ -5,8 +5,10 @@
 /// that are far enough pull as cells, in sequence. Then the bodies of the leaves among the rest pull, in
 /// sequence, or a branch lists its near nodes. The others' children go on the stack.
 ///
-/// A branch's cells are dealt to 32 partial sums in turn, and the i-th of the nodes taken at once adds its
-/// error to the i-th of 32. The upper half of such sums is then added to the lower, until one is left.
+/// A leaf's sum may be split into strands, which take the nodes by their numbers. The first starts from the
+/// local expansion. A branch's cells are dealt to 32 partial sums in turn, and the i-th of the nodes taken at
+/// once adds its error to the i-th of 32. The upper half of such sums is then added to the lower, until one
+/// is left.
 #pragma once
 
 #include "nbody/tree/errors.hpp"
@@ -22,6 +24,9 @@ constexpr int most_on_stack = 640;
 TWINKERN_SHARED int nodes_to_take(int height) {
   return min(min(height, nodes_at_once), max(most_on_stack - most_levels - height, 1));
 }
+
+/// With few leaves, a GPU would wait for the longest walks if each had one warp.
+constexpr int most_strands = 4;
 
 /// A branch that would list more near nodes than either of these leaves the whole tree to its leaves.
 constexpr int near_nodes_of_leaf = 128, most_near_nodes = 448;
@@ -52,6 +57,9 @@ struct Walk {
   int* near_nodes;      ///< The same, with `near_nodes_of_leaf` for each leaf.
   ErrorControl control;
 
+  /// Of each leaf's sum. Few leaves walk in the second pass.
+  int strands() const { return sum.targets.count <= (control.second ? 1 << 20 : 1 << 17) ? most_strands : 1; }
+
   TWINKERN_SHARED int* near_nodes_of(int first_leaf) const {
     return near_nodes + Index{first_leaf} * near_nodes_of_leaf;
   }
@@ -64,6 +72,16 @@ struct Walk {
   TWINKERN_SHARED int branch_of(int leaf, double limit) const {
     const int first = targets.links[leaf].branch;
     return limit == infinity && branches[first].listed >= 0 ? first : -1;
+  }
+
+  /// `rough` is from `add_roughly`. On from a branch, no cell may make most of the allowed error, which
+  /// spares a cluster's outskirts a second walk. Where pulls cancel that must not hide the error of the
+  /// expansion, so it is weighed against their magnitudes too.
+  TWINKERN_SHARED LeafRule leaf_rule(bool from_branch, double limit, const Field<T>& rough) const {
+    if (!control.relative) return {theta, limit, 0};
+    const double pulls_squared = squared_force(rough) + double{rough.potential} * rough.potential;
+    if (from_branch && pulls_squared > 0) limit = control.allowed * control.allowed / 2 * pulls_squared;
+    return {theta, limit, squared_force(rough)};
   }
 
   TWINKERN_SHARED Group<T> group(const Bounds<T>& box, int first, int last) const {
