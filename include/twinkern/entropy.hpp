@@ -146,6 +146,16 @@ TWINKERN_API Histogram count_bins(Measure measure, const ConstArrayView& a,
 TWINKERN_API std::int64_t count_points(const ConstArrayView& a, const ConstArrayView& b,
                                        const EntropyOptions& options = {}, const Context& context = {});
 
+struct WholeMeasure {
+  double value = 0;
+  BinsUsed bins;
+};
+
+/// What `count_bins(...).measure(...)` gives, but quicker, since the counts stay on their device.
+TWINKERN_API WholeMeasure measure_whole(Measure measure, const ConstArrayView& a,
+                                        const std::optional<ConstArrayView>& b,
+                                        const EntropyOptions& options = {}, const Context& context = {});
+
 /// The measures of whole arrays, for which `border` has no meaning.
 TWINKERN_API double entropy(const ConstArrayView& image, const EntropyOptions& options = {},
                             const Context& context = {});

@@ -133,6 +133,14 @@ void bind_histogram(nb::module_& module) {
       },
       "call", "measure", "b", "options");
   define(
+      module, "measure_whole",
+      [](Call& call, Measure measure, const std::optional<ConstArrayView>& b, const EntropyOptions& options) {
+        WholeMeasure found;
+        call.run([&](const Context& context) { found = measure_whole(measure, call.first(), b, options, context); });
+        return std::pair(found.value, std::move(found.bins));
+      },
+      "call", "measure", "b", "options");
+  define(
       module, "count_points",
       [](Call& call, const ConstArrayView& b, const EntropyOptions& options) {
         std::int64_t points = 0;

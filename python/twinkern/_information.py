@@ -70,8 +70,9 @@ def whole_measure(
 
         return _dask_entropy.whole_measure(name, measure, options, arrays), []
     mask = arrays.pop("mask")
-    counts = count_bins(measure, options, arrays, mask)
-    return counts.measure(_core.Information[measure], options["base"]), BinsUsed.of(counts.bins)
+    call, b, settings = _arguments(name, options, arrays, mask)
+    value, used = _core.measure_whole(call, _core.Information[measure], b, settings)
+    return value, BinsUsed.of(used)
 
 
 def _number(measure: str, return_bins: bool, *arguments: Any) -> Any:

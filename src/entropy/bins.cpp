@@ -19,15 +19,7 @@ constexpr std::uint64_t most_listed = 1 << 16;
 constexpr std::uint64_t compact_codes = 512;
 constexpr Index most_renumbered = 8192;
 
-void survey(Executor& executor, const ConstArrayView& input, const ConstArrayView& mask, const Coder& coder,
-            Maxima<4>* maxima) {
-  for_each_source(input, mask, [&](const Box& box, const Source& values, const Source& admitted) {
-    const Survey pass{values, admitted, coder.bounded, coder.low, coder.high};
-    run_survey(executor, box, pass, maxima);
-  });
-}
-
-Scratch<Maxima<4>> survey(Executor& executor, const ConstArrayView& input, const ConstArrayView& mask,
+Scratch<Maxima<4>> surveyed(Executor& executor, const ConstArrayView& input, const ConstArrayView& mask,
                           const Coder& coder) {
   auto maxima = executor.scratch<Maxima<4>>(1);
   executor.fill_bytes(maxima.get(), 1, 0);
@@ -39,6 +31,7 @@ void code_distinct(Coder& coder, DType dtype, const Findings& found) {
   if (is_integer(dtype)) {
     coder.form = Coder::Form::integer;
     coder.least_key = found.least_key;
+    coder.least = found.least;
     coder.codes = found.greatest_key - found.least_key + 1;
   } else if (!found.fractional && !found.infinite && found.greatest - found.least < most_bins) {
     coder.form = Coder::Form::whole;
@@ -76,6 +69,19 @@ enum class Extent {
   compact,    ///< Those that occur.
 };
 
+/// Whether the input is of integers that each get a bin, however many they are.
+bool is_each_distinct(const Bins& asked, DType dtype, Index few) {
+  return is_integer(dtype) &&
+         (asked.rule == Bins::Rule::distinct || (asked.rule == Bins::Rule::automatic && few == 0));
+}
+
+/// Whether bins can be settled without knowing which values occur.
+bool tells_bins(const Overview& seen, const Bins& asked, DType dtype, Index few, Codes codes) {
+  if (asked.rule == Bins::Rule::equal) return true;
+  if (asked.rule == Bins::Rule::distinct || few == 0) return is_integer(dtype) && codes == Codes::ordered;
+  return seen.distinct > few || (is_integer(dtype) && seen.all.greatest - seen.all.least < static_cast<double>(few));
+}
+
 BinnedInput settle_listed(Executor& executor, const ConstArrayView& input, const Bins& asked) {
   BinnedInput binned{input, {}, asked, {}, executor.upload(asked.edges)};
   binned.used.count = std::ssize(asked.edges) - 1;
@@ -91,7 +97,7 @@ BinnedInput settle_listed(Executor& executor, const ConstArrayView& input, const
 
 /// `find_ends` gives those of the tails, if the range is to be trimmed to them. It may be empty.
 BinnedInput settle(Executor& executor, const ConstArrayView& input, const ConstArrayView& mask,
-                   const Bins& asked, Index few, Extent extent, const std::function<Findings()>& find_ends) {
+                   const Bins& asked, Index few, Extent extent, const std::optional<Overview>& seen, const std::function<Findings()>& find_ends) {
   if (asked.rule == Bins::Rule::listed) return settle_listed(executor, input, asked);
   BinnedInput binned{input, {}, asked, {}};
   Coder& coder = binned.coder;
@@ -106,10 +112,11 @@ BinnedInput settle(Executor& executor, const ConstArrayView& input, const ConstA
   const bool automatic = asked.rule == Bins::Rule::automatic;
   Findings found;
   // Renumbered integers need no least value.
-  const bool renumbers = extent == Extent::compact && is_integer(input.dtype) &&
-                         (asked.rule == Bins::Rule::distinct || (automatic && few == 0));
+  const bool renumbers = extent == Extent::compact && is_each_distinct(asked, input.dtype, few);
   if (extent == Extent::any_value || renumbers) {
     found = findings_of_any(input.dtype);
+  } else if (seen) {
+    found = seen->all;
   } else if (asked.rule == Bins::Rule::equal && asked.whole) {
     found = findings_from(Findings{asked.whole->least, asked.whole->greatest}, input.dtype);
   } else if (asked.rule != Bins::Rule::equal || !asked.range) {
@@ -122,7 +129,7 @@ BinnedInput settle(Executor& executor, const ConstArrayView& input, const ConstA
     const auto more_than = [&](std::uint64_t limit) { return coder.codes == 0 || coder.codes > limit; };
     count = 0;
     if (automatic && few > 0) {
-      if (more_than(few)) renumber(executor, binned, mask, few);
+      if (more_than(few) && !(seen && seen->distinct > few)) renumber(executor, binned, mask, few);
       if (more_than(few)) count = few;
       if (extent == Extent::spanned) {
         coder.dense = {};
@@ -151,7 +158,7 @@ BinnedInput settle_on_device(Executor& executor, const ConstArrayView& input, co
                              const Bins& asked) {
   const auto coder = executor.scratch<Coder>(1);
   map(executor, {},
-      SettleEqualBins{survey(executor, input, mask, {}).get(), input.dtype, asked.count, coder.get()});
+      SettleEqualBins{surveyed(executor, input, mask, {}).get(), input.dtype, asked.count, coder.get()});
   const ArrayView bins = executor.temporary(input.shape, DType::uint32, input.strides);
   for_each_box(input.shape, {&input.strides, &bins.strides}, [&](const Box& box, const BoxLayouts& layouts) {
     map(executor, box,
@@ -177,21 +184,15 @@ Bins for_the_whole(Bins asked, Index few) {
 
 Findings survey_values(Executor& executor, const ConstArrayView& input, const ConstArrayView& mask,
                        const Coder& bounds) {
-  return findings_from(executor.download(survey(executor, input, mask, bounds).get()), input.dtype);
+  return findings_from(executor.download(surveyed(executor, input, mask, bounds).get()), input.dtype);
 }
 
-void survey_together(Executor& executor, const ConstArrayView (&inputs)[2], const ConstArrayView& mask,
-                     Bins (&bins)[2]) {
-  const auto needs_survey = [&](int i) {
-    return bins[i].rule == Bins::Rule::equal && !bins[i].range && !bins[i].whole;
-  };
-  if (!executor.on_gpu() || !needs_survey(0) || !needs_survey(1)) return;
-  const auto maxima = executor.scratch<Maxima<4>>(2);
-  executor.fill_bytes(maxima.get(), 2, 0);
-  for (int i = 0; i < 2; ++i) survey(executor, inputs[i], mask, {}, maxima.get() + i);
-  const auto found = executor.download(maxima.get(), 2);
-  for (int i = 0; i < 2; ++i)
-    bins[i].whole = {~found[i].keys[Survey::not_least], found[i].keys[Survey::greatest]};
+void survey(Executor& executor, const ConstArrayView& input, const ConstArrayView& mask, const Coder& bounds,
+            Maxima<4>* maxima) {
+  for_each_source(input, mask, [&](const Box& box, const Source& values, const Source& admitted) {
+    const Survey pass{values, admitted, bounds.bounded, bounds.low, bounds.high};
+    run_survey(executor, box, pass, maxima);
+  });
 }
 
 void trim_range(BinnedInput& binned, Index count, const Findings& all, const Findings& ends) {
@@ -253,7 +254,7 @@ Index few_bins(Index points) {
 }
 
 BinnedInput settle_bins(Executor& executor, const ConstArrayView& input, const ConstArrayView& mask,
-                        const Bins& given, Index few, Index face, Codes codes) {
+                        const Bins& given, Index few, Index face, const std::optional<Overview>& seen, Codes codes) {
   const Bins asked = for_the_whole(given, few);
   const ConstArrayView values = executor.input(input);
   const int bytes = size_of(input.dtype);
@@ -261,41 +262,50 @@ BinnedInput settle_bins(Executor& executor, const ConstArrayView& input, const C
   std::function<Findings()> find_ends;
   if (given.rule == Bins::Rule::automatic && !given.range) {
     find_ends = [&] {
+      if (seen && seen->ends) return *seen->ends;
       if (given.whole) return tail_ends(executor.operation(), *given.whole, input.dtype);
       return input.size() < values_per_tail_value ? Findings{} : find_tail_ends(executor, values, mask);
     };
   }
   // A graph cannot look at the data from the host.
   if (executor.capturing() && !equal)
-    return settle(executor, values, mask, asked, few, Extent::any_value, find_ends);
+    return settle(executor, values, mask, asked, few, Extent::any_value, seen, find_ends);
   if (executor.capturing() && !asked.range && !asked.whole)
     return settle_on_device(executor, values, mask, asked);
   if (bytes > 2 || input.size() < Index{1} << 8 * bytes)
-    return settle(executor, values, mask, asked, few, ordered ? Extent::spanned : Extent::surveyed,
-                  find_ends);
+    return settle(executor, values, mask, asked, few, ordered ? Extent::spanned : Extent::surveyed, seen, find_ends);
 
   // A narrow type has fewer bit patterns than the input has points. Bins are settled over those that occur,
   // and their codes listed, so that the input is read once here and labelling it is a look-up.
   const Box all{1, 1, Index{1} << 8 * bytes};
-  const ArrayView patterns = executor.temporary({all.x}, input.dtype);
-  map(executor, all, ListPatterns{patterns.data, bytes});
-  ArrayView present;
   const Index least_face = !executor.on_gpu() ? 4 : input.size() < 1 << 22 ? 64 : 40;
   const bool any_byte = bytes == 1 && !equal && few == 0 && face < least_face;
-  // Bins that are given need no marks, which only spare the CPU from coding patterns that do not occur.
-  const bool is_given = asked.rule == Bins::Rule::listed || (equal && (asked.range || asked.whole));
-  if (!any_byte && !(is_given && (bytes == 1 || executor.on_gpu()))) {
-    present = executor.temporary({all.x}, DType::int32);
-    executor.fill_bytes(static_cast<int*>(present.data), all.x, 0);
+  // Bins that are known need no marks, which only spare the CPU from coding patterns that do not occur.
+  const bool is_known = asked.rule == Bins::Rule::listed || (equal && (asked.range || asked.whole)) ||
+                        (seen && tells_bins(*seen, asked, input.dtype, few, codes));
+  ArrayView present;
+  if (!any_byte && !(is_known && (bytes == 1 || executor.on_gpu() || input.size() > 16 * all.x))) {
+    // A count follows the marks.
+    present = executor.temporary({all.x + 2}, DType::int32);
+    present.shape[0] = all.x;
+    executor.fill_bytes(static_cast<int*>(present.data), all.x + 2, 0);
     for_each_source(values, mask, [&](const Box& box, const Source& source, const Source& admitted) {
       mark_patterns(executor, box, {source, admitted, static_cast<int*>(present.data)});
     });
+    if (!ordered && !asked.range && is_each_distinct(asked, input.dtype, few) && input.dtype != DType::boolean) {
+      auto* table = static_cast<std::uint32_t*>(present.data);
+      auto* count = reinterpret_cast<std::uint64_t*>(table + all.x);
+      map(executor, all, NumberPatterns{table, count});
+      return {values, {.codes = max<std::uint64_t>(executor.download(count), 1), .table = table}, Bins::distinct()};
+    }
   }
+  const ArrayView patterns = executor.temporary({all.x}, input.dtype);
+  map(executor, all, ListPatterns{patterns.data, bytes});
   BinnedInput binned = settle(executor, patterns, present, asked, few,
                               any_byte  ? Extent::any_value
                               : ordered ? Extent::spanned
                                         : Extent::compact,
-                              find_ends);
+                              seen, find_ends);
   auto* table = static_cast<std::uint32_t*>(executor.temporary({all.x}, DType::uint32).data);
   const BoxLayout line{0, {0, 0, 1}};
   map(executor, all, Tabulate{source_of(patterns, line), source_of(present, line), binned.coder, table});

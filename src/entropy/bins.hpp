@@ -1,6 +1,6 @@
 #pragma once
 
-#include "entropy/equal_bins.hpp"
+#include "entropy/overview.hpp"
 #include "twinkern/entropy.hpp"
 
 namespace twinkern::jobs::entropy {
@@ -23,9 +23,9 @@ Coder bounded_coder(const Bins& asked, DType dtype);
 Findings survey_values(Executor& executor, const ConstArrayView& input, const ConstArrayView& mask,
                        const Coder& bounds);
 
-/// Where both need the range of their input, gives them it with one wait for the GPU.
-void survey_together(Executor& executor, const ConstArrayView (&inputs)[2], const ConstArrayView& mask,
-                     Bins (&bins)[2]);
+/// The same, into maxima on the device.
+void survey(Executor& executor, const ConstArrayView& input, const ConstArrayView& mask, const Coder& bounds,
+            Maxima<4>* maxima);
 
 /// Whether the bins depend on the values, so that the pieces of an input need its summary.
 bool depends_on_values(const Bins& asked, DType dtype, Index few);
@@ -62,7 +62,7 @@ enum class Codes { any, ordered };
 /// and 0 for the others. `face` is the number of the window's runs, which says how much a look at the data is
 /// worth.
 BinnedInput settle_bins(Executor& executor, const ConstArrayView& input, const ConstArrayView& mask,
-                        const Bins& given, Index few, Index face, Codes codes = Codes::any);
+                        const Bins& given, Index few, Index face, const std::optional<Overview>& seen = {}, Codes codes = Codes::any);
 
 /// The whole number nearest the cube root of ten times a window's points. On brain MRI at 7^3, with half as
 /// many bins 1.3% of the windows score 0, and a shift of two voxels lowers the score in only 75%.

@@ -109,7 +109,7 @@ struct Coder {
   Form form = Form::integer;
   std::uint64_t codes = 0;  ///< They lie below this; 0 stands for 2^64.
   std::uint64_t least_key = 0;
-  double least = 0;
+  double least = 0;  ///< Also of an integer, as nearly as float64 has it.
   bool bounded = false;  ///< Whether an integer needs comparing with the bounds.
   double low = -infinity, high = infinity;
   Edges edges;
@@ -165,6 +165,13 @@ TWINKERN_SHARED std::uint64_t ordered_key(double x) {
 }
 TWINKERN_SHARED double from_ordered_key(std::uint64_t key) {
   return bit_cast<double>(key >> 63 != 0 ? key ^ std::uint64_t{1} << 63 : ~key);
+}
+
+/// That which a Survey gives a value of the type.
+inline std::uint64_t key_of_value(double value, DType dtype) {
+  if (!is_integer(dtype)) return ordered_key(value);
+  return is_signed_integer(dtype) ? key_of_integer(static_cast<std::int64_t>(value))
+                                  : static_cast<std::uint64_t>(value);
 }
 
 /// Finds the least and the greatest finite value that counts, and what kinds of value there are.
@@ -227,6 +234,16 @@ struct MarkPatterns {
   TWINKERN_SHARED void operator()(Index z, Index y, Index x) const {
     int* flag = present + input.narrow_bits(input.strides.offset(z, y, x));
     if (Numbering::peek(flag) == 0 && mask.admits(z, y, x)) raise_flag(flag);
+  }
+};
+
+/// Turns the marks into a table of codes, numbered in any order.
+struct NumberPatterns {
+  std::uint32_t* marks;
+  std::uint64_t* count;
+
+  TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index i) const {
+    marks[i] = marks[i] == 0 ? Coder::not_counted : static_cast<std::uint32_t>(add_atomically(count, 1));
   }
 };
 

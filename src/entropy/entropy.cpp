@@ -62,9 +62,12 @@ BinsUsed measure_map(const char* operation, Measure measure, const ConstArrayVie
     const auto map = [&](const ConstArrayView& first_input, const ConstArrayView& second_input,
                          const ConstArrayView& mask, const Neighbourhood& fitted, const ArrayView& to) {
       std::optional<Executor::Stage> preparing(executor);
-      const BinnedInput first = settle_bins(executor, first_input, mask, bins[0], few, face);
+      const ConstArrayView there[] = {executor.input(first_input),
+                                      b == nullptr ? ConstArrayView() : executor.input(second_input)};
+      const auto seen = look_over(executor, {there, b == nullptr ? 1U : 2U}, mask, bins, few, false);
+      const BinnedInput first = settle_bins(executor, there[0], mask, bins[0], few, face, seen[0]);
       const BinnedInput second =
-          b == nullptr ? BinnedInput() : settle_bins(executor, second_input, mask, bins[1], few, face);
+          b == nullptr ? BinnedInput() : settle_bins(executor, there[1], mask, bins[1], few, face, seen[1]);
       preparing.reset();
       compute_map(executor, {measure, first, second, mask, fitted, options.border, options.base, to});
       used = {first.used, b == nullptr ? std::nullopt : std::optional(second.used)};

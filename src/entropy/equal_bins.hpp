@@ -15,7 +15,7 @@ struct Findings {
 TWINKERN_SHARED Findings findings_from(Findings found, DType dtype) {
   if (found.least_key > found.greatest_key) return {0, 0, 0, 0, false, found.infinite};
   const auto value = [&](std::uint64_t key) {
-    if (!is_integer(dtype)) return from_ordered_key(key);
+    if (!is_integer(dtype)) return from_ordered_key(key) + 0.0;
     if (!is_signed_integer(dtype)) return static_cast<double>(key);
     return static_cast<double>(static_cast<std::int64_t>(key ^ std::uint64_t{1} << 63));
   };
@@ -29,7 +29,7 @@ inline Findings findings_of_any(DType dtype) {
   if (!is_integer(dtype)) return {.fractional = true};
   const std::uint64_t span = ~std::uint64_t{0} >> (64 - 8 * size_of(dtype));
   const std::uint64_t least = is_signed_integer(dtype) ? (std::uint64_t{1} << 63) - (span / 2 + 1) : 0;
-  return {least, least + span};
+  return findings_from(Findings{least, least + span}, dtype);
 }
 
 TWINKERN_SHARED bool is_single(DType dtype) { return !is_integer(dtype) && dtype != DType::float64; }

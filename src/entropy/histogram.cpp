@@ -1,12 +1,11 @@
 /// The measures of whole arrays, from a histogram that can be counted in parts and merged.
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
-#include "base/elementary.hpp"
 #include "base/errors.hpp"
 #include "entropy/inputs.hpp"
 #include "entropy/labels.hpp"
+#include "entropy/sums.hpp"
 #include "entropy/sweeps.hpp"
 #include "exec/pipeline.hpp"
 
@@ -38,12 +37,14 @@ std::uint64_t key_of(const BinnedInput& input, std::uint64_t code) {
   }
 }
 
-/// `views` are the two inputs and the mask. Labels are the slots of `sparse` if it has any.
-std::vector<std::uint64_t> count_labels(Executor& executor, const std::vector<ConstArrayView>& views,
+/// `views` are the two inputs and the mask. Labels are the slots of `sparse` if it has any. Zeroed
+/// HistogramSums follow the counts.
+Scratch<std::uint64_t> count_labels(Executor& executor, const std::vector<ConstArrayView>& views,
                                         const Coder& first, const Coder& second, const Numbering& sparse,
                                         Index labels) {
-  const auto counts = executor.scratch<std::uint64_t>(labels);
-  executor.fill_bytes(counts.get(), labels, 0);
+  const Index words = labels + Index{sizeof(HistogramSums) / 8};
+  auto counts = executor.scratch<std::uint64_t>(words);
+  executor.fill_bytes(counts.get(), words, 0);
   const auto strides = [&](int i) { return &views[views[i].data != nullptr ? i : 0].strides; };
   for_each_box(views[0].shape, {strides(0), strides(1), strides(2)},
                [&](const Box& box, const BoxLayouts& at) {
@@ -57,7 +58,7 @@ std::vector<std::uint64_t> count_labels(Executor& executor, const std::vector<Co
                                       .sparse = sparse};
                  tally(executor, box, pass, counts.get(), labels);
                });
-  return executor.download(counts.get(), labels);
+  return counts;
 }
 
 /// Where few of the possible bins can occur. `second`'s view has no data if there is one input.
@@ -68,9 +69,9 @@ Histogram count_by_hashing(Executor& executor, const std::vector<ConstArrayView>
   const NumberingStore store(executor,
                              views[0].size() * (1 + (is_wide(first) ? 1 : 0) + (is_wide(second) ? 1 : 0)));
   const Numbering sparse = store.emptied(executor);
-  const auto counts =
-      count_labels(executor, views, first.coder, second.coder, sparse, Index{sparse.slots} + 1);
-  auto keys = executor.download(sparse.keys, Index{sparse.slots} + 1);
+  const Index slots = Index{sparse.slots} + 1;
+  const auto counts = executor.download(count_labels(executor, views, first.coder, second.coder, sparse, slots).get(), slots);
+  auto keys = executor.download(sparse.keys, slots);
   keys.back() = Numbering::vacant;
   const auto key = [&](const BinnedInput& input, std::uint64_t narrowed) {
     return key_of(input, is_wide(input) ? keys[narrowed] : narrowed);
@@ -86,30 +87,61 @@ Histogram count_by_hashing(Executor& executor, const std::vector<ConstArrayView>
   return found;
 }
 
-/// Of arrays that fit on the device.
-void add_counts(Executor& executor, const std::vector<ConstArrayView>& views, const Bins (&asked)[2],
-                Index few, Histogram& all) {
+/// One call's counts, or only their sums.
+class Counter {
+ public:
+  Counter(Measure measure, const EntropyOptions& options, bool keeps_counts)
+      : measure_(measure), options_(options), keeps_counts_(keeps_counts) {}
+
+  void count(const ConstArrayView& a, const std::optional<ConstArrayView>& b, const Context& context);
+
+  Histogram all;
+  std::optional<HistogramSums> sums;  ///< In place of the entries.
+
+ private:
+  void add_counts(Executor& executor, const std::vector<ConstArrayView>& views, const Bins (&bins)[2]);
+
+  Measure measure_;
+  const EntropyOptions& options_;
+  bool keeps_counts_;
+  std::optional<Index> few_;  ///< Empty until the points have been counted.
+};
+
+/// `views` fit on the device.
+void Counter::add_counts(Executor& executor, const std::vector<ConstArrayView>& views, const Bins (&bins)[2]) {
   const bool paired = views[1].data != nullptr;
   const ConstArrayView mask = views[2].data != nullptr ? executor.input(views[2]) : views[2];
   const ConstArrayView inputs[] = {executor.input(views[0]), paired ? executor.input(views[1]) : views[1]};
-  Bins bins[] = {asked[0], asked[1]};
-  if (paired) survey_together(executor, inputs, mask, bins);
+  const auto seen = look_over(executor, {inputs, paired ? 2U : 1U}, mask, bins, few_, true);
+  if (!few_ && seen[0] && seen[0]->points && seen[1] && seen[1]->points) few_ = few_bins(*seen[0]->points);
+  if (!few_) {
+    EntropyOptions there = options_;
+    Context context = executor.context();
+    if (there.mask) there.mask = mask;
+    context.device = executor.on_gpu() ? Device::gpu : Device::cpu;
+    few_ = few_bins(count_points(inputs[0], inputs[1], there, context));
+  }
   const auto settled = [&](int i) {
-    return settle_bins(executor, inputs[i], mask, bins[i], few, 0, Codes::ordered);
+    return settle_bins(executor, inputs[i], mask, bins[i], *few_, 0, seen[i], Codes::ordered);
   };
-  const BinnedInput first = settled(0);
-  const BinnedInput second = paired ? settled(1) : BinnedInput{.coder = {.codes = 1}};
-  all.bins = {first.used, paired ? std::optional(second.used) : std::nullopt};
+  BinnedInput first = settled(0);
+  BinnedInput second = paired ? settled(1) : BinnedInput{.coder = {.codes = 1}};
+  all.bins = {std::move(first.used), paired ? std::optional(std::move(second.used)) : std::nullopt};
 
-  std::uint64_t labels = 0;
-  if (__builtin_mul_overflow(first.coder.codes, second.coder.codes, &labels) || labels == 0 ||
-      labels > static_cast<std::uint64_t>(std::clamp<Index>(4 * first.view.size(), 1 << 16, 1 << 22))) {
+  std::uint64_t product = 0;
+  if (__builtin_mul_overflow(first.coder.codes, second.coder.codes, &product) || product == 0 ||
+      product > static_cast<std::uint64_t>(std::clamp<Index>(4 * first.view.size(), 1 << 16, 1 << 22))) {
     return for_each_piece(
         executor, {first.view, second.view, mask}, most_hashed_points,
         [&](const auto& pieces) { all.merge(count_by_hashing(executor, pieces, first, second)); });
   }
-  const auto counts = count_labels(executor, {first.view, second.view, mask}, first.coder, second.coder, {},
-                                   static_cast<Index>(labels));
+  const auto labels = static_cast<Index>(product), rows = static_cast<Index>(first.coder.codes);
+  const auto counted = count_labels(executor, {first.view, second.view, mask}, first.coder, second.coder, {}, labels);
+  if (!keeps_counts_) {
+    sums = sum_counts(executor, counted.get(), rows, labels / rows, compares(measure_));
+    return;
+  }
+  const auto counts = executor.download(counted.get(), labels);
   Histogram found;
   found.entries.reserve(counts.size() - std::ranges::count(counts, 0U));
   const std::uint64_t* count = counts.data();
@@ -125,36 +157,14 @@ void add_counts(Executor& executor, const std::vector<ConstArrayView>& views, co
   }
 }
 
-/// In bits, of the counts in the order of their bins.
-double entropy_of(const std::vector<std::uint64_t>& counts) {
-  const auto total = static_cast<double>(std::accumulate(counts.begin(), counts.end(), std::uint64_t{0}));
-  std::vector<double> terms(counts.begin(), counts.end());
-  cpu::with_instruction_set(cpu::best_instruction_set(), [&]() TWINKERN_INLINED {
-    double* each = terms.data();
-    const Index count = std::ssize(terms);
-    const double all = total;
-    TWINKERN_SIMD
-    for (Index i = 0; i < count; ++i) each[i] *= binary_logarithm(all / each[i]);
-  });
-  double sum = 0, lost = 0;
-  for (const double each : terms) {
-    const double term = each - lost;
-    const double next = sum + term;
-    lost = (next - sum) - term;
-    sum = next;
-  }
-  return counts.size() > 1 ? sum / total : 0;
-}
-
-double marginal_entropy(const std::vector<Entry>& entries, std::uint64_t Entry::*bin) {
-  if (entries.empty()) return 0;
+TermSum marginal_sum(const std::vector<Entry>& entries, std::uint64_t Entry::*bin) {
+  if (entries.empty()) return {};
   const auto [least, greatest] = std::ranges::minmax(entries, {}, bin);
   std::vector<std::uint64_t> counts;
   if (greatest.*bin - least.*bin < 4 * entries.size()) {
     counts.resize(greatest.*bin - least.*bin + 1);
     for (const Entry& entry : entries) counts[entry.*bin - least.*bin] += entry.count;
-    std::erase(counts, 0U);
-    return entropy_of(counts);
+    return sum_terms(counts);
   }
   std::vector<Entry> sorted = entries;
   if (!std::ranges::is_sorted(sorted, {}, bin)) std::ranges::sort(sorted, {}, bin);
@@ -162,12 +172,13 @@ double marginal_entropy(const std::vector<Entry>& entries, std::uint64_t Entry::
     if (i == 0 || sorted[i].*bin != sorted[i - 1].*bin) counts.push_back(0);
     counts.back() += sorted[i].count;
   }
-  return entropy_of(counts);
+  return sum_terms(counts);
 }
 
-double measure_of(Measure measure, const ConstArrayView& a, const std::optional<ConstArrayView>& b,
-                  const EntropyOptions& options, const Context& context) {
-  return count_bins(measure, a, b, options, context).measure(measure, options.base);
+/// Whether all the points count, whatever the values.
+bool counts_all(const ConstArrayView& a, const ConstArrayView& b, const EntropyOptions& options) {
+  return is_integer(a.dtype) && is_integer(b.dtype) && !options.mask && !options.bins.range &&
+         !options.second_bins.value_or(options.bins).range;
 }
 
 const char* name_of(Measure measure) {
@@ -177,6 +188,37 @@ const char* name_of(Measure measure) {
     case Measure::conditional: return "conditional_entropy";
     default: return "mutual_information";
   }
+}
+
+void Counter::count(const ConstArrayView& a, const std::optional<ConstArrayView>& b, const Context& context) {
+  const char* operation = name_of(measure_);
+  if (b.has_value() == (measure_ == Measure::entropy))
+    bad_value(operation, "this measure takes ", b ? "one input" : "two inputs");
+  const Inputs inputs = checked_inputs(operation, a, b ? &*b : nullptr, options_);
+  const Workload workload{.place = place_of(a),
+                          .bytes = bytes_of(operation, inputs),
+                          .cpu_seconds = static_cast<double>(a.size()) * (b ? 8e-9 : 4e-9),
+                          .waits = 8,
+                          .streams = true};
+  const std::vector<ConstArrayView> arrays{a, b.value_or(ConstArrayView()),
+                                           options_.mask.value_or(ConstArrayView())};
+  const auto is_automatic = [](const Bins& bins) { return bins.rule == Bins::Rule::automatic; };
+  if (!compares(measure_) || !(is_automatic(options_.bins) || is_automatic(options_.second_bins.value_or(options_.bins)))) {
+    few_ = 0;
+  } else if (options_.whole_points || counts_all(a, *b, options_)) {
+    few_ = few_bins(options_.whole_points.value_or(a.size()));
+  }
+  execute(operation, context, workload, [&](Executor& executor) {
+    Bins bins[] = {options_.bins, options_.second_bins.value_or(options_.bins)};
+    all = {.bins = {bins[0], b ? std::optional(bins[1]) : std::nullopt}};
+    if (a.size() == 0) return;
+    if (!wants_pieces(executor, {&a, b ? &*b : &a, &arrays[2]})) return add_counts(executor, arrays, bins);
+    keeps_counts_ = true;
+    if (!few_) few_ = few_bins(count_points(a, *b, options_, context));
+    for (int i = 0; i < (b ? 2 : 1); ++i)
+      summarise_whole(operation, arrays[i], arrays[2], bins[i], *few_, context);
+    for_each_piece(executor, arrays, any_points, [&](const auto& pieces) { add_counts(executor, pieces, bins); });
+  });
 }
 
 }  // namespace
@@ -199,61 +241,38 @@ void Histogram::merge(const Histogram& other) {
 double Histogram::measure(Measure measure, double base) const {
   check_base(name_of(measure), base);
   const DefaultRounding rounding;
-  const double unit = binary_logarithm(base);
-  if (measure == Measure::entropy) return marginal_entropy(entries, &Entry::first) / unit;
+  if (measure == Measure::entropy) return measure_of({marginal_sum(entries, &Entry::first)}, measure, base);
   std::vector<std::uint64_t> counts(entries.size());
   std::ranges::transform(entries, counts.begin(), &Entry::count);
-  const double joint = entropy_of(counts);
-  if (measure == Measure::joint) return joint / unit;
-  const double second = marginal_entropy(entries, &Entry::second);
-  if (measure == Measure::conditional) return max(joint - second, 0.0) / unit;
-  const double both = marginal_entropy(entries, &Entry::first) + second;
-  const double mutual = max(both - joint, 0.0);
-  if (measure == Measure::mutual) return mutual / unit;
-  return both > 0 ? min(2 * mutual / both, 1.0) : 0;
+  HistogramSums sums{sum_terms(counts)};
+  if (compares(measure)) {
+    sums.first = marginal_sum(entries, &Entry::first);
+    sums.second = marginal_sum(entries, &Entry::second);
+  }
+  return measure_of(sums, measure, base);
 }
 
 Histogram count_bins(Measure measure, const ConstArrayView& a, const std::optional<ConstArrayView>& b,
                      const EntropyOptions& options, const Context& context) {
-  const char* operation = name_of(measure);
-  if (b.has_value() == (measure == Measure::entropy))
-    bad_value(operation, "this measure takes ", b ? "one input" : "two inputs");
-  const Inputs inputs = checked_inputs(operation, a, b ? &*b : nullptr, options);
-  const Workload workload{.place = place_of(a),
-                          .bytes = bytes_of(operation, inputs),
-                          .cpu_seconds = static_cast<double>(a.size()) * (b ? 8e-9 : 4e-9),
-                          .waits = 8,
-                          .streams = true};
-  const std::vector<ConstArrayView> arrays{a, b.value_or(ConstArrayView()),
-                                           options.mask.value_or(ConstArrayView())};
-  const auto is_automatic = [](const Bins& bins) { return bins.rule == Bins::Rule::automatic; };
-  Index few = 0;
-  if (b && compares(measure) &&
-      (is_automatic(options.bins) || is_automatic(options.second_bins.value_or(options.bins))))
-    few = few_bins(options.whole_points ? *options.whole_points : count_points(a, *b, options, context));
-  return execute(operation, context, workload, [&](Executor& executor) {
-    Bins bins[] = {options.bins, options.second_bins.value_or(options.bins)};
-    Histogram all{.bins = {bins[0], b ? std::optional(bins[1]) : std::nullopt}};
-    if (a.size() == 0) return all;
-    if (!wants_pieces(executor, {&a, b ? &*b : &a, &arrays[2]})) {
-      add_counts(executor, arrays, bins, few, all);
-      return all;
-    }
-    for (int i = 0; i < (b ? 2 : 1); ++i)
-      summarise_whole(operation, arrays[i], arrays[2], bins[i], few, context);
-    for_each_piece(executor, arrays, any_points,
-                   [&](const auto& pieces) { add_counts(executor, pieces, bins, few, all); });
-    return all;
-  });
+  Counter counter(measure, options, true);
+  counter.count(a, b, context);
+  return std::move(counter.all);
+}
+
+WholeMeasure measure_whole(Measure measure, const ConstArrayView& a, const std::optional<ConstArrayView>& b,
+                           const EntropyOptions& options, const Context& context) {
+  Counter counter(measure, options, false);
+  counter.count(a, b, context);
+  return {counter.sums ? measure_of(*counter.sums, measure, options.base) : counter.all.measure(measure, options.base),
+          std::move(counter.all.bins)};
 }
 
 std::int64_t count_points(const ConstArrayView& a, const ConstArrayView& b, const EntropyOptions& options,
                           const Context& context) {
   checked_inputs("count_points", a, &b, options);
+  if (counts_all(a, b, options)) return a.size();
   const Coder first = bounded_coder(options.bins, a.dtype);
   const Coder second = bounded_coder(options.second_bins.value_or(options.bins), b.dtype);
-  if (is_integer(a.dtype) && is_integer(b.dtype) && !first.bounded && !second.bounded && !options.mask)
-    return a.size();
   const auto one_bin = [](const Coder& coder) {
     return Bins::listed({coder.low, max(coder.high, std::nextafter(coder.low, infinity))});
   };
@@ -263,22 +282,22 @@ std::int64_t count_points(const ConstArrayView& a, const ConstArrayView& b, cons
 }
 
 double entropy(const ConstArrayView& image, const EntropyOptions& options, const Context& context) {
-  return measure_of(Measure::entropy, image, std::nullopt, options, context);
+  return measure_whole(Measure::entropy, image, std::nullopt, options, context).value;
 }
 
 double joint_entropy(const ConstArrayView& a, const ConstArrayView& b, const EntropyOptions& options,
                      const Context& context) {
-  return measure_of(Measure::joint, a, b, options, context);
+  return measure_whole(Measure::joint, a, b, options, context).value;
 }
 
 double conditional_entropy(const ConstArrayView& a, const ConstArrayView& b, const EntropyOptions& options,
                            const Context& context) {
-  return measure_of(Measure::conditional, a, b, options, context);
+  return measure_whole(Measure::conditional, a, b, options, context).value;
 }
 
 double mutual_information(const ConstArrayView& a, const ConstArrayView& b, const EntropyOptions& options,
                           const Context& context) {
-  return measure_of(options.normalized ? Measure::normalized : Measure::mutual, a, b, options, context);
+  return measure_whole(options.normalized ? Measure::normalized : Measure::mutual, a, b, options, context).value;
 }
 
 }  // namespace twinkern

@@ -4,6 +4,13 @@
 
 namespace twinkern::jobs::entropy {
 
+/// A hash of 32 bits.
+TWINKERN_SHARED std::uint64_t mixed(std::uint64_t key) {
+  constexpr std::uint64_t golden = 0x9e3779b97f4a7c15;
+  const std::uint64_t once = (key ^ key >> 32) * golden;
+  return (once ^ once >> 29) * golden >> 32;
+}
+
 /// Numbers 64-bit keys 0, 1, 2, ... as threads come upon them. Which key gets which number depends on timing,
 /// and an entropy does not depend on it.
 struct Numbering {
@@ -41,12 +48,6 @@ struct Numbering {
  private:
   TWINKERN_SHARED bool overfull() const {
     return peek(static_cast<const volatile std::uint32_t*>(count)) > slots / 2;
-  }
-
-  static TWINKERN_SHARED std::uint64_t mixed(std::uint64_t key) {
-    constexpr std::uint64_t golden = 0x9e3779b97f4a7c15;
-    const std::uint64_t once = (key ^ key >> 32) * golden;
-    return (once ^ once >> 29) * golden >> 32;
   }
 
   /// Returns what the slot holds afterwards.

@@ -1,8 +1,10 @@
 #include "entropy/cpu/lines.hpp"
 
 #include <algorithm>
+#include <bit>
+#include <cstring>
 
-#include "entropy/tails.hpp"
+#include "entropy/overview.hpp"
 
 namespace twinkern::jobs::entropy {
 namespace {
@@ -20,9 +22,17 @@ TWINKERN_SHARED void read_each(const Source& source, const Stretch& stretch, To*
   }
 }
 
-TWINKERN_SHARED void read_values(const Source& source, const Stretch& stretch, double* values) {
+/// Where they lie if they are contiguous and of float64, and else in `values`.
+const double* read_values(InstructionSet set, const Source& source, const Stretch& stretch, double* values) {
+  const auto* first = static_cast<const double*>(advance(source.data, source.dtype, source.strides.offset(stretch.z, stretch.y, stretch.x)));
+  if (source.dtype == DType::float64 && source.strides.x == 1 && std::bit_cast<std::uintptr_t>(first) % 8 == 0) return first;
   const auto widened = [](auto value) TWINKERN_INLINED { return static_cast<double>(value); };
+  cpu::with_instruction_set(set, [&]() TWINKERN_INLINED {
   switch (source.dtype) {
+    case DType::uint8: return read_each<std::uint8_t>(source, stretch, values, widened);
+    case DType::int16: return read_each<std::int16_t>(source, stretch, values, widened);
+    case DType::uint16: return read_each<std::uint16_t>(source, stretch, values, widened);
+    case DType::int64: return read_each<std::int64_t>(source, stretch, values, widened);
     case DType::int32: return read_each<std::int32_t>(source, stretch, values, widened);
     case DType::float32: return read_each<float>(source, stretch, values, widened);
     case DType::float64: return read_each<double>(source, stretch, values, widened);
@@ -30,6 +40,8 @@ TWINKERN_SHARED void read_values(const Source& source, const Stretch& stretch, d
       for (int i = 0; i < stretch.points; ++i)
         values[i] = source.value(source.strides.offset(stretch.z, stretch.y, stretch.x + i));
   }
+  });
+  return values;
 }
 
 /// `f` takes the bit patterns of a type of one or two bytes.
@@ -39,10 +51,11 @@ TWINKERN_SHARED void read_patterns(const Source& source, const Stretch& stretch,
   read_each<std::uint16_t>(source, stretch, to, f);
 }
 
-/// Puts `outside` where the mask does not admit the point.
+/// Copies values, with `outside` where the mask does not admit the point. Returns how many it admits.
 template <class T>
-TWINKERN_SHARED void apply_mask(const Source& mask, const Stretch& stretch, T* values, T outside) {
-  if (mask.data == nullptr) return;
+int apply_mask(InstructionSet set, const Source& mask, const Stretch& stretch, const T* from, T* to, T outside) {
+  int count = 0;
+  cpu::with_instruction_set(set, [&]() TWINKERN_INLINED {
   const int points = stretch.points;
   int admitted[Stretch::most_points];
   if (size_of(mask.dtype) == 1) {
@@ -50,12 +63,40 @@ TWINKERN_SHARED void apply_mask(const Source& mask, const Stretch& stretch, T* v
   } else {
     for (int i = 0; i < points; ++i) admitted[i] = mask.admits(stretch.z, stretch.y, stretch.x + i) ? 1 : 0;
   }
-  TWINKERN_SIMD
-  for (int i = 0; i < points; ++i) values[i] = admitted[i] != 0 ? values[i] : outside;
+  const T *given = from, other = outside;
+  T* masked = to;
+  int sum = 0;
+#pragma omp simd reduction(+ : sum)
+  for (int i = 0; i < points; ++i) {
+    const T value = given[i];
+    masked[i] = admitted[i] != 0 ? value : other;
+    sum += admitted[i] != 0 ? 1 : 0;
+  }
+  count = sum;
+  });
+  return count;
 }
 
+void mask_slots(InstructionSet set, const Source& mask, const Stretch& stretch, int* slots) {
+  if (mask.data != nullptr) apply_mask(set, mask, stretch, slots, slots, -1);
+}
+
+/// A stretch of an input, with NaN where the mask does not admit a point.
+struct Values {
+  Values(InstructionSet set, const Source& input, const Source& mask, const Stretch& stretch)
+      : each(read_values(set, input, stretch, held)), admitted(stretch.points) {
+    if (mask.data == nullptr) return;
+    admitted = apply_mask(set, mask, stretch, each, held, not_a_number);
+    each = held;
+  }
+
+  alignas(64) double held[Stretch::most_points];
+  const double* each;
+  int admitted;
+};
+
 /// -1 where a point does not count. The codes must be below 2^31.
-TWINKERN_SHARED void read_codes(const Coder& coder, const Source& source, const Stretch& stretch,
+TWINKERN_SHARED void read_codes(InstructionSet set, const Coder& coder, const Source& source, const Stretch& stretch,
                                 int* codes) {
   if (const std::uint32_t* table = coder.table)
     return read_patterns(source, stretch, codes,
@@ -63,8 +104,8 @@ TWINKERN_SHARED void read_codes(const Coder& coder, const Source& source, const 
   constexpr int unknown = -2;
   const int points = stretch.points;
   if (coder.form == Coder::Form::edges || (coder.form == Coder::Form::listed && coder.codes == 1)) {
-    double values[Stretch::most_points];
-    read_values(source, stretch, values);
+    const Values read(set, source, {}, stretch);
+    const double* values = read.each;
     const double low = coder.low, high = coder.high;
     // The vectoriser needs the flags to be constants.
     const auto read_bins = [&](bool single_steps, bool single_edges) TWINKERN_INLINED {
@@ -84,6 +125,16 @@ TWINKERN_SHARED void read_codes(const Coder& coder, const Source& source, const 
                       : coder.edges.single_edges ? read_bins(false, true)
                                                  : read_bins(false, false);
     if (least != unknown) return;
+  } else if ((coder.form == Coder::Form::whole || coder.form == Coder::Form::integer) && coder.dense.slots == 0 && abs(coder.least) < 0x1p52) {
+    const Values read(set, source, {}, stretch);
+    const double *values = read.each, low = max(coder.low, coder.least), least = coder.least;
+    const double high = min(coder.high, least + static_cast<double>(coder.codes - 1));
+    TWINKERN_SIMD
+    for (int i = 0; i < points; ++i) {
+      const double from_low = values[i] >= low ? values[i] - least : -1;
+      codes[i] = static_cast<int>(values[i] <= high ? from_low : -1);
+    }
+    return;
   } else {
     std::fill_n(codes, points, unknown);
   }
@@ -92,6 +143,35 @@ TWINKERN_SHARED void read_codes(const Coder& coder, const Source& source, const 
     const Code code = coder.code(source, source.strides.offset(stretch.z, stretch.y, stretch.x + i));
     codes[i] = code.counted ? static_cast<int>(code.value) : -1;
   }
+}
+
+struct Extremes {
+  double least, greatest;
+  bool fractional;
+};
+
+/// Of the values from `low` to `high`.
+TWINKERN_SHARED Extremes extremes_of(const double* values, int points, double low, double high) {
+  constexpr int lanes = 16;
+  double least[lanes], greatest[lanes], fraction[lanes] = {}, rest[lanes];
+  std::fill_n(least, lanes, infinity);
+  std::fill_n(greatest, lanes, -infinity);
+  for (int first = 0; first < points; first += lanes) {
+    const double* group = values + first;
+    if (points - first < lanes) {
+      std::fill(std::copy(group, values + points, rest), rest + lanes, not_a_number);
+      group = rest;
+    }
+    TWINKERN_SIMD
+    for (int i = 0; i < lanes; ++i) {
+      const double from_low = group[i] >= low ? group[i] : not_a_number;
+      const double value = from_low <= high ? from_low : not_a_number, part = value - round_down(value);
+      least[i] = value < least[i] ? value : least[i];
+      greatest[i] = value > greatest[i] ? value : greatest[i];
+      fraction[i] = part > fraction[i] ? part : fraction[i];
+    }
+  }
+  return {std::ranges::min(least), std::ranges::max(greatest), std::ranges::max(fraction) > 0};
 }
 
 template <class Pass>
@@ -104,17 +184,20 @@ TWINKERN_SHARED void classify_points(const Pass& pass, const Stretch& stretch, i
 void classify(InstructionSet set, const LabelPass& pass, const Stretch& stretch, int* slots) {
   cpu::with_instruction_set(set, [&]() TWINKERN_INLINED {
     if (pass.sparse.slots != 0) return classify_points(pass, stretch, slots);
-    read_codes(pass.first_coder, pass.first, stretch, slots);
-    apply_mask(pass.mask, stretch, slots, -1);
-    if (pass.second.data == nullptr) return;
     int seconds[Stretch::most_points];
-    read_codes(pass.second_coder, pass.second, stretch, seconds);
-    const auto codes = static_cast<unsigned>(pass.second_coder.codes);
+    const bool paired = pass.second.data != nullptr;
+    for (int i = 0; i < (paired ? 2 : 1); ++i)
+      read_codes(set, i == 0 ? pass.first_coder : pass.second_coder, i == 0 ? pass.first : pass.second, stretch, i == 0 ? slots : seconds);
+    mask_slots(set, pass.mask, stretch, slots);
+    if (!paired) return;
+    // As in dense_label.
+    const auto codes = pass.marginal == Marginal::both ? static_cast<unsigned>(pass.second_coder.codes) : pass.marginal == Marginal::first ? 1U : 0U;
+    const unsigned of_second = pass.marginal == Marginal::first ? 0 : ~0U;
     const int points = stretch.points;
     int* firsts = slots;
     TWINKERN_SIMD
     for (int i = 0; i < points; ++i) {
-      const auto pair = static_cast<int>(firsts[i] * codes + seconds[i]);
+      const auto pair = static_cast<int>(firsts[i] * codes + (seconds[i] & of_second));
       firsts[i] = min(firsts[i], seconds[i]) < 0 ? -1 : pair;
     }
   });
@@ -132,43 +215,95 @@ void classify(InstructionSet set, const NextDigit& shared, const Stretch& stretc
       read_patterns(pass.input, stretch, to,
                     [&](int bits) TWINKERN_INLINED { return pass.slot_of_pattern(bits); });
     } else {
-      double values[Stretch::most_points];
-      read_values(pass.input, stretch, values);
+      const Values read(set, pass.input, {}, stretch);
+      const double* values = read.each;
       const auto classify_values = [&]<class Real>(Real) TWINKERN_INLINED {
         TWINKERN_SIMD
         for (int i = 0; i < points; ++i) to[i] = pass.slot_of_value(static_cast<Real>(values[i]));
       };
       is_single(pass.input.dtype) ? classify_values(float{}) : classify_values(double{});
     }
-    apply_mask(pass.mask, stretch, to, -1);
+    mask_slots(set, pass.mask, stretch, to);
   });
 }
 
 void survey_on_cpu(Executor& executor, const Box& box, const Survey& shared, Maxima<4>* maxima) {
-  if (!goes_by_stretches(executor, box) || is_integer(shared.input.dtype))
-    return cpu::find_maxima(executor, box, shared, maxima);
+  if (!goes_by_stretches(executor, box)) return cpu::find_maxima(executor, box, shared, maxima);
+  const DType dtype = shared.input.dtype;
   parallel_for(executor, box.size(), 4 * cpu::points_per_piece, [&](Index begin, Index end) {
     Maxima<4> found{};
     for_each_stretch(box, begin, end, [&](const Stretch& stretch) {
+      const Values read(executor.instruction_set(), shared.input, shared.mask, stretch);
+      Extremes extremes{};
       cpu::with_instruction_set(executor.instruction_set(), [&]() TWINKERN_INLINED {
-        double values[Stretch::most_points];
-        read_values(shared.input, stretch, values);
-        apply_mask(shared.mask, stretch, values, not_a_number);
-        const Survey pass = shared;
-        const int points = stretch.points;
-        std::uint64_t not_least = 0, greatest = 0, fractional = 0, infinite = 0;
-#pragma omp simd reduction(max : not_least, greatest) reduction(| : fractional, infinite)
-        for (int i = 0; i < points; ++i) {
-          const Maxima<4> each = pass.of_value(values[i]);
-          not_least = max(not_least, each.keys[Survey::not_least]);
-          greatest = max(greatest, each.keys[Survey::greatest]);
-          fractional |= each.keys[Survey::fractional];
-          infinite |= each.keys[Survey::infinite];
-        }
-        found.include({{not_least, greatest, fractional, infinite}});
+        extremes = extremes_of(read.each, stretch.points, shared.low, shared.high);
       });
+      const auto [least, greatest, fractional] = extremes;
+      if (least > greatest) return;
+      if (max(-least, greatest) < (is_integer(dtype) ? 0x1p53 : infinity) && is_finite(least) && is_finite(greatest))
+        return found.include({{~key_of_value(least, dtype), key_of_value(greatest, dtype), fractional ? 1U : 0U, 0}});
+      for (int i = 0; i < stretch.points; ++i) found.include(shared(stretch.z, stretch.y, stretch.x + i));
     });
     for (int i = 0; i < 4; ++i) cpu::raise_atomically(maxima->keys[i], found.keys[i]);
+  });
+}
+
+void keep_tails_on_cpu(Executor& executor, const Sieve& sieve) {
+  Sifted& found = *sieve.found;
+  const double bounds[] = {Sieve::value(0, found.bounds[0]), Sieve::value(1, found.bounds[1])};
+  parallel_for(executor, sieve.box.size(), 4 * cpu::points_per_piece, [&](Index begin, Index end) {
+    std::uint64_t counts[Sifted::kept] = {};
+    std::vector<std::uint64_t> kept[2];
+    for_each_stretch(sieve.box, begin, end, [&](const Stretch& stretch) {
+      const Values read(executor.instruction_set(), sieve.input, sieve.mask, stretch);
+      std::uint8_t is_rare[Stretch::most_points + 8];
+      cpu::with_instruction_set(executor.instruction_set(), [&]() TWINKERN_INLINED {
+        // Four counts of 16 bits.
+        std::uint64_t packed = 0, flags[Stretch::most_points];
+        const double *values = read.each, low = bounds[0], high = bounds[1];
+        const int points = stretch.points;
+#pragma omp simd reduction(+ : packed)
+        for (int i = 0; i < points; ++i) {
+          const double value = values[i];
+          packed += (value == value ? 1ULL : 0) + (round_down(value) < value ? 1ULL << 16 : 0) +
+                    (value == low ? 1ULL << 32 : 0) + (value == high ? 1ULL << 48 : 0);
+          flags[i] = (value < low ? 1ULL : 0) | (value > high ? 1ULL : 0);
+        }
+        std::uint8_t* narrow = is_rare;
+        TWINKERN_SIMD
+        for (int i = 0; i < points; ++i) narrow[i] = static_cast<std::uint8_t>(flags[i]);
+        counts[Sifted::finite] += packed & 0xffff;
+        counts[Sifted::not_a_number] += read.admitted - (packed & 0xffff);
+        counts[Sifted::fractional] += packed >> 16 & 0xffff;
+        counts[Sifted::ties] += packed >> 32 & 0xffff;
+        counts[Sifted::ties + 1] += packed >> 48;
+      });
+      std::memset(is_rare + stretch.points, 0, 8);
+      int rare[Stretch::most_points / 8 + 1], words = 0;
+      for (int first = 0; first < stretch.points; first += 8) {
+        rare[words] = first;
+        words += element<std::uint64_t>(is_rare + first, 0) != 0 ? 1 : 0;
+      }
+      for (int w = 0; w < words; ++w) {
+        for (auto bits = element<std::uint64_t>(is_rare + rare[w], 0); bits != 0; bits &= bits - 1) {
+          const double value = read.each[rare[w] + std::countr_zero(bits) / 8];
+          if (!is_finite(value)) {
+            --counts[Sifted::finite];
+            ++counts[Sifted::infinite];
+            continue;
+          }
+          if (value < bounds[0]) kept[0].push_back(Sieve::key(0, value));
+          if (value > bounds[1]) kept[1].push_back(Sieve::key(1, value));
+        }
+      }
+    });
+    for (int kind = 0; kind < Sifted::kept; ++kind) add_atomically(found.counts + kind, counts[kind]);
+    for (int side = 0; side < 2; ++side) {
+      if (kept[side].empty()) continue;
+      cpu::raise_atomically(found.not_extremes[side], ~std::ranges::min(kept[side]));
+      const auto first = static_cast<Index>(add_atomically(found.counts + Sifted::kept + side, kept[side].size()));
+      if (first + std::ssize(kept[side]) <= sieve.room) std::ranges::copy(kept[side], sieve.keys + side * sieve.room + first);
+    }
   });
 }
 
@@ -181,7 +316,7 @@ void mark_on_cpu(Executor& executor, const Box& box, const MarkPatterns& pass) {
       cpu::with_instruction_set(executor.instruction_set(), [&]() TWINKERN_INLINED {
         int found[Stretch::most_points];
         read_patterns(pass.input, stretch, found, [](int bits) TWINKERN_INLINED { return bits; });
-        apply_mask(pass.mask, stretch, found, -1);
+        mask_slots(executor.instruction_set(), pass.mask, stretch, found);
         std::uint8_t* seen = marks.data() + 1;
         for (int i = 0, points = stretch.points; i < points; ++i) seen[found[i]] = 1;
       });

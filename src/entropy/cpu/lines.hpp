@@ -7,6 +7,7 @@
 namespace twinkern::jobs::entropy {
 
 struct NextDigit;
+struct Sieve;
 
 struct Stretch {
   static constexpr int most_points = 256;
@@ -38,5 +39,7 @@ void classify(InstructionSet set, const NextDigit& pass, const Stretch& stretch,
 /// As `find_maxima` and `map`.
 void survey_on_cpu(Executor& executor, const Box& box, const Survey& pass, Maxima<4>* maxima);
 void mark_on_cpu(Executor& executor, const Box& box, const MarkPatterns& pass);
+/// The pass of a sieve that has its bounds.
+void keep_tails_on_cpu(Executor& executor, const Sieve& sieve);
 
 }  // namespace twinkern::jobs::entropy

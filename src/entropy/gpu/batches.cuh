@@ -67,6 +67,10 @@ struct Batch {
     if (source.dtype == DType::float32) return read<float>(source, widen);
     if (source.dtype == DType::float64) return read<double>(source, widen);
     if (source.dtype == DType::int32) return read<std::int32_t>(source, widen);
+    if (is_integer(source.dtype) && source.dtype != DType::boolean && source.dtype <= DType::uint16) {
+      const int sign = !is_signed_integer(source.dtype) ? 0 : source.dtype == DType::int8 ? 0x80 : 0x8000;
+      return read_patterns(source, [&](int i, int bits) { values[i] = (bits ^ sign) - sign; });
+    }
     one_by_one(counted, values, [&](Index at) { return source.value(source.strides.offset(z, y, at)); });
   }
 
@@ -85,15 +89,17 @@ struct Batch {
 /// Lays a box over blocks. A group of lanes takes a stretch of a line, with their points interleaved.
 struct Sweep {
   static constexpr int threads = 512;
+  static constexpr Index least_points = 4096;
 
-  /// A block takes at least so many points, to pay for what it does first and last.
-  Sweep(const Box& whole, const gpu::DeviceProperties& device, Index least_points) : box(whole) {
+  /// A block takes at least so many points, to pay for what it does first and last, and else at most so many
+  /// batches for each thread.
+  Sweep(const Box& whole, const gpu::DeviceProperties& device, Index points = least_points, Index batches = 256) : box(whole) {
     const Index lanes = min<Index>(power_of_two_above(ceil_div(box.x, Batch::points)), box.x < 1024 ? 8 : 32);
     lanes_log2 = std::countr_zero<std::uint64_t>(lanes);
     of_line = ceil_div(box.x, lanes * Batch::points);
     stretches = box.z * box.y * of_line;
     const Index groups = threads / lanes, share = ceil_div(stretches, 2 * device.multiprocessors);
-    of_block = round_up(max(min(share, 256 * groups), ceil_div(least_points, lanes * Batch::points)), groups);
+    of_block = round_up(max(min(share, batches * groups), ceil_div(points, lanes * Batch::points)), groups);
     step = {groups / of_line / box.y, groups / of_line % box.y, groups % of_line};
   }
 

@@ -13,6 +13,7 @@ template void map(Executor&, const Box&, const SettleEqualBins&);
 template void map(Executor&, const Box&, const WriteBins&);
 template void map(Executor&, const Box&, const ListPatterns&);
 template void map(Executor&, const Box&, const MarkPatterns&);
+template void map(Executor&, const Box&, const NumberPatterns&);
 template void map(Executor&, const Box&, const Tabulate&);
 template void map(Executor&, const Box&, const LabelPass&);
 template void map(Executor&, const Box&, const NumberPass&);

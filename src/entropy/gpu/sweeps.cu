@@ -11,8 +11,6 @@ namespace {
 
 using namespace gpu;
 
-constexpr Index least_points = 4096;
-
 class DigitReader {
  public:
   static TWINKERN_SHARED int shared_bytes(const NextDigit& /*pass*/) { return 0; }
@@ -38,47 +36,61 @@ class DigitReader {
   const NextDigit& pass_;
 };
 
-/// A block counts in shared memory if `own_slots` is not 0.
+/// A block has `lines` counts in shared memory. If they are too few for all the slots, each goes to the first
+/// slot that hashes to it, and the other slots are counted in global memory.
 template <class Reader, class Pass>
 __global__ void __launch_bounds__(Sweep::threads, 2)
     tally_kernel(Index first_block, Sweep sweep, const __grid_constant__ Pass pass, std::uint64_t* counts,
-                 int own_slots) {
+                 int lines, bool hashes) {
+  constexpr int vacant = -1;
   const Reader reader(pass);
   unsigned* own = shared_memory<unsigned>() + Reader::shared_bytes(pass) / 4;
-  for (int i = thread_index(); i < own_slots; i += Sweep::threads) own[i] = 0;
+  int* owners = reinterpret_cast<int*>(own + lines);
+  for (int i = thread_index(); i < lines; i += Sweep::threads) {
+    own[i] = 0;
+    if (hashes) owners[i] = vacant;
+  }
   __syncthreads();
   sweep.visit_block(first_block + blockIdx.x, [&](Batch& batch) {
     int slots[Batch::points] = {};
     reader.classify(batch, slots);
-    if (own_slots > 0) {
+    if (!hashes) {
 #pragma unroll
       for (int i = 0; i < Batch::points; ++i) {
         if (batch.counts(i)) atomicAdd(own + slots[i], 1U);
       }
       return;
     }
-    // Lanes with one slot, as in a background, make one addition.
 #pragma unroll
     for (int i = 0; i < Batch::points; ++i) {
       if (!batch.counts(i)) continue;
-      const unsigned alike = __match_any_sync(__activemask(), slots[i]);
-      if (alike >> lane_index() == 1) add_atomically(counts + slots[i], __popc(alike));
+      const unsigned line = __umulhi(slots[i] * 0x9e3779b1U, lines);
+      const int owner = atomicCAS(owners + line, vacant, slots[i]);
+      if (owner == vacant || owner == slots[i]) {
+        atomicAdd(own + line, 1U);
+      } else {
+        add_atomically(counts + slots[i], 1);
+      }
     }
   });
   __syncthreads();
-  for (int i = thread_index(); i < own_slots; i += Sweep::threads) {
-    if (own[i] != 0) add_atomically(counts + i, own[i]);
+  for (int i = thread_index(); i < lines; i += Sweep::threads) {
+    if (own[i] != 0) add_atomically(counts + (hashes ? owners[i] : i), own[i]);
   }
 }
 
 template <class Reader, class Pass>
 void tally_with(Executor& executor, const Box& box, const Pass& pass, std::uint64_t* counts, Index slots) {
   const DeviceProperties& device = executor.gpu().properties();
-  const Index own_slots = Reader::shared_bytes(pass) + 4 * slots <= device.shared_bytes ? slots : 0;
-  const Sweep sweep(box, device, max(least_points, own_slots));
+  const Index spare_bytes = device.shared_bytes - Reader::shared_bytes(pass);
+  // Two blocks fit on a multiprocessor.
+  const Index most_bytes = max<Index>(spare_bytes - device.shared_bytes / 2 - 2048, min<Index>(spare_bytes, 32 << 10));
+  const bool hashes = 4 * slots > (getenv("TK_DIRECT") ? spare_bytes : most_bytes);
+  const Index lines = hashes ? min(most_bytes / 8, max(box.size() / 256, Sweep::least_points)) : slots;
+  const Sweep sweep(box, device, max(Sweep::least_points, lines));
   launch(executor.gpu(), tally_kernel<Reader, Pass>,
-         sweep.grid(device, Reader::shared_bytes(pass) + 4 * own_slots), sweep, pass, counts,
-         static_cast<int>(own_slots));
+         sweep.grid(device, Reader::shared_bytes(pass) + (hashes ? 8 : 4) * lines), sweep, pass, counts,
+         static_cast<int>(lines), hashes);
 }
 
 __global__ void __launch_bounds__(Sweep::threads, 2)
@@ -117,7 +129,7 @@ __global__ void __launch_bounds__(Sweep::threads, 2)
 void launch_labels(Executor& executor, const Box& box, const LabelPass& pass, bool narrow) {
   const Executor::Stage preparing(executor);
   const DeviceProperties& device = executor.gpu().properties();
-  const Sweep sweep(box, device, least_points);
+  const Sweep sweep(box, device);
   launch(executor.gpu(), label_kernel, sweep.grid(device, Labeller::shared_bytes(pass)), sweep, pass, narrow);
 }
 
@@ -237,7 +249,7 @@ NarrowLabels write_narrow_labels(Executor& executor, Box box, LabelPass pass, st
 
 void survey_on_gpu(Executor& executor, const Box& box, const Survey& pass, Maxima<4>* maxima) {
   const DeviceProperties& device = executor.gpu().properties();
-  const Sweep sweep(box, device, least_points);
+  const Sweep sweep(box, device);
   launch(executor.gpu(), survey_kernel, sweep.grid(device, 0), sweep, pass, maxima);
 }
 
@@ -245,7 +257,7 @@ void mark_on_gpu(Executor& executor, const Box& box, const MarkPatterns& pass) {
   const DeviceProperties& device = executor.gpu().properties();
   const int patterns = 1 << 8 * size_of(pass.input.dtype);
   if (patterns > device.shared_bytes) return gpu::map(executor, box, pass);
-  const Sweep sweep(box, device, least_points);
+  const Sweep sweep(box, device);
   launch(executor.gpu(), mark_kernel, sweep.grid(device, patterns), sweep, pass, patterns);
 }
 

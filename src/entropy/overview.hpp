@@ -1,0 +1,84 @@
+/// What bins need to know of an input, found with one pass over it and one wait for both inputs.
+///
+/// Percentiles are selected as by Floyd and Rivest (1975): a sample gives a bound that almost surely lies
+/// inside each of them, the pass keeps the 1% of the values that lie beyond it, and the percentile is
+/// selected among those. It is exact. If the sample misled, the caller falls back on radix selection.
+#pragma once
+
+#include <span>
+
+#include "entropy/tails.hpp"
+
+namespace twinkern::jobs::entropy {
+
+struct Overview {
+  Findings all;
+  std::optional<Findings> ends;  ///< Of the tails.
+  Index distinct = 0;            ///< There are at least so many values.
+  std::optional<Index> points;   ///< Those that the mask admits, if all of them are finite.
+};
+
+/// An overview of each input whose bins need one and can have one. The arrays are on the executor's device.
+/// `few` is as for `settle_bins`, or empty while it depends on the count of points.
+std::array<std::optional<Overview>, 2> look_over(Executor& executor, std::span<const ConstArrayView> inputs,
+                                                 const ConstArrayView& mask, const Bins (&bins)[2],
+                                                 std::optional<Index> few, bool ordered);
+
+/// What sifting an input finds. Each pair is of the low end and the high end.
+struct Sifted {
+  enum Count { finite, not_a_number, infinite, fractional, ties, kept = ties + 2, kinds = kept + 2 };
+
+  std::uint64_t bounds[2], not_extremes[2], percentiles[2];  ///< As keys.
+  std::uint64_t counts[kinds];                               ///< Of fractions, only whether there are any.
+  std::uint64_t distinct;
+};
+
+struct Sieve {
+  static constexpr int most_samples = 4096;
+  /// Samples set a bit each among so many, and the bits are counted.
+  static constexpr int hash_bits = 15;
+
+  Box box;
+  Source input, mask;
+  int samples;
+  Index room;  ///< For the keys of each end.
+  std::uint64_t* keys;
+  Sifted* found;
+
+  /// Keys rise from an end inwards.
+  static TWINKERN_SHARED std::uint64_t key(int end, double value) {
+    return ordered_key((end == 0 ? value : -value) + 0.0);
+  }
+  static TWINKERN_SHARED double value(int end, std::uint64_t key) {
+    return (end == 0 ? from_ordered_key(key) : -from_ordered_key(key)) + 0.0;
+  }
+
+  /// The key of one point in each stretch of the box, and that of infinity if it is not a finite value.
+  TWINKERN_SHARED std::uint64_t sample(int end, int number) const {
+    const auto size = static_cast<std::uint32_t>(box.size()), width = static_cast<std::uint32_t>(box.x);
+    const auto at = static_cast<std::uint32_t>((std::uint64_t{size} * number + mixed(number) * size / (1ULL << 32)) / samples);
+    const auto height = static_cast<std::uint32_t>(box.y);
+    const Index z = at / width / height, y = at / width % height, x = at % width;
+    const double read = input.value(input.strides.offset(z, y, x));
+    return mask.admits(z, y, x) && is_finite(read) ? key(end, read) : ordered_key(infinity);
+  }
+
+  static TWINKERN_SHARED unsigned hash(std::uint64_t key) { return mixed(key) >> (32 - hash_bits); }
+
+  /// Among the samples: four standard deviations past the percentile's.
+  static TWINKERN_SHARED int rank_of_bound(int counted) {
+    const double expected = static_cast<double>(counted) / values_per_tail_value;
+    return static_cast<int>(expected + 4 * square_root(expected)) + 3;
+  }
+
+  /// Among the keys that were kept, or -1 if it is not there.
+  TWINKERN_SHARED Index rank_of_percentile(const Sifted& sifted, int end) const {
+    const auto rank = static_cast<Index>(sifted.counts[Sifted::finite] / values_per_tail_value);
+    const auto kept = static_cast<Index>(sifted.counts[Sifted::kept + end]);
+    return rank < kept && kept <= room ? rank : -1;
+  }
+};
+
+void sift_on_gpu(Executor& executor, std::span<const Sieve> sieves);
+
+}  // namespace twinkern::jobs::entropy
