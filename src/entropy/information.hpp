@@ -58,9 +58,24 @@ struct TablePass {
     return TermNode::numbered(TermNode::number_for(c)).term(c);
   }
 
-  TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index c) const {
-    terms[c] = {term(c), c == 0 ? 0 : unit / static_cast<double>(c)};
-    steps[c] = static_cast<int>(term(c + 1) - terms[c].value);
+  TWINKERN_SHARED void set(Index c, Index value, Index next) const {
+    terms[c] = {value, c == 0 ? 0 : unit / static_cast<double>(c)};
+    steps[c] = static_cast<int>(next - value);
+  }
+
+  TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index c) const { set(c, term(c), term(c + 1)); }
+
+  /// The same for the counts from `begin` up to `end`, with each node found once.
+  TWINKERN_SHARED void set_all(Index begin, Index end) const {
+    TermNode node{};
+    int held = -1;
+    for (Index c = begin, value = term(begin); c < end; ++c) {
+      const auto next = static_cast<double>(c + 1);
+      if (TermNode::number_for(next) != held) node = TermNode::numbered(held = TermNode::number_for(next));
+      const Index of_next = node.term(next);
+      set(c, value, of_next);
+      value = of_next;
+    }
   }
 };
 

@@ -64,6 +64,13 @@ struct LabelPass {
     return static_cast<int>(label_inside(z, y, x));
   }
 
+  /// Whether a place in a line fits in 32 bits and a code in 31, as the passes need that label many points at
+  /// once.
+  bool fits_in_words() const {
+    const auto fits = [](const Coder& coder) { return (coder.codes - 1) >> 31 == 0; };
+    return image.x < 1 << 29 && fits(first_coder) && (second.data == nullptr || fits(second_coder));
+  }
+
   static TWINKERN_SHARED bool is_wide(const Coder& coder) { return (coder.codes - 1) >> 32 != 0; }
   TWINKERN_SHARED std::uint64_t narrowed(const Coder& coder, std::uint64_t code) const {
     return is_wide(coder) ? sparse.enter(code) : code;

@@ -10,6 +10,10 @@
 namespace twinkern::jobs::entropy {
 namespace {
 
+#define FORCE (getenv("TK_FORCE") ? atoi(getenv("TK_FORCE")) : 0)
+/// The working memory that a thread may have, however small the image.
+constexpr Index thread_bytes = 20'000'000;
+
 /// One labelling and sliding of a piece.
 struct Round {
   Marginal marginal;
@@ -53,8 +57,15 @@ class Mapper {
     const Index counts = geometry_.stencil.most_count() + 1;
     terms_ = executor.scratch<Term>(counts);
     steps_ = executor.scratch<int>(counts);
-    map(executor, {1, 1, counts},
-        TablePass{terms_.get(), steps_.get(), power_of_two(-fraction_bits) / binary_logarithm(problem.base)});
+    const TablePass table{terms_.get(), steps_.get(), power_of_two(-fraction_bits) / binary_logarithm(problem.base)};
+    on_device(
+        executor,
+        [&](auto& e) {
+          parallel_for(e, counts, 1 << 15, [&](Index begin, Index end) {
+            cpu::with_instruction_set(e.instruction_set(), [&]() TWINKERN_INLINED { TablePass(table).set_all(begin, end); });
+          });
+        },
+        [&](auto& e) { gpu::map(e, {1, 1, counts}, table); });
     geometry_.stencil.steps = steps_.get();
 
     std::uint64_t most_labels = most_indexed_labels;
@@ -76,7 +87,7 @@ class Mapper {
 
   Workspace workspace(Executor& executor) const {
     const Index padded = geometry_.stencil.padded(piece_).size();
-    return {executor.scratch<std::uint32_t>(padded),
+    return {by_boxes_ ? Scratch<std::uint32_t>() : executor.scratch<std::uint32_t>(padded),
             rounds_.size() > 1 ? executor.scratch<Index>(piece_.size()) : Scratch<Index>(),
             sparse_keys_ > 0 ? NumberingStore(executor, padded * sparse_keys_) : NumberingStore()};
   }
@@ -118,7 +129,11 @@ class Mapper {
                            numbering};
       bool done = false;
       on_device(
-          executor, [](auto&) {},
+          executor,
+          [&](auto& e) {
+            done = by_boxes_ || (!sparse && boxes_pay(e.instruction_set(), outputs, slide.missing));
+            if (done) slide_by_boxes(e.instruction_set(), geometry_.stencil, slide, pass);
+          },
           [&](auto& e) { done = !sparse && label_and_slide_on_gpu(e, geometry_.stencil, slide, pass); });
       if (done) continue;
       {
@@ -135,9 +150,9 @@ class Mapper {
       on_device(
           executor,
           [&](auto& e) {
-            if (boxes_pay(geometry_.stencil, outputs, slide.missing))
-              return slide_by_boxes(e.instruction_set(), geometry_.stencil, slide);
-            if (!slide_by_bins(geometry_.stencil, slide)) slide_by_changes(geometry_.stencil, slide);
+            const Stencil& stencil = geometry_.stencil;
+            const bool by_runs = FORCE ? FORCE==2 : cycles_by_runs(e.instruction_set(), stencil, outputs, slide.missing) < cycles_by_changes(stencil, outputs);
+            by_runs ? slide_by_runs(e.instruction_set(), stencil, slide) : slide_by_changes(stencil, slide);
           },
           [&](auto& e) {
             slide_on_gpu(e, geometry_.stencil, slide, std::max(budget_ - bytes_for(piece_), least_budget_));
@@ -172,24 +187,58 @@ class Mapper {
     }
   }
 
-  /// Running sums pay for the whole halo, so their pieces are wider than the window. False if they do not
-  /// pay.
-  bool choose_piece_for_boxes(const Executor& executor) {
+  /// For a window, on the CPU, by the quicker of the ways that first label the piece and its halo.
+  double cycles_by_labels(InstructionSet set, const Box& outputs, Index labels) const {
     const Stencil& stencil = geometry_.stencil;
-    if (sparse_keys_ > 0) return false;
-    const Box& widths = stencil.widths;
-    const Index most_points =
-        std::clamp<Index>(problem_.out.size() / (4 * executor.threads()), 1 << 12, 1 << 17);
-    const Index spare = executor.threads() > 2 ? 2 : 4;
-    shrink_piece({2, 1, 2},
-                 {spare * widths.z, spare * widths.y - spare + 1, max<Index>(spare * widths.x, 63)},
-                 [&] { return piece_.size() <= most_points; });
+    if (FORCE) return FORCE == 1 ? 1e9 : 0;
+    return 3 * static_cast<double>(stencil.padded(outputs).size()) / static_cast<double>(outputs.size()) +
+           min(cycles_by_runs(set, stencil, outputs, labels), cycles_by_changes(stencil, outputs));
+  }
+
+  bool boxes_pay(InstructionSet set, const Box& outputs, Index labels) const {
+    const Box image = geometry_.extents();
+    return cycles_by_boxes(set, geometry_.stencil, outputs, image, labels) < cycles_by_labels(set, outputs, labels) &&
+           bytes_by_boxes(geometry_.stencil, outputs, image, labels) <= thread_bytes;
+  }
+
+  /// Running sums like pieces that are wider than the window. Takes the quickest, if it beats the piece that
+  /// the other ways have.
+  void choose_piece_for_boxes(const Executor& executor) {
+    const Stencil& stencil = geometry_.stencil;
+    const Box image = geometry_.extents();
+    const InstructionSet set = executor.instruction_set();
     const auto labels = static_cast<Index>(rounds_.back().labels);
-    shrink_piece({2, 1, 1}, {widths.z, widths.y / 2 + 1, widths.x / 2 + 1}, [&] {
-      const Box padded = stencil.padded(piece_);
-      return bytes_for(piece_) + 2 * padded.y * padded.x * labels <= 20'000'000;
-    });
-    return boxes_pay(stencil, piece_, labels);
+    if (sparse_keys_ > 0 || cycles_by_boxes(set, stencil, image, image, labels) == infinity) return;
+    const Index threads = executor.threads(), boxes = count_positions(geometry_.batch);
+    const auto in_all = [&](const Box& piece, double cycles) {
+      const Index pieces = boxes * grid_of(piece).size();
+      // Small pieces even out the threads.
+      const double turns = static_cast<double>(ceil_div(pieces, threads)) + (threads > 1 ? 0.3 : 0);
+      return turns * static_cast<double>(piece.size()) * cycles;
+    };
+    const Index most_bytes = max(thread_bytes + 8 * Index{stencil.points}, 4 * problem_.out.size() / threads);
+    double least = in_all(piece_, cycles_by_labels(set, piece_, labels));
+    const auto halved = [](Index length) { return length == 1 ? 0 : ceil_div(length, 2); };
+    for (Index z = image.z; z > 0; z = halved(z)) {
+      for (Index y = image.y; y > 0; y = halved(y)) {
+        for (Index x = image.x; x > 0 && z * y * x >= min<Index>(image.size(), 2048); x = halved(x)) {
+          const Box piece{z, y, x};
+          const double cycles = cycles_by_boxes(set, stencil, piece, image, labels);
+          const Index bytes = bytes_by_boxes(stencil, piece, image, labels) + (rounds_.size() > 1 ? 8 * piece.size() : 0);
+          // A thread looks for Ctrl-C between pieces.
+          const bool is_brief = cycles * static_cast<double>(piece.size() * std::ssize(rounds_)) < max(4e8, 200.0 * stencil.points);
+          if (bytes > most_bytes || !is_brief || in_all(piece, cycles) >= least) continue;
+          least = in_all(piece, cycles);
+          piece_ = piece;
+          by_boxes_ = true;
+        }
+      }
+    }
+  }
+
+  Box grid_of(const Box& piece) const {
+    const Box image = geometry_.extents();
+    return {ceil_div(image.z, piece.z), ceil_div(image.y, piece.y), ceil_div(image.x, piece.x)};
   }
 
   void choose_piece(Executor& executor) {
@@ -209,8 +258,7 @@ class Mapper {
       shrink_piece({1, 1, 2}, stencil.widths, [&] {
         return bytes_for(piece_) <= budget_ && stencil.padded(piece_).size() <= most_points;
       });
-    } else if (!choose_piece_for_boxes(executor)) {
-      piece_ = image;
+    } else {
       // Small enough for the L2 cache, and for every thread to have several.
       const Index most_points = std::clamp<Index>(problem_.out.size() / (8 * executor.threads()), 1 << 12,
                                                   sparse_keys_ > 0 ? 1 << 15 : 1 << 16);
@@ -221,8 +269,9 @@ class Mapper {
       };
       shrink_piece({16, 1, 2}, {stencil.widths.z, 1, 4},
                    [&] { return updates() * std::ssize(rounds_) <= 50'000'000; });
+      choose_piece_for_boxes(executor);
     }
-    grid_ = {ceil_div(image.z, piece_.z), ceil_div(image.y, piece_.y), ceil_div(image.x, piece_.x)};
+    grid_ = grid_of(piece_);
   }
 
   const Problem& problem_;
@@ -233,6 +282,7 @@ class Mapper {
   int sparse_keys_ = 0;
   Index budget_ = 0, least_budget_ = 32 << 20;
   Box piece_, grid_;
+  bool by_boxes_ = false;  ///< Whether every round on the CPU is.
 };
 
 }  // namespace

@@ -15,7 +15,7 @@ void tally_on_gpu(Executor& executor, const Box& box, const NextDigit& pass, std
 
 inline void write_labels(Executor& executor, const Box& box, const LabelPass& pass) {
   on_device(
-      executor, [&](auto& e) { cpu::map(e, box, pass); }, [&](auto& e) { label_on_gpu(e, box, pass); });
+      executor, [&](auto& e) { label_on_cpu(e, box, pass); }, [&](auto& e) { label_on_gpu(e, box, pass); });
 }
 
 inline void run_survey(Executor& executor, const Box& box, const Survey& pass, Maxima<4>* maxima) {

@@ -24,7 +24,13 @@ class Columns {
   }
 
   void slide_all() {
-    for_each_column(slide_.outputs, Windows, [&](Index y, Index x, int done) { slide_down(y, x, done); });
+    for (Index y = 0; y < slide_.outputs.y; ++y) {
+      // The last column of a line goes back over windows that are finished.
+      for (Index x = 0; x < slide_.outputs.x; x += Windows) {
+        const Index first = min(x, slide_.outputs.x - Windows);
+        slide_down(y, first, static_cast<int>(x - first));
+      }
+    }
   }
 
  private:
@@ -100,6 +106,15 @@ class Columns {
 };
 
 }  // namespace
+
+double cycles_by_changes(const Stencil& stencil, const Box& outputs) {
+  const auto windows = static_cast<double>(outputs.x >= 4 && stencil.points <= 0xffff ? 4 : min<Index>(outputs.x, 2));
+  // The runs of neighbours are the same in a box, and seldom elsewhere.
+  const double sharers =
+      stencil.points == stencil.widths.size() ? windows / (1 + (windows - 1) / static_cast<double>(stencil.widths.x)) : min(windows, 1.6);
+  const double updates = static_cast<double>(stencil.runs.size()) + stencil.points / static_cast<double>(outputs.z);
+  return 10 + updates * (6 + 2 * windows) / sharers;
+}
 
 void slide_by_changes(const Stencil& stencil, const Slide& slide) {
   if (slide.outputs.x >= 4 && stencil.points <= 0xffff) return Columns<4>(stencil, slide).slide_all();

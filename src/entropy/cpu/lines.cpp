@@ -227,6 +227,54 @@ void classify(InstructionSet set, const NextDigit& shared, const Stretch& stretc
   });
 }
 
+void label_line(InstructionSet set, const LabelPass& pass, const Box& first, Index points, std::uint32_t* labels) {
+  const std::uint32_t missing = pass.missing;
+  if (pass.one_table && size_of(pass.first.dtype) == 1) {
+    const auto* bytes = static_cast<const std::uint8_t*>(pass.first.data) + pass.first.strides.offset(first.z, first.y, first.x);
+    const std::uint32_t* table = pass.first_coder.table;
+    for (Index i = 0, stride = pass.first.strides.x; i < points; ++i) labels[i] = min(table[bytes[i * stride]], missing);
+    return;
+  }
+  const bool by_stretches = goes_by_stretches(set, points) && pass.fits_in_words();
+  for (Index done = 0; done < points; done += Stretch::most_points) {
+    const Stretch stretch{first.z, first.y, first.x + done, static_cast<int>(min<Index>(points - done, Stretch::most_points))};
+    std::uint32_t* to = labels + done;
+    if (!by_stretches) {
+      cpu::with_instruction_set(set, [&]() TWINKERN_INLINED { classify_points(pass, stretch, reinterpret_cast<int*>(to)); });
+      continue;
+    }
+    classify(set, pass, stretch, reinterpret_cast<int*>(to));
+    TWINKERN_SIMD
+    for (int i = 0; i < stretch.points; ++i) to[i] = min(to[i], missing);
+  }
+}
+
+void label_on_cpu(Executor& executor, const Box& box, const LabelPass& pass) {
+  const Index from = max<Index>(-pass.corner.x, 0), to = min(box.x, pass.image.x - pass.corner.x);
+  // Where in its line each point beyond the border repeats a label: -1 if it is cropped, and -2 if the piece
+  // does not reach so far.
+  std::vector<std::pair<Index, Index>> repeats;
+  for (Index x = from == 0 ? to : 0; x < box.x; x = x + 1 == from ? to : x + 1) {
+    Index at = pass.corner.x + x;
+    const bool is_inside = pass.resolve(at, pass.image.x);
+    at -= pass.corner.x;
+    repeats.emplace_back(x, !is_inside ? -1 : at >= from && at < to ? at : -2);
+  }
+  for (Index z = 0; z < box.z; ++z) {
+    for (Index y = 0; y < box.y; ++y) {
+      std::uint32_t* labels = pass.labels + pass.strides.offset(z, y, 0);
+      Box first{pass.corner.z + z, pass.corner.y + y, pass.corner.x + from};
+      if (!pass.resolve(first.z, pass.image.z) || !pass.resolve(first.y, pass.image.y)) {
+        std::fill_n(labels, box.x, pass.missing);
+        continue;
+      }
+      label_line(executor.instruction_set(), pass, first, to - from, labels + from);
+      for (const auto& [x, source] : repeats)
+        labels[x] = source >= 0 ? labels[source] : source == -1 ? pass.missing : pass.label(first.z, first.y, pass.corner.x + x);
+    }
+  }
+}
+
 void survey_on_cpu(Executor& executor, const Box& box, const Survey& shared, Maxima<4>* maxima) {
   if (!goes_by_stretches(executor, box)) return cpu::find_maxima(executor, box, shared, maxima);
   const DType dtype = shared.input.dtype;

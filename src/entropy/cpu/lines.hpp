@@ -26,17 +26,24 @@ void for_each_stretch(const Box& box, Index begin, Index end, const F& f) {
 }
 
 /// Whether to go by stretches. On x86 the portable code goes point by point, so that tests compare the two.
-inline bool goes_by_stretches(const Executor& executor, const Box& box) {
+inline bool goes_by_stretches([[maybe_unused]] InstructionSet set, Index length) {
 #ifdef __x86_64__
-  if (executor.instruction_set() == InstructionSet::portable) return false;
+  if (set == InstructionSet::portable) return false;
 #endif
-  return box.x >= 16;
+  return length >= 8;
+}
+inline bool goes_by_stretches(const Executor& executor, const Box& box) {
+  return goes_by_stretches(executor.instruction_set(), box.x);
 }
 
 void classify(InstructionSet set, const LabelPass& pass, const Stretch& stretch, int* slots);
 void classify(InstructionSet set, const NextDigit& pass, const Stretch& stretch, int* slots);
 
+/// The labels of so many points of the image, along x.
+void label_line(InstructionSet set, const LabelPass& pass, const Box& first, Index points, std::uint32_t* labels);
+
 /// As `find_maxima` and `map`.
+void label_on_cpu(Executor& executor, const Box& box, const LabelPass& pass);
 void survey_on_cpu(Executor& executor, const Box& box, const Survey& pass, Maxima<4>* maxima);
 void mark_on_cpu(Executor& executor, const Box& box, const MarkPatterns& pass);
 /// The pass of a sieve that has its bounds.

@@ -16,9 +16,8 @@ struct NarrowLabels {
   Box strides;
 };
 
-/// Writes them where the pass would write its own. The pass must be one that `labels_by_batches`.
+/// Writes them where the pass would write its own. The pass must be one that `fits_in_words`.
 NarrowLabels write_narrow_labels(Executor& executor, Box box, LabelPass pass, std::uint16_t missing);
-bool labels_by_batches(const LabelPass& pass);
 
 /// Running sums of every bin. For a box; returns false if they do not pay, and else writes its labels.
 bool slide_by_boxes(Executor& executor, const Stencil& stencil, const Slide& slide, const LabelPass& pass);

@@ -228,15 +228,8 @@ void tally_on_gpu(Executor& executor, const Box& box, const NextDigit& pass, std
   tally_with<DigitReader>(executor, box, pass, counts, slots);
 }
 
-bool labels_by_batches(const LabelPass& pass) {
-  // A batch holds a place in a line in 32 bits, and a code in 31.
-  const auto is_wide = [](const Coder& coder) { return (coder.codes - 1) >> 31 != 0; };
-  return pass.image.x < 1 << 29 && !is_wide(pass.first_coder) &&
-         (pass.second.data == nullptr || !is_wide(pass.second_coder));
-}
-
 void label_on_gpu(Executor& executor, const Box& box, const LabelPass& pass) {
-  labels_by_batches(pass) ? launch_labels(executor, box, pass, false) : gpu::map(executor, box, pass);
+  pass.fits_in_words() ? launch_labels(executor, box, pass, false) : gpu::map(executor, box, pass);
 }
 
 NarrowLabels write_narrow_labels(Executor& executor, Box box, LabelPass pass, std::uint16_t missing) {
