@@ -278,7 +278,7 @@ BinnedInput settle_bins(Executor& executor, const ConstArrayView& input, const C
   // A narrow type has fewer bit patterns than the input has points. Bins are settled over those that occur,
   // and their codes listed, so that the input is read once here and labelling it is a look-up.
   const Box all{1, 1, Index{1} << 8 * bytes};
-  const Index least_face = !executor.on_gpu() ? 4 : input.size() < 1 << 22 ? 64 : 40;
+  const Index least_face = !executor.on_gpu() ? 4 : getenv("TK_FACE") ? 0 : input.size() < 1 << 22 ? 64 : 40;
   const bool any_byte = bytes == 1 && !equal && few == 0 && face < least_face;
   // Bins that are known need no marks, which only spare the CPU from coding patterns that do not occur.
   const bool is_known = asked.rule == Bins::Rule::listed || (equal && (asked.range || asked.whole)) ||
@@ -300,7 +300,8 @@ BinnedInput settle_bins(Executor& executor, const ConstArrayView& input, const C
     }
   }
   const ArrayView patterns = executor.temporary({all.x}, input.dtype);
-  map(executor, all, ListPatterns{patterns.data, bytes});
+  const ListPatterns list{patterns.data, bytes};
+  if (present.data != nullptr) map(executor, all, list);
   BinnedInput binned = settle(executor, patterns, present, asked, few,
                               any_byte  ? Extent::any_value
                               : ordered ? Extent::spanned
@@ -308,7 +309,7 @@ BinnedInput settle_bins(Executor& executor, const ConstArrayView& input, const C
                               seen, find_ends);
   auto* table = static_cast<std::uint32_t*>(executor.temporary({all.x}, DType::uint32).data);
   const BoxLayout line{0, {0, 0, 1}};
-  map(executor, all, Tabulate{source_of(patterns, line), source_of(present, line), binned.coder, table});
+  map(executor, all, Tabulate{list, source_of(patterns, line), source_of(present, line), binned.coder, table});
   binned.view = values;
   binned.coder.table = table;
   return binned;

@@ -247,12 +247,15 @@ struct NumberPatterns {
   }
 };
 
+/// Lists the patterns too, which may then be the only pass.
 struct Tabulate {
+  ListPatterns list;
   Source patterns, present;
   Coder coder;
   std::uint32_t* table;
 
   TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index i) const {
+    list(0, 0, i);
     const Code code = present.admits(0, 0, i) ? coder.code(patterns, i) : Code{0, false};
     table[i] = code.counted ? static_cast<std::uint32_t>(code.value) : Coder::not_counted;
   }

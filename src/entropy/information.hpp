@@ -50,6 +50,7 @@ struct alignas(16) TermNode {
 
 struct TablePass {
   Term* terms;
+  Index* values;
   int* steps;
   double unit;  ///< One fixed-point unit, in the caller's base.
 
@@ -60,6 +61,7 @@ struct TablePass {
 
   TWINKERN_SHARED void set(Index c, Index value, Index next) const {
     terms[c] = {value, c == 0 ? 0 : unit / static_cast<double>(c)};
+    if (values != nullptr) values[c] = value;
     steps[c] = static_cast<int>(next - value);
   }
 

@@ -55,9 +55,11 @@ class Mapper {
         geometry_(problem.window, problem.first.view, problem.second.view, problem.mask,
                   problem.out.strides) {
     const Index counts = geometry_.stencil.most_count() + 1;
-    terms_ = executor.scratch<Term>(counts);
-    steps_ = executor.scratch<int>(counts);
-    const TablePass table{terms_.get(), steps_.get(), power_of_two(-fraction_bits) / binary_logarithm(problem.base)};
+    // One allocation has the terms, their values for the GPU, and the steps.
+    terms_ = executor.scratch<Term>(2 * counts);
+    auto* values = reinterpret_cast<Index*>(terms_.get() + counts);
+    auto* steps = reinterpret_cast<int*>(values + counts);
+    const TablePass table{terms_.get(), executor.on_gpu() ? values : nullptr, steps, power_of_two(-fraction_bits) / binary_logarithm(problem.base)};
     on_device(
         executor,
         [&](auto& e) {
@@ -66,7 +68,8 @@ class Mapper {
           });
         },
         [&](auto& e) { gpu::map(e, {1, 1, counts}, table); });
-    geometry_.stencil.steps = steps_.get();
+    geometry_.stencil.steps = steps;
+    geometry_.stencil.values = table.values;
 
     std::uint64_t most_labels = most_indexed_labels;
     on_device(
@@ -277,7 +280,6 @@ class Mapper {
   const Problem& problem_;
   Geometry geometry_;
   Scratch<Term> terms_;
-  Scratch<int> steps_;
   std::vector<Round> rounds_;
   int sparse_keys_ = 0;
   Index budget_ = 0, least_budget_ = 32 << 20;

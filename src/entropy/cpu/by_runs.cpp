@@ -37,11 +37,10 @@ TWINKERN_SHARED void count_bytes(const std::uint8_t* corner, const Offsets& offs
 
 void count_labels(const std::uint32_t* corner, const Offsets& offsets, std::uint16_t sign,
                   std::uint16_t* counts, Index pitch, Index windows) {
-  constexpr int group = 4;
   for (const std::uint32_t offset : offsets) {
     const std::uint32_t* labels = corner + offset;
     std::uint16_t* of_window = counts;
-#pragma GCC unroll group
+#pragma GCC unroll 4
     for (Index x = 0; x < windows; ++x, of_window += pitch) of_window[labels[x]] += sign;
   }
 }

@@ -6,7 +6,6 @@
 /// row before, so a label changes at most two rows. Threads then sum the faces along x, each for a segment of
 /// a row and a share of the words.
 #include "entropy/gpu/kernels.cuh"
-#include "exec/map.cuh"
 
 namespace twinkern::jobs::entropy {
 namespace {
@@ -56,16 +55,6 @@ struct Plan {
   }
 };
 
-/// Gathers the terms, so that more of them fit in a line of the cache.
-struct GatherTerms {
-  const Term* from;
-  Index* to;
-
-  TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index count) const {
-    to[count] = from[count].value;
-  }
-};
-
 class Tile {
  public:
   __device__ __forceinline__ Tile(const Slide& slide, const Plan& plan, Index y, Index x)
@@ -81,32 +70,43 @@ class Tile {
       shared_memory<unsigned>()[i] = 0;
   }
 
-  /// Counts the labels of plane `z`, and takes out those of the plane that leaves.
+  /// Counts the labels of so many planes from `z`, and takes out those of the planes that leave.
   template <bool Leaves>
-  __device__ __forceinline__ void count_plane(Index z) const {
+  __device__ __forceinline__ void count_planes(Index z, int planes) const {
     constexpr int batch = Leaves ? 3 : 6;
     const int quads = (width_ + plan_.window_x + quad - 2) / quad, sharers = threads / quads;
-    const int first_line = thread_index() / quads, column = (thread_index() - first_line * quads) * quad;
-    if (first_line >= sharers) return;
+    const int sharer = thread_index() / quads, column = (thread_index() - sharer * quads) * quad;
+    if (sharer >= sharers) return;
     const std::uint16_t* entering = plan_.labels.data + plan_.labels.strides.offset(z, y_, x_ + column);
     const std::uint16_t* leaving = entering - plan_.window_z * plan_.labels.strides.z;
-    const auto load = [&](const std::uint16_t* plane, int line) {
-      if (line >= lines()) return uint2{no_labels, no_labels};
-      return __ldcg(
-          reinterpret_cast<const uint2*>(plane + line * static_cast<unsigned>(plan_.labels.strides.y)));
+    // The threads that share a column take the lines of all the planes in turn.
+    const int plane_step = Leaves ? 0 : sharers / lines(), line_step = sharers - plane_step * lines();
+    int plane = Leaves ? 0 : sharer / lines(), line = sharer - plane * lines();
+    const auto is_left = [&] { return Leaves ? line < lines() : plane < planes; };
+    const auto load = [&](const std::uint16_t* corner) {
+      if (!is_left()) return uint2{no_labels, no_labels};
+      const Box& strides = plan_.labels.strides;
+      return __ldcg(reinterpret_cast<const uint2*>(
+          corner + (plane * static_cast<unsigned>(strides.z) + line * static_cast<unsigned>(strides.y))));
     };
 #pragma unroll 1
-    for (int first = first_line; first < lines(); first += batch * sharers) {
+    while (is_left()) {
       uint2 entered[batch], left[batch];
+      int taken[batch];
 #pragma unroll
       for (int i = 0; i < batch; ++i) {
-        entered[i] = load(entering, first + i * sharers);
-        if (Leaves) left[i] = load(leaving, first + i * sharers);
+        entered[i] = load(entering);
+        if (Leaves) left[i] = load(leaving);
+        taken[i] = line;
+        line += line_step;
+        const bool wraps = !Leaves && line >= lines();
+        plane += plane_step + (wraps ? 1 : 0);
+        line -= wraps ? lines() : 0;
       }
 #pragma unroll
       for (int i = 0; i < batch; ++i) {
-        count(entered[i], first + i * sharers, column, 1);
-        if (Leaves) count(left[i], first + i * sharers, column, ~0U);
+        count(entered[i], taken[i], column, 1);
+        if (Leaves) count(left[i], taken[i], column, ~0U);
       }
     }
   }
@@ -261,10 +261,7 @@ __global__ void __launch_bounds__(threads, 1)
   const Tile tile(slide, plan, block / plan.tiles.x % plan.tiles.y * plan.rows(),
                   block % plan.tiles.x * plan.width);
   __syncthreads();
-  for (int z = 0; z < plan.window_z; ++z) {
-    if (z + 2 < plan.window_z) tile.prefetch_plane(first + z + 2);
-    tile.count_plane<false>(first + z);
-  }
+  tile.count_planes<false>(first, plan.window_z);
   for (Index z = first;; ++z) {
     if (z + 1 < end) {
       tile.prefetch_plane(z);
@@ -279,7 +276,7 @@ __global__ void __launch_bounds__(threads, 1)
     if (z + 1 == end) break;
     tile.accumulate_rows<true>();
     __syncthreads();
-    tile.count_plane<true>(z + plan.window_z);
+    tile.count_planes<true>(z + plan.window_z, 1);
   }
 }
 
@@ -300,31 +297,32 @@ Estimate estimate(const DeviceProperties& device, const Box& outputs, Plan plan)
   const double step_cycles = 1500 + 2 * count_cycles +
                              0.15 * (plan.rows() - 1) * plan.words * plan.word_pitch +
                              (words_each + 1) * word_cycles + 0.6 * plan.rows() * plan.width;
-  const double start_steps = plan.window_z * count_cycles / step_cycles + 1;
+  // The first window is filled, and nothing follows the last.
+  const double start_steps = ((plan.window_z - 2) * (count_cycles - 300) + 5000) / step_cycles;
   plan.tiles = {1, ceil_div(outputs.y, plan.rows()), ceil_div(outputs.x, plan.width)};
   plan.stretch = best_stretch(outputs.z, plan.tiles.size(), device.multiprocessors, start_steps,
-                              static_cast<Index>(max(8e6 / step_cycles, start_steps)));
+                              static_cast<Index>(max(8e6 / step_cycles, start_steps) + 1));
   plan.tiles.z = ceil_div(outputs.z, plan.stretch);
   const double block_cycles = (static_cast<double>(plan.stretch) + start_steps) * step_cycles;
   return {plan, block_cycles,
           block_cycles * static_cast<double>(ceil_div(plan.tiles.size(), device.multiprocessors))};
 }
 
-std::optional<Estimate> best_tile(const DeviceProperties& device, const Box& window, const Slide& slide) {
+std::optional<Estimate> best_tile(const DeviceProperties& device, const Box& window, const Box& outputs, Index labels) {
   std::optional<Estimate> best;
   Plan plan{.window_z = static_cast<int>(window.z),
             .window_y = static_cast<int>(window.y),
             .window_x = static_cast<int>(window.x),
-            .words = static_cast<int>(ceil_div(slide.missing, 2))};
+            .words = static_cast<int>(ceil_div(labels, 2))};
   // Large counts are far apart in the table, and cost more to look up than to compute.
-  if (window.size() > 1000 * Index{slide.missing} && device.double_slowdown <= 2)
+  if (window.size() > 1000 * labels && device.double_slowdown <= 2)
     plan.nodes = TermNode::number_for(static_cast<double>(window.size())) + 1;
-  for (; plan.rows() <= warp_size && plan.rows() / 2 < slide.outputs.y; ++plan.rows_log2) {
+  for (; plan.rows() <= warp_size && plan.rows() / 2 < outputs.y; ++plan.rows_log2) {
     int tried = 0;
-    for (Index parts = ceil_div(slide.outputs.x, threads); tried < 3; parts += 1 + parts / 4) {
-      plan.set_width(static_cast<int>(round_up(ceil_div(slide.outputs.x, parts), quad)));
+    for (Index parts = ceil_div(outputs.x, threads); tried < 3; parts += 1 + parts / 4) {
+      plan.set_width(static_cast<int>(round_up(ceil_div(outputs.x, parts), quad)));
       if (plan.word_pitch <= threads && 4 * plan.shared_words() <= device.shared_bytes) {
-        const Estimate found = estimate(device, slide.outputs, plan);
+        const Estimate found = estimate(device, outputs, plan);
         if (!best || found.cycles < best->cycles) best = found;
         ++tried;
       }
@@ -336,27 +334,32 @@ std::optional<Estimate> best_tile(const DeviceProperties& device, const Box& win
 
 }  // namespace
 
-bool slide_by_boxes(Executor& executor, const Stencil& stencil, const Slide& slide, const LabelPass& pass) {
+bool slide_by_boxes(Executor& executor, const Stencil& stencil, Slide slide, const LabelPass& pass) {
   const Box& window = stencil.widths;
   if (window.z * window.y > 0xffff || window.x > threads || slide.missing == 0 || slide.missing > 4096)
     return false;
   const DeviceProperties& device = executor.gpu().properties();
-  auto best = best_tile(device, window, slide);
+  auto best = best_tile(device, window, slide.outputs, slide.missing);
+  // In a flat window a tile's rows may as well lie along z. It then has many, and takes few steps.
+  const auto turned = [](const Box& box) { return Box{box.y, box.z, box.x}; };
+  const auto other = window.y == 1 ? best_tile(device, turned(window), turned(slide.outputs), slide.missing) : std::nullopt;
+  const int force = getenv("TK_TURN") ? atoi(getenv("TK_TURN")) : 0;
+  const bool turns = other && force != 1 && (!best || other->cycles < best->cycles || force == 2);
+  if (turns) best = other;
+  if (force == 3) return false;
   // The other kernels take a sixth of a cycle for each label that enters or leaves a window, once it is
   // filled.
   const double others = static_cast<double>(slide.outputs.size()) / device.multiprocessors *
                             (2.0 * static_cast<double>(stencil.runs.size()) + 4) / 6 +
                         50.0 * stencil.points;
-  if (!best || best->cycles > others) return false;
+  if (!best || (best->cycles > others && force == 0)) return false;
 
   Plan& plan = best->plan;
-  Scratch<Index> terms;
-  if (plan.nodes == 0) {
-    terms = executor.scratch<Index>(stencil.points + 1);
-    gpu::map(executor, {1, 1, stencil.points + 1}, GatherTerms{slide.sink.terms, terms.get()});
-  }
-  plan.terms = terms.get();
+  plan.terms = stencil.values;
   plan.labels = write_narrow_labels(executor, stencil.padded(slide.outputs), pass, missing_label);
+  if (turns) {
+    for (Box* box : {&plan.labels.strides, &slide.outputs, &slide.sink.out_strides, &slide.sink.kept_strides}) *box = turned(*box);
+  }
   launch(executor.gpu(), plan.nodes > 0 ? by_boxes_kernel<true> : by_boxes_kernel<false>,
          {plan.tiles.size(), threads, {0, 1.5 * best->block_cycles}, 4 * plan.shared_words()}, slide, plan);
   return true;

@@ -20,7 +20,7 @@ struct NarrowLabels {
 NarrowLabels write_narrow_labels(Executor& executor, Box box, LabelPass pass, std::uint16_t missing);
 
 /// Running sums of every bin. For a box; returns false if they do not pay, and else writes its labels.
-bool slide_by_boxes(Executor& executor, const Stencil& stencil, const Slide& slide, const LabelPass& pass);
+bool slide_by_boxes(Executor& executor, const Stencil& stencil, Slide slide, const LabelPass& pass);
 
 /// Comparing the points of a box of 3 by 3, for its entropy. Returns false for all else, and else writes its
 /// labels.
