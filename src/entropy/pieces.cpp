@@ -263,9 +263,8 @@ class Mapper {
       });
     } else {
       // Small enough for the L2 cache, and for every thread to have several.
-      const Index most_points = std::clamp<Index>(problem_.out.size() / (8 * executor.threads()), 1 << 12,
-                                                  sparse_keys_ > 0 ? 1 << 15 : 1 << 16);
-      shrink_piece({16, 1, 2}, {8 * stencil.widths.z, 1, 31}, [&] { return piece_.size() <= most_points; });
+      const Index most_points = std::clamp<Index>(problem_.out.size() / (8 * executor.threads() - 7), 1 << 12, sparse_keys_ > 0 ? 1 << 15 : 1 << 17);
+      shrink_piece({8, 1, 4}, {8 * stencil.widths.z, 1, 31}, [&] { return piece_.size() <= most_points; });
       // A thread looks for Ctrl-C between pieces.
       const auto updates = [&] {
         return piece_.y * piece_.x * (piece_.z * std::ssize(stencil.runs) + stencil.points);

@@ -145,35 +145,6 @@ TWINKERN_SHARED void read_codes(InstructionSet set, const Coder& coder, const So
   }
 }
 
-struct Extremes {
-  double least, greatest;
-  bool fractional;
-};
-
-/// Of the values from `low` to `high`.
-TWINKERN_SHARED Extremes extremes_of(const double* values, int points, double low, double high) {
-  constexpr int lanes = 16;
-  double least[lanes], greatest[lanes], fraction[lanes] = {}, rest[lanes];
-  std::fill_n(least, lanes, infinity);
-  std::fill_n(greatest, lanes, -infinity);
-  for (int first = 0; first < points; first += lanes) {
-    const double* group = values + first;
-    if (points - first < lanes) {
-      std::fill(std::copy(group, values + points, rest), rest + lanes, not_a_number);
-      group = rest;
-    }
-    TWINKERN_SIMD
-    for (int i = 0; i < lanes; ++i) {
-      const double from_low = group[i] >= low ? group[i] : not_a_number;
-      const double value = from_low <= high ? from_low : not_a_number, part = value - round_down(value);
-      least[i] = value < least[i] ? value : least[i];
-      greatest[i] = value > greatest[i] ? value : greatest[i];
-      fraction[i] = part > fraction[i] ? part : fraction[i];
-    }
-  }
-  return {std::ranges::min(least), std::ranges::max(greatest), std::ranges::max(fraction) > 0};
-}
-
 template <class Pass>
 TWINKERN_SHARED void classify_points(const Pass& pass, const Stretch& stretch, int* slots) {
   for (int i = 0; i < stretch.points; ++i) slots[i] = pass.slot(stretch.z, stretch.y, stretch.x + i);
@@ -282,16 +253,32 @@ void survey_on_cpu(Executor& executor, const Box& box, const Survey& shared, Max
     Maxima<4> found{};
     for_each_stretch(box, begin, end, [&](const Stretch& stretch) {
       const Values read(executor.instruction_set(), shared.input, shared.mask, stretch);
-      Extremes extremes{};
       cpu::with_instruction_set(executor.instruction_set(), [&]() TWINKERN_INLINED {
-        extremes = extremes_of(read.each, stretch.points, shared.low, shared.high);
+        const Survey pass = shared;
+        const double* values = read.each;
+        const int points = stretch.points;
+        std::uint64_t not_least = 0, greatest = 0, flags = 0;
+#pragma omp simd reduction(max : not_least, greatest) reduction(| : flags)
+        for (int i = 0; i < points; ++i) {
+          const Maxima<4> each = pass.of_value(values[i]);
+          not_least = max(not_least, each.keys[Survey::not_least]);
+          greatest = max(greatest, each.keys[Survey::greatest]);
+          flags |= each.keys[Survey::fractional] | each.keys[Survey::infinite] << 1;
+        }
+        found.include({{not_least, greatest, flags & 1, flags >> 1}});
       });
-      const auto [least, greatest, fractional] = extremes;
-      if (least > greatest) return;
-      if (max(-least, greatest) < (is_integer(dtype) ? 0x1p53 : infinity) && is_finite(least) && is_finite(greatest))
-        return found.include({{~key_of_value(least, dtype), key_of_value(greatest, dtype), fractional ? 1U : 0U, 0}});
-      for (int i = 0; i < stretch.points; ++i) found.include(shared(stretch.z, stretch.y, stretch.x + i));
     });
+    if (is_integer(dtype) && found.keys[Survey::greatest] != 0) {
+      const Findings values = findings_from(found, DType::float64);
+      found = {};
+      if (!rounds_integers(dtype, {values.least, values.greatest})) {
+        found = {{~key_of_value(values.least, dtype), key_of_value(values.greatest, dtype), 0, 0}};
+      } else {
+        cpu::for_each_line(box, begin, end, [&](Index z, Index y, Index first, Index last) {
+          for (Index x = first; x < last; ++x) found.include(shared(z, y, x));
+        });
+      }
+    }
     for (int i = 0; i < 4; ++i) cpu::raise_atomically(maxima->keys[i], found.keys[i]);
   });
 }

@@ -30,7 +30,7 @@ inline bool goes_by_stretches([[maybe_unused]] InstructionSet set, Index length)
 #ifdef __x86_64__
   if (set == InstructionSet::portable) return false;
 #endif
-  return length >= 8;
+  return length >= 4;
 }
 inline bool goes_by_stretches(const Executor& executor, const Box& box) {
   return goes_by_stretches(executor.instruction_set(), box.x);
