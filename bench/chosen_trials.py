@@ -1,15 +1,18 @@
 """Chosen cases of the survey: those on which the strongest peers are known to press twinkern hardest."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from datetime import date
 from functools import partial
 
 from survey.case import Case, Device, as_experiment
+from survey.draw import Draw
 from survey.entropy import Entropy
 from survey.gemv import Gemv
 from survey.gravity import Gravity
 from survey.poisson import Poisson
 from survey.rows import Rows
-from trials import Experiment
+from trials import Experiment, wait_for, wall_milliseconds
 
 
 def _experiments(with_peers: bool, cases: list[Case], target: float = 1) -> Iterator[Experiment]:
@@ -29,9 +32,37 @@ def poisson(device: Device, with_peers: bool) -> Iterator[Experiment]:
 def few_labels(device: Device, with_peers: bool) -> Iterator[Experiment]:
     noise = partial(Entropy, device=device, threads=1, measure="entropy", dtype="uint8")
     shape = (256 if device == "gpu" else 64,) * 3
-    windows = ((2, 13), (4, 31), (8, 31), (16, 63)) if device == "gpu" else ((2, 13), (8, 31), (16, 63))
+    windows = ((2, 13), (4, 31), (8, 31), (16, 63)) if device == "gpu" else ((2, 13), (8, 31), (16, 7), (16, 63))
     cases: list[Case] = [noise(shape=shape, labels=labels, window=(width,) * 3) for labels, width in windows]
-    return _experiments(with_peers, cases, 10 if device == "gpu" else 1)
+    yield from _experiments(with_peers, cases, 10 if device == "gpu" else 1)
+    small: list[Case] = [
+        noise(shape=(1280, 512), dtype="int16", labels=8, window=(33, 33), smooth=True),
+        noise(shape=(256, 96), dtype="float32", labels=2, window=(89, 89), masked=True),
+        noise(shape=(64, 12, 12), measure="mutual_information", labels=2, window=(59, 11, 11), border="wrap"),
+    ]
+    yield from _experiments(with_peers, small)
+
+
+def least_over_scikit_image(with_peers: bool) -> Iterator[Experiment]:
+    """Of the day's cases of the survey, less the cost of a call: the time of the same for three points a side."""
+
+    def figures() -> tuple[dict[str, float], dict[str, float]]:
+        seed, ratios, wait = date.today().toordinal(), {}, wait_for("cpu")
+        for number in range(100 if with_peers else 20):
+            case = Entropy.drawn(Draw(f"{seed}/cpu/entropy/{number}", {"threads": "1"}), "cpu")
+            contest, tiny = case.contest(), (3,) * len(case.shape)
+            others = {
+                "call": replace(case, shape=tiny, window=tiny).contest().ours,
+                **{peer.name: peer.prepare() for peer in contest.peers if peer.name == "scikit-image"},
+            }
+            times = wall_milliseconds(contest.ours, others, wait)
+            ours = times["twinkern"]
+            ratios[f"cpu-entropy-{number}, {case}"] = times["scikit-image"] / max(ours - times["call"], ours / 10)
+        worst = min(ratios, key=ratios.__getitem__)
+        print(f"  of seed {seed}, the least is {worst}")
+        return {"cases": len(ratios)}, {"scikit-image": ratios[worst]}
+
+    yield Experiment("entropy survey, the least ratio beyond a call", figures, {"scikit-image": 10})
 
 
 def gpu_shapes(with_peers: bool) -> Iterator[Experiment]:

@@ -68,6 +68,7 @@ SUITES: dict[str, Callable[[bool], Iterator[Trial | Experiment | Result]]] = {
     "gpu-streaming": large_trials.gpu,
     "cpu-entropy": entropy_trials.cpu,
     "cpu-entropy-labels": partial(chosen_trials.few_labels, "cpu"),
+    "cpu-entropy-survey": chosen_trials.least_over_scikit_image,
     "cpu-entropy-whole": partial(texture_trials.whole, "cpu"),
     "cpu-texture": texture_trials.glcm,
     "cpu-rows": rows_trials.cpu,

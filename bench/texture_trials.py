@@ -40,29 +40,43 @@ print(min(seconds))
 """
 
 
-def _by_histogram(a: Any, b: Any) -> float:
-    counts = np.histogram2d(a.ravel(), b.ravel(), 32)[0]
+def _by_histogram(a: Any, b: Any, bins: Any) -> float:
+    counts = np.histogram2d(a.ravel(), b.ravel(), bins)[0]
     return float(
         entropy(counts.sum(0), base=2) + entropy(counts.sum(1), base=2) - entropy(counts.ravel(), base=2)
     )
 
 
-def _error(a: Any, b: Any, found: float) -> float:
-    return abs(found - _by_histogram(a, b))
+def _automatic_edges(values: Any, count: int) -> Any:
+    """By the definition in docs/entropy.md."""
+    ordered = np.sort(values, axis=None)
+    if len(distinct := np.unique(ordered)) <= count:
+        return np.append(distinct, np.inf)
+    tail = ordered.size // 200
+    edges = np.histogram_bin_edges(ordered[[tail, -1 - tail]], count)
+    return np.concatenate([ordered[:1], edges[1:-1], ordered[-1:]])
 
 
-def whole(device: Literal["cpu", "gpu"], with_peers: bool) -> Iterator[Trial]:
+def _error(a: Any, b: Any, count: int, automatic: bool, found: float) -> float:
+    return abs(found - _by_histogram(a, b, [_automatic_edges(each, count) for each in (a, b)] if automatic else count))
+
+
+def whole(device: Literal["cpu", "gpu"], _with_peers: bool) -> Iterator[Trial]:
+    """NumPy is timed with as many equal bins, and finds no percentiles."""
     side = 256 if device == "gpu" else 96
-    first = volume(side)
-    for dtype in ("uint8", "int16", "float32", "float64"):
+    of_bytes = volume(side)
+    finer = 16 * (of_bytes + np.random.default_rng(1).random(of_bytes.shape, "float32"))
+    for bins, dtype in itertools.product((32, None), ("uint8", "int16", "float32", "float64")):
+        first = of_bytes if dtype == "uint8" else finer
         a, b = first.astype(dtype), first[::-1, :, ::-1].astype(dtype)
         placed = [arrays.put(each, device, dtype) for each in (a, b)] if device == "gpu" else [a, b]
+        count = bins or round((10 * a.size) ** (1 / 3))
         yield Trial(
-            f"mutual information of {side}^3 {dtype}, 32 bins",
-            partial(tk.mutual_information, *placed, bins=32, device=device, threads=1),
-            partial(_error, a, b),
+            f"mutual information of {side}^3 {dtype}, {bins or 'automatic'} bins",
+            partial(tk.mutual_information, *placed, bins=bins, device=device, threads=1),
+            partial(_error, a, b, count, bins is None),
             1e-12,
-            {"histogram2d": partial(_by_histogram, a, b)} if with_peers and device == "cpu" else {},
+            {"histogram2d": partial(_by_histogram, a, b, count)} if device == "cpu" else {},
             on_gpu=device == "gpu",
             targets={"histogram2d": 10} if device == "cpu" else {"ms": 0.3},
         )
