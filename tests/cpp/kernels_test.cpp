@@ -30,6 +30,7 @@ TEST_P(EveryKernel, OfEntropy) {
   check_window({3, 6, 20}, {21, 21, 21}, 3);
   check_window({4, 4, 3}, {13, 13, 13}, 1e9);
   check_window({3, 2}, {301, 301}, 5);
+  check_window({300, 40}, {21, 21}, 5);
   const Array a = random({8, 9, 9}, DType::int16, 0, 360);
   check([&](Array& out, const Context& where) {
     local_joint_entropy(a, a, Shape{13, 13, 3}, out, {}, where);
@@ -40,6 +41,7 @@ TEST_P(EveryKernel, OfEntropy) {
   check([&](Array& out, const Context& where) { local_glcm(floats, 3, out, {}, where); });
   EXPECT_EQ(mutual_information(bytes, floats, {}, context()),
             mutual_information(bytes, floats, {}, baseline()));
+  EXPECT_EQ(joint_entropy(floats, floats, {}, context()), joint_entropy(floats, floats, {}, baseline()));
 }
 
 TEST_P(EveryKernel, OfRowsAndGemv) {

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.ndimage import uniform_filter
+from scipy.signal import fftconvolve
 from scipy.stats import entropy
 from skimage.filters import rank
 from twinkern._entropy import entropy_map
@@ -281,6 +282,37 @@ def test_few_labels_in_a_large_box_match_box_filters(on, labels, window):
     image, mask = random.integers(0, labels, (45, 50, 140), np.uint8), random.random((45, 50, 140)) < 0.9
     shares = [uniform_filter(1.0 * (image == each) * mask, window, mode="constant") for each in range(labels)]
     close(tk.local_entropy(image, window, mask=mask, **on), entropy(np.clip(shares, 0, None), base=2))
+
+
+def by_convolution(image, footprint, border):
+    halo = [(width // 2, (width - 1) // 2) for width in footprint.shape]
+    padded = np.pad(image + 1, halo, "constant" if border == "crop" else border)
+    counts = [fftconvolve(1.0 * (padded == label), np.flip(footprint), "valid") for label in np.unique(image) + 1]
+    return entropy(np.round(counts), base=2)
+
+
+@pytest.mark.parametrize("border", ["crop", "symmetric", "wrap"])
+@pytest.mark.parametrize(
+    ("shape", "window", "labels"),
+    [
+        ((30, 12, 12), (29, 11, 30), 2),
+        ((9, 40, 41), (7, 8, 9), 100),
+        ((300, 420), (12, 33), 8),
+        ((3, 90, 70), (1, 41, 20), 40),
+        ((20, 30), (300, 301), 40),
+    ],
+)
+def test_a_box_of_any_size_follows_the_border(on, shape, window, labels, border):
+    image = (np.random.default_rng(0).random(shape) ** 4 * labels).astype("int16")
+    close(tk.local_entropy(image, window, border=border, **on), by_convolution(image, np.ones(window), border))
+
+
+@pytest.mark.parametrize("labels", [3, 16, 17, 250])
+@pytest.mark.parametrize(("shape", "width"), [((20, 21, 70), 7), ((18, 20, 22), 21), ((60, 150), 15)])
+def test_a_ball_with_counts_both_small_and_large(on, shape, width, labels):
+    image = (np.random.default_rng(0).random(shape) ** 4 * labels).astype("int16")
+    ball = np.square(np.indices((width,) * len(shape)) - width // 2).sum(axis=0) <= (width // 2) ** 2
+    close(tk.local_entropy(image, ball, border="wrap", **on), by_convolution(image, 1.0 * ball, "wrap"))
 
 
 def same_as_on_the_cpu(on, function, *arguments, **options):

@@ -9,6 +9,7 @@ import pytest
 import twinkern as tk
 from numpy.testing import assert_allclose, assert_array_equal
 from twinkern._entropy import entropy_map
+from twinkern._information import whole_measure
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "int32", "int64", "float16", "float32", "float64"])
@@ -24,6 +25,28 @@ def test_automatic_bins_lie_between_exact_percentiles(on, dtype, size):
     _, (used, _) = entropy_map(
         "mi", [values, values], 9, None, None, mask, "crop", 2, None, on["device"], None
     )
+    assert used.range == (ordered[tail], ordered[-1 - tail])
+    assert (used.edges[0], used.edges[-1]) == (ordered[0], ordered[-1])
+
+
+def sampled_places(size):
+    """Those of Sieve::sample, for 2**17 points or more."""
+    number, golden = np.arange(4096, dtype="uint64"), np.uint64(0x9E3779B97F4A7C15)
+    once = number * golden
+    return (size * number + (((once ^ once >> 29) * golden >> 32) * size >> 32)) // 4096
+
+
+@pytest.mark.parametrize("kind", ["sorted", "tied", "wide samples", "narrow samples"])
+def test_percentiles_are_exact_whatever_the_sample_shows(on, kind):
+    values = np.random.default_rng(0).normal(size=1 << 21)
+    if kind == "sorted":
+        values.sort()
+    elif kind == "tied":
+        values = np.clip(np.round(values, 2), 0, 2.55)
+    else:
+        values[sampled_places(values.size)] *= 100 if kind == "wide samples" else 0.01
+    ordered, tail = np.sort(values), values.size // 200
+    _, (used,) = whole_measure("entropy", [values], None, None, None, 2, on["device"], None)
     assert used.range == (ordered[tail], ordered[-1 - tail])
     assert (used.edges[0], used.edges[-1]) == (ordered[0], ordered[-1])
 

@@ -63,6 +63,16 @@ def test_equal_bins_match_histogram2d(on):
     assert tk.mutual_information(a, b, **on) == pytest.approx(-np.log2(1 - 0.8**2) / 2, rel=0.1)
 
 
+@pytest.mark.parametrize("bins", [(700, 500), (70_000, 3), (1, 5000)])
+def test_many_bins_are_summed_with_the_same_bits_everywhere(on, bins):
+    a, b = np.maximum(np.random.default_rng(0).normal(size=(2, 400_000)), 0)
+    counts = np.histogram2d(a, b, bins)[0]
+    first, second, joint = (scipy.stats.entropy(each, base=2) for each in (counts.sum(1), counts.sum(0), counts.ravel()))
+    found = [measure(a, b, bins=bins, **on) for measure in MEASURES]
+    assert found == pytest.approx([joint, joint - second, first + second - joint], abs=1e-13)
+    assert found == [measure(da.from_array(a, 150_000), b, bins=bins).compute() for measure in MEASURES]
+
+
 def test_a_window_that_covers_the_arrays_gives_the_same():
     a, b = np.random.default_rng(0).standard_t(3, (2, 20, 30))
     assert tk.entropy(a) == pytest.approx(tk.local_entropy(a, 99)[0, 0], abs=2e-6)

@@ -40,14 +40,14 @@ struct Reach {
 template <int Bins, class Count>
 TWINKERN_SHARED void sum_along_x(const Count* faces, const Index* places, Index width, Index pitch,
                                  bool starts, Count* held, Count* counts, Index windows) {
-  using Group [[gnu::vector_size(Bins * sizeof(Count))]] = Count;
+  using Group = typename Vector<Count, Bins>::Type;
   Group sum{};
-  if (!starts) sum = element<Group>(held, 0);
-  for (Index i = 0; starts && i < width - 1; ++i) sum += element<Group>(faces + places[i], 0);
+  if (!starts) sum = unaligned<Group>(held);
+  for (Index i = 0; starts && i < width - 1; ++i) sum += unaligned<Group>(faces + places[i]);
   for (Index x = 0; x < windows; ++x) {
-    sum += element<Group>(faces + places[x + width - 1], 0);
+    sum += unaligned<Group>(faces + places[x + width - 1]);
     std::memcpy(counts + x * pitch, &sum, sizeof(sum));
-    sum -= element<Group>(faces + places[x], 0);
+    sum -= unaligned<Group>(faces + places[x]);
   }
   std::memcpy(held, &sum, sizeof(sum));
 }
@@ -139,8 +139,10 @@ class Boxes {
       };
       if (pitch_ >= 32 && set_ == InstructionSet::avx512) {
         sum(std::integral_constant<int, 64 / sizeof(Count)>());
-      } else if (pitch_ * sizeof(Count) >= 32) {
+      } else if (pitch_ * sizeof(Count) >= 32 && set_ != InstructionSet::portable) {
         sum(std::integral_constant<int, 32 / sizeof(Count)>());
+      } else if (pitch_ >= 8 && sizeof(Count) == 2) {
+        sum(std::integral_constant<int, 16 / sizeof(Count)>());
       } else {
         sum(std::integral_constant<int, 4>());
       }

@@ -5,6 +5,7 @@
 /// adding whole SIMD registers of those.
 #include "entropy/cpu/histograms.hpp"
 #include "entropy/cpu/kernels.hpp"
+#include "entropy/cpu/lines.hpp"
 
 namespace twinkern::jobs::entropy {
 namespace {
@@ -15,17 +16,18 @@ bool counts_by_bytes(const Stencil& stencil, const Box& outputs, Index labels) {
   return labels <= 16 && stencil.padded(outputs).size() * padded_bins(labels) <= 1 << 24;
 }
 
-/// Adds or subtracts the bytes that lie at each offset. Both arrays have room for whole registers.
+/// Adds or subtracts the bytes that lie at each offset. Both arrays have room for two more registers.
+template <int RegisterBytes>
 TWINKERN_SHARED void count_bytes(const std::uint8_t* corner, const Offsets& offsets, std::uint16_t sign,
                                  std::uint16_t* counts, Index length) {
-  constexpr int width = 64;
-  using Bytes [[gnu::vector_size(width / 2)]] = std::uint8_t;
+  constexpr int width = 2 * RegisterBytes;
+  using Bytes = typename Vector<std::uint8_t, RegisterBytes>::Type;
   for (Index at = 0; at < length; at += width) {
     for (std::size_t next = 0; next < offsets.size();) {
       Bytes sums[2] = {};
       for (const std::size_t end = min(next + 255, offsets.size()); next < end; ++next) {
-        sums[0] += element<Bytes>(corner + at + offsets[next], 0);
-        sums[1] += element<Bytes>(corner + at + offsets[next], 1);
+        sums[0] += unaligned<Bytes>(corner + at + offsets[next]);
+        sums[1] += unaligned<Bytes>(corner + at + offsets[next] + RegisterBytes);
       }
       const Bytes both[] = {sums[0], sums[1]};
       const auto* each = reinterpret_cast<const std::uint8_t*>(both);
@@ -83,8 +85,9 @@ void slide_by_runs(InstructionSet set, const Stencil& stencil, const Slide& slid
       const auto count = [&](Index z, const Offsets& offsets, std::uint16_t sign) {
         const Index corner = slide.strides.offset(z, y, x);
         if (!by_bytes) return count_labels(slide.labels + corner, offsets, sign, counts, pitch, windows);
+        if (set == InstructionSet::portable) return count_bytes<16>(bytes + corner * pitch, offsets, sign, counts, windows * pitch);
         cpu::with_instruction_set(set, [&]() TWINKERN_INLINED {
-          count_bytes(bytes + corner * pitch, offsets, sign, counts, windows * pitch);
+          count_bytes<32>(bytes + corner * pitch, offsets, sign, counts, windows * pitch);
         });
       };
       std::fill_n(counts, windows * pitch, 0);

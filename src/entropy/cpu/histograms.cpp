@@ -4,7 +4,7 @@
 #include <immintrin.h>
 #endif
 
-#include <bit>
+#include "entropy/cpu/lines.hpp"
 
 namespace twinkern::jobs::entropy {
 namespace {
@@ -36,7 +36,7 @@ TWINKERN_SHARED Totals sum_groups(const Count* counts, Index bins, const Term* t
   for (Index first = 0; first < bins; first += group) {
     std::uint64_t any = 0;
 #pragma GCC unroll 4
-    for (unsigned i = 0; i < sizeof(Count) * group / 8; ++i) any |= element<std::uint64_t>(counts + first, i);
+    for (unsigned i = 0; i < sizeof(Count) * group / 8; ++i) any |= unaligned<std::uint64_t>(counts + first + i * 8 / sizeof(Count));
     if (any != 0) add_terms<group>(counts + first, terms, totals);
   }
   return totals;

@@ -12,6 +12,13 @@ inline Index padded_bins(Index bins) {
   return bins <= 16 ? max<Index>(power_of_two_above(bins), 4) : round_up(bins, 32);
 }
 
+/// So many numbers that add as one. g++ would ignore the attribute on a plain alias template.
+template <class T, int Length>
+struct Vector {
+  using Type [[gnu::vector_size(Length * sizeof(T))]] = T;
+  static_assert(sizeof(Type) == Length * sizeof(T));
+};
+
 /// Zeroed, and aligned for SIMD.
 template <class T>
 class Counts {

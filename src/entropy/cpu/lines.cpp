@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstring>
 
 #include "entropy/overview.hpp"
 
@@ -25,7 +24,7 @@ TWINKERN_SHARED void read_each(const Source& source, const Stretch& stretch, To*
 /// Where they lie if they are contiguous and of float64, and else in `values`.
 const double* read_values(InstructionSet set, const Source& source, const Stretch& stretch, double* values) {
   const auto* first = static_cast<const double*>(advance(source.data, source.dtype, source.strides.offset(stretch.z, stretch.y, stretch.x)));
-  if (source.dtype == DType::float64 && source.strides.x == 1 && std::bit_cast<std::uintptr_t>(first) % 8 == 0) return first;
+  if (source.dtype == DType::float64 && source.strides.x == 1) return first;
   const auto widened = [](auto value) TWINKERN_INLINED { return static_cast<double>(value); };
   cpu::with_instruction_set(set, [&]() TWINKERN_INLINED {
   switch (source.dtype) {
@@ -317,10 +316,10 @@ void keep_tails_on_cpu(Executor& executor, const Sieve& sieve) {
       int rare[Stretch::most_points / 8 + 1], words = 0;
       for (int first = 0; first < stretch.points; first += 8) {
         rare[words] = first;
-        words += element<std::uint64_t>(is_rare + first, 0) != 0 ? 1 : 0;
+        words += unaligned<std::uint64_t>(is_rare + first) != 0 ? 1 : 0;
       }
       for (int w = 0; w < words; ++w) {
-        for (auto bits = element<std::uint64_t>(is_rare + rare[w], 0); bits != 0; bits &= bits - 1) {
+        for (auto bits = unaligned<std::uint64_t>(is_rare + rare[w]); bits != 0; bits &= bits - 1) {
           const double value = read.each[rare[w] + std::countr_zero(bits) / 8];
           if (!is_finite(value)) {
             --counts[Sifted::finite];

@@ -2,12 +2,22 @@
 /// what its pass gives point by point.
 #pragma once
 
+#include <cstring>
+
 #include "entropy/labels.hpp"
 
 namespace twinkern::jobs::entropy {
 
 struct NextDigit;
 struct Sieve;
+
+/// From any address.
+template <class T>
+TWINKERN_SHARED T unaligned(const void* from) {
+  T value;
+  std::memcpy(&value, from, sizeof(T));
+  return value;
+}
 
 struct Stretch {
   static constexpr int most_points = 256;
