@@ -32,7 +32,9 @@ def poisson(device: Device, with_peers: bool) -> Iterator[Experiment]:
 def few_labels(device: Device, with_peers: bool) -> Iterator[Experiment]:
     noise = partial(Entropy, device=device, threads=1, measure="entropy", dtype="uint8")
     shape = (256 if device == "gpu" else 64,) * 3
-    windows = ((2, 13), (4, 31), (8, 31), (16, 63)) if device == "gpu" else ((2, 13), (8, 31), (16, 7), (16, 63))
+    windows = (
+        ((2, 13), (4, 31), (8, 31), (16, 63)) if device == "gpu" else ((2, 13), (8, 31), (16, 7), (16, 63))
+    )
     cases: list[Case] = [noise(shape=shape, labels=labels, window=(width,) * 3) for labels, width in windows]
     yield from _experiments(with_peers, cases, 10 if device == "gpu" else 1)
     small: list[Case] = [
@@ -57,7 +59,9 @@ def least_over_scikit_image(with_peers: bool) -> Iterator[Experiment]:
             }
             times = wall_milliseconds(contest.ours, others, wait)
             ours = times["twinkern"]
-            ratios[f"cpu-entropy-{number}, {case}"] = times["scikit-image"] / max(ours - times["call"], ours / 10)
+            ratios[f"cpu-entropy-{number}, {case}"] = times["scikit-image"] / max(
+                ours - times["call"], ours / 10
+            )
         worst = min(ratios, key=ratios.__getitem__)
         print(f"  of seed {seed}, the least is {worst}")
         return {"cases": len(ratios)}, {"scikit-image": ratios[worst]}

@@ -58,7 +58,10 @@ def _automatic_edges(values: Any, count: int) -> Any:
 
 
 def _error(a: Any, b: Any, count: int, automatic: bool, found: float) -> float:
-    return abs(found - _by_histogram(a, b, [_automatic_edges(each, count) for each in (a, b)] if automatic else count))
+    return abs(
+        found
+        - _by_histogram(a, b, [_automatic_edges(each, count) for each in (a, b)] if automatic else count)
+    )
 
 
 def whole(device: Literal["cpu", "gpu"], _with_peers: bool) -> Iterator[Trial]:

@@ -18,6 +18,7 @@ bool __all_sync(unsigned, bool);
 bool __any_sync(unsigned, bool);
 unsigned __ballot_sync(unsigned, bool);
 int __clz(int);
+int __clzll(long long);
 int __ffs(int);
 int __popc(unsigned);
 unsigned __umulhi(unsigned, unsigned);

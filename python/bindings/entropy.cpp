@@ -136,7 +136,9 @@ void bind_histogram(nb::module_& module) {
       module, "measure_whole",
       [](Call& call, Measure measure, const std::optional<ConstArrayView>& b, const EntropyOptions& options) {
         WholeMeasure found;
-        call.run([&](const Context& context) { found = measure_whole(measure, call.first(), b, options, context); });
+        call.run([&](const Context& context) {
+          found = measure_whole(measure, call.first(), b, options, context);
+        });
         return std::pair(found.value, std::move(found.bins));
       },
       "call", "measure", "b", "options");

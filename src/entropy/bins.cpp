@@ -20,7 +20,7 @@ constexpr std::uint64_t compact_codes = 512;
 constexpr Index most_renumbered = 8192;
 
 Scratch<Maxima<4>> surveyed(Executor& executor, const ConstArrayView& input, const ConstArrayView& mask,
-                          const Coder& coder) {
+                            const Coder& coder) {
   auto maxima = executor.scratch<Maxima<4>>(1);
   executor.fill_bytes(maxima.get(), 1, 0);
   survey(executor, input, mask, coder, maxima.get());
@@ -75,11 +75,17 @@ bool is_each_distinct(const Bins& asked, DType dtype, Index few) {
          (asked.rule == Bins::Rule::distinct || (asked.rule == Bins::Rule::automatic && few == 0));
 }
 
+/// Whether finding which bytes occur is likely to save more than it costs, which on the GPU is about 40 us.
+bool pays_to_look(const Executor& executor, Index points, Index face) {
+  return executor.on_gpu() ? face >= 64 || (face >= 11 && points * (face + 4) > 25'000'000) : face >= 4;
+}
+
 /// Whether bins can be settled without knowing which values occur.
 bool tells_bins(const Overview& seen, const Bins& asked, DType dtype, Index few, Codes codes) {
   if (asked.rule == Bins::Rule::equal) return true;
   if (asked.rule == Bins::Rule::distinct || few == 0) return is_integer(dtype) && codes == Codes::ordered;
-  return seen.distinct > few || (is_integer(dtype) && seen.all.greatest - seen.all.least < static_cast<double>(few));
+  return seen.distinct > few ||
+         (is_integer(dtype) && seen.all.greatest - seen.all.least < static_cast<double>(few));
 }
 
 BinnedInput settle_listed(Executor& executor, const ConstArrayView& input, const Bins& asked) {
@@ -97,7 +103,8 @@ BinnedInput settle_listed(Executor& executor, const ConstArrayView& input, const
 
 /// `find_ends` gives those of the tails, if the range is to be trimmed to them. It may be empty.
 BinnedInput settle(Executor& executor, const ConstArrayView& input, const ConstArrayView& mask,
-                   const Bins& asked, Index few, Extent extent, const std::optional<Overview>& seen, const std::function<Findings()>& find_ends) {
+                   const Bins& asked, Index few, Extent extent, const std::optional<Overview>& seen,
+                   const std::function<Findings()>& find_ends) {
   if (asked.rule == Bins::Rule::listed) return settle_listed(executor, input, asked);
   BinnedInput binned{input, {}, asked, {}};
   Coder& coder = binned.coder;
@@ -254,7 +261,8 @@ Index few_bins(Index points) {
 }
 
 BinnedInput settle_bins(Executor& executor, const ConstArrayView& input, const ConstArrayView& mask,
-                        const Bins& given, Index few, Index face, const std::optional<Overview>& seen, Codes codes) {
+                        const Bins& given, Index few, Index face, const std::optional<Overview>& seen,
+                        Codes codes) {
   const Bins asked = for_the_whole(given, few);
   const ConstArrayView values = executor.input(input);
   const int bytes = size_of(input.dtype);
@@ -273,13 +281,13 @@ BinnedInput settle_bins(Executor& executor, const ConstArrayView& input, const C
   if (executor.capturing() && !asked.range && !asked.whole)
     return settle_on_device(executor, values, mask, asked);
   if (bytes > 2 || input.size() < Index{1} << 8 * bytes)
-    return settle(executor, values, mask, asked, few, ordered ? Extent::spanned : Extent::surveyed, seen, find_ends);
+    return settle(executor, values, mask, asked, few, ordered ? Extent::spanned : Extent::surveyed, seen,
+                  find_ends);
 
   // A narrow type has fewer bit patterns than the input has points. Bins are settled over those that occur,
   // and their codes listed, so that the input is read once here and labelling it is a look-up.
   const Box all{1, 1, Index{1} << 8 * bytes};
-  const Index least_face = !executor.on_gpu() ? 4 : getenv("TK_FACE") ? 0 : input.size() < 1 << 22 ? 64 : 40;
-  const bool any_byte = bytes == 1 && !equal && few == 0 && face < least_face;
+  const bool any_byte = bytes == 1 && !equal && few == 0 && !pays_to_look(executor, input.size(), face);
   // Bins that are known need no marks, which only spare the CPU from coding patterns that do not occur.
   const bool is_known = asked.rule == Bins::Rule::listed || (equal && (asked.range || asked.whole)) ||
                         (seen && tells_bins(*seen, asked, input.dtype, few, codes));
@@ -292,11 +300,14 @@ BinnedInput settle_bins(Executor& executor, const ConstArrayView& input, const C
     for_each_source(values, mask, [&](const Box& box, const Source& source, const Source& admitted) {
       mark_patterns(executor, box, {source, admitted, static_cast<int*>(present.data)});
     });
-    if (!ordered && !asked.range && is_each_distinct(asked, input.dtype, few) && input.dtype != DType::boolean) {
+    if (!ordered && !asked.range && is_each_distinct(asked, input.dtype, few) &&
+        input.dtype != DType::boolean) {
       auto* table = static_cast<std::uint32_t*>(present.data);
       auto* count = reinterpret_cast<std::uint64_t*>(table + all.x);
       map(executor, all, NumberPatterns{table, count});
-      return {values, {.codes = max<std::uint64_t>(executor.download(count), 1), .table = table}, Bins::distinct()};
+      return {values,
+              {.codes = max<std::uint64_t>(executor.download(count), 1), .table = table},
+              Bins::distinct()};
     }
   }
   const ArrayView patterns = executor.temporary({all.x}, input.dtype);
@@ -309,7 +320,8 @@ BinnedInput settle_bins(Executor& executor, const ConstArrayView& input, const C
                               seen, find_ends);
   auto* table = static_cast<std::uint32_t*>(executor.temporary({all.x}, DType::uint32).data);
   const BoxLayout line{0, {0, 0, 1}};
-  map(executor, all, Tabulate{list, source_of(patterns, line), source_of(present, line), binned.coder, table});
+  map(executor, all,
+      Tabulate{list, source_of(patterns, line), source_of(present, line), binned.coder, table});
   binned.view = values;
   binned.coder.table = table;
   return binned;

@@ -60,9 +60,10 @@ enum class Codes { any, ordered };
 
 /// `mask` has no data if there is none. `few` is the number of automatic bins for the measures that need few,
 /// and 0 for the others. `face` is the number of the window's runs, which says how much a look at the data is
-/// worth.
+/// worth. `seen` is from `look_over`.
 BinnedInput settle_bins(Executor& executor, const ConstArrayView& input, const ConstArrayView& mask,
-                        const Bins& given, Index few, Index face, const std::optional<Overview>& seen = {}, Codes codes = Codes::any);
+                        const Bins& given, Index few, Index face, const std::optional<Overview>& seen = {},
+                        Codes codes = Codes::any);
 
 /// The whole number nearest the cube root of ten times a window's points. On brain MRI at 7^3, with half as
 /// many bins 1.3% of the windows score 0, and a shift of two voxels lowers the score in only 75%.

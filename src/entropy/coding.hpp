@@ -109,7 +109,7 @@ struct Coder {
   Form form = Form::integer;
   std::uint64_t codes = 0;  ///< They lie below this; 0 stands for 2^64.
   std::uint64_t least_key = 0;
-  double least = 0;  ///< Also of an integer, as nearly as float64 has it.
+  double least = 0;      ///< Also of an integer, as nearly as float64 has it.
   bool bounded = false;  ///< Whether an integer needs comparing with the bounds.
   double low = -infinity, high = infinity;
   Edges edges;

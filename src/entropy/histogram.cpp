@@ -40,8 +40,8 @@ std::uint64_t key_of(const BinnedInput& input, std::uint64_t code) {
 /// `views` are the two inputs and the mask. Labels are the slots of `sparse` if it has any. Zeroed
 /// HistogramSums follow the counts.
 Scratch<std::uint64_t> count_labels(Executor& executor, const std::vector<ConstArrayView>& views,
-                                        const Coder& first, const Coder& second, const Numbering& sparse,
-                                        Index labels) {
+                                    const Coder& first, const Coder& second, const Numbering& sparse,
+                                    Index labels) {
   const Index words = labels + Index{sizeof(HistogramSums) / 8};
   auto counts = executor.scratch<std::uint64_t>(words);
   executor.fill_bytes(counts.get(), words, 0);
@@ -70,7 +70,8 @@ Histogram count_by_hashing(Executor& executor, const std::vector<ConstArrayView>
                              views[0].size() * (1 + (is_wide(first) ? 1 : 0) + (is_wide(second) ? 1 : 0)));
   const Numbering sparse = store.emptied(executor);
   const Index slots = Index{sparse.slots} + 1;
-  const auto counts = executor.download(count_labels(executor, views, first.coder, second.coder, sparse, slots).get(), slots);
+  const auto counts =
+      executor.download(count_labels(executor, views, first.coder, second.coder, sparse, slots).get(), slots);
   auto keys = executor.download(sparse.keys, slots);
   keys.back() = Numbering::vacant;
   const auto key = [&](const BinnedInput& input, std::uint64_t narrowed) {
@@ -108,7 +109,8 @@ class Counter {
 };
 
 /// `views` fit on the device.
-void Counter::add_counts(Executor& executor, const std::vector<ConstArrayView>& views, const Bins (&bins)[2]) {
+void Counter::add_counts(Executor& executor, const std::vector<ConstArrayView>& views,
+                         const Bins (&bins)[2]) {
   const bool paired = views[1].data != nullptr;
   const ConstArrayView mask = views[2].data != nullptr ? executor.input(views[2]) : views[2];
   const ConstArrayView inputs[] = {executor.input(views[0]), paired ? executor.input(views[1]) : views[1]};
@@ -136,7 +138,8 @@ void Counter::add_counts(Executor& executor, const std::vector<ConstArrayView>& 
         [&](const auto& pieces) { all.merge(count_by_hashing(executor, pieces, first, second)); });
   }
   const auto labels = static_cast<Index>(product), rows = static_cast<Index>(first.coder.codes);
-  const auto counted = count_labels(executor, {first.view, second.view, mask}, first.coder, second.coder, {}, labels);
+  const auto counted =
+      count_labels(executor, {first.view, second.view, mask}, first.coder, second.coder, {}, labels);
   if (!keeps_counts_) {
     sums = sum_counts(executor, counted.get(), rows, labels / rows, compares(measure_));
     return;
@@ -203,7 +206,8 @@ void Counter::count(const ConstArrayView& a, const std::optional<ConstArrayView>
   const std::vector<ConstArrayView> arrays{a, b.value_or(ConstArrayView()),
                                            options_.mask.value_or(ConstArrayView())};
   const auto is_automatic = [](const Bins& bins) { return bins.rule == Bins::Rule::automatic; };
-  if (!compares(measure_) || !(is_automatic(options_.bins) || is_automatic(options_.second_bins.value_or(options_.bins)))) {
+  if (!compares(measure_) ||
+      !(is_automatic(options_.bins) || is_automatic(options_.second_bins.value_or(options_.bins)))) {
     few_ = 0;
   } else if (options_.whole_points || counts_all(a, *b, options_)) {
     few_ = few_bins(options_.whole_points.value_or(a.size()));
@@ -217,7 +221,8 @@ void Counter::count(const ConstArrayView& a, const std::optional<ConstArrayView>
     if (!few_) few_ = few_bins(count_points(a, *b, options_, context));
     for (int i = 0; i < (b ? 2 : 1); ++i)
       summarise_whole(operation, arrays[i], arrays[2], bins[i], *few_, context);
-    for_each_piece(executor, arrays, any_points, [&](const auto& pieces) { add_counts(executor, pieces, bins); });
+    for_each_piece(executor, arrays, any_points,
+                   [&](const auto& pieces) { add_counts(executor, pieces, bins); });
   });
 }
 
@@ -263,7 +268,8 @@ WholeMeasure measure_whole(Measure measure, const ConstArrayView& a, const std::
                            const EntropyOptions& options, const Context& context) {
   Counter counter(measure, options, false);
   counter.count(a, b, context);
-  return {counter.sums ? measure_of(*counter.sums, measure, options.base) : counter.all.measure(measure, options.base),
+  return {counter.sums ? measure_of(*counter.sums, measure, options.base)
+                       : counter.all.measure(measure, options.base),
           std::move(counter.all.bins)};
 }
 
@@ -297,7 +303,8 @@ double conditional_entropy(const ConstArrayView& a, const ConstArrayView& b, con
 
 double mutual_information(const ConstArrayView& a, const ConstArrayView& b, const EntropyOptions& options,
                           const Context& context) {
-  return measure_whole(options.normalized ? Measure::normalized : Measure::mutual, a, b, options, context).value;
+  return measure_whole(options.normalized ? Measure::normalized : Measure::mutual, a, b, options, context)
+      .value;
 }
 
 }  // namespace twinkern

@@ -88,7 +88,8 @@ std::array<std::optional<Overview>, 2> look_over(Executor& executor, std::span<c
   for (int i = 0; i < std::ssize(inputs) && !executor.capturing(); ++i) {
     const DType dtype = inputs[i].dtype;
     if (bins[i].range || bins[i].whole || bins[i].rule == Bins::Rule::listed) continue;
-    const bool has_few_values = is_integer(dtype) && few && (*few == 0 || (size_of(dtype) == 1 && *few > 255));
+    const bool has_few_values =
+        is_integer(dtype) && few && (*few == 0 || (size_of(dtype) == 1 && *few > 255));
     if (bins[i].rule == Bins::Rule::automatic && !has_few_values) {
       if (const auto sieve = sieve_for(inputs[i], mask)) {
         sieves.push_back(*sieve);
@@ -106,7 +107,8 @@ std::array<std::optional<Overview>, 2> look_over(Executor& executor, std::span<c
     Maxima<4> surveyed[2];
   };
   const Index room = sieves.empty() ? 0 : sieves[0].room;
-  const auto memory = executor.scratch<std::uint64_t>(Index{sizeof(Found) / 8} + 2 * room * std::ssize(sieves));
+  const auto memory =
+      executor.scratch<std::uint64_t>(Index{sizeof(Found) / 8} + 2 * room * std::ssize(sieves));
   auto* there = reinterpret_cast<Found*>(memory.get());
   if (!surveyed.empty()) executor.fill_bytes(there, 1, 0);
   for (const int i : surveyed) survey(executor, inputs[i], mask, {}, there->surveyed + i);

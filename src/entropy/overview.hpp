@@ -19,7 +19,8 @@ struct Overview {
 };
 
 /// An overview of each input whose bins need one and can have one. The arrays are on the executor's device.
-/// `few` is as for `settle_bins`, or empty while it depends on the count of points.
+/// `few` is as for `settle_bins`, or empty while it depends on the count of points. `ordered` is
+/// whether the codes will be Codes::ordered.
 std::array<std::optional<Overview>, 2> look_over(Executor& executor, std::span<const ConstArrayView> inputs,
                                                  const ConstArrayView& mask, const Bins (&bins)[2],
                                                  std::optional<Index> few, bool ordered);
@@ -56,7 +57,8 @@ struct Sieve {
   /// The key of one point in each stretch of the box, and that of infinity if it is not a finite value.
   TWINKERN_SHARED std::uint64_t sample(int end, int number) const {
     const auto size = static_cast<std::uint32_t>(box.size()), width = static_cast<std::uint32_t>(box.x);
-    const auto at = static_cast<std::uint32_t>((std::uint64_t{size} * number + mixed(number) * size / (1ULL << 32)) / samples);
+    const auto at = static_cast<std::uint32_t>(
+        (std::uint64_t{size} * number + mixed(number) * size / (1ULL << 32)) / samples);
     const auto height = static_cast<std::uint32_t>(box.y);
     const Index z = at / width / height, y = at / width % height, x = at % width;
     const double read = input.value(input.strides.offset(z, y, x));

@@ -10,7 +10,6 @@
 namespace twinkern::jobs::entropy {
 namespace {
 
-#define FORCE (getenv("TK_FORCE") ? atoi(getenv("TK_FORCE")) : 0)
 /// The working memory that a thread may have, however small the image.
 constexpr Index thread_bytes = 20'000'000;
 
@@ -59,15 +58,19 @@ class Mapper {
     terms_ = executor.scratch<Term>(2 * counts);
     auto* values = reinterpret_cast<Index*>(terms_.get() + counts);
     auto* steps = reinterpret_cast<int*>(values + counts);
-    const TablePass table{terms_.get(), executor.on_gpu() ? values : nullptr, steps, power_of_two(-fraction_bits) / binary_logarithm(problem.base)};
+    const TablePass table{terms_.get(), executor.on_gpu() ? values : nullptr, steps,
+                          power_of_two(-fraction_bits) / binary_logarithm(problem.base)};
     on_device(
         executor,
         [&](auto& e) {
           parallel_for(e, counts, 1 << 15, [&](Index begin, Index end) {
-            cpu::with_instruction_set(e.instruction_set(), [&]() TWINKERN_INLINED { TablePass(table).set_all(begin, end); });
+            cpu::with_instruction_set(e.instruction_set(),
+                                      [&]() TWINKERN_INLINED { TablePass(table).set_all(begin, end); });
           });
         },
-        [&](auto& e) { gpu::map(e, {1, 1, counts}, table); });
+        [&](auto& e) {
+          gpu::map(e, {1, 1, counts}, table);
+        });
     geometry_.stencil.steps = steps;
     geometry_.stencil.values = table.values;
 
@@ -154,7 +157,8 @@ class Mapper {
           executor,
           [&](auto& e) {
             const Stencil& stencil = geometry_.stencil;
-            const bool by_runs = FORCE ? FORCE==2 : cycles_by_runs(e.instruction_set(), stencil, outputs, slide.missing) < cycles_by_changes(stencil, outputs);
+            const bool by_runs = cycles_by_runs(e.instruction_set(), stencil, outputs, slide.missing) <
+                                 cycles_by_changes(stencil, outputs);
             by_runs ? slide_by_runs(e.instruction_set(), stencil, slide) : slide_by_changes(stencil, slide);
           },
           [&](auto& e) {
@@ -193,14 +197,14 @@ class Mapper {
   /// For a window, on the CPU, by the quicker of the ways that first label the piece and its halo.
   double cycles_by_labels(InstructionSet set, const Box& outputs, Index labels) const {
     const Stencil& stencil = geometry_.stencil;
-    if (FORCE) return FORCE == 1 ? 1e9 : 0;
     return 3 * static_cast<double>(stencil.padded(outputs).size()) / static_cast<double>(outputs.size()) +
            min(cycles_by_runs(set, stencil, outputs, labels), cycles_by_changes(stencil, outputs));
   }
 
   bool boxes_pay(InstructionSet set, const Box& outputs, Index labels) const {
     const Box image = geometry_.extents();
-    return cycles_by_boxes(set, geometry_.stencil, outputs, image, labels) < cycles_by_labels(set, outputs, labels) &&
+    return cycles_by_boxes(set, geometry_.stencil, outputs, image, labels) <
+               cycles_by_labels(set, outputs, labels) &&
            bytes_by_boxes(geometry_.stencil, outputs, image, labels) <= thread_bytes;
   }
 
@@ -227,9 +231,11 @@ class Mapper {
         for (Index x = image.x; x > 0 && z * y * x >= min<Index>(image.size(), 2048); x = halved(x)) {
           const Box piece{z, y, x};
           const double cycles = cycles_by_boxes(set, stencil, piece, image, labels);
-          const Index bytes = bytes_by_boxes(stencil, piece, image, labels) + (rounds_.size() > 1 ? 8 * piece.size() : 0);
+          const Index bytes =
+              bytes_by_boxes(stencil, piece, image, labels) + (rounds_.size() > 1 ? 8 * piece.size() : 0);
           // A thread looks for Ctrl-C between pieces.
-          const bool is_brief = cycles * static_cast<double>(piece.size() * std::ssize(rounds_)) < max(4e8, 200.0 * stencil.points);
+          const bool is_brief = cycles * static_cast<double>(piece.size() * std::ssize(rounds_)) <
+                                max(4e8, 200.0 * stencil.points);
           if (bytes > most_bytes || !is_brief || in_all(piece, cycles) >= least) continue;
           least = in_all(piece, cycles);
           piece_ = piece;
@@ -263,7 +269,8 @@ class Mapper {
       });
     } else {
       // Small enough for the L2 cache, and for every thread to have several.
-      const Index most_points = std::clamp<Index>(problem_.out.size() / (8 * executor.threads() - 7), 1 << 12, sparse_keys_ > 0 ? 1 << 15 : 1 << 17);
+      const Index most_points = std::clamp<Index>(problem_.out.size() / (8 * executor.threads() - 7), 1 << 12,
+                                                  sparse_keys_ > 0 ? 1 << 15 : 1 << 17);
       shrink_piece({8, 1, 4}, {8 * stencil.widths.z, 1, 31}, [&] { return piece_.size() <= most_points; });
       // A thread looks for Ctrl-C between pieces.
       const auto updates = [&] {

@@ -35,8 +35,10 @@ TermSum sum_terms(std::span<const std::uint64_t> counts);
 
 /// `counts` are on the executor's device, with a row for each bin of the first input, and zeroed
 /// HistogramSums follow them. Only `joint` is summed unless `with_marginals`.
-HistogramSums sum_counts(Executor& executor, std::uint64_t* counts, Index rows, Index columns, bool with_marginals);
-HistogramSums sum_on_gpu(Executor& executor, std::uint64_t* counts, Index rows, Index columns, bool with_marginals);
+HistogramSums sum_counts(Executor& executor, std::uint64_t* counts, Index rows, Index columns,
+                         bool with_marginals);
+HistogramSums sum_on_gpu(Executor& executor, std::uint64_t* counts, Index rows, Index columns,
+                         bool with_marginals);
 
 /// The entropy of one input is read from `joint`.
 double measure_of(const HistogramSums& sums, Measure measure, double base);

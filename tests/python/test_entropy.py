@@ -287,7 +287,9 @@ def test_few_labels_in_a_large_box_match_box_filters(on, labels, window):
 def by_convolution(image, footprint, border):
     halo = [(width // 2, (width - 1) // 2) for width in footprint.shape]
     padded = np.pad(image + 1, halo, "constant" if border == "crop" else border)
-    counts = [fftconvolve(1.0 * (padded == label), np.flip(footprint), "valid") for label in np.unique(image) + 1]
+    counts = [
+        fftconvolve(1.0 * (padded == label), np.flip(footprint), "valid") for label in np.unique(image) + 1
+    ]
     return entropy(np.round(counts), base=2)
 
 
@@ -304,7 +306,9 @@ def by_convolution(image, footprint, border):
 )
 def test_a_box_of_any_size_follows_the_border(on, shape, window, labels, border):
     image = (np.random.default_rng(0).random(shape) ** 4 * labels).astype("int16")
-    close(tk.local_entropy(image, window, border=border, **on), by_convolution(image, np.ones(window), border))
+    close(
+        tk.local_entropy(image, window, border=border, **on), by_convolution(image, np.ones(window), border)
+    )
 
 
 @pytest.mark.parametrize("labels", [3, 16, 17, 250])

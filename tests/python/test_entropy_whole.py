@@ -67,7 +67,9 @@ def test_equal_bins_match_histogram2d(on):
 def test_many_bins_are_summed_with_the_same_bits_everywhere(on, bins):
     a, b = np.maximum(np.random.default_rng(0).normal(size=(2, 400_000)), 0)
     counts = np.histogram2d(a, b, bins)[0]
-    first, second, joint = (scipy.stats.entropy(each, base=2) for each in (counts.sum(1), counts.sum(0), counts.ravel()))
+    first, second, joint = (
+        scipy.stats.entropy(each, base=2) for each in (counts.sum(1), counts.sum(0), counts.ravel())
+    )
     found = [measure(a, b, bins=bins, **on) for measure in MEASURES]
     assert found == pytest.approx([joint, joint - second, first + second - joint], abs=1e-13)
     assert found == [measure(da.from_array(a, 150_000), b, bins=bins).compute() for measure in MEASURES]

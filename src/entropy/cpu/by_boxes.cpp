@@ -104,7 +104,8 @@ class Boxes {
       if (!enters) continue;
       label_line(set_, pass_, {entering, ys_.sources[y], xs_.sources[0]}, xs_.gap, line);
       if (xs_.gap < width)
-        label_line(set_, pass_, {entering, ys_.sources[y], xs_.sources[xs_.gap]}, width - xs_.gap, line + xs_.gap);
+        label_line(set_, pass_, {entering, ys_.sources[y], xs_.sources[xs_.gap]}, width - xs_.gap,
+                   line + xs_.gap);
       for (Index x = 0; x < width; ++x) {
         labels[x] = static_cast<std::uint16_t>(line[x]);
         count(x, line[x], 1);
@@ -173,7 +174,8 @@ Box reach_of(const Stencil& stencil, const Box& outputs, const Box& image) {
 Index bytes_by_boxes(const Stencil& stencil, const Box& outputs, const Box& image, Index labels) {
   const Box reach = reach_of(stencil, outputs, image), padded = stencil.padded(outputs);
   return reach.y * reach.x * 2 * stencil.widths.z +
-         (reach.y + 3) * reach.x * padded_bins(labels) * (is_narrow(stencil) ? 1 : 2) + 16 * (padded.y + padded.x);
+         (reach.y + 3) * reach.x * padded_bins(labels) * (is_narrow(stencil) ? 1 : 2) +
+         16 * (padded.y + padded.x);
 }
 
 double cycles_by_boxes(InstructionSet set, const Stencil& stencil, const Box& outputs, const Box& image,
@@ -184,10 +186,14 @@ double cycles_by_boxes(InstructionSet set, const Stencil& stencil, const Box& ou
   const auto real = [](Index count) { return static_cast<double>(count); };
   // Of a column, in lines of the cache. They are slower to reach once they outgrow the L2 cache.
   const double lines = real(padded_bins(labels)) / (is_narrow(stencil) ? 64 : 32);
-  const double slowness = (lines * real(reach.y * reach.x) > 12000 ? 2.5 : 1) * (set == InstructionSet::avx512 ? 1 : 1.5);
-  const double counting = real(reach.z * reach.y) * (80 + real(reach.x) * (6 + 2 * slowness * min(lines, 1.0)));
-  const double along_y = real(outputs.z * (outputs.y + widths.y)) * (15 + real(reach.x) * 4 * lines * slowness);
-  const double along_x = real(outputs.z * outputs.y) * (50 + real(outputs.x + widths.x / 2) * (1 + 3 * lines));
+  const double slowness =
+      (lines * real(reach.y * reach.x) > 12000 ? 2.5 : 1) * (set == InstructionSet::avx512 ? 1 : 1.5);
+  const double counting =
+      real(reach.z * reach.y) * (80 + real(reach.x) * (6 + 2 * slowness * min(lines, 1.0)));
+  const double along_y =
+      real(outputs.z * (outputs.y + widths.y)) * (15 + real(reach.x) * 4 * lines * slowness);
+  const double along_x =
+      real(outputs.z * outputs.y) * (50 + real(outputs.x + widths.x / 2) * (1 + 3 * lines));
   const double points = real(outputs.size());
   return (counting + along_y + along_x + 3000) / points + HistogramSink::cycles(set, labels, stencil.points);
 }

@@ -108,11 +108,14 @@ class Columns {
 }  // namespace
 
 double cycles_by_changes(const Stencil& stencil, const Box& outputs) {
-  const auto windows = static_cast<double>(outputs.x >= 4 && stencil.points <= 0xffff ? 4 : min<Index>(outputs.x, 2));
+  const auto windows =
+      static_cast<double>(outputs.x >= 4 && stencil.points <= 0xffff ? 4 : min<Index>(outputs.x, 2));
   // The runs of neighbours are the same in a box, and seldom elsewhere.
-  const double sharers =
-      stencil.points == stencil.widths.size() ? windows / (1 + (windows - 1) / static_cast<double>(stencil.widths.x)) : min(windows, 1.6);
-  const double updates = static_cast<double>(stencil.runs.size()) + stencil.points / static_cast<double>(outputs.z);
+  const double sharers = stencil.points == stencil.widths.size()
+                             ? windows / (1 + (windows - 1) / static_cast<double>(stencil.widths.x))
+                             : min(windows, 1.6);
+  const double updates =
+      static_cast<double>(stencil.runs.size()) + stencil.points / static_cast<double>(outputs.z);
   return 10 + updates * (6 + 2 * windows) / sharers;
 }
 

@@ -85,7 +85,8 @@ void slide_by_runs(InstructionSet set, const Stencil& stencil, const Slide& slid
       const auto count = [&](Index z, const Offsets& offsets, std::uint16_t sign) {
         const Index corner = slide.strides.offset(z, y, x);
         if (!by_bytes) return count_labels(slide.labels + corner, offsets, sign, counts, pitch, windows);
-        if (set == InstructionSet::portable) return count_bytes<16>(bytes + corner * pitch, offsets, sign, counts, windows * pitch);
+        if (set == InstructionSet::portable)
+          return count_bytes<16>(bytes + corner * pitch, offsets, sign, counts, windows * pitch);
         cpu::with_instruction_set(set, [&]() TWINKERN_INLINED {
           count_bytes<32>(bytes + corner * pitch, offsets, sign, counts, windows * pitch);
         });

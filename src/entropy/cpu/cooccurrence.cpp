@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 
+#include "entropy/cpu/byte_sums.hpp"
 #include "entropy/texture/piece.hpp"
 
 namespace twinkern::jobs::entropy {
@@ -45,7 +46,7 @@ std::vector<Segment> occupied_segments(const GlcmPiece& piece, Index depth) {
   return segments;
 }
 
-struct Counts {
+struct Histograms {
   std::uint32_t* of[4];
 
   template <int Sign>
@@ -75,16 +76,35 @@ class Cooccurrence {
       pairs[at] = NarrowPair::of(labels[at], labels[at + offset], levels);
     moves_ = moves_of(direction.runs, piece_.strides);
     window_pairs_ = direction.pairs();
+    // Summing every bin costs as much as ten runs save.
+    const GlcmTables& tables = piece_.tables;
+    by_bytes_ = set_ != InstructionSet::portable && tables.needs_all() &&
+                tables.levels <= ByteSums::most_levels && window_pairs_ <= ByteSums::most_pairs &&
+                moves_.size() > 10;
+    if (by_bytes_ && rows_.empty()) {
+      rows_ = ByteSums::rows_for(tables);
+      triangle_ = ByteSums::empty_triangle(tables);
+    }
   }
 
   /// Adds this direction's features to `out`, where each feature has a row of `windows` sums.
-  template <bool NeedsAll>
   void slide(const Segment& segment, double* out, Index windows) {
+    if (by_bytes_) return slide_with<ByteSums>(segment, out, windows, rows_.data(), triangle_.data());
+    if (piece_.tables.needs_all())
+      return slide_with<MatrixSums<Histograms, true>>(segment, out, windows, counts_);
+    slide_with<MatrixSums<Histograms, false>>(segment, out, windows, counts_);
+  }
+
+ private:
+  using NarrowPair = Pair<std::uint16_t>;
+
+  template <class Sums, class... Memory>
+  void slide_with(const Segment& segment, double* out, Index windows, const Memory&... memory) {
     cpu::with_instruction_set(set_, [&]() TWINKERN_INLINED {
       const NarrowPair* corner = pairs_.data() + piece_.strides.offset(segment.z, segment.y, segment.x);
       const std::span<const Move> moves = moves_;
       const Index step = piece_.strides.z;
-      MatrixSums<Counts, NeedsAll> sums(piece_.tables, counts_);
+      Sums sums(piece_.tables, memory...);
       for (const Move move : moves) {
         for (Index at = move.leave; at < move.enter; at += step) sums.template count<1>(corner[at]);
       }
@@ -105,9 +125,6 @@ class Cooccurrence {
       }
     });
   }
-
- private:
-  using NarrowPair = Pair<std::uint16_t>;
 
   void add_features(double* out, Index count, Index windows) const {
     with_flag(piece_.tables.needs_marginal, [&](auto correlations) {
@@ -134,7 +151,10 @@ class Cooccurrence {
   double totals_[totals_per_window][batch] = {};
   const GlcmPiece& piece_;
   std::vector<std::uint32_t> histograms_[4];
-  Counts counts_{};
+  Histograms counts_{};
+  bool by_bytes_ = false;
+  std::vector<ByteSums::Row> rows_;
+  std::vector<std::uint32_t> triangle_;
   std::vector<NarrowPair> pairs_;
   std::vector<Move> moves_;
   Index window_pairs_ = 0;
@@ -154,11 +174,8 @@ void glcm_on_cpu(InstructionSet set, const GlcmPiece& piece, std::span<const Dir
     Cooccurrence matrix(set, piece, depth);
     for (const Direction& direction : directions) {
       matrix.take_pairs(direction);
-      for (const Segment& each : segments) {
-        double* out = &sums[by_column.offset(each.z, each.y, each.x)];
-        piece.tables.needs_all() ? matrix.slide<true>(each, out, windows)
-                                 : matrix.slide<false>(each, out, windows);
-      }
+      for (const Segment& each : segments)
+        matrix.slide(each, &sums[by_column.offset(each.z, each.y, each.x)], windows);
     }
   }
 

@@ -36,7 +36,8 @@ TWINKERN_SHARED Totals sum_groups(const Count* counts, Index bins, const Term* t
   for (Index first = 0; first < bins; first += group) {
     std::uint64_t any = 0;
 #pragma GCC unroll 4
-    for (unsigned i = 0; i < sizeof(Count) * group / 8; ++i) any |= unaligned<std::uint64_t>(counts + first + i * 8 / sizeof(Count));
+    for (unsigned i = 0; i < sizeof(Count) * group / 8; ++i)
+      any |= unaligned<std::uint64_t>(counts + first + i * 8 / sizeof(Count));
     if (any != 0) add_terms<group>(counts + first, terms, totals);
   }
   return totals;
@@ -65,8 +66,10 @@ __attribute__((target("avx512f,avx512bw,bmi,popcnt"))) void store_by_permutes(
       for (const Index end = min(bin + 7 * 32, bins); bin < end; bin += 32) {
         const __m512i each = _mm512_loadu_si512(counts + bin);
         const __mmask32 is_small = _mm512_cmplt_epu16_mask(each, limit);
-        terms += Halves(_mm512_madd_epi16(_mm512_maskz_permutex2var_epi16(is_small, low[0], each, low[1]), ones));
-        terms += Halves(_mm512_madd_epi16(_mm512_maskz_permutex2var_epi16(is_small, high[0], each, high[1]), weights));
+        terms +=
+            Halves(_mm512_madd_epi16(_mm512_maskz_permutex2var_epi16(is_small, low[0], each, low[1]), ones));
+        terms += Halves(
+            _mm512_madd_epi16(_mm512_maskz_permutex2var_epi16(is_small, high[0], each, high[1]), weights));
         points += Halves(each);
         for (unsigned large = ~is_small; large != 0; large &= large - 1)
           of_large += sink.terms[counts[bin + __builtin_ctz(large)]].value;

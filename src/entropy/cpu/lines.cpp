@@ -23,22 +23,23 @@ TWINKERN_SHARED void read_each(const Source& source, const Stretch& stretch, To*
 
 /// Where they lie if they are contiguous and of float64, and else in `values`.
 const double* read_values(InstructionSet set, const Source& source, const Stretch& stretch, double* values) {
-  const auto* first = static_cast<const double*>(advance(source.data, source.dtype, source.strides.offset(stretch.z, stretch.y, stretch.x)));
+  const auto* first = static_cast<const double*>(
+      advance(source.data, source.dtype, source.strides.offset(stretch.z, stretch.y, stretch.x)));
   if (source.dtype == DType::float64 && source.strides.x == 1) return first;
   const auto widened = [](auto value) TWINKERN_INLINED { return static_cast<double>(value); };
   cpu::with_instruction_set(set, [&]() TWINKERN_INLINED {
-  switch (source.dtype) {
-    case DType::uint8: return read_each<std::uint8_t>(source, stretch, values, widened);
-    case DType::int16: return read_each<std::int16_t>(source, stretch, values, widened);
-    case DType::uint16: return read_each<std::uint16_t>(source, stretch, values, widened);
-    case DType::int64: return read_each<std::int64_t>(source, stretch, values, widened);
-    case DType::int32: return read_each<std::int32_t>(source, stretch, values, widened);
-    case DType::float32: return read_each<float>(source, stretch, values, widened);
-    case DType::float64: return read_each<double>(source, stretch, values, widened);
-    default:
-      for (int i = 0; i < stretch.points; ++i)
-        values[i] = source.value(source.strides.offset(stretch.z, stretch.y, stretch.x + i));
-  }
+    switch (source.dtype) {
+      case DType::uint8: return read_each<std::uint8_t>(source, stretch, values, widened);
+      case DType::int16: return read_each<std::int16_t>(source, stretch, values, widened);
+      case DType::uint16: return read_each<std::uint16_t>(source, stretch, values, widened);
+      case DType::int64: return read_each<std::int64_t>(source, stretch, values, widened);
+      case DType::int32: return read_each<std::int32_t>(source, stretch, values, widened);
+      case DType::float32: return read_each<float>(source, stretch, values, widened);
+      case DType::float64: return read_each<double>(source, stretch, values, widened);
+      default:
+        for (int i = 0; i < stretch.points; ++i)
+          values[i] = source.value(source.strides.offset(stretch.z, stretch.y, stretch.x + i));
+    }
   });
   return values;
 }
@@ -52,26 +53,27 @@ TWINKERN_SHARED void read_patterns(const Source& source, const Stretch& stretch,
 
 /// Copies values, with `outside` where the mask does not admit the point. Returns how many it admits.
 template <class T>
-int apply_mask(InstructionSet set, const Source& mask, const Stretch& stretch, const T* from, T* to, T outside) {
+int apply_mask(InstructionSet set, const Source& mask, const Stretch& stretch, const T* from, T* to,
+               T outside) {
   int count = 0;
   cpu::with_instruction_set(set, [&]() TWINKERN_INLINED {
-  const int points = stretch.points;
-  int admitted[Stretch::most_points];
-  if (size_of(mask.dtype) == 1) {
-    read_each<std::uint8_t>(mask, stretch, admitted, [](int byte) TWINKERN_INLINED { return byte; });
-  } else {
-    for (int i = 0; i < points; ++i) admitted[i] = mask.admits(stretch.z, stretch.y, stretch.x + i) ? 1 : 0;
-  }
-  const T *given = from, other = outside;
-  T* masked = to;
-  int sum = 0;
+    const int points = stretch.points;
+    int admitted[Stretch::most_points];
+    if (size_of(mask.dtype) == 1) {
+      read_each<std::uint8_t>(mask, stretch, admitted, [](int byte) TWINKERN_INLINED { return byte; });
+    } else {
+      for (int i = 0; i < points; ++i) admitted[i] = mask.admits(stretch.z, stretch.y, stretch.x + i) ? 1 : 0;
+    }
+    const T *given = from, other = outside;
+    T* masked = to;
+    int sum = 0;
 #pragma omp simd reduction(+ : sum)
-  for (int i = 0; i < points; ++i) {
-    const T value = given[i];
-    masked[i] = admitted[i] != 0 ? value : other;
-    sum += admitted[i] != 0 ? 1 : 0;
-  }
-  count = sum;
+    for (int i = 0; i < points; ++i) {
+      const T value = given[i];
+      masked[i] = admitted[i] != 0 ? value : other;
+      sum += admitted[i] != 0 ? 1 : 0;
+    }
+    count = sum;
   });
   return count;
 }
@@ -95,8 +97,8 @@ struct Values {
 };
 
 /// -1 where a point does not count. The codes must be below 2^31.
-TWINKERN_SHARED void read_codes(InstructionSet set, const Coder& coder, const Source& source, const Stretch& stretch,
-                                int* codes) {
+TWINKERN_SHARED void read_codes(InstructionSet set, const Coder& coder, const Source& source,
+                                const Stretch& stretch, int* codes) {
   if (const std::uint32_t* table = coder.table)
     return read_patterns(source, stretch, codes,
                          [=](int bits) TWINKERN_INLINED { return static_cast<int>(table[bits]); });
@@ -124,7 +126,8 @@ TWINKERN_SHARED void read_codes(InstructionSet set, const Coder& coder, const So
                       : coder.edges.single_edges ? read_bins(false, true)
                                                  : read_bins(false, false);
     if (least != unknown) return;
-  } else if ((coder.form == Coder::Form::whole || coder.form == Coder::Form::integer) && coder.dense.slots == 0 && abs(coder.least) < 0x1p52) {
+  } else if ((coder.form == Coder::Form::whole || coder.form == Coder::Form::integer) &&
+             coder.dense.slots == 0 && abs(coder.least) < 0x1p52) {
     const Values read(set, source, {}, stretch);
     const double *values = read.each, low = max(coder.low, coder.least), least = coder.least;
     const double high = min(coder.high, least + static_cast<double>(coder.codes - 1));
@@ -157,11 +160,14 @@ void classify(InstructionSet set, const LabelPass& pass, const Stretch& stretch,
     int seconds[Stretch::most_points];
     const bool paired = pass.second.data != nullptr;
     for (int i = 0; i < (paired ? 2 : 1); ++i)
-      read_codes(set, i == 0 ? pass.first_coder : pass.second_coder, i == 0 ? pass.first : pass.second, stretch, i == 0 ? slots : seconds);
+      read_codes(set, i == 0 ? pass.first_coder : pass.second_coder, i == 0 ? pass.first : pass.second,
+                 stretch, i == 0 ? slots : seconds);
     mask_slots(set, pass.mask, stretch, slots);
     if (!paired) return;
     // As in dense_label.
-    const auto codes = pass.marginal == Marginal::both ? static_cast<unsigned>(pass.second_coder.codes) : pass.marginal == Marginal::first ? 1U : 0U;
+    const auto codes = pass.marginal == Marginal::both    ? static_cast<unsigned>(pass.second_coder.codes)
+                       : pass.marginal == Marginal::first ? 1U
+                                                          : 0U;
     const unsigned of_second = pass.marginal == Marginal::first ? 0 : ~0U;
     const int points = stretch.points;
     int* firsts = slots;
@@ -197,20 +203,25 @@ void classify(InstructionSet set, const NextDigit& shared, const Stretch& stretc
   });
 }
 
-void label_line(InstructionSet set, const LabelPass& pass, const Box& first, Index points, std::uint32_t* labels) {
+void label_line(InstructionSet set, const LabelPass& pass, const Box& first, Index points,
+                std::uint32_t* labels) {
   const std::uint32_t missing = pass.missing;
   if (pass.one_table && size_of(pass.first.dtype) == 1) {
-    const auto* bytes = static_cast<const std::uint8_t*>(pass.first.data) + pass.first.strides.offset(first.z, first.y, first.x);
+    const auto* bytes = static_cast<const std::uint8_t*>(pass.first.data) +
+                        pass.first.strides.offset(first.z, first.y, first.x);
     const std::uint32_t* table = pass.first_coder.table;
-    for (Index i = 0, stride = pass.first.strides.x; i < points; ++i) labels[i] = min(table[bytes[i * stride]], missing);
+    for (Index i = 0, stride = pass.first.strides.x; i < points; ++i)
+      labels[i] = min(table[bytes[i * stride]], missing);
     return;
   }
   const bool by_stretches = goes_by_stretches(set, points) && pass.fits_in_words();
   for (Index done = 0; done < points; done += Stretch::most_points) {
-    const Stretch stretch{first.z, first.y, first.x + done, static_cast<int>(min<Index>(points - done, Stretch::most_points))};
+    const Stretch stretch{first.z, first.y, first.x + done,
+                          static_cast<int>(min<Index>(points - done, Stretch::most_points))};
     std::uint32_t* to = labels + done;
     if (!by_stretches) {
-      cpu::with_instruction_set(set, [&]() TWINKERN_INLINED { classify_points(pass, stretch, reinterpret_cast<int*>(to)); });
+      cpu::with_instruction_set(
+          set, [&]() TWINKERN_INLINED { classify_points(pass, stretch, reinterpret_cast<int*>(to)); });
       continue;
     }
     classify(set, pass, stretch, reinterpret_cast<int*>(to));
@@ -240,7 +251,9 @@ void label_on_cpu(Executor& executor, const Box& box, const LabelPass& pass) {
       }
       label_line(executor.instruction_set(), pass, first, to - from, labels + from);
       for (const auto& [x, source] : repeats)
-        labels[x] = source >= 0 ? labels[source] : source == -1 ? pass.missing : pass.label(first.z, first.y, pass.corner.x + x);
+        labels[x] = source >= 0    ? labels[source]
+                    : source == -1 ? pass.missing
+                                   : pass.label(first.z, first.y, pass.corner.x + x);
     }
   }
 }
@@ -335,8 +348,10 @@ void keep_tails_on_cpu(Executor& executor, const Sieve& sieve) {
     for (int side = 0; side < 2; ++side) {
       if (kept[side].empty()) continue;
       cpu::raise_atomically(found.not_extremes[side], ~std::ranges::min(kept[side]));
-      const auto first = static_cast<Index>(add_atomically(found.counts + Sifted::kept + side, kept[side].size()));
-      if (first + std::ssize(kept[side]) <= sieve.room) std::ranges::copy(kept[side], sieve.keys + side * sieve.room + first);
+      const auto first =
+          static_cast<Index>(add_atomically(found.counts + Sifted::kept + side, kept[side].size()));
+      if (first + std::ssize(kept[side]) <= sieve.room)
+        std::ranges::copy(kept[side], sieve.keys + side * sieve.room + first);
     }
   });
 }

@@ -50,7 +50,8 @@ void classify(InstructionSet set, const LabelPass& pass, const Stretch& stretch,
 void classify(InstructionSet set, const NextDigit& pass, const Stretch& stretch, int* slots);
 
 /// The labels of so many points of the image, along x.
-void label_line(InstructionSet set, const LabelPass& pass, const Box& first, Index points, std::uint32_t* labels);
+void label_line(InstructionSet set, const LabelPass& pass, const Box& first, Index points,
+                std::uint32_t* labels);
 
 /// As `find_maxima` and `map`.
 void label_on_cpu(Executor& executor, const Box& box, const LabelPass& pass);

@@ -93,7 +93,9 @@ struct Sweep {
 
   /// A block takes at least so many points, to pay for what it does first and last, and else at most so many
   /// batches for each thread.
-  Sweep(const Box& whole, const gpu::DeviceProperties& device, Index points = least_points, Index batches = 256) : box(whole) {
+  Sweep(const Box& whole, const gpu::DeviceProperties& device, Index points = least_points,
+        Index batches = 256)
+      : box(whole) {
     const Index lanes = min<Index>(power_of_two_above(ceil_div(box.x, Batch::points)), box.x < 1024 ? 8 : 32);
     lanes_log2 = std::countr_zero<std::uint64_t>(lanes);
     of_line = ceil_div(box.x, lanes * Batch::points);
@@ -196,17 +198,20 @@ class Labeller {
     unsigned unknown = 0;
     if (coder.table != nullptr) {
       batch.read_patterns(source, [&](int i, unsigned bits) { codes[i] = __ldg(coder.table + bits); });
-    } else if (listed_edges(coder) > 0 || (coder.form == Coder::Form::listed && coder.codes == 1)) {
+    } else if (const bool is_whole = coder.form == Coder::Form::whole && coder.dense.slots == 0;
+               is_whole || listed_edges(coder) > 0 ||
+               (coder.form == Coder::Form::listed && coder.codes == 1)) {
       double values[Batch::points] = {};
       batch.read_values(source, values);
       const int last = static_cast<int>(coder.codes) - 1;
+      const double first = is_whole ? coder.least : coder.edges.first;
+      const double bins_per_unit = is_whole ? 1 : coder.edges.bins_per_unit;
 #pragma unroll
       for (int i = 0; i < Batch::points; ++i) {
         const double value = values[i];
-        const int bin =
-            min(max(__double2int_rd((value - coder.edges.first) * coder.edges.bins_per_unit), 0), last);
+        const int bin = min(max(__double2int_rd((value - first) * bins_per_unit), 0), last);
         codes[i] = value >= coder.low && value <= coder.high ? bin : not_counted;
-        if (last > 0 && (value < edges[bin] | value >= edges[bin + 1])) unknown |= 1U << i;
+        if (!is_whole && last > 0 && (value < edges[bin] | value >= edges[bin + 1])) unknown |= 1U << i;
       }
     } else if (coder.form == Coder::Form::integer && !coder.bounded && coder.dense.slots == 0 &&
                source.dtype >= DType::int32) {

@@ -4,7 +4,8 @@
 /// A block takes a tile of a few rows along z. For each row and column it keeps the histogram of the window's
 /// y-z face, two 16-bit counts to a word. While labels enter and leave, a row holds its difference from the
 /// row before, so a label changes at most two rows. Threads then sum the faces along x, each for a segment of
-/// a row and a share of the words.
+/// a row and a share of the words. A window that is flat in y is usually turned, so that the rows lie along
+/// z.
 #include "entropy/gpu/kernels.cuh"
 
 namespace twinkern::jobs::entropy {
@@ -298,7 +299,7 @@ Estimate estimate(const DeviceProperties& device, const Box& outputs, Plan plan)
                              0.15 * (plan.rows() - 1) * plan.words * plan.word_pitch +
                              (words_each + 1) * word_cycles + 0.6 * plan.rows() * plan.width;
   // The first window is filled, and nothing follows the last.
-  const double start_steps = ((plan.window_z - 2) * (count_cycles - 300) + 5000) / step_cycles;
+  const double start_steps = max((plan.window_z - 2) * (count_cycles - 300) + 5000, 1000.0) / step_cycles;
   plan.tiles = {1, ceil_div(outputs.y, plan.rows()), ceil_div(outputs.x, plan.width)};
   plan.stretch = best_stretch(outputs.z, plan.tiles.size(), device.multiprocessors, start_steps,
                               static_cast<Index>(max(8e6 / step_cycles, start_steps) + 1));
@@ -308,7 +309,8 @@ Estimate estimate(const DeviceProperties& device, const Box& outputs, Plan plan)
           block_cycles * static_cast<double>(ceil_div(plan.tiles.size(), device.multiprocessors))};
 }
 
-std::optional<Estimate> best_tile(const DeviceProperties& device, const Box& window, const Box& outputs, Index labels) {
+std::optional<Estimate> best_tile(const DeviceProperties& device, const Box& window, const Box& outputs,
+                                  Index labels) {
   std::optional<Estimate> best;
   Plan plan{.window_z = static_cast<int>(window.z),
             .window_y = static_cast<int>(window.y),
@@ -342,23 +344,23 @@ bool slide_by_boxes(Executor& executor, const Stencil& stencil, Slide slide, con
   auto best = best_tile(device, window, slide.outputs, slide.missing);
   // In a flat window a tile's rows may as well lie along z. It then has many, and takes few steps.
   const auto turned = [](const Box& box) { return Box{box.y, box.z, box.x}; };
-  const auto other = window.y == 1 ? best_tile(device, turned(window), turned(slide.outputs), slide.missing) : std::nullopt;
-  const int force = getenv("TK_TURN") ? atoi(getenv("TK_TURN")) : 0;
-  const bool turns = other && force != 1 && (!best || other->cycles < best->cycles || force == 2);
+  const auto other =
+      window.y == 1 ? best_tile(device, turned(window), turned(slide.outputs), slide.missing) : std::nullopt;
+  const bool turns = other && (!best || other->cycles < best->cycles);
   if (turns) best = other;
-  if (force == 3) return false;
   // The other kernels take a sixth of a cycle for each label that enters or leaves a window, once it is
   // filled.
   const double others = static_cast<double>(slide.outputs.size()) / device.multiprocessors *
                             (2.0 * static_cast<double>(stencil.runs.size()) + 4) / 6 +
                         50.0 * stencil.points;
-  if (!best || (best->cycles > others && force == 0)) return false;
+  if (!best || best->cycles > others) return false;
 
   Plan& plan = best->plan;
   plan.terms = stencil.values;
   plan.labels = write_narrow_labels(executor, stencil.padded(slide.outputs), pass, missing_label);
   if (turns) {
-    for (Box* box : {&plan.labels.strides, &slide.outputs, &slide.sink.out_strides, &slide.sink.kept_strides}) *box = turned(*box);
+    for (Box* box : {&plan.labels.strides, &slide.outputs, &slide.sink.out_strides, &slide.sink.kept_strides})
+      *box = turned(*box);
   }
   launch(executor.gpu(), plan.nodes > 0 ? by_boxes_kernel<true> : by_boxes_kernel<false>,
          {plan.tiles.size(), threads, {0, 1.5 * best->block_cycles}, 4 * plan.shared_words()}, slide, plan);

@@ -41,7 +41,11 @@ void slide_by_blocks(Executor& executor, const Stencil& stencil, const Slide& sl
 inline Index best_stretch(Index depth, Index columns, Index slots, double start_steps, Index longest) {
   Index best = 1;
   double least = infinity;
-  for (Index parts = ceil_div(depth, longest); parts <= depth; parts += 1 + parts / 8) {
+  // Fewer parts would leave slots idle.
+  for (Index parts = max(ceil_div(depth, longest), min(slots / columns, depth)); parts <= depth;
+       parts += 1 + parts / 8) {
+    const double work = static_cast<double>(depth) + static_cast<double>(parts) * start_steps;
+    if (work * static_cast<double>(columns) >= least * static_cast<double>(slots)) break;
     const Index stretch = ceil_div(depth, parts);
     const double time = static_cast<double>(ceil_div(columns * ceil_div(depth, stretch), slots)) *
                         (static_cast<double>(stretch) + start_steps);

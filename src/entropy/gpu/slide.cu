@@ -4,8 +4,7 @@ namespace twinkern::jobs::entropy {
 
 bool label_and_slide_on_gpu(Executor& executor, const Stencil& stencil, const Slide& slide,
                             const LabelPass& pass) {
-  if (!pass.fits_in_words() || stencil.points != stencil.widths.size() ||
-      stencil.padded(slide.outputs).x < 2)
+  if (!pass.fits_in_words() || stencil.points != stencil.widths.size() || stencil.padded(slide.outputs).x < 2)
     return false;
   return slide_by_ranks(executor, stencil, slide, pass) || slide_by_boxes(executor, stencil, slide, pass);
 }

@@ -70,7 +70,7 @@ __global__ void __launch_bounds__(Sweep::threads, 2)
       if (owner == vacant || owner == slots[i]) {
         atomicAdd(own + line, 1U);
       } else {
-        if (lines % 2 == 1) atomicAdd(reinterpret_cast<unsigned*>(counts + slots[i]), 1U); else add_atomically(counts + slots[i], 1);
+        add_atomically(counts + slots[i], 1);
       }
     }
   });
@@ -85,9 +85,10 @@ void tally_with(Executor& executor, const Box& box, const Pass& pass, std::uint6
   const DeviceProperties& device = executor.gpu().properties();
   const Index spare_bytes = device.shared_bytes - Reader::shared_bytes(pass);
   // Two blocks fit on a multiprocessor.
-  const Index most_bytes = max<Index>(spare_bytes - device.shared_bytes / 2 - 2048, min<Index>(spare_bytes, 32 << 10));
+  const Index most_bytes =
+      max<Index>(spare_bytes - device.shared_bytes / 2 - 2048, min<Index>(spare_bytes, 32 << 10));
   const bool hashes = 4 * slots > spare_bytes;
-  const Index lines = hashes ? min(most_bytes / 8, max(box.size() / 256, Sweep::least_points)) / 2 * 2 - (getenv("TK_32") ? 1 : 0) : slots;
+  const Index lines = hashes ? min(most_bytes / 8, max(box.size() / 256, Sweep::least_points)) : slots;
   const Sweep sweep(box, device, max(Sweep::least_points, lines));
   launch(executor.gpu(), tally_kernel<Reader, Pass>,
          sweep.grid(device, Reader::shared_bytes(pass) + (hashes ? 8 : 4) * lines), sweep, pass, counts,

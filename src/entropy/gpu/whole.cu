@@ -197,7 +197,8 @@ __global__ void __launch_bounds__(Sweep::threads, 2)
   }
   __syncthreads();
   if (const int kind = thread_index(), end = kind - Sifted::kept; kind < Sifted::kinds && counts[kind] > 0) {
-    const std::uint64_t first = add_atomically(found.counts + kind, end < 0 ? counts[kind] : min(counts[kind], room));
+    const std::uint64_t first =
+        add_atomically(found.counts + kind, end < 0 ? counts[kind] : min(counts[kind], room));
     if (end >= 0) firsts[end] = first;
     if (end >= 0) raise(found.not_extremes + end, not_extremes[end]);
   }
@@ -217,7 +218,8 @@ struct SumPlan {
 };
 
 /// A warp totals a row or a column.
-__global__ void __launch_bounds__(sum_threads) sum_kernel(Index first_block, SumPlan plan, HistogramSums* sums) {
+__global__ void __launch_bounds__(sum_threads)
+    sum_kernel(Index first_block, SumPlan plan, HistogramSums* sums) {
   constexpr int words = sizeof(TermSum) / 8;
   __shared__ TermSum of_warps[sum_warps];
   const Index block = first_block + blockIdx.x, of_lines = block - plan.joint_blocks;
@@ -266,7 +268,8 @@ void sift_on_gpu(Executor& executor, std::span<const Sieve> sieves) {
   launch(executor.gpu(), select_kernel, of_ends, both, false);
 }
 
-HistogramSums sum_on_gpu(Executor& executor, std::uint64_t* counts, Index rows, Index columns, bool with_marginals) {
+HistogramSums sum_on_gpu(Executor& executor, std::uint64_t* counts, Index rows, Index columns,
+                         bool with_marginals) {
   auto* zeroed = reinterpret_cast<HistogramSums*>(counts + rows * columns);
   const DeviceProperties& device = executor.gpu().properties();
   const SumPlan plan{counts, rows, columns,

@@ -104,7 +104,33 @@ TWINKERN_SHARED float mean_feature(double sum, double directions) {
   return static_cast<float>(sum / max(directions, 1.0));
 }
 
-/// Over all the window's pairs, with those that do not count in bins of their own. `Counts` has the
+/// Over all the window's pairs, with those that do not count in bins of their own.
+struct PairSums {
+  Index of_marginal = 0, by_sum = 0, by_difference = 0;
+  Moments of_joint{}, sums{}, differences{};
+
+  TWINKERN_SHARED Totals totals(const Index* terms, Index window_pairs, Index missing) const {
+    const Index pairs = window_pairs - missing;
+    const auto real = [](Index value) { return static_cast<double>(value); };
+    // The variances of i + j and of i - j, times the square of the number of pairs.
+    const Index along = pairs * sums.second - sums.first * sums.first, across = pairs * differences.first;
+    const Index joint = terms[2 * pairs] - (of_joint.first - 2 * terms[missing]);
+    const Index marginal = terms[2 * pairs] - (of_marginal - terms[2 * missing]);
+    return {.pairs = real(pairs),
+            .covariance = real(along - across),
+            .variance = real(along + across),
+            .contrast = real(differences.first),
+            .inverse_difference = real(differences.second),
+            .squares = real(of_joint.second - 2 * missing * missing),
+            .of_differences = real(terms[pairs] + terms[missing] - by_difference),
+            .of_sums = real(terms[pairs] + terms[missing] - by_sum),
+            .joint = real(joint),
+            .marginal = real(marginal),
+            .mutual = real(max<Index>(2 * marginal - joint, 0))};
+  }
+};
+
+/// Keeps PairSums up to date. `Counts` has the
 /// histograms: `change<Sign>(counted, bin)` returns the lesser of a bin's counts before and after, and `get`
 /// its count.
 template <class Counts, bool NeedsAll>
@@ -118,47 +144,29 @@ class MatrixSums {
     const Index* steps = tables_.steps;
     if (NeedsAll || tables_.needs_joint) {
       const Moments* joint_steps = pair.difference == 0 ? tables_.diagonal_steps : tables_.joint_steps;
-      joint_.add<Sign>(joint_steps[counts_.template change<Sign>(Counted::joint, pair.joint)]);
+      all_.of_joint.add<Sign>(joint_steps[counts_.template change<Sign>(Counted::joint, pair.joint)]);
     }
     if (NeedsAll || tables_.needs_marginal) {
-      marginal_ += Sign * steps[counts_.template change<Sign>(Counted::marginal, pair.low)];
-      marginal_ += Sign * steps[counts_.template change<Sign>(Counted::marginal, pair.high)];
+      all_.of_marginal += Sign * steps[counts_.template change<Sign>(Counted::marginal, pair.low)];
+      all_.of_marginal += Sign * steps[counts_.template change<Sign>(Counted::marginal, pair.high)];
     }
     if (NeedsAll || tables_.needs_sums)
-      by_sum_ += Sign * steps[counts_.template change<Sign>(Counted::sum, pair.sum)];
+      all_.by_sum += Sign * steps[counts_.template change<Sign>(Counted::sum, pair.sum)];
     // This histogram also tells how many pairs do not count.
-    by_difference_ += Sign * steps[counts_.template change<Sign>(Counted::difference, pair.difference)];
-    sums_.add<Sign>(tables_.of_sum[pair.sum]);
-    differences_.add<Sign>(tables_.of_difference[pair.difference]);
+    all_.by_difference += Sign * steps[counts_.template change<Sign>(Counted::difference, pair.difference)];
+    all_.sums.add<Sign>(tables_.of_sum[pair.sum]);
+    all_.differences.add<Sign>(tables_.of_difference[pair.difference]);
   }
 
   TWINKERN_SHARED Totals totals(Index window_pairs) const {
-    const Index missing = counts_.get(Counted::difference, tables_.levels), pairs = window_pairs - missing;
-    const auto real = [](Index value) { return static_cast<double>(value); };
-    // The variances of i + j and of i - j, times the square of the number of pairs.
-    const Index along = pairs * sums_.second - sums_.first * sums_.first, across = pairs * differences_.first;
-    const Index* terms = tables_.terms;
-    const Index joint = terms[2 * pairs] - (joint_.first - 2 * terms[missing]);
-    const Index marginal = terms[2 * pairs] - (marginal_ - terms[2 * missing]);
-    return {.pairs = real(pairs),
-            .covariance = real(along - across),
-            .variance = real(along + across),
-            .contrast = real(differences_.first),
-            .inverse_difference = real(differences_.second),
-            .squares = real(joint_.second - 2 * missing * missing),
-            .of_differences = real(terms[pairs] + terms[missing] - by_difference_),
-            .of_sums = real(terms[pairs] + terms[missing] - by_sum_),
-            .joint = real(joint),
-            .marginal = real(marginal),
-            .mutual = real(max<Index>(2 * marginal - joint, 0))};
+    return all_.totals(tables_.terms, window_pairs, counts_.get(Counted::difference, tables_.levels));
   }
 
  private:
   // Copies, which no store to a histogram can alias.
   GlcmTables tables_;
   Counts counts_;
-  Index marginal_ = 0, by_sum_ = 0, by_difference_ = 0;
-  Moments joint_{}, sums_{}, differences_{};
+  PairSums all_;
 };
 
 }  // namespace twinkern::jobs::entropy
