@@ -46,7 +46,7 @@ def few_labels(device: Device, with_peers: bool) -> Iterator[Experiment]:
 
 
 def least_over_scikit_image(with_peers: bool) -> Iterator[Experiment]:
-    """Of the day's cases of the survey, less the cost of a call: the time of the same for three points a side."""
+    """Of the day's cases of the survey, less the cost of a call on three points a side."""
 
     def figures() -> tuple[dict[str, float], dict[str, float]]:
         seed, ratios, wait = date.today().toordinal(), {}, wait_for("cpu")

@@ -187,6 +187,73 @@ Bins for_the_whole(Bins asked, Index few) {
   return asked;
 }
 
+BinnedInput settle_input(Executor& executor, const ConstArrayView& input, const ConstArrayView& mask,
+                         const Bins& given, Index few, Index face, const std::optional<Overview>& seen,
+                         Codes codes) {
+  const Bins asked = for_the_whole(given, few);
+  const ConstArrayView values = executor.input(input);
+  const int bytes = size_of(input.dtype);
+  const bool equal = asked.rule == Bins::Rule::equal, ordered = codes == Codes::ordered;
+  std::function<Findings()> find_ends;
+  if (given.rule == Bins::Rule::automatic && !given.range) {
+    find_ends = [&] {
+      if (seen && seen->ends) return *seen->ends;
+      if (given.whole) return tail_ends(executor.operation(), *given.whole, input.dtype);
+      return input.size() < values_per_tail_value ? Findings{} : find_tail_ends(executor, values, mask);
+    };
+  }
+  // A graph cannot look at the data from the host.
+  if (executor.capturing() && !equal)
+    return settle(executor, values, mask, asked, few, Extent::any_value, seen, find_ends);
+  if (executor.capturing() && !asked.range && !asked.whole)
+    return settle_on_device(executor, values, mask, asked);
+  if (bytes > 2 || input.size() < Index{1} << 8 * bytes)
+    return settle(executor, values, mask, asked, few, ordered ? Extent::spanned : Extent::surveyed, seen,
+                  find_ends);
+
+  // A narrow type has fewer bit patterns than the input has points. Bins are settled over those that occur,
+  // and their codes listed, so that the input is read once here and labelling it is a look-up.
+  const Box all{1, 1, Index{1} << 8 * bytes};
+  const bool any_byte = bytes == 1 && !equal && few == 0 && !pays_to_look(executor, input.size(), face);
+  // Bins that are known need no marks, which only spare the CPU from coding patterns that do not occur.
+  const bool is_known = asked.rule == Bins::Rule::listed || (equal && (asked.range || asked.whole)) ||
+                        (seen && tells_bins(*seen, asked, input.dtype, few, codes));
+  ArrayView present;
+  if (!any_byte && !(is_known && (bytes == 1 || executor.on_gpu() || input.size() > 16 * all.x))) {
+    // A count follows the marks.
+    present = executor.temporary({all.x + 2}, DType::int32);
+    present.shape[0] = all.x;
+    executor.fill_bytes(static_cast<int*>(present.data), all.x + 2, 0);
+    for_each_source(values, mask, [&](const Box& box, const Source& source, const Source& admitted) {
+      mark_patterns(executor, box, {source, admitted, static_cast<int*>(present.data)});
+    });
+    if (!ordered && !asked.range && is_each_distinct(asked, input.dtype, few) &&
+        input.dtype != DType::boolean) {
+      auto* table = static_cast<std::uint32_t*>(present.data);
+      auto* count = reinterpret_cast<std::uint64_t*>(table + all.x);
+      map(executor, all, NumberPatterns{table, count});
+      return {values,
+              {.codes = max<std::uint64_t>(executor.download(count), 1), .table = table},
+              Bins::distinct()};
+    }
+  }
+  const ArrayView patterns = executor.temporary({all.x}, input.dtype);
+  const ListPatterns list{patterns.data, bytes};
+  if (present.data != nullptr) map(executor, all, list);
+  BinnedInput binned = settle(executor, patterns, present, asked, few,
+                              any_byte  ? Extent::any_value
+                              : ordered ? Extent::spanned
+                                        : Extent::compact,
+                              seen, find_ends);
+  auto* table = static_cast<std::uint32_t*>(executor.temporary({all.x}, DType::uint32).data);
+  const BoxLayout line{0, {0, 0, 1}};
+  map(executor, all,
+      Tabulate{list, source_of(patterns, line), source_of(present, line), binned.coder, table});
+  binned.view = values;
+  binned.coder.table = table;
+  return binned;
+}
+
 }  // namespace
 
 Findings survey_values(Executor& executor, const ConstArrayView& input, const ConstArrayView& mask,
@@ -263,67 +330,9 @@ Index few_bins(Index points) {
 BinnedInput settle_bins(Executor& executor, const ConstArrayView& input, const ConstArrayView& mask,
                         const Bins& given, Index few, Index face, const std::optional<Overview>& seen,
                         Codes codes) {
-  const Bins asked = for_the_whole(given, few);
-  const ConstArrayView values = executor.input(input);
-  const int bytes = size_of(input.dtype);
-  const bool equal = asked.rule == Bins::Rule::equal, ordered = codes == Codes::ordered;
-  std::function<Findings()> find_ends;
-  if (given.rule == Bins::Rule::automatic && !given.range) {
-    find_ends = [&] {
-      if (seen && seen->ends) return *seen->ends;
-      if (given.whole) return tail_ends(executor.operation(), *given.whole, input.dtype);
-      return input.size() < values_per_tail_value ? Findings{} : find_tail_ends(executor, values, mask);
-    };
-  }
-  // A graph cannot look at the data from the host.
-  if (executor.capturing() && !equal)
-    return settle(executor, values, mask, asked, few, Extent::any_value, seen, find_ends);
-  if (executor.capturing() && !asked.range && !asked.whole)
-    return settle_on_device(executor, values, mask, asked);
-  if (bytes > 2 || input.size() < Index{1} << 8 * bytes)
-    return settle(executor, values, mask, asked, few, ordered ? Extent::spanned : Extent::surveyed, seen,
-                  find_ends);
-
-  // A narrow type has fewer bit patterns than the input has points. Bins are settled over those that occur,
-  // and their codes listed, so that the input is read once here and labelling it is a look-up.
-  const Box all{1, 1, Index{1} << 8 * bytes};
-  const bool any_byte = bytes == 1 && !equal && few == 0 && !pays_to_look(executor, input.size(), face);
-  // Bins that are known need no marks, which only spare the CPU from coding patterns that do not occur.
-  const bool is_known = asked.rule == Bins::Rule::listed || (equal && (asked.range || asked.whole)) ||
-                        (seen && tells_bins(*seen, asked, input.dtype, few, codes));
-  ArrayView present;
-  if (!any_byte && !(is_known && (bytes == 1 || executor.on_gpu() || input.size() > 16 * all.x))) {
-    // A count follows the marks.
-    present = executor.temporary({all.x + 2}, DType::int32);
-    present.shape[0] = all.x;
-    executor.fill_bytes(static_cast<int*>(present.data), all.x + 2, 0);
-    for_each_source(values, mask, [&](const Box& box, const Source& source, const Source& admitted) {
-      mark_patterns(executor, box, {source, admitted, static_cast<int*>(present.data)});
-    });
-    if (!ordered && !asked.range && is_each_distinct(asked, input.dtype, few) &&
-        input.dtype != DType::boolean) {
-      auto* table = static_cast<std::uint32_t*>(present.data);
-      auto* count = reinterpret_cast<std::uint64_t*>(table + all.x);
-      map(executor, all, NumberPatterns{table, count});
-      return {values,
-              {.codes = max<std::uint64_t>(executor.download(count), 1), .table = table},
-              Bins::distinct()};
-    }
-  }
-  const ArrayView patterns = executor.temporary({all.x}, input.dtype);
-  const ListPatterns list{patterns.data, bytes};
-  if (present.data != nullptr) map(executor, all, list);
-  BinnedInput binned = settle(executor, patterns, present, asked, few,
-                              any_byte  ? Extent::any_value
-                              : ordered ? Extent::spanned
-                                        : Extent::compact,
-                              seen, find_ends);
-  auto* table = static_cast<std::uint32_t*>(executor.temporary({all.x}, DType::uint32).data);
-  const BoxLayout line{0, {0, 0, 1}};
-  map(executor, all,
-      Tabulate{list, source_of(patterns, line), source_of(present, line), binned.coder, table});
-  binned.view = values;
-  binned.coder.table = table;
+  BinnedInput binned = settle_input(executor, input, mask, given, few, face, seen, codes);
+  binned.counts_all = !given.range && !given.whole && given.rule != Bins::Rule::listed &&
+                      (is_integer(input.dtype) || (seen && seen->points));
   return binned;
 }
 

@@ -47,6 +47,8 @@ struct BinnedInput {
   Bins used;
   NumberingStore store;
   Scratch<double> edges;
+  /// Whether every value that the mask admits is known to have a bin.
+  bool counts_all = false;
 };
 
 /// Moves the range in to the tails' ends, so that outliers cannot squeeze all else into one bin. The tails

@@ -53,7 +53,7 @@ Scratch<std::uint64_t> count_labels(Executor& executor, const std::vector<ConstA
                                       .mask = source_of(views[2], at[2]),
                                       .first_coder = first,
                                       .second_coder = second,
-                                      .marginal = views[1].data != nullptr ? Marginal::both : Marginal::first,
+                                      .is_joint = views[1].data != nullptr,
                                       .missing = ~0U,
                                       .sparse = sparse};
                  tally(executor, box, pass, counts.get(), labels);

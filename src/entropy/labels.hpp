@@ -7,13 +7,10 @@
 
 namespace twinkern::jobs::entropy {
 
-/// Which inputs a label stands for.
-enum class Marginal { first, second, both };
-
 struct LabelPass {
   Source first, second, mask;  ///< `second` has no data if there is one input.
   Coder first_coder, second_coder;
-  Marginal marginal;
+  bool is_joint;  ///< If not, the second input only says which points count.
   Border border;
   Box image;
   Box corner;  ///< Of the halo, in the image's coordinates.
@@ -43,8 +40,7 @@ struct LabelPass {
   }
 
   TWINKERN_SHARED std::uint32_t dense_label(std::uint32_t a, std::uint32_t b) const {
-    const std::uint32_t single = marginal == Marginal::first ? a : b;
-    return marginal == Marginal::both ? a * static_cast<std::uint32_t>(second_coder.codes) + b : single;
+    return is_joint ? a * static_cast<std::uint32_t>(second_coder.codes) + b : a;
   }
 
   TWINKERN_SHARED std::uint32_t label_inside(Index z, Index y, Index x) const {
@@ -55,7 +51,7 @@ struct LabelPass {
     if (!a.counted || !b.counted) return missing;
     if (sparse.slots == 0)
       return dense_label(static_cast<std::uint32_t>(a.value), static_cast<std::uint32_t>(b.value));
-    if (marginal != Marginal::both) return sparse.enter(marginal == Marginal::first ? a.value : b.value);
+    if (!is_joint) return sparse.enter(a.value);
     return sparse.enter(narrowed(first_coder, a.value) << 32 | narrowed(second_coder, b.value));
   }
 

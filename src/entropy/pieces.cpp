@@ -13,6 +13,9 @@ namespace {
 /// The working memory that a thread may have, however small the image.
 constexpr Index thread_bytes = 20'000'000;
 
+/// Which inputs a label stands for.
+enum class Marginal { first, second, both };
+
 /// One labelling and sliding of a piece.
 struct Round {
   Marginal marginal;
@@ -120,12 +123,17 @@ class Mapper {
           strides_of(padded),
           sparse ? NumberPass::no_slot : static_cast<std::uint32_t>(round.labels),
           {round.action, terms_.get(), out, geometry_.along(3), work.kept.get(), strides_of(outputs)}};
-      const LabelPass pass{source(problem_.first.view, 0),
-                           source(problem_.second.view, 1),
+      // A marginal reads the other input only to learn which points do not count.
+      const bool of_second = round.marginal == Marginal::second;
+      const BinnedInput &own = of_second ? problem_.second : problem_.first,
+                        &other = of_second ? problem_.first : problem_.second;
+      const bool reads_other = round.marginal == Marginal::both || !other.counts_all;
+      const LabelPass pass{source(own.view, of_second ? 1 : 0),
+                           reads_other ? source(other.view, of_second ? 0 : 1) : Source(),
                            source(problem_.mask, 2),
-                           problem_.first.coder,
-                           problem_.second.coder,
-                           round.marginal,
+                           own.coder,
+                           reads_other ? other.coder : Coder(),
+                           round.marginal == Marginal::both,
                            problem_.border,
                            geometry_.extents(),
                            {start.z - before.z, start.y - before.y, start.x - before.x},

@@ -9,11 +9,6 @@
 namespace twinkern::jobs::entropy {
 namespace {
 
-using SmallTerms = HistogramSink::SmallTerms;
-
-/// A sum of terms has its count of points added above it, where the counts have 16 bits.
-constexpr int points_shift = 44;
-
 struct Totals {
   Index sum = 0;
   int points = 0;
@@ -44,13 +39,17 @@ TWINKERN_SHARED Totals sum_groups(const Count* counts, Index bins, const Term* t
 }
 
 #ifdef __x86_64__
+using SmallTerms = HistogramSink::SmallTerms;
+
 // NOLINTBEGIN(portability-simd-intrinsics)
 /// Looks up the terms of 32 small counts at once, in registers.
 __attribute__((target("avx512f,avx512bw,bmi,popcnt"))) void store_by_permutes(
     const Sink& shared, const SmallTerms& small, const std::uint16_t* counts, Index bins, Index pitch,
     const Box& first, Index windows) {
-  using Halves [[gnu::vector_size(64)]] = std::uint32_t;
-  using Words [[gnu::vector_size(64)]] = std::uint64_t;
+  using Halves = Vector<std::uint32_t, 16>::Type;
+  using Words = Vector<std::uint64_t, 8>::Type;
+  // The count of points rides above the sum of terms, so that one reduction serves both.
+  constexpr int points_shift = 44;
   const Sink sink = shared;
   const __m512i low[] = {_mm512_loadu_si512(small.halves[0]), _mm512_loadu_si512(small.halves[0] + 32)};
   const __m512i high[] = {_mm512_loadu_si512(small.halves[1]), _mm512_loadu_si512(small.halves[1] + 32)};

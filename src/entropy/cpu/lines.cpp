@@ -165,10 +165,8 @@ void classify(InstructionSet set, const LabelPass& pass, const Stretch& stretch,
     mask_slots(set, pass.mask, stretch, slots);
     if (!paired) return;
     // As in dense_label.
-    const auto codes = pass.marginal == Marginal::both    ? static_cast<unsigned>(pass.second_coder.codes)
-                       : pass.marginal == Marginal::first ? 1U
-                                                          : 0U;
-    const unsigned of_second = pass.marginal == Marginal::first ? 0 : ~0U;
+    const auto codes = pass.is_joint ? static_cast<unsigned>(pass.second_coder.codes) : 1U;
+    const unsigned of_second = pass.is_joint ? ~0U : 0;
     const int points = stretch.points;
     int* firsts = slots;
     TWINKERN_SIMD

@@ -216,7 +216,6 @@ class Mapper {
                  {.first = source_of(image_.view, {offsets[0], geometry_.along(0)}),
                   .mask = source_of(mask_, {offsets[2], geometry_.along(2)}),
                   .first_coder = image_.coder,
-                  .marginal = Marginal::first,
                   .border = border_,
                   .image = geometry_.extents(),
                   .corner = {start.z - before.z, start.y - before.y, start.x - before.x},
