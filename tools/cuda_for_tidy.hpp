@@ -13,7 +13,7 @@ int __syncthreads_and(int);
 int __syncthreads_or(int);
 void __syncwarp(unsigned = 0);
 unsigned __activemask();
-unsigned __match_any_sync(unsigned, unsigned long long);
+unsigned __match_any_sync(unsigned, unsigned);
 bool __all_sync(unsigned, bool);
 bool __any_sync(unsigned, bool);
 unsigned __ballot_sync(unsigned, bool);

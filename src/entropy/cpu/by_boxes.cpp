@@ -142,10 +142,10 @@ class Boxes {
         sum(std::integral_constant<int, 64 / sizeof(Count)>());
       } else if (pitch_ * sizeof(Count) >= 32 && set_ != InstructionSet::portable) {
         sum(std::integral_constant<int, 32 / sizeof(Count)>());
-      } else if (pitch_ >= 8 && sizeof(Count) == 2) {
+      } else if (pitch_ * sizeof(Count) >= 16) {
         sum(std::integral_constant<int, 16 / sizeof(Count)>());
       } else {
-        sum(std::integral_constant<int, 4>());
+        sum(std::integral_constant<int, 8 / sizeof(Count)>());
       }
       sink_.store(counts, pitch_, {z, y, x}, windows);
     }

@@ -22,14 +22,6 @@ __device__ __forceinline__ void raise_by_warp(std::uint64_t (&keys)[2], Maxima<2
   if (lane_index() < 2) raise(keys + lane_index(), lane_index() == 0 ? own.keys[0] : own.keys[1]);
 }
 
-/// Adds 1 to a count and returns what it was, with one addition for the lanes that do so together.
-__device__ __forceinline__ std::uint64_t take_place(std::uint64_t* count) {
-  const unsigned lanes = __match_any_sync(__activemask(), reinterpret_cast<std::uintptr_t>(count));
-  const int before = __popc(lanes & ((1U << lane_index()) - 1));
-  const std::uint64_t first = before == 0 ? add_atomically(count, __popc(lanes)) : 0;
-  return __shfl_sync(lanes, first, __ffs(static_cast<int>(lanes)) - 1) + before;
-}
-
 /// Radix selection by a block. The keys in question move to shared memory once they fit.
 struct Selection {
   std::uint64_t held[Sieve::most_samples], span[2];
@@ -195,7 +187,7 @@ __global__ void __launch_bounds__(Sweep::threads, 2)
         if (place < room) {
           held[end][place] = key;
         } else {
-          keep(end, take_place(found.counts + Sifted::kept + end), key);
+          keep(end, add_atomically(found.counts + Sifted::kept + end, 1), key);
         }
       }
     }
