@@ -89,7 +89,7 @@ def _interruptible():
 def endless_runs(device):
     positions, velocities, masses = cluster(3_000_000)
     return {
-        "entropy": lambda: tk.local_entropy(integers((200, 200, 200), 99), 151, device=device),
+        "entropy": lambda: tk.local_entropy(integers((200, 200, 200), 5000), 151, device=device),
         "rows": lambda: tk.var(
             np.broadcast_to(np.ones(1 << 20, np.float32), (1 << 24, 1 << 20)), device=device
         ),
