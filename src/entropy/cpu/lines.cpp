@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "entropy/overview.hpp"
 
@@ -147,6 +148,32 @@ TWINKERN_SHARED void read_codes(InstructionSet set, const Coder& coder, const So
   }
 }
 
+/// Surveys only the least and the greatest of contiguous float32. False if one of them is not finite.
+bool survey_ends(InstructionSet set, const Survey& pass, const Stretch& stretch, Maxima<4>& found) {
+  // Flipping the magnitude of a negative float gives an integer in the same order, and back.
+  const auto flipped = [](int bits) TWINKERN_INLINED { return bits ^ (bits >> 31 & INT32_MAX); };
+  const float* first =
+      static_cast<const float*>(pass.input.data) + pass.input.strides.offset(stretch.z, stretch.y, stretch.x);
+  std::array<int, 3> ends{};
+  cpu::with_instruction_set(set, [&]() TWINKERN_INLINED {
+    const float* values = first;
+    const int points = stretch.points;
+    int least = INT32_MAX, greatest = INT32_MIN, fractional = 0;
+#pragma omp simd reduction(min : least) reduction(max : greatest) reduction(| : fractional)
+    for (int i = 0; i < points; ++i) {
+      const int key = flipped(bit_cast<int>(values[i]));
+      least = min(least, key);
+      greatest = max(greatest, key);
+      fractional |= std::floor(values[i]) < values[i] ? 1 : 0;
+    }
+    ends = {flipped(least), flipped(greatest), fractional};
+  });
+  const double least = bit_cast<float>(ends[0]), greatest = bit_cast<float>(ends[1]);
+  if (!is_finite(least) || !is_finite(greatest)) return false;
+  found.include({{~ordered_key(least), ordered_key(greatest), ends[2] != 0 ? 1U : 0U, 0}});
+  return true;
+}
+
 template <class Pass>
 TWINKERN_SHARED void classify_points(const Pass& pass, const Stretch& stretch, int* slots) {
   for (int i = 0; i < stretch.points; ++i) slots[i] = pass.slot(stretch.z, stretch.y, stretch.x + i);
@@ -259,9 +286,12 @@ void label_on_cpu(Executor& executor, const Box& box, const LabelPass& pass) {
 void survey_on_cpu(Executor& executor, const Box& box, const Survey& shared, Maxima<4>* maxima) {
   if (!goes_by_stretches(executor, box)) return cpu::find_maxima(executor, box, shared, maxima);
   const DType dtype = shared.input.dtype;
+  const bool is_plain = dtype == DType::float32 && shared.input.strides.x == 1 &&
+                        shared.mask.data == nullptr && !shared.bounded;
   parallel_for(executor, box.size(), 4 * cpu::points_per_piece, [&](Index begin, Index end) {
     Maxima<4> found{};
     for_each_stretch(box, begin, end, [&](const Stretch& stretch) {
+      if (is_plain && survey_ends(executor.instruction_set(), shared, stretch, found)) return;
       const Values read(executor.instruction_set(), shared.input, shared.mask, stretch);
       cpu::with_instruction_set(executor.instruction_set(), [&]() TWINKERN_INLINED {
         const Survey pass = shared;
