@@ -16,12 +16,11 @@ struct NarrowLabels {
   Box strides;
 };
 
-/// Writes them where the pass would write its own. The pass must be one that `labels_by_batches`.
+/// Writes them where the pass would write its own. The pass must be one that `fits_in_words`.
 NarrowLabels write_narrow_labels(Executor& executor, Box box, LabelPass pass, std::uint16_t missing);
-bool labels_by_batches(const LabelPass& pass);
 
 /// Running sums of every bin. For a box; returns false if they do not pay, and else writes its labels.
-bool slide_by_boxes(Executor& executor, const Stencil& stencil, const Slide& slide, const LabelPass& pass);
+bool slide_by_boxes(Executor& executor, const Stencil& stencil, Slide slide, const LabelPass& pass);
 
 /// Comparing the points of a box of 3 by 3, for its entropy. Returns false for all else, and else writes its
 /// labels.
@@ -42,7 +41,11 @@ void slide_by_blocks(Executor& executor, const Stencil& stencil, const Slide& sl
 inline Index best_stretch(Index depth, Index columns, Index slots, double start_steps, Index longest) {
   Index best = 1;
   double least = infinity;
-  for (Index parts = ceil_div(depth, longest); parts <= depth; parts += 1 + parts / 8) {
+  // Fewer parts would leave slots idle.
+  for (Index parts = max(ceil_div(depth, longest), min(slots / columns, depth)); parts <= depth;
+       parts += 1 + parts / 8) {
+    const double work = static_cast<double>(depth) + static_cast<double>(parts) * start_steps;
+    if (work * static_cast<double>(columns) >= least * static_cast<double>(slots)) break;
     const Index stretch = ceil_div(depth, parts);
     const double time = static_cast<double>(ceil_div(columns * ceil_div(depth, stretch), slots)) *
                         (static_cast<double>(stretch) + start_steps);
