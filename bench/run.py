@@ -27,6 +27,7 @@ import pore_trials
 import rows_trials
 import sharing_trials
 import signal_trials
+import sparse_trials
 import survey.command
 import table_trials
 import texture_trials
@@ -64,7 +65,7 @@ SUITES: dict[str, Callable[[bool], Iterator[Trial | Experiment | Result]]] = {
     ),
     "gpu-shapes": chosen_trials.gpu_shapes,
     "gpu-signals": signal_trials.gpu_signals,
-    "gpu-sparse": signal_trials.gpu_sparse,
+    "gpu-sparse": sparse_trials.gpu,
     "gpu-streaming": large_trials.gpu,
     "cpu-entropy": entropy_trials.cpu,
     "cpu-entropy-labels": partial(chosen_trials.few_labels, "cpu"),
@@ -72,7 +73,7 @@ SUITES: dict[str, Callable[[bool], Iterator[Trial | Experiment | Result]]] = {
     "cpu-texture": texture_trials.glcm,
     "cpu-rows": rows_trials.cpu,
     "cpu-signals": signal_trials.cpu_signals,
-    "cpu-sparse": signal_trials.cpu_sparse,
+    "cpu-sparse": sparse_trials.cpu,
     "cpu-shapes": chosen_trials.cpu_shapes,
     "cpu-small-calls": call_trials.cpu,
     "cpu-poisson": poisson_trials.cpu,

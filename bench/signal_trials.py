@@ -1,6 +1,5 @@
-"""Trends, moving means, gaps, break points and sparse products, on one core and on the GPU."""
+"""Trends, moving means, gaps and break points, on one core and on the GPU."""
 
-import statistics
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -8,10 +7,9 @@ from typing import Any
 import arrays
 import numpy as np
 import scipy.ndimage
-import scipy.sparse
 import twinkern as tk
 from threadpoolctl import threadpool_limits
-from trials import Experiment, Result, Trial, Work, is_present, judged, wait_for, wall_milliseconds
+from trials import Experiment, Trial, Work, wait_for, wall_milliseconds
 
 _ONE_CORE: dict[str, Any] = {"device": "cpu", "threads": 1}
 _SIGNALS = (((4096, 1000), 1), ((32, 131072), 1), ((131072, 32), 0), ((4194304,), 0))
@@ -71,33 +69,6 @@ def _break_points(even: bool) -> Figures:
     return _timed(partial(plain, bp=points.tolist()), {"the plain call": plain})
 
 
-def _sparse_matrix(kind: str, entries: int) -> Any:
-    random = np.random.default_rng(0)
-    if kind == "stencil":
-        side = int((entries / 5) ** 0.5)
-        line = scipy.sparse.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(side, side))
-        return scipy.sparse.kronsum(line, line, "csr")
-    size = entries // 16
-    rows = (size * random.random(entries) ** (1 if kind == "random" else 4)).astype(np.int32)
-    places = random.permutation(size).astype(np.int32)[rows], random.integers(0, size, entries, np.int32)
-    return scipy.sparse.csr_array((random.standard_normal(entries), places), (size, size))
-
-
-def _sparse(kind: str, entries: int, transposed: bool) -> Figures:
-    a = _sparse_matrix(kind, entries)
-    a = a.T if transposed else a
-    x = np.random.default_rng(1).standard_normal(a.shape[1])
-    ours = partial(tk.gemv, a, x, **_ONE_CORE)
-    np.testing.assert_allclose(ours(), a @ x, atol=1e-9)
-    peers: dict[str, Work] = {"SciPy": lambda: a @ x}
-    if is_present("torch") and not transposed:
-        import torch
-
-        tensor = torch.sparse_csr_tensor(a.indptr, a.indices, a.data, a.shape, check_invariants=False)
-        peers["PyTorch"] = partial(torch.mv, tensor, torch.from_numpy(x))
-    return _timed(ours, peers)
-
-
 def cpu_signals(with_peers: bool) -> Iterator[Experiment]:
     for shape, axis in _SIGNALS:
         rows = f"{'x'.join(map(str, shape))} axis={axis}"
@@ -113,14 +84,6 @@ def cpu_signals(with_peers: bool) -> Iterator[Experiment]:
     for even in (True, False):
         name = f"4096 {'even' if even else 'uneven'} break points"
         yield Experiment(name, partial(_break_points, even), {"the plain call": 1 / 1.3})
-
-
-def cpu_sparse(with_peers: bool) -> Iterator[Experiment]:
-    for kind in ("stencil", "random", "power law"):
-        for entries in (10**5, 10**6, 10**7):
-            for transposed in (False, True):
-                name = f"{kind}, {entries:.0e} entries{', transposed' * transposed}"
-                yield Experiment(name, partial(_sparse, kind, entries, transposed), {"SciPy": 1})
 
 
 def _beside_copy(
@@ -160,54 +123,3 @@ def gpu_signals(with_peers: bool) -> Iterator[Trial | Experiment]:
         points = np.arange(0, 1 << 22, 1024) + np.random.default_rng(1).integers(0, most, 4096)
         run = partial(_beside_plain, plain, partial(plain, bp=points.tolist()))
         yield Experiment(f"4096 {kind} break points", run, within)
-
-
-def _gpu_matrix(kind: str, entries: int) -> Any:
-    """As `_sparse_matrix`, which would take a minute over the largest."""
-    import torch
-
-    torch.manual_seed(0)
-    if kind == "stencil":
-        side = int((entries / 5) ** 0.5)
-        size, reach = side**2, torch.tensor([-side, -1, 0, 1, side], device="cuda")
-        rows = torch.arange(size, device="cuda")[:, None]
-        places = (rows * (size + 1) + reach)[(rows + reach >= 0) & (rows + reach < size)]
-    else:
-        size = entries // 16
-        shares = torch.rand(entries, dtype=torch.float64, device="cuda") ** (1 if kind == "random" else 4)
-        rows = torch.randperm(size, device="cuda")[(size * shares).long()]
-        places = (rows * size + torch.randint(size, (entries,), device="cuda")).unique()
-    starts = torch.searchsorted(places, torch.arange(size + 1, device="cuda") * size)
-    values = torch.randn(len(places), dtype=torch.float64, device="cuda")
-    return torch.sparse_csr_tensor(starts.int(), (places % size).int(), values, (size, size))
-
-
-def _beside_cusparse(kind: str, entries: int, transposed: bool) -> Figures:
-    import cupy
-    import torch
-    from cupyx.scipy.sparse import csr_matrix
-
-    a = _gpu_matrix(kind, entries)
-    x = torch.randn(a.shape[1], dtype=a.dtype, device="cuda")
-    same = csr_matrix(tuple(map(cupy.from_dlpack, (a.values(), a.col_indices(), a.crow_indices()))), a.shape)
-    a, same = (a.t(), same.T) if transposed else (a, same)
-    peers: dict[str, Work] = {"cuSPARSE by CuPy": partial(same.dot, cupy.from_dlpack(x))}
-    if not transposed:
-        peers["cuSPARSE by PyTorch"] = partial(torch.mv, a, x)
-    ours = partial(tk.gemv, a, x)
-    for peer in peers.values():
-        assert arrays.difference(peer(), ours()) < 1e-12
-    times = wall_milliseconds(ours, peers, wait_for("gpu"))
-    return {"ms": times["twinkern"]}, {name: times[name] / times["twinkern"] for name in peers}
-
-
-def gpu_sparse(with_peers: bool) -> Iterator[Result]:
-    for transposed in (False, True):
-        ratios, suffix = [], ", transposed" * transposed
-        for kind in ("stencil", "random", "power law"):
-            for entries in (10**5, 10**6, 10**7, 10**8):
-                figures, speedups = _beside_cusparse(kind, entries, transposed)
-                ratios.append(min(speedups.values()))
-                yield judged(f"{kind}, {entries:.0e} entries{suffix}", figures, speedups, {"best peer": 0.9})
-        mean = {"cuSPARSE, by either": statistics.geometric_mean(ratios)}
-        yield judged(f"geometric mean{suffix}", {}, mean, {"best peer": 1.2})

@@ -15,8 +15,9 @@ constexpr int side = 100;
 constexpr int size = side * side;
 
 /// Returns every iterate. The vectors stay on the host, and the products are formed on the context's device.
-std::vector<std::vector<double>> solve(const tk::SparseMatrix& a, const std::vector<double>& b,
+std::vector<std::vector<double>> solve(const tk::SparseMatrix& matrix, const std::vector<double>& b,
                                        const tk::Context& context) {
+  const tk::SparseOperator a(matrix, context);  // Checked, and copied to the device, only once.
   const auto dot = [&](const std::vector<double>& u, const std::vector<double>& v) {
     double sum = 0;
     tk::dot({u.data(), {size}}, {v.data(), {size}}, tk::ArrayView(&sum, {}), {}, context);

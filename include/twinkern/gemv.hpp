@@ -2,6 +2,7 @@
 #pragma once
 
 #include <complex>
+#include <memory>
 #include <optional>
 
 #include "twinkern/array.hpp"
@@ -49,6 +50,35 @@ struct SparseMatrix {
 TWINKERN_API void gemv(const SparseMatrix& a, const ConstArrayView& x, const Output& out,
                        const GemvOptions& options = {}, const Context& context = {});
 
+/// A sparse matrix that is checked and prepared once, for many products. They have the bits of the plain
+/// call, never wait for the GPU, and can be captured in a CUDA graph. Copies share their data, and may be used
+/// from several threads at once.
+class TWINKERN_API SparseOperator {
+ public:
+  /// Keeps a copy of `a`, on the context's device or else where `a` is.
+  explicit SparseOperator(const SparseMatrix& a, const Context& context = {});
+
+  /// Its entries are sorted in its first product, and then kept.
+  SparseOperator transposed() const;
+
+  std::int64_t rows() const;
+  std::int64_t columns() const;
+  DType dtype() const;
+
+ private:
+  struct State;
+  friend TWINKERN_API void gemv(const SparseOperator&, const ConstArrayView&, const Output&, const GemvOptions&,
+                                const Context&);
+
+  std::shared_ptr<State> state_;
+  bool transposed_ = false;
+};
+
+/// Runs on the GPU if `x` or the operator is there. The first product on another device copies the operator
+/// to it. An Array for `out` is allocated beside `x`.
+TWINKERN_API void gemv(const SparseOperator& a, const ConstArrayView& x, const Output& out,
+                       const GemvOptions& options = {}, const Context& context = {});
+
 struct DotOptions {
   int axis = -1;           ///< Of each of the two arrays.
   bool conjugate = false;  ///< Use the complex conjugate of `x`.
@@ -61,6 +91,7 @@ TWINKERN_API void dot(const ConstArrayView& x, const ConstArrayView& y, const Ou
 namespace infer {
 
 TWINKERN_API ArraySpec gemv(const SparseMatrix& a, const ConstArrayView& x, const GemvOptions& options = {});
+TWINKERN_API ArraySpec gemv(const SparseOperator& a, const ConstArrayView& x, const GemvOptions& options = {});
 TWINKERN_API ArraySpec dot(const ConstArrayView& x, const ConstArrayView& y, const DotOptions& options = {});
 TWINKERN_API ArraySpec gemv(const ConstArrayView& a, const ConstArrayView& x,
                             const GemvOptions& options = {});

@@ -2,6 +2,7 @@
 #include "twinkern/rows.hpp"
 
 #include <algorithm>
+#include <limits>
 
 #include "call.hpp"
 #include "twinkern/gemv.hpp"
@@ -147,14 +148,45 @@ nb::object call_gemv(handle a, handle x, handle y, handle alpha, handle beta, ha
                   gemv_options(call, y, alpha, beta, conjugate), out);
 }
 
+/// The call's first array is the values.
+SparseMatrix sparse_matrix(Call& call, handle indices, handle starts, std::array<std::int64_t, 2> shape,
+                           bool by_columns) {
+  SparseMatrix a(shape[0], shape[1], call.first(), call.view("a", indices), call.view("a", starts));
+  a.by_columns = by_columns;
+  return a;
+}
+
 nb::object call_sparse_gemv(handle values, handle indices, handle starts, handle x, handle y,
                             std::array<std::int64_t, 2> shape, bool by_columns, handle alpha, handle beta,
                             handle conjugate, handle out, handle device, handle threads) {
   Call call("gemv", "a", values, device, threads);
-  SparseMatrix a(shape[0], shape[1], call.first(), call.view("a", indices), call.view("a", starts));
-  a.by_columns = by_columns;
+  const SparseMatrix a = sparse_matrix(call, indices, starts, shape, by_columns);
   const double size = extent_of(a.values) + static_cast<double>(a.rows) + static_cast<double>(a.columns);
   return multiply(call, a, size, x, gemv_options(call, y, alpha, beta, conjugate), out);
+}
+
+void bind_operator(nb::module_& module) {
+  nb::class_<SparseOperator> bound(module, "SparseOperator");
+  define(
+      bound, "__init__",
+      [](SparseOperator* self, handle values, handle indices, handle starts, bool by_columns,
+         std::array<std::int64_t, 2> shape, handle device, handle threads) {
+        Call call("SparseOperator", "a", values, device, threads);
+        const SparseMatrix a = sparse_matrix(call, indices, starts, shape, by_columns);
+        call.run([&](const Context& context) { new (self) SparseOperator(a, context); });
+      },
+      "values", "indices", "starts", "by_columns", "shape", "device", "threads");
+  bound.def("transposed", &SparseOperator::transposed);
+  define(
+      bound, "gemv",
+      [](const SparseOperator& self, handle x, handle y, handle alpha, handle beta, handle conjugate, handle out,
+         handle device, handle threads) {
+        Call call("gemv", "x", x, device, threads);
+        // Never brief, since it may have to copy or sort the matrix.
+        const double size = std::numeric_limits<double>::infinity();
+        return multiply(call, self, size, x, gemv_options(call, y, alpha, beta, conjugate), out);
+      },
+      "x", "y", "alpha", "beta", "conjugate", "out", "device", "threads");
 }
 
 nb::object call_dot(handle x, handle y, handle axis, handle conjugate, handle out, handle device,
@@ -198,6 +230,7 @@ void bind_rows(nb::module_& module) {
   define(module, "gemv", call_gemv, "a", "x", "y", "alpha", "beta", "conjugate", "out", "device", "threads");
   define(module, "sparse_gemv", call_sparse_gemv, "values", "indices", "starts", "x", "y", "shape",
          "by_columns", "alpha", "beta", "conjugate", "out", "device", "threads");
+  bind_operator(module);
   define(module, "dot", call_dot, "x", "y", "axis", "conjugate", "out", "device", "threads");
 }
 

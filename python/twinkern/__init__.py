@@ -41,6 +41,7 @@ from ._poisson_problem import Dirichlet, Faces, Neumann, Robin
 from ._potentials import NFW, Hernquist, Logarithmic, MiyamotoNagai, Plummer, PointMass
 from ._rows import detrend, max, mean, min, remove_dc, std, sum, var
 from ._simulation import Simulation
+from ._sparse import SparseOperator
 from ._structure import Binary, Structure
 from ._texture import local_glcm
 
@@ -82,6 +83,7 @@ __all__ = [
     "Region",
     "Robin",
     "Simulation",
+    "SparseOperator",
     "Structure",
     "Surface",
     "__version__",

@@ -199,6 +199,31 @@ def sparse_gemv(
     device: str | None,
     threads: int | None,
 ) -> Array: ...
+
+class SparseOperator:
+    def __init__(
+        self,
+        values: Array,
+        indices: Array,
+        starts: Array,
+        by_columns: bool,
+        shape: Sequence[int],
+        device: str | None,
+        threads: int | None,
+    ) -> None: ...
+    def transposed(self) -> SparseOperator: ...
+    def gemv(
+        self,
+        x: Array,
+        y: Array | None,
+        alpha: complex,
+        beta: complex | None,
+        conjugate: bool,
+        out: Array | None,
+        device: str | None,
+        threads: int | None,
+    ) -> Array: ...
+
 def dot(
     x: Array, y: Array, axis: Any, conjugate: bool, out: Array | None, device: str | None, threads: int | None
 ) -> Array: ...

@@ -177,7 +177,7 @@ def _vector_by_vector(task: Task, vectors: Sequence[Array], *whole: Array) -> Ar
     arguments = []
     for number, array in enumerate([*(each.rechunk(-1) for each in whole), *spread]):
         arguments += [array, (*axes[: array.ndim - 1], -1 - number)]
-    rows = {len(batch): task.options["shape"][0]} if whole else {}
+    rows = {len(batch): task.options["shape"][0]} if "shape" in task.options else {}
     return da.blockwise(
         task.function,
         (*axes, *rows),
@@ -194,6 +194,10 @@ def _sparse_gemv(task: Task, arrays: dict[str, Array]) -> Array:
     return _vector_by_vector(task, vectors, values, indices, starts)
 
 
+def _operator_gemv(task: Task, arrays: dict[str, Array]) -> Array:
+    return _vector_by_vector(task, list(arrays.values()))
+
+
 def _dot(task: Task, arrays: dict[str, Array]) -> Array:
     x, y = (da.moveaxis(each, task.options["axis"], -1) for each in arrays.values())
     matrices, y = _with_short_rows(task, x[..., None, :], y)
@@ -206,6 +210,7 @@ _FAMILIES = {
     "directions": _directions,
     "gemv": _gemv,
     "sparse": _sparse_gemv,
+    "operator": _operator_gemv,
     "dot": _dot,
     "entropy": local_map,
 }

@@ -273,6 +273,21 @@ def _sparse_gemv(step: Backward, g: Array) -> Arrays:
     return found
 
 
+def _operator_gemv(step: Backward, g: Array) -> Arrays:
+    options, found = step.options, _added_vector(step, g)
+    if "x" in step.wanted:
+        adjoint = {
+            "operator": options["operator"],
+            "shape": options["shape"][::-1],
+            "transposed": not options["transposed"],
+            "alpha": options["alpha"].conjugate(),
+            "conjugate": not options["conjugate"],
+        }
+        back = step.call("operator_gemv", {"x": g, "y": None}, beta=None, **adjoint)
+        found["x"] = _sum_to_vector(step, back, step.shapes["x"])
+    return found
+
+
 def _dot(step: Backward, g: Array) -> Arrays:
     """That of gemv, with x as matrices of one row."""
     np, axis = step.framework.np, step.options["axis"]
@@ -384,6 +399,7 @@ _RULES = {
     "detrend": _Rule(_projection, reads=("times",)),
     "gemv": _Rule(_gemv, ("a", "x", "y"), ("a", "x")),
     "sparse_gemv": _Rule(_sparse_gemv, ("values", "x", "y"), ("values", "indices", "starts", "x")),
+    "operator_gemv": _Rule(_operator_gemv, ("x", "y")),
     "dot": _Rule(_dot, ("x", "y"), ("x", "y")),
     "poisson": _Rule(
         _poisson, ("f", "permittivity"), ("result", "permittivity", "fixed", "screening", *FACES, *LINKS)

@@ -8,8 +8,8 @@ import numpy as np
 from . import _core
 from ._arrays import Array
 from ._devices import Device
-from ._operations import Operation, Options, Signature, apply, is_direct, reduced_axes, register
-from ._sparse import compressed, is_sparse
+from ._operations import Operation, Options, Signature, apply, is_compiling, is_direct, reduced_axes, register
+from ._sparse import OPERATOR_KEYS, SparseOperator, compressed, is_sparse
 
 
 def _signature(ranks: Mapping[str, int], options: Options) -> Signature:
@@ -45,7 +45,7 @@ def _sparse_gemv(
     device: Device,
     threads: int | None,
 ) -> Array:
-    values, indices, starts, by_columns = compressed(a)
+    values, indices, starts, by_columns = compressed("gemv", a)
     shape = tuple(a.shape)
     if is_direct(values, x, y, out):
         return _core.sparse_gemv(
@@ -54,6 +54,12 @@ def _sparse_gemv(
     arrays = {"values": values, "indices": indices, "starts": starts, "x": x, "y": y}
     options = {"alpha": alpha, "beta": beta, "conjugate": conjugate, "device": device, "threads": threads}
     return apply(_SPARSE_GEMV, arrays, options | {"shape": shape, "by_columns": by_columns}, out)
+
+
+def _operator_gemv(operator: str, shape: Any, transposed: bool, **arguments: Any) -> Array:
+    if (key := OPERATOR_KEYS.get(operator)) is None:
+        raise ValueError("gemv: the SparseOperator that was traced has been deleted; keep a reference to it")
+    return (key.prepared.transposed() if transposed else key.prepared).gemv(**arguments)
 
 
 def _any_gemv(a: Array, **arguments: Any) -> Array:
@@ -71,6 +77,17 @@ _SPARSE_GEMV = register(
         _sparse_signature,
         {"shape": list[int], "by_columns": bool, **_FACTORS},
         ("values", "indices", "starts", "x"),
+        ("y",),
+    )
+)
+_OPERATOR_GEMV = register(
+    Operation(
+        "operator_gemv",
+        "operator",
+        _operator_gemv,
+        _sparse_signature,
+        {"operator": str, "shape": list[int], "transposed": bool, **_FACTORS},
+        ("x",),
         ("y",),
     )
 )
@@ -93,7 +110,8 @@ def gemv(
 ) -> Array:
     """alpha a x + beta y. Leading axes are a batch. For the transposed product pass `a.T`.
 
-    `a` may be a sparse matrix of SciPy, CuPy, PyTorch or JAX, and is not made dense.
+    `a` may be a sparse matrix of SciPy, CuPy, PyTorch or JAX, and is not made dense. For many products
+    with one matrix, make a `SparseOperator` of it. The result is then of the kind of `x`.
 
     `conjugate` uses the complex conjugate of `a` without making it. `y` needs a `beta`, and is left alone
     unless it is also `out`.
@@ -101,11 +119,18 @@ def gemv(
     >>> tk.gemv([[1, 2], [3, 4]], [10, 1])
     array([12., 34.])
     """
-    if type(a) is not np.ndarray and is_sparse(a):
+    prepared = type(a) is SparseOperator
+    if prepared:
+        if is_direct(x, y, out):
+            return a._prepared.gemv(x, y, alpha, beta, conjugate, out, device, threads)
+    elif type(a) is not np.ndarray and is_sparse(a):
         return _sparse_gemv(a, x, y, alpha, beta, conjugate, out, device, threads)
-    if is_direct(a, x, y, out):
+    elif is_direct(a, x, y, out):
         return _core.gemv(a, x, y, alpha, beta, conjugate, out, device, threads)
     options = {"alpha": alpha, "beta": beta, "conjugate": conjugate, "device": device, "threads": threads}
+    if prepared:
+        which = {"operator": a._name if is_compiling() else a._key, "shape": a.shape, "transposed": a._transposed}
+        return apply(_OPERATOR_GEMV, {"x": x, "y": y}, which | options, out)
     return apply(_GEMV, {"a": a, "x": x, "y": y}, options, out)
 
 

@@ -1,13 +1,18 @@
-"""Takes apart the sparse matrices of SciPy, CuPy, PyTorch and JAX, without importing their library."""
+"""The sparse matrices of SciPy, CuPy, PyTorch and JAX, taken apart without importing their library."""
 
 from __future__ import annotations
 
 import sys
-from typing import NamedTuple
+import uuid
+from typing import NamedTuple, NoReturn
+from weakref import WeakValueDictionary
 
 import numpy as np
 
+from . import _core
+from ._arguments import readable
 from ._arrays import Array, is_tensor
+from ._devices import Device
 
 
 class Compressed(NamedTuple):
@@ -23,10 +28,10 @@ def is_sparse(a: Array) -> bool:
     return hasattr(type(a), "tocsr") or type(a).__name__ == "BCSR"
 
 
-def compressed(a: Array) -> Compressed:
+def compressed(name: str, a: Array) -> Compressed:
     """Its own arrays if it has compressed rows or columns, and else those of a copy that has."""
     if a.ndim != 2:
-        raise ValueError(f"gemv: a is sparse and has the shape {tuple(a.shape)}; it must be one matrix")
+        raise ValueError(f"{name}: a is sparse and has the shape {tuple(a.shape)}; it must be one matrix")
     if is_tensor(a):
         torch = sys.modules["torch"]
         if a.layout == torch.sparse_csc:
@@ -43,3 +48,56 @@ def compressed(a: Array) -> Compressed:
     if layout not in ("csr", "csc"):
         a = a.tocsr()
     return Compressed(a.data, a.indices, a.indptr, layout == "csc")
+
+
+class OperatorKey(str):
+    """Names a prepared matrix where options must be plain, as in PyTorch's operators, and keeps it alive."""
+
+    prepared: _core.SparseOperator
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a SparseOperator cannot be pickled; send the sparse matrix, and prepare it there")
+
+    def __dask_tokenize__(self) -> str:
+        return str(self)
+
+
+OPERATOR_KEYS: WeakValueDictionary[str, OperatorKey] = WeakValueDictionary()
+
+
+class SparseOperator:
+    """A copy of a sparse matrix that is checked and prepared once, for many calls of `gemv`.
+
+    Products have the bits of the plain call, never wait for the GPU, and can be captured in a CUDA graph.
+    The copy is made on `device`, or else where `a` is.
+
+    >>> import scipy.sparse
+    >>> a = tk.SparseOperator(scipy.sparse.csr_array([[1, 2], [0, 4]]))
+    >>> tk.gemv(a, [10, 1]), tk.gemv(a.T, [10, 1])
+    (array([12.,  4.]), array([10., 24.]))
+    """
+
+    def __init__(self, a: Array, *, device: Device = None, threads: int | None = None) -> None:
+        name = "SparseOperator"
+        if not is_sparse(a):
+            raise TypeError(f"{name}: a is a {type(a).__name__}; use a sparse matrix of SciPy, CuPy, PyTorch or JAX")
+        values, indices, starts, by_columns = compressed(name, a)
+        arrays = [readable(name, "a", each) for each in (values, indices, starts)]
+        self.shape: tuple[int, ...] = tuple(a.shape)
+        self._key = key = OperatorKey(uuid.uuid4().hex)
+        self._name, self._transposed = str(key), False
+        self._prepared = key.prepared = _core.SparseOperator(
+            arrays[0], arrays[1], arrays[2], by_columns, self.shape, device, threads
+        )
+        OPERATOR_KEYS[self._name] = key
+
+    @property
+    def T(self) -> SparseOperator:  # noqa: N802
+        """It shares the copy. Its entries are sorted in its first product, and then kept."""
+        other = object.__new__(SparseOperator)
+        other.shape, other._key, other._name = self.shape[::-1], self._key, self._name
+        other._transposed, other._prepared = not self._transposed, self._prepared.transposed()
+        return other
+
+    def __repr__(self) -> str:
+        return f"<SparseOperator of shape {self.shape}>"

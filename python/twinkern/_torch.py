@@ -15,6 +15,7 @@ from ._arrays import NUMPY, Array, library_of
 from ._derivatives import Backward, kept_for_backward, require_derivative
 from ._operations import OPERATIONS, Arrays, Operation, Options, as_tuple, is_compiling, one_or_all
 from ._poisson import PoissonResult, flatten_result, unflatten_result
+from ._sparse import OPERATOR_KEYS
 from ._transforms import OPTION_TYPES, batched, infer, plain_options, spec_of, symbolic_shapes
 
 _SCHEMA_TYPES = {bool: "bool", int: "int", float: "float", complex: "Scalar", str: "str"}
@@ -175,6 +176,7 @@ def _setup_context(operation: Operation, ctx: Any, inputs: Sequence[Any], output
     kept = kept_for_backward(operation, arrays, ctx.options, results[0])
     given = {argument: array for argument, array in arrays.items() if array is not None}
     ctx.operation, ctx.kept = operation, list(kept)
+    ctx.kept_alive = OPERATOR_KEYS.get(ctx.options.get("operator", ""))
     ctx.shapes = {argument: tuple(array.shape) for argument, array in given.items()}
     ctx.dtypes = {argument: array.dtype for argument, array in given.items()}
     ctx.devices = {argument: array.device for argument, array in given.items()}

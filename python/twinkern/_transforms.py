@@ -160,7 +160,7 @@ def batched(
             argument: framework.np.moveaxis(array, places[argument], -1) for argument, array in given.items()
         }
         return _in_one_batch(framework, operation, given, options | {"axis": -1}, mapped, ranks)
-    if operation.family in ("gemv", "sparse") and mapped <= {"a", "x", "y"}:
+    if operation.family in ("gemv", "sparse", "operator") and mapped <= {"a", "x", "y"}:
         ranks = {argument: rank - (argument == "a") for argument, rank in ranks.items()}
         if min(ranks.values()) >= 1:
             return _in_one_batch(framework, operation, arrays, options, mapped, ranks)

@@ -1,31 +1,74 @@
-/// The entry point of sparse products, and the checks of their indices.
-#include "gemv/cpu/sparse.hpp"
+/// The plain sparse product, and the checks of a sparse matrix.
+#include "gemv/sparse.hpp"
 
 #include <limits>
 
 #include "base/errors.hpp"
 #include "exec/destination.hpp"
 #include "exec/parallel.hpp"
-#include "gemv/kernels.hpp"
+#include "gemv/cpu/sparse.hpp"
 #include "gemv/operands.hpp"
 
 namespace twinkern {
+namespace jobs::gemv {
 namespace {
 
-using namespace jobs::gemv;
-
-constexpr const char* operation = "gemv";
-
-/// The number of rows or columns that have a start, and that of those which the indices name.
-Index compressed_extent(const SparseMatrix& a) { return a.by_columns ? a.columns : a.rows; }
-Index indexed_extent(const SparseMatrix& a) { return a.by_columns ? a.rows : a.columns; }
-
-/// With a's shape and no data.
-ConstArrayView as_dense(const SparseMatrix& a) {
-  return {nullptr, a.values.dtype, {a.rows, a.columns}, {0, 0}, Memory::none};
+/// With no data.
+ConstArrayView as_dense(Index rows, Index columns, DType dtype) {
+  return {nullptr, dtype, {rows, columns}, {0, 0}, Memory::none};
 }
 
-void check_arrays(const SparseMatrix& a) {
+/// Names the first index that is out of range.
+template <class I>
+[[noreturn]] void refuse_indices_of(Executor& executor, const SparseMatrix& a) {
+  const char* operation = executor.operation();
+  const auto starts = executor.download_all<I>(a.starts);
+  const auto indices = executor.download_all<I>(a.indices);
+  for (std::size_t i = 0; i < starts.size(); ++i) {
+    if (starts[i] >= (i > 0 ? starts[i - 1] : 0) && starts[i] <= std::ssize(indices)) continue;
+    bad_value(operation, "a's index pointer has ", starts[i], " at ", i,
+              "; it must never fall, and lie from 0 to ", indices.size());
+  }
+  for (Index entry = starts.front(); entry < starts.back(); ++entry) {
+    if (indices[entry] >= 0 && indices[entry] < indexed_extent(a)) continue;
+    bad_value(operation, "a's indices have ", indices[entry], " at ", entry, ", but a has ",
+              indexed_extent(a), a.by_columns ? " rows" : " columns", "; count them from 0");
+  }
+  bad_value(operation, "a's indices changed during the call; leave them alone until it returns");
+}
+
+[[noreturn]] void refuse_indices(Executor& executor, const SparseMatrix& a) {
+  if (a.indices.dtype == DType::int32) refuse_indices_of<std::int32_t>(executor, a);
+  refuse_indices_of<std::int64_t>(executor, a);
+}
+
+void make_contiguous(Executor& executor, ConstArrayView& view, DType dtype) {
+  if (executor.holds(view) && view.dtype == dtype && view.strides[0] == 1) return;
+  const ArrayView copied = executor.temporary(view.shape, dtype);
+  executor.copy(view, copied);
+  view = copied;
+}
+
+/// Returns whether the indices are in range.
+template <class T, class I>
+bool multiply_on_cpu(Executor& executor, const SparseProduct<T, I>& product, bool by_columns, Index vectors) {
+  int invalid = 0;
+  if (!by_columns) {
+    gather_rows(executor, product, vectors, &invalid);
+  } else if (vectors == 1) {
+    scatter_rows(executor, product, 0, &invalid);
+  } else {
+    parallel_for(executor, vectors, 1, [&](Index vector, Index /*end*/) {
+      Executor alone = executor.single_threaded();
+      scatter_rows(alone, product, vector, &invalid);
+    });
+  }
+  return invalid == 0;
+}
+
+}  // namespace
+
+void check_arrays(const char* operation, const SparseMatrix& a) {
   check_view(operation, "a's values", a.values);
   check_view(operation, "a's indices", a.indices);
   check_view(operation, "a's index pointer", a.starts);
@@ -47,126 +90,121 @@ void check_arrays(const SparseMatrix& a) {
     bad_type(operation, "a is ", describe({a.rows, a.columns}), "; its indices must be int64");
 }
 
-/// Names the first index that is out of range.
-template <class I>
-[[noreturn]] void refuse_indices(Executor& executor, const SparseMatrix& a) {
-  const auto starts = executor.download_all<I>(a.starts);
-  const auto indices = executor.download_all<I>(a.indices);
-  for (std::size_t i = 0; i < starts.size(); ++i) {
-    if (starts[i] >= (i > 0 ? starts[i - 1] : 0) && starts[i] <= std::ssize(indices)) continue;
-    bad_value(operation, "a's index pointer has ", starts[i], " at ", i,
-              "; it must never fall, and lie from 0 to ", indices.size());
-  }
-  for (Index entry = starts.front(); entry < starts.back(); ++entry) {
-    if (indices[entry] >= 0 && indices[entry] < indexed_extent(a)) continue;
-    bad_value(operation, "a's indices have ", indices[entry], " at ", entry, ", but a has ",
-              indexed_extent(a), a.by_columns ? " rows" : " columns", "; count them from 0");
-  }
-  bad_value(operation, "a's indices changed during the call; leave them alone until it returns");
+ArraySpec sparse_spec(Index rows, Index columns, DType values, const ConstArrayView& x, const GemvOptions& options) {
+  return product_spec(as_dense(rows, columns, summed_type(values)), x, options);
 }
 
-template <class T>
-const T* contiguous(Executor& executor, const ConstArrayView& view, DType dtype) {
-  if (executor.holds(view) && view.dtype == dtype && view.strides[0] == 1)
-    return static_cast<const T*>(view.data);
-  const ArrayView copied = executor.temporary(view.shape, dtype);
-  executor.copy(view, copied);
-  return static_cast<const T*>(copied.data);
+Workload sparse_workload(const Place& place, const SparseMatrix& a) {
+  const auto entries = static_cast<double>(a.values.size());
+  return {place, entries * (size_of(a.values.dtype) + size_of(a.indices.dtype)), entries / 1e9};
 }
 
-/// Returns whether the indices are in range.
-template <class T, class I>
-bool multiply_on_cpu(Executor& executor, const SparseProduct<T, I>& product, bool by_columns, Index vectors) {
-  int invalid = 0;
-  if (!by_columns) {
-    gather_rows(executor, product, vectors, &invalid);
-  } else if (vectors == 1) {
-    scatter_rows(executor, product, 0, &invalid);
-  } else {
-    parallel_for(executor, vectors, 1, [&](Index vector, Index /*end*/) {
-      Executor alone = executor.single_threaded();
-      scatter_rows(alone, product, vector, &invalid);
-    });
-  }
-  return invalid == 0;
+SparseMatrix staged(Executor& executor, SparseMatrix a, DType dtype) {
+  make_contiguous(executor, a.values, dtype);
+  make_contiguous(executor, a.indices, a.indices.dtype);
+  make_contiguous(executor, a.starts, a.starts.dtype);
+  return a;
 }
 
-/// `out` is on the device, and is spoilt if an index is refused.
-template <class T, class I>
-void multiply_sparse(Executor& executor, const SparseMatrix& a, const ConstArrayView& x, const ArrayView& out,
-                     const GemvOptions& options) {
-  const SparseProduct<T, I> stored{
-      {contiguous<I>(executor, a.indices, dtype_of<I>()), contiguous<I>(executor, a.starts, dtype_of<I>()),
-       compressed_extent(a), indexed_extent(a), a.values.size()},
-      contiguous<T>(executor, a.values, out.dtype)};
+void check_indices(Executor& executor, const SparseMatrix& a) {
+  bool valid = true;
+  on_device(
+      executor,
+      [&](Executor& /*e*/) { with_pattern(a, [&](const auto& pattern) { valid = is_valid(pattern); }); },
+      [&](auto& e) {
+        Tiling tiling = tile_on_gpu(e, a);
+        valid = wait_for_check(tiling).invalid == 0;
+      });
+  if (!valid) refuse_indices(executor, a);
+}
+
+SparseMatrix recompressed(Executor& executor, const SparseMatrix& a) {
+  std::optional<SparseMatrix> other;
+  on_device(
+      executor, [&](Executor& e) { other = recompressed_on_cpu(e, a); },
+      [&](auto& e) {
+        if (!fits_int32(a)) {
+          fail(Error::Kind::memory, e.operation(),
+               "a is too large to be sorted on the GPU; convert it to compressed rows");
+        }
+        other = recompressed_on_gpu(e, a);
+      });
+  return *other;
+}
+
+void multiply_sparse(Executor& executor, const SparseMatrix& a, Tiling& tiling, const ConstArrayView& x,
+                     const ArrayView& out, const GemvOptions& options) {
   const ConstArrayView y = added_vector(options);
-  const auto for_each_batch = [&](auto product, const auto& multiply) {
-    for_each_product<T>(as_dense(a), as_weights(executor, x, out.dtype),
-                        y.rank() > 0 ? promoted(executor, y, out.dtype) : ConstArrayView(out), out, options,
-                        [&](const RowSet& rows, const products::Product<T>& vectors) {
-                          product.vectors = vectors;
-                          if (!multiply(product, rows.outer)) refuse_indices<I>(executor, a);
-                        });
-  };
-  const auto on_cpu = [&](Executor& e) {
-    for_each_batch(stored, [&](const auto& product, Index vectors) {
-      return multiply_on_cpu(e, product, a.by_columns, vectors);
-    });
-  };
-  on_device(executor, on_cpu, [&](auto& e) {
-    const auto multiply = [&](const auto& product, Index vectors) {
-      return multiply_sparse_on_gpu(e, product, vectors);
+  const ConstArrayView added = y.rank() > 0 ? promoted(executor, y, out.dtype) : ConstArrayView(out);
+  // Single elements of x are read, so it need not be aligned.
+  const ConstArrayView weights =
+      x.strides.back() == 1 && x.dtype == out.dtype && executor.holds(x) ? x : as_weights(executor, x, out.dtype);
+  with_value_type(out.dtype, [&]<class T>(T) {
+    const auto multiply = [&](const RowSet& rows, const products::Product<T>& vectors) {
+      bool valid = true;
+      with_pattern(a, [&]<class I>(const SparsePattern<I>& pattern) {
+        const SparseProduct<T, I> product{pattern, static_cast<const T*>(a.values.data), vectors};
+        on_device(
+            executor, [&](Executor& e) { valid = multiply_on_cpu(e, product, a.by_columns, rows.outer); },
+            [&](auto& e) {
+              multiply_sparse_on_gpu(e, product, tiling, rows.outer);
+              valid = tiling.findings.invalid == 0;
+            });
+      });
+      if (!valid) refuse_indices(executor, a);
     };
-    if (!a.by_columns) return for_each_batch(stored, multiply);
-    if (std::max({a.rows, a.columns, stored.entries}) >= std::numeric_limits<std::int32_t>::max())
-      fail(Error::Kind::memory, operation,
-           "a is too large to be sorted on the GPU; convert it to compressed rows");
-    const auto by_rows = transposed_on_gpu(e, stored);
-    if (!by_rows) refuse_indices<I>(e, a);
-    for_each_batch(*by_rows, multiply);
+    for_each_product<T>(as_dense(a.rows, a.columns, out.dtype), weights, added, out, options, multiply);
   });
 }
 
-}  // namespace
+void multiply_by_nothing(Executor& executor, const ConstArrayView& x, const ArrayView& out,
+                         const GemvOptions& options) {
+  const ConstArrayView no_columns{out.data, out.dtype, {out.shape.back(), 0}, {0, 1}, out.memory};
+  multiply(executor, no_columns, slice(x, x.rank() - 1, 0, 0), added_vector(options), out, options);
+}
+
+}  // namespace jobs::gemv
 
 ArraySpec infer::gemv(const SparseMatrix& a, const ConstArrayView& x, const GemvOptions& options) {
-  check_arrays(a);
-  ConstArrayView dense = as_dense(a);
-  // The 16-bit formats are promoted.
-  dense.dtype = floating_type(needs_double(a.values.dtype), is_complex_type(a.values.dtype));
-  return product_spec(dense, x, options);
+  jobs::gemv::check_arrays("gemv", a);
+  return jobs::gemv::sparse_spec(a.rows, a.columns, a.values.dtype, x, options);
 }
 
 void gemv(const SparseMatrix& a, const ConstArrayView& x, const Output& out, const GemvOptions& options,
           const Context& context) {
+  using namespace jobs::gemv;
+  constexpr const char* operation = "gemv";
   const ArraySpec spec = infer::gemv(a, x, options);
   const Destination result(operation, "out", out, spec, place_of(a.values), context);
   for (const ConstArrayView* array : {&a.values, &a.indices, &a.starts})
     check_apart(operation, "out", result.view(), "a", *array);
   check_apart_from_vectors(result.view(), x, options);
 
-  const auto entries = static_cast<double>(a.values.size());
-  const Workload workload{place_of(a.values), entries * (size_of(spec.dtype) + size_of(a.indices.dtype)),
-                          entries / 1e9};
+  Workload workload = sparse_workload(place_of(a.values), a);
+  workload.replay_obstacle = "it waits for the GPU to check a's indices; make a SparseOperator of a first";
   execute(operation, context, workload, [&](Executor& executor) {
     if (result.view().size() == 0) return;
-    // Indices are checked as they are used, so an array of the caller's is written only afterwards.
-    const bool direct = !std::holds_alternative<ArrayView>(out.target) && executor.holds(result.view());
-    const ArrayView sums = direct ? result.view() : executor.temporary(spec.shape, spec.dtype);
+    // The CPU checks indices as it uses them, so it writes an array of the caller's only afterwards.
+    const bool direct = executor.on_gpu() || !std::holds_alternative<ArrayView>(out.target);
+    const ArrayView sums = direct ? executor.output(result.view()) : executor.temporary(spec.shape, spec.dtype);
     if (options.alpha == 0.0) {
-      const ConstArrayView no_columns{sums.data, sums.dtype, {a.rows, 0}, {0, 1}, sums.memory};
-      multiply(executor, no_columns, slice(x, x.rank() - 1, 0, 0), added_vector(options), sums, options);
+      multiply_by_nothing(executor, x, sums, options);
     } else {
-      with_floating_type(spec.dtype, [&]<class T>(T) {
-        if constexpr (sizeof(T) >= 4) {
-          a.indices.dtype == DType::int32 ? multiply_sparse<T, std::int32_t>(executor, a, x, sums, options)
-                                          : multiply_sparse<T, std::int64_t>(executor, a, x, sums, options);
-        }
-      });
+      SparseMatrix stored = staged(executor, a, spec.dtype);
+      Tiling tiling;
+      on_device(
+          executor, [](Executor& /*e*/) {},
+          [&](auto& e) {
+            if (stored.by_columns) {
+              check_indices(e, stored);
+              stored = recompressed(e, stored);
+            }
+            tiling = tile_on_gpu(e, stored);
+          });
+      multiply_sparse(executor, stored, tiling, x, sums, options);
     }
-    if (direct) return;
-    executor.commit();
-    executor.copy(sums, result.view());
+    executor.finish();
+    if (!direct) executor.copy(sums, result.view());
   });
 }
 

@@ -5,13 +5,15 @@
 /// any order, and may share a long row among threads.
 #pragma once
 
+#include "base/views.hpp"
 #include "reduce/product.hpp"
+#include "twinkern/gemv.hpp"
 
 namespace twinkern::jobs::gemv {
 
 constexpr int run_length = 64;
 
-/// Where the entries are. I is the type of the indices, which are checked as they are used.
+/// Where the entries are. I is the type of the indices.
 template <class I>
 struct SparsePattern {
   const I *indices, *starts;
@@ -34,6 +36,30 @@ struct SparsePattern {
     return low;
   }
 };
+
+/// The number of rows or columns that have a start, and that of those which the indices name.
+inline Index compressed_extent(const SparseMatrix& a) { return a.by_columns ? a.columns : a.rows; }
+inline Index indexed_extent(const SparseMatrix& a) { return a.by_columns ? a.rows : a.columns; }
+
+/// Of contiguous arrays. Compressed columns are taken as the rows of the transpose.
+template <class I>
+SparsePattern<I> pattern_of(const SparseMatrix& a) {
+  return {static_cast<const I*>(a.indices.data), static_cast<const I*>(a.starts.data), compressed_extent(a),
+          indexed_extent(a), a.values.size()};
+}
+
+template <class F>
+void with_pattern(const SparseMatrix& a, const F& f) {
+  a.indices.dtype == DType::int32 ? f(pattern_of<std::int32_t>(a)) : f(pattern_of<std::int64_t>(a));
+}
+
+/// For the types that a sparse product is summed in.
+template <class F>
+void with_value_type(DType dtype, const F& f) {
+  with_floating_type(dtype, [&]<class T>(T value) {
+    if constexpr (sizeof(T) >= 4) f(value);
+  });
+}
 
 template <class T, class I>
 struct SparseProduct : SparsePattern<I> {

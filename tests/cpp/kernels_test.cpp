@@ -94,6 +94,7 @@ TEST_P(EveryKernel, OfSparseProducts) {
   for (const bool by_columns : {false, true}) {
     a.by_columns = by_columns;
     check([&](Array& out, const Context& where) { gemv(a, x, out, {}, where); });
+    check([&](Array& out, const Context& where) { gemv(SparseOperator(a, where), x, out, {}, where); });
   }
 }
 

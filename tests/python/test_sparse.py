@@ -1,5 +1,7 @@
 """Sparse products and dot products."""
 
+import gc
+import pickle
 import tracemalloc
 from pathlib import Path
 
@@ -73,7 +75,8 @@ def test_other_formats_types_and_empty_matrices(on):
         )
     for shape in ((0, 3), (3, 0), (3, 3)):
         for a in (scipy.sparse.csr_array(shape), scipy.sparse.csc_array(shape)):
-            assert_array_equal(tk.gemv(a, np.full(shape[1], np.nan), **on), np.zeros(shape[0]))
+            for matrix in (a, tk.SparseOperator(a), tk.SparseOperator(a.T, device=on["device"]).T):
+                assert_array_equal(tk.gemv(matrix, np.full(shape[1], np.nan), **on), np.zeros(shape[0]))
     spoilt = scipy.sparse.csr_array([[np.nan, 1]])
     assert tk.gemv(spoilt, [1, 1], [4], alpha=0, beta=0.5, **on) == 2
 
@@ -105,6 +108,91 @@ def test_bad_indices_are_named_and_leave_the_output_untouched(on, array, place, 
         with pytest.raises(ValueError, match=words):
             tk.gemv(a, np.ones(a.shape[1]), out=out, **on)
         assert_array_equal(out, 7)
+        with pytest.raises(ValueError, match=f"SparseOperator: {words}"):
+            tk.SparseOperator(a, device=on["device"])
+
+
+@pytest.mark.parametrize("index", ["int32", "int64"])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
+def test_an_operator_has_the_bits_of_the_plain_call(on, dtype, index):
+    for a in (uneven(dtype, index), uneven(dtype, index).T):
+        for home in {"cpu", on["device"]}:
+            operator = tk.SparseOperator(a, device=home)
+            for ours, plain in ((operator, a), (operator.T, a.T), (operator.T.T, a)):
+                x, y = fractions((2, plain.shape[1]), dtype, 1), fractions(ours.shape[:1], dtype, 2)
+                for vector in (x[0], x.astype(complex)):
+                    expected = tk.gemv(plain, vector, device="cpu")
+                    assert_array_equal(tk.gemv(ours, vector, **on), expected, strict=True)
+                for alpha in (0.5, 0):
+                    factors = {"alpha": alpha, "beta": -2, "conjugate": True}
+                    expected = tk.gemv(plain, x[1], y, **factors, device="cpu")
+                    assert_array_equal(tk.gemv(ours, x[1], y, **factors, out=y, **on), expected)
+
+
+def test_an_operator_whose_columns_are_near_in_some_rows_and_far_in_others(device):
+    """The GPU packs the indices of the tiles that span fewer than 2^16 columns."""
+    rows = np.arange(200_000)
+    reach = np.select([rows < 50_000, rows < 100_000], [1000, 64_400 + rows // 200], 90_000)
+    columns = np.stack([rows + reach, rows], 1).ravel()
+    a = scipy.sparse.csr_array((fractions(columns.shape), columns, 2 * np.arange(200_001)), (200_000, 300_000))
+    x = fractions((300_000,), seed=1)
+    assert_array_equal(tk.gemv(tk.SparseOperator(a, device=device), x), a @ x)
+    assert tk.last_device() == device
+
+
+def test_entries_outside_all_rows_are_ignored(on):
+    a = scipy.sparse.csr_array((2, 3))
+    a.data, a.indices, a.indptr = np.ones(9000), np.full(9000, -1, np.int32), np.int32([5000, 5001, 5003])
+    a.indices[5000:5003] = 2, 0, 2
+    operator = tk.SparseOperator(a, device=on["device"])
+    for matrix in (a, operator):
+        assert tk.gemv(matrix, [1, 10, 100], **on).tolist() == [100, 101]
+    assert tk.gemv(operator.T, [1, 10], **on).tolist() == [10, 0, 11]
+
+
+def test_an_operator_keeps_its_own_copy_and_names_bad_input(device):
+    a, x = uneven(), fractions((501,), "float64")
+    expected, operator = tk.gemv(a, x), tk.SparseOperator(a, device=device)
+    a.data[:], a.indices[:], a.indptr[:] = 0, -1, -1
+    assert_array_equal(tk.gemv(operator, x), expected)
+    with pytest.raises(ValueError, match="x must have 501 elements"):
+        tk.gemv(operator, x[1:])
+    with pytest.raises(ValueError, match="out overlaps x"):
+        tk.gemv(operator, x, out=x[: a.shape[0]])
+    with pytest.raises(TypeError, match="SparseOperator: a is a ndarray"):
+        tk.SparseOperator(np.eye(2))
+    with pytest.raises(TypeError, match="cannot be pickled"):
+        pickle.dumps(operator)
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_a_gradient_outlives_its_operator_but_cannot_reach_its_values():
+    torch = pytest.importorskip("torch")
+    a = torch.tensor([[1.0, 2], [0, 4]]).to_sparse()
+    x = torch.ones(2, requires_grad=True)
+    y = tk.gemv(tk.SparseOperator(a), x)
+    gc.collect()
+    y.backward(torch.tensor([10.0, 1]))
+    assert x.grad.tolist() == [10, 24]
+    with pytest.raises(TypeError, match="SparseOperator: a needs a gradient"):
+        tk.SparseOperator(a.requires_grad_())
+
+
+def test_an_operator_is_captured_in_a_cuda_graph(device):
+    torch = pytest.importorskip("torch")
+    if device != "gpu":
+        pytest.skip("graphs are the GPU's")
+    a = uneven()
+    operator, x = tk.SparseOperator(a, device="gpu"), torch.zeros(501, dtype=torch.float64, device="cuda")
+    with pytest.raises(ValueError, match="make one before the capture"), torch.cuda.graph(torch.cuda.CUDAGraph()):
+        tk.gemv(operator.T, tk.gemv(operator, x))
+    tk.gemv(operator.T, tk.gemv(operator, x))
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        back = tk.gemv(operator.T, tk.gemv(operator, x))
+    for seed in (1, 2):
+        x.copy_(torch.from_numpy(given := fractions((501,), "float64", seed)))
+        graph.replay()
+        assert_array_equal(back.cpu(), tk.gemv(a.T, tk.gemv(a, given)))
 
 
 def test_bad_shapes_are_named():
@@ -176,7 +264,7 @@ def test_dask_chunks_change_no_bit():
     a.sum_duplicates()
     y = fractions(a.shape[:1])
     lazy = da.from_array(a, (100, 200), asarray=False, fancy=False)
-    for operands in ((a, da.from_array(x, (2, 100))), (lazy, x)):
+    for operands in ((a, da.from_array(x, (2, 100))), (tk.SparseOperator(a), da.from_array(x, 3)), (lazy, x)):
         assert_array_equal(tk.gemv(*operands, y, beta=2).compute(scheduler="sync"), tk.gemv(a, x, y, beta=2))
     assert_array_equal(
         tk.dot(da.from_array(x, 3), x[:, 0], 0).compute(scheduler="sync"), tk.dot(x, x[:, 0], 0)

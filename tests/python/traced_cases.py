@@ -83,6 +83,9 @@ def _gemv():
     yield "gemv of a sparse matrix", partial(tk.gemv, sparse.real), [normal(3)]
     function = partial(tk.gemv, sparse.T, alpha=1 - 2j, beta=0.5j, conjugate=True)
     yield "gemv of a transposed sparse matrix", function, [complex_normal(2, 4), complex_normal(3)]
+    yield "gemv of an operator", partial(tk.gemv, tk.SparseOperator(sparse.real)), [normal(3)]
+    function = partial(tk.gemv, tk.SparseOperator(sparse).T, alpha=1 - 2j, beta=0.5j, conjugate=True)
+    yield "gemv of a transposed operator", function, [complex_normal(2, 4), complex_normal(3)]
     yield "dot", tk.dot, [normal(3, 4), normal(4)]
     yield "dot of two vectors", tk.dot, [normal(4), normal(4)]
     yield (

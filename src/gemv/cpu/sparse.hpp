@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "gemv/sparse_product.hpp"
@@ -17,8 +18,8 @@ constexpr Index work_per_task = 1 << 15;
 constexpr Index rows_per_block = 128;
 
 /// Whether the starts and the indices of some rows are in range. If not, it raises the flag.
-template <class T, class I>
-TWINKERN_SHARED bool check_rows(const SparseProduct<T, I>& product, Index first, Index last, int* invalid) {
+template <class I>
+TWINKERN_SHARED bool check_rows(const SparsePattern<I>& product, Index first, Index last, int* invalid) {
   using Unsigned = std::make_unsigned_t<I>;
   I falls = 0;
 #pragma omp simd reduction(| : falls)
@@ -34,6 +35,42 @@ TWINKERN_SHARED bool check_rows(const SparseProduct<T, I>& product, Index first,
   }
   raise_flag(invalid);
   return false;
+}
+
+template <class I>
+bool is_valid(const SparsePattern<I>& pattern) {
+  int invalid = 0;
+  return pattern.rows == 0 || check_rows(pattern, 0, pattern.rows, &invalid);
+}
+
+/// As recompressed_on_gpu, by a counting sort.
+inline SparseMatrix recompressed_on_cpu(Executor& executor, const SparseMatrix& a) {
+  const Index lines = indexed_extent(a);
+  const ArrayView values = executor.temporary(a.values.shape, a.values.dtype);
+  const ArrayView indices = executor.temporary(a.indices.shape, a.indices.dtype);
+  const ArrayView starts = executor.temporary({lines + 2}, a.starts.dtype);
+  with_pattern(a, [&]<class I>(const SparsePattern<I>& pattern) {
+    // One place further on, where each start is counted up to the next.
+    I* next = static_cast<I*>(starts.data) + 1;
+    std::fill_n(next - 1, lines + 2, 0);
+    if (pattern.rows == 0) return;
+    for (Index entry = pattern.starts[0]; entry < pattern.starts[pattern.rows]; ++entry)
+      ++next[Index{pattern.indices[entry]} + 1];
+    std::partial_sum(next, next + lines, next);
+    with_value_type(values.dtype, [&]<class T>(T) {
+      for (Index row = 0; row < pattern.rows; ++row) {
+        if (row % work_per_task == 0) executor.report(0);
+        for (Index entry = pattern.starts[row]; entry < pattern.starts[row + 1]; ++entry) {
+          const Index place = next[pattern.indices[entry]]++;
+          static_cast<T*>(values.data)[place] = static_cast<const T*>(a.values.data)[entry];
+          static_cast<I*>(indices.data)[place] = static_cast<I>(row);
+        }
+      }
+    });
+  });
+  SparseMatrix other(a.rows, a.columns, values, indices, slice(starts, 0, 0, lines + 1));
+  other.by_columns = !a.by_columns;
+  return other;
 }
 
 /// Of a row whose indices are known to be in range.

@@ -1,114 +1,27 @@
 /// Sparse products in the order of gemv/sparse_product.hpp.
 ///
-/// Entries and the ends of rows are cut into equal tiles, as in Merrill and Garland, "Merge-based parallel
-/// sparse matrix-vector multiplication" (2016). A block forms its tile's products in shared memory, and a
-/// thread sums each run. The tile's window starts a run early, so that every run lies in some window. Long
-/// rows that lie in no one window are finished by a second kernel.
-#include <mutex>
-
+/// A block forms the products of a tile's window in shared memory, and a thread sums each run. Long rows that
+/// lie in no one window are finished by a second kernel.
 #include "exec/map.cuh"
-#include "gemv/kernels.hpp"
-#include "reduce/gpu/common.cuh"
+#include "gemv/gpu/tiles.cuh"
 
 namespace twinkern::jobs::gemv {
 namespace {
 
 using namespace gpu;
 
-constexpr int threads = 256;
-constexpr int most_merging_threads = 256;
-constexpr int entries_per_thread = 8;
-constexpr int window = threads * entries_per_thread;
-constexpr int tile_work = window - run_length;
+constexpr int threads = tile_threads, warps = threads / warp_size;
 /// Of long rows in a window: two for each 65 entries, and a few at its ends.
 constexpr int most_runs = 2 * window / run_length + 4;
 
-/// The first row that ends in a tile, and where the tile's own entries and its window start.
-struct Tile {
-  Index row, entry, window;
-};
-
-/// What the host waits for.
-struct Findings {
-  int invalid;
-  int split, very_long;  ///< Whether any row is split, and whether one is too long for one warp.
-};
-
-/// Findings in pinned host memory, where kernels write them. That spares a call the time of a copy.
-class PinnedFindings {
- public:
-  explicit PinnedFindings(const Session& session) : session_(session) {
-    const std::lock_guard lock(spare().mutex);
-    if (spare().all.empty()) {
-      session.check(cudaHostAlloc(&findings_, sizeof(Findings), cudaHostAllocPortable | cudaHostAllocMapped));
-    } else {
-      findings_ = spare().all.back();
-      spare().all.pop_back();
-    }
-    *findings_ = {};
-  }
-  PinnedFindings(const PinnedFindings&) = delete;
-  PinnedFindings& operator=(const PinnedFindings&) = delete;
-  ~PinnedFindings() {
-    if (!waited_) cudaStreamSynchronize(static_cast<cudaStream_t>(session_.stream()));
-    const std::lock_guard lock(spare().mutex);
-    spare().all.push_back(findings_);
-  }
-
-  Findings* get() const { return findings_; }
-  Findings wait() {
-    session_.wait();
-    waited_ = true;
-    return *findings_;
-  }
-
- private:
-  struct Spare {
-    std::mutex mutex;
-    std::vector<Findings*> all;
-  };
-  /// Never destroyed, since other threads may be in a call when the process ends.
-  static Spare& spare() {
-    static auto* const kept = new Spare;
-    return *kept;
-  }
-
-  const Session& session_;
-  Findings* findings_ = nullptr;
-  bool waited_ = false;
-};
-
-template <class T>
-struct SplitRow {
-  Index vector, row;
-  T tail;  ///< The sum of what follows its full runs.
-};
-
 template <class T>
 struct Workspace {
-  Findings* findings;
-  std::uint64_t* split_count;
-  Tile* tiles;
-  SplitRow<T>* split_rows;
+  const Tile* tiles;
+  const std::uint16_t* low_bits;
+  Verdict verdict;
+  Index tile_count, vectors, slots;
+  T* tails;     ///< [vector][tile]. The sum of what follows the full runs of a split row.
   T* run_sums;  ///< [vector][entry / run_length]. At most one full run starts among 64 entries.
-  Index vectors, slots;
-};
-
-template <class I>
-struct FindTiles {
-  SparsePattern<I> pattern;
-  Index count;
-  Tile* tiles;
-  std::uint64_t* split_count;
-
-  TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index tile) const {
-    if (tile == 0) *split_count = 0;
-    const auto start = [&](Index row) { return min(max<Index>(pattern.starts[row], 0), pattern.entries); };
-    const Index row = tile == count ? pattern.rows : tile == 0 ? 0 : pattern.row_at(tile * tile_work);
-    const Index first = start(row);
-    const Index entry = tile == count ? first : max(min(tile * tile_work - row, start(row + 1)), first);
-    tiles[tile] = {row, entry, max(entry - run_length, first)};
-  }
 };
 
 /// The products of a window, padded so that threads on neighbouring rows use different banks.
@@ -144,32 +57,27 @@ __device__ __forceinline__ T load_once(const T* from) {
 }
 
 template <class T, class I>
-__device__ __forceinline__ void form_terms(const SparseProduct<T, I>& product, const T* x, Index first,
-                                           int count, Terms<T>& terms, int* invalid) {
+__device__ __forceinline__ void form_terms(const SparseProduct<T, I>& product, const T* x, const Tile& tile,
+                                           const std::uint16_t* low_bits, int count, Terms<T>& terms) {
   I columns[entries_per_thread] = {};
   T values[entries_per_thread] = {};
   T weights[entries_per_thread] = {};
-  const I* indices = product.indices + first + thread_index();
-  const T* stored = product.values + first + thread_index();
+  const Index first = tile.window + thread_index();
   const int left = count - thread_index();
+  const auto load = [&](const auto* from, auto* to) {
+#pragma unroll
+    for (int k = 0; k < entries_per_thread; ++k) {
+      if (k * threads < left) to[k] = load_once(from + first + k * threads);
+    }
+  };
+  const bool packed = sizeof(I) == 4 && tile.least_column != not_packed;
+  packed ? load(low_bits, columns) : load(product.indices, columns);
+  load(product.values, values);
+  // Without a branch, which would have to wait for the loads.
+  const I least = packed ? tile.least_column : 0, mask = packed ? UINT16_MAX : -1;
 #pragma unroll
   for (int k = 0; k < entries_per_thread; ++k) {
-    if (k * threads < left) columns[k] = load_once(indices + k * threads);
-  }
-#pragma unroll
-  for (int k = 0; k < entries_per_thread; ++k) {
-    if (k * threads < left) values[k] = load_once(stored + k * threads);
-  }
-  using Unsigned = std::make_unsigned_t<I>;
-  const auto limit = static_cast<Unsigned>(min<std::uint64_t>(product.columns, ~Unsigned{} / 2 + 1));
-  Unsigned greatest = 0;
-#pragma unroll
-  for (int k = 0; k < entries_per_thread; ++k) greatest = max<Unsigned>(greatest, columns[k]);
-  if (greatest < limit) {
-#pragma unroll
-    for (int k = 0; k < entries_per_thread; ++k) weights[k] = x[columns[k]];
-  } else if (left > 0) {
-    raise_flag(invalid);
+    if (k * threads < left) weights[k] = x[least + ((columns[k] - least) & mask)];
   }
   T* own = &terms[thread_index()];
 #pragma unroll
@@ -187,57 +95,49 @@ __global__ void __launch_bounds__(threads, sizeof(T) == 4   ? 6
   __shared__ T sums[most_runs];
   __shared__ int run_count;
   follow_previous();
-  int* invalid = &work.findings->invalid;
   const Division block = divide(first_block + blockIdx.x, work.vectors);
   const Index vector = block.remainder;
   const Tile tile = work.tiles[block.quotient];
   const Tile next = work.tiles[block.quotient + 1];
+  if (work.verdict.failed()) return;
   const Index begin = tile.window;
-  if (next.row < tile.row || next.row - tile.row > window || next.entry < begin ||
-      next.entry - begin > window)
-    return raise_flag(invalid);
   const int count = static_cast<int>(next.entry - begin);
   const int ending = static_cast<int>(next.row - tile.row);
-  const int rows = ending + (next.row < product.rows ? 1 : 0);
+  const int rows = ending + (next.split ? 1 : 0);
   const I* starts = product.starts + tile.row;
   if (thread_index() == 0) run_count = 0;
   I first = 0, last = 0;
   if (thread_index() < rows) first = starts[thread_index()], last = starts[thread_index() + 1];
-  form_terms(product, product.vectors.weights(vector, 0), begin, count, terms, invalid);
+  form_terms(product, product.vectors.weights(vector, 0), tile, work.low_bits, count, terms);
   __syncthreads();
 
   // Short rows are finished at once, and the runs of long ones are listed.
   const auto take = [&](int row, Index from, Index to) {
     const bool ends = row < ending;
     const bool whole = ends && from >= 0;
-    if (to < 0 || (ends && to > count)) return raise_flag(invalid);
     if (whole && to - from <= run_length)
       return product.vectors.finish(vector, tile.row + row, {}, terms.sum(from, to));
-    const int start = static_cast<int>(from < 0 ? from & (run_length - 1) : min<Index>(from, count));
+    const int start = static_cast<int>(from < 0 ? from & (run_length - 1) : from);
     const int stop = static_cast<int>(min<Index>(to, count));
     const int listed = max(stop - start + (whole ? run_length - 1 : 0), 0) / run_length;
     const int place = atomicAdd(&run_count, listed);
-    if (place + listed > most_runs) return raise_flag(invalid);
 #pragma unroll 1
     for (int k = 0, at = start; k < listed; ++k, at += run_length) {
       runs[place + k] = {static_cast<short>(row), static_cast<short>(at),
                          static_cast<short>(min(stop - at, run_length)), static_cast<char>(k),
                          static_cast<char>(whole ? listed : 0)};
     }
-    if (whole || row > 0 || !ends) return;
-    const std::uint64_t number = add_atomically(work.split_count, 1);
-    work.split_rows[number] = {vector, tile.row, terms.sum(start + listed * run_length, stop)};
-    if (number == 0) raise_flag(&work.findings->split);
-    if (to - from > 4 * warp_size * merge_run * run_length) raise_flag(&work.findings->very_long);
+    if (ends && !whole)
+      work.tails[vector * work.tile_count + block.quotient] = terms.sum(start + listed * run_length, stop);
   };
 #pragma unroll 1
   for (int row = thread_index(); row < rows; row += threads) {
     const Index from = first, to = last;
     if (row + threads < rows) first = starts[row + threads], last = starts[row + threads + 1];
-    product.is_range(from, to) ? take(row, from - begin, to - begin) : raise_flag(invalid);
+    take(row, from - begin, to - begin);
   }
   __syncthreads();
-  if (run_count == 0 || run_count > most_runs) return;
+  if (run_count == 0) return;
 
   const bool live = thread_index() < run_count;
   const Run run = live ? runs[thread_index()] : Run{};
@@ -251,77 +151,146 @@ __global__ void __launch_bounds__(threads, sizeof(T) == 4   ? 6
   if (run.runs > 0 && run.number == 0) product.vectors.finish(vector, tile.row + run.row, {}, sum);
 }
 
-/// A block to a row at a time.
+/// The full runs of a split row, and its tail.
+template <class T>
+struct SplitRow {
+  /// The tree over a warp's share of them, from `first` on.
+  __device__ __forceinline__ T sum(Index first) const {
+    T own[merge_run];
+#pragma unroll
+    for (int k = 0; k < merge_run; ++k) {
+      const Index i = first + lane_index() * merge_run + k;
+      own[k] = i < runs ? sums[i] : i == runs ? tail : T{};
+    }
+    const products::Addition<T> addition;
+    return sum_lanes(addition, sum_registers(addition, own), warp_size);
+  }
+
+  Index row, runs;
+  const T* sums;
+  T tail;
+};
+
+/// A warp finishes the split row that ends in a tile. The block takes those that are too long for a warp.
 template <class T, class I>
-__global__ void __launch_bounds__(most_merging_threads)
-    split_rows_kernel(Index /*first_block*/, SparseProduct<T, I> product, Workspace<T> work) {
-  __shared__ T exchange[most_merging_threads / warp_size];
+__global__ void __launch_bounds__(threads)
+    split_rows_kernel(Index first_block, SparseProduct<T, I> product, Workspace<T> work) {
+  constexpr int warp_runs = warp_size * merge_run;
+  __shared__ SplitRow<T> left[warps];
+  __shared__ T exchange[warps];
+  follow_previous();
+  const auto [group, vector] = divide(first_block + blockIdx.x, work.vectors);
+  const Index number = group * warps + warp_index();
+  SplitRow<T> split{};
+  if (number < work.tile_count) {
+    const Tile tile = work.tiles[number];
+    if (tile.split && work.tiles[number + 1].row > tile.row) {
+      const Index first = product.starts[tile.row];
+      split = {tile.row, (product.starts[tile.row + 1] - first) / run_length,
+               work.run_sums + vector * work.slots + first / run_length,
+               work.tails[vector * work.tile_count + number]};
+    }
+  }
+  if (split.runs > 0 && split.runs < warp_runs) {
+    const T sum = split.sum(0);
+    if (lane_index() == 0) product.vectors.finish(vector, split.row, {}, sum);
+  }
+  if (lane_index() == 0) left[warp_index()] = split;
+  if (__syncthreads_or(split.runs >= warp_runs ? 1 : 0) == 0) return;
+
   const products::Addition<T> addition;
   SumTree tree(addition);
-  for (std::uint64_t number = blockIdx.x; number < *work.split_count; number += gridDim.x) {
-    const SplitRow<T> split = work.split_rows[number];
-    const Index first = product.starts[split.row];
-    const Index runs = (product.starts[split.row + 1] - first) / run_length;
-    const T* sums = work.run_sums + split.vector * work.slots + first / run_length;
-    for (Index done = 0; done <= runs; done += merge_run * blockDim.x) {
-      T own[merge_run];
-#pragma unroll
-      for (int k = 0; k < merge_run; ++k) {
-        const Index i = done + thread_index() * merge_run + k;
-        own[k] = i < runs ? sums[i] : i == runs ? split.tail : T{};
-      }
-      T sum = sum_lanes(addition, sum_registers(addition, own), warp_size);
+#pragma unroll 1
+  for (const SplitRow<T>& row : left) {
+    if (row.runs < warp_runs) continue;
+    for (Index done = 0; done <= row.runs; done += warps * warp_runs) {
+      T sum = row.sum(done + warp_index() * warp_runs);
       __syncthreads();
-      sum = sum_warps(addition, sum, 0, static_cast<int>(blockDim.x) / warp_size, exchange);
+      sum = sum_warps(addition, sum, 0, warps, exchange);
       if (thread_index() == 0) tree.add(sum);
     }
-    if (thread_index() == 0) product.vectors.finish(split.vector, split.row, {}, tree.take_total());
+    if (thread_index() == 0) product.vectors.finish(vector, row.row, {}, tree.take_total());
   }
 }
 
+struct Narrow {
+  const std::int64_t* from;
+  int* to;
+
+  TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index i) const { to[i] = static_cast<int>(from[i]); }
+};
+
 }  // namespace
 
-template <class T, class I>
-bool multiply_sparse_on_gpu(Executor& executor, const SparseProduct<T, I>& product, Index vectors) {
-  const Index tiles = ceil_div(product.entries + product.rows, tile_work);
-  const Index slots = product.entries / run_length;
-  // In one allocation, since each costs a small product a twentieth of its time.
-  const Index bytes[] = {16, round_up((tiles + 1) * Index{sizeof(Tile)}, 16),
-                         vectors * tiles * Index{sizeof(SplitRow<T>)}, vectors * slots * Index{sizeof(T)}};
-  const auto memory = executor.scratch<std::byte>(bytes[0] + bytes[1] + bytes[2] + bytes[3]);
-  PinnedFindings pinned(executor.gpu());
-  const Workspace<T> work{pinned.get(),
-                          reinterpret_cast<std::uint64_t*>(memory.get()),
-                          reinterpret_cast<Tile*>(memory.get() + bytes[0]),
-                          reinterpret_cast<SplitRow<T>*>(memory.get() + bytes[0] + bytes[1]),
-                          reinterpret_cast<T*>(memory.get() + bytes[0] + bytes[1] + bytes[2]),
-                          vectors,
-                          slots};
-  gpu::map(executor, {1, 1, tiles + 1}, FindTiles<I>{product, tiles, work.tiles, work.split_count});
-  constexpr double sector = 32;
-  launch(executor.gpu(), tiles_kernel<T, I>,
-         {.blocks = tiles * vectors,
-          .threads = threads,
-          .cost = {window * (sizeof(T) + sizeof(I) + sector)},
-          .early = true},
-         product, work);
-  const Findings findings = pinned.wait();
-  if (findings.invalid != 0) return false;
-  if (findings.split == 0) return true;
-  // One wave of blocks, which `launch` does not slice. They read a sixty-fourth of what the tiles did.
-  const int merging = findings.very_long != 0 ? most_merging_threads : warp_size;
-  const Index wave = executor.gpu().properties().multiprocessors * Index{min(2048 / merging, 32)};
-  launch(executor.gpu(), split_rows_kernel<T, I>, {min(tiles * vectors, wave), merging, {}}, product, work);
-  return true;
+Tiling tile_on_gpu(Executor& executor, const SparseMatrix& a) {
+  Tiling tiling;
+  with_pattern(a, [&]<class I>(const SparsePattern<I>& pattern) {
+    if (pattern.rows == 0) return;
+    tiling.tiles = executor.scratch<Tile>(count_tiles(pattern) + 1);
+    tiling.check = std::make_shared<IndexCheck>(executor.gpu());
+    const Index row_blocks = ceil_div(pattern.rows, threads * checked_rows);
+    const Index blocks = row_blocks + ceil_div(pattern.entries, threads * checked_entries);
+    launch(executor.gpu(), check_kernel<I>,
+           {.blocks = blocks, .threads = threads, .cost = {threads * checked_entries * sizeof(I)}, .early = true},
+           pattern, row_blocks, blocks, tiling.tiles.get(), tiling.check->verdict(), tiling.check->findings());
+    tiling.check->mark_queued();
+  });
+  return tiling;
 }
 
-template bool multiply_sparse_on_gpu(Executor&, const SparseProduct<float, std::int32_t>&, Index);
-template bool multiply_sparse_on_gpu(Executor&, const SparseProduct<float, std::int64_t>&, Index);
-template bool multiply_sparse_on_gpu(Executor&, const SparseProduct<double, std::int32_t>&, Index);
-template bool multiply_sparse_on_gpu(Executor&, const SparseProduct<double, std::int64_t>&, Index);
-template bool multiply_sparse_on_gpu(Executor&, const SparseProduct<Complex<float>, std::int32_t>&, Index);
-template bool multiply_sparse_on_gpu(Executor&, const SparseProduct<Complex<float>, std::int64_t>&, Index);
-template bool multiply_sparse_on_gpu(Executor&, const SparseProduct<Complex<double>, std::int32_t>&, Index);
-template bool multiply_sparse_on_gpu(Executor&, const SparseProduct<Complex<double>, std::int64_t>&, Index);
+const Findings& wait_for_check(Tiling& tiling) {
+  if (tiling.check) tiling.findings = std::exchange(tiling.check, {})->wait();
+  return tiling.findings;
+}
+
+void pack_on_gpu(Executor& executor, const SparseMatrix& a, Tiling& tiling) {
+  const SparsePattern<int> pattern = pattern_of<int>(a);
+  if (pattern.rows == 0) return;
+  const auto low_bits = executor.scratch<std::uint16_t>(pattern.entries);
+  const auto any_packed = executor.upload(std::vector{0});
+  launch(executor.gpu(), pack_kernel, {count_tiles(pattern), warp_size, {window * 6}}, pattern.indices,
+         tiling.tiles.get(), low_bits.get(), any_packed.get());
+  if (executor.download(any_packed.get()) != 0) tiling.low_bits = low_bits;
+}
+
+ConstArrayView narrowed_on_gpu(Executor& executor, const ConstArrayView& numbers) {
+  const ArrayView narrow = executor.temporary(numbers.shape, DType::int32);
+  gpu::map(executor, {1, 1, numbers.size()},
+           Narrow{static_cast<const std::int64_t*>(numbers.data), static_cast<int*>(narrow.data)});
+  return narrow;
+}
+
+template <class T, class I>
+void multiply_sparse_on_gpu(Executor& executor, const SparseProduct<T, I>& product, Tiling& tiling,
+                            Index vectors) {
+  if (tiling.findings.invalid != 0) return;
+  Workspace<T> work{tiling.tiles.get(),   tiling.low_bits.get(), tiling.check ? tiling.check->verdict() : Verdict{},
+                    count_tiles(product), vectors,               product.entries / run_length};
+  Scratch<T> sums;
+  if (tiling.check || tiling.findings.split != 0) {
+    sums = executor.scratch<T>(vectors * (work.tile_count + work.slots));
+    work.tails = sums.get();
+    work.run_sums = sums.get() + vectors * work.tile_count;
+  }
+  constexpr double sector = 32;
+  Grid grid{.blocks = work.tile_count * vectors,
+            .threads = threads,
+            .cost = {window * (sizeof(T) + sizeof(I) + sector)},
+            .early = true};
+  launch(executor.gpu(), tiles_kernel<T, I>, grid, product, work);
+  if (const Findings& findings = wait_for_check(tiling); findings.invalid != 0 || findings.split == 0) return;
+  grid.blocks = ceil_div(work.tile_count, warps) * vectors;
+  grid.cost = {warps * window / run_length * sector};
+  launch(executor.gpu(), split_rows_kernel<T, I>, grid, product, work);
+}
+
+template void multiply_sparse_on_gpu(Executor&, const SparseProduct<float, std::int32_t>&, Tiling&, Index);
+template void multiply_sparse_on_gpu(Executor&, const SparseProduct<float, std::int64_t>&, Tiling&, Index);
+template void multiply_sparse_on_gpu(Executor&, const SparseProduct<double, std::int32_t>&, Tiling&, Index);
+template void multiply_sparse_on_gpu(Executor&, const SparseProduct<double, std::int64_t>&, Tiling&, Index);
+template void multiply_sparse_on_gpu(Executor&, const SparseProduct<Complex<float>, std::int32_t>&, Tiling&, Index);
+template void multiply_sparse_on_gpu(Executor&, const SparseProduct<Complex<float>, std::int64_t>&, Tiling&, Index);
+template void multiply_sparse_on_gpu(Executor&, const SparseProduct<Complex<double>, std::int32_t>&, Tiling&, Index);
+template void multiply_sparse_on_gpu(Executor&, const SparseProduct<Complex<double>, std::int64_t>&, Tiling&, Index);
 
 }  // namespace twinkern::jobs::gemv

@@ -49,23 +49,17 @@ Ranks<I> ranks_up_to(Executor& executor, Index greatest, const I* sorted, Index 
   return ranks;
 }
 
-/// Checks each row and each entry. Entries that belong to no row get a column after the last.
+/// Entries that belong to no row get a column after the last.
 template <class I>
 struct ListEntries {
   SparsePattern<I> pattern;
   Ranks<I> rows;
   unsigned* columns;
   Source* sources;
-  int* invalid;
 
   TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index i) const {
-    if (i < pattern.rows && !pattern.is_range(pattern.starts[i], pattern.starts[i + 1])) raise_flag(invalid);
-    if (i >= pattern.entries) return;
-    const Index column = pattern.indices[i];
     const int row = rows.of(i + 1) - 1;
-    const bool used = row >= 0 && row < pattern.rows;
-    if (used && !pattern.is_column(column)) raise_flag(invalid);
-    columns[i] = static_cast<unsigned>(used && pattern.is_column(column) ? column : pattern.columns);
+    columns[i] = static_cast<unsigned>(row >= 0 && row < pattern.rows ? pattern.indices[i] : pattern.columns);
     sources[i] = {static_cast<int>(i), row};
   }
 };
@@ -103,47 +97,31 @@ void sort_by_column(Executor& executor, cub::DoubleBuffer<unsigned>& columns,
 
 }  // namespace
 
-template <class T, class I>
-std::optional<SparseProduct<T, std::int32_t>> transposed_on_gpu(Executor& executor,
-                                                                const SparseProduct<T, I>& product) {
-  const Index entries = product.entries;
-  int* invalid = integers(executor, 1);
-  executor.fill_bytes(invalid, 1, 0);
+SparseMatrix recompressed_on_gpu(Executor& executor, const SparseMatrix& a) {
+  const Index entries = a.values.size(), lines = indexed_extent(a);
   auto* keys = reinterpret_cast<unsigned*>(integers(executor, 2 * entries));
   const auto pairs = executor.scratch<Source>(2 * entries);
   cub::DoubleBuffer<unsigned> columns(keys, keys + entries);
   cub::DoubleBuffer<Source> sources(pairs.get(), pairs.get() + entries);
-  gpu::map(executor, {1, 1, max(entries, product.rows)},
-           ListEntries<I>{product, ranks_up_to(executor, entries, product.starts, product.rows + 1), keys,
-                          pairs.get(), invalid});
-  sort_by_column(executor, columns, sources, entries, product.columns);
-  const GatherEntries<T> gather{
-      sources.Current(),
-      product.values,
-      ranks_up_to(executor, product.columns, columns.Current(), entries),
-      product.columns,
-      reinterpret_cast<T*>(integers(executor, entries * Index{sizeof(T) / sizeof(int)})),
-      reinterpret_cast<int*>(columns.Alternate()),
-      integers(executor, product.columns + 1)};
-  gpu::map(executor, {1, 1, max(entries, product.columns + 1)}, gather);
-  if (executor.download(invalid) != 0) return {};
-  return {{{gather.indices, gather.starts, product.columns, product.rows, entries}, gather.values}};
+  with_pattern(a, [&]<class I>(const SparsePattern<I>& pattern) {
+    gpu::map(executor, {1, 1, entries},
+             ListEntries<I>{pattern, ranks_up_to(executor, entries, pattern.starts, pattern.rows + 1), keys,
+                            pairs.get()});
+  });
+  sort_by_column(executor, columns, sources, entries, lines);
+  const ArrayView values = executor.temporary({entries}, a.values.dtype);
+  auto* indices = reinterpret_cast<int*>(columns.Alternate());
+  int* starts = integers(executor, lines + 1);
+  const auto gather = [&]<class T>(T) {
+    gpu::map(executor, {1, 1, max(entries, lines + 1)},
+             GatherEntries<T>{sources.Current(), static_cast<const T*>(a.values.data),
+                              ranks_up_to(executor, lines, columns.Current(), entries), lines,
+                              static_cast<T*>(values.data), indices, starts});
+  };
+  with_value_type(values.dtype, gather);
+  SparseMatrix other(a.rows, a.columns, values, {indices, {entries}, Memory::gpu}, {starts, {lines + 1}, Memory::gpu});
+  other.by_columns = !a.by_columns;
+  return other;
 }
-
-template <class T>
-using Transposed = std::optional<SparseProduct<T, std::int32_t>>;
-
-template Transposed<float> transposed_on_gpu(Executor&, const SparseProduct<float, std::int32_t>&);
-template Transposed<float> transposed_on_gpu(Executor&, const SparseProduct<float, std::int64_t>&);
-template Transposed<double> transposed_on_gpu(Executor&, const SparseProduct<double, std::int32_t>&);
-template Transposed<double> transposed_on_gpu(Executor&, const SparseProduct<double, std::int64_t>&);
-template Transposed<Complex<float>> transposed_on_gpu(Executor&,
-                                                      const SparseProduct<Complex<float>, std::int32_t>&);
-template Transposed<Complex<float>> transposed_on_gpu(Executor&,
-                                                      const SparseProduct<Complex<float>, std::int64_t>&);
-template Transposed<Complex<double>> transposed_on_gpu(Executor&,
-                                                       const SparseProduct<Complex<double>, std::int32_t>&);
-template Transposed<Complex<double>> transposed_on_gpu(Executor&,
-                                                       const SparseProduct<Complex<double>, std::int64_t>&);
 
 }  // namespace twinkern::jobs::gemv

@@ -1,0 +1,192 @@
+/// Checks a sparse matrix's indices, and cuts its entries and the ends of its rows into equal tiles, as in
+/// Merrill and Garland, "Merge-based parallel sparse matrix-vector multiplication" (2016). A tile's window
+/// starts a run early, so that every run lies in some window.
+///
+/// The host waits for this check alone. A product is queued behind it, and does nothing if it has failed.
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "gemv/kernels.hpp"
+#include "reduce/gpu/common.cuh"
+
+namespace twinkern::jobs::gemv {
+
+constexpr int tile_threads = 256;
+constexpr int entries_per_thread = 8;
+constexpr int window = tile_threads * entries_per_thread;
+constexpr int tile_work = window - run_length;
+constexpr int not_packed = -1;
+
+struct alignas(16) Tile {
+  Index row;            ///< The first that ends in it.
+  Index entry, window;  ///< Where its own entries and its window start.
+  int least_column;     ///< If all of its window's are less than 2^16 above it; else `not_packed`.
+  bool split;           ///< Whether its first row starts before its window.
+};
+
+template <class I>
+TWINKERN_SHARED Index count_tiles(const SparsePattern<I>& pattern) {
+  return ceil_div(pattern.entries + pattern.rows, tile_work);
+}
+
+/// How a check tells the kernels after it that it has failed. Each check has a new ticket, so the words on the
+/// GPU never need clearing.
+struct Verdict {
+  /// The last checks that found a bad index, and a split row.
+  struct Tickets {
+    unsigned long long invalid, split;
+  };
+
+  Tickets* last = nullptr;
+  unsigned long long ticket = 0;
+
+  __device__ __forceinline__ bool failed() const { return last != nullptr && last->invalid == ticket; }
+};
+
+/// What a check reports through. It is borrowed, since making it takes longer than most products.
+class IndexCheck {
+ public:
+  explicit IndexCheck(const gpu::Session& session) : session_(session) {
+    const std::lock_guard lock(spare().mutex);
+    std::vector<Channel>& channels = spare().by_device[session.device()];
+    if (channels.empty()) {
+      session.check(cudaHostAlloc(&channel_.findings, sizeof(Findings), cudaHostAllocMapped));
+      session.check(cudaEventCreateWithFlags(&channel_.done, cudaEventDisableTiming));
+      session.check(cudaMalloc(&channel_.verdict.last, sizeof(Verdict::Tickets)));
+      session.fill(channel_.verdict.last, sizeof(Verdict::Tickets), 0);
+    } else {
+      channel_ = channels.back();
+      channels.pop_back();
+    }
+    *channel_.findings = {};
+    ++channel_.verdict.ticket;
+  }
+  IndexCheck(const IndexCheck&) = delete;
+  IndexCheck& operator=(const IndexCheck&) = delete;
+  ~IndexCheck() {
+    // After a failure, what is queued must see this ticket before another check can replace it.
+    if (!passed_) cudaStreamSynchronize(stream());
+    const std::lock_guard lock(spare().mutex);
+    spare().by_device[session_.device()].push_back(channel_);
+  }
+
+  const Verdict& verdict() const { return channel_.verdict; }
+  /// In pinned host memory, which spares the time of a copy.
+  Findings* findings() const { return channel_.findings; }
+
+  void mark_queued() const { session_.check(cudaEventRecord(channel_.done, stream())); }
+  Findings wait() {
+    session_.check(cudaEventSynchronize(channel_.done));
+    passed_ = channel_.findings->invalid == 0;
+    return *channel_.findings;
+  }
+
+ private:
+  struct Channel {
+    Findings* findings = nullptr;
+    cudaEvent_t done = nullptr;
+    Verdict verdict;
+  };
+  struct Spare {
+    std::mutex mutex;
+    std::map<int, std::vector<Channel>> by_device;
+  };
+  /// Never destroyed, since other threads may be in a call when the process ends.
+  static Spare& spare() {
+    static auto* const kept = new Spare;
+    return *kept;
+  }
+  cudaStream_t stream() const { return static_cast<cudaStream_t>(session_.stream()); }
+
+  const gpu::Session& session_;
+  Channel channel_;
+  bool passed_ = false;
+};
+
+constexpr int checked_rows = 4, checked_entries = 16;  ///< By a thread.
+
+/// Writes the tiles that start in a row. Returns whether any of them splits it.
+template <class I>
+__device__ __forceinline__ bool start_tiles(const SparsePattern<I>& pattern, Index row, Index first, Index last,
+                                            Tile* tiles) {
+  const bool is_last = row + 1 == pattern.rows;
+  const Index end = (is_last ? pattern.entries : last) + row + 1;
+  bool splits = false;
+  Index tile = row == 0 ? 0 : ceil_div(first + row, tile_work);
+#pragma unroll 1
+  for (; tile * tile_work < end; ++tile) {
+    const Index entry = max(min(tile * tile_work - row, last), first);
+    const bool split = entry - run_length > first;
+    tiles[tile] = {row, entry, split ? entry - run_length : first, not_packed, split};
+    splits |= split;
+  }
+  if (is_last) tiles[tile] = {pattern.rows, last, last, not_packed, false};
+  return splits;
+}
+
+/// The first blocks take rows. The others take entries, backwards, so that the product begins with what is
+/// still in the L2 cache.
+template <class I>
+__global__ void __launch_bounds__(tile_threads)
+    check_kernel(Index first_block, SparsePattern<I> pattern, Index row_blocks, Index blocks, Tile* tiles,
+                 Verdict verdict, Findings* findings) {
+  gpu::follow_previous();
+  const Index block = first_block + blockIdx.x;
+  bool invalid = false, splits = false;
+  if (block < row_blocks) {
+    const Index top = block * tile_threads * checked_rows + gpu::thread_index();
+    I first[checked_rows], last[checked_rows];
+#pragma unroll
+    for (int k = 0; k < checked_rows; ++k) {
+      const I* start = pattern.starts + min(top + k * tile_threads, pattern.rows - 1);
+      first[k] = start[0], last[k] = start[1];
+    }
+#pragma unroll
+    for (int k = 0; k < checked_rows; ++k) {
+      invalid |= !pattern.is_range(first[k], last[k]);
+      if (!invalid && top + k * tile_threads < pattern.rows)
+        splits |= start_tiles(pattern, top + k * tile_threads, first[k], last[k], tiles);
+    }
+  } else {
+    const Index top = (blocks - 1 - block) * tile_threads * checked_entries + gpu::thread_index();
+    I columns[checked_entries];
+#pragma unroll
+    for (int k = 0; k < checked_entries; ++k)
+      columns[k] = pattern.indices[min(top + k * tile_threads, pattern.entries - 1)];
+#pragma unroll
+    for (int k = 0; k < checked_entries; ++k) {
+      const Index entry = min(top + k * tile_threads, pattern.entries - 1);
+      if (!pattern.is_column(columns[k]))
+        invalid |= entry >= pattern.starts[0] && entry < pattern.starts[pattern.rows];
+    }
+  }
+  // Writes to the host are slow, so only the first block to find something reports it.
+  const auto report = [&](bool found, unsigned long long* last, int* flag) {
+    if (__syncthreads_or(found ? 1 : 0) != 0 && gpu::thread_index() == 0 &&
+        atomicExch(last, verdict.ticket) != verdict.ticket)
+      raise_flag(flag);
+  };
+  report(invalid, &verdict.last->invalid, &findings->invalid);
+  report(splits, &verdict.last->split, &findings->split);
+}
+
+/// A warp to a tile.
+static __global__ void __launch_bounds__(gpu::warp_size)
+    pack_kernel(Index first_block, const int* indices, Tile* tiles, std::uint16_t* low_bits, int* any_packed) {
+  Tile* tile = tiles + first_block + blockIdx.x;
+  int least = INT_MAX, greatest = 0;
+  for (Index entry = tile->window + gpu::lane_index(); entry < tile[1].entry; entry += gpu::warp_size) {
+    const int column = indices[entry];
+    least = min(least, column), greatest = max(greatest, column);
+    if (entry >= tile->entry) low_bits[entry] = static_cast<std::uint16_t>(column);
+  }
+  for (int mask = 1; mask < gpu::warp_size; mask *= 2)
+    least = min(least, gpu::shuffle_xor(least, mask)), greatest = max(greatest, gpu::shuffle_xor(greatest, mask));
+  if (gpu::lane_index() != 0 || greatest < least || greatest - least > UINT16_MAX) return;
+  tile->least_column = least;
+  raise_flag(any_packed);
+}
+
+}  // namespace twinkern::jobs::gemv
