@@ -67,6 +67,7 @@ def _any_gemv(a: Array, **arguments: Any) -> Array:
     return _sparse_gemv(a, **arguments) if is_sparse(a) else _core.gemv(a, **arguments)
 
 
+_NDARRAY = np.ndarray  # NumPy has a __getattr__, and so is slow to look into.
 _FACTORS = {"alpha": complex, "beta": complex | None, "conjugate": bool}
 _GEMV = register(Operation("gemv", "gemv", _any_gemv, _signature, _FACTORS, ("a", "x"), ("y",)))
 _SPARSE_GEMV = register(
@@ -119,11 +120,13 @@ def gemv(
     >>> tk.gemv([[1, 2], [3, 4]], [10, 1])
     array([12., 34.])
     """
+    if type(a) is type(x) is _NDARRAY and (y is None or type(y) is _NDARRAY) and out is None:
+        return _core.gemv(a, x, y, alpha, beta, conjugate, out, device, threads)
     prepared = type(a) is SparseOperator
     if prepared:
         if is_direct(x, y, out):
             return a._prepared.gemv(x, y, alpha, beta, conjugate, out, device, threads)
-    elif type(a) is not np.ndarray and is_sparse(a):
+    elif type(a) is not _NDARRAY and is_sparse(a):
         return _sparse_gemv(a, x, y, alpha, beta, conjugate, out, device, threads)
     elif is_direct(a, x, y, out):
         return _core.gemv(a, x, y, alpha, beta, conjugate, out, device, threads)

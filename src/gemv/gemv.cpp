@@ -2,6 +2,7 @@
 
 #include "base/errors.hpp"
 #include "exec/destination.hpp"
+#include "gemv/cpu/several_vectors.hpp"
 #include "gemv/kernels.hpp"
 #include "gemv/operands.hpp"
 #include "reduce/cpu/products.hpp"
@@ -44,7 +45,7 @@ DType result_type(const ConstArrayView& a, const ConstArrayView& x, const GemvOp
 }
 
 void widen_batch(Shape& batch, const char* argument, const ConstArrayView& view, int own) {
-  if (broadcast_into(batch, view, own)) return;
+  if (view.rank() == own || broadcast_into(batch, view, own)) return;
   bad_value(operation, argument, " is ", describe(view.shape),
             ", whose leading axes do not match the batch, ", describe(batch));
 }
@@ -60,7 +61,9 @@ void multiply_rows(Executor& executor, const RowSet& rows, const products::Produ
       return multiply_several_on_gpu(executor, rows, product);
     if (shares_matrix && rows.relay == Relay::none)
       return multiply_short_rows_on_gpu(executor, rows, product);
+    if (executor.on_gpu() && multiply_directly_on_gpu(executor, rows, product)) return;
   }
+  if (!executor.on_gpu() && products::multiply_several_on_cpu(executor, rows, product)) return;
   reduce(executor, rows, product);
 }
 
@@ -94,9 +97,10 @@ void multiply_in_blocks(Executor& executor, const ConstArrayView& a, ConstArrayV
 void jobs::gemv::multiply(Executor& executor, const ConstArrayView& a, const ConstArrayView& x,
                           const ConstArrayView& y, const ArrayView& out, const GemvOptions& options,
                           Carry* carry) {
-  const ConstArrayView matrix = promoted(executor, a, out.dtype);
-  const ConstArrayView weights = as_weights(executor, x, out.dtype);
-  const ConstArrayView added = y.rank() > 0 ? promoted(executor, y, out.dtype) : ConstArrayView(out);
+  std::optional<ConstArrayView> copies[3];
+  const ConstArrayView& matrix = promoted(executor, a, out.dtype, copies[0]);
+  const ConstArrayView& weights = as_weights(executor, x, out.dtype, copies[1]);
+  const ConstArrayView& added = y.rank() > 0 ? promoted(executor, y, out.dtype, copies[2]) : y;
   with_floating_type(out.dtype, [&]<class T>(T) {
     for_each_product<T>(
         matrix, weights, added, out, options, [&](const RowSet& rows, const products::Product<T>& product) {
@@ -129,18 +133,19 @@ void gemv(const ConstArrayView& a, const ConstArrayView& x, const Output& out, c
   check_apart(operation, "out", written, "a", a);
   check_apart_from_vectors(written, x, options);
 
-  const ConstArrayView y = added_vector(options);
+  const ConstArrayView& y = added_vector(options);
   const double bytes = static_cast<double>(a.size()) * size_of(written.dtype);
   const Workload workload{place_of(a),  bytes,
                           bytes / 1e10, 1,
                           true,         replay_obstacle({&a, &x, &written, y.rank() > 0 ? &y : nullptr})};
   execute(operation, context, workload, [&](Executor& executor) {
     if (written.size() == 0) return;
-    const Index length = options.alpha == 0.0 ? 0 : a.shape.back();
-    const ConstArrayView matrix = slice(a, a.rank() - 1, 0, length);
+    std::optional<ConstArrayView> empty[2];
+    const ConstArrayView& matrix = options.alpha == 0.0 ? empty[0].emplace(slice(a, a.rank() - 1, 0, 0)) : a;
+    const ConstArrayView& vector = options.alpha == 0.0 ? empty[1].emplace(slice(x, x.rank() - 1, 0, 0)) : x;
     if (wants_pieces(executor, {&matrix, &x, &written}))
       return multiply_in_blocks(executor, a, x, y, result.view(), options);
-    multiply(executor, matrix, slice(x, x.rank() - 1, 0, length), y, executor.output(result.view()), options);
+    multiply(executor, matrix, vector, y, executor.output(result.view()), options);
     executor.finish();
   });
 }

@@ -2,8 +2,9 @@
 
 namespace twinkern::jobs::gemv {
 
-ConstArrayView added_vector(const GemvOptions& options) {
-  return options.y && beta_of(options) != 0.0 ? *options.y : ConstArrayView();
+const ConstArrayView& added_vector(const GemvOptions& options) {
+  static const ConstArrayView none;
+  return options.y && beta_of(options) != 0.0 ? *options.y : none;
 }
 
 void check_apart_from_vectors(const ConstArrayView& out, const ConstArrayView& x,
@@ -24,23 +25,14 @@ bool broadcast_into(Shape& batch, const ConstArrayView& view, int own) {
   return true;
 }
 
-Shape batch_strides(const Shape& batch, const ConstArrayView& view, int own) {
-  Shape strides(batch.size(), 0);
-  const int skipped = static_cast<int>(batch.size()) - (view.rank() - own);
-  for (int axis = 0; axis < view.rank() - own; ++axis) {
-    if (view.shape[axis] != 1) strides[skipped + axis] = view.strides[axis];
-  }
-  return strides;
-}
-
-ConstArrayView promoted(Executor& executor, const ConstArrayView& view, DType dtype) {
-  if (view.dtype == dtype) return executor.input(view);
+const ConstArrayView& promoted(Executor& executor, const ConstArrayView& view, DType dtype, std::optional<ConstArrayView>& copy) {
+  if (view.dtype == dtype) return executor.holds(view) ? view : copy.emplace(executor.input(view));
   const ArrayView converted = executor.temporary(view.shape, dtype, view.strides);
   executor.copy(view, converted);
-  return converted;
+  return copy.emplace(converted);
 }
 
-ConstArrayView as_weights(Executor& executor, const ConstArrayView& x, DType dtype) {
+const ConstArrayView& as_weights(Executor& executor, const ConstArrayView& x, DType dtype, std::optional<ConstArrayView>& copy) {
   bool ready = executor.holds(x) && x.dtype == dtype && x.strides.back() == 1;
   if (executor.on_gpu() && x.shape.back() > strands_per_chunk) {
     ready = ready && reinterpret_cast<std::uintptr_t>(x.data) % 16 == 0;
@@ -52,7 +44,7 @@ ConstArrayView as_weights(Executor& executor, const ConstArrayView& x, DType dty
   ArrayView weights = executor.temporary(padded, dtype);
   weights.shape = x.shape;
   executor.copy(x, weights);
-  return weights;
+  return copy.emplace(weights);
 }
 
 }  // namespace twinkern::jobs::gemv

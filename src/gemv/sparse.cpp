@@ -134,11 +134,11 @@ SparseMatrix recompressed(Executor& executor, const SparseMatrix& a) {
 
 void multiply_sparse(Executor& executor, const SparseMatrix& a, Tiling& tiling, const ConstArrayView& x,
                      const ArrayView& out, const GemvOptions& options) {
-  const ConstArrayView y = added_vector(options);
-  const ConstArrayView added = y.rank() > 0 ? promoted(executor, y, out.dtype) : ConstArrayView(out);
+  std::optional<ConstArrayView> copies[2];
+  const ConstArrayView& y = added_vector(options);
+  const ConstArrayView& added = y.rank() > 0 ? promoted(executor, y, out.dtype, copies[0]) : y;
   // Single elements of x are read, so it need not be aligned.
-  const ConstArrayView weights =
-      x.strides.back() == 1 && x.dtype == out.dtype && executor.holds(x) ? x : as_weights(executor, x, out.dtype);
+  const ConstArrayView& weights = x.strides.back() == 1 && x.dtype == out.dtype && executor.holds(x) ? x : as_weights(executor, x, out.dtype, copies[1]);
   with_value_type(out.dtype, [&]<class T>(T) {
     const auto multiply = [&](const RowSet& rows, const products::Product<T>& vectors) {
       bool valid = true;

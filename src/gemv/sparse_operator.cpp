@@ -123,7 +123,7 @@ void gemv(const SparseOperator& a, const ConstArrayView& x, const Output& out, c
   check_apart_from_vectors(written, x, options);
 
   const Form& given = a.state_->given;
-  const ConstArrayView y = added_vector(options);
+  const ConstArrayView& y = added_vector(options);
   Workload workload = sparse_workload(x.memory == Memory::gpu ? place_of(x) : given.place, given.rows);
   workload.replay_obstacle = replay_obstacle({&x, &written, y.rank() > 0 ? &y : nullptr});
   execute(operation, context, workload, [&](Executor& executor) {
@@ -133,7 +133,8 @@ void gemv(const SparseOperator& a, const ConstArrayView& x, const Output& out, c
     } else {
       const Form& form = a.state_->form(executor, a.transposed_);
       Tiling tiling = form.tiling;
-      const SparseMatrix rows = staged(executor, form.rows, written.dtype);
+      std::optional<SparseMatrix> widened;
+      const SparseMatrix& rows = written.dtype == a.dtype() ? form.rows : widened.emplace(staged(executor, form.rows, written.dtype));
       multiply_sparse(executor, rows, tiling, x, executor.output(result.view()), options);
     }
     executor.finish();

@@ -14,33 +14,17 @@ namespace twinkern::jobs::gemv {
 /// them.
 constexpr Index work_per_task = 1 << 15;
 
-/// Rows are checked, summed and finished so many at a time.
+/// Rows are summed and finished so many at a time.
 constexpr Index rows_per_block = 128;
 
-/// Whether the starts and the indices of some rows are in range. If not, it raises the flag.
-template <class I>
-TWINKERN_SHARED bool check_rows(const SparsePattern<I>& product, Index first, Index last, int* invalid) {
-  using Unsigned = std::make_unsigned_t<I>;
-  I falls = 0;
-#pragma omp simd reduction(| : falls)
-  for (Index row = first; row < last; ++row) falls |= product.starts[row + 1] < product.starts[row] ? 1 : 0;
-  const Index begin = product.starts[first];
-  const Index end = product.starts[last];
-  if (falls == 0 && product.is_range(begin, end)) {
-    Unsigned greatest = 0;
-#pragma omp simd reduction(max : greatest)
-    for (Index entry = begin; entry < end; ++entry)
-      greatest = max(greatest, static_cast<Unsigned>(product.indices[entry]));
-    if (begin == end || product.is_column(static_cast<I>(greatest))) return true;
-  }
-  raise_flag(invalid);
-  return false;
-}
-
+/// Whether the starts and the indices are in range.
 template <class I>
 bool is_valid(const SparsePattern<I>& pattern) {
-  int invalid = 0;
-  return pattern.rows == 0 || check_rows(pattern, 0, pattern.rows, &invalid);
+  for (Index row = 0; row < pattern.rows; ++row) {
+    if (!pattern.is_range(pattern.starts[row], pattern.starts[row + 1])) return false;
+  }
+  return pattern.rows == 0 || std::all_of(pattern.indices + pattern.starts[0], pattern.indices + pattern.starts[pattern.rows],
+                     [&](I column) { return pattern.is_column(column); });
 }
 
 /// As recompressed_on_gpu, by a counting sort.
@@ -73,19 +57,67 @@ inline SparseMatrix recompressed_on_cpu(Executor& executor, const SparseMatrix& 
   return other;
 }
 
-/// Of a row whose indices are known to be in range.
+/// Only complex terms have fused multiply-adds, and so gain from a later instruction set.
+template <class T, class F>
+void with_arithmetic(const Executor& executor, const F& f) {
+  if constexpr (is_complex<T>) {
+    cpu::with_instruction_set(executor.instruction_set(), f);
+  } else {
+    f();
+  }
+}
+
+/// How far ahead the entries are prefetched.
+constexpr Index entries_ahead = 256;
+
+/// Calls `visit(value, column)` for some entries of a row. Returns false at a column that is out of range.
+template <class T, class I, class Visit>
+TWINKERN_SHARED bool for_each_entry(const SparseProduct<T, I>& product, Index first, Index count, const Visit& visit) {
+  const T* values = product.values + first;
+  const I* indices = product.indices + first;
+  // Unrolled, so that each length has a branch of its own to be predicted by.
+  for (constexpr int unrolled = is_complex<T> ? 4 : 16;; values += unrolled, indices += unrolled, count -= unrolled) {
+    __builtin_prefetch(indices + entries_ahead);
+    __builtin_prefetch(values + entries_ahead);
+#pragma GCC unroll 16
+    for (int k = 0; k < unrolled; ++k) {
+      if (k == count) return true;
+      if (k == 8) __builtin_prefetch(values + entries_ahead + k);
+      const Index column = indices[k];
+      if (!product.is_column(column)) [[unlikely]]
+        return false;
+      visit(values[k], column);
+    }
+  }
+}
+
+/// Sums the rows from `first` on. Returns false at an index that is out of range.
 template <class T, class I>
-TWINKERN_SHARED T sum_row(const SparseProduct<T, I>& product, const T* x, Index first, Index last) {
-  const auto sum_run = [&](Index begin, Index end) TWINKERN_INLINED {
-    T sum{};
-    for (Index i = begin; i < end; ++i) sum = sum + product.term(product.values[i], x[product.indices[i]]);
-    return sum;
-  };
-  if (__builtin_expect(last - first <= run_length, 1)) return sum_run(first, last);
+TWINKERN_SHARED bool sum_rows(const SparseProduct<T, I>& product, const T* x, Index first, Index count, T* sums) {
   const products::Addition<T> addition;
-  SumTree<products::Addition<T>> tree(addition);
-  for (; first < last; first += run_length) tree.add(sum_run(first, min(first + run_length, last)));
-  return tree.take_total();
+  SumTree tree(addition);
+  Index entry = product.starts[first];
+  if (entry < 0) return false;
+  for (Index r = 0; r < count; ++r) {
+    const Index last = product.starts[first + r + 1];
+    if (last < entry || last > product.entries) [[unlikely]]
+      return false;
+    const bool is_long = last - entry > run_length;
+    T sum;
+    do {
+      sum = {};
+      const Index length = min<Index>(last - entry, run_length);
+      const auto add = [&](T value, Index column) TWINKERN_INLINED { sum = sum + product.term(value, x[column]); };
+      if (!for_each_entry(product, entry, length, add)) return false;
+      entry += length;
+      if (!is_long) [[likely]]
+        break;
+      tree.add(sum);
+      if (entry == last) sum = tree.take_total();
+    } while (entry < last);
+    sums[r] = sum;
+  }
+  return true;
 }
 
 /// Tasks have equal shares of the entries, however unequal the rows.
@@ -102,9 +134,7 @@ void gather_rows(Executor& executor, const SparseProduct<T, I>& shared, Index ve
         const T* x = product.vectors.weights(vector, 0);
         for (Index block = first; block < last; block += rows_per_block) {
           const Index count = min(rows_per_block, last - block);
-          if (vector == 0 && !check_rows(product, block, block + count, invalid)) return;
-          const I* starts = product.starts + block;
-          for (Index r = 0; r < count; ++r) sums[r] = sum_row(product, x, starts[r], starts[r + 1]);
+          if (!sum_rows(product, x, block, count, sums)) return raise_flag(invalid);
           cpu::finish_rows(product.vectors, vector, block, count, sums);
         }
       }
@@ -112,8 +142,8 @@ void gather_rows(Executor& executor, const SparseProduct<T, I>& shared, Index ve
   });
 }
 
-/// The transposed matrix times one vector. Each column counts its entries, and sets a run aside when it is
-/// full.
+/// The transposed matrix times one vector. Each column counts down the room in its run, and sets the run aside
+/// when it is full.
 template <class T, class I>
 void scatter_rows(Executor& executor, const SparseProduct<T, I>& shared, Index vector, int* invalid) {
   struct Run {
@@ -121,32 +151,39 @@ void scatter_rows(Executor& executor, const SparseProduct<T, I>& shared, Index v
     T sum;
   };
   std::vector<Run> full_runs;
-  const Scratch<T> sums = executor.scratch<T>(shared.columns);
-  const Scratch<std::uint8_t> counts = executor.scratch<std::uint8_t>(shared.columns);
-  executor.fill_bytes(sums.get(), shared.columns, 0);
-  executor.fill_bytes(counts.get(), shared.columns, 0);
+  // The sums are formed in the result if they are all that goes into it.
+  const products::Product<T>& vectors = shared.vectors;
+  const bool in_place = vectors.y == nullptr && vectors.alpha == convert<T>(1) && vectors.result_strides.inner == 1;
+  const Scratch<T> own = in_place ? Scratch<T>() : executor.scratch<T>(shared.columns);
+  T* const sums = in_place ? vectors.results + vectors.result_strides.offset(vector, 0) : own.get();
+  const Scratch<std::uint8_t> rooms = executor.scratch<std::uint8_t>(shared.columns);
+  executor.fill_bytes(sums, shared.columns, 0);
+  executor.fill_bytes(rooms.get(), shared.columns, run_length);
 
   const auto set_aside = [&](Index column) __attribute__((noinline, cold)) {
-    full_runs.push_back({column, std::exchange(sums.get()[column], {})});
+    full_runs.push_back({column, std::exchange(sums[column], {})});
+    rooms.get()[column] = run_length;
   };
 
   for (Index task = 0; task < shared.rows; task += work_per_task) {
     executor.report(static_cast<double>(task) / static_cast<double>(shared.rows));
-    cpu::with_instruction_set(executor.instruction_set(), [&]() TWINKERN_INLINED {
+    with_arithmetic<T>(executor, [&]() TWINKERN_INLINED {
       const SparseProduct<T, I> product = shared;
-      T* const sum = sums.get();
-      std::uint8_t* const count = counts.get();
+      T* const sum = sums;
+      std::uint8_t* const room = rooms.get();
       const T* x = product.vectors.weights(vector, 0);
+      Index entry = product.starts[task];
       for (Index row = task, end = min(task + work_per_task, product.rows); row < end; ++row) {
-        if (row % rows_per_block == 0 && !check_rows(product, row, min(row + rows_per_block, end), invalid))
-          return;
+        const Index last = product.starts[row + 1];
         const T weight = x[row];
-        for (Index entry = product.starts[row], last = product.starts[row + 1]; entry < last; ++entry) {
-          const Index column = product.indices[entry];
-          sum[column] = sum[column] + product.term(product.values[entry], weight);
-          if (++count[column] % run_length == 0) [[unlikely]]
+        const auto add = [&](T value, Index column) TWINKERN_INLINED {
+          sum[column] = sum[column] + product.term(value, weight);
+          if (--room[column] == 0) [[unlikely]]
             set_aside(column);
-        }
+        };
+        if (!product.is_range(entry, last) || !for_each_entry(product, entry, last - entry, add)) [[unlikely]]
+          return raise_flag(invalid);
+        entry = last;
       }
     });
   }
@@ -157,13 +194,14 @@ void scatter_rows(Executor& executor, const SparseProduct<T, I>& shared, Index v
   for (auto run = full_runs.begin(); run != full_runs.end();) {
     const Index column = run->column;
     for (; run != full_runs.end() && run->column == column; ++run) tree.add(run->sum);
-    tree.add(sums.get()[column]);
-    sums.get()[column] = tree.take_total();
+    tree.add(sums[column]);
+    sums[column] = tree.take_total();
   }
+  if (in_place) return;
   cpu::with_instruction_set(executor.instruction_set(), [&]() TWINKERN_INLINED {
     for (Index column = 0; column < shared.columns; column += work_per_task)
       cpu::finish_rows(shared.vectors, vector, column, min(work_per_task, shared.columns - column),
-                       sums.get() + column);
+                       sums + column);
   });
 }
 

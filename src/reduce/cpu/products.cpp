@@ -11,84 +11,11 @@
 #include <utility>
 
 #include "cpu/simd.hpp"
+#include "reduce/cpu/product_lanes.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace twinkern::products::HWY_NAMESPACE {
-// A register must hold a sum of each of four rows, which NEON cannot in float64.
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
-
-using cpu::HWY_NAMESPACE::Lanes;
-namespace hn = hwy::HWY_NAMESPACE;
-
-/// A register of real or complex numbers. Unlike Lanes it starts uninitialised, so that arrays of it are
-/// free.
-template <class T>
-struct Pack {
-  using Real = std::conditional_t<sizeof(T) == (is_complex<T> ? 16 : 8), double, float>;
-  using V = Lanes<Real>;
-  using HalfBits = hn::Rebind<std::uint16_t, typename V::Tag>;
-  static constexpr int parts = is_complex<T> ? 2 : 1;
-  static constexpr int count = V::count / parts;
-
-  static HWY_INLINE Pack of(const V& lanes) { return {lanes.raw.raw}; }
-  HWY_INLINE V lanes() const { return decltype(V::raw){raw}; }
-
-  static HWY_INLINE Pack zero() { return of(V()); }
-  static HWY_INLINE Pack load(const T* from) { return of(V::load(reinterpret_cast<const Real*>(from))); }
-  static HWY_INLINE Pack load_first(const T* from, Index first) {
-    return of(V::load_first(reinterpret_cast<const Real*>(from), first * parts));
-  }
-  template <class Half>
-  requires(sizeof(Half) == 2) static HWY_INLINE Pack load(const Half* from) {
-    return widened<Half>(hn::LoadU(HalfBits(), reinterpret_cast<const std::uint16_t*>(from)));
-  }
-  template <class Half>
-  requires(sizeof(Half) == 2) static HWY_INLINE Pack load_first(const Half* from, Index first) {
-    if (first >= count) return load(from);
-    first = max<Index>(first, 0);
-#if HWY_TARGET == HWY_AVX3
-    return widened<Half>(hn::MaskedLoad(hn::FirstN(HalfBits(), first), HalfBits(),
-                                        reinterpret_cast<const std::uint16_t*>(from)));
-#else
-    Half padded[count] = {};  // AVX2 has no masked load of 16 bits.
-    std::copy_n(from, first, padded);
-    return load(padded);
-#endif
-  }
-  template <class Half>
-  static HWY_INLINE Pack widened(hn::Vec<HalfBits> bits) {
-    using Format = std::conditional_t<std::is_same_v<Half, Float16>, hwy::float16_t, hwy::bfloat16_t>;
-    return of(hn::PromoteTo(typename V::Tag(), hn::BitCast(hn::Rebind<Format, HalfBits>(), bits)));
-  }
-  static HWY_INLINE Pack broadcast(T value) {
-    if constexpr (is_complex<T>) {
-      return shuffled<[](int i) { return i % 2 * V::count; }>(of(V(value.re)), of(V(value.im)));
-    } else {
-      return of(V(value));
-    }
-  }
-  HWY_INLINE void store(T* to) const { lanes().store(reinterpret_cast<Real*>(to)); }
-  HWY_INLINE Pack operator+(const Pack& other) const { return {raw + other.raw}; }
-
-  /// Lane i of the result is lane `Source(i)` of the two together.
-  template <auto Source>
-  static HWY_INLINE Pack shuffled(const Pack& low, const Pack& high) {
-    return shuffled<Source>(low, high, std::make_integer_sequence<int, V::count>());
-  }
-  template <auto Source, int... Lane>
-  static HWY_INLINE Pack shuffled(const Pack& low, const Pack& high,
-                                  std::integer_sequence<int, Lane...> /*lanes*/) {
-    return {__builtin_shufflevector(low.raw, high.raw, Source(Lane)...)};
-  }
-
-  /// One level of the tree over the numbers of `low` and then those of `high`.
-  static HWY_INLINE Pack sum_neighbours(const Pack& low, const Pack& high) {
-    return shuffled<[](int i) { return 2 * i - i % parts; }>(low, high) +
-           shuffled<[](int i) { return 2 * i - i % parts + parts; }>(low, high);
-  }
-
-  decltype(decltype(V::raw)::raw) raw;
-};
+#if TWINKERN_HAS_PACKS
 
 /// Elements of x, ready to be multiplied by those of the matrix as Product::add does.
 template <class T>
