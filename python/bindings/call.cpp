@@ -57,6 +57,11 @@ bool are_direct(const nb::tuple& arrays) {
   return true;
 }
 
+Device device_named(const char* name, nb::handle device) {
+  static const nb::handle cpu = PyUnicode_InternFromString("cpu");
+  return device.is(cpu) ? Device::cpu : nb::cast<Device>(package.arguments.attr("device")(name, device));
+}
+
 ArrayView as_writable(const ConstArrayView& view) {
   return {const_cast<void*>(view.data), view.dtype, view.shape, view.strides, view.memory, view.gpu};
 }
@@ -72,7 +77,7 @@ Inside::~Inside() { --threads_inside; }
 
 Call::Call(const char* name, const char* argument, nb::handle first, nb::handle device, nb::handle threads)
     : name_(name) {
-  if (!device.is_none()) context_.device = nb::cast<Device>(package.arguments.attr("device")(name, device));
+  if (!device.is_none()) context_.device = device_named(name, device);
   if (!threads.is_none()) context_.threads = small_integer("threads", threads);
   take_settings();
   if (argument == nullptr) return;

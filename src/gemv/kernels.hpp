@@ -1,8 +1,7 @@
 /// What gemv/gpu does beside the kernels of reduce/gpu. All arrays are on the GPU.
 #pragma once
 
-#include "base/memory.hpp"
-#include "gemv/sparse_product.hpp"
+#include "reduce/product.hpp"
 
 namespace twinkern::jobs::gemv {
 
@@ -17,43 +16,5 @@ void multiply_short_rows_on_gpu(Executor& executor, const RowSet& rows, const pr
 /// For very short rows, short ones that lie side by side, and long ones of 16 bits. Returns false for others.
 template <class T>
 bool multiply_directly_on_gpu(Executor& executor, const RowSet& rows, const products::Product<T>& op);
-
-// Sparse matrices are contiguous here, and are taken as compressed rows whatever their `by_columns`.
-
-struct Tile;
-class IndexCheck;
-
-struct Findings {
-  int invalid;  ///< Whether an index is out of range.
-  int split;    ///< Whether a row is split between tiles.
-};
-
-/// How a sparse matrix is shared among blocks.
-struct Tiling {
-  Scratch<Tile> tiles;
-  Scratch<std::uint16_t> low_bits;    ///< Of the indices, if they are packed.
-  std::shared_ptr<IndexCheck> check;  ///< Until it has been waited for.
-  Findings findings{};
-};
-
-/// Starts to check the indices and to cut the matrix into tiles.
-Tiling tile_on_gpu(Executor& executor, const SparseMatrix& a);
-/// Waits for the check, but not for what was queued after it.
-const Findings& wait_for_check(Tiling& tiling);
-
-/// Writes nothing if an index is out of range. Waits for the check if that is still running.
-template <class T, class I>
-void multiply_sparse_on_gpu(Executor& executor, const SparseProduct<T, I>& product, Tiling& tiling,
-                            Index vectors);
-
-// These need indices that have been checked.
-
-/// Keeps 16 bits of each int32 index, for the tiles whose columns lie close together.
-void pack_on_gpu(Executor& executor, const SparseMatrix& a, Tiling& tiling);
-/// int64 numbers as int32, in a temporary.
-ConstArrayView narrowed_on_gpu(Executor& executor, const ConstArrayView& numbers);
-/// The same matrix compressed along its other axis, in temporaries, with each line's entries in the order in
-/// which they were stored. Both extents and the number of entries must be under 2^31.
-SparseMatrix recompressed_on_gpu(Executor& executor, const SparseMatrix& a);
 
 }  // namespace twinkern::jobs::gemv

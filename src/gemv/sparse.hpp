@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "exec/executor.hpp"
-#include "gemv/kernels.hpp"
+#include "gemv/sparse_kernels.hpp"
 
 namespace twinkern::jobs::gemv {
 

@@ -54,6 +54,38 @@ def test_many_short_rows_of_whole_numbers_are_exact(on, shape):
     assert_array_equal(tk.gemv(a, x, **on), (a @ x[..., None])[..., 0])
 
 
+def layouts(a):
+    """The same matrices by rows and by columns, padded, with a step of two, and backwards."""
+    yield a
+    yield np.swapaxes(np.swapaxes(a, -1, -2).copy(), -1, -2)
+    yield np.concatenate([a[..., :1], a, a[..., :2]], -1)[..., 1:-2]
+    yield np.repeat(a, 2, -1)[..., ::2]
+    yield a[..., ::-1].copy()[..., ::-1]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "complex64", "complex128"])
+@pytest.mark.parametrize(
+    ("shape", "vectors"),
+    [
+        ((3, 2100), ()),
+        ((7, 40_001), ()),
+        ((83, 300), ()),
+        ((700, 530), ()),
+        ((20_001, 11), ()),
+        ((701, 3, 3), (701,)),
+        ((40, 21, 50), (40,)),
+        ((45, 1101), (7,)),
+        ((33, 17), (3,)),
+    ],
+)
+def test_every_layout_has_the_bits_of_the_portable_code(on, dtype, shape, vectors):
+    a, x = fractions(shape, dtype), fractions((*vectors, shape[-1]), dtype, 1)
+    with tk.settings(instruction_set="portable"):
+        expected = tk.gemv(a, x, conjugate=True, device="cpu")
+    for stored in layouts(a):
+        assert_array_equal(tk.gemv(stored, x, conjugate=True, **on), expected)
+
+
 def test_blas_rules(on):
     nans = np.full((2, 2), np.nan)
     assert_array_equal(tk.gemv(np.eye(2), [1, 2], nans[0], beta=0, **on), [1, 2])

@@ -147,12 +147,12 @@ HWY_NOINLINE HWY_FLATTEN void pack(const T* a, RowStrides strides, int rows, int
       if (is_complex<T>) to[column] = {P::template alternate<0>(low, high), P::template alternate<1>(low, high)};
     }
   } else {
-    T gathered[Shape::height * slice_strands];
+    T gathered[(Shape::height + 1) * slice_strands];
     if (strides.step != 1) {
       for (int r = 0; r < rows; ++r) {
         for (const int i : {0, count / 2}) __builtin_prefetch(a + r * strides.inner + i * strides.step + ahead, 0, 2);
       }
-      cpu::gather(a, sizeof(T), rows, strides.inner, count, strides.step, gathered);
+      copy_rows(a, strides, rows, count, gathered);
       a = gathered, strides.inner = count, ahead = 0;
     }
     for (int top = 0; top < Shape::height; top += P::count) {

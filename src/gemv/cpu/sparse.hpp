@@ -15,7 +15,7 @@ namespace twinkern::jobs::gemv {
 constexpr Index work_per_task = 1 << 15;
 
 /// Rows are summed and finished so many at a time.
-constexpr Index rows_per_block = 128;
+constexpr Index rows_per_block = 256;
 
 /// Whether the starts and the indices are in range.
 template <class I>
@@ -57,11 +57,12 @@ inline SparseMatrix recompressed_on_cpu(Executor& executor, const SparseMatrix& 
   return other;
 }
 
-/// Only complex terms have fused multiply-adds, and so gain from a later instruction set.
+/// Keeps a loop apart from its caller, so that it has the registers to itself. Only complex terms have fused
+/// multiply-adds, and so gain from a later instruction set.
 template <class T, class F>
-void with_arithmetic(const Executor& executor, const F& f) {
+__attribute__((noinline)) void run_loop(InstructionSet set, const F& f) {
   if constexpr (is_complex<T>) {
-    cpu::with_instruction_set(executor.instruction_set(), f);
+    cpu::with_instruction_set(std::min(set, InstructionSet::avx2), f);
   } else {
     f();
   }
@@ -73,72 +74,86 @@ constexpr Index entries_ahead = 256;
 /// Calls `visit(value, column)` for some entries of a row. Returns false at a column that is out of range.
 template <class T, class I, class Visit>
 TWINKERN_SHARED bool for_each_entry(const SparseProduct<T, I>& product, Index first, Index count, const Visit& visit) {
-  const T* values = product.values + first;
-  const I* indices = product.indices + first;
   // Unrolled, so that each length has a branch of its own to be predicted by.
-  for (constexpr int unrolled = is_complex<T> ? 4 : 16;; values += unrolled, indices += unrolled, count -= unrolled) {
-    __builtin_prefetch(indices + entries_ahead);
-    __builtin_prefetch(values + entries_ahead);
+  for (constexpr int unrolled = 16;; first += unrolled, count -= unrolled) {
+    __builtin_prefetch(product.values + first + entries_ahead);
 #pragma GCC unroll 16
     for (int k = 0; k < unrolled; ++k) {
       if (k == count) return true;
-      if (k == 8) __builtin_prefetch(values + entries_ahead + k);
-      const Index column = indices[k];
+      if (k == 2) __builtin_prefetch(product.indices + first + entries_ahead);
+      if (k == 8) __builtin_prefetch(product.values + first + entries_ahead + k);
+      const Index column = product.indices[first + k];
       if (!product.is_column(column)) [[unlikely]]
         return false;
-      visit(values[k], column);
+      visit(product.values[first + k], column);
     }
   }
 }
 
+/// Sums the runs between `count + 1` starts, the first of which is in range. Returns how many it has summed
+/// before one that is too long, or has an index out of range.
+template <class T, class I>
+Index sum_runs(InstructionSet set, const SparseProduct<T, I>& shared, const T* vector, const I* starts, Index count, T* sums) {
+  Index done = 0;
+  run_loop<T>(set, [&]() TWINKERN_INLINED {
+    const SparseProduct<T, I> product = shared;  // Copies, which no store can alias.
+    const T* const x = vector;
+    const I* start = starts;
+    T* to = sums;
+    for (const T* const end = sums + count; to != end; ++to, ++start) {
+      const Index first = start[0], last = start[1];
+      T sum{};
+      const auto add = [&](T value, Index column) TWINKERN_INLINED { sum = sum + product.term(value, x[column]); };
+      if (static_cast<std::uint64_t>(last) - first > run_length || last > product.entries ||
+          !for_each_entry(product, first, last - first, add)) [[unlikely]]
+        break;
+      *to = sum;
+    }
+    done = to - sums;
+  });
+  return done;
+}
+
 /// Sums the rows from `first` on. Returns false at an index that is out of range.
 template <class T, class I>
-TWINKERN_SHARED bool sum_rows(const SparseProduct<T, I>& product, const T* x, Index first, Index count, T* sums) {
+bool sum_rows(InstructionSet set, const SparseProduct<T, I>& product, const T* x, Index first, Index count, T* sums) {
+  const I* starts = product.starts + first;
+  if (!product.is_range(starts[0], starts[0])) return false;
   const products::Addition<T> addition;
   SumTree tree(addition);
-  Index entry = product.starts[first];
-  if (entry < 0) return false;
-  for (Index r = 0; r < count; ++r) {
-    const Index last = product.starts[first + r + 1];
-    if (last < entry || last > product.entries) [[unlikely]]
-      return false;
-    const bool is_long = last - entry > run_length;
-    T sum;
-    do {
-      sum = {};
-      const Index length = min<Index>(last - entry, run_length);
-      const auto add = [&](T value, Index column) TWINKERN_INLINED { sum = sum + product.term(value, x[column]); };
-      if (!for_each_entry(product, entry, length, add)) return false;
-      entry += length;
-      if (!is_long) [[likely]]
-        break;
-      tree.add(sum);
-      if (entry == last) sum = tree.take_total();
-    } while (entry < last);
-    sums[r] = sum;
+  for (Index r = 0; (r += sum_runs(set, product, x, starts + r, count - r, sums + r)) < count; ++r) {
+    if (!product.is_range(starts[r], starts[r + 1])) return false;
+    for (Index entry = starts[r]; entry < starts[r + 1]; entry += run_length) {
+      const I run[] = {static_cast<I>(entry), static_cast<I>(min<Index>(entry + run_length, starts[r + 1]))};
+      if (sum_runs(set, product, x, run, 1, sums + r) == 0) return false;
+      tree.add(sums[r]);
+    }
+    sums[r] = tree.take_total();
   }
   return true;
 }
 
+template <class T>
+void finish(InstructionSet set, const products::Product<T>& vectors, Index vector, Index first, Index count, const T* sums) {
+  cpu::with_instruction_set(set, [&]() TWINKERN_INLINED { cpu::finish_rows(vectors, vector, first, count, sums); });
+}
+
 /// Tasks have equal shares of the entries, however unequal the rows.
 template <class T, class I>
-void gather_rows(Executor& executor, const SparseProduct<T, I>& shared, Index vectors, int* invalid) {
-  const Index work = shared.entries + shared.rows;
+void gather_rows(Executor& executor, const SparseProduct<T, I>& product, Index vectors, int* invalid) {
+  const Index work = product.entries + product.rows;
+  const InstructionSet set = executor.instruction_set();
   parallel_for(executor, work, work_per_task, [&](Index begin, Index end) {
-    cpu::with_instruction_set(executor.instruction_set(), [&]() TWINKERN_INLINED {
-      const SparseProduct<T, I> product = shared;  // A copy, which no store can alias.
-      const Index first = begin == 0 ? 0 : product.row_at(begin);
-      const Index last = end == work ? product.rows : product.row_at(end);
-      T sums[rows_per_block];
-      for (Index vector = 0; vector < vectors; ++vector) {
-        const T* x = product.vectors.weights(vector, 0);
-        for (Index block = first; block < last; block += rows_per_block) {
-          const Index count = min(rows_per_block, last - block);
-          if (!sum_rows(product, x, block, count, sums)) return raise_flag(invalid);
-          cpu::finish_rows(product.vectors, vector, block, count, sums);
-        }
+    const Index first = begin == 0 ? 0 : product.row_at(begin);
+    const Index last = end == work ? product.rows : product.row_at(end);
+    T sums[rows_per_block];
+    for (Index vector = 0; vector < vectors; ++vector) {
+      for (Index block = first; block < last; block += rows_per_block) {
+        const Index count = min(rows_per_block, last - block);
+        if (!sum_rows(set, product, product.vectors.weights(vector, 0), block, count, sums)) return raise_flag(invalid);
+        finish(set, product.vectors, vector, block, count, sums);
       }
-    });
+    }
   });
 }
 
@@ -167,21 +182,23 @@ void scatter_rows(Executor& executor, const SparseProduct<T, I>& shared, Index v
 
   for (Index task = 0; task < shared.rows; task += work_per_task) {
     executor.report(static_cast<double>(task) / static_cast<double>(shared.rows));
-    with_arithmetic<T>(executor, [&]() TWINKERN_INLINED {
+    run_loop<T>(executor.instruction_set(), [&]() TWINKERN_INLINED {
       const SparseProduct<T, I> product = shared;
       T* const sum = sums;
       std::uint8_t* const room = rooms.get();
       const T* x = product.vectors.weights(vector, 0);
       Index entry = product.starts[task];
-      for (Index row = task, end = min(task + work_per_task, product.rows); row < end; ++row) {
-        const Index last = product.starts[row + 1];
-        const T weight = x[row];
+      if (entry < 0) return raise_flag(invalid);
+      const I* next = product.starts + task + 1;
+      for (const T *at = x + task, *end = x + min(task + work_per_task, product.rows); at != end; ++at, ++next) {
+        const Index last = *next;
+        const T weight = *at;
         const auto add = [&](T value, Index column) TWINKERN_INLINED {
           sum[column] = sum[column] + product.term(value, weight);
           if (--room[column] == 0) [[unlikely]]
             set_aside(column);
         };
-        if (!product.is_range(entry, last) || !for_each_entry(product, entry, last - entry, add)) [[unlikely]]
+        if (last < entry || last > product.entries || !for_each_entry(product, entry, last - entry, add)) [[unlikely]]
           return raise_flag(invalid);
         entry = last;
       }
@@ -198,11 +215,8 @@ void scatter_rows(Executor& executor, const SparseProduct<T, I>& shared, Index v
     sums[column] = tree.take_total();
   }
   if (in_place) return;
-  cpu::with_instruction_set(executor.instruction_set(), [&]() TWINKERN_INLINED {
-    for (Index column = 0; column < shared.columns; column += work_per_task)
-      cpu::finish_rows(shared.vectors, vector, column, min(work_per_task, shared.columns - column),
-                       sums + column);
-  });
+  for (Index column = 0; column < shared.columns; column += work_per_task)
+    finish(executor.instruction_set(), vectors, vector, column, min(work_per_task, shared.columns - column), sums + column);
 }
 
 }  // namespace twinkern::jobs::gemv

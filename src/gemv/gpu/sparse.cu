@@ -85,10 +85,8 @@ __device__ __forceinline__ void form_terms(const SparseProduct<T, I>& product, c
     own[k * (threads + threads / terms.line)] = product.term(values[k], weights[k]);
 }
 
-template <class T, class I>
-__global__ void __launch_bounds__(threads, sizeof(T) == 4   ? 6
-                                           : sizeof(T) == 8 ? 5
-                                                            : 3)
+template <class T, class I, int B = sizeof(T) == 4 ? 6 : sizeof(T) == 8 ? 5 : 3, int P = 0>
+__global__ void __launch_bounds__(threads, B)
     tiles_kernel(Index first_block, SparseProduct<T, I> product, Workspace<T> work) {
   __shared__ Terms<T> terms;
   __shared__ Run runs[most_runs];
@@ -100,6 +98,13 @@ __global__ void __launch_bounds__(threads, sizeof(T) == 4   ? 6
   const Tile tile = work.tiles[block.quotient];
   const Tile next = work.tiles[block.quotient + 1];
   if (work.verdict.failed()) return;
+  if (P > 0 && thread_index() == 0) prefetch(work.tiles + min(block.quotient + 2048, work.tile_count));
+  if (P > 1 && thread_index() == 32 && block.quotient + P < work.tile_count) {
+    const Tile far = work.tiles[block.quotient + P];
+    const int n = static_cast<int>(min<Index>(product.entries - far.entry, tile_work));
+    far.least_column != not_packed ? prefetch(work.low_bits + far.entry, n) : prefetch(product.indices + far.entry, n);
+    prefetch(product.values + far.entry, n);
+  }
   const Index begin = tile.window;
   const int count = static_cast<int>(next.entry - begin);
   const int ending = static_cast<int>(next.row - tile.row);
@@ -277,7 +282,13 @@ void multiply_sparse_on_gpu(Executor& executor, const SparseProduct<T, I>& produ
             .threads = threads,
             .cost = {window * (sizeof(T) + sizeof(I) + sector)},
             .early = true};
-  launch(executor.gpu(), tiles_kernel<T, I>, grid, product, work);
+  auto* kernel = tiles_kernel<T, I>;
+  if constexpr (std::is_same_v<T, double> && sizeof(I) == 4) {
+    const char* v = getenv("TK_V");
+    decltype(kernel) all[] = {kernel, tiles_kernel<T, I, 5, 1>, tiles_kernel<T, I, 6, 1>, tiles_kernel<T, I, 8, 1>, tiles_kernel<T, I, 6, 330>};
+    if (v) kernel = all[*v - '0'];
+  }
+  launch(executor.gpu(), kernel, grid, product, work);
   if (const Findings& findings = wait_for_check(tiling); findings.invalid != 0 || findings.split == 0) return;
   grid.blocks = ceil_div(work.tile_count, warps) * vectors;
   grid.cost = {warps * window / run_length * sector};

@@ -8,7 +8,7 @@
 #include <map>
 #include <mutex>
 
-#include "gemv/kernels.hpp"
+#include "gemv/sparse_kernels.hpp"
 #include "reduce/gpu/common.cuh"
 
 namespace twinkern::jobs::gemv {

@@ -2,7 +2,7 @@
 #include <cub/device/device_radix_sort.cuh>
 
 #include "exec/map.cuh"
-#include "gemv/kernels.hpp"
+#include "gemv/sparse_kernels.hpp"
 
 namespace twinkern::jobs::gemv {
 namespace {

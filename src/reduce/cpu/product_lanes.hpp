@@ -93,6 +93,28 @@ struct Pack {
   decltype(decltype(V::raw)::raw) raw;
 };
 
+/// Copies rows so that they follow each other without gaps. It may write a register's worth beyond them.
+template <class T>
+HWY_NOINLINE HWY_FLATTEN void copy_rows(const T* from, const RowStrides& strides, Index rows, Index length, T* to) {
+  const Index step = strides.step, pitch = strides.inner;
+  if (pitch == length * step) length *= std::exchange(rows, 1);
+  for (Index r = 0; r < rows; ++r, from += pitch, to += length) {
+    if constexpr (sizeof(T) >= 4) {
+      // One of two channels, or one part of complex numbers.
+      using P = Pack<T>;
+      if (step == 2) {
+        for (Index i = 0, left = 2 * length - 1; i < length; i += P::count, left -= 2 * P::count) {
+          P::template alternate<0>(P::load_first(from + 2 * i, left), P::load_first(from + 2 * i + P::count, left - P::count))
+              .store(to + i);
+        }
+        continue;
+      }
+    }
+#pragma GCC unroll 4
+    for (Index i = 0; i < length; ++i) to[i] = from[i * step];
+  }
+}
+
 }  // namespace twinkern::products::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 #endif

@@ -2,8 +2,8 @@
 ///
 /// Along rows, four are taken together: they share the loads of x, give the memory four streams to fetch
 /// ahead on, and fill each other's registers on the way up their trees. Of short rows as many are taken as a
-/// register has lanes, from several matrices if need be. Across rows, a strand's eight columns are read
-/// together.
+/// register has lanes, from several matrices if need be. Rows whose elements are not neighbours are copied
+/// first. Across rows, about eight columns are read together.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "reduce/cpu/products.cpp"
 #include "reduce/cpu/products.hpp"
@@ -16,6 +16,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace twinkern::products::HWY_NAMESPACE {
 #if TWINKERN_HAS_PACKS
+
+constexpr Index small_elements = 1 << 16;
 
 /// Elements of x, ready to be multiplied by those of the matrix as Product::add does.
 template <class T>
@@ -118,10 +120,11 @@ struct PackAddition {
 };
 
 template <class T>
-HWY_FLATTEN void sum_along(const Product<T>& op, const cpu::RowGroup& group, Unpacked<T>* totals) {
+HWY_NOINLINE HWY_FLATTEN void sum_along(const Product<T>& op, const cpu::RowGroup& group, Unpacked<T>* totals) {
   constexpr int height = RowBlock<T>::height;
   const PackAddition<T> addition;
   SumTree tree(addition);
+  T copied[height * chunk_length + Pack<Unpacked<T>>::count];
   const Index rows_ahead = height * ceil_div(256, group.end - group.begin);
   for (Index first = 0; first < group.count; first += height) {
     const T* top = op.data + op.strides.offset(group.outer, group.inner + first);
@@ -132,8 +135,15 @@ HWY_FLATTEN void sum_along(const Product<T>& op, const cpu::RowGroup& group, Unp
                         op.weights(group.outer, i),
                         last ? rows_ahead * op.strides.inner + group.begin - i : chunk_length,
                         op.conjugate};
-      for (int r = 0; r < height; ++r) block.rows[r] = top + min<Index>(r, rows - 1) * op.strides.inner + i;
-      tree.add(block.sum_chunk(static_cast<int>(min<Index>(group.end - i, chunk_length))));
+      const Index length = min<Index>(group.end - i, chunk_length);
+      const T* from = top + i * op.strides.step;
+      Index pitch = op.strides.inner;
+      if (op.strides.step != 1) {
+        copy_rows(from, op.strides, rows, length, copied);
+        from = copied, pitch = length, block.ahead = 0;
+      }
+      for (int r = 0; r < height; ++r) block.rows[r] = from + min<Index>(r, rows - 1) * pitch;
+      tree.add(block.sum_chunk(static_cast<int>(length)));
     }
     // The lanes beyond the block's rows are overwritten by the next block, or lie in the room after the
     // totals.
@@ -166,7 +176,7 @@ HWY_INLINE Pack<Unpacked<T>> sum_short(int length, Index ahead, const RowOf& row
 
 /// The rows of `group` at each of `outers` positions from its own on.
 template <class T>
-HWY_FLATTEN bool multiply_short(const Product<T>& shared, const cpu::RowGroup& group, Index outers) {
+HWY_NOINLINE HWY_FLATTEN void multiply_short(const Product<T>& shared, const cpu::RowGroup& group, Index outers) {
   using P = Pack<Unpacked<T>>;
   constexpr Index most_held = 256;
   const Product<T> op = shared;
@@ -216,100 +226,245 @@ HWY_FLATTEN bool multiply_short(const Product<T>& shared, const cpu::RowGroup& g
       waiting = 0;
     }
   }
-  return true;
 }
 
-/// Sums a unit of `Strands` strands, with `left` columns from its first to the end of the chunk, and merges
-/// it with the top `merges` levels of a stack.
-template <int Strands, class T>
-HWY_INLINE void sum_unit(const Product<T>& op, const T* a, const T* x, int left, Index count,
-                         Unpacked<T>* top, Index pitch, int merges, Index ahead) {
+/// The same for rows whose elements are not neighbours.
+template <class T>
+void multiply_short_copies(const Product<T>& op, const cpu::RowGroup& group, Index outers) {
+  constexpr Index room = 32768 / sizeof(T);
+  T copied[room + 16];
+  const Index length = group.end, height = min(room / length / 16 * 16, group.count);
+  const Index matrices = op.strides.outer == 0 ? outers : room / (height * length);
+  const bool dense = op.strides.outer != 0 && op.strides.outer == group.count * op.strides.inner && height == group.count;
+  for (Index inner = group.inner; inner < group.inner + group.count; inner += height) {
+    const Index rows = min(height, group.inner + group.count - inner);
+    for (Index outer = group.outer; outer < group.outer + outers; outer += matrices) {
+      const Index count = min(matrices, group.outer + outers - outer);
+      for (Index i = 0; i < (dense || op.strides.outer == 0 ? 1 : count); ++i) {
+        copy_rows(op.data + op.strides.offset(outer + i, inner), op.strides, dense ? rows * count : rows, length,
+                  copied + i * rows * length);
+      }
+      Product<T> part = op;
+      part.data = copied;
+      part.strides = {1, length, op.strides.outer == 0 ? 0 : rows * length};
+      part.x = op.weights(outer, 0);
+      if (op.y != nullptr) part.y += op.y_strides.offset(outer, inner);
+      part.results += op.result_strides.offset(outer, inner);
+      multiply_short(part, {0, 0, rows, 0, length}, count);
+    }
+  }
+}
+
+/// One, two or four neighbouring strands of rows that lie side by side.
+template <class T>
+struct ColumnUnit {
   using P = Pack<Unpacked<T>>;
-  const Index step = op.strides.step;
-  const bool conjugate = op.conjugate;
-  const auto sum_at = [&](Index r, const auto& load) TWINKERN_INLINED {
-    P sums[Strands] = {};
-    const auto add = [&](int first, int columns) TWINKERN_INLINED {
-      const T* column = a + first * step + r;
-#pragma GCC unroll 8
-      for (int s = 0; s < Strands; ++s, column += step) {
-        if (s >= columns) break;
-        __builtin_prefetch(column + ahead);
-        sums[s] = Weights<T>(P::broadcast(unpack(x[first + s])), conjugate).add(sums[s], load(column));
+
+  /// Sums `Count` registers of rows from `row` on, and merges them with the top levels of the stack.
+  template <int Count, class Load>
+  HWY_INLINE void sum(Index row, const Load& load) const {
+    P sums[3][Count];
+    const auto sum_strand = [&](int strand, P* to) TWINKERN_INLINED {
+#pragma GCC unroll 4
+      for (int k = 0; k < Count; ++k) to[k] = P::zero();
+      const T* column = a + strand * step + row;
+      for (int i = strand; i < left; i += strands_per_chunk, column += strands_per_chunk * step) {
+        const Weights<T> weight(P::broadcast(unpack(x[i])), conjugate);
+#pragma GCC unroll 4
+        for (int k = 0; k < Count; ++k) to[k] = weight.add(to[k], load(column + k * P::count));
+        if (ahead == 0) continue;
+#pragma GCC unroll 4
+        for (int k = 0; k < Count * P::count; k += 64 / sizeof(T)) __builtin_prefetch(column + ahead + k);
       }
     };
-    if (Strands == 1 && left > chunk_length - strands_per_chunk) {
-#pragma GCC unroll 8
-      for (int j = 0; j < chunk_length; j += strands_per_chunk) add(j, 1);
-    } else {
-      int j = 0;
-      for (; j + Strands <= left; j += strands_per_chunk) add(j, Strands);
-      if (j < left) add(j, left - j);
+    const auto add = [](P* to, const P* others) TWINKERN_INLINED {
+#pragma GCC unroll 4
+      for (int k = 0; k < Count; ++k) to[k] = to[k] + others[k];
+    };
+    sum_strand(0, sums[0]);
+    if (strands > 1) {
+      sum_strand(1, sums[1]);
+      add(sums[0], sums[1]);
     }
-    P sum = sums[0];
-    if constexpr (Strands == 8)
-      sum = ((sum + sums[1]) + (sums[2] + sums[3])) + ((sums[4] + sums[5]) + (sums[6] + sums[7]));
-    Unpacked<T>* level = top + r;
-    for (int merged = 0; merged < merges; ++merged) sum = sum + P::load(level -= pitch);
-    sum.store(level);
-  };
-  Index r = 0;
-  for (; r + P::count <= count; r += P::count)
-    sum_at(r, [](const T* from) TWINKERN_INLINED { return P::load(from); });
-  if (r < count)
-    sum_at(r, [&](const T* from)
-                  TWINKERN_INLINED { return P::load_first(from, min<Index>(count - r, P::count - 1)); });
-}
+    if (strands > 2) {
+      sum_strand(2, sums[1]);
+      sum_strand(3, sums[2]);
+      add(sums[1], sums[2]);
+      add(sums[0], sums[1]);
+    }
+    Unpacked<T>* level = top + row;
+    for (int merged = 0; merged < merges; ++merged) {
+      level -= pitch;
+#pragma GCC unroll 4
+      for (int k = 0; k < Count; ++k) sums[0][k] = sums[0][k] + P::load(level + k * P::count);
+    }
+#pragma GCC unroll 4
+    for (int k = 0; k < Count; ++k) sums[0][k].store(level + k * P::count);
+  }
 
-template <int Strands, class T>
-HWY_FLATTEN void sum_across(const Product<T>& op, const cpu::RowGroup& group, Unpacked<T>* totals) {
+  const T *a, *x;
+  Index step, ahead;
+  bool conjugate;
+  int strands, left;  ///< `left` counts the columns from the first to the end of the chunk.
+  Unpacked<T>* top;
+  Index pitch;
+  int merges;
+};
+
+template <class T>
+HWY_NOINLINE HWY_FLATTEN void sum_across(const Product<T>& op, const cpu::RowGroup& group, bool cached, Unpacked<T>* totals) {
+  using P = Pack<Unpacked<T>>;
   const T* a = op.data + op.strides.offset(group.outer, group.inner);
-  const Index pitch = round_up(group.count, 16);
+  const T* x = op.weights(group.outer, 0);
+  const Index step = op.strides.step, count = group.count, length = group.end - group.begin;
+  const Index pitch = round_up(count, 16);
+  const bool conjugate = op.conjugate, narrow = count * sizeof(T) <= 512;
+  // More strands at a time save work on the stack, but wide groups of long rows would read too many streams.
+  const int strands = narrow || cached || length <= 3 * strands_per_chunk ? 4 : length <= 5 * strands_per_chunk ? 2 : 1;
   // A wide group is fetched ahead along its columns, and a narrow one on the columns of the next unit or
   // chunk.
-  const Index ahead = op.strides.step * sizeof(T) <= 256 ? chunk_length * op.strides.step
-                      : group.count * sizeof(T) <= 512   ? Strands * op.strides.step
-                                                         : 1024 / sizeof(T);
+  const Index ahead = cached                    ? 0
+                      : step * sizeof(T) <= 256 ? chunk_length * step
+                      : narrow                  ? strands * step
+                                                : 1024 / sizeof(T);
   Index depth = 0;
   std::uint64_t units = 0;
   for (Index chunk = group.begin; chunk < group.end; chunk += chunk_length) {
     const Index end = min(chunk + strands_per_chunk, group.end);
-    for (Index i = chunk; i < end; i += Strands) {
-      const bool last = chunk + chunk_length >= group.end && i + Strands >= end;
+    for (Index i = chunk; i < end; i += strands) {
+      const bool last = chunk + chunk_length >= group.end && i + strands >= end;
       const int merges = last ? static_cast<int>(depth) : std::countr_one(units++);
       const int left = static_cast<int>(min(group.end, chunk + chunk_length) - i);
-      sum_unit<Strands>(op, a + i * op.strides.step, op.weights(group.outer, i), left, group.count,
-                        totals + depth * pitch, pitch, merges, ahead);
+      const ColumnUnit<T> unit{a + i * step, x + i, step, ahead, conjugate, strands, left, totals + depth * pitch, pitch, merges};
+      const auto load = [](const T* from) TWINKERN_INLINED { return P::load(from); };
+      Index row = 0;
+      for (; row + 4 * P::count <= count; row += 4 * P::count) unit.template sum<4>(row, load);
+      for (; row + P::count <= count; row += P::count) unit.template sum<1>(row, load);
+      if (row < count) {
+        const Index rest = max<Index>(min<Index>(count - row, P::count - 1), 1);
+        unit.template sum<1>(row, [&](const T* from) TWINKERN_INLINED { return P::load_first(from, rest); });
+      }
       depth += 1 - merges;
     }
   }
 }
 
+/// Across so few rows that a register holds several columns, as they lie in memory.
 template <class T>
-bool sum_group(const Product<T>& op, bool across, const cpu::RowGroup& group, Unpacked<T>* totals) {
-  if (group.begin == group.end || (across ? op.strides.inner : op.strides.step) != 1) return false;
+HWY_NOINLINE HWY_FLATTEN void sum_folded(const Product<T>& op, const cpu::RowGroup& group, Unpacked<T>* totals) {
+  using P = Pack<Unpacked<T>>;
+  const int height = static_cast<int>(group.count), fold = static_cast<int>(power_of_two_below(P::count / height));
+  const auto table = [](const auto& source) TWINKERN_INLINED {
+    hwy::MakeSigned<typename P::Real> lanes[P::V::count];
+    for (int i = 0; i < P::V::count; ++i) lanes[i] = source(i / P::parts) % P::count * P::parts + i % P::parts;
+    return hn::SetTableIndices(typename P::V::Tag(), lanes);
+  };
+  const auto look_up = [](const P& numbers, const auto& indices) TWINKERN_INLINED {
+    return P::of(hn::TableLookupLanes(numbers.lanes().raw, indices));
+  };
+  const auto column_of = table([inverse = 256 / height + 1](int i) TWINKERN_INLINED { return i * inverse >> 8; });
+  const auto after = [&](int columns) TWINKERN_INLINED { return table([&](int i) TWINKERN_INLINED { return i + columns * height; }); };
+  const decltype(column_of) neighbours[] = {after(1), after(2), after(4)};
+  const PackAddition<T> addition;
+  SumTree tree(addition);
+  const bool conjugate = op.conjugate;
+  for (Index chunk = group.begin; chunk < group.end; chunk += chunk_length) {
+    const T* a = op.data + op.strides.offset(group.outer, group.inner) + chunk * height;
+    const T* x = op.weights(group.outer, chunk);
+    const int length = static_cast<int>(min<Index>(group.end - chunk, chunk_length));
+    const int whole = static_cast<int>(min<Index>(group.end - chunk - P::count, length - 1));
+    const auto sum_strands = [&](int first) TWINKERN_INLINED {
+      P sum = P::zero();
+      int i = first;
+      for (; i <= whole; i += strands_per_chunk) {
+        __builtin_prefetch(a + (i + chunk_length) * height);
+        __builtin_prefetch(x + i + chunk_length);
+        sum = Weights<T>(look_up(P::load(x + i), column_of), conjugate).add(sum, P::load(a + i * height));
+      }
+      if (i < length) {
+        sum = Weights<T>(look_up(P::load_first(x + i, length - i), column_of), conjugate)
+                  .add(sum, P::load_first(a + i * height, (length - i) * height));
+      }
+#pragma GCC unroll 3
+      for (int level = 0; level < 3; ++level) {
+        if (1 << level < fold) sum = sum + look_up(sum, neighbours[level]);
+      }
+      return sum;
+    };
+    for (int first = 0; first < min(length, strands_per_chunk); first += 2 * fold)
+      tree.add(sum_strands(first) + sum_strands(first + fold));
+  }
+  tree.take_total().store(totals);
+}
+
+/// `cached` says that the whole matrix is likely to be in the cache.
+template <class T>
+bool sum_group(const Product<T>& op, bool across, bool cached, const cpu::RowGroup& group, Unpacked<T>* totals) {
+  if (group.begin == group.end || (across && op.strides.inner != 1)) return false;
   if (!across) {
     sum_along(op, group, totals);
-  } else if (group.end - group.begin <= strands_per_chunk || group.count * sizeof(T) <= 512) {
-    // Eight strands at a time save work on the stack, but wide groups of long rows would read too many
-    // streams.
-    sum_across<8>(op, group, totals);
+  } else if (group.count > 1 && group.count == op.strides.step && 2 * group.count <= Pack<Unpacked<T>>::count && group.end - group.begin > 32) {
+    sum_folded(op, group, totals);
   } else {
-    sum_across<1>(op, group, totals);
+    sum_across(op, group, cached, totals);
   }
+  return true;
+}
+
+/// A problem that is too small to be cut into tasks.
+template <class T>
+HWY_FLATTEN void multiply_small(const Product<T>& op, const RowSet& rows, bool across) {
+  constexpr Index height = 2048 / sizeof(Unpacked<T>);
+  HWY_ALIGN Unpacked<T> totals[std::bit_width<std::uint64_t>(small_elements) * height];
+  for (Index outer = 0; outer < rows.outer; ++outer) {
+    for (Index inner = 0; inner < rows.inner; inner += height) {
+      const Index count = min(height, rows.inner - inner);
+      sum_group(op, across, true, {outer, inner, count, 0, rows.length}, totals);
+      cpu::finish_rows(op, outer, inner, count, totals);
+    }
+  }
+}
+
+template <class T>
+bool multiply_all(Executor& executor, const RowSet& rows, const Product<T>& op) {
+  const bool across = rows.inner > 1 && op.strides.inner == 1 && op.strides.step != 1;
+  const Index elements = rows.count() * rows.length;
+  if (across || rows.length > strands_per_chunk) {
+    if (elements > small_elements) return false;
+    multiply_small(op, rows, across);
+    return true;
+  }
+  const auto multiply = op.strides.step == 1 ? multiply_short<T> : multiply_short_copies<T>;
+  constexpr Index cached_elements = 1 << 15;
+  if (elements <= cached_elements) {
+    multiply(op, {0, 0, rows.inner, 0, rows.length}, rows.outer);
+    return true;
+  }
+  // A block of rows stays in the cache for all the vectors.
+  const Index height = min(round_up(cached_elements / rows.length, 16), rows.inner);
+  const Index outers = max<Index>(cached_elements / (height * rows.length), 1);
+  const Index per_block = ceil_div(rows.outer, outers);
+  parallel_for(executor, ceil_div(rows.inner, height) * per_block, rows.length < 32 ? 1 : 2, [&](Index begin, Index end) {
+    for (Index task = begin; task < end; ++task) {
+      const Index outer = task % per_block * outers;
+      const Index inner = task / per_block * height;
+      multiply(op, {outer, inner, min(height, rows.inner - inner), 0, rows.length},
+               min(outers, rows.outer - outer));
+    }
+  });
   return true;
 }
 
 #else
 
 template <class T>
-bool sum_group(const Product<T>& /*op*/, bool /*across*/, const cpu::RowGroup& /*group*/,
+bool sum_group(const Product<T>& /*op*/, bool /*across*/, bool /*cached*/, const cpu::RowGroup& /*group*/,
                Unpacked<T>* /*totals*/) {
   return false;
 }
 
 template <class T>
-bool multiply_short(const Product<T>& /*op*/, const cpu::RowGroup& /*group*/, Index /*outers*/) {
+bool multiply_all(Executor& /*executor*/, const RowSet& /*rows*/, const Product<T>& /*op*/) {
   return false;
 }
 
@@ -323,32 +478,13 @@ namespace twinkern::products {
 template <class T>
 bool sum_by_hand(InstructionSet set, const Product<T>& op, bool across, const cpu::RowGroup& group,
                  Unpacked<T>* totals) {
-  return TWINKERN_FOR_INSTRUCTION_SET(set, sum_group<T>)(op, across, group, totals);
+  return TWINKERN_FOR_INSTRUCTION_SET(set, sum_group<T>)(op, across, false, group, totals);
 }
 
 template <class T>
 bool reduce_by_hand(Executor& executor, const RowSet& rows, const Product<T>& op) {
-  if (rows.length == 0 || rows.length > strands_per_chunk || op.strides.step != 1 ||
-      rows.relay != Relay::none)
-    return false;
-  const auto multiply = TWINKERN_FOR_INSTRUCTION_SET(executor.instruction_set(), multiply_short<T>);
-  constexpr Index cached_elements = 1 << 15;
-  if (rows.count() * rows.length <= cached_elements)
-    return multiply(op, {0, 0, rows.inner, 0, rows.length}, rows.outer);
-  if (!multiply(op, {0, 0, 0, 0, rows.length}, 0)) return false;  // Asks whether there is a kernel.
-  // A block of rows stays in the cache for all the vectors.
-  const Index height = min(round_up(cached_elements / rows.length, 16), rows.inner);
-  const Index outers = max<Index>(cached_elements / (height * rows.length), 1);
-  const Index per_block = ceil_div(rows.outer, outers);
-  parallel_for(executor, ceil_div(rows.inner, height) * per_block, 4, [&](Index begin, Index end) {
-    for (Index task = begin; task < end; ++task) {
-      const Index outer = task % per_block * outers;
-      const Index inner = task / per_block * height;
-      multiply(op, {outer, inner, min(height, rows.inner - inner), 0, rows.length},
-               min(outers, rows.outer - outer));
-    }
-  });
-  return true;
+  return rows.length > 0 && rows.relay == Relay::none &&
+         TWINKERN_FOR_INSTRUCTION_SET(executor.instruction_set(), multiply_all<T>)(executor, rows, op);
 }
 
 template bool sum_by_hand(InstructionSet, const Product<Float16>&, bool, const cpu::RowGroup&, float*);

@@ -10,7 +10,7 @@ namespace twinkern::products {
 template <class T>
 bool sum_by_hand(InstructionSet set, const Product<T>& op, bool across, const cpu::RowGroup& group,
                  Unpacked<T>* totals);
-/// Takes contiguous rows of up to 128 elements.
+/// Takes small problems, and rows of up to 128 elements unless they lie side by side.
 template <class T>
 bool reduce_by_hand(Executor& executor, const RowSet& rows, const Product<T>& op);
 
