@@ -294,7 +294,7 @@ namespace twinkern::products {
 
 template <class T>
 bool multiply_several_on_cpu(Executor& executor, const RowSet& rows, const Product<T>& op) {
-  if (rows.outer < (op.strides.step == 1 || op.strides.inner == 1 ? 4 : 2) || op.strides.outer != 0 || rows.length == 0 || rows.relay != Relay::none) return false;
+  if (rows.outer < (op.strides.step == 1 ? 4 : op.strides.inner == 1 ? 6 : 2) || op.strides.outer != 0 || rows.length == 0 || rows.relay != Relay::none) return false;
   return TWINKERN_FOR_INSTRUCTION_SET(executor.instruction_set(), multiply_several<T>)(executor, rows, op);
 }
 

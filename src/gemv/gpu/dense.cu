@@ -51,7 +51,7 @@ struct RowTile {
 /// A thread takes whole rows of up to 128 elements. Its neighbours' loads coalesce with its own if the rows lie
 /// side by side, and share its cache lines if they are very short.
 template <class T, int Unit>
-__global__ void __launch_bounds__(threads)
+__global__ void __launch_bounds__(threads, sizeof(T) > 4 ? 5 : Unit == 4 ? 8 : 10)
     thread_rows_kernel(Index first_block, Product<T> op, RowSet rows, RowTile tile) {
   constexpr int count = thread_rows<T> * 4 / Unit;
   const Division block = divide(first_block + blockIdx.x, tile.blocks_per_outer);
@@ -159,7 +159,7 @@ constexpr int warp_rows = 4;
 
 /// A warp takes four rows of up to a chunk, with any alignment and step.
 template <class T>
-__global__ void __launch_bounds__(threads) warp_rows_kernel(Index first_block, Product<T> op, RowSet rows) {
+__global__ void __launch_bounds__(threads, sizeof(T) <= 4 ? 8 : sizeof(T) == 8 ? 5 : 3) warp_rows_kernel(Index first_block, Product<T> op, RowSet rows) {
   const auto [outer, group] =
       divide((first_block + blockIdx.x) * (threads / warp_size) + warp_index(), ceil_div(rows.inner, warp_rows));
   const Index top = group * warp_rows;
