@@ -19,6 +19,8 @@ bool __any_sync(unsigned, bool);
 unsigned __ballot_sync(unsigned, bool);
 int __clz(int);
 int __ffs(int);
+unsigned atomicInc(unsigned*, unsigned);
+void __threadfence();
 int __popc(unsigned);
 unsigned __umulhi(unsigned, unsigned);
 unsigned __byte_perm(unsigned, unsigned, unsigned);

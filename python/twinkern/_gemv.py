@@ -122,7 +122,7 @@ def gemv(
     """
     if type(a) is type(x) is _NDARRAY and (y is None or type(y) is _NDARRAY) and out is None:
         return _core.gemv(a, x, y, alpha, beta, conjugate, out, device, threads)
-    prepared = type(a) is SparseOperator
+    prepared = isinstance(a, SparseOperator)
     if prepared:
         if is_direct(x, y, out):
             return a._prepared.gemv(x, y, alpha, beta, conjugate, out, device, threads)

@@ -34,11 +34,11 @@ def compressed(name: str, a: Array) -> Compressed:
         raise ValueError(f"{name}: a is sparse and has the shape {tuple(a.shape)}; it must be one matrix")
     if is_tensor(a):
         torch = sys.modules["torch"]
-        if a.layout == torch.sparse_csc:
+        if (kind := a.layout) is torch.sparse_csr:
+            return Compressed(a.values(), a.col_indices(), a.crow_indices(), False)
+        if kind is torch.sparse_csc:
             return Compressed(a.values(), a.row_indices(), a.ccol_indices(), True)
-        if a.layout != torch.sparse_csr:
-            a = a.to_sparse_coo().to_sparse_csr()
-        return Compressed(a.values(), a.col_indices(), a.crow_indices(), False)
+        return compressed(name, a.to_sparse_coo().to_sparse_csr())
     layout = getattr(a, "format", "csr")
     if layout == "coo" and isinstance(a.data, np.ndarray) and a.dtype.kind in "biu":
         # SciPy would add repeated entries in their own type, which may overflow.
@@ -98,6 +98,10 @@ class SparseOperator:
         other.shape, other._key, other._name = self.shape[::-1], self._key, self._name
         other._transposed, other._prepared = not self._transposed, self._prepared.transposed()
         return other
+
+    def __deepcopy__(self, memo: object) -> SparseOperator:
+        """It never changes."""
+        return self
 
     def __repr__(self) -> str:
         return f"<SparseOperator of shape {self.shape}>"

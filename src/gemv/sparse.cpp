@@ -112,8 +112,8 @@ void check_indices(Executor& executor, const SparseMatrix& a) {
       executor,
       [&](Executor& /*e*/) { with_pattern(a, [&](const auto& pattern) { valid = is_valid(pattern); }); },
       [&](auto& e) {
-        Tiling tiling = tile_on_gpu(e, a);
-        valid = wait_for_check(tiling).invalid == 0;
+        Tiling tiling = tile_on_gpu(e, a, false);
+        valid = !wait_for_check(tiling).invalid;
       });
   if (!valid) refuse_indices(executor, a);
 }
@@ -148,7 +148,7 @@ void multiply_sparse(Executor& executor, const SparseMatrix& a, Tiling& tiling, 
             executor, [&](Executor& e) { valid = multiply_on_cpu(e, product, a.by_columns, rows.outer); },
             [&](auto& e) {
               multiply_sparse_on_gpu(e, product, tiling, rows.outer);
-              valid = tiling.findings.invalid == 0;
+              valid = !tiling.findings.invalid;
             });
       });
       if (!valid) refuse_indices(executor, a);
@@ -199,7 +199,7 @@ void gemv(const SparseMatrix& a, const ConstArrayView& x, const Output& out, con
               check_indices(e, stored);
               stored = recompressed(e, stored);
             }
-            tiling = tile_on_gpu(e, stored);
+            tiling = tile_on_gpu(e, stored, a.by_columns);
           });
       multiply_sparse(executor, stored, tiling, x, sums, options);
     }

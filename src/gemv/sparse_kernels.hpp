@@ -11,8 +11,8 @@ struct Tile;
 class IndexCheck;
 
 struct Findings {
-  int invalid;  ///< Whether an index is out of range.
-  int split;    ///< Whether a row is split between tiles.
+  bool invalid;  ///< Whether an index is out of range.
+  bool split;    ///< Whether a row is split between tiles.
 };
 
 /// How a sparse matrix is shared among blocks.
@@ -21,10 +21,11 @@ struct Tiling {
   Scratch<std::uint16_t> low_bits;    ///< Of the indices, if they are packed.
   std::shared_ptr<IndexCheck> check;  ///< Until it has been waited for.
   Findings findings{};
+  void* sums = nullptr;  ///< Room for the sums of split rows in one product with one vector, or null.
 };
 
-/// Starts to check the indices and to cut the matrix into tiles.
-Tiling tile_on_gpu(Executor& executor, const SparseMatrix& a);
+/// Starts to cut the matrix into tiles, and to check its starts and, unless they are `trusted`, its indices.
+Tiling tile_on_gpu(Executor& executor, const SparseMatrix& a, bool trusted);
 /// Waits for the check, but not for what was queued after it.
 const Findings& wait_for_check(Tiling& tiling);
 

@@ -27,7 +27,8 @@ struct Form {
           }
           keep_arrays(e);
           const Executor::Lasting lasting(e);
-          tiling = tile_on_gpu(e, rows);
+          tiling = tile_on_gpu(e, rows, true);
+          tiling.sums = nullptr;  // Products may run side by side.
           wait_for_check(tiling);
           if (rows.indices.dtype == DType::int32) pack_on_gpu(e, rows, tiling);
           e.gpu().wait();  // Products may come on any stream.

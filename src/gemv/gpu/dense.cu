@@ -39,7 +39,7 @@ __device__ __forceinline__ auto sum_strands(int first, int end, const Leaf& leaf
 }
 
 template <class T>
-constexpr int thread_rows = sizeof(T) > 8 ? 2 : 4;
+constexpr int thread_rows = sizeof(T) < 4 ? 4 : 16 / sizeof(T);
 
 /// A block's rows are `height` of each of `outers` matrices.
 struct RowTile {
@@ -51,9 +51,9 @@ struct RowTile {
 /// A thread takes whole rows of up to 128 elements. Its neighbours' loads coalesce with its own if the rows lie
 /// side by side, and share its cache lines if they are very short.
 template <class T, int Unit>
-__global__ void __launch_bounds__(threads, sizeof(T) > 4 ? 5 : Unit == 4 ? 8 : 10)
+__global__ void __launch_bounds__(threads, Unit == 4 ? 8 : sizeof(T) > 4 ? 6 : 5)
     thread_rows_kernel(Index first_block, Product<T> op, RowSet rows, RowTile tile) {
-  constexpr int count = thread_rows<T> * 4 / Unit;
+  constexpr int count = thread_rows<T>;
   const Division block = divide(first_block + blockIdx.x, tile.blocks_per_outer);
   const RowPosition corner{block.quotient * tile.outers, block.remainder * tile.height.value};
   const int live = static_cast<int>(min<Index>(rows.outer - corner.outer, tile.outers) *
@@ -69,21 +69,23 @@ __global__ void __launch_bounds__(threads, sizeof(T) > 4 ? 5 : Unit == 4 ? 8 : 1
     inner[r] = number - outer[r] * tile.height.value;
   }
   const auto sum_unit = [&](int first) {
-    Loaded<T> values[count][Unit] = {}, weights[count][Unit] = {};
+    Loaded<T> values[count][Unit] = {};
 #pragma unroll
     for (int r = 0; r < count; ++r) {
       const T* from = op.data + op.strides.offset(outer[r], inner[r]) + first * op.strides.step;
+      if (Unit > 4 && op.x_outer != 0) asm volatile("prefetch.global.L1 [%0];" ::"l"(op.weights(outer[r], first)));
 #pragma unroll
       for (int k = 0; k < Unit; ++k, from += op.strides.step) {
-        if (first + k < length) values[r][k] = *from, weights[r][k] = op.weights(outer[r], first)[k];
+        if (first + k < length) values[r][k] = *from;
       }
     }
+    if (Unit > 4) __syncwarp();  // Or the weights are loaded now too, and take as many registers again.
     Sums<T, count> sums;
 #pragma unroll
     for (int r = 0; r < count; ++r) {
       Unpacked<T> strands[Unit];
 #pragma unroll
-      for (int k = 0; k < Unit; ++k) strands[k] = op.add({}, values[r][k], {}, weights[r][k]);
+      for (int k = 0; k < Unit; ++k) strands[k] = op.add({}, values[r][k], {}, first + k < length ? op.weights(outer[r], first)[k] : T{});
       sums.at[r] = sum_registers(op, strands);
     }
     return sums;
@@ -99,15 +101,13 @@ __global__ void __launch_bounds__(threads, sizeof(T) > 4 ? 5 : Unit == 4 ? 8 : 1
 }
 
 constexpr int column_warps = 8;
-template <class T>
-constexpr int lane_rows = sizeof(T) < 4 ? 4 : 16 / sizeof(T);
 
 /// Long rows that lie side by side. A lane takes 16 bytes' worth of rows, and each warp of a block a part of
 /// a segment of their strands.
 template <class T>
 __global__ void __launch_bounds__(column_warps* warp_size, 3)
     columns_kernel(Index first_block, Product<T> op, RowSet rows, int warp_strands, Segments<Product<T>> segments) {
-  constexpr int count = lane_rows<T>, height = count * warp_size;
+  constexpr int count = thread_rows<T>, height = count * warp_size;
   __shared__ Unpacked<T> exchange[column_warps][height];
   const auto [line, tile] = divide(first_block + blockIdx.x, ceil_div(rows.inner, height));
   const auto [outer, segment] = divide(line, segments.count);
@@ -155,38 +155,48 @@ __global__ void __launch_bounds__(column_warps* warp_size, 3)
   }
 }
 
-constexpr int warp_rows = 4;
+constexpr int group_rows = 4;
 
-/// A warp takes four rows of up to a chunk, with any alignment and step.
+/// A group of 8, 16 or 32 lanes takes four rows of up to a chunk, with any alignment and step. A lane has four
+/// strands of each, which lie the group's width apart.
 template <class T>
-__global__ void __launch_bounds__(threads, sizeof(T) <= 4 ? 8 : sizeof(T) == 8 ? 5 : 3) warp_rows_kernel(Index first_block, Product<T> op, RowSet rows) {
+__global__ void __launch_bounds__(threads, sizeof(T) <= 4 ? 8 : sizeof(T) == 8 ? 4 : 3)
+    group_rows_kernel(Index first_block, Product<T> op, RowSet rows, int width_log2) {
+  const int width = 1 << width_log2, member = lane_index() & (width - 1);
   const auto [outer, group] =
-      divide((first_block + blockIdx.x) * (threads / warp_size) + warp_index(), ceil_div(rows.inner, warp_rows));
-  const Index top = group * warp_rows;
-  const int count = outer < rows.outer ? static_cast<int>(min<Index>(rows.inner - top, warp_rows)) : 0;
-  const int length = count > 0 ? static_cast<int>(rows.length) : 0;
+      divide(((first_block + blockIdx.x) * threads + thread_index()) >> width_log2, ceil_div(rows.inner, group_rows));
+  const Index top = group * group_rows;
+  const int count = outer < rows.outer ? static_cast<int>(min<Index>(rows.inner - top, group_rows)) : 0;
+  const int length = static_cast<int>(rows.length);
   const T* corner = op.data + op.strides.offset(outer, top);
-  Unpacked<T> strands[4 * warp_rows] = {};
+  Unpacked<T> strands[2][2 * group_rows] = {};
   follow_previous();
 #pragma unroll 1
-  for (int first = lane_index(); first < length + lane_index(); first += strands_per_chunk) {
-    Loaded<T> values[warp_rows][4] = {}, weights[4] = {};
+  for (int first = 0; first < length; first += strands_per_chunk) {
+    Loaded<T> values[group_rows][4] = {}, weights[4] = {};
 #pragma unroll
     for (int k = 0; k < 4; ++k) {
-      const int i = first + k * warp_size;
+      const int i = first + member + k * width;
       const T* from = corner + i * op.strides.step;
-      if (i < length) weights[k] = *op.weights(outer, i);
+      if (i < length && count > 0) weights[k] = *op.weights(outer, i);
 #pragma unroll
-      for (int r = 0; r < warp_rows; ++r, from += op.strides.inner) {
+      for (int r = 0; r < group_rows; ++r, from += op.strides.inner) {
         if (i < length && r < count) values[r][k] = *from;
       }
     }
     __syncwarp();  // Or the compiler waits for the first loads before it issues the last.
 #pragma unroll
-    for (int i = 0; i < 4 * warp_rows; ++i) strands[i] = op.add(strands[i], values[i / 4][i % 4], {}, weights[i % 4]);
+    for (int i = 0; i < 4 * group_rows; ++i)
+      strands[i / 8][i % 8] = op.add(strands[i / 8][i % 8], values[i / 4][i % 4], {}, weights[i % 4]);
   }
-  const Unpacked<T> sum = sum_lanes(op, sum_trees(op, strands), 4);
-  if (lane_index() % 4 == 0 && lane_index() / 4 < count) op.finish(outer, top + lane_index() / 4, {}, sum);
+  // Eight lanes trade until each has one of the four trees of each of two rows.
+  const auto sum_pair = [&](const Unpacked<T>(&of)[8]) {
+    const auto four = [&](int i) { return trade(op, trade(op, of[i], of[i + 1], 1), trade(op, of[i + 2], of[i + 3], 1), 2); };
+    return sum_lanes(op, trade(op, four(0), four(4), 4), width, 8);
+  };
+  const Unpacked<T> sum = sum_lanes(op, trade(op, sum_pair(strands[0]), sum_pair(strands[1]), 1), 4, 2);
+  const int row = member % 2 * 2 + member / 4;
+  if ((member & ~5) == 0 && row < count) op.finish(outer, top + row, {}, sum);
 }
 
 constexpr int eight = 8;  ///< 16-bit elements in a load.
@@ -231,64 +241,89 @@ __global__ void __launch_bounds__(threads, 8) halves_kernel(Index first_block, P
   if (lane_index() == 0 && number < rows.count()) op.finish(row.outer, row.inner, {}, kept);
 }
 
+template <class T, class Kernel, class... Arguments>
+void run(Executor& executor, Kernel kernel, Index blocks, int block_threads, Index block_elements, const Product<T>& op,
+         const Arguments&... arguments) {
+  const BlockCost cost = reduction_cost<Product<T>>(executor.gpu().properties(), block_elements);
+  launch(executor.gpu(), kernel, {.blocks = blocks, .threads = block_threads, .cost = cost, .early = true}, op, arguments...);
+}
+
+template <class T>
+void multiply_by_threads(Executor& executor, const RowSet& rows, const Product<T>& op) {
+  constexpr Index block_rows = threads * thread_rows<T>;
+  const Index height = min(rows.inner, block_rows);
+  const RowTile tile{height, static_cast<int>(block_rows / height), ceil_div(rows.inner, height)};
+  run(executor, rows.length <= 4 ? thread_rows_kernel<T, 4> : thread_rows_kernel<T, 8>,
+      tile.blocks_per_outer * ceil_div(rows.outer, tile.outers), threads, block_rows * (rows.length + 4), op, rows, tile);
+}
+
+template <class T>
+void multiply_by_groups(Executor& executor, const RowSet& rows, const Product<T>& op) {
+  const int width_log2 = rows.length <= 32 ? 3 : rows.length <= 64 ? 4 : 5, groups = threads >> width_log2;
+  run(executor, group_rows_kernel<T>, ceil_div(ceil_div(rows.inner, group_rows) * rows.outer, groups), threads,
+      groups * group_rows * (rows.length + 32), op, rows, width_log2);
+}
+
+template <class T>
+void multiply_by_columns(Executor& executor, const RowSet& rows, const Product<T>& op) {
+  constexpr Index height = thread_rows<T> * warp_size;
+  const Index tiles = ceil_div(rows.inner, height) * rows.outer, chunks = ceil_div(rows.length, chunk_length);
+  // Chunks are cut into as few segments as leave many blocks.
+  const Index parts = min<Index>(power_of_two_above(ceil_div(12 * executor.gpu().properties().multiprocessors, tiles * chunks)), 8);
+  const auto sum = [&](const Segments<Product<T>>& segments) {
+    run(executor, columns_kernel<T>, tiles * segments.count, column_warps * warp_size, height * chunk_length / parts, op, rows,
+        static_cast<int>(strands_per_chunk / column_warps / parts), segments);
+  };
+  chunks * parts == 1 ? sum({}) : sum_in_segments(executor, rows, op, chunks * parts, sum, nullptr);
+}
+
+/// Whether every row starts at a multiple of so many elements.
+template <class T>
+bool is_aligned(const T* data, Index strides, int elements) {
+  return reinterpret_cast<std::uintptr_t>(data) % (elements * sizeof(T)) == 0 && strides % elements == 0;
+}
+
 }  // namespace
 
 template <class T>
 bool multiply_directly_on_gpu(Executor& executor, const RowSet& rows, const Product<T>& op) {
   if (rows.relay != Relay::none || rows.count() == 0 || getenv("TK_OLD")) return false;
-  const DeviceProperties& device = executor.gpu().properties();
-  if constexpr (sizeof(T) == 2) {
-    const auto aligned = [](const T* data, Index stride) {
-      return reinterpret_cast<std::uintptr_t>(data) % sizeof(uint4) == 0 && stride % eight == 0;
-    };
-    if (rows.length > chunk_length && rows.length <= 32 * chunk_length && op.strides.step == 1 &&
-        aligned(op.data, rows.length | op.strides.inner | op.strides.outer) && aligned(op.x, op.x_outer) &&
-        rows.count() * 4096 >= device.multiprocessors * rows.length * 8) {
-      constexpr int warps = threads / warp_size;
-      const Grid grid{.blocks = ceil_div(rows.count(), warps),
-                      .threads = threads,
-                      .cost = reduction_cost<Product<T>>(device, warps * rows.length),
-                      .early = true};
-      launch(executor.gpu(), halves_kernel<T>, grid, op, rows);
-      return true;
+  const Index length = rows.length, size = sizeof(T);
+  const Index per_multiprocessor = rows.count() / executor.gpu().properties().multiprocessors;
+  const RowStrides& strides = op.strides;
+
+  if (strides.inner == 1 && strides.step != 1 && rows.inner >= warp_size && length > 4) {
+    // The general kernels do well where they load four aligned elements at a time.
+    if (size <= 4 && is_aligned(op.data, rows.inner | strides.step | strides.outer, 4)) return false;
+    if (length <= strands_per_chunk) {
+      if (per_multiprocessor < (length - 8) * 32) return false;
+      multiply_by_threads(executor, rows, op);
+    } else {
+      if (rows.inner < thread_rows<T> * warp_size || rows.count() * length * size < 1 << 24) return false;
+      multiply_by_columns(executor, rows, op);
     }
-  }
-  const bool side_by_side = op.strides.inner == 1 && op.strides.step != 1 && rows.inner >= warp_size;
-  const bool packed = sizeof(T) <= 4 && (side_by_side ? rows.inner % 4 == 0 && quad_aligned(op.data, op.strides.step, op.strides.outer)
-                                                      : rows.length % 4 == 0 && op.strides.step == 1 && quad_aligned(op.data, op.strides.inner, op.strides.outer));
-  const bool force = getenv("TK_NEW") != nullptr;
-  const auto run = [&](auto kernel, Index blocks, int block_threads, Index block_elements, const auto&... arguments) {
-    const Grid grid{.blocks = blocks, .threads = block_threads, .cost = reduction_cost<Product<T>>(device, block_elements), .early = true};
-    launch(executor.gpu(), kernel, grid, op, rows, arguments...);
-  };
-  if (rows.length > strands_per_chunk) {
-    if (packed && !force) return false;
-    if (side_by_side) {
-      constexpr Index height = lane_rows<T> * warp_size;
-      if (rows.inner < height || rows.count() * rows.length * Index{sizeof(T)} < 1 << 24) return false;
-      const Index tiles = ceil_div(rows.inner, height) * rows.outer, chunks = ceil_div(rows.length, chunk_length);
-      // Chunks are cut into as few segments as leave many blocks.
-      const Index parts = min<Index>(power_of_two_above(ceil_div(12 * device.multiprocessors, tiles * chunks)), 8);
-      const auto sum = [&](const Segments<Product<T>>& segments) {
-        run(columns_kernel<T>, tiles * segments.count, column_warps * warp_size, height * chunk_length / parts,
-            static_cast<int>(strands_per_chunk / column_warps / parts), segments);
-      };
-      chunks * parts == 1 ? sum({}) : sum_in_segments(executor, rows, op, chunks * parts, sum, nullptr);
-      return true;
-    }
-    if (rows.length > chunk_length || std::abs(op.strides.inner) < std::abs(op.strides.step) || rows.count() < 64 * device.multiprocessors) return false;
-    run(warp_rows_kernel<T>, ceil_div(ceil_div(rows.inner, warp_rows) * rows.outer, threads / warp_size), threads,
-        threads / warp_size * warp_rows * rows.length);
     return true;
   }
-  const bool suits = side_by_side ? !packed && rows.count() >= (rows.length - 8) * 32 * device.multiprocessors
-                                  : rows.length <= (packed ? 8 : 16) && rows.length * Index{sizeof(T)} <= 64;
-  if (!suits && rows.length > 4 && !force) return false;
-  const Index block_rows = threads * thread_rows<T> / (rows.length <= 4 ? 1 : 2);
-  const Index height = min(rows.inner, block_rows);
-  const RowTile tile{height, static_cast<int>(block_rows / height), ceil_div(rows.inner, height)};
-  run(rows.length <= 4 ? thread_rows_kernel<T, 4> : thread_rows_kernel<T, 8>, tile.blocks_per_outer * ceil_div(rows.outer, tile.outers), threads,
-      block_rows * (rows.length + 4), tile);
+
+  const Index starts = length | strides.inner | strides.outer;
+  if constexpr (sizeof(T) == 2) {
+    if (length > chunk_length && length <= 32 * chunk_length && per_multiprocessor * 512 >= length && strides.step == 1 &&
+        is_aligned(op.data, starts, eight) && is_aligned(op.x, op.x_outer, eight)) {
+      constexpr int warps = threads / warp_size;
+      run(executor, halves_kernel<T>, ceil_div(rows.count(), warps), threads, warps * length, op, rows);
+      return true;
+    }
+  }
+  // Their kernel for short rows also needs many of them in each matrix.
+  const bool packed = !getenv("TK_NEW") && size <= 4 && strides.step == 1 && is_aligned(op.data, starts, 4) &&
+                      (length > strands_per_chunk || rows.outer == 1 || rows.inner * length >= 4 * chunk_length);
+  if (length <= 8 || (!packed && !getenv("TK_NEW") && length <= 32 && length * size <= 76)) {
+    multiply_by_threads(executor, rows, op);
+    return true;
+  }
+  if (packed || (length <= 16 && !getenv("TK_NEW")) || length > chunk_length || std::abs(strides.inner) < std::abs(strides.step) || rows.inner < group_rows || per_multiprocessor < 64)
+    return false;
+  multiply_by_groups(executor, rows, op);
   return true;
 }
 

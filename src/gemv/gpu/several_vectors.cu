@@ -23,7 +23,6 @@ struct Layout {
   Index vector_groups, row_groups, slices;
   int vectors, slices_per_block;
   bool packed;
-  int mode;
 };
 
 /// A thread's share of a slice.
@@ -108,21 +107,6 @@ struct Slice {
     }
   }
 
-  /// Starts moving the block's slice that follows this one into the L2 cache.
-  static __device__ __forceinline__ void prefetch(const Product<T>& op, Index number, Index first_row, const RowSet& rows) {
-    constexpr int line = 128 / sizeof(T), lines = block_rows * strands / line;
-    const Index start = number / per_chunk * chunk_length + number % per_chunk * strands;
-    const bool along = op.strides.step == 1;
-    if (!along && op.strides.inner != 1) return;
-#pragma unroll 1
-    for (int i = thread_index(); i < lines * strand_length; i += threads) {
-      const int at = i % lines * line;
-      const Index row = first_row + (along ? at / strands : at % block_rows);
-      const Index column = start + i / lines * strands_per_chunk + (along ? at % strands : at / block_rows);
-      if (row < rows.inner && column < rows.length) gpu::prefetch(op.data + row * op.strides.inner + column * op.strides.step);
-    }
-  }
-
   template <class Loaded>
   __device__ __forceinline__ void take(const Product<T>& op, const Loaded& loaded) {
 #pragma unroll
@@ -189,7 +173,6 @@ __global__ void __launch_bounds__(threads, 3)
     slice.fetch(op, first_vector, vectors, weights + warp_index());
     slice.load(op, row_group * block_rows, rows.inner, layout.packed);
     finish_copies();
-    if (layout.mode == 1 && number + 1 < slices) Slice<T>::prefetch(op, first_slice + number + 1, row_group * block_rows, rows);
 #pragma unroll 1
     for (int v = 0; v < vectors; ++v) slice.multiply(op, weights[v * warps + warp_index()]);
     __syncthreads();
@@ -240,10 +223,8 @@ void multiply_several_on_gpu(Executor& executor, const RowSet& rows, const Produ
   // Rows are cut into as few segments as leave many waves of blocks.
   const Index groups = layout.vector_groups * layout.row_groups;
   const Index share = power_of_two_below(groups * layout.slices / (24 * device.multiprocessors));
-  layout.slices_per_block =
-      static_cast<int>(std::clamp<Index>(share, layout.slices <= 4 ? 4 : 2, 1 << (tree_levels - 1)));
-  layout.mode = getenv("TK_OLD") ? 0 : 1;
-  if (getenv("TK_NEW")) layout.slices_per_block = std::clamp<Index>(power_of_two_below(groups * layout.slices / (5 * device.multiprocessors)), 1, 32);
+  const Index least = layout.slices <= 4 ? 4 : groups * layout.slices < 10 * device.multiprocessors ? 1 : 2;
+  layout.slices_per_block = static_cast<int>(std::clamp<Index>(share, least, 1 << (tree_levels - 1)));
   const Index count = ceil_div(layout.slices, layout.slices_per_block);
 
   const double elements = block_rows * Share::strands * strand_length * layout.slices_per_block;

@@ -13,6 +13,8 @@ using namespace gpu;
 constexpr int threads = tile_threads, warps = threads / warp_size;
 /// Of long rows in a window: two for each 65 entries, and a few at its ends.
 constexpr int most_runs = 2 * window / run_length + 4;
+/// A block can load nothing before it has its tile, so an earlier block prefetches that.
+constexpr int tiles_ahead = 2048;
 
 template <class T>
 struct Workspace {
@@ -85,8 +87,8 @@ __device__ __forceinline__ void form_terms(const SparseProduct<T, I>& product, c
     own[k * (threads + threads / terms.line)] = product.term(values[k], weights[k]);
 }
 
-template <class T, class I, int B = sizeof(T) == 4 ? 6 : sizeof(T) == 8 ? 5 : 3, int P = 0>
-__global__ void __launch_bounds__(threads, B)
+template <class T, class I>
+__global__ void __launch_bounds__(threads, sizeof(T) > 8 ? 3 : sizeof(T) + sizeof(I) <= 12 ? 6 : 5)
     tiles_kernel(Index first_block, SparseProduct<T, I> product, Workspace<T> work) {
   __shared__ Terms<T> terms;
   __shared__ Run runs[most_runs];
@@ -98,13 +100,7 @@ __global__ void __launch_bounds__(threads, B)
   const Tile tile = work.tiles[block.quotient];
   const Tile next = work.tiles[block.quotient + 1];
   if (work.verdict.failed()) return;
-  if (P > 0 && thread_index() == 0) prefetch(work.tiles + min(block.quotient + 2048, work.tile_count));
-  if (P > 1 && thread_index() == 32 && block.quotient + P < work.tile_count) {
-    const Tile far = work.tiles[block.quotient + P];
-    const int n = static_cast<int>(min<Index>(product.entries - far.entry, tile_work));
-    far.least_column != not_packed ? prefetch(work.low_bits + far.entry, n) : prefetch(product.indices + far.entry, n);
-    prefetch(product.values + far.entry, n);
-  }
+  if (thread_index() == 0) prefetch(work.tiles + min(block.quotient + tiles_ahead, work.tile_count));
   const Index begin = tile.window;
   const int count = static_cast<int>(next.entry - begin);
   const int ending = static_cast<int>(next.row - tile.row);
@@ -227,18 +223,21 @@ struct Narrow {
 
 }  // namespace
 
-Tiling tile_on_gpu(Executor& executor, const SparseMatrix& a) {
+Tiling tile_on_gpu(Executor& executor, const SparseMatrix& a, bool trusted) {
   Tiling tiling;
   with_pattern(a, [&]<class I>(const SparsePattern<I>& pattern) {
     if (pattern.rows == 0) return;
-    tiling.tiles = executor.scratch<Tile>(count_tiles(pattern) + 1);
+    // In one allocation, since each costs a small product a tenth of its time.
+    const Index tiles = count_tiles(pattern) + 1;
+    const Index sum_bytes = (tiles + pattern.entries / run_length) * size_of(a.values.dtype);
+    tiling.tiles = executor.scratch<Tile>(tiles + ceil_div(sum_bytes, sizeof(Tile)));
+    tiling.sums = tiling.tiles.get() + tiles;
     tiling.check = std::make_shared<IndexCheck>(executor.gpu());
     const Index row_blocks = ceil_div(pattern.rows, threads * checked_rows);
-    const Index blocks = row_blocks + ceil_div(pattern.entries, threads * checked_entries);
+    const Index blocks = row_blocks + (trusted ? 0 : ceil_div(pattern.entries, threads * checked_entries));
     launch(executor.gpu(), check_kernel<I>,
            {.blocks = blocks, .threads = threads, .cost = {threads * checked_entries * sizeof(I)}, .early = true},
-           pattern, row_blocks, blocks, tiling.tiles.get(), tiling.check->verdict(), tiling.check->findings());
-    tiling.check->mark_queued();
+           pattern, row_blocks, blocks, tiling.tiles.get(), tiling.check->verdict(), tiling.check->report());
   });
   return tiling;
 }
@@ -268,28 +267,22 @@ ConstArrayView narrowed_on_gpu(Executor& executor, const ConstArrayView& numbers
 template <class T, class I>
 void multiply_sparse_on_gpu(Executor& executor, const SparseProduct<T, I>& product, Tiling& tiling,
                             Index vectors) {
-  if (tiling.findings.invalid != 0) return;
+  if (tiling.findings.invalid) return;
   Workspace<T> work{tiling.tiles.get(),   tiling.low_bits.get(), tiling.check ? tiling.check->verdict() : Verdict{},
                     count_tiles(product), vectors,               product.entries / run_length};
   Scratch<T> sums;
-  if (tiling.check || tiling.findings.split != 0) {
-    sums = executor.scratch<T>(vectors * (work.tile_count + work.slots));
-    work.tails = sums.get();
-    work.run_sums = sums.get() + vectors * work.tile_count;
+  if (tiling.check || tiling.findings.split) {
+    if (vectors > 1 || tiling.sums == nullptr) sums = executor.scratch<T>(vectors * (work.tile_count + work.slots));
+    work.tails = sums.get() != nullptr ? sums.get() : static_cast<T*>(tiling.sums);
+    work.run_sums = work.tails + vectors * work.tile_count;
   }
   constexpr double sector = 32;
   Grid grid{.blocks = work.tile_count * vectors,
             .threads = threads,
             .cost = {window * (sizeof(T) + sizeof(I) + sector)},
             .early = true};
-  auto* kernel = tiles_kernel<T, I>;
-  if constexpr (std::is_same_v<T, double> && sizeof(I) == 4) {
-    const char* v = getenv("TK_V");
-    decltype(kernel) all[] = {kernel, tiles_kernel<T, I, 5, 1>, tiles_kernel<T, I, 6, 1>, tiles_kernel<T, I, 8, 1>, tiles_kernel<T, I, 6, 330>};
-    if (v) kernel = all[*v - '0'];
-  }
-  launch(executor.gpu(), kernel, grid, product, work);
-  if (const Findings& findings = wait_for_check(tiling); findings.invalid != 0 || findings.split == 0) return;
+  launch(executor.gpu(), tiles_kernel<T, I>, grid, product, work);
+  if (const Findings& findings = wait_for_check(tiling); findings.invalid || !findings.split) return;
   grid.blocks = ceil_div(work.tile_count, warps) * vectors;
   grid.cost = {warps * window / run_length * sector};
   launch(executor.gpu(), split_rows_kernel<T, I>, grid, product, work);

@@ -5,8 +5,10 @@
 /// The host waits for this check alone. A product is queued behind it, and does nothing if it has failed.
 #pragma once
 
+#include <chrono>
 #include <map>
 #include <mutex>
+#include <thread>
 
 #include "gemv/sparse_kernels.hpp"
 #include "reduce/gpu/common.cuh"
@@ -34,16 +36,19 @@ TWINKERN_SHARED Index count_tiles(const SparsePattern<I>& pattern) {
 /// How a check tells the kernels after it that it has failed. Each check has a new ticket, so the words on the
 /// GPU never need clearing.
 struct Verdict {
-  /// The last checks that found a bad index, and a split row.
-  struct Tickets {
-    unsigned long long invalid, split;
+  struct Record {
+    unsigned long long invalid, split;  ///< The last checks that found a bad index, and a split row.
+    unsigned blocks_done;
   };
 
-  Tickets* last = nullptr;
+  Record* record = nullptr;
   unsigned long long ticket = 0;
 
-  __device__ __forceinline__ bool failed() const { return last != nullptr && last->invalid == ticket; }
+  __device__ __forceinline__ bool failed() const { return record != nullptr && record->invalid == ticket; }
 };
+
+/// The bits of what a check writes to the host.
+enum Report : int { checked = 1, found_invalid = 2, found_split = 4 };
 
 /// What a check reports through. It is borrowed, since making it takes longer than most products.
 class IndexCheck {
@@ -52,41 +57,49 @@ class IndexCheck {
     const std::lock_guard lock(spare().mutex);
     std::vector<Channel>& channels = spare().by_device[session.device()];
     if (channels.empty()) {
-      session.check(cudaHostAlloc(&channel_.findings, sizeof(Findings), cudaHostAllocMapped));
-      session.check(cudaEventCreateWithFlags(&channel_.done, cudaEventDisableTiming));
-      session.check(cudaMalloc(&channel_.verdict.last, sizeof(Verdict::Tickets)));
-      session.fill(channel_.verdict.last, sizeof(Verdict::Tickets), 0);
+      session.check(cudaHostAlloc(&channel_.report, sizeof(int), cudaHostAllocMapped));
+      session.check(cudaMalloc(&channel_.verdict.record, sizeof(Verdict::Record)));
+      session.fill(channel_.verdict.record, sizeof(Verdict::Record), 0);
     } else {
       channel_ = channels.back();
       channels.pop_back();
     }
-    *channel_.findings = {};
+    *channel_.report = 0;
     ++channel_.verdict.ticket;
   }
   IndexCheck(const IndexCheck&) = delete;
   IndexCheck& operator=(const IndexCheck&) = delete;
   ~IndexCheck() {
-    // After a failure, what is queued must see this ticket before another check can replace it.
-    if (!passed_) cudaStreamSynchronize(stream());
+    if (!passed_) {
+      // What is queued must see this ticket before another check can replace it. A check that was cancelled
+      // has counted only some of its blocks.
+      cudaMemsetAsync(channel_.verdict.record, 0, sizeof(Verdict::Record), stream());
+      cudaStreamSynchronize(stream());
+    }
     const std::lock_guard lock(spare().mutex);
     spare().by_device[session_.device()].push_back(channel_);
   }
 
   const Verdict& verdict() const { return channel_.verdict; }
-  /// In pinned host memory, which spares the time of a copy.
-  Findings* findings() const { return channel_.findings; }
+  int* report() const { return channel_.report; }
 
-  void mark_queued() const { session_.check(cudaEventRecord(channel_.done, stream())); }
+  /// Watches pinned memory, which takes a few microseconds less than an event does.
   Findings wait() {
-    session_.check(cudaEventSynchronize(channel_.done));
-    passed_ = channel_.findings->invalid == 0;
-    return *channel_.findings;
+    constexpr auto patience = std::chrono::microseconds(100);
+    const auto read = [&] { return __atomic_load_n(channel_.report, __ATOMIC_ACQUIRE); };
+    for (auto asked = std::chrono::steady_clock::now(); read() == 0;) {
+      if (std::chrono::steady_clock::now() - asked < patience) continue;
+      if (const cudaError_t status = cudaStreamQuery(stream()); status != cudaErrorNotReady) session_.check(status);
+      std::this_thread::yield();
+      asked = std::chrono::steady_clock::now();
+    }
+    passed_ = (read() & found_invalid) == 0;
+    return {!passed_, (read() & found_split) != 0};
   }
 
  private:
   struct Channel {
-    Findings* findings = nullptr;
-    cudaEvent_t done = nullptr;
+    int* report = nullptr;
     Verdict verdict;
   };
   struct Spare {
@@ -105,7 +118,7 @@ class IndexCheck {
   bool passed_ = false;
 };
 
-constexpr int checked_rows = 4, checked_entries = 16;  ///< By a thread.
+constexpr int checked_rows = 8, checked_entries = 16;  ///< By a thread.
 
 /// Writes the tiles that start in a row. Returns whether any of them splits it.
 template <class I>
@@ -131,7 +144,7 @@ __device__ __forceinline__ bool start_tiles(const SparsePattern<I>& pattern, Ind
 template <class I>
 __global__ void __launch_bounds__(tile_threads)
     check_kernel(Index first_block, SparsePattern<I> pattern, Index row_blocks, Index blocks, Tile* tiles,
-                 Verdict verdict, Findings* findings) {
+                 Verdict verdict, int* report) {
   gpu::follow_previous();
   const Index block = first_block + blockIdx.x;
   bool invalid = false, splits = false;
@@ -143,11 +156,18 @@ __global__ void __launch_bounds__(tile_threads)
       const I* start = pattern.starts + min(top + k * tile_threads, pattern.rows - 1);
       first[k] = start[0], last[k] = start[1];
     }
+    unsigned with_tiles = 0;
 #pragma unroll
     for (int k = 0; k < checked_rows; ++k) {
+      const Index row = top + k * tile_threads;
       invalid |= !pattern.is_range(first[k], last[k]);
-      if (!invalid && top + k * tile_threads < pattern.rows)
-        splits |= start_tiles(pattern, top + k * tile_threads, first[k], last[k], tiles);
+      const auto tile = (static_cast<std::uint64_t>(first[k]) + row + tile_work - 1) / tile_work;
+      const bool crosses = tile * tile_work <= static_cast<std::uint64_t>(last[k]) + row;
+      with_tiles |= row < pattern.rows && (crosses || row == 0 || row + 1 == pattern.rows) ? 1U << k : 0;
+    }
+    for (; with_tiles != 0 && !invalid; with_tiles &= with_tiles - 1) {
+      const Index row = top + (__ffs(static_cast<int>(with_tiles)) - 1) * tile_threads;
+      splits |= start_tiles(pattern, row, pattern.starts[row], pattern.starts[row + 1], tiles);
     }
   } else {
     const Index top = (blocks - 1 - block) * tile_threads * checked_entries + gpu::thread_index();
@@ -162,14 +182,17 @@ __global__ void __launch_bounds__(tile_threads)
         invalid |= entry >= pattern.starts[0] && entry < pattern.starts[pattern.rows];
     }
   }
-  // Writes to the host are slow, so only the first block to find something reports it.
-  const auto report = [&](bool found, unsigned long long* last, int* flag) {
-    if (__syncthreads_or(found ? 1 : 0) != 0 && gpu::thread_index() == 0 &&
-        atomicExch(last, verdict.ticket) != verdict.ticket)
-      raise_flag(flag);
-  };
-  report(invalid, &verdict.last->invalid, &findings->invalid);
-  report(splits, &verdict.last->split, &findings->split);
+  const volatile Verdict::Record* record = verdict.record;
+  if (invalid) verdict.record->invalid = verdict.ticket;
+  if (splits && record->split != verdict.ticket) verdict.record->split = verdict.ticket;
+  __syncthreads();
+  if (gpu::thread_index() != 0) return;
+  __threadfence();
+  const auto last = static_cast<unsigned>(blocks - 1);
+  if (atomicInc(&verdict.record->blocks_done, last) != last) return;
+  __threadfence();
+  *static_cast<volatile int*>(report) = checked | (record->invalid == verdict.ticket ? found_invalid : 0) |
+                                        (record->split == verdict.ticket ? found_split : 0);
 }
 
 /// A warp to a tile.

@@ -37,15 +37,12 @@ struct Ranks {
   }
 };
 
-int* integers(Executor& executor, Index count) {
-  return static_cast<int*>(executor.temporary({count}, DType::int32).data);
-}
+Index count_marks(Index greatest) { return greatest / Ranks<int>::spacing + 2; }
 
 template <class I>
-Ranks<I> ranks_up_to(Executor& executor, Index greatest, const I* sorted, Index count) {
-  const Index marks = greatest / Ranks<I>::spacing + 2;
-  const Ranks<I> ranks{sorted, static_cast<int>(count), integers(executor, marks)};
-  gpu::map(executor, {1, 1, marks}, ranks);
+Ranks<I> ranks_up_to(Executor& executor, Index greatest, const I* sorted, Index count, int* marks) {
+  const Ranks<I> ranks{sorted, static_cast<int>(count), marks};
+  gpu::map(executor, {1, 1, count_marks(greatest)}, ranks);
   return ranks;
 }
 
@@ -82,40 +79,43 @@ struct GatherEntries {
   }
 };
 
-void sort_by_column(Executor& executor, cub::DoubleBuffer<unsigned>& columns,
-                    cub::DoubleBuffer<Source>& sources, Index count, Index greatest) {
-  std::size_t bytes = 0;
-  const auto sort = [&](void* memory) {
-    executor.gpu().check(cub::DeviceRadixSort::SortPairs(memory, bytes, columns, sources,
-                                                         static_cast<int>(count), 0,
-                                                         max<int>(std::bit_width<std::uint64_t>(greatest), 1),
-                                                         static_cast<cudaStream_t>(executor.gpu().stream())));
-  };
-  sort(nullptr);
-  sort(executor.scratch<char>(static_cast<Index>(bytes)).get());
-}
-
 }  // namespace
 
 SparseMatrix recompressed_on_gpu(Executor& executor, const SparseMatrix& a) {
   const Index entries = a.values.size(), lines = indexed_extent(a);
-  auto* keys = reinterpret_cast<unsigned*>(integers(executor, 2 * entries));
-  const auto pairs = executor.scratch<Source>(2 * entries);
-  cub::DoubleBuffer<unsigned> columns(keys, keys + entries);
-  cub::DoubleBuffer<Source> sources(pairs.get(), pairs.get() + entries);
+  cub::DoubleBuffer<unsigned> columns;
+  cub::DoubleBuffer<Source> sources;
+  std::size_t sort_bytes = 0;
+  const auto sort = [&](void* memory) {
+    executor.gpu().check(cub::DeviceRadixSort::SortPairs(memory, sort_bytes, columns, sources, static_cast<int>(entries), 0,
+                                                         max<int>(std::bit_width<std::uint64_t>(lines), 1),
+                                                         static_cast<cudaStream_t>(executor.gpu().stream())));
+  };
+  sort(nullptr);
+
+  // In one allocation, since each takes as long as a pass over a small matrix.
+  const Index bytes[] = {4 * entries, 4 * entries, 8 * entries, 8 * entries, entries * size_of(a.values.dtype),
+                         4 * (lines + 1), 4 * count_marks(max(entries, lines)), static_cast<Index>(sort_bytes)};
+  Index offsets[std::size(bytes) + 1] = {};
+  for (std::size_t i = 0; i < std::size(bytes); ++i) offsets[i + 1] = offsets[i] + round_up(bytes[i], 256);
+  void* memory = executor.temporary({offsets[std::size(bytes)]}, DType::uint8).data;
+  const auto part = [&]<class T>(int number, T) { return static_cast<T*>(advance(memory, DType::uint8, offsets[number])); };
+  columns = {part(0, 0U), part(1, 0U)};
+  sources = {part(2, Source{}), part(3, Source{})};
+  const ArrayView values(part(4, 0), a.values.dtype, {entries}, {1}, Memory::gpu);
+  int *starts = part(5, 0), *marks = part(6, 0);
+
   with_pattern(a, [&]<class I>(const SparsePattern<I>& pattern) {
     gpu::map(executor, {1, 1, entries},
-             ListEntries<I>{pattern, ranks_up_to(executor, entries, pattern.starts, pattern.rows + 1), keys,
-                            pairs.get()});
+             ListEntries<I>{pattern, ranks_up_to(executor, entries, pattern.starts, pattern.rows + 1, marks),
+                            columns.Current(), sources.Current()});
   });
-  sort_by_column(executor, columns, sources, entries, lines);
-  const ArrayView values = executor.temporary({entries}, a.values.dtype);
+  sort(part(7, 0));
   auto* indices = reinterpret_cast<int*>(columns.Alternate());
-  int* starts = integers(executor, lines + 1);
   const auto gather = [&]<class T>(T) {
     gpu::map(executor, {1, 1, max(entries, lines + 1)},
              GatherEntries<T>{sources.Current(), static_cast<const T*>(a.values.data),
-                              ranks_up_to(executor, lines, columns.Current(), entries), lines,
+                              ranks_up_to(executor, lines, columns.Current(), entries, marks), lines,
                               static_cast<T*>(values.data), indices, starts});
   };
   with_value_type(values.dtype, gather);
