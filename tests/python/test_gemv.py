@@ -58,7 +58,7 @@ def layouts(a):
     """The same matrices by rows and by columns, padded, with a step of two, and backwards."""
     yield a
     yield np.swapaxes(np.swapaxes(a, -1, -2).copy(), -1, -2)
-    yield np.concatenate([a[..., :1], a, a[..., :2]], -1)[..., 1:-2]
+    yield np.concatenate([a[..., :1], a, a[..., :1], a[..., :1]], -1)[..., 1:-2]
     yield np.repeat(a, 2, -1)[..., ::2]
     yield a[..., ::-1].copy()[..., ::-1]
 
@@ -73,6 +73,9 @@ def layouts(a):
         ((700, 530), ()),
         ((20_001, 11), ()),
         ((701, 3, 3), (701,)),
+        ((90, 8, 2), (90,)),
+        ((3, 1100, 5), (2, 3)),
+        ((1001, 1), (2,)),
         ((40, 21, 50), (40,)),
         ((45, 1101), (7,)),
         ((33, 17), (3,)),

@@ -294,7 +294,9 @@ namespace twinkern::products {
 
 template <class T>
 bool multiply_several_on_cpu(Executor& executor, const RowSet& rows, const Product<T>& op) {
-  if (rows.outer < (op.strides.step == 1 ? 4 : op.strides.inner == 1 ? 6 : 2) || op.strides.outer != 0 || rows.length == 0 || rows.relay != Relay::none) return false;
+  // With fewer vectors than this, packing costs more than it saves.
+  const Index least = op.strides.step == 1 && rows.length > 8 ? 4 : op.strides.step == 1 || op.strides.inner == 1 ? 7 : 2;
+  if (rows.outer < least || op.strides.outer != 0 || rows.length == 0 || rows.relay != Relay::none) return false;
   return TWINKERN_FOR_INSTRUCTION_SET(executor.instruction_set(), multiply_several<T>)(executor, rows, op);
 }
 

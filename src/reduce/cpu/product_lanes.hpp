@@ -58,9 +58,11 @@ struct Pack {
     using Format = std::conditional_t<std::is_same_v<Half, Float16>, hwy::float16_t, hwy::bfloat16_t>;
     return of(hn::PromoteTo(typename V::Tag(), hn::BitCast(hn::Rebind<Format, HalfBits>(), bits)));
   }
-  static HWY_INLINE Pack broadcast(T value) {
-    if constexpr (is_complex<T>) {
-      return shuffled<[](int i) { return i % 2 * V::count; }>(of(V(value.re)), of(V(value.im)));
+  static HWY_INLINE Pack broadcast(const T& value) {
+    if constexpr (is_complex<T> && sizeof(T) == 8) {
+      return of(hn::BitCast(typename V::Tag(), Lanes<double>(bit_cast<double>(value)).raw));
+    } else if constexpr (is_complex<T>) {
+      return of(hn::LoadDup128(typename V::Tag(), &value.re));
     } else {
       return of(V(value));
     }
@@ -77,6 +79,19 @@ struct Pack {
   static HWY_INLINE Pack shuffled(const Pack& low, const Pack& high,
                                   std::integer_sequence<int, Lane...> /*lanes*/) {
     return {__builtin_shufflevector(low.raw, high.raw, Source(Lane)...)};
+  }
+
+  /// For `moved`: number i is to come from number `source(i)`, modulo the count.
+  template <class Source>
+  static HWY_INLINE auto table(const Source& source) {
+    hwy::MakeSigned<Real> from[V::count];
+#pragma omp simd
+    for (int i = 0; i < V::count; ++i) from[i] = (source(i / parts) & (count - 1)) * parts + i % parts;
+    return hn::SetTableIndices(typename V::Tag(), from);
+  }
+  template <class Table>
+  HWY_INLINE Pack moved(const Table& by) const {
+    return of(hn::TableLookupLanes(lanes().raw, by));
   }
 
   /// Every other number of `low` and then of `high`, from number `First` on.

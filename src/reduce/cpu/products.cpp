@@ -19,6 +19,11 @@ namespace twinkern::products::HWY_NAMESPACE {
 
 constexpr Index small_elements = 1 << 16;
 
+template <class T>
+HWY_NOINLINE HWY_FLATTEN void finish(const Product<T>& op, Index outer, Index inner, Index count, const Unpacked<T>* sums) {
+  cpu::finish_rows(op, outer, inner, count, sums);
+}
+
 /// Elements of x, ready to be multiplied by those of the matrix as Product::add does.
 template <class T>
 struct Weights {
@@ -26,9 +31,8 @@ struct Weights {
 
   HWY_INLINE Weights(const P& x, bool conjugate) : direct(x), crossed(x) {
     if constexpr (is_complex<T>) {
-      const typename P::Real sign = conjugate ? -1 : 1;
-      crossed = {P::template shuffled<[](int i) { return i ^ 1; }>(x, x).raw *
-                 P::broadcast({-sign, sign}).raw};
+      const P swapped = P::template shuffled<[](int i) { return i ^ 1; }>(x, x);
+      crossed = {swapped.raw * (conjugate ? P::broadcast({1, -1}) : P::broadcast({-1, 1})).raw};
     }
   }
 
@@ -70,8 +74,9 @@ struct RowBlock {
   using P = Pack<Unpacked<T>>;
   static constexpr int height = min(4, P::count);
 
-  /// Two registers of strands from `first` on, with each row's sum in one of the first lanes.
-  HWY_INLINE P sum_strands(int first, int length) const {
+  /// Two registers of strands from `first` on, with each row's sum in one of the first lanes. It prefetches from
+  /// `next` on, in the order of the memory, so that the hardware can run ahead too.
+  HWY_INLINE P sum_strands(int first, int length, Index& next) const {
     P low[height] = {};
     P high[height] = {};
     const auto add = [&](int i, const auto& load) TWINKERN_INLINED {
@@ -79,11 +84,12 @@ struct RowBlock {
       const Weights<T> x_high(load(x, i + P::count), conjugate);
 #pragma GCC unroll 4
       for (int r = 0; r < height; ++r) {
-        __builtin_prefetch(rows[r] + ahead + i);
-        if (sizeof(P) == 64) __builtin_prefetch(rows[r] + ahead + i + P::count);
+        __builtin_prefetch(rows[r] + next);
+        if (sizeof(T) * P::count == 64) __builtin_prefetch(rows[r] + next + P::count);
         low[r] = x_low.add(low[r], load(rows[r], i));
         high[r] = x_high.add(high[r], load(rows[r], i + P::count));
       }
+      next += 2 * P::count;
     };
     int i = first;
     for (; i + 2 * P::count <= length; i += strands_per_chunk) {
@@ -101,8 +107,8 @@ struct RowBlock {
     constexpr int most_parts = strands_per_chunk / (2 * P::count);
     P parts[most_parts];
     int count = 0;
-    for (; count < most_parts && count * 2 * P::count < length; ++count)
-      parts[count] = sum_strands(count * 2 * P::count, length);
+    for (Index next = ahead; count < most_parts && count * 2 * P::count < length; ++count)
+      parts[count] = sum_strands(count * 2 * P::count, length, next);
     return sum_tree(parts, count);
   }
 
@@ -174,10 +180,62 @@ HWY_INLINE Pack<Unpacked<T>> sum_short(int length, Index ahead, const RowOf& row
   return sum_tree(parts, count);
 }
 
+/// As multiply_short, for rows so short and close that a register holds several, each in `width` lanes.
+template <class T>
+HWY_NOINLINE HWY_FLATTEN void multiply_tiny(const Product<T>& shared, const cpu::RowGroup& group, Index outers, int width) {
+  using P = Pack<Unpacked<T>>;
+  constexpr int most_held = 64;
+  const Product<T> op = shared;
+  const int length = static_cast<int>(group.end), pitch = static_cast<int>(op.strides.inner);
+  const int shift = std::countr_zero<unsigned>(width), fold = P::count >> shift;
+  const auto spread = P::table([&](int i) TWINKERN_INLINED { return (i >> shift) * pitch + (i & (width - 1)); });
+  const auto repeat = P::table([&](int i) TWINKERN_INLINED { return i & (width - 1); });
+  const auto present = hn::Lt(P::of(hn::Iota(typename P::V::Tag(), 0)).moved(repeat).lanes().raw, typename P::V(length * P::parts).raw);
+
+  // Small matrices are taken several at a time, and finished as one if their results follow each other.
+  const Index height = min<Index>(group.count, most_held * fold), matrices = most_held / ceil_div(height, fold);
+  const bool merge = op.result_strides.outer == group.count * op.result_strides.inner &&
+                     (op.y == nullptr || op.y_strides.outer == group.count * op.y_strides.inner);
+  P held[most_held + 1];
+  Unpacked<T> merged[(most_held + 1) * P::count / 2 + P::count];
+  for (Index outer = group.outer; outer < group.outer + outers; outer += matrices) {
+    const Index count = min(matrices, group.outer + outers - outer);
+    for (Index inner = group.inner; inner < group.inner + group.count; inner += height) {
+      const Index rows = min(height, group.inner + group.count - inner);
+      int registers = 0;
+      for (Index i = outer; i < outer + count; ++i) {
+        const Weights<T> weights(P::load_first(op.weights(i, 0), min(length, P::count - 1)).moved(repeat), op.conjugate);
+        const T* from = op.data + op.strides.offset(i, inner);
+        for (Index left = (rows - 1) * pitch + length; left > 0; left -= fold * pitch, from += fold * pitch) {
+          __builtin_prefetch(from + 2048 / sizeof(T));
+          const P a = P::load_first(from, left).moved(spread);
+          held[registers++] = weights.add(P::zero(), P::of(hn::IfThenElseZero(present, a.lanes().raw)));
+        }
+      }
+      for (int level = 0; level < shift; ++level, registers = (registers + 1) / 2) {
+        held[registers] = P::zero();
+        for (int i = 0; 2 * i < registers; ++i) held[i] = P::sum_neighbours(held[2 * i], held[2 * i + 1]);
+      }
+      const auto* sums = reinterpret_cast<const Unpacked<T>*>(held);
+      const Index slots = (rows + fold - 1) & -fold;
+      if (merge && count > 1 && slots != rows) {
+        for (Index i = 0; i < count; ++i) {
+          for (Index r = 0; r < rows; r += P::count / 2) std::memcpy(merged + i * rows + r, sums + i * slots + r, sizeof(P) / 2);
+        }
+        sums = merged;
+      }
+      for (Index i = 0; i < (merge ? 1 : count); ++i)
+        finish(op, outer + i, inner, merge ? count * rows : rows, sums + i * slots);
+    }
+  }
+}
+
 /// The rows of `group` at each of `outers` positions from its own on.
 template <class T>
 HWY_NOINLINE HWY_FLATTEN void multiply_short(const Product<T>& shared, const cpu::RowGroup& group, Index outers) {
   using P = Pack<Unpacked<T>>;
+  if (const Index pitch = shared.strides.inner; pitch >= group.end && pitch <= P::count / 2)
+    return multiply_tiny(shared, group, outers, static_cast<int>(power_of_two_above(max<Index>(pitch, 2))));
   constexpr Index most_held = 256;
   const Product<T> op = shared;
   const int length = static_cast<int>(group.end);
@@ -205,7 +263,7 @@ HWY_NOINLINE HWY_FLATTEN void multiply_short(const Product<T>& shared, const cpu
             [&](int /*r*/, const auto& load) TWINKERN_INLINED { return Weights<T>(load(x), op.conjugate); })
             .store(sums + k);
       }
-      cpu::finish_rows(op, outer, inner, held, sums);
+      finish(op, outer, inner, held, sums);
       inner += held;
     }
     const bool last_matrix = outer + 1 == group.outer + outers;
@@ -260,6 +318,14 @@ template <class T>
 struct ColumnUnit {
   using P = Pack<Unpacked<T>>;
 
+  static HWY_INLINE P broadcast(const T& weight) {
+    if constexpr (is_complex<T>) {
+      return P::broadcast(weight);
+    } else {
+      return P::broadcast(unpack(weight));
+    }
+  }
+
   /// Sums `Count` registers of rows from `row` on, and merges them with the top levels of the stack.
   template <int Count, class Load>
   HWY_INLINE void sum(Index row, const Load& load) const {
@@ -269,7 +335,7 @@ struct ColumnUnit {
       for (int k = 0; k < Count; ++k) to[k] = P::zero();
       const T* column = a + strand * step + row;
       for (int i = strand; i < left; i += strands_per_chunk, column += strands_per_chunk * step) {
-        const Weights<T> weight(P::broadcast(unpack(x[i])), conjugate);
+        const Weights<T> weight(broadcast(x[i]), conjugate);
 #pragma GCC unroll 4
         for (int k = 0; k < Count; ++k) to[k] = weight.add(to[k], load(column + k * P::count));
         if (ahead == 0) continue;
@@ -354,16 +420,8 @@ template <class T>
 HWY_NOINLINE HWY_FLATTEN void sum_folded(const Product<T>& op, const cpu::RowGroup& group, Unpacked<T>* totals) {
   using P = Pack<Unpacked<T>>;
   const int height = static_cast<int>(group.count), fold = static_cast<int>(power_of_two_below(P::count / height));
-  const auto table = [](const auto& source) TWINKERN_INLINED {
-    hwy::MakeSigned<typename P::Real> lanes[P::V::count];
-    for (int i = 0; i < P::V::count; ++i) lanes[i] = source(i / P::parts) % P::count * P::parts + i % P::parts;
-    return hn::SetTableIndices(typename P::V::Tag(), lanes);
-  };
-  const auto look_up = [](const P& numbers, const auto& indices) TWINKERN_INLINED {
-    return P::of(hn::TableLookupLanes(numbers.lanes().raw, indices));
-  };
-  const auto column_of = table([inverse = 256 / height + 1](int i) TWINKERN_INLINED { return i * inverse >> 8; });
-  const auto after = [&](int columns) TWINKERN_INLINED { return table([&](int i) TWINKERN_INLINED { return i + columns * height; }); };
+  const auto column_of = P::table([inverse = 256 / height + 1](int i) TWINKERN_INLINED { return i * inverse >> 8; });
+  const auto after = [&](int columns) TWINKERN_INLINED { return P::table([&](int i) TWINKERN_INLINED { return i + columns * height; }); };
   const decltype(column_of) neighbours[] = {after(1), after(2), after(4)};
   const PackAddition<T> addition;
   SumTree tree(addition);
@@ -379,15 +437,15 @@ HWY_NOINLINE HWY_FLATTEN void sum_folded(const Product<T>& op, const cpu::RowGro
       for (; i <= whole; i += strands_per_chunk) {
         __builtin_prefetch(a + (i + chunk_length) * height);
         __builtin_prefetch(x + i + chunk_length);
-        sum = Weights<T>(look_up(P::load(x + i), column_of), conjugate).add(sum, P::load(a + i * height));
+        sum = Weights<T>(P::load(x + i).moved(column_of), conjugate).add(sum, P::load(a + i * height));
       }
       if (i < length) {
-        sum = Weights<T>(look_up(P::load_first(x + i, length - i), column_of), conjugate)
+        sum = Weights<T>(P::load_first(x + i, length - i).moved(column_of), conjugate)
                   .add(sum, P::load_first(a + i * height, (length - i) * height));
       }
 #pragma GCC unroll 3
       for (int level = 0; level < 3; ++level) {
-        if (1 << level < fold) sum = sum + look_up(sum, neighbours[level]);
+        if (1 << level < fold) sum = sum + sum.moved(neighbours[level]);
       }
       return sum;
     };
@@ -420,7 +478,7 @@ HWY_FLATTEN void multiply_small(const Product<T>& op, const RowSet& rows, bool a
     for (Index inner = 0; inner < rows.inner; inner += height) {
       const Index count = min(height, rows.inner - inner);
       sum_group(op, across, true, {outer, inner, count, 0, rows.length}, totals);
-      cpu::finish_rows(op, outer, inner, count, totals);
+      finish(op, outer, inner, count, totals);
     }
   }
 }
