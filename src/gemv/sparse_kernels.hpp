@@ -12,7 +12,7 @@ class IndexCheck;
 
 struct Findings {
   bool invalid;  ///< Whether an index is out of range.
-  bool split;    ///< Whether a row is split between tiles.
+  bool split;    ///< Whether rows that are split between tiles need a second launch.
 };
 
 /// How a sparse matrix is shared among blocks.

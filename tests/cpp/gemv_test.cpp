@@ -82,8 +82,12 @@ TEST_P(Gemv, SparseRowsAndColumnsMatchTheDenseMatrix) {
     gemv(transposed ? sparse().transposed() : sparse(), place(x), found, {}, context());
     gemv(transposed ? matrix.transposed() : matrix, x, expected, {}, baseline());
     EXPECT_TRUE(same_bits(found, expected));
+    const SparseOperator prepared(sparse(), context());
+    gemv(transposed ? prepared.transposed() : prepared, place(x), found, {}, context());
+    EXPECT_TRUE(same_bits(found, expected));
   }
   columns[99] = size;
+  EXPECT_TRUE(fails(Error::Kind::value, "indices have 150 at 99", [&] { const SparseOperator refused(sparse(), context()); }));
   EXPECT_TRUE(fails(Error::Kind::value, "indices have 150 at 99",
                     [&] { gemv(sparse(), x, found.view(), {}, context()); }));
   EXPECT_TRUE(same_bits(found, expected));

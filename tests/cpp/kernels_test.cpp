@@ -85,8 +85,14 @@ TEST_P(EveryKernel, OfSeveralVectors) {
   }
 }
 
+TEST_P(EveryKernel, OfWideColumns) {
+  const ArrayView a = place(random({1000, 1100}, DType::complex128), Layout::fortran_order);
+  const Array x = random({1100}, DType::complex128);
+  check([&](Array& out, const Context& where) { gemv(a, x, out, {}, where); });
+}
+
 TEST_P(EveryKernel, OfSparseProducts) {
-  const std::vector<std::int32_t> starts{0, 3, 3, 70, 400, 5000, 5010};
+  const std::vector<std::int32_t> starts{0, 3, 3, 70, 400, 5000, 25000};
   const Array values = random({starts.back()}, DType::float64);
   const Array indices = random({starts.back()}, DType::int32, 0, 6);
   const Array x = random({6}, DType::float64);

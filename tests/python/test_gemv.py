@@ -1,3 +1,5 @@
+import itertools
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -87,6 +89,16 @@ def test_every_layout_has_the_bits_of_the_portable_code(on, dtype, shape, vector
         expected = tk.gemv(a, x, conjugate=True, device="cpu")
     for stored in layouts(a):
         assert_array_equal(tk.gemv(stored, x, conjugate=True, **on), expected)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "complex128"])
+@pytest.mark.parametrize("shape", [(20_001, 11), (9001, 45), (9001, 150), (1200, 8, 32), (8195, 1096)])
+def test_many_rows_have_the_same_bits_in_every_layout(device, dtype, shape):
+    """The GPU has other kernels for these than for a few."""
+    a, x = fractions(shape, dtype), fractions((*shape[:-2], shape[-1]), dtype, 1)
+    expected = tk.gemv(a, x, device="cpu")
+    for stored in itertools.islice(layouts(a), 2):
+        assert_array_equal(tk.gemv(stored, x, device=device), expected)
 
 
 def test_blas_rules(on):

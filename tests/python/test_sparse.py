@@ -43,13 +43,15 @@ def test_rows_and_columns_follow_the_documented_order(on, index):
         assert_array_equal(tk.gemv(matrix, x, **on), np.float32(expected), strict=True)
 
 
-@pytest.mark.parametrize("lengths", [[65] * 99, [0] * 9000 + [1984, 2048, 64] * 5, [3, 300_000, 3]])
+@pytest.mark.parametrize("lengths", [[65] * 99, [0] * 9000 + [1984, 2048, 64] * 5, [3, 300_000, 3], [16_384, 16_385, 2000, 9000], [16_384, 600_000, 2000] + [130] * 40])
 def test_rows_that_cross_tiles_follow_the_documented_order(on, lengths):
     starts = np.cumsum([0, *lengths])
     values, columns, x = fractions((starts[-1],)), integers((starts[-1],), 99), fractions((99,), seed=1)
     expected = [in_documented_order(row) for row in np.split(values * x[columns], starts[1:-1])]
     a = scipy.sparse.csr_array((values, columns, starts), (len(lengths), 99))
-    assert_array_equal(tk.gemv(a, x, **on), np.float32(expected))
+    for matrix in (a, tk.SparseOperator(a)):
+        y = np.ones(len(lengths), np.float32)
+        assert_array_equal(tk.gemv(matrix, x, y, beta=1, out=y, **on), np.float32(expected) + 1)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])

@@ -1,7 +1,7 @@
 /// Sparse products in the order of gemv/sparse_product.hpp.
 ///
 /// A block forms the products of a tile's window in shared memory, and a thread sums each run. Long rows that
-/// lie in no one window are finished by a second kernel.
+/// lie in no one window are finished by a second kernel or, in a small matrix, by blocks of their own.
 #include "exec/map.cuh"
 #include "gemv/gpu/tiles.cuh"
 
@@ -22,6 +22,7 @@ struct Workspace {
   const std::uint16_t* low_bits;
   Verdict verdict;
   Index tile_count, vectors, slots;
+  Index redoing;  ///< The tiles that also have a block for their split row: all or none.
   T* tails;     ///< [vector][tile]. The sum of what follows the full runs of a split row.
   T* run_sums;  ///< [vector][entry / run_length]. At most one full run starts among 64 entries.
 };
@@ -87,6 +88,23 @@ __device__ __forceinline__ void form_terms(const SparseProduct<T, I>& product, c
     own[k * (threads + threads / terms.line)] = product.term(values[k], weights[k]);
 }
 
+/// The block sums a row by itself, a thread to a run.
+template <class T, class I>
+__device__ __forceinline__ void redo_row(const SparseProduct<T, I>& product, Index vector, Index row, T* exchange) {
+  const Index first = product.starts[row], length = product.starts[row + 1] - first;
+  if (length > longest_redone(product)) return;
+  const I* indices = product.indices + first + thread_index() * run_length;
+  const T* values = product.values + first + thread_index() * run_length;
+  const T* x = product.vectors.weights(vector, 0);
+  const int count = min(static_cast<int>(length) - thread_index() * run_length, run_length);
+  T sum{};
+#pragma unroll 8
+  for (int i = 0; i < count; ++i) sum = sum + product.term(values[i], x[indices[i]]);
+  const products::Addition<T> addition;
+  sum = sum_warps(addition, sum_lanes(addition, sum, warp_size), 0, warps, exchange);
+  if (thread_index() == 0) product.vectors.finish(vector, row, {}, sum);
+}
+
 template <class T, class I>
 __global__ void __launch_bounds__(threads, sizeof(T) > 8 ? 3 : sizeof(T) + sizeof(I) <= 12 ? 6 : 5)
     tiles_kernel(Index first_block, SparseProduct<T, I> product, Workspace<T> work) {
@@ -97,10 +115,16 @@ __global__ void __launch_bounds__(threads, sizeof(T) > 8 ? 3 : sizeof(T) + sizeo
   follow_previous();
   const Division block = divide(first_block + blockIdx.x, work.vectors);
   const Index vector = block.remainder;
-  const Tile tile = work.tiles[block.quotient];
-  const Tile next = work.tiles[block.quotient + 1];
+  const bool redoes = block.quotient < work.redoing;
+  const Index number = block.quotient - (redoes ? 0 : work.redoing);
+  const Tile tile = work.tiles[number];
+  const Tile next = work.tiles[number + 1];
   if (work.verdict.failed()) return;
-  if (thread_index() == 0) prefetch(work.tiles + min(block.quotient + tiles_ahead, work.tile_count));
+  if (redoes) {
+    if (tile.split && next.row > tile.row) redo_row(product, vector, tile.row, sums);
+    return;
+  }
+  if (thread_index() == 0) prefetch(work.tiles + min(number + tiles_ahead, work.tile_count));
   const Index begin = tile.window;
   const int count = static_cast<int>(next.entry - begin);
   const int ending = static_cast<int>(next.row - tile.row);
@@ -118,6 +142,7 @@ __global__ void __launch_bounds__(threads, sizeof(T) > 8 ? 3 : sizeof(T) + sizeo
     const bool whole = ends && from >= 0;
     if (whole && to - from <= run_length)
       return product.vectors.finish(vector, tile.row + row, {}, terms.sum(from, to));
+    if (!whole && work.run_sums == nullptr) return;
     const int start = static_cast<int>(from < 0 ? from & (run_length - 1) : from);
     const int stop = static_cast<int>(min<Index>(to, count));
     const int listed = max(stop - start + (whole ? run_length - 1 : 0), 0) / run_length;
@@ -129,7 +154,7 @@ __global__ void __launch_bounds__(threads, sizeof(T) > 8 ? 3 : sizeof(T) + sizeo
                          static_cast<char>(whole ? listed : 0)};
     }
     if (ends && !whole)
-      work.tails[vector * work.tile_count + block.quotient] = terms.sum(start + listed * run_length, stop);
+      work.tails[vector * work.tile_count + number] = terms.sum(start + listed * run_length, stop);
   };
 #pragma unroll 1
   for (int row = thread_index(); row < rows; row += threads) {
@@ -187,7 +212,8 @@ __global__ void __launch_bounds__(threads)
     const Tile tile = work.tiles[number];
     if (tile.split && work.tiles[number + 1].row > tile.row) {
       const Index first = product.starts[tile.row];
-      split = {tile.row, (product.starts[tile.row + 1] - first) / run_length,
+      const Index length = product.starts[tile.row + 1] - first;
+      split = {tile.row, length > longest_redone(product) ? length / run_length : 0,
                work.run_sums + vector * work.slots + first / run_length,
                work.tails[vector * work.tile_count + number]};
     }
@@ -270,6 +296,7 @@ void multiply_sparse_on_gpu(Executor& executor, const SparseProduct<T, I>& produ
   if (tiling.findings.invalid) return;
   Workspace<T> work{tiling.tiles.get(),   tiling.low_bits.get(), tiling.check ? tiling.check->verdict() : Verdict{},
                     count_tiles(product), vectors,               product.entries / run_length};
+  work.redoing = longest_redone(product) > 0 ? work.tile_count : 0;
   Scratch<T> sums;
   if (tiling.check || tiling.findings.split) {
     if (vectors > 1 || tiling.sums == nullptr) sums = executor.scratch<T>(vectors * (work.tile_count + work.slots));
@@ -277,7 +304,7 @@ void multiply_sparse_on_gpu(Executor& executor, const SparseProduct<T, I>& produ
     work.run_sums = work.tails + vectors * work.tile_count;
   }
   constexpr double sector = 32;
-  Grid grid{.blocks = work.tile_count * vectors,
+  Grid grid{.blocks = (work.tile_count + work.redoing) * vectors,
             .threads = threads,
             .cost = {window * (sizeof(T) + sizeof(I) + sector)},
             .early = true};

@@ -33,6 +33,13 @@ TWINKERN_SHARED Index count_tiles(const SparsePattern<I>& pattern) {
   return ceil_div(pattern.entries + pattern.rows, tile_work);
 }
 
+/// The longest split row that a block of its own sums anew. On a small matrix that costs less than a second
+/// launch does.
+template <class I>
+TWINKERN_SHARED Index longest_redone(const SparsePattern<I>& pattern) {
+  return pattern.entries + pattern.rows <= 1 << 19 ? tile_threads * run_length : 0;
+}
+
 /// How a check tells the kernels after it that it has failed. Each check has a new ticket, so the words on the
 /// GPU never need clearing.
 struct Verdict {
@@ -120,7 +127,7 @@ class IndexCheck {
 
 constexpr int checked_rows = 8, checked_entries = 16;  ///< By a thread.
 
-/// Writes the tiles that start in a row. Returns whether any of them splits it.
+/// Writes the tiles that start in a row. Returns whether it needs the kernel for split rows.
 template <class I>
 __device__ __forceinline__ bool start_tiles(const SparsePattern<I>& pattern, Index row, Index first, Index last,
                                             Tile* tiles) {
@@ -136,7 +143,7 @@ __device__ __forceinline__ bool start_tiles(const SparsePattern<I>& pattern, Ind
     splits |= split;
   }
   if (is_last) tiles[tile] = {pattern.rows, last, last, not_packed, false};
-  return splits;
+  return splits && last - first > longest_redone(pattern);
 }
 
 /// The first blocks take rows. The others take entries, backwards, so that the product begins with what is
