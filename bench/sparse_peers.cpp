@@ -20,8 +20,8 @@ struct Plan {
 
 extern "C" {
 
-int cusparse_prepare(long algorithm, long size, long entries, int* starts, int* indices, double* values, double* x,
-                     double* y) {
+int cusparse_prepare(long algorithm, long size, long entries, int* starts, int* indices, double* values,
+                     double* x, double* y) {
   Plan& plan = plans[algorithm];
   if (plan.a != nullptr) {
     cusparseDestroySpMat(plan.a);
@@ -36,17 +36,17 @@ int cusparse_prepare(long algorithm, long size, long entries, int* starts, int* 
   status |= cusparseCreateDnVec(&plan.x, size, x, CUDA_R_64F);
   status |= cusparseCreateDnVec(&plan.y, size, y, CUDA_R_64F);
   size_t bytes = 0;
-  status |= cusparseSpMV_bufferSize(handle, CUSPARSE_OPERATION_NON_TRANSPOSE, &one, plan.a, plan.x, &zero, plan.y,
-                                    CUDA_R_64F, algorithms[algorithm], &bytes);
+  status |= cusparseSpMV_bufferSize(handle, CUSPARSE_OPERATION_NON_TRANSPOSE, &one, plan.a, plan.x, &zero,
+                                    plan.y, CUDA_R_64F, algorithms[algorithm], &bytes);
   status |= cudaMalloc(&plan.buffer, bytes + 1);
   if (status != 0) return status;
-  return cusparseSpMV_preprocess(handle, CUSPARSE_OPERATION_NON_TRANSPOSE, &one, plan.a, plan.x, &zero, plan.y,
-                                 CUDA_R_64F, algorithms[algorithm], plan.buffer);
+  return cusparseSpMV_preprocess(handle, CUSPARSE_OPERATION_NON_TRANSPOSE, &one, plan.a, plan.x, &zero,
+                                 plan.y, CUDA_R_64F, algorithms[algorithm], plan.buffer);
 }
 
 int cusparse_multiply(long algorithm) {
   const Plan& plan = plans[algorithm];
-  return cusparseSpMV(handle, CUSPARSE_OPERATION_NON_TRANSPOSE, &one, plan.a, plan.x, &zero, plan.y, CUDA_R_64F,
-                      algorithms[algorithm], plan.buffer);
+  return cusparseSpMV(handle, CUSPARSE_OPERATION_NON_TRANSPOSE, &one, plan.a, plan.x, &zero, plan.y,
+                      CUDA_R_64F, algorithms[algorithm], plan.buffer);
 }
 }

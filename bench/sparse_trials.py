@@ -63,9 +63,13 @@ def _on_one_core(kind: str, entries: int, prepared: bool, transposed: bool) -> F
 
 
 def cpu(with_peers: bool) -> Iterator[Experiment]:
-    for *form, kind, entries in itertools.product((False, True), (False, True), _KINDS, (10**5, 10**6, 10**7)):
+    for *form, kind, entries in itertools.product(
+        (False, True), (False, True), _KINDS, (10**5, 10**6, 10**7)
+    ):
         run = partial(_on_one_core, kind, entries, *form)
-        yield Experiment(f"{_label(*form)}: {kind}, {entries:.0e} entries", run, {"SciPy": 1, "SciPy, as CSC": 1})
+        yield Experiment(
+            f"{_label(*form)}: {kind}, {entries:.0e} entries", run, {"SciPy": 1, "SciPy, as CSC": 1}
+        )
 
 
 def _gpu_matrix(kind: str, entries: int) -> Any:

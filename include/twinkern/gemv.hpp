@@ -51,8 +51,8 @@ TWINKERN_API void gemv(const SparseMatrix& a, const ConstArrayView& x, const Out
                        const GemvOptions& options = {}, const Context& context = {});
 
 /// A sparse matrix that is checked and prepared once, for many products. They have the bits of the plain
-/// call, never wait for the GPU, and can be captured in a CUDA graph. Copies share their data, and may be used
-/// from several threads at once.
+/// call, never wait for the GPU, and can be captured in a CUDA graph. Copies share their data, and may be
+/// used from several threads at once.
 class TWINKERN_API SparseOperator {
  public:
   /// Keeps a copy of `a`, on the context's device or else where `a` is.
@@ -67,8 +67,8 @@ class TWINKERN_API SparseOperator {
 
  private:
   struct State;
-  friend TWINKERN_API void gemv(const SparseOperator&, const ConstArrayView&, const Output&, const GemvOptions&,
-                                const Context&);
+  friend TWINKERN_API void gemv(const SparseOperator&, const ConstArrayView&, const Output&,
+                                const GemvOptions&, const Context&);
 
   std::shared_ptr<State> state_;
   bool transposed_ = false;
@@ -91,7 +91,8 @@ TWINKERN_API void dot(const ConstArrayView& x, const ConstArrayView& y, const Ou
 namespace infer {
 
 TWINKERN_API ArraySpec gemv(const SparseMatrix& a, const ConstArrayView& x, const GemvOptions& options = {});
-TWINKERN_API ArraySpec gemv(const SparseOperator& a, const ConstArrayView& x, const GemvOptions& options = {});
+TWINKERN_API ArraySpec gemv(const SparseOperator& a, const ConstArrayView& x,
+                            const GemvOptions& options = {});
 TWINKERN_API ArraySpec dot(const ConstArrayView& x, const ConstArrayView& y, const DotOptions& options = {});
 TWINKERN_API ArraySpec gemv(const ConstArrayView& a, const ConstArrayView& x,
                             const GemvOptions& options = {});

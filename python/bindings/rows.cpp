@@ -179,8 +179,8 @@ void bind_operator(nb::module_& module) {
   bound.def("transposed", &SparseOperator::transposed);
   define(
       bound, "gemv",
-      [](const SparseOperator& self, handle x, handle y, handle alpha, handle beta, handle conjugate, handle out,
-         handle device, handle threads) {
+      [](const SparseOperator& self, handle x, handle y, handle alpha, handle beta, handle conjugate,
+         handle out, handle device, handle threads) {
         Call call("gemv", "x", x, device, threads);
         // Never brief, since it may have to copy or sort the matrix.
         const double size = std::numeric_limits<double>::infinity();

@@ -132,7 +132,11 @@ def gemv(
         return _core.gemv(a, x, y, alpha, beta, conjugate, out, device, threads)
     options = {"alpha": alpha, "beta": beta, "conjugate": conjugate, "device": device, "threads": threads}
     if prepared:
-        which = {"operator": a._name if is_compiling() else a._key, "shape": a.shape, "transposed": a._transposed}
+        which = {
+            "operator": a._name if is_compiling() else a._key,
+            "shape": a.shape,
+            "transposed": a._transposed,
+        }
         return apply(_OPERATOR_GEMV, {"x": x, "y": y}, which | options, out)
     return apply(_GEMV, {"a": a, "x": x, "y": y}, options, out)
 

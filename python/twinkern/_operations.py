@@ -39,7 +39,9 @@ class Signature(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Operation:
     name: str
-    family: Literal["rows", "gemv", "sparse", "operator", "dot", "entropy", "directions", "poisson", "gravity"]
+    family: Literal[
+        "rows", "gemv", "sparse", "operator", "dot", "entropy", "directions", "poisson", "gravity"
+    ]
     run: Callable[..., Any]
     """Takes the arrays, the options, `device`, `threads` and `out` by keyword. Gives a result or a tuple."""
     signature: Callable[[Mapping[str, int], Options], Signature]

@@ -80,7 +80,9 @@ class SparseOperator:
     def __init__(self, a: Array, *, device: Device = None, threads: int | None = None) -> None:
         name = "SparseOperator"
         if not is_sparse(a):
-            raise TypeError(f"{name}: a is a {type(a).__name__}; use a sparse matrix of SciPy, CuPy, PyTorch or JAX")
+            raise TypeError(
+                f"{name}: a is a {type(a).__name__}; use a sparse matrix of SciPy, CuPy, PyTorch or JAX"
+            )
         values, indices, starts, by_columns = compressed(name, a)
         arrays = [readable(name, "a", each) for each in (values, indices, starts)]
         self.shape: tuple[int, ...] = tuple(a.shape)
@@ -92,7 +94,7 @@ class SparseOperator:
         OPERATOR_KEYS[self._name] = key
 
     @property
-    def T(self) -> SparseOperator:  # noqa: N802
+    def T(self) -> SparseOperator:
         """It shares the copy. Its entries are sorted in its first product, and then kept."""
         other = object.__new__(SparseOperator)
         other.shape, other._key, other._name = self.shape[::-1], self._key, self._name

@@ -13,7 +13,7 @@ void multiply_several_on_gpu(Executor& executor, const RowSet& rows, const produ
 template <class T>
 void multiply_short_rows_on_gpu(Executor& executor, const RowSet& rows, const products::Product<T>& op);
 
-/// For very short rows, short ones that lie side by side, and long ones of 16 bits. Returns false for others.
+/// For the rows that gemv/gpu/dense.cu is faster on than reduce/gpu. Returns false for others.
 template <class T>
 bool multiply_directly_on_gpu(Executor& executor, const RowSet& rows, const products::Product<T>& op);
 

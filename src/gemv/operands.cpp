@@ -25,14 +25,16 @@ bool broadcast_into(Shape& batch, const ConstArrayView& view, int own) {
   return true;
 }
 
-const ConstArrayView& promoted(Executor& executor, const ConstArrayView& view, DType dtype, std::optional<ConstArrayView>& copy) {
+const ConstArrayView& promoted(Executor& executor, const ConstArrayView& view, DType dtype,
+                               std::optional<ConstArrayView>& copy) {
   if (view.dtype == dtype) return executor.holds(view) ? view : copy.emplace(executor.input(view));
   const ArrayView converted = executor.temporary(view.shape, dtype, view.strides);
   executor.copy(view, converted);
   return copy.emplace(converted);
 }
 
-const ConstArrayView& as_weights(Executor& executor, const ConstArrayView& x, DType dtype, std::optional<ConstArrayView>& copy) {
+const ConstArrayView& as_weights(Executor& executor, const ConstArrayView& x, DType dtype,
+                                 std::optional<ConstArrayView>& copy) {
   bool ready = executor.holds(x) && x.dtype == dtype && x.strides.back() == 1;
   if (executor.on_gpu() && x.shape.back() > strands_per_chunk) {
     ready = ready && reinterpret_cast<std::uintptr_t>(x.data) % 16 == 0;

@@ -28,9 +28,11 @@ Shape batch_strides(const Shape& batch, const BasicView<Void>& view, int own) {
 }
 
 /// On the device, and of that type: the view itself, or else `copy`.
-const ConstArrayView& promoted(Executor& executor, const ConstArrayView& view, DType dtype, std::optional<ConstArrayView>& copy);
+const ConstArrayView& promoted(Executor& executor, const ConstArrayView& view, DType dtype,
+                               std::optional<ConstArrayView>& copy);
 /// The same, and laid out as Product wants x.
-const ConstArrayView& as_weights(Executor& executor, const ConstArrayView& x, DType dtype, std::optional<ConstArrayView>& copy);
+const ConstArrayView& as_weights(Executor& executor, const ConstArrayView& x, DType dtype,
+                                 std::optional<ConstArrayView>& copy);
 
 /// Checks the vectors against a's shape, and gives the result's shape and type.
 ArraySpec product_spec(const ConstArrayView& a, const ConstArrayView& x, const GemvOptions& options);
@@ -62,18 +64,17 @@ void for_each_product(const ConstArrayView& a, const ConstArrayView& x, const Co
   };
 
   for_each_position(axes, [&](const Axis::Strides& offsets) {
-    f(rows,
-      products::Product<T>{static_cast<const T*>(a.data) + offsets[0],
-                           {a.strides.back(), inner.strides[0], outer.strides[0]},
-                           static_cast<const T*>(x.data) + offsets[1],
-                           outer.strides[1],
-                           adds ? static_cast<const T*>(y.data) + offsets[2] : nullptr,
-                           {0, adds ? y.strides.back() : 0, outer.strides[2]},
-                           static_cast<T*>(out.data) + offsets[3],
-                           {0, out.strides.back(), outer.strides[3]},
-                           length == 0 ? Unpacked<T>{} : scalar(options.alpha),
-                           scalar(beta_of(options)),
-                           options.conjugate});
+    f(rows, products::Product<T>{static_cast<const T*>(a.data) + offsets[0],
+                                 {a.strides.back(), inner.strides[0], outer.strides[0]},
+                                 static_cast<const T*>(x.data) + offsets[1],
+                                 outer.strides[1],
+                                 adds ? static_cast<const T*>(y.data) + offsets[2] : nullptr,
+                                 {0, adds ? y.strides.back() : 0, outer.strides[2]},
+                                 static_cast<T*>(out.data) + offsets[3],
+                                 {0, out.strides.back(), outer.strides[3]},
+                                 length == 0 ? Unpacked<T>{} : scalar(options.alpha),
+                                 scalar(beta_of(options)),
+                                 options.conjugate});
   });
 }
 

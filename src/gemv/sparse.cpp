@@ -90,7 +90,8 @@ void check_arrays(const char* operation, const SparseMatrix& a) {
     bad_type(operation, "a is ", describe({a.rows, a.columns}), "; its indices must be int64");
 }
 
-ArraySpec sparse_spec(Index rows, Index columns, DType values, const ConstArrayView& x, const GemvOptions& options) {
+ArraySpec sparse_spec(Index rows, Index columns, DType values, const ConstArrayView& x,
+                      const GemvOptions& options) {
   return product_spec(as_dense(rows, columns, summed_type(values)), x, options);
 }
 
@@ -138,7 +139,9 @@ void multiply_sparse(Executor& executor, const SparseMatrix& a, Tiling& tiling, 
   const ConstArrayView& y = added_vector(options);
   const ConstArrayView& added = y.rank() > 0 ? promoted(executor, y, out.dtype, copies[0]) : y;
   // Single elements of x are read, so it need not be aligned.
-  const ConstArrayView& weights = x.strides.back() == 1 && x.dtype == out.dtype && executor.holds(x) ? x : as_weights(executor, x, out.dtype, copies[1]);
+  const ConstArrayView& weights = x.strides.back() == 1 && x.dtype == out.dtype && executor.holds(x)
+                                      ? x
+                                      : as_weights(executor, x, out.dtype, copies[1]);
   with_value_type(out.dtype, [&]<class T>(T) {
     const auto multiply = [&](const RowSet& rows, const products::Product<T>& vectors) {
       bool valid = true;
@@ -186,7 +189,8 @@ void gemv(const SparseMatrix& a, const ConstArrayView& x, const Output& out, con
     if (result.view().size() == 0) return;
     // The CPU checks indices as it uses them, so it writes an array of the caller's only afterwards.
     const bool direct = executor.on_gpu() || !std::holds_alternative<ArrayView>(out.target);
-    const ArrayView sums = direct ? executor.output(result.view()) : executor.temporary(spec.shape, spec.dtype);
+    const ArrayView sums =
+        direct ? executor.output(result.view()) : executor.temporary(spec.shape, spec.dtype);
     if (options.alpha == 0.0) {
       multiply_by_nothing(executor, x, sums, options);
     } else {

@@ -12,13 +12,16 @@ namespace twinkern::jobs::gemv {
 void check_arrays(const char* operation, const SparseMatrix& a);
 
 /// The 16-bit formats and integers are promoted.
-inline DType summed_type(DType values) { return floating_type(needs_double(values), is_complex_type(values)); }
+inline DType summed_type(DType values) {
+  return floating_type(needs_double(values), is_complex_type(values));
+}
 
 inline bool fits_int32(const SparseMatrix& a) {
   return std::max({a.rows, a.columns, a.values.size()}) < std::numeric_limits<std::int32_t>::max();
 }
 
-ArraySpec sparse_spec(Index rows, Index columns, DType values, const ConstArrayView& x, const GemvOptions& options);
+ArraySpec sparse_spec(Index rows, Index columns, DType values, const ConstArrayView& x,
+                      const GemvOptions& options);
 Workload sparse_workload(const Place& place, const SparseMatrix& a);
 
 /// Contiguous, on the executor's device, and with values of that type. The functions below need it so.

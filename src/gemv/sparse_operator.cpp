@@ -1,5 +1,5 @@
-/// A sparse matrix that is prepared once. It is kept as it was given, and compressed along its other axis if a
-/// product needs that, on each device that has been used.
+/// A sparse matrix that is prepared once. It is kept as it was given, and compressed along its other axis if
+/// a product needs that, on each device that has been used.
 #include <list>
 #include <mutex>
 
@@ -37,7 +37,8 @@ struct Form {
 
   void keep_arrays(Executor& executor) {
     for (ConstArrayView* view : {&rows.values, &rows.indices, &rows.starts}) {
-      const Array& kept = arrays.emplace_back(array_at(place, {view->shape, view->dtype}, executor.context()));
+      const Array& kept =
+          arrays.emplace_back(array_at(place, {view->shape, view->dtype}, executor.context()));
       executor.copy(*view, kept.view());
       *view = kept;
     }
@@ -58,14 +59,17 @@ struct SparseOperator::State {
   /// Forms are made outside the lock, since that reports progress. Two threads may both make one.
   const Form& form(Executor& executor, bool transposed) {
     const Place place = executor.place();
-    const auto is_wanted = [&](const Form& form) { return form.place == place && form.transposed == transposed; };
+    const auto is_wanted = [&](const Form& form) {
+      return form.place == place && form.transposed == transposed;
+    };
     if (is_wanted(given)) return given;
     {
       const std::lock_guard lock(mutex);
       if (const auto found = std::ranges::find_if(others, is_wanted); found != others.end()) return *found;
     }
     if (executor.capturing()) {
-      bad_value(executor.operation(), "cannot be captured in a CUDA graph: the first product with a transpose, or ",
+      bad_value(executor.operation(),
+                "cannot be captured in a CUDA graph: the first product with a transpose, or ",
                 "on another device, prepares the SparseOperator; make one before the capture");
     }
     const Executor::Scope scope(executor);
@@ -135,7 +139,9 @@ void gemv(const SparseOperator& a, const ConstArrayView& x, const Output& out, c
       const Form& form = a.state_->form(executor, a.transposed_);
       Tiling tiling = form.tiling;
       std::optional<SparseMatrix> widened;
-      const SparseMatrix& rows = written.dtype == a.dtype() ? form.rows : widened.emplace(staged(executor, form.rows, written.dtype));
+      const SparseMatrix& rows = written.dtype == a.dtype()
+                                     ? form.rows
+                                     : widened.emplace(staged(executor, form.rows, written.dtype));
       multiply_sparse(executor, rows, tiling, x, executor.output(result.view()), options);
     }
     executor.finish();

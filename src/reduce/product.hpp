@@ -19,6 +19,10 @@ struct Product {
   using Element = T;
   using Sum = Unpacked<T>;
   using Row = char;
+#ifdef __x86_64__
+  static constexpr bool rare =
+      true;  ///< For the CPU's general loops, since reduce/cpu/products.cpp takes most rows.
+#endif
 
   const T* data;
   RowStrides strides;

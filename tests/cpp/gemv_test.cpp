@@ -87,7 +87,8 @@ TEST_P(Gemv, SparseRowsAndColumnsMatchTheDenseMatrix) {
     EXPECT_TRUE(same_bits(found, expected));
   }
   columns[99] = size;
-  EXPECT_TRUE(fails(Error::Kind::value, "indices have 150 at 99", [&] { const SparseOperator refused(sparse(), context()); }));
+  EXPECT_TRUE(fails(Error::Kind::value, "indices have 150 at 99",
+                    [&] { const SparseOperator refused(sparse(), context()); }));
   EXPECT_TRUE(fails(Error::Kind::value, "indices have 150 at 99",
                     [&] { gemv(sparse(), x, found.view(), {}, context()); }));
   EXPECT_TRUE(same_bits(found, expected));

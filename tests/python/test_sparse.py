@@ -43,7 +43,16 @@ def test_rows_and_columns_follow_the_documented_order(on, index):
         assert_array_equal(tk.gemv(matrix, x, **on), np.float32(expected), strict=True)
 
 
-@pytest.mark.parametrize("lengths", [[65] * 99, [0] * 9000 + [1984, 2048, 64] * 5, [3, 300_000, 3], [16_384, 16_385, 2000, 9000], [16_384, 600_000, 2000] + [130] * 40])
+@pytest.mark.parametrize(
+    "lengths",
+    [
+        [65] * 99,
+        [0] * 9000 + [1984, 2048, 64] * 5,
+        [3, 300_000, 3],
+        [16_384, 16_385, 2000, 9000],
+        [16_384, 600_000, 2000] + [130] * 40,
+    ],
+)
 def test_rows_that_cross_tiles_follow_the_documented_order(on, lengths):
     starts = np.cumsum([0, *lengths])
     values, columns, x = fractions((starts[-1],)), integers((starts[-1],), 99), fractions((99,), seed=1)
@@ -136,7 +145,9 @@ def test_an_operator_whose_columns_are_near_in_some_rows_and_far_in_others(devic
     rows = np.arange(200_000)
     reach = np.select([rows < 50_000, rows < 100_000], [1000, 64_400 + rows // 200], 90_000)
     columns = np.stack([rows + reach, rows], 1).ravel()
-    a = scipy.sparse.csr_array((fractions(columns.shape), columns, 2 * np.arange(200_001)), (200_000, 300_000))
+    a = scipy.sparse.csr_array(
+        (fractions(columns.shape), columns, 2 * np.arange(200_001)), (200_000, 300_000)
+    )
     x = fractions((300_000,), seed=1)
     assert_array_equal(tk.gemv(tk.SparseOperator(a, device=device), x), a @ x)
     assert tk.last_device() == device
@@ -186,7 +197,10 @@ def test_an_operator_is_captured_in_a_cuda_graph(device):
         pytest.skip("graphs are the GPU's")
     a = uneven()
     operator, x = tk.SparseOperator(a, device="gpu"), torch.zeros(501, dtype=torch.float64, device="cuda")
-    with pytest.raises(ValueError, match="make one before the capture"), torch.cuda.graph(torch.cuda.CUDAGraph()):
+    with (
+        pytest.raises(ValueError, match="make one before the capture"),
+        torch.cuda.graph(torch.cuda.CUDAGraph()),
+    ):
         tk.gemv(operator.T, tk.gemv(operator, x))
     tk.gemv(operator.T, tk.gemv(operator, x))
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):

@@ -43,7 +43,8 @@ struct Panel {
                 P::of(fma(a.high.lanes(), re, fma(a.low.lanes(), im, high.lanes())))};
       } else {
         const typename P::V weight(x);
-        return {P::of(fma(a.low.lanes(), weight, low.lanes())), P::of(fma(a.high.lanes(), weight, high.lanes()))};
+        return {P::of(fma(a.low.lanes(), weight, low.lanes())),
+                P::of(fma(a.high.lanes(), weight, high.lanes()))};
       }
     }
 
@@ -95,12 +96,14 @@ struct Panel {
     }
   }
 
-  HWY_NOINLINE HWY_FLATTEN void multiply(const Sum* x, Index x_outer, int vectors, int left, std::uint64_t units) {
+  HWY_NOINLINE HWY_FLATTEN void multiply(const Sum* x, Index x_outer, int vectors, int left,
+                                         std::uint64_t units) {
     auto* tree = trees;
     for (; vectors >= tile_vectors; vectors -= tile_vectors, x += tile_vectors * x_outer)
       multiply<tile_vectors>(x, x_outer, left, units, *tree++);
     for (int v = 0; v < vectors; ++v)
-      multiply<1>(x + v * x_outer, x_outer, left, units, reinterpret_cast<Pair(*)[tile_vectors]>(&(*tree)[0][v]));
+      multiply<1>(x + v * x_outer, x_outer, left, units,
+                  reinterpret_cast<Pair(*)[tile_vectors]>(&(*tree)[0][v]));
   }
 
   HWY_INLINE Pair total(int vector, std::uint64_t units) const {
@@ -131,8 +134,8 @@ HWY_INLINE void transpose(P (&lines)[P::count]) {
 
 /// Packs `count` neighbouring columns of `rows` rows. It prefetches what lies `ahead` of what it reads.
 template <class T>
-HWY_NOINLINE HWY_FLATTEN void pack(const T* a, RowStrides strides, int rows, int count, Index ahead, bool conjugate,
-                                   typename Panel<Unpacked<T>>::Pair* to) {
+HWY_NOINLINE HWY_FLATTEN void pack(const T* a, RowStrides strides, int rows, int count, Index ahead,
+                                   bool conjugate, typename Panel<Unpacked<T>>::Pair* to) {
   using Shape = Panel<Unpacked<T>>;
   using P = typename Shape::P;
   using Part = std::conditional_t<is_complex<T>, typename Shape::Real, T>;
@@ -140,17 +143,20 @@ HWY_NOINLINE HWY_FLATTEN void pack(const T* a, RowStrides strides, int rows, int
   if (strides.inner == 1) {
     for (int column = 0; column < count; ++column) {
       const auto* from = reinterpret_cast<const Part*>(a + column * strides.step);
-      for (const int line : {0, P::count, 2 * P::count - 1}) __builtin_prefetch(from + ahead * parts + line, 0, 2);
+      for (const int line : {0, P::count, 2 * P::count - 1})
+        __builtin_prefetch(from + ahead * parts + line, 0, 2);
       const P low = P::load_first(from, rows * parts);
       const P high = P::load_first(from + P::count, rows * parts - P::count);
       to[column] = {low, high};
-      if (is_complex<T>) to[column] = {P::template alternate<0>(low, high), P::template alternate<1>(low, high)};
+      if (is_complex<T>)
+        to[column] = {P::template alternate<0>(low, high), P::template alternate<1>(low, high)};
     }
   } else {
     T gathered[(Shape::height + 1) * slice_strands];
     if (strides.step != 1) {
       for (int r = 0; r < rows; ++r) {
-        for (const int i : {0, count / 2}) __builtin_prefetch(a + r * strides.inner + i * strides.step + ahead, 0, 2);
+        for (const int i : {0, count / 2})
+          __builtin_prefetch(a + r * strides.inner + i * strides.step + ahead, 0, 2);
       }
       copy_rows(a, strides, rows, count, gathered);
       a = gathered, strides.inner = count, ahead = 0;
@@ -170,7 +176,8 @@ HWY_NOINLINE HWY_FLATTEN void pack(const T* a, RowStrides strides, int rows, int
         if (const int left = count * parts - first; left >= P::count) {
           load([](const Part* from) TWINKERN_INLINED { return P::load(from); });
         } else {
-          load([&](const Part* from) TWINKERN_INLINED { return P::load_first(from, max(min(left, P::count - 1), 1)); });
+          load([&](const Part* from)
+                   TWINKERN_INLINED { return P::load_first(from, max(min(left, P::count - 1), 1)); });
         }
         transpose(lines);
         P* registers = reinterpret_cast<P*>(to + first / parts) + top / P::count;
@@ -185,8 +192,8 @@ HWY_NOINLINE HWY_FLATTEN void pack(const T* a, RowStrides strides, int rows, int
 
 /// A panel's rows over one segment, for `vectors` vectors. Finishes them, unless it is to leave `partials`.
 template <class T>
-HWY_FLATTEN void multiply_panel(const Product<T>& op, const Unpacked<T>* x, Index x_outer, const cpu::RowGroup& group,
-                                int vectors, Unpacked<T>* partials) {
+HWY_FLATTEN void multiply_panel(const Product<T>& op, const Unpacked<T>* x, Index x_outer,
+                                const cpu::RowGroup& group, int vectors, Unpacked<T>* partials) {
   using Sum = Unpacked<T>;
   constexpr int height = Panel<Sum>::height;
   Panel<Sum> panel;
@@ -201,12 +208,12 @@ HWY_FLATTEN void multiply_panel(const Product<T>& op, const Unpacked<T>* x, Inde
     for (int strand = 0; strand < min(length, strands_per_chunk); strand += slice_strands) {
       for (int i = strand; i < length; i += strands_per_chunk, next += slice_strands * step) {
         const Index at = (chunk + i) * step;
-        const Index ahead = !across                                      ? next - at
+        const Index ahead = !across                                       ? next - at
                             : group.end - group.begin <= chunk_length / 4 ? 2 * next_panel
-                            : strand + slice_strands < strands_per_chunk ? slice_strands * step
-                                                                         : (chunk_length - strand) * step;
-        pack(a + at, op.strides, static_cast<int>(group.count), min(length - i, slice_strands), ahead, op.conjugate,
-             panel.columns[i / strands_per_chunk]);
+                            : strand + slice_strands < strands_per_chunk  ? slice_strands * step
+                                                                          : (chunk_length - strand) * step;
+        pack(a + at, op.strides, static_cast<int>(group.count), min(length - i, slice_strands), ahead,
+             op.conjugate, panel.columns[i / strands_per_chunk]);
       }
       panel.multiply(x + group.outer * x_outer + chunk + strand, x_outer, vectors, length - strand, units);
       units += ceil_div(min(length - strand, slice_strands), unit_strands);
@@ -246,11 +253,12 @@ bool multiply_several(Executor& executor, const RowSet& rows, const Product<T>& 
   const Index length =
       std::clamp<Index>(power_of_two_above(ceil_div(rows.length, shares)), chunk_length, most_segment_length);
   const Index segments = ceil_div(rows.length, length), tiles = panels * batches;
-  const Scratch<Sum> partials = segments > 1 ? executor.scratch<Sum>(tiles * segments * vectors * height) : Scratch<Sum>();
+  const Scratch<Sum> partials =
+      segments > 1 ? executor.scratch<Sum>(tiles * segments * vectors * height) : Scratch<Sum>();
   const auto group_of = [&](Index tile, Index segment) {
     const Index inner = tile / batches * height;
-    return cpu::RowGroup{tile % batches * most_vectors, inner, min(height, rows.inner - inner), segment * length,
-                         min((segment + 1) * length, rows.length)};
+    return cpu::RowGroup{tile % batches * most_vectors, inner, min(height, rows.inner - inner),
+                         segment * length, min((segment + 1) * length, rows.length)};
   };
   const Index work = (min(length, rows.length) + 8) * (vectors + 8);
   parallel_for(executor, tiles * segments, ceil_div(1 << 14, work), [&](Index begin, Index end) {
@@ -295,8 +303,11 @@ namespace twinkern::products {
 template <class T>
 bool multiply_several_on_cpu(Executor& executor, const RowSet& rows, const Product<T>& op) {
   // With fewer vectors than this, packing costs more than it saves.
-  const Index least = op.strides.step == 1 && rows.length > 8 ? 4 : op.strides.step == 1 || op.strides.inner == 1 ? 7 : 2;
-  if (rows.outer < least || op.strides.outer != 0 || rows.length == 0 || rows.relay != Relay::none) return false;
+  const Index least = op.strides.step == 1 && rows.length > 8         ? 4
+                      : op.strides.step == 1 || op.strides.inner == 1 ? 7
+                                                                      : 2;
+  if (rows.outer < least || op.strides.outer != 0 || rows.length == 0 || rows.relay != Relay::none)
+    return false;
   return TWINKERN_FOR_INSTRUCTION_SET(executor.instruction_set(), multiply_several<T>)(executor, rows, op);
 }
 

@@ -23,7 +23,8 @@ bool is_valid(const SparsePattern<I>& pattern) {
   for (Index row = 0; row < pattern.rows; ++row) {
     if (!pattern.is_range(pattern.starts[row], pattern.starts[row + 1])) return false;
   }
-  return pattern.rows == 0 || std::all_of(pattern.indices + pattern.starts[0], pattern.indices + pattern.starts[pattern.rows],
+  return pattern.rows == 0 ||
+         std::all_of(pattern.indices + pattern.starts[0], pattern.indices + pattern.starts[pattern.rows],
                      [&](I column) { return pattern.is_column(column); });
 }
 
@@ -73,7 +74,8 @@ constexpr Index entries_ahead = 256;
 
 /// Calls `visit(value, column)` for some entries of a row. Returns false at a column that is out of range.
 template <class T, class I, class Visit>
-TWINKERN_SHARED bool for_each_entry(const SparseProduct<T, I>& product, Index first, Index count, const Visit& visit) {
+TWINKERN_SHARED bool for_each_entry(const SparseProduct<T, I>& product, Index first, Index count,
+                                    const Visit& visit) {
   // Unrolled, so that each length has a branch of its own to be predicted by.
   for (constexpr int unrolled = 16;; first += unrolled, count -= unrolled) {
     __builtin_prefetch(product.values + first + entries_ahead);
@@ -93,7 +95,8 @@ TWINKERN_SHARED bool for_each_entry(const SparseProduct<T, I>& product, Index fi
 /// Sums the runs between `count + 1` starts, the first of which is in range. Returns how many it has summed
 /// before one that is too long, or has an index out of range.
 template <class T, class I>
-Index sum_runs(InstructionSet set, const SparseProduct<T, I>& shared, const T* vector, const I* starts, Index count, T* sums) {
+Index sum_runs(InstructionSet set, const SparseProduct<T, I>& shared, const T* vector, const I* starts,
+               Index count, T* sums) {
   Index done = 0;
   run_loop<T>(set, [&]() TWINKERN_INLINED {
     const SparseProduct<T, I> product = shared;  // Copies, which no store can alias.
@@ -103,7 +106,8 @@ Index sum_runs(InstructionSet set, const SparseProduct<T, I>& shared, const T* v
     for (const T* const end = sums + count; to != end; ++to, ++start) {
       const Index first = start[0], last = start[1];
       T sum{};
-      const auto add = [&](T value, Index column) TWINKERN_INLINED { sum = sum + product.term(value, x[column]); };
+      const auto add = [&](T value, Index column)
+                           TWINKERN_INLINED { sum = sum + product.term(value, x[column]); };
       if (static_cast<std::uint64_t>(last) - first > run_length || last > product.entries ||
           !for_each_entry(product, first, last - first, add)) [[unlikely]]
         break;
@@ -116,7 +120,8 @@ Index sum_runs(InstructionSet set, const SparseProduct<T, I>& shared, const T* v
 
 /// Sums the rows from `first` on. Returns false at an index that is out of range.
 template <class T, class I>
-bool sum_rows(InstructionSet set, const SparseProduct<T, I>& product, const T* x, Index first, Index count, T* sums) {
+bool sum_rows(InstructionSet set, const SparseProduct<T, I>& product, const T* x, Index first, Index count,
+              T* sums) {
   const I* starts = product.starts + first;
   if (!product.is_range(starts[0], starts[0])) return false;
   const products::Addition<T> addition;
@@ -134,8 +139,10 @@ bool sum_rows(InstructionSet set, const SparseProduct<T, I>& product, const T* x
 }
 
 template <class T>
-void finish(InstructionSet set, const products::Product<T>& vectors, Index vector, Index first, Index count, const T* sums) {
-  cpu::with_instruction_set(set, [&]() TWINKERN_INLINED { cpu::finish_rows(vectors, vector, first, count, sums); });
+void finish(InstructionSet set, const products::Product<T>& vectors, Index vector, Index first, Index count,
+            const T* sums) {
+  cpu::with_instruction_set(
+      set, [&]() TWINKERN_INLINED { cpu::finish_rows(vectors, vector, first, count, sums); });
 }
 
 /// Tasks have equal shares of the entries, however unequal the rows.
@@ -150,15 +157,16 @@ void gather_rows(Executor& executor, const SparseProduct<T, I>& product, Index v
     for (Index vector = 0; vector < vectors; ++vector) {
       for (Index block = first; block < last; block += rows_per_block) {
         const Index count = min(rows_per_block, last - block);
-        if (!sum_rows(set, product, product.vectors.weights(vector, 0), block, count, sums)) return raise_flag(invalid);
+        if (!sum_rows(set, product, product.vectors.weights(vector, 0), block, count, sums))
+          return raise_flag(invalid);
         finish(set, product.vectors, vector, block, count, sums);
       }
     }
   });
 }
 
-/// The transposed matrix times one vector. Each column counts down the room in its run, and sets the run aside
-/// when it is full.
+/// The transposed matrix times one vector. Each column counts down the room in its run, and sets the run
+/// aside when it is full.
 template <class T, class I>
 void scatter_rows(Executor& executor, const SparseProduct<T, I>& shared, Index vector, int* invalid) {
   struct Run {
@@ -168,7 +176,8 @@ void scatter_rows(Executor& executor, const SparseProduct<T, I>& shared, Index v
   std::vector<Run> full_runs;
   // The sums are formed in the result if they are all that goes into it.
   const products::Product<T>& vectors = shared.vectors;
-  const bool in_place = vectors.y == nullptr && vectors.alpha == convert<T>(1) && vectors.result_strides.inner == 1;
+  const bool in_place =
+      vectors.y == nullptr && vectors.alpha == convert<T>(1) && vectors.result_strides.inner == 1;
   const Scratch<T> own = in_place ? Scratch<T>() : executor.scratch<T>(shared.columns);
   T* const sums = in_place ? vectors.results + vectors.result_strides.offset(vector, 0) : own.get();
   const Scratch<std::uint8_t> rooms = executor.scratch<std::uint8_t>(shared.columns);
@@ -190,7 +199,8 @@ void scatter_rows(Executor& executor, const SparseProduct<T, I>& shared, Index v
       Index entry = product.starts[task];
       if (entry < 0) return raise_flag(invalid);
       const I* next = product.starts + task + 1;
-      for (const T *at = x + task, *end = x + min(task + work_per_task, product.rows); at != end; ++at, ++next) {
+      for (const T *at = x + task, *end = x + min(task + work_per_task, product.rows); at != end;
+           ++at, ++next) {
         const Index last = *next;
         const T weight = *at;
         const auto add = [&](T value, Index column) TWINKERN_INLINED {
@@ -198,7 +208,8 @@ void scatter_rows(Executor& executor, const SparseProduct<T, I>& shared, Index v
           if (--room[column] == 0) [[unlikely]]
             set_aside(column);
         };
-        if (last < entry || last > product.entries || !for_each_entry(product, entry, last - entry, add)) [[unlikely]]
+        if (last < entry || last > product.entries || !for_each_entry(product, entry, last - entry, add))
+            [[unlikely]]
           return raise_flag(invalid);
         entry = last;
       }
@@ -216,7 +227,8 @@ void scatter_rows(Executor& executor, const SparseProduct<T, I>& shared, Index v
   }
   if (in_place) return;
   for (Index column = 0; column < shared.columns; column += work_per_task)
-    finish(executor.instruction_set(), vectors, vector, column, min(work_per_task, shared.columns - column), sums + column);
+    finish(executor.instruction_set(), vectors, vector, column, min(work_per_task, shared.columns - column),
+           sums + column);
 }
 
 }  // namespace twinkern::jobs::gemv

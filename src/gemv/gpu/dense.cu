@@ -32,7 +32,8 @@ __device__ __forceinline__ auto sum_strands(int first, int end, const Leaf& leaf
     for (int half = first; half < min(first + Count, end); half += Count / 2) {
       const auto of_half = sum_strands<Count / 2, Unit>(half, end, leaf);
 #pragma unroll
-      for (unsigned r = 0; r < sizeof(sums) / sizeof(sums.at[0]); ++r) sums.at[r] = sums.at[r] + of_half.at[r];
+      for (unsigned r = 0; r < sizeof(sums) / sizeof(sums.at[0]); ++r)
+        sums.at[r] = sums.at[r] + of_half.at[r];
     }
     return sums;
   }
@@ -48,10 +49,12 @@ struct RowTile {
   Index blocks_per_outer;
 };
 
-/// A thread takes whole rows of up to 128 elements. Its neighbours' loads coalesce with its own if the rows lie
-/// side by side, and share its cache lines if they are very short.
+/// A thread takes whole rows of up to 128 elements. Its neighbours' loads coalesce with its own if the rows
+/// lie side by side, and share its cache lines if they are very short.
 template <class T, int Unit>
-__global__ void __launch_bounds__(threads, Unit == 4 ? 8 : sizeof(T) > 4 ? 6 : 5)
+__global__ void __launch_bounds__(threads, Unit == 4       ? 8
+                                           : sizeof(T) > 4 ? 6
+                                                           : 5)
     thread_rows_kernel(Index first_block, Product<T> op, RowSet rows, RowTile tile) {
   constexpr int count = thread_rows<T>;
   const Division block = divide(first_block + blockIdx.x, tile.blocks_per_outer);
@@ -69,29 +72,36 @@ __global__ void __launch_bounds__(threads, Unit == 4 ? 8 : sizeof(T) > 4 ? 6 : 5
     inner[r] = number - outer[r] * tile.height.value;
   }
   const auto sum_unit = [&](int first) {
-    Loaded<T> values[count][Unit] = {};
+    const auto weight = [&](int r, int k) {
+      return first + k < length ? op.weights(outer[r], first)[k] : T{};
+    };
+    // Longer units have no registers for their weights to wait in.
+    Loaded<T> values[count][Unit] = {}, weights[count][Unit] = {};
 #pragma unroll
     for (int r = 0; r < count; ++r) {
       const T* from = op.data + op.strides.offset(outer[r], inner[r]) + first * op.strides.step;
-      if (Unit > 4 && op.x_outer != 0) asm volatile("prefetch.global.L1 [%0];" ::"l"(op.weights(outer[r], first)));
+      if (Unit > 4 && op.x_outer != 0)
+        asm volatile("prefetch.global.L1 [%0];" ::"l"(op.weights(outer[r], first)));
 #pragma unroll
       for (int k = 0; k < Unit; ++k, from += op.strides.step) {
         if (first + k < length) values[r][k] = *from;
+        if (first + k < length && Unit == 4) weights[r][k] = op.weights(outer[r], first)[k];
       }
     }
-    if (Unit > 4) __syncwarp();  // Or the weights are loaded now too, and take as many registers again.
+    if (Unit > 4) __syncwarp();
     Sums<T, count> sums;
 #pragma unroll
     for (int r = 0; r < count; ++r) {
       Unpacked<T> strands[Unit];
 #pragma unroll
-      for (int k = 0; k < Unit; ++k) strands[k] = op.add({}, values[r][k], {}, first + k < length ? op.weights(outer[r], first)[k] : T{});
+      for (int k = 0; k < Unit; ++k)
+        strands[k] = op.add({}, values[r][k], {}, Unit == 4 ? T(weights[r][k]) : weight(r, k));
       sums.at[r] = sum_registers(op, strands);
     }
     return sums;
   };
   follow_previous();
-  const auto sums = sum_strands<Unit == 4 ? Unit : strands_per_chunk, Unit>(0, length, sum_unit);
+  const auto sums = sum_strands < Unit == 4 ? Unit : strands_per_chunk, Unit > (0, length, sum_unit);
   op.results += op.result_strides.offset(corner.outer, corner.inner);
   if (op.y != nullptr) op.y += op.y_strides.offset(corner.outer, corner.inner);
 #pragma unroll
@@ -106,7 +116,8 @@ constexpr int column_warps = 8;
 /// a segment of their strands.
 template <class T>
 __global__ void __launch_bounds__(column_warps* warp_size, 3)
-    columns_kernel(Index first_block, Product<T> op, RowSet rows, int warp_strands, Segments<Product<T>> segments) {
+    columns_kernel(Index first_block, Product<T> op, RowSet rows, int warp_strands,
+                   Segments<Product<T>> segments) {
   constexpr int count = thread_rows<T>, height = count * warp_size;
   __shared__ Unpacked<T> exchange[column_warps][height];
   const auto [line, tile] = divide(first_block + blockIdx.x, ceil_div(rows.inner, height));
@@ -123,7 +134,8 @@ __global__ void __launch_bounds__(column_warps* warp_size, 3)
     for (int j = 0; j < strand_length; ++j, from += strands_per_chunk * op.strides.step) {
 #pragma unroll
       for (int r = 0; r < count; ++r) {
-        if (number + j * strands_per_chunk < left && top + r * warp_size < rows.inner) values[j][r] = from[r * warp_size];
+        if (number + j * strands_per_chunk < left && top + r * warp_size < rows.inner)
+          values[j][r] = from[r * warp_size];
       }
     }
     __syncwarp();  // Or the compiler waits for the first loads before it issues the last.
@@ -157,32 +169,32 @@ __global__ void __launch_bounds__(column_warps* warp_size, 3)
 
 constexpr int group_rows = 4;
 
-/// A group of 8, 16 or 32 lanes takes four rows of up to a chunk, with any alignment and step. A lane has four
-/// strands of each, which lie the group's width apart.
+/// A group of 8, 16 or 32 lanes takes four rows of up to a chunk, with any alignment and step. A lane has
+/// four strands of each, which lie the group's width apart.
 template <class T>
-__global__ void __launch_bounds__(threads, sizeof(T) <= 4 ? 8 : sizeof(T) == 8 ? 4 : 3)
-    group_rows_kernel(Index first_block, Product<T> op, RowSet rows, int width_log2) {
+__global__ void __launch_bounds__(threads, sizeof(T) <= 4   ? 8
+                                           : sizeof(T) == 8 ? 4
+                                                            : 3)
+    group_rows_kernel(Index first_block, Product<T> op, RowSet rows, int width_log2, Index groups_per_outer) {
   const int width = 1 << width_log2, member = lane_index() & (width - 1);
-  const auto [outer, group] =
-      divide(((first_block + blockIdx.x) * threads + thread_index()) >> width_log2, ceil_div(rows.inner, group_rows));
-  const Index top = group * group_rows;
-  const int count = outer < rows.outer ? static_cast<int>(min<Index>(rows.inner - top, group_rows)) : 0;
-  const int length = static_cast<int>(rows.length);
-  const T* corner = op.data + op.strides.offset(outer, top);
+  const Index number = (first_block + blockIdx.x) * (threads >> width_log2) + (thread_index() >> width_log2);
+  const Division place = divide(min(number, groups_per_outer * rows.outer - 1), groups_per_outer);
+  // The last group of a matrix moves up to be full, and leaves the rows before its own unfinished.
+  const Index outer = place.quotient, own = place.remainder * group_rows,
+              top = min(own, rows.inner - group_rows);
+  const T* corner = op.data + op.strides.offset(outer, top) + member * op.strides.step;
+  const T* x = op.weights(outer, member);
   Unpacked<T> strands[2][2 * group_rows] = {};
   follow_previous();
 #pragma unroll 1
-  for (int first = 0; first < length; first += strands_per_chunk) {
+  for (int first = 0; first < rows.length; first += strands_per_chunk) {
     Loaded<T> values[group_rows][4] = {}, weights[4] = {};
 #pragma unroll
-    for (int k = 0; k < 4; ++k) {
-      const int i = first + member + k * width;
-      const T* from = corner + i * op.strides.step;
-      if (i < length && count > 0) weights[k] = *op.weights(outer, i);
+    for (int k = 0; k < 4; ++k, corner = stepped(corner, op.strides.step << width_log2), x += width) {
+      if (first + member + k * width >= static_cast<int>(rows.length)) continue;
+      weights[k] = *x;
 #pragma unroll
-      for (int r = 0; r < group_rows; ++r, from += op.strides.inner) {
-        if (i < length && r < count) values[r][k] = *from;
-      }
+      for (int r = 0; r < group_rows; ++r) values[r][k] = corner[r * op.strides.inner];
     }
     __syncwarp();  // Or the compiler waits for the first loads before it issues the last.
 #pragma unroll
@@ -191,12 +203,15 @@ __global__ void __launch_bounds__(threads, sizeof(T) <= 4 ? 8 : sizeof(T) == 8 ?
   }
   // Eight lanes trade until each has one of the four trees of each of two rows.
   const auto sum_pair = [&](const Unpacked<T>(&of)[8]) {
-    const auto four = [&](int i) { return trade(op, trade(op, of[i], of[i + 1], 1), trade(op, of[i + 2], of[i + 3], 1), 2); };
+    const auto four = [&](int i) {
+      return trade(op, trade(op, of[i], of[i + 1], 1), trade(op, of[i + 2], of[i + 3], 1), 2);
+    };
     return sum_lanes(op, trade(op, four(0), four(4), 4), width, 8);
   };
   const Unpacked<T> sum = sum_lanes(op, trade(op, sum_pair(strands[0]), sum_pair(strands[1]), 1), 4, 2);
   const int row = member % 2 * 2 + member / 4;
-  if ((member & ~5) == 0 && row < count) op.finish(outer, top + row, {}, sum);
+  if ((member & ~5) == 0 && top + row >= own && number < groups_per_outer * rows.outer)
+    op.finish(outer, top + row, {}, sum);
 }
 
 constexpr int eight = 8;  ///< 16-bit elements in a load.
@@ -211,13 +226,16 @@ __global__ void __launch_bounds__(threads, 8) halves_kernel(Index first_block, P
   const Index number = (first_block + blockIdx.x) * (threads / warp_size) + warp_index();
   const RowPosition row = locate(min(number, rows.count() - 1), rows.inner);
   const int first = lane_index() / chunk_lanes * chunk_length + lane_index() % chunk_lanes * eight;
-  const auto* from = reinterpret_cast<const uint4*>(op.data + op.strides.offset(row.outer, row.inner) + first);
+  const auto* from =
+      reinterpret_cast<const uint4*>(op.data + op.strides.offset(row.outer, row.inner) + first);
   const auto* weights = reinterpret_cast<const uint4*>(op.weights(row.outer, first));
-  const int length = static_cast<int>(rows.length), pairs = static_cast<int>(ceil_div(length, 2 * chunk_length));
+  const int length = static_cast<int>(rows.length),
+            pairs = static_cast<int>(ceil_div(length, 2 * chunk_length));
   follow_previous();
   float kept = 0;
 #pragma unroll 1
-  for (int pair = 0; pair < pairs; ++pair, from += 2 * chunk_length / eight, weights += 2 * chunk_length / eight) {
+  for (int pair = 0; pair < pairs;
+       ++pair, from += 2 * chunk_length / eight, weights += 2 * chunk_length / eight) {
     const int remaining = length - first - pair * 2 * chunk_length;
     uint4 values[strand_length] = {};
 #pragma unroll
@@ -242,10 +260,11 @@ __global__ void __launch_bounds__(threads, 8) halves_kernel(Index first_block, P
 }
 
 template <class T, class Kernel, class... Arguments>
-void run(Executor& executor, Kernel kernel, Index blocks, int block_threads, Index block_elements, const Product<T>& op,
-         const Arguments&... arguments) {
+void run(Executor& executor, Kernel kernel, Index blocks, int block_threads, Index block_elements,
+         const Product<T>& op, const Arguments&... arguments) {
   const BlockCost cost = reduction_cost<Product<T>>(executor.gpu().properties(), block_elements);
-  launch(executor.gpu(), kernel, {.blocks = blocks, .threads = block_threads, .cost = cost, .early = true}, op, arguments...);
+  launch(executor.gpu(), kernel, {.blocks = blocks, .threads = block_threads, .cost = cost, .early = true},
+         op, arguments...);
 }
 
 template <class T>
@@ -254,14 +273,16 @@ void multiply_by_threads(Executor& executor, const RowSet& rows, const Product<T
   const Index height = min(rows.inner, block_rows);
   const RowTile tile{height, static_cast<int>(block_rows / height), ceil_div(rows.inner, height)};
   run(executor, rows.length <= 4 ? thread_rows_kernel<T, 4> : thread_rows_kernel<T, 8>,
-      tile.blocks_per_outer * ceil_div(rows.outer, tile.outers), threads, block_rows * (rows.length + 4), op, rows, tile);
+      tile.blocks_per_outer * ceil_div(rows.outer, tile.outers), threads, block_rows * (rows.length + 4), op,
+      rows, tile);
 }
 
 template <class T>
 void multiply_by_groups(Executor& executor, const RowSet& rows, const Product<T>& op) {
   const int width_log2 = rows.length <= 32 ? 3 : rows.length <= 64 ? 4 : 5, groups = threads >> width_log2;
-  run(executor, group_rows_kernel<T>, ceil_div(ceil_div(rows.inner, group_rows) * rows.outer, groups), threads,
-      groups * group_rows * (rows.length + 32), op, rows, width_log2);
+  const Index per_outer = ceil_div(rows.inner, group_rows);
+  run(executor, group_rows_kernel<T>, ceil_div(per_outer * rows.outer, groups), threads,
+      groups * group_rows * (rows.length + 32), op, rows, width_log2, per_outer);
 }
 
 template <class T>
@@ -269,12 +290,14 @@ void multiply_by_columns(Executor& executor, const RowSet& rows, const Product<T
   constexpr Index height = thread_rows<T> * warp_size;
   const Index tiles = ceil_div(rows.inner, height) * rows.outer, chunks = ceil_div(rows.length, chunk_length);
   // Chunks are cut into as few segments as leave many blocks.
-  const Index parts = min<Index>(power_of_two_above(ceil_div(12 * executor.gpu().properties().multiprocessors, tiles * chunks)), 8);
+  const Index parts = min<Index>(
+      power_of_two_above(ceil_div(12 * executor.gpu().properties().multiprocessors, tiles * chunks)), 8);
   const auto sum = [&](const Segments<Product<T>>& segments) {
-    run(executor, columns_kernel<T>, tiles * segments.count, column_warps * warp_size, height * chunk_length / parts, op, rows,
-        static_cast<int>(strands_per_chunk / column_warps / parts), segments);
+    run(executor, columns_kernel<T>, tiles * segments.count, column_warps * warp_size,
+        height * chunk_length / parts, op, rows, static_cast<int>(strands_per_chunk / column_warps / parts),
+        segments);
   };
-  chunks * parts == 1 ? sum({}) : sum_in_segments(executor, rows, op, chunks * parts, sum, nullptr);
+  chunks* parts == 1 ? sum({}) : sum_in_segments(executor, rows, op, chunks * parts, sum, nullptr);
 }
 
 /// Whether every row starts at a multiple of so many elements.
@@ -287,7 +310,7 @@ bool is_aligned(const T* data, Index strides, int elements) {
 
 template <class T>
 bool multiply_directly_on_gpu(Executor& executor, const RowSet& rows, const Product<T>& op) {
-  if (rows.relay != Relay::none || rows.count() == 0 || getenv("TK_OLD")) return false;
+  if (rows.relay != Relay::none || rows.count() == 0) return false;
   const Index length = rows.length, size = sizeof(T);
   const Index per_multiprocessor = rows.count() / executor.gpu().properties().multiprocessors;
   const RowStrides& strides = op.strides;
@@ -307,21 +330,27 @@ bool multiply_directly_on_gpu(Executor& executor, const RowSet& rows, const Prod
 
   const Index starts = length | strides.inner | strides.outer;
   if constexpr (sizeof(T) == 2) {
-    if (length > chunk_length && length <= 32 * chunk_length && per_multiprocessor * 512 >= length && strides.step == 1 &&
-        is_aligned(op.data, starts, eight) && is_aligned(op.x, op.x_outer, eight)) {
+    if (length > chunk_length && length <= 32 * chunk_length && per_multiprocessor * 512 >= length &&
+        strides.step == 1 && is_aligned(op.data, starts, eight) && is_aligned(op.x, op.x_outer, eight)) {
       constexpr int warps = threads / warp_size;
       run(executor, halves_kernel<T>, ceil_div(rows.count(), warps), threads, warps * length, op, rows);
       return true;
     }
   }
-  // Their kernel for short rows also needs many of them in each matrix.
-  const bool packed = !getenv("TK_NEW") && size <= 4 && strides.step == 1 && is_aligned(op.data, starts, 4) &&
-                      (length > strands_per_chunk || rows.outer == 1 || rows.inner * length >= 4 * chunk_length);
-  if (length <= 8 || (!packed && !getenv("TK_NEW") && length <= 32 && length * size <= 76)) {
+  // The general kernel for short aligned rows needs many of them in each matrix.
+  const bool packed =
+      size <= 4 && strides.step == 1 && is_aligned(op.data, starts, 4) &&
+      (length > strands_per_chunk || rows.outer == 1 || rows.inner * length >= 4 * chunk_length);
+  // Rows of 16 elements would put the loads of neighbouring threads in the same banks of the cache.
+  if (length <= 8 || (!packed && length < 32 && length != 16 && length * size < 80)) {
     multiply_by_threads(executor, rows, op);
     return true;
   }
-  if (packed || (length <= 16 && !getenv("TK_NEW")) || length > chunk_length || std::abs(strides.inner) < std::abs(strides.step) || rows.inner < group_rows || per_multiprocessor < 64)
+  // Wide elements are staged quickly enough, unless they fill the lanes.
+  const bool fills = length > (size <= 4 ? 16 : 24) && (size <= 4 || length > strands_per_chunk ||
+                                                        8 * length >= 7 * power_of_two_above(length));
+  if (packed || !fills || length > chunk_length || std::abs(strides.inner) < std::abs(strides.step) ||
+      rows.inner < group_rows || per_multiprocessor < 64)
     return false;
   multiply_by_groups(executor, rows, op);
   return true;

@@ -23,8 +23,8 @@ struct Workspace {
   Verdict verdict;
   Index tile_count, vectors, slots;
   Index redoing;  ///< The tiles that also have a block for their split row: all or none.
-  T* tails;     ///< [vector][tile]. The sum of what follows the full runs of a split row.
-  T* run_sums;  ///< [vector][entry / run_length]. At most one full run starts among 64 entries.
+  T* tails;       ///< [vector][tile]. The sum of what follows the full runs of a split row.
+  T* run_sums;    ///< [vector][entry / run_length]. At most one full run starts among 64 entries.
 };
 
 /// The products of a window, padded so that threads on neighbouring rows use different banks.
@@ -90,7 +90,8 @@ __device__ __forceinline__ void form_terms(const SparseProduct<T, I>& product, c
 
 /// The block sums a row by itself, a thread to a run.
 template <class T, class I>
-__device__ __forceinline__ void redo_row(const SparseProduct<T, I>& product, Index vector, Index row, T* exchange) {
+__device__ __forceinline__ void redo_row(const SparseProduct<T, I>& product, Index vector, Index row,
+                                         T* exchange) {
   const Index first = product.starts[row], length = product.starts[row + 1] - first;
   if (length > longest_redone(product)) return;
   const I* indices = product.indices + first + thread_index() * run_length;
@@ -106,7 +107,9 @@ __device__ __forceinline__ void redo_row(const SparseProduct<T, I>& product, Ind
 }
 
 template <class T, class I>
-__global__ void __launch_bounds__(threads, sizeof(T) > 8 ? 3 : sizeof(T) + sizeof(I) <= 12 ? 6 : 5)
+__global__ void __launch_bounds__(threads, sizeof(T) > 8                 ? 3
+                                           : sizeof(T) + sizeof(I) <= 12 ? 6
+                                                                         : 5)
     tiles_kernel(Index first_block, SparseProduct<T, I> product, Workspace<T> work) {
   __shared__ Terms<T> terms;
   __shared__ Run runs[most_runs];
@@ -244,7 +247,9 @@ struct Narrow {
   const std::int64_t* from;
   int* to;
 
-  TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index i) const { to[i] = static_cast<int>(from[i]); }
+  TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index i) const {
+    to[i] = static_cast<int>(from[i]);
+  }
 };
 
 }  // namespace
@@ -262,7 +267,10 @@ Tiling tile_on_gpu(Executor& executor, const SparseMatrix& a, bool trusted) {
     const Index row_blocks = ceil_div(pattern.rows, threads * checked_rows);
     const Index blocks = row_blocks + (trusted ? 0 : ceil_div(pattern.entries, threads * checked_entries));
     launch(executor.gpu(), check_kernel<I>,
-           {.blocks = blocks, .threads = threads, .cost = {threads * checked_entries * sizeof(I)}, .early = true},
+           {.blocks = blocks,
+            .threads = threads,
+            .cost = {threads * checked_entries * sizeof(I)},
+            .early = true},
            pattern, row_blocks, blocks, tiling.tiles.get(), tiling.check->verdict(), tiling.check->report());
   });
   return tiling;
@@ -294,12 +302,17 @@ template <class T, class I>
 void multiply_sparse_on_gpu(Executor& executor, const SparseProduct<T, I>& product, Tiling& tiling,
                             Index vectors) {
   if (tiling.findings.invalid) return;
-  Workspace<T> work{tiling.tiles.get(),   tiling.low_bits.get(), tiling.check ? tiling.check->verdict() : Verdict{},
-                    count_tiles(product), vectors,               product.entries / run_length};
+  Workspace<T> work{tiling.tiles.get(),
+                    tiling.low_bits.get(),
+                    tiling.check ? tiling.check->verdict() : Verdict{},
+                    count_tiles(product),
+                    vectors,
+                    product.entries / run_length};
   work.redoing = longest_redone(product) > 0 ? work.tile_count : 0;
   Scratch<T> sums;
   if (tiling.check || tiling.findings.split) {
-    if (vectors > 1 || tiling.sums == nullptr) sums = executor.scratch<T>(vectors * (work.tile_count + work.slots));
+    if (vectors > 1 || tiling.sums == nullptr)
+      sums = executor.scratch<T>(vectors * (work.tile_count + work.slots));
     work.tails = sums.get() != nullptr ? sums.get() : static_cast<T*>(tiling.sums);
     work.run_sums = work.tails + vectors * work.tile_count;
   }
@@ -319,9 +332,13 @@ template void multiply_sparse_on_gpu(Executor&, const SparseProduct<float, std::
 template void multiply_sparse_on_gpu(Executor&, const SparseProduct<float, std::int64_t>&, Tiling&, Index);
 template void multiply_sparse_on_gpu(Executor&, const SparseProduct<double, std::int32_t>&, Tiling&, Index);
 template void multiply_sparse_on_gpu(Executor&, const SparseProduct<double, std::int64_t>&, Tiling&, Index);
-template void multiply_sparse_on_gpu(Executor&, const SparseProduct<Complex<float>, std::int32_t>&, Tiling&, Index);
-template void multiply_sparse_on_gpu(Executor&, const SparseProduct<Complex<float>, std::int64_t>&, Tiling&, Index);
-template void multiply_sparse_on_gpu(Executor&, const SparseProduct<Complex<double>, std::int32_t>&, Tiling&, Index);
-template void multiply_sparse_on_gpu(Executor&, const SparseProduct<Complex<double>, std::int64_t>&, Tiling&, Index);
+template void multiply_sparse_on_gpu(Executor&, const SparseProduct<Complex<float>, std::int32_t>&, Tiling&,
+                                     Index);
+template void multiply_sparse_on_gpu(Executor&, const SparseProduct<Complex<float>, std::int64_t>&, Tiling&,
+                                     Index);
+template void multiply_sparse_on_gpu(Executor&, const SparseProduct<Complex<double>, std::int32_t>&, Tiling&,
+                                     Index);
+template void multiply_sparse_on_gpu(Executor&, const SparseProduct<Complex<double>, std::int64_t>&, Tiling&,
+                                     Index);
 
 }  // namespace twinkern::jobs::gemv

@@ -40,8 +40,8 @@ TWINKERN_SHARED Index longest_redone(const SparsePattern<I>& pattern) {
   return pattern.entries + pattern.rows <= 1 << 19 ? tile_threads * run_length : 0;
 }
 
-/// How a check tells the kernels after it that it has failed. Each check has a new ticket, so the words on the
-/// GPU never need clearing.
+/// How a check tells the kernels after it that it has failed. Each check has a new ticket, so the words on
+/// the GPU never need clearing.
 struct Verdict {
   struct Record {
     unsigned long long invalid, split;  ///< The last checks that found a bad index, and a split row.
@@ -96,7 +96,8 @@ class IndexCheck {
     const auto read = [&] { return __atomic_load_n(channel_.report, __ATOMIC_ACQUIRE); };
     for (auto asked = std::chrono::steady_clock::now(); read() == 0;) {
       if (std::chrono::steady_clock::now() - asked < patience) continue;
-      if (const cudaError_t status = cudaStreamQuery(stream()); status != cudaErrorNotReady) session_.check(status);
+      if (const cudaError_t status = cudaStreamQuery(stream()); status != cudaErrorNotReady)
+        session_.check(status);
       std::this_thread::yield();
       asked = std::chrono::steady_clock::now();
     }
@@ -129,8 +130,8 @@ constexpr int checked_rows = 8, checked_entries = 16;  ///< By a thread.
 
 /// Writes the tiles that start in a row. Returns whether it needs the kernel for split rows.
 template <class I>
-__device__ __forceinline__ bool start_tiles(const SparsePattern<I>& pattern, Index row, Index first, Index last,
-                                            Tile* tiles) {
+__device__ __forceinline__ bool start_tiles(const SparsePattern<I>& pattern, Index row, Index first,
+                                            Index last, Tile* tiles) {
   const bool is_last = row + 1 == pattern.rows;
   const Index end = (is_last ? pattern.entries : last) + row + 1;
   bool splits = false;
@@ -204,7 +205,8 @@ __global__ void __launch_bounds__(tile_threads)
 
 /// A warp to a tile.
 static __global__ void __launch_bounds__(gpu::warp_size)
-    pack_kernel(Index first_block, const int* indices, Tile* tiles, std::uint16_t* low_bits, int* any_packed) {
+    pack_kernel(Index first_block, const int* indices, Tile* tiles, std::uint16_t* low_bits,
+                int* any_packed) {
   Tile* tile = tiles + first_block + blockIdx.x;
   int least = INT_MAX, greatest = 0;
   for (Index entry = tile->window + gpu::lane_index(); entry < tile[1].entry; entry += gpu::warp_size) {
@@ -213,7 +215,8 @@ static __global__ void __launch_bounds__(gpu::warp_size)
     if (entry >= tile->entry) low_bits[entry] = static_cast<std::uint16_t>(column);
   }
   for (int mask = 1; mask < gpu::warp_size; mask *= 2)
-    least = min(least, gpu::shuffle_xor(least, mask)), greatest = max(greatest, gpu::shuffle_xor(greatest, mask));
+    least = min(least, gpu::shuffle_xor(least, mask)),
+    greatest = max(greatest, gpu::shuffle_xor(greatest, mask));
   if (gpu::lane_index() != 0 || greatest < least || greatest - least > UINT16_MAX) return;
   tile->least_column = least;
   raise_flag(any_packed);

@@ -87,19 +87,28 @@ SparseMatrix recompressed_on_gpu(Executor& executor, const SparseMatrix& a) {
   cub::DoubleBuffer<Source> sources;
   std::size_t sort_bytes = 0;
   const auto sort = [&](void* memory) {
-    executor.gpu().check(cub::DeviceRadixSort::SortPairs(memory, sort_bytes, columns, sources, static_cast<int>(entries), 0,
+    executor.gpu().check(cub::DeviceRadixSort::SortPairs(memory, sort_bytes, columns, sources,
+                                                         static_cast<int>(entries), 0,
                                                          max<int>(std::bit_width<std::uint64_t>(lines), 1),
                                                          static_cast<cudaStream_t>(executor.gpu().stream())));
   };
   sort(nullptr);
 
   // In one allocation, since each takes as long as a pass over a small matrix.
-  const Index bytes[] = {4 * entries, 4 * entries, 8 * entries, 8 * entries, entries * size_of(a.values.dtype),
-                         4 * (lines + 1), 4 * count_marks(max(entries, lines)), static_cast<Index>(sort_bytes)};
+  const Index bytes[] = {4 * entries,
+                         4 * entries,
+                         8 * entries,
+                         8 * entries,
+                         entries * size_of(a.values.dtype),
+                         4 * (lines + 1),
+                         4 * count_marks(max(entries, lines)),
+                         static_cast<Index>(sort_bytes)};
   Index offsets[std::size(bytes) + 1] = {};
   for (std::size_t i = 0; i < std::size(bytes); ++i) offsets[i + 1] = offsets[i] + round_up(bytes[i], 256);
   void* memory = executor.temporary({offsets[std::size(bytes)]}, DType::uint8).data;
-  const auto part = [&]<class T>(int number, T) { return static_cast<T*>(advance(memory, DType::uint8, offsets[number])); };
+  const auto part = [&]<class T>(int number, T) {
+    return static_cast<T*>(advance(memory, DType::uint8, offsets[number]));
+  };
   columns = {part(0, 0U), part(1, 0U)};
   sources = {part(2, Source{}), part(3, Source{})};
   const ArrayView values(part(4, 0), a.values.dtype, {entries}, {1}, Memory::gpu);
@@ -119,7 +128,8 @@ SparseMatrix recompressed_on_gpu(Executor& executor, const SparseMatrix& a) {
                               static_cast<T*>(values.data), indices, starts});
   };
   with_value_type(values.dtype, gather);
-  SparseMatrix other(a.rows, a.columns, values, {indices, {entries}, Memory::gpu}, {starts, {lines + 1}, Memory::gpu});
+  SparseMatrix other(a.rows, a.columns, values, {indices, {entries}, Memory::gpu},
+                     {starts, {lines + 1}, Memory::gpu});
   other.by_columns = !a.by_columns;
   return other;
 }

@@ -108,9 +108,42 @@ struct Pack {
   decltype(decltype(V::raw)::raw) raw;
 };
 
+/// Elements of x, ready to be multiplied by those of the matrix as Product::add does.
+template <class T>
+struct Weights {
+  using P = Pack<Unpacked<T>>;
+
+  HWY_INLINE Weights(const P& x, bool conjugate) : direct(x), crossed(x) {
+    if constexpr (is_complex<T>) {
+      const P swapped = P::template shuffled<[](int i) { return i ^ 1; }>(x, x);
+      crossed = {swapped.raw * (conjugate ? P::broadcast({1, -1}) : P::broadcast({-1, 1})).raw};
+    }
+  }
+
+  HWY_INLINE P add(const P& sum, const P& a) const {
+    if constexpr (is_complex<T>) {
+      const P re = P::template shuffled<[](int i) { return i & ~1; }>(a, a);
+      const P im = P::template shuffled<[](int i) { return i | 1; }>(a, a);
+      return P::of(fma(im.lanes(), crossed.lanes(), fma(re.lanes(), direct.lanes(), sum.lanes())));
+    } else {
+      return P::of(fma(a.lanes(), direct.lanes(), sum.lanes()));
+    }
+  }
+
+  P direct, crossed;
+};
+
+template <class T>
+struct PackAddition {
+  using Sum = Pack<Unpacked<T>>;
+  static Sum zero() { return Sum::zero(); }
+  static Sum merge(const Sum& a, const Sum& b) { return a + b; }
+};
+
 /// Copies rows so that they follow each other without gaps. It may write a register's worth beyond them.
 template <class T>
-HWY_NOINLINE HWY_FLATTEN void copy_rows(const T* from, const RowStrides& strides, Index rows, Index length, T* to) {
+HWY_NOINLINE HWY_FLATTEN void copy_rows(const T* from, const RowStrides& strides, Index rows, Index length,
+                                        T* to) {
   const Index step = strides.step, pitch = strides.inner;
   if (pitch == length * step) length *= std::exchange(rows, 1);
   for (Index r = 0; r < rows; ++r, from += pitch, to += length) {
@@ -119,7 +152,8 @@ HWY_NOINLINE HWY_FLATTEN void copy_rows(const T* from, const RowStrides& strides
       using P = Pack<T>;
       if (step == 2) {
         for (Index i = 0, left = 2 * length - 1; i < length; i += P::count, left -= 2 * P::count) {
-          P::template alternate<0>(P::load_first(from + 2 * i, left), P::load_first(from + 2 * i + P::count, left - P::count))
+          P::template alternate<0>(P::load_first(from + 2 * i, left),
+                                   P::load_first(from + 2 * i + P::count, left - P::count))
               .store(to + i);
         }
         continue;

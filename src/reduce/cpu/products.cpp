@@ -3,7 +3,7 @@
 /// Along rows, four are taken together: they share the loads of x, give the memory four streams to fetch
 /// ahead on, and fill each other's registers on the way up their trees. Of short rows as many are taken as a
 /// register has lanes, from several matrices if need be. Rows whose elements are not neighbours are copied
-/// first. Across rows, about eight columns are read together.
+/// first, unless they lie side by side.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "reduce/cpu/products.cpp"
 #include "reduce/cpu/products.hpp"
@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "cpu/simd.hpp"
+#include "reduce/cpu/product_columns.hpp"
 #include "reduce/cpu/product_lanes.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -20,34 +21,10 @@ namespace twinkern::products::HWY_NAMESPACE {
 constexpr Index small_elements = 1 << 16;
 
 template <class T>
-HWY_NOINLINE HWY_FLATTEN void finish(const Product<T>& op, Index outer, Index inner, Index count, const Unpacked<T>* sums) {
+HWY_NOINLINE HWY_FLATTEN void finish(const Product<T>& op, Index outer, Index inner, Index count,
+                                     const Unpacked<T>* sums) {
   cpu::finish_rows(op, outer, inner, count, sums);
 }
-
-/// Elements of x, ready to be multiplied by those of the matrix as Product::add does.
-template <class T>
-struct Weights {
-  using P = Pack<Unpacked<T>>;
-
-  HWY_INLINE Weights(const P& x, bool conjugate) : direct(x), crossed(x) {
-    if constexpr (is_complex<T>) {
-      const P swapped = P::template shuffled<[](int i) { return i ^ 1; }>(x, x);
-      crossed = {swapped.raw * (conjugate ? P::broadcast({1, -1}) : P::broadcast({-1, 1})).raw};
-    }
-  }
-
-  HWY_INLINE P add(const P& sum, const P& a) const {
-    if constexpr (is_complex<T>) {
-      const P re = P::template shuffled<[](int i) { return i & ~1; }>(a, a);
-      const P im = P::template shuffled<[](int i) { return i | 1; }>(a, a);
-      return P::of(fma(im.lanes(), crossed.lanes(), fma(re.lanes(), direct.lanes(), sum.lanes())));
-    } else {
-      return P::of(fma(a.lanes(), direct.lanes(), sum.lanes()));
-    }
-  }
-
-  P direct, crossed;
-};
 
 /// The tree over `count` values, which are overwritten.
 template <class P>
@@ -74,8 +51,8 @@ struct RowBlock {
   using P = Pack<Unpacked<T>>;
   static constexpr int height = min(4, P::count);
 
-  /// Two registers of strands from `first` on, with each row's sum in one of the first lanes. It prefetches from
-  /// `next` on, in the order of the memory, so that the hardware can run ahead too.
+  /// Two registers of strands from `first` on, with each row's sum in one of the first lanes. It prefetches
+  /// from `next` on, in the order of the memory, so that the hardware can run ahead too.
   HWY_INLINE P sum_strands(int first, int length, Index& next) const {
     P low[height] = {};
     P high[height] = {};
@@ -119,14 +96,8 @@ struct RowBlock {
 };
 
 template <class T>
-struct PackAddition {
-  using Sum = Pack<Unpacked<T>>;
-  static Sum zero() { return Sum::zero(); }
-  static Sum merge(const Sum& a, const Sum& b) { return a + b; }
-};
-
-template <class T>
-HWY_NOINLINE HWY_FLATTEN void sum_along(const Product<T>& op, const cpu::RowGroup& group, Unpacked<T>* totals) {
+HWY_NOINLINE HWY_FLATTEN void sum_along(const Product<T>& op, const cpu::RowGroup& group,
+                                        Unpacked<T>* totals) {
   constexpr int height = RowBlock<T>::height;
   const PackAddition<T> addition;
   SumTree tree(addition);
@@ -182,18 +153,22 @@ HWY_INLINE Pack<Unpacked<T>> sum_short(int length, Index ahead, const RowOf& row
 
 /// As multiply_short, for rows so short and close that a register holds several, each in `width` lanes.
 template <class T>
-HWY_NOINLINE HWY_FLATTEN void multiply_tiny(const Product<T>& shared, const cpu::RowGroup& group, Index outers, int width) {
+HWY_NOINLINE HWY_FLATTEN void multiply_tiny(const Product<T>& shared, const cpu::RowGroup& group,
+                                            Index outers, int width) {
   using P = Pack<Unpacked<T>>;
   constexpr int most_held = 64;
   const Product<T> op = shared;
   const int length = static_cast<int>(group.end), pitch = static_cast<int>(op.strides.inner);
   const int shift = std::countr_zero<unsigned>(width), fold = P::count >> shift;
-  const auto spread = P::table([&](int i) TWINKERN_INLINED { return (i >> shift) * pitch + (i & (width - 1)); });
+  const auto spread =
+      P::table([&](int i) TWINKERN_INLINED { return (i >> shift) * pitch + (i & (width - 1)); });
   const auto repeat = P::table([&](int i) TWINKERN_INLINED { return i & (width - 1); });
-  const auto present = hn::Lt(P::of(hn::Iota(typename P::V::Tag(), 0)).moved(repeat).lanes().raw, typename P::V(length * P::parts).raw);
+  const auto present = hn::Lt(P::of(hn::Iota(typename P::V::Tag(), 0)).moved(repeat).lanes().raw,
+                              typename P::V(length * P::parts).raw);
 
   // Small matrices are taken several at a time, and finished as one if their results follow each other.
-  const Index height = min<Index>(group.count, most_held * fold), matrices = most_held / ceil_div(height, fold);
+  const Index height = min<Index>(group.count, most_held * fold),
+              matrices = most_held / ceil_div(height, fold);
   const bool merge = op.result_strides.outer == group.count * op.result_strides.inner &&
                      (op.y == nullptr || op.y_strides.outer == group.count * op.y_strides.inner);
   P held[most_held + 1];
@@ -204,7 +179,8 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiny(const Product<T>& shared, const cpu:
       const Index rows = min(height, group.inner + group.count - inner);
       int registers = 0;
       for (Index i = outer; i < outer + count; ++i) {
-        const Weights<T> weights(P::load_first(op.weights(i, 0), min(length, P::count - 1)).moved(repeat), op.conjugate);
+        const Weights<T> weights(P::load_first(op.weights(i, 0), min(length, P::count - 1)).moved(repeat),
+                                 op.conjugate);
         const T* from = op.data + op.strides.offset(i, inner);
         for (Index left = (rows - 1) * pitch + length; left > 0; left -= fold * pitch, from += fold * pitch) {
           __builtin_prefetch(from + 2048 / sizeof(T));
@@ -220,7 +196,8 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiny(const Product<T>& shared, const cpu:
       const Index slots = (rows + fold - 1) & -fold;
       if (merge && count > 1 && slots != rows) {
         for (Index i = 0; i < count; ++i) {
-          for (Index r = 0; r < rows; r += P::count / 2) std::memcpy(merged + i * rows + r, sums + i * slots + r, sizeof(P) / 2);
+          for (Index r = 0; r < rows; r += P::count / 2)
+            std::memcpy(merged + i * rows + r, sums + i * slots + r, sizeof(P) / 2);
         }
         sums = merged;
       }
@@ -232,7 +209,8 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiny(const Product<T>& shared, const cpu:
 
 /// The rows of `group` at each of `outers` positions from its own on.
 template <class T>
-HWY_NOINLINE HWY_FLATTEN void multiply_short(const Product<T>& shared, const cpu::RowGroup& group, Index outers) {
+HWY_NOINLINE HWY_FLATTEN void multiply_short(const Product<T>& shared, const cpu::RowGroup& group,
+                                             Index outers) {
   using P = Pack<Unpacked<T>>;
   if (const Index pitch = shared.strides.inner; pitch >= group.end && pitch <= P::count / 2)
     return multiply_tiny(shared, group, outers, static_cast<int>(power_of_two_above(max<Index>(pitch, 2))));
@@ -293,14 +271,15 @@ void multiply_short_copies(const Product<T>& op, const cpu::RowGroup& group, Ind
   T copied[room + 16];
   const Index length = group.end, height = min(room / length / 16 * 16, group.count);
   const Index matrices = op.strides.outer == 0 ? outers : room / (height * length);
-  const bool dense = op.strides.outer != 0 && op.strides.outer == group.count * op.strides.inner && height == group.count;
+  const bool dense =
+      op.strides.outer != 0 && op.strides.outer == group.count * op.strides.inner && height == group.count;
   for (Index inner = group.inner; inner < group.inner + group.count; inner += height) {
     const Index rows = min(height, group.inner + group.count - inner);
     for (Index outer = group.outer; outer < group.outer + outers; outer += matrices) {
       const Index count = min(matrices, group.outer + outers - outer);
       for (Index i = 0; i < (dense || op.strides.outer == 0 ? 1 : count); ++i) {
-        copy_rows(op.data + op.strides.offset(outer + i, inner), op.strides, dense ? rows * count : rows, length,
-                  copied + i * rows * length);
+        copy_rows(op.data + op.strides.offset(outer + i, inner), op.strides, dense ? rows * count : rows,
+                  length, copied + i * rows * length);
       }
       Product<T> part = op;
       part.data = copied;
@@ -313,155 +292,15 @@ void multiply_short_copies(const Product<T>& op, const cpu::RowGroup& group, Ind
   }
 }
 
-/// One, two or four neighbouring strands of rows that lie side by side.
-template <class T>
-struct ColumnUnit {
-  using P = Pack<Unpacked<T>>;
-
-  static HWY_INLINE P broadcast(const T& weight) {
-    if constexpr (is_complex<T>) {
-      return P::broadcast(weight);
-    } else {
-      return P::broadcast(unpack(weight));
-    }
-  }
-
-  /// Sums `Count` registers of rows from `row` on, and merges them with the top levels of the stack.
-  template <int Count, class Load>
-  HWY_INLINE void sum(Index row, const Load& load) const {
-    P sums[3][Count];
-    const auto sum_strand = [&](int strand, P* to) TWINKERN_INLINED {
-#pragma GCC unroll 4
-      for (int k = 0; k < Count; ++k) to[k] = P::zero();
-      const T* column = a + strand * step + row;
-      for (int i = strand; i < left; i += strands_per_chunk, column += strands_per_chunk * step) {
-        const Weights<T> weight(broadcast(x[i]), conjugate);
-#pragma GCC unroll 4
-        for (int k = 0; k < Count; ++k) to[k] = weight.add(to[k], load(column + k * P::count));
-        if (ahead == 0) continue;
-#pragma GCC unroll 4
-        for (int k = 0; k < Count * P::count; k += 64 / sizeof(T)) __builtin_prefetch(column + ahead + k);
-      }
-    };
-    const auto add = [](P* to, const P* others) TWINKERN_INLINED {
-#pragma GCC unroll 4
-      for (int k = 0; k < Count; ++k) to[k] = to[k] + others[k];
-    };
-    sum_strand(0, sums[0]);
-    if (strands > 1) {
-      sum_strand(1, sums[1]);
-      add(sums[0], sums[1]);
-    }
-    if (strands > 2) {
-      sum_strand(2, sums[1]);
-      sum_strand(3, sums[2]);
-      add(sums[1], sums[2]);
-      add(sums[0], sums[1]);
-    }
-    Unpacked<T>* level = top + row;
-    for (int merged = 0; merged < merges; ++merged) {
-      level -= pitch;
-#pragma GCC unroll 4
-      for (int k = 0; k < Count; ++k) sums[0][k] = sums[0][k] + P::load(level + k * P::count);
-    }
-#pragma GCC unroll 4
-    for (int k = 0; k < Count; ++k) sums[0][k].store(level + k * P::count);
-  }
-
-  const T *a, *x;
-  Index step, ahead;
-  bool conjugate;
-  int strands, left;  ///< `left` counts the columns from the first to the end of the chunk.
-  Unpacked<T>* top;
-  Index pitch;
-  int merges;
-};
-
-template <class T>
-HWY_NOINLINE HWY_FLATTEN void sum_across(const Product<T>& op, const cpu::RowGroup& group, bool cached, Unpacked<T>* totals) {
-  using P = Pack<Unpacked<T>>;
-  const T* a = op.data + op.strides.offset(group.outer, group.inner);
-  const T* x = op.weights(group.outer, 0);
-  const Index step = op.strides.step, count = group.count, length = group.end - group.begin;
-  const Index pitch = round_up(count, 16);
-  const bool conjugate = op.conjugate, narrow = count * sizeof(T) <= 512;
-  // More strands at a time save work on the stack, but wide groups of long rows would read too many streams.
-  const int strands = narrow || cached || length <= 3 * strands_per_chunk ? 4 : length <= 5 * strands_per_chunk ? 2 : 1;
-  // A wide group is fetched ahead along its columns, and a narrow one on the columns of the next unit or
-  // chunk.
-  const Index ahead = cached                    ? 0
-                      : step * sizeof(T) <= 256 ? chunk_length * step
-                      : narrow                  ? strands * step
-                                                : 1024 / sizeof(T);
-  Index depth = 0;
-  std::uint64_t units = 0;
-  for (Index chunk = group.begin; chunk < group.end; chunk += chunk_length) {
-    const Index end = min(chunk + strands_per_chunk, group.end);
-    for (Index i = chunk; i < end; i += strands) {
-      const bool last = chunk + chunk_length >= group.end && i + strands >= end;
-      const int merges = last ? static_cast<int>(depth) : std::countr_one(units++);
-      const int left = static_cast<int>(min(group.end, chunk + chunk_length) - i);
-      const ColumnUnit<T> unit{a + i * step, x + i, step, ahead, conjugate, strands, left, totals + depth * pitch, pitch, merges};
-      const auto load = [](const T* from) TWINKERN_INLINED { return P::load(from); };
-      Index row = 0;
-      for (; row + 4 * P::count <= count; row += 4 * P::count) unit.template sum<4>(row, load);
-      for (; row + P::count <= count; row += P::count) unit.template sum<1>(row, load);
-      if (row < count) {
-        const Index rest = max<Index>(min<Index>(count - row, P::count - 1), 1);
-        unit.template sum<1>(row, [&](const T* from) TWINKERN_INLINED { return P::load_first(from, rest); });
-      }
-      depth += 1 - merges;
-    }
-  }
-}
-
-/// Across so few rows that a register holds several columns, as they lie in memory.
-template <class T>
-HWY_NOINLINE HWY_FLATTEN void sum_folded(const Product<T>& op, const cpu::RowGroup& group, Unpacked<T>* totals) {
-  using P = Pack<Unpacked<T>>;
-  const int height = static_cast<int>(group.count), fold = static_cast<int>(power_of_two_below(P::count / height));
-  const auto column_of = P::table([inverse = 256 / height + 1](int i) TWINKERN_INLINED { return i * inverse >> 8; });
-  const auto after = [&](int columns) TWINKERN_INLINED { return P::table([&](int i) TWINKERN_INLINED { return i + columns * height; }); };
-  const decltype(column_of) neighbours[] = {after(1), after(2), after(4)};
-  const PackAddition<T> addition;
-  SumTree tree(addition);
-  const bool conjugate = op.conjugate;
-  for (Index chunk = group.begin; chunk < group.end; chunk += chunk_length) {
-    const T* a = op.data + op.strides.offset(group.outer, group.inner) + chunk * height;
-    const T* x = op.weights(group.outer, chunk);
-    const int length = static_cast<int>(min<Index>(group.end - chunk, chunk_length));
-    const int whole = static_cast<int>(min<Index>(group.end - chunk - P::count, length - 1));
-    const auto sum_strands = [&](int first) TWINKERN_INLINED {
-      P sum = P::zero();
-      int i = first;
-      for (; i <= whole; i += strands_per_chunk) {
-        __builtin_prefetch(a + (i + chunk_length) * height);
-        __builtin_prefetch(x + i + chunk_length);
-        sum = Weights<T>(P::load(x + i).moved(column_of), conjugate).add(sum, P::load(a + i * height));
-      }
-      if (i < length) {
-        sum = Weights<T>(P::load_first(x + i, length - i).moved(column_of), conjugate)
-                  .add(sum, P::load_first(a + i * height, (length - i) * height));
-      }
-#pragma GCC unroll 3
-      for (int level = 0; level < 3; ++level) {
-        if (1 << level < fold) sum = sum + sum.moved(neighbours[level]);
-      }
-      return sum;
-    };
-    for (int first = 0; first < min(length, strands_per_chunk); first += 2 * fold)
-      tree.add(sum_strands(first) + sum_strands(first + fold));
-  }
-  tree.take_total().store(totals);
-}
-
 /// `cached` says that the whole matrix is likely to be in the cache.
 template <class T>
-bool sum_group(const Product<T>& op, bool across, bool cached, const cpu::RowGroup& group, Unpacked<T>* totals) {
+bool sum_group(const Product<T>& op, bool across, bool cached, const cpu::RowGroup& group,
+               Unpacked<T>* totals) {
   if (group.begin == group.end || (across && op.strides.inner != 1)) return false;
   if (!across) {
     sum_along(op, group, totals);
-  } else if (group.count > 1 && group.count == op.strides.step && 2 * group.count <= Pack<Unpacked<T>>::count && group.end - group.begin > 32) {
+  } else if (group.count > 1 && group.count == op.strides.step &&
+             2 * group.count <= Pack<Unpacked<T>>::count && group.end - group.begin > 32) {
     sum_folded(op, group, totals);
   } else {
     sum_across(op, group, cached, totals);
@@ -502,14 +341,15 @@ bool multiply_all(Executor& executor, const RowSet& rows, const Product<T>& op) 
   const Index height = min(round_up(cached_elements / rows.length, 16), rows.inner);
   const Index outers = max<Index>(cached_elements / (height * rows.length), 1);
   const Index per_block = ceil_div(rows.outer, outers);
-  parallel_for(executor, ceil_div(rows.inner, height) * per_block, rows.length < 32 ? 1 : 2, [&](Index begin, Index end) {
-    for (Index task = begin; task < end; ++task) {
-      const Index outer = task % per_block * outers;
-      const Index inner = task / per_block * height;
-      multiply(op, {outer, inner, min(height, rows.inner - inner), 0, rows.length},
-               min(outers, rows.outer - outer));
-    }
-  });
+  parallel_for(executor, ceil_div(rows.inner, height) * per_block, rows.length < 32 ? 1 : 2,
+               [&](Index begin, Index end) {
+                 for (Index task = begin; task < end; ++task) {
+                   const Index outer = task % per_block * outers;
+                   const Index inner = task / per_block * height;
+                   multiply(op, {outer, inner, min(height, rows.inner - inner), 0, rows.length},
+                            min(outers, rows.outer - outer));
+                 }
+               });
   return true;
 }
 
