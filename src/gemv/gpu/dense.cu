@@ -120,8 +120,9 @@ __global__ void __launch_bounds__(column_warps* warp_size, 3)
                    Segments<Product<T>> segments) {
   constexpr int count = thread_rows<T>, height = count * warp_size;
   __shared__ Unpacked<T> exchange[column_warps][height];
-  const auto [line, tile] = divide(first_block + blockIdx.x, ceil_div(rows.inner, height));
-  const auto [outer, segment] = divide(line, segments.count);
+  const Division block = divide(first_block + blockIdx.x, ceil_div(rows.inner, height));
+  const Division line = divide(block.quotient, segments.count);
+  const Index tile = block.remainder, outer = line.quotient, segment = line.remainder;
   const Index strand = (segment * column_warps + warp_index()) * warp_strands;
   const Index first = strand / strands_per_chunk * chunk_length + strand % strands_per_chunk;
   const int left = static_cast<int>(min<Index>(rows.length - first, chunk_length));
@@ -232,6 +233,9 @@ __global__ void __launch_bounds__(threads, 8) halves_kernel(Index first_block, P
   const int length = static_cast<int>(rows.length),
             pairs = static_cast<int>(ceil_div(length, 2 * chunk_length));
   follow_previous();
+  // Worth 6% on rows of 4,096, but costs 3% on longer ones (H200).
+  if (pairs == 2 && lane_index() == 0)
+    prefetch(reinterpret_cast<const T*>(from) + 2 * chunk_length, length - 2 * chunk_length);
   float kept = 0;
 #pragma unroll 1
   for (int pair = 0; pair < pairs;
@@ -316,13 +320,17 @@ bool multiply_directly_on_gpu(Executor& executor, const RowSet& rows, const Prod
   const RowStrides& strides = op.strides;
 
   if (strides.inner == 1 && strides.step != 1 && rows.inner >= warp_size && length > 4) {
-    // The general kernels do well where they load four aligned elements at a time.
-    if (size <= 4 && is_aligned(op.data, rows.inner | strides.step | strides.outer, 4)) return false;
+    // The general kernels do well where they load four aligned elements at a time, except at the sizes where
+    // they narrow their tiles to save a launch.
+    const Index bytes = rows.count() * length * size;
+    if (size <= 4 && is_aligned(op.data, rows.inner | strides.step | strides.outer, 4) &&
+        (length < 4 * chunk_length || bytes <= 1 << 26 || bytes > 1 << 27))
+      return false;
     if (length <= strands_per_chunk) {
       if (per_multiprocessor < (length - 8) * 32) return false;
       multiply_by_threads(executor, rows, op);
     } else {
-      if (rows.inner < thread_rows<T> * warp_size || rows.count() * length * size < 1 << 24) return false;
+      if (rows.inner < thread_rows<T> * warp_size || bytes < 1 << 24) return false;
       multiply_by_columns(executor, rows, op);
     }
     return true;

@@ -324,7 +324,7 @@ void multiply_sparse_on_gpu(Executor& executor, const SparseProduct<T, I>& produ
   launch(executor.gpu(), tiles_kernel<T, I>, grid, product, work);
   if (const Findings& findings = wait_for_check(tiling); findings.invalid || !findings.split) return;
   grid.blocks = ceil_div(work.tile_count, warps) * vectors;
-  grid.cost = {warps * window / run_length * sector};
+  grid.cost = {sector * warps * window / run_length};
   launch(executor.gpu(), split_rows_kernel<T, I>, grid, product, work);
 }
 
