@@ -20,6 +20,8 @@ unsigned __ballot_sync(unsigned, bool);
 int __clz(int);
 int __clzll(long long);
 int __ffs(int);
+unsigned atomicInc(unsigned*, unsigned);
+void __threadfence();
 int __popc(unsigned);
 unsigned __umulhi(unsigned, unsigned);
 unsigned __byte_perm(unsigned, unsigned, unsigned);

@@ -1,3 +1,5 @@
+import itertools
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -52,6 +54,51 @@ def test_many_short_rows_of_whole_numbers_are_exact(on, shape):
     a = np.resize((fractions((100_003,)) * 100).round(), shape)
     x = (fractions((*shape[:-2], shape[-1]), seed=1) * 100).round()
     assert_array_equal(tk.gemv(a, x, **on), (a @ x[..., None])[..., 0])
+
+
+def layouts(a):
+    """The same matrices by rows and by columns, padded, with a step of two, and backwards."""
+    yield a
+    yield np.swapaxes(np.swapaxes(a, -1, -2).copy(), -1, -2)
+    yield np.concatenate([a[..., :1], a, a[..., :1], a[..., :1]], -1)[..., 1:-2]
+    yield np.repeat(a, 2, -1)[..., ::2]
+    yield a[..., ::-1].copy()[..., ::-1]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "complex64", "complex128"])
+@pytest.mark.parametrize(
+    ("shape", "vectors"),
+    [
+        ((3, 2100), ()),
+        ((7, 40_001), ()),
+        ((83, 300), ()),
+        ((700, 530), ()),
+        ((20_001, 11), ()),
+        ((701, 3, 3), (701,)),
+        ((90, 8, 2), (90,)),
+        ((3, 1100, 5), (2, 3)),
+        ((1001, 1), (2,)),
+        ((40, 21, 50), (40,)),
+        ((45, 1101), (7,)),
+        ((33, 17), (3,)),
+    ],
+)
+def test_every_layout_has_the_bits_of_the_portable_code(on, dtype, shape, vectors):
+    a, x = fractions(shape, dtype), fractions((*vectors, shape[-1]), dtype, 1)
+    with tk.settings(instruction_set="portable"):
+        expected = tk.gemv(a, x, conjugate=True, device="cpu")
+    for stored in layouts(a):
+        assert_array_equal(tk.gemv(stored, x, conjugate=True, **on), expected)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "complex128"])
+@pytest.mark.parametrize("shape", [(20_001, 11), (9001, 45), (9001, 150), (1200, 8, 32), (8195, 1096)])
+def test_many_rows_have_the_same_bits_in_every_layout(device, dtype, shape):
+    """The GPU has other kernels for these than for a few."""
+    a, x = fractions(shape, dtype), fractions((*shape[:-2], shape[-1]), dtype, 1)
+    expected = tk.gemv(a, x, device="cpu")
+    for stored in itertools.islice(layouts(a), 2):
+        assert_array_equal(tk.gemv(stored, x, device=device), expected)
 
 
 def test_blas_rules(on):

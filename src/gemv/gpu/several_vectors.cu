@@ -223,8 +223,8 @@ void multiply_several_on_gpu(Executor& executor, const RowSet& rows, const Produ
   // Rows are cut into as few segments as leave many waves of blocks.
   const Index groups = layout.vector_groups * layout.row_groups;
   const Index share = power_of_two_below(groups * layout.slices / (24 * device.multiprocessors));
-  layout.slices_per_block =
-      static_cast<int>(std::clamp<Index>(share, layout.slices <= 4 ? 4 : 2, 1 << (tree_levels - 1)));
+  const Index least = layout.slices <= 4 ? 4 : groups * layout.slices < 10 * device.multiprocessors ? 1 : 2;
+  layout.slices_per_block = static_cast<int>(std::clamp<Index>(share, least, 1 << (tree_levels - 1)));
   const Index count = ceil_div(layout.slices, layout.slices_per_block);
 
   const double elements = block_rows * Share::strands * strand_length * layout.slices_per_block;

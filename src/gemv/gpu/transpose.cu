@@ -2,7 +2,7 @@
 #include <cub/device/device_radix_sort.cuh>
 
 #include "exec/map.cuh"
-#include "gemv/kernels.hpp"
+#include "gemv/sparse_kernels.hpp"
 
 namespace twinkern::jobs::gemv {
 namespace {
@@ -37,35 +37,26 @@ struct Ranks {
   }
 };
 
-int* integers(Executor& executor, Index count) {
-  return static_cast<int*>(executor.temporary({count}, DType::int32).data);
-}
+Index count_marks(Index greatest) { return greatest / Ranks<int>::spacing + 2; }
 
 template <class I>
-Ranks<I> ranks_up_to(Executor& executor, Index greatest, const I* sorted, Index count) {
-  const Index marks = greatest / Ranks<I>::spacing + 2;
-  const Ranks<I> ranks{sorted, static_cast<int>(count), integers(executor, marks)};
-  gpu::map(executor, {1, 1, marks}, ranks);
+Ranks<I> ranks_up_to(Executor& executor, Index greatest, const I* sorted, Index count, int* marks) {
+  const Ranks<I> ranks{sorted, static_cast<int>(count), marks};
+  gpu::map(executor, {1, 1, count_marks(greatest)}, ranks);
   return ranks;
 }
 
-/// Checks each row and each entry. Entries that belong to no row get a column after the last.
+/// Entries that belong to no row get a column after the last.
 template <class I>
 struct ListEntries {
   SparsePattern<I> pattern;
   Ranks<I> rows;
   unsigned* columns;
   Source* sources;
-  int* invalid;
 
   TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index i) const {
-    if (i < pattern.rows && !pattern.is_range(pattern.starts[i], pattern.starts[i + 1])) raise_flag(invalid);
-    if (i >= pattern.entries) return;
-    const Index column = pattern.indices[i];
     const int row = rows.of(i + 1) - 1;
-    const bool used = row >= 0 && row < pattern.rows;
-    if (used && !pattern.is_column(column)) raise_flag(invalid);
-    columns[i] = static_cast<unsigned>(used && pattern.is_column(column) ? column : pattern.columns);
+    columns[i] = static_cast<unsigned>(row >= 0 && row < pattern.rows ? pattern.indices[i] : pattern.columns);
     sources[i] = {static_cast<int>(i), row};
   }
 };
@@ -88,62 +79,59 @@ struct GatherEntries {
   }
 };
 
-void sort_by_column(Executor& executor, cub::DoubleBuffer<unsigned>& columns,
-                    cub::DoubleBuffer<Source>& sources, Index count, Index greatest) {
-  std::size_t bytes = 0;
+}  // namespace
+
+SparseMatrix recompressed_on_gpu(Executor& executor, const SparseMatrix& a) {
+  const Index entries = a.values.size(), lines = indexed_extent(a);
+  cub::DoubleBuffer<unsigned> columns;
+  cub::DoubleBuffer<Source> sources;
+  std::size_t sort_bytes = 0;
   const auto sort = [&](void* memory) {
-    executor.gpu().check(cub::DeviceRadixSort::SortPairs(memory, bytes, columns, sources,
-                                                         static_cast<int>(count), 0,
-                                                         max<int>(std::bit_width<std::uint64_t>(greatest), 1),
+    executor.gpu().check(cub::DeviceRadixSort::SortPairs(memory, sort_bytes, columns, sources,
+                                                         static_cast<int>(entries), 0,
+                                                         max<int>(std::bit_width<std::uint64_t>(lines), 1),
                                                          static_cast<cudaStream_t>(executor.gpu().stream())));
   };
   sort(nullptr);
-  sort(executor.scratch<char>(static_cast<Index>(bytes)).get());
+
+  // In one allocation, since each takes as long as a pass over a small matrix.
+  const Index bytes[] = {4 * entries,
+                         4 * entries,
+                         8 * entries,
+                         8 * entries,
+                         entries * size_of(a.values.dtype),
+                         4 * (lines + 1),
+                         4 * count_marks(max(entries, lines)),
+                         static_cast<Index>(sort_bytes)};
+  Index offsets[std::size(bytes) + 1] = {};
+  for (std::size_t i = 0; i < std::size(bytes); ++i) offsets[i + 1] = offsets[i] + round_up(bytes[i], 256);
+  void* memory = executor.temporary({offsets[std::size(bytes)]}, DType::uint8).data;
+  const auto part = [&]<class T>(int number, T) {
+    return static_cast<T*>(advance(memory, DType::uint8, offsets[number]));
+  };
+  columns = {part(0, 0U), part(1, 0U)};
+  sources = {part(2, Source{}), part(3, Source{})};
+  const ArrayView values(part(4, 0), a.values.dtype, {entries}, {1}, Memory::gpu);
+  int *starts = part(5, 0), *marks = part(6, 0);
+
+  with_pattern(a, [&]<class I>(const SparsePattern<I>& pattern) {
+    gpu::map(executor, {1, 1, entries},
+             ListEntries<I>{pattern, ranks_up_to(executor, entries, pattern.starts, pattern.rows + 1, marks),
+                            columns.Current(), sources.Current()});
+  });
+  sort(part(7, 0));
+  auto* indices = reinterpret_cast<int*>(columns.Alternate());
+  const auto gather = [&]<class T>(T) {
+    gpu::map(executor, {1, 1, max(entries, lines + 1)},
+             GatherEntries<T>{sources.Current(), static_cast<const T*>(a.values.data),
+                              ranks_up_to(executor, lines, columns.Current(), entries, marks), lines,
+                              static_cast<T*>(values.data), indices, starts});
+  };
+  with_value_type(values.dtype, gather);
+  SparseMatrix other(a.rows, a.columns, values, {indices, {entries}, Memory::gpu},
+                     {starts, {lines + 1}, Memory::gpu});
+  other.by_columns = !a.by_columns;
+  return other;
 }
-
-}  // namespace
-
-template <class T, class I>
-std::optional<SparseProduct<T, std::int32_t>> transposed_on_gpu(Executor& executor,
-                                                                const SparseProduct<T, I>& product) {
-  const Index entries = product.entries;
-  int* invalid = integers(executor, 1);
-  executor.fill_bytes(invalid, 1, 0);
-  auto* keys = reinterpret_cast<unsigned*>(integers(executor, 2 * entries));
-  const auto pairs = executor.scratch<Source>(2 * entries);
-  cub::DoubleBuffer<unsigned> columns(keys, keys + entries);
-  cub::DoubleBuffer<Source> sources(pairs.get(), pairs.get() + entries);
-  gpu::map(executor, {1, 1, max(entries, product.rows)},
-           ListEntries<I>{product, ranks_up_to(executor, entries, product.starts, product.rows + 1), keys,
-                          pairs.get(), invalid});
-  sort_by_column(executor, columns, sources, entries, product.columns);
-  const GatherEntries<T> gather{
-      sources.Current(),
-      product.values,
-      ranks_up_to(executor, product.columns, columns.Current(), entries),
-      product.columns,
-      reinterpret_cast<T*>(integers(executor, entries * Index{sizeof(T) / sizeof(int)})),
-      reinterpret_cast<int*>(columns.Alternate()),
-      integers(executor, product.columns + 1)};
-  gpu::map(executor, {1, 1, max(entries, product.columns + 1)}, gather);
-  if (executor.download(invalid) != 0) return {};
-  return {{{gather.indices, gather.starts, product.columns, product.rows, entries}, gather.values}};
-}
-
-template <class T>
-using Transposed = std::optional<SparseProduct<T, std::int32_t>>;
-
-template Transposed<float> transposed_on_gpu(Executor&, const SparseProduct<float, std::int32_t>&);
-template Transposed<float> transposed_on_gpu(Executor&, const SparseProduct<float, std::int64_t>&);
-template Transposed<double> transposed_on_gpu(Executor&, const SparseProduct<double, std::int32_t>&);
-template Transposed<double> transposed_on_gpu(Executor&, const SparseProduct<double, std::int64_t>&);
-template Transposed<Complex<float>> transposed_on_gpu(Executor&,
-                                                      const SparseProduct<Complex<float>, std::int32_t>&);
-template Transposed<Complex<float>> transposed_on_gpu(Executor&,
-                                                      const SparseProduct<Complex<float>, std::int64_t>&);
-template Transposed<Complex<double>> transposed_on_gpu(Executor&,
-                                                       const SparseProduct<Complex<double>, std::int32_t>&);
-template Transposed<Complex<double>> transposed_on_gpu(Executor&,
-                                                       const SparseProduct<Complex<double>, std::int64_t>&);
 
 }  // namespace twinkern::jobs::gemv

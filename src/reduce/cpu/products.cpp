@@ -2,8 +2,8 @@
 ///
 /// Along rows, four are taken together: they share the loads of x, give the memory four streams to fetch
 /// ahead on, and fill each other's registers on the way up their trees. Of short rows as many are taken as a
-/// register has lanes, from several matrices if need be. Across rows, a strand's eight columns are read
-/// together.
+/// register has lanes, from several matrices if need be. Rows whose elements are not neighbours are copied
+/// first, unless they lie side by side.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "reduce/cpu/products.cpp"
 #include "reduce/cpu/products.hpp"
@@ -11,110 +11,20 @@
 #include <utility>
 
 #include "cpu/simd.hpp"
+#include "reduce/cpu/product_columns.hpp"
+#include "reduce/cpu/product_lanes.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace twinkern::products::HWY_NAMESPACE {
-// A register must hold a sum of each of four rows, which NEON cannot in float64.
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+#if TWINKERN_HAS_PACKS
 
-using cpu::HWY_NAMESPACE::Lanes;
-namespace hn = hwy::HWY_NAMESPACE;
+constexpr Index small_elements = 1 << 16;
 
-/// A register of real or complex numbers. Unlike Lanes it starts uninitialised, so that arrays of it are
-/// free.
 template <class T>
-struct Pack {
-  using Real = std::conditional_t<sizeof(T) == (is_complex<T> ? 16 : 8), double, float>;
-  using V = Lanes<Real>;
-  using HalfBits = hn::Rebind<std::uint16_t, typename V::Tag>;
-  static constexpr int parts = is_complex<T> ? 2 : 1;
-  static constexpr int count = V::count / parts;
-
-  static HWY_INLINE Pack of(const V& lanes) { return {lanes.raw.raw}; }
-  HWY_INLINE V lanes() const { return decltype(V::raw){raw}; }
-
-  static HWY_INLINE Pack zero() { return of(V()); }
-  static HWY_INLINE Pack load(const T* from) { return of(V::load(reinterpret_cast<const Real*>(from))); }
-  static HWY_INLINE Pack load_first(const T* from, Index first) {
-    return of(V::load_first(reinterpret_cast<const Real*>(from), first * parts));
-  }
-  template <class Half>
-  requires(sizeof(Half) == 2) static HWY_INLINE Pack load(const Half* from) {
-    return widened<Half>(hn::LoadU(HalfBits(), reinterpret_cast<const std::uint16_t*>(from)));
-  }
-  template <class Half>
-  requires(sizeof(Half) == 2) static HWY_INLINE Pack load_first(const Half* from, Index first) {
-    if (first >= count) return load(from);
-    first = max<Index>(first, 0);
-#if HWY_TARGET == HWY_AVX3
-    return widened<Half>(hn::MaskedLoad(hn::FirstN(HalfBits(), first), HalfBits(),
-                                        reinterpret_cast<const std::uint16_t*>(from)));
-#else
-    Half padded[count] = {};  // AVX2 has no masked load of 16 bits.
-    std::copy_n(from, first, padded);
-    return load(padded);
-#endif
-  }
-  template <class Half>
-  static HWY_INLINE Pack widened(hn::Vec<HalfBits> bits) {
-    using Format = std::conditional_t<std::is_same_v<Half, Float16>, hwy::float16_t, hwy::bfloat16_t>;
-    return of(hn::PromoteTo(typename V::Tag(), hn::BitCast(hn::Rebind<Format, HalfBits>(), bits)));
-  }
-  static HWY_INLINE Pack broadcast(T value) {
-    if constexpr (is_complex<T>) {
-      return shuffled<[](int i) { return i % 2 * V::count; }>(of(V(value.re)), of(V(value.im)));
-    } else {
-      return of(V(value));
-    }
-  }
-  HWY_INLINE void store(T* to) const { lanes().store(reinterpret_cast<Real*>(to)); }
-  HWY_INLINE Pack operator+(const Pack& other) const { return {raw + other.raw}; }
-
-  /// Lane i of the result is lane `Source(i)` of the two together.
-  template <auto Source>
-  static HWY_INLINE Pack shuffled(const Pack& low, const Pack& high) {
-    return shuffled<Source>(low, high, std::make_integer_sequence<int, V::count>());
-  }
-  template <auto Source, int... Lane>
-  static HWY_INLINE Pack shuffled(const Pack& low, const Pack& high,
-                                  std::integer_sequence<int, Lane...> /*lanes*/) {
-    return {__builtin_shufflevector(low.raw, high.raw, Source(Lane)...)};
-  }
-
-  /// One level of the tree over the numbers of `low` and then those of `high`.
-  static HWY_INLINE Pack sum_neighbours(const Pack& low, const Pack& high) {
-    return shuffled<[](int i) { return 2 * i - i % parts; }>(low, high) +
-           shuffled<[](int i) { return 2 * i - i % parts + parts; }>(low, high);
-  }
-
-  decltype(decltype(V::raw)::raw) raw;
-};
-
-/// Elements of x, ready to be multiplied by those of the matrix as Product::add does.
-template <class T>
-struct Weights {
-  using P = Pack<Unpacked<T>>;
-
-  HWY_INLINE Weights(const P& x, bool conjugate) : direct(x), crossed(x) {
-    if constexpr (is_complex<T>) {
-      const typename P::Real sign = conjugate ? -1 : 1;
-      crossed = {P::template shuffled<[](int i) { return i ^ 1; }>(x, x).raw *
-                 P::broadcast({-sign, sign}).raw};
-    }
-  }
-
-  HWY_INLINE P add(const P& sum, const P& a) const {
-    if constexpr (is_complex<T>) {
-      const P re = P::template shuffled<[](int i) { return i & ~1; }>(a, a);
-      const P im = P::template shuffled<[](int i) { return i | 1; }>(a, a);
-      return P::of(fma(im.lanes(), crossed.lanes(), fma(re.lanes(), direct.lanes(), sum.lanes())));
-    } else {
-      return P::of(fma(a.lanes(), direct.lanes(), sum.lanes()));
-    }
-  }
-
-  P direct, crossed;
-};
+HWY_NOINLINE HWY_FLATTEN void finish(const Product<T>& op, Index outer, Index inner, Index count,
+                                     const Unpacked<T>* sums) {
+  cpu::finish_rows(op, outer, inner, count, sums);
+}
 
 /// The tree over `count` values, which are overwritten.
 template <class P>
@@ -141,8 +51,9 @@ struct RowBlock {
   using P = Pack<Unpacked<T>>;
   static constexpr int height = min(4, P::count);
 
-  /// Two registers of strands from `first` on, with each row's sum in one of the first lanes.
-  HWY_INLINE P sum_strands(int first, int length) const {
+  /// Two registers of strands from `first` on, with each row's sum in one of the first lanes. It prefetches
+  /// from `next` on, in the order of the memory, so that the hardware can run ahead too.
+  HWY_INLINE P sum_strands(int first, int length, Index& next) const {
     P low[height] = {};
     P high[height] = {};
     const auto add = [&](int i, const auto& load) TWINKERN_INLINED {
@@ -150,11 +61,12 @@ struct RowBlock {
       const Weights<T> x_high(load(x, i + P::count), conjugate);
 #pragma GCC unroll 4
       for (int r = 0; r < height; ++r) {
-        __builtin_prefetch(rows[r] + ahead + i);
-        if (sizeof(P) == 64) __builtin_prefetch(rows[r] + ahead + i + P::count);
+        __builtin_prefetch(rows[r] + next);
+        if (sizeof(T) * P::count == 64) __builtin_prefetch(rows[r] + next + P::count);
         low[r] = x_low.add(low[r], load(rows[r], i));
         high[r] = x_high.add(high[r], load(rows[r], i + P::count));
       }
+      next += 2 * P::count;
     };
     int i = first;
     for (; i + 2 * P::count <= length; i += strands_per_chunk) {
@@ -172,8 +84,8 @@ struct RowBlock {
     constexpr int most_parts = strands_per_chunk / (2 * P::count);
     P parts[most_parts];
     int count = 0;
-    for (; count < most_parts && count * 2 * P::count < length; ++count)
-      parts[count] = sum_strands(count * 2 * P::count, length);
+    for (Index next = ahead; count < most_parts && count * 2 * P::count < length; ++count)
+      parts[count] = sum_strands(count * 2 * P::count, length, next);
     return sum_tree(parts, count);
   }
 
@@ -184,17 +96,12 @@ struct RowBlock {
 };
 
 template <class T>
-struct PackAddition {
-  using Sum = Pack<Unpacked<T>>;
-  static Sum zero() { return Sum::zero(); }
-  static Sum merge(const Sum& a, const Sum& b) { return a + b; }
-};
-
-template <class T>
-HWY_FLATTEN void sum_along(const Product<T>& op, const cpu::RowGroup& group, Unpacked<T>* totals) {
+HWY_NOINLINE HWY_FLATTEN void sum_along(const Product<T>& op, const cpu::RowGroup& group,
+                                        Unpacked<T>* totals) {
   constexpr int height = RowBlock<T>::height;
   const PackAddition<T> addition;
   SumTree tree(addition);
+  T copied[height * chunk_length + Pack<Unpacked<T>>::count];
   const Index rows_ahead = height * ceil_div(256, group.end - group.begin);
   for (Index first = 0; first < group.count; first += height) {
     const T* top = op.data + op.strides.offset(group.outer, group.inner + first);
@@ -205,8 +112,15 @@ HWY_FLATTEN void sum_along(const Product<T>& op, const cpu::RowGroup& group, Unp
                         op.weights(group.outer, i),
                         last ? rows_ahead * op.strides.inner + group.begin - i : chunk_length,
                         op.conjugate};
-      for (int r = 0; r < height; ++r) block.rows[r] = top + min<Index>(r, rows - 1) * op.strides.inner + i;
-      tree.add(block.sum_chunk(static_cast<int>(min<Index>(group.end - i, chunk_length))));
+      const Index length = min<Index>(group.end - i, chunk_length);
+      const T* from = top + i * op.strides.step;
+      Index pitch = op.strides.inner;
+      if (op.strides.step != 1) {
+        copy_rows(from, op.strides, rows, length, copied);
+        from = copied, pitch = length, block.ahead = 0;
+      }
+      for (int r = 0; r < height; ++r) block.rows[r] = from + min<Index>(r, rows - 1) * pitch;
+      tree.add(block.sum_chunk(static_cast<int>(length)));
     }
     // The lanes beyond the block's rows are overwritten by the next block, or lie in the room after the
     // totals.
@@ -237,10 +151,69 @@ HWY_INLINE Pack<Unpacked<T>> sum_short(int length, Index ahead, const RowOf& row
   return sum_tree(parts, count);
 }
 
+/// As multiply_short, for rows so short and close that a register holds several, each in `width` lanes.
+template <class T>
+HWY_NOINLINE HWY_FLATTEN void multiply_tiny(const Product<T>& shared, const cpu::RowGroup& group,
+                                            Index outers, int width) {
+  using P = Pack<Unpacked<T>>;
+  constexpr int most_held = 64;
+  const Product<T> op = shared;
+  const int length = static_cast<int>(group.end), pitch = static_cast<int>(op.strides.inner);
+  const int shift = std::countr_zero<unsigned>(width), fold = P::count >> shift;
+  const auto spread =
+      P::table([&](int i) TWINKERN_INLINED { return (i >> shift) * pitch + (i & (width - 1)); });
+  const auto repeat = P::table([&](int i) TWINKERN_INLINED { return i & (width - 1); });
+  const auto present = hn::Lt(P::of(hn::Iota(typename P::V::Tag(), 0)).moved(repeat).lanes().raw,
+                              typename P::V(length * P::parts).raw);
+
+  // Small matrices are taken several at a time, and finished as one if their results follow each other.
+  const Index height = min<Index>(group.count, most_held * fold),
+              matrices = most_held / ceil_div(height, fold);
+  const bool merge = op.result_strides.outer == group.count * op.result_strides.inner &&
+                     (op.y == nullptr || op.y_strides.outer == group.count * op.y_strides.inner);
+  P held[most_held + 1];
+  Unpacked<T> merged[(most_held + 1) * P::count / 2 + P::count];
+  for (Index outer = group.outer; outer < group.outer + outers; outer += matrices) {
+    const Index count = min(matrices, group.outer + outers - outer);
+    for (Index inner = group.inner; inner < group.inner + group.count; inner += height) {
+      const Index rows = min(height, group.inner + group.count - inner);
+      int registers = 0;
+      for (Index i = outer; i < outer + count; ++i) {
+        const Weights<T> weights(P::load_first(op.weights(i, 0), min(length, P::count - 1)).moved(repeat),
+                                 op.conjugate);
+        const T* from = op.data + op.strides.offset(i, inner);
+        for (Index left = (rows - 1) * pitch + length; left > 0; left -= fold * pitch, from += fold * pitch) {
+          __builtin_prefetch(from + 2048 / sizeof(T));
+          const P a = P::load_first(from, left).moved(spread);
+          held[registers++] = weights.add(P::zero(), P::of(hn::IfThenElseZero(present, a.lanes().raw)));
+        }
+      }
+      for (int level = 0; level < shift; ++level, registers = (registers + 1) / 2) {
+        held[registers] = P::zero();
+        for (int i = 0; 2 * i < registers; ++i) held[i] = P::sum_neighbours(held[2 * i], held[2 * i + 1]);
+      }
+      const auto* sums = reinterpret_cast<const Unpacked<T>*>(held);
+      const Index slots = (rows + fold - 1) & -fold;
+      if (merge && count > 1 && slots != rows) {
+        for (Index i = 0; i < count; ++i) {
+          for (Index r = 0; r < rows; r += P::count / 2)
+            std::memcpy(merged + i * rows + r, sums + i * slots + r, sizeof(P) / 2);
+        }
+        sums = merged;
+      }
+      for (Index i = 0; i < (merge ? 1 : count); ++i)
+        finish(op, outer + i, inner, merge ? count * rows : rows, sums + i * slots);
+    }
+  }
+}
+
 /// The rows of `group` at each of `outers` positions from its own on.
 template <class T>
-HWY_FLATTEN bool multiply_short(const Product<T>& shared, const cpu::RowGroup& group, Index outers) {
+HWY_NOINLINE HWY_FLATTEN void multiply_short(const Product<T>& shared, const cpu::RowGroup& group,
+                                             Index outers) {
   using P = Pack<Unpacked<T>>;
+  if (const Index pitch = shared.strides.inner; pitch >= group.end && pitch <= P::count / 2)
+    return multiply_tiny(shared, group, outers, static_cast<int>(power_of_two_above(max<Index>(pitch, 2))));
   constexpr Index most_held = 256;
   const Product<T> op = shared;
   const int length = static_cast<int>(group.end);
@@ -268,7 +241,7 @@ HWY_FLATTEN bool multiply_short(const Product<T>& shared, const cpu::RowGroup& g
             [&](int /*r*/, const auto& load) TWINKERN_INLINED { return Weights<T>(load(x), op.conjugate); })
             .store(sums + k);
       }
-      cpu::finish_rows(op, outer, inner, held, sums);
+      finish(op, outer, inner, held, sums);
       inner += held;
     }
     const bool last_matrix = outer + 1 == group.outer + outers;
@@ -289,100 +262,107 @@ HWY_FLATTEN bool multiply_short(const Product<T>& shared, const cpu::RowGroup& g
       waiting = 0;
     }
   }
+}
+
+/// The same for rows whose elements are not neighbours.
+template <class T>
+void multiply_short_copies(const Product<T>& op, const cpu::RowGroup& group, Index outers) {
+  constexpr Index room = 32768 / sizeof(T);
+  T copied[room + 16];
+  const Index length = group.end, height = min(room / length / 16 * 16, group.count);
+  const Index matrices = op.strides.outer == 0 ? outers : room / (height * length);
+  const bool dense =
+      op.strides.outer != 0 && op.strides.outer == group.count * op.strides.inner && height == group.count;
+  for (Index inner = group.inner; inner < group.inner + group.count; inner += height) {
+    const Index rows = min(height, group.inner + group.count - inner);
+    for (Index outer = group.outer; outer < group.outer + outers; outer += matrices) {
+      const Index count = min(matrices, group.outer + outers - outer);
+      for (Index i = 0; i < (dense || op.strides.outer == 0 ? 1 : count); ++i) {
+        copy_rows(op.data + op.strides.offset(outer + i, inner), op.strides, dense ? rows * count : rows,
+                  length, copied + i * rows * length);
+      }
+      Product<T> part = op;
+      part.data = copied;
+      part.strides = {1, length, op.strides.outer == 0 ? 0 : rows * length};
+      part.x = op.weights(outer, 0);
+      if (op.y != nullptr) part.y += op.y_strides.offset(outer, inner);
+      part.results += op.result_strides.offset(outer, inner);
+      multiply_short(part, {0, 0, rows, 0, length}, count);
+    }
+  }
+}
+
+/// `cached` says that the whole matrix is likely to be in the cache.
+template <class T>
+bool sum_group(const Product<T>& op, bool across, bool cached, const cpu::RowGroup& group,
+               Unpacked<T>* totals) {
+  if (group.begin == group.end || (across && op.strides.inner != 1)) return false;
+  if (!across) {
+    sum_along(op, group, totals);
+  } else if (group.count > 1 && group.count == op.strides.step &&
+             2 * group.count <= Pack<Unpacked<T>>::count && group.end - group.begin > 32) {
+    sum_folded(op, group, totals);
+  } else {
+    sum_across(op, group, cached, totals);
+  }
   return true;
 }
 
-/// Sums a unit of `Strands` strands, with `left` columns from its first to the end of the chunk, and merges
-/// it with the top `merges` levels of a stack.
-template <int Strands, class T>
-HWY_INLINE void sum_unit(const Product<T>& op, const T* a, const T* x, int left, Index count,
-                         Unpacked<T>* top, Index pitch, int merges, Index ahead) {
-  using P = Pack<Unpacked<T>>;
-  const Index step = op.strides.step;
-  const bool conjugate = op.conjugate;
-  const auto sum_at = [&](Index r, const auto& load) TWINKERN_INLINED {
-    P sums[Strands] = {};
-    const auto add = [&](int first, int columns) TWINKERN_INLINED {
-      const T* column = a + first * step + r;
-#pragma GCC unroll 8
-      for (int s = 0; s < Strands; ++s, column += step) {
-        if (s >= columns) break;
-        __builtin_prefetch(column + ahead);
-        sums[s] = Weights<T>(P::broadcast(unpack(x[first + s])), conjugate).add(sums[s], load(column));
-      }
-    };
-    if (Strands == 1 && left > chunk_length - strands_per_chunk) {
-#pragma GCC unroll 8
-      for (int j = 0; j < chunk_length; j += strands_per_chunk) add(j, 1);
-    } else {
-      int j = 0;
-      for (; j + Strands <= left; j += strands_per_chunk) add(j, Strands);
-      if (j < left) add(j, left - j);
-    }
-    P sum = sums[0];
-    if constexpr (Strands == 8)
-      sum = ((sum + sums[1]) + (sums[2] + sums[3])) + ((sums[4] + sums[5]) + (sums[6] + sums[7]));
-    Unpacked<T>* level = top + r;
-    for (int merged = 0; merged < merges; ++merged) sum = sum + P::load(level -= pitch);
-    sum.store(level);
-  };
-  Index r = 0;
-  for (; r + P::count <= count; r += P::count)
-    sum_at(r, [](const T* from) TWINKERN_INLINED { return P::load(from); });
-  if (r < count)
-    sum_at(r, [&](const T* from)
-                  TWINKERN_INLINED { return P::load_first(from, min<Index>(count - r, P::count - 1)); });
-}
-
-template <int Strands, class T>
-HWY_FLATTEN void sum_across(const Product<T>& op, const cpu::RowGroup& group, Unpacked<T>* totals) {
-  const T* a = op.data + op.strides.offset(group.outer, group.inner);
-  const Index pitch = round_up(group.count, 16);
-  // A wide group is fetched ahead along its columns, and a narrow one on the columns of the next unit or
-  // chunk.
-  const Index ahead = op.strides.step * sizeof(T) <= 256 ? chunk_length * op.strides.step
-                      : group.count * sizeof(T) <= 512   ? Strands * op.strides.step
-                                                         : 1024 / sizeof(T);
-  Index depth = 0;
-  std::uint64_t units = 0;
-  for (Index chunk = group.begin; chunk < group.end; chunk += chunk_length) {
-    const Index end = min(chunk + strands_per_chunk, group.end);
-    for (Index i = chunk; i < end; i += Strands) {
-      const bool last = chunk + chunk_length >= group.end && i + Strands >= end;
-      const int merges = last ? static_cast<int>(depth) : std::countr_one(units++);
-      const int left = static_cast<int>(min(group.end, chunk + chunk_length) - i);
-      sum_unit<Strands>(op, a + i * op.strides.step, op.weights(group.outer, i), left, group.count,
-                        totals + depth * pitch, pitch, merges, ahead);
-      depth += 1 - merges;
+/// A problem that is too small to be cut into tasks.
+template <class T>
+HWY_FLATTEN void multiply_small(const Product<T>& op, const RowSet& rows, bool across) {
+  constexpr Index height = 2048 / sizeof(Unpacked<T>);
+  HWY_ALIGN Unpacked<T> totals[std::bit_width<std::uint64_t>(small_elements) * height];
+  for (Index outer = 0; outer < rows.outer; ++outer) {
+    for (Index inner = 0; inner < rows.inner; inner += height) {
+      const Index count = min(height, rows.inner - inner);
+      sum_group(op, across, true, {outer, inner, count, 0, rows.length}, totals);
+      finish(op, outer, inner, count, totals);
     }
   }
 }
 
 template <class T>
-bool sum_group(const Product<T>& op, bool across, const cpu::RowGroup& group, Unpacked<T>* totals) {
-  if (group.begin == group.end || (across ? op.strides.inner : op.strides.step) != 1) return false;
-  if (!across) {
-    sum_along(op, group, totals);
-  } else if (group.end - group.begin <= strands_per_chunk || group.count * sizeof(T) <= 512) {
-    // Eight strands at a time save work on the stack, but wide groups of long rows would read too many
-    // streams.
-    sum_across<8>(op, group, totals);
-  } else {
-    sum_across<1>(op, group, totals);
+bool multiply_all(Executor& executor, const RowSet& rows, const Product<T>& op) {
+  const bool across = rows.inner > 1 && op.strides.inner == 1 && op.strides.step != 1;
+  const Index elements = rows.count() * rows.length;
+  if (across || rows.length > strands_per_chunk) {
+    if (elements > small_elements) return false;
+    multiply_small(op, rows, across);
+    return true;
   }
+  const auto multiply = op.strides.step == 1 ? multiply_short<T> : multiply_short_copies<T>;
+  constexpr Index cached_elements = 1 << 15;
+  if (elements <= cached_elements) {
+    multiply(op, {0, 0, rows.inner, 0, rows.length}, rows.outer);
+    return true;
+  }
+  // A block of rows stays in the cache for all the vectors.
+  const Index height = min(round_up(cached_elements / rows.length, 16), rows.inner);
+  const Index outers = max<Index>(cached_elements / (height * rows.length), 1);
+  const Index per_block = ceil_div(rows.outer, outers);
+  parallel_for(executor, ceil_div(rows.inner, height) * per_block, rows.length < 32 ? 1 : 2,
+               [&](Index begin, Index end) {
+                 for (Index task = begin; task < end; ++task) {
+                   const Index outer = task % per_block * outers;
+                   const Index inner = task / per_block * height;
+                   multiply(op, {outer, inner, min(height, rows.inner - inner), 0, rows.length},
+                            min(outers, rows.outer - outer));
+                 }
+               });
   return true;
 }
 
 #else
 
 template <class T>
-bool sum_group(const Product<T>& /*op*/, bool /*across*/, const cpu::RowGroup& /*group*/,
+bool sum_group(const Product<T>& /*op*/, bool /*across*/, bool /*cached*/, const cpu::RowGroup& /*group*/,
                Unpacked<T>* /*totals*/) {
   return false;
 }
 
 template <class T>
-bool multiply_short(const Product<T>& /*op*/, const cpu::RowGroup& /*group*/, Index /*outers*/) {
+bool multiply_all(Executor& /*executor*/, const RowSet& /*rows*/, const Product<T>& /*op*/) {
   return false;
 }
 
@@ -396,32 +376,13 @@ namespace twinkern::products {
 template <class T>
 bool sum_by_hand(InstructionSet set, const Product<T>& op, bool across, const cpu::RowGroup& group,
                  Unpacked<T>* totals) {
-  return TWINKERN_FOR_INSTRUCTION_SET(set, sum_group<T>)(op, across, group, totals);
+  return TWINKERN_FOR_INSTRUCTION_SET(set, sum_group<T>)(op, across, false, group, totals);
 }
 
 template <class T>
 bool reduce_by_hand(Executor& executor, const RowSet& rows, const Product<T>& op) {
-  if (rows.length == 0 || rows.length > strands_per_chunk || op.strides.step != 1 ||
-      rows.relay != Relay::none)
-    return false;
-  const auto multiply = TWINKERN_FOR_INSTRUCTION_SET(executor.instruction_set(), multiply_short<T>);
-  constexpr Index cached_elements = 1 << 15;
-  if (rows.count() * rows.length <= cached_elements)
-    return multiply(op, {0, 0, rows.inner, 0, rows.length}, rows.outer);
-  if (!multiply(op, {0, 0, 0, 0, rows.length}, 0)) return false;  // Asks whether there is a kernel.
-  // A block of rows stays in the cache for all the vectors.
-  const Index height = min(round_up(cached_elements / rows.length, 16), rows.inner);
-  const Index outers = max<Index>(cached_elements / (height * rows.length), 1);
-  const Index per_block = ceil_div(rows.outer, outers);
-  parallel_for(executor, ceil_div(rows.inner, height) * per_block, 4, [&](Index begin, Index end) {
-    for (Index task = begin; task < end; ++task) {
-      const Index outer = task % per_block * outers;
-      const Index inner = task / per_block * height;
-      multiply(op, {outer, inner, min(height, rows.inner - inner), 0, rows.length},
-               min(outers, rows.outer - outer));
-    }
-  });
-  return true;
+  return rows.length > 0 && rows.relay == Relay::none &&
+         TWINKERN_FOR_INSTRUCTION_SET(executor.instruction_set(), multiply_all<T>)(executor, rows, op);
 }
 
 template bool sum_by_hand(InstructionSet, const Product<Float16>&, bool, const cpu::RowGroup&, float*);
