@@ -1,5 +1,5 @@
-/// Dual numbers, which carry a derivative through arithmetic, and what lets one formula serve them, doubles
-/// and SIMD lanes alike. The value of a dual result has the bits of the plain one.
+/// Dual numbers, for forward-mode automatic differentiation, and helpers that let one formula serve duals,
+/// doubles and SIMD lanes alike. The value of a dual result has the bits of the plain one.
 #pragma once
 
 #include "nbody/pair.hpp"
@@ -82,7 +82,7 @@ struct Vector {
   TWINKERN_SHARED Vector operator+(const Vector& b) const { return {x + b.x, y + b.y, z + b.z}; }
   TWINKERN_SHARED Vector operator-(const Vector& b) const { return {x - b.x, y - b.y, z - b.z}; }
   TWINKERN_SHARED Vector operator*(const T& factor) const { return {x * factor, y * factor, z * factor}; }
-  /// This and `factor` times `b`.
+  /// this + factor b.
   TWINKERN_SHARED Vector plus(const T& factor, const Vector& b) const {
     return {fma(factor, b.x, x), fma(factor, b.y, y), fma(factor, b.z, z)};
   }

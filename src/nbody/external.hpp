@@ -86,7 +86,7 @@ struct External {
     return {weight, weight};
   }
 
-  /// `sum` and the acceleration at a point.
+  /// Returns `sum` plus the acceleration at a point.
   template <class T>
   TWINKERN_SHARED Vector<T> accelerate(const Vector<T>& at, const Vector<T>& sum) const {
     const Vector<T> d = offset(at);
@@ -94,7 +94,7 @@ struct External {
     return {fma(-k.planar, d.x, sum.x), fma(-k.planar, d.y, sum.y), fma(-k.vertical, d.z, sum.z)};
   }
 
-  /// The inverse square of the time in which the force on a body changes, as `rate` is for a pair.
+  /// 1 / t^2, where t is the time scale on which the force on a body changes. It limits the step.
   template <class V>
   TWINKERN_SHARED V rate(const Vector<V>& at, const Vector<V>& velocity) const {
     const Vector<V> d = offset(at);

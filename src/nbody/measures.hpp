@@ -25,7 +25,7 @@ struct HostBodies {
 /// How the bodies' potentials are summed for the energy.
 Approach energy_approach(const SimulationOptions& options, Index count);
 
-/// With the added forces. The executor sums the bodies' own potentials.
+/// Includes external potentials and relativity. The executor sums the bodies' mutual potential.
 Energy energy_of(Executor& executor, const SimulationOptions& options, const HostBodies& bodies);
 std::array<double, 3> momentum_of(const HostBodies& bodies);
 std::array<double, 3> angular_momentum_of(const HostBodies& bodies);

@@ -1,4 +1,5 @@
-/// Initial conditions. They are drawn by rejection, with no angles or logarithms, so they are the same
+/// Initial conditions: Plummer's sphere, sampled as by Aarseth, Henon and Wielen (A&A 37, 1974), and two
+/// colliding discs. They are drawn by rejection, with no angles or logarithms, so they have the same bits
 /// everywhere.
 #include <random>
 

@@ -89,7 +89,7 @@ bool is_eccentric_binary(const HostBodies& bodies, const std::vector<Index>& sou
   const double mu = G * (bodies.masses[i] + bodies.masses[j]);
   const double a = mu / (2 * mu / square_root(x.squared()) - v.squared());
   if (!(a > 0 && x.cross(v).squared() < (1 - 0.9 * 0.9) * mu * a)) return false;
-  // A softening beyond a tenth of the axis takes the sharpness out of the pericentre.
+  // A softening of over a tenth of the semi-major axis smooths the pericentre.
   if (max(bodies.softening(i), bodies.softening(j)) > a / 10) return false;
   return std::ranges::all_of(sources, [&](Index k) {
     return k == i || k == j || (bodies.position(k) - bodies.position(i)).squared() > 100 * a * a;
@@ -190,14 +190,14 @@ bool suits_radau(const HostBodies& bodies, double G) {
 
   // Without softening, Hermite regularises binaries, which would set the step of every body under Radau.
   const bool regularises = std::ranges::none_of(sources, [&](Index i) { return bodies.softening(i) > 0; });
-  // Where neither is dear, a few stars with their planets, or softened bodies, get Radau's accuracy.
+  // Where either integrator is cheap, a few stars with their planets, or softened bodies, get Radau.
   constexpr Index most_with_shared_steps = 48;
   const auto stars =
       std::ranges::count_if(sources, [&](Index i) { return bodies.masses[i] >= largest / 100; });
   if (std::ssize(sources) <= most_with_shared_steps && (stars <= most_sources_for_radau || !regularises))
     return true;
   if (regularises) return false;
-  // In a larger cluster, steps that all bodies share would make one binary too dear.
+  // In a larger cluster, one binary would make Radau's shared steps too costly.
   constexpr Index most_with_a_binary = 256;
   for (Index i = 0; std::ssize(sources) <= most_with_a_binary && i < std::ssize(sources); ++i) {
     for (Index j = 0; j < i; ++j) {

@@ -12,7 +12,7 @@ using namespace jobs::nbody;
 
 namespace {
 
-/// An absent array has this shape, and no elements.
+/// Copies `view` to the caller's output. A view without data stands for an empty array of this shape.
 void deliver(Executor& executor, const Context& context, const ConstArrayView& view, const Shape& shape,
              DType dtype, const Output& out) {
   const char* operation = executor.operation();
@@ -237,7 +237,8 @@ void Simulation::sample(const ConstArrayView& times, std::optional<double> dt, c
   const std::vector<double> wanted = executor.download_all<double>(times);
   check_times(operation, wanted, ahead.time());
   if (!dt && ahead.clock().dt != 0) dt = ahead.clock().dt;
-  // Wisdom-Holman and chosen steps are not changed by a landing. The others land by a copy of their own.
+  // Stopping at a sample's time changes nothing for Wisdom-Holman or adaptive steps. Other integrators
+  // shorten a step to get there, so they do that on a copy.
   const bool shortens = dt && ahead.state_->options.integrator != Integrator::wisdom_holman;
 
   Shape shape{times.shape[0]};

@@ -1,4 +1,4 @@
-/// What does not change about the bodies, and the checks on what does.
+/// The bodies' masses and softenings, the options for summing forces, and checks of the caller's arrays.
 #pragma once
 
 #include <string>
@@ -74,8 +74,8 @@ struct Survey {
   static Scratch<Survey> start(Executor& executor);
 };
 
-/// On the device of a call. Places list the bodies that have mass first, so that tracers cost nothing as
-/// sources.
+/// The masses and softenings, on the device of a call. A body's place is its index in an order that has the
+/// bodies with mass first, so that massless tracers cost nothing as sources.
 struct Roster {
   Index count, massive;
   const double* masses;
@@ -87,6 +87,7 @@ struct Roster {
   TWINKERN_SHARED double softening(Index body) const {
     return softenings != nullptr ? softenings[body] : largest_softening;
   }
+  /// softening^2 / 2. A pair's softening squared is the sum of its two spreads.
   TWINKERN_SHARED double spread(Index body) const { return softening(body) * softening(body) / 2; }
 };
 

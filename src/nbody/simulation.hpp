@@ -35,7 +35,7 @@ struct Simulation::State : jobs::nbody::Bodies {
     return context;
   }
 
-  /// A call's turn with the bodies. It publishes their state when it reports progress and when it ends.
+  /// Locks the state for one call, and publishes it when the call reports progress and when it ends.
   struct Access {
     Access(State& of, const char* operation, const Context& given, Turn::Nested nested)
         : state(of), turn(of.turns, operation, given, nested), context(given) {
@@ -86,7 +86,7 @@ struct Simulation::State : jobs::nbody::Bodies {
   jobs::nbody::HostBodies on_host(Executor& executor, const Context& context);
   /// The positions, velocities and masses of all systems at the clock's time.
   jobs::nbody::HostBodies all_on_host(Executor& executor, const Context& context);
-  /// Lets an Ensemble take over.
+  /// Moves the bodies into an Ensemble, which runs them from now on.
   void hand_over(const char* operation, const Context& context);
   /// Brings the bodies up to date, and starts the integrator of `next` from them.
   void start_epoch(Executor& executor, const Context& context, const Clock& next);

@@ -1,4 +1,5 @@
-/// The density centre is Casertano and Hut's, and the core radius is Aarseth's form of theirs.
+/// The density centre comes from each star's six nearest neighbours (Casertano and Hut, ApJ 298, 1985). The
+/// core radius is Aarseth's form of theirs: sqrt(sum rho^2 r^2 / sum rho^2).
 #include "nbody/structure.hpp"
 
 #include <algorithm>
@@ -54,8 +55,8 @@ Vec mean_position(const Stars& stars, const Weight& weight) {
 
 std::vector<double> lagrangian_radii(const Stars& stars, const Vec& centre,
                                      const std::vector<double>& fractions) {
-  std::vector<std::pair<double, double>> shells(
-      stars.count());  // The radius squared, and the mass within it.
+  // The radius squared, and the mass within it.
+  std::vector<std::pair<double, double>> shells(stars.count());
   for (Index i = 0; i < stars.count(); ++i)
     shells[i] = {(stars.position(i) - centre).squared(), stars.mass(i)};
   std::ranges::sort(shells);

@@ -1,6 +1,7 @@
-/// Hermite for point masses. Close pairs and small groups move as one particle each, and their inner motion
-/// is regularised. It runs on the host. A GPU takes the steps that concern no group, and sums the forces of
-/// large blocks in the others.
+/// A star cluster without softening, by Hermite block steps with regularised groups (Aarseth, Gravitational
+/// N-Body Simulations, 2003). Close pairs and small groups move as one particle each, and inner_motion.hpp
+/// moves their members. It runs on the host. A GPU takes the steps in which no group is due, and sums the
+/// forces of large blocks in the others.
 #include <algorithm>
 #include <cmath>
 #include <set>
@@ -167,8 +168,9 @@ class Cluster : public Adaptive {
     }
   }
 
-  /// Takes predicted particles to `now`. Nothing changes in the history until nothing can fail. A step that
-  /// is `forced` is not the particles' own, and their next is not checked.
+  /// Corrects predicted particles at `now`. The history changes only after the last thing that can fail. A
+  /// `forced` step is one that the particles did not choose, and their next step is then not checked for
+  /// collapse.
   void advance(double now, const std::vector<Index>& places, bool forced, Executor* accelerator) {
     const std::vector<Moved> groups = move_groups(now, places);
     for_each_impulse(groups, [&](Index place, const Impulse& impulse) {
@@ -198,7 +200,7 @@ class Cluster : public Adaptive {
     step_of(place) = block_step(now, wanted);
   }
 
-  /// Unless another verdict has taken one of its particles, or makes a group too near this one.
+  /// Adds a verdict, unless another has taken one of its particles, or makes a group too near this one.
   static void accept(const Verdict& verdict, std::vector<Verdict>& verdicts, std::set<Index>& taken) {
     if (verdict.kind == Verdict::Kind::keep) return;
     if (std::ranges::any_of(verdict.places, [&](Index place) { return taken.contains(place); })) return;
@@ -266,8 +268,8 @@ class Cluster : public Adaptive {
     pull(places, nullptr);
     steps_.correct(now, std::ssize(places), false);
     for (const auto& [place, due] : due_times) {
-      // A neighbour finishes the step that it was in, if that is within Hermite's upper bound of 16 first
-      // steps. It need not then work its way up from a short one.
+      // A neighbour finishes its interrupted step, if the rest is within Hermite's upper bound, which is 16
+      // times a starting step. It then need not work its way up from a short one.
       const bool finishes = due > now && due - now <= 16 * step_of(place);
       if (due > now) step_of(place) = finishes ? due - now : block_step(now, 8 * step_of(place));
       if (!finishes) shorten_step(place, now);

@@ -40,7 +40,7 @@ struct TwoBody {
   double eccentricity() const { return square_root(max(1 - momentum_squared / gm * (binding / gm), 0.0)); }
   double pericentre() const { return momentum_squared / (gm * (1 + eccentricity())); }
   double apocentre() const { return is_bound() ? axis() * (1 + eccentricity()) : infinity; }
-  /// In which the two pass each other or fall together.
+  /// The shorter, roughly, of the fly-by time and the free-fall time.
   double time_scale() const { return distance / square_root(speed_squared + gm / distance); }
 
   double gm = 0, distance = 0, speed_squared = 0;
@@ -62,8 +62,6 @@ struct Hierarchy {
     int children[2] = {-1, -1};
     int parent = -1;
     TwoBody orbit;  ///< Of the children round each other.
-
-    bool is_leaf() const { return children[0] < 0; }
   };
 
   explicit Hierarchy(const Members& members);
@@ -75,8 +73,9 @@ struct Hierarchy {
   std::vector<Node> nodes;  ///< The members come first.
 };
 
-/// The cube of the distance within which a body's tide is above `least_tide` times the own force of a group
-/// of this size. A light body hardly perturbs the group, but is itself perturbed.
+/// The cube of the distance within which a body's tidal force exceeds `least_tide` times the internal force
+/// of a group of this size. A light body counts as half the group's mass, since the group perturbs it in
+/// turn.
 TWINKERN_SHARED double tidal_reach_cubed(double size, double gm, double other_gm, double least_tide) {
   return size * size * size * (1 / least_tide) * max(other_gm * (1 / gm), 0.5);
 }

@@ -5,13 +5,13 @@
 namespace twinkern::jobs::nbody::cluster {
 namespace {
 
-/// In extents of a group: how far off all else must be for it to form, and for it to stay. Hermite would lose
-/// much energy on a hard group, so that stays until it is all but touched.
+/// How far away all other particles must be, in units of a group's extent, for it to form and to stay.
+/// Hermite would lose much energy on a hard group, so that stays until an intruder almost touches it.
 constexpr double clearance_to_form = 4.5, clearance_to_stay = 3, clearance_if_hard = 1.5;
 constexpr std::size_t most_particles_to_unite = 4;
 
-/// Adds intruders to a clump until it is clear. In a crowd each only brings the next within range, and then
-/// there is no such clump.
+/// Adds intruders to a clump until it is clear of all others. Empty if it grows too large first, as in a
+/// crowd.
 std::optional<Verdict> grow(Neighbours& neighbours, const Particles& particles, std::vector<Index> places,
                             Clump whole, double clearance) {
   for (;;) {
@@ -35,8 +35,8 @@ double size_of(const TwoBody& orbit) {
   return std::clamp((orbit.is_bound() ? 2 : 4) * orbit.axis(), orbit.distance, 0x1p20 * orbit.distance);
 }
 
-/// Whether two clumps are better apart. In one group, all the perturbers of their wide orbit would be summed
-/// at the pace of the quickest inner orbit. `most` bounds that work: perturbers times inner orbits in an
+/// Whether two clumps would cost too much as one group, where all the perturbers of their wide orbit are
+/// summed at the step of the quickest inner orbit. `most` bounds the perturbers times the inner orbits in an
 /// outer one.
 bool is_wasteful(const Neighbours& neighbours, const Point& centre, const Clump& a, const Clump& b,
                  double most) {
@@ -67,7 +67,7 @@ Verdict seek_partner(Neighbours& neighbours, const Particles& particles, Index p
   const Clump own = neighbours.clump(place);
   const Clump other = neighbours.clump(partner);
   const TwoBody orbit(own, other);
-  // Bodies that meet head on have no orbit beyond that, and are left to Hermite to report.
+  // A head-on collision cannot be continued, and is left for Hermite to report.
   if (!is_strong(orbit, 1) || !(orbit.pericentre() > 0x1p-60 * orbit.distance)) return {};
   // A wide pair is no trouble to Hermite, and would have the whole cluster for perturbers.
   const double depth = neighbours.depth(place, partner);
@@ -77,7 +77,7 @@ Verdict seek_partner(Neighbours& neighbours, const Particles& particles, Index p
   const std::vector<Index> places{place, partner};
   if (const auto grown = grow(neighbours, particles, places, pair, clearance_to_form)) return *grown;
 
-  // A softer group gives way to a hard pair, if only its being a group is in the way.
+  // A softer group is split for a hard pair, if its stars would be far enough away as single stars.
   const Index intruder = neighbours.intruder(pair, clearance_to_form, places).place;
   if (pair.gm / pair.extent < depth || intruder < 0 || !particles.is_group(intruder)) return {};
   const Clump group = neighbours.clump(intruder);

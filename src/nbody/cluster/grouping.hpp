@@ -14,8 +14,8 @@ struct Verdict {
   Clump whole{};              ///< Of those.
 };
 
-/// Whether a particle and its nearest neighbour are in a strong encounter, or a binary, that is clear of the
-/// rest. The verdict may instead split a softer group that is in their way.
+/// Unites a particle with its nearest neighbour if they are a binary, or in a strong encounter, and clear of
+/// the rest. It may instead split a softer group that is in their way.
 Verdict seek_partner(Neighbours& neighbours, const Particles& particles, Index place);
 
 /// Whether a group must take in an intruder or break up.

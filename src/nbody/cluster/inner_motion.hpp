@@ -1,7 +1,6 @@
 /// The motion of a group's members about their centre of mass, over one Hermite step of that centre.
 ///
-/// Hermite sees a group as one point. What that leaves out is the tide between the group and each perturber
-/// j,
+/// Hermite sees a group as one point. That leaves out the tide between the group and each perturber j,
 ///
 ///   H = -K(D) G m_j (sum_i m_i / |D - x_i| - M / |D|),
 ///
@@ -59,7 +58,7 @@ struct Accuracy {
         tolerance(max(least_tide / 5e4, 2e-13)) {}
 
   double step_factor;
-  double least_tide;  ///< That is followed, over a binary's own force at twice its semi-major axis.
+  double least_tide;  ///< The weakest tide that counts, over a binary's own force at a separation of 2 a.
   double tolerance;   ///< The relative error of a step of the chain.
 };
 

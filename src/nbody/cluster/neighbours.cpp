@@ -6,7 +6,7 @@ namespace {
 using hermite::gm;
 using hermite::spread;
 
-/// With the softening that hides a follower.
+/// Includes the softening, which is huge for a follower so that no search finds one.
 TWINKERN_SHARED double distance_squared(const History& predicted, Index place, const Vec& from) {
   const double x = predicted(hermite::x, place) - from.x;
   const double y = predicted(hermite::y, place) - from.y;
@@ -32,7 +32,8 @@ Clump Neighbours::clump(Index place) const {
           particles_.extents()[place]};
 }
 
-/// `measure(place, distance squared)` is 0 or more, and counts to 20 bits. Its key holds the place as well.
+/// `measure(place, distance squared)` is 0 or more. Only 20 bits of its fraction are compared, since the low
+/// half of the key holds the place.
 template <class Measure>
 Neighbours::Found Neighbours::greatest(Index count, const Vec& from, const Measure& measure) const {
   constexpr Index low = 0xffffffff;
@@ -132,7 +133,7 @@ Path<double> Neighbours::path(Index place, double now, double duration) const {
   const Vec jerk = particles_.vector(hermite::jerk, place);
   const Vec acceleration = particles_.vector(hermite::acceleration, place) +
                            jerk * (now - particles_.history(hermite::time, place));
-  // The series of a particle that is in an encounter of its own does not reach back so far.
+  // The Taylor series of a particle in its own close encounter does not hold so far back: use a line.
   if (jerk.squared() * duration * duration > acceleration.squared()) return {{end.x, end.v}};
   return {{end.x, end.v, acceleration * 0.5, jerk * (1.0 / 6)}};
 }

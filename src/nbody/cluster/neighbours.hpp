@@ -31,7 +31,7 @@ class Neighbours {
 
   Clump clump(Index place) const;
 
-  /// Of those with mass.
+  /// The nearest other particle with mass, or -1.
   Index nearest(Index place) const;
   /// What intrudes most on a clump of these particles. An external potential has no place.
   Found intruder(const Clump& clump, double clearance, std::span<const Index> places);

@@ -12,17 +12,7 @@
 
 namespace twinkern::jobs::nbody::cluster {
 
-inline Vec vector_at(const History& rows, int first, Index column) {
-  return {rows(first, column), rows(first + 1, column), rows(first + 2, column)};
-}
-
-inline void set_vector(const History& rows, int first, Index column, const Vec& value) {
-  rows(first, column) = value.x;
-  rows(first + 1, column) = value.y;
-  rows(first + 2, column) = value.z;
-}
-
-/// All are named by their places. The course is on the host.
+/// Particles are indexed by their places in the Roster. The course is on the host.
 class Particles {
  public:
   /// Reads the groups from the history.
@@ -30,7 +20,7 @@ class Particles {
   Particles(const Particles&) = delete;
   Particles& operator=(const Particles&) = delete;
 
-  /// In which a leader has its group's mass, and a follower has none and is softened out of all sight.
+  /// A leader has its group's mass here. A follower has none, and a softening so large that it feels nothing.
   Roster roster() const;
 
   double& history(int row, Index place) const { return history_(row, bodies_.body_at(place)); }
@@ -47,7 +37,7 @@ class Particles {
 
   /// Of a group, or the one of a single body.
   Members members(Index place) const;
-  /// After they have moved.
+  /// Writes a group's members back to the history, relative to their leader.
   void store(const Members& members);
 
   /// Makes the particle's members single bodies at its time, and returns them as they then are.

@@ -10,7 +10,7 @@ class SingleStars {
   /// The course is that of the particles, on the host, and has an accelerator.
   explicit SingleStars(const Course& course);
 
-  /// Whether so many steps take the host longer than the copies there and back.
+  /// Whether the host would take longer over so many steps than the copies to the GPU and back do.
   static bool repays(Index particles, double steps);
 
   /// No group is due by `limit`.

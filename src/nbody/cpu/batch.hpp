@@ -126,7 +126,7 @@ class Batch {
     share(count, f);
   }
 
-  /// `sum` and the external accelerations at a point.
+  /// Adds the external accelerations at a point to `sum`.
   template <class U>
   HWY_NOINLINE HWY_FLATTEN void add_external(const Vector<U>& at, Vector<U>& sum) const {
     for (const External& external : physics.external) sum = external.accelerate(at, sum);

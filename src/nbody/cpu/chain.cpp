@@ -1,8 +1,8 @@
-/// Algorithmic chain regularisation: the leapfrog of the logarithmic Hamiltonian, extrapolated to zero step,
-/// after Mikkola, Tanikawa and Merritt. With the kinetic energy T, W = sum m m / r over the pairs, and a
-/// variable B that follows the binding energy W - T, a step ds is
+/// Algorithmic chain regularisation: the leapfrog of the logarithmic Hamiltonian, extrapolated to zero step
+/// (Mikkola and Tanikawa, MNRAS 310, 1999; Mikkola and Merritt, AJ 135, 2008). With the kinetic energy T,
+/// W = sum m m / r over the pairs, and a variable B that follows the binding energy W - T, a step ds is
 ///
-///   drift by dt = ds / 2 (T + B),   kick by dt = ds / W,   drift by dt = ds / 2 (T + B),
+///   drift by dt = ds / (2 (T + B)),   kick by dt = ds / W,   drift by dt = ds / (2 (T + B)),
 ///
 /// which keeps two bodies on their Kepler orbit however close they come. A pair with a tracer or a very light
 /// body has an extra weight in W, and B follows that too. The members are held as the vectors from each to
@@ -265,7 +265,7 @@ class Chain {
 
   void kick(const Variables& y, double ds, bool transformed) const {
     Vec pulls[most_members];
-    Vec slopes[most_members];  // Of B in time, with each member's velocity.
+    Vec slopes[most_members];  // dB/dt is the sum of slopes[i] . v[i].
     for (int i = 0; i <= links_; ++i) pulls[i] = slopes[i] = Vec::zero();
     double w = 0;
     for (int i = 0; i < links_; ++i) {
@@ -388,8 +388,8 @@ class Chain {
     return twinkern::abs(a.time() - b.time()) <= 100 * tolerance_ * twinkern::abs(a.time());
   }
 
-  /// Takes the step with 1, 2, 3, ... leapfrogs and Neville's scheme in the square of their length. Returns
-  /// how many columns that took, or 0 if it has failed and changed nothing.
+  /// A Bulirsch-Stoer step: 1, 2, 3, ... leapfrogs, and Neville's scheme in the square of their length.
+  /// Returns how many columns that took, or 0 if it has failed and changed nothing.
   int extrapolate(double ds, bool transformed) {
     for (int n = 1; n <= most_columns; ++n) {
       std::copy_n(storage_.data(), length_, column(n - 1));

@@ -1,5 +1,5 @@
-/// The map of Wisdom and Holman (1991) in Jacobi coordinates: a drift along Kepler orbits, and a kick by all
-/// other forces. Between steps the state is that just after a whole kick.
+/// The map of Wisdom and Holman (AJ 102, 1991) in Jacobi coordinates: a drift along Kepler orbits, and a kick
+/// by all other forces. Between steps the state is that just after a whole kick.
 ///
 /// Lanes hold systems. With only one system they hold its bodies instead, in the drift and in all that
 /// tracers do.
@@ -131,7 +131,7 @@ class WisdomHolman {
     return {To(v.x), To(v.y), To(v.z)};
   }
 
-  /// From the map's coordinates to the true ones, or back if `inverse`.
+  /// The symplectic corrector: from the map's coordinates to the true ones, or back if `inverse`.
   void correct(const V& dt, bool inverse) {
     // Kepler orbits need none, and a drift onto a sharp pericentre would only cost them digits.
     if (!has_external_ && !relativistic_ && (sources_ == 1 || batch_.count == 2)) return;
@@ -192,7 +192,7 @@ class WisdomHolman {
     return (has_external_ ? Vector<T>::zero() - central() : vector_at(work_, centre, sources_ - 1)).values();
   }
 
-  /// Finds where the sources are, and their pulls on the central body and its on them.
+  /// Finds the sources' positions relative to the central body, and the pulls between it and them.
   HWY_NOINLINE HWY_FLATTEN void place_sources(Look look) {
     Vector<T> inner = Vector<T>::zero();
     Vector<T> on_central = Vector<T>::zero();
@@ -299,7 +299,7 @@ class WisdomHolman {
     if (has_external_) set_vector(state_, 3, 0, vector_at(state_, 3, 0).plus(T(dt), inner));
   }
 
-  /// For each tracer, that one of the sources' vectors which belongs to its level.
+  /// For each tracer, the vector in rows `first` of the outermost source that it orbits.
   Vector<W> at_level(int first, const Wide& level) const {
     Vector<W> found = repeated<W>(vector_at(work_, first, 0));
     for (Index j = 1; j < sources_; ++j) {
@@ -322,7 +322,7 @@ class WisdomHolman {
     for (Index j = 1; j < sources_; ++j) watch_pair(Shell<Wide>::of(last, r, radius), path, i, j);
   }
 
-  /// All drift before any is kicked, since short loops let the processor overlap their turns.
+  /// All drift before any is kicked, since the processor overlaps the iterations of short loops.
   HWY_NOINLINE HWY_FLATTEN void step_tracers(Index begin, Index end, const V& drift_dt, const V& kick_dt,
                                              Look look) {
     for (Index i = first_tracer_ + begin; look != Look::first && i < first_tracer_ + end; i += span) {

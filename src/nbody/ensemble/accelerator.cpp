@@ -6,10 +6,11 @@
 namespace twinkern::jobs::nbody {
 namespace {
 
-// Of an operation: in one SIMD lane of the CPU, and in a thread of the GPU that waits for the last. With
-// these an H100 ties with 16 cores at some 300 systems of nine bodies. It was behind at 64 and ahead at 512.
+// The time of one operation: its throughput in a SIMD lane of the CPU, and its latency in a thread of the
+// GPU. With these an H100 ties with 16 cores at some 300 systems of nine bodies. It was behind at 64 and
+// ahead at 512.
 constexpr double lane_seconds = 2.5e-10, chained_seconds = 4.5e-9;
-/// What Workload takes a wait for.
+/// The time that Workload assumes for one wait.
 constexpr double wait_seconds = 1e-4;
 
 /// Of one body in one step.
@@ -48,7 +49,7 @@ Index bytes_of_states(const Teams& teams) {
   return Index{sizeof(double)} * teams.state_rows() * (teams.has_tangents ? 2 : 1) * teams.columns;
 }
 
-/// Of what a team changes, and of all of it.
+/// The bytes of one team that a launch changes.
 Index changing_bytes(const Teams& teams) { return Index{sizeof(Team)} + bytes_of_states(teams); }
 Index bytes_of(const Teams& teams) {
   return changing_bytes(teams) + Index{sizeof(double)} * row::position * teams.columns;
@@ -247,7 +248,7 @@ std::vector<Sighting> Accelerator::step(const Teams& on_host, const Effort& effo
   Stint stint{expected,
               effort.operations_per_step / 64 * device.double_slowdown / static_cast<double>(teams.count)};
 
-  // If the sightings overflow their room, all is done again with enough.
+  // If the buffer of sightings overflows, the steps are taken again with a larger one.
   for (teams.room = 256 + effort.bodies / 8;;) {
     const auto sightings = card.scratch<Sighting>(teams.room);
     teams.sightings = sightings.get();

@@ -24,9 +24,9 @@ class Accelerator {
   /// `host` is on the CPU.
   Accelerator(Executor& host, Device device, const Physics& physics);
 
-  /// Takes the GPU if it is worth starting for so much.
+  /// Opens the GPU, if this much work is worth the cost of starting it.
   void open(const Effort& effort);
-  /// For good.
+  /// Leaves the rest of the run to the CPU.
   void close();
   bool is_open() const { return card_ && card_->on_gpu(); }
   /// How many steps all those systems can take in the time.

@@ -17,12 +17,12 @@ class Ensemble {
   /// is where the caller wants the steps taken.
   Ensemble(Executor& executor, const ConstArrayView& positions, const ConstArrayView& velocities,
            const ConstArrayView& masses, const SimulationOptions& options);
-  /// Goes on with one system. It is under Radau, or its bodies are shown.
+  /// Takes over a single system. Either it is under Radau, or its positions and velocities are up to date.
   Ensemble(Executor& executor, const Bodies& bodies);
 
   Index size() const { return std::ssize(systems_); }
   const std::vector<System>& systems() const { return systems_; }
-  /// That of the running system which has got least far, with the most steps of any.
+  /// The clock of the running system that is furthest behind, but with the greatest count of steps.
   Clock clock() const;
 
   /// All systems have taken the same number of steps whenever it reports progress, but for those that have
@@ -57,7 +57,7 @@ class Ensemble {
   /// Takes the plans' steps in rounds.
   void follow(Executor& executor, Device device, std::vector<Plan>& plans,
               const std::function<void()>& changed);
-  /// Leaves those plans waiting that are better done on the CPU, and returns false if that is all.
+  /// Plans that are better done on the CPU stay `waiting`. Returns false if the GPU took none.
   bool take_round_on_gpu(Executor& executor, Accelerator& accelerator, std::vector<Plan>& plans,
                          const std::function<void()>& changed) const;
 

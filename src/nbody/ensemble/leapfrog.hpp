@@ -1,5 +1,5 @@
-/// Leapfrog for a Batch of either device. Forces are summed in the order of direct/one_sided.hpp, and steps
-/// are those of `Advance`, so a system gets the bits that it would by itself.
+/// Kick-drift-kick leapfrog for a Batch of either device. Forces are summed in the order of
+/// direct/one_sided.hpp, and steps are those of `Advance`, so a system gets the bits that it would by itself.
 #pragma once
 
 #include "nbody/direct/one_sided.hpp"

@@ -7,7 +7,7 @@
 
 namespace twinkern::jobs::nbody {
 
-/// What a radau::Step asks of a Roster, with added forces.
+/// Stands in for the Roster of a radau::Step, and adds relativity and external forces.
 template <class Batch>
 struct Slots {
   using T = typename Batch::T;
@@ -62,7 +62,7 @@ class BatchRadau {
               &tables,
               T(0.0)} {}
 
-  /// It chooses the steps of all lanes or of none.
+  /// With `chooses` all lanes take adaptive steps. With `watching` it looks for collisions and escapes.
   TWINKERN_SHARED void run(bool chooses, bool watching) {
     for_bodies(batch_, [&](Index i) TWINKERN_INLINED {
       work_(spread, i) = batch_.rows(row::softening, i) * batch_.rows(row::softening, i) * T(0.5);

@@ -10,7 +10,7 @@
 namespace twinkern::jobs::nbody {
 namespace {
 
-constexpr Index heading = 14;
+constexpr Index header_length = 14;
 
 std::vector<double> record_of(const System& system) {
   const Clock& c = system.clock;
@@ -115,9 +115,10 @@ System read_system(Reader& reader, Index index, Index bodies) {
 }  // namespace
 
 Array Ensemble::record() const {
-  Index length = heading;
+  Index length = header_length;
   for (const System& system : systems_)
-    length = max(length, heading + system.count() + std::ssize(system.rows) + std::ssize(system.origin));
+    length =
+        max(length, header_length + system.count() + std::ssize(system.rows) + std::ssize(system.origin));
   Array all({size(), length}, DType::float64);
   std::fill_n(all.data<double>(), size() * length, 0.0);
   for (const System& system : systems_)

@@ -14,7 +14,7 @@ namespace {
 
 /// In seconds. A round on the GPU takes the systems there and back, so it is longer.
 constexpr double round_on_cpu = 0.25, round_on_gpu = 0.6;
-/// Each copies its systems. Where that alone takes long, a round lasts so many times as long.
+/// A round copies its systems. Where the copies are slow, it lasts this many times as long as they do.
 constexpr double round_over_copies = 4;
 
 /// A system's copy at its epoch, with a tangent vector whose direction is arbitrary but always the same.
@@ -93,7 +93,7 @@ struct Ensemble::Plan {
       const Index sources = system->sources;
       stepping.resolve(*system, lane.contacts);
       finished = system->status != Status::running;
-      // Sources that have changed need a new look.
+      // After a merger or an escape the sources are checked for contacts again.
       if (finished || system->sources != sources) return !finished;
     }
     finished = lane.arrived || done == most;
@@ -221,8 +221,8 @@ void Ensemble::follow(Executor& executor, Device device, std::vector<Plan>& plan
 void Ensemble::check_start(Executor& executor, Integrator integrator, const Leg& leg) {
   const char* operation = executor.operation();
   // Whether a system by itself would run without an Ensemble. It must get the same bits here.
-  const bool has_twin = shape_.size() == 3 && needs_ensemble(options_) == nullptr;
-  if (integrator == Integrator::leapfrog && has_twin && is_float32_)
+  const bool could_run_alone = shape_.size() == 3 && needs_ensemble(options_) == nullptr;
+  if (integrator == Integrator::leapfrog && could_run_alone && is_float32_)
     bad_value(operation, "positions is float32, but leapfrog runs an ensemble in float64; give float64");
   for (const System& system : systems_) {
     if (system.status != Status::running ||
@@ -231,7 +231,7 @@ void Ensemble::check_start(Executor& executor, Integrator integrator, const Leg&
     const std::string which = shape_.size() == 3 ? "system " + std::to_string(system.index) : "the system";
     if (integrator == Integrator::wisdom_holman && system.sources == 0)
       bad_value(operation, which, " has no mass for wisdom-holman's orbits to go round; use radau");
-    if (!has_twin || system.sources <= most_sources_for_radau) continue;
+    if (!could_run_alone || system.sources <= most_sources_for_radau) continue;
     if (integrator == Integrator::leapfrog && system.sources >= least_for_pairs) {
       bad_value(operation, which, " has ", system.sources, " bodies with mass, and leapfrog takes under ",
                 least_for_pairs, " in an ensemble; run such systems one at a time");

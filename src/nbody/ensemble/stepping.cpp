@@ -87,7 +87,7 @@ void Stepping::show(const std::vector<System*>& systems) const {
   }
   perform_on_all(Task::Kind::step, between_steps);
   perform_on_all(Task::Kind::leave, mapped);
-  // A part of a step is a map of its own, with its own corrector.
+  // A partial step is a map with another dt, so it needs its own corrector.
   for (const Task::Kind kind : {Task::Kind::enter, Task::Kind::step, Task::Kind::leave})
     perform_on_all(kind, mapped_again);
   for (System* system : systems) {

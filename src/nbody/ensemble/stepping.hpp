@@ -1,4 +1,5 @@
-/// What is done to some systems on one thread: starting an integrator, showing its bodies, and events.
+/// Operations on a few systems, on one thread: starting an integrator, finding the positions and velocities
+/// at the clock's time, and handling events.
 #pragma once
 
 #include "nbody/ensemble/system.hpp"

@@ -8,7 +8,7 @@
 
 namespace twinkern::jobs::nbody {
 
-/// The rows of a system. The last three of its properties follow from the others when an integrator starts.
+/// The rows of a system. `hierarchy` and `relativity` are derived from the others when an integrator starts.
 namespace row {
 constexpr int mass = 0, radius = 1, softening = 2;
 /// Wisdom-Holman's. For a source, its Hill radius over its distance. For a tracer, the slot of the outermost
@@ -23,8 +23,9 @@ constexpr int system_rows(Integrator integrator) {
   return integrator == Integrator::radau ? row::position + radau_rows : row::plain;
 }
 
-/// The sums behind MEGNO. With d the length of the tangent vector, Y(t) = (2 / t) int s d(ln d), and MEGNO is
-/// the mean of Y over time.
+/// The sums behind MEGNO, the mean exponential growth factor of nearby orbits (Cincotta and Simo, A&AS 147,
+/// 2000). With d the length of the tangent vector, Y(t) = (2 / t) int s d(ln d), and MEGNO is the mean of Y
+/// over time.
 struct Growth {
   /// Notes a step, after which the tangent's positions and velocities have these squared lengths. Returns
   /// what the tangent must be multiplied by to stay in range.
@@ -108,7 +109,7 @@ struct Contact {
   Kind kind;
   Index body, other = -1;
   Index age = 0;    ///< Steps taken since. On the GPU, Wisdom-Holman leaves a tracer behind and goes on.
-  double time = 0;  ///< Which the kernels do not know.
+  double time = 0;  ///< Filled in by the host.
 };
 
 /// A system's place in a SIMD register, or in a launch.
@@ -116,9 +117,9 @@ struct Lane {
   System* system;
   Clock clock;              ///< A copy, in which Radau counts the time.
   double dt;                ///< Zero for steps that Radau chooses.
-  double limit = infinity;  ///< Those end before so much time has elapsed.
-  bool arrived = false;     ///< Set if the next would not.
-  Index steps = 0;          ///< The most that it may take, and afterwards those that it has.
+  double limit = infinity;  ///< Chosen steps end before this elapsed time.
+  bool arrived = false;     ///< Set if the next step would pass `limit`.
+  Index steps = 0;          ///< Before a task the most to take, and afterwards the number taken.
   std::vector<Contact> contacts;
 };
 

@@ -27,7 +27,7 @@ struct Sighting {
 
 /// What the host reads after each launch.
 struct Tally {
-  std::uint64_t sightings;  ///< Also those that found no room.
+  std::uint64_t sightings;  ///< Counts those that overflowed the buffer too.
   int unfinished;
 };
 

@@ -6,18 +6,6 @@
 
 namespace twinkern::jobs::nbody {
 
-template <class T>
-TWINKERN_SHARED Vector<T> vector_at(const Rows<T>& rows, int first, Index column) {
-  return {rows(first, column), rows(first + 1, column), rows(first + 2, column)};
-}
-
-template <class T>
-TWINKERN_SHARED void set_vector(const Rows<T>& rows, int first, Index column, const Vector<T>& to) {
-  rows(first, column) = to.x;
-  rows(first + 1, column) = to.y;
-  rows(first + 2, column) = to.z;
-}
-
 /// Calls `f(body)` for each, on whatever threads the batch has.
 template <class Batch, class F>
 TWINKERN_SHARED void for_bodies(Batch& batch, const F& f) {
@@ -63,8 +51,8 @@ TWINKERN_SHARED Vector<V> escape_centre(const Batch& batch, int first) {
   return sum * (V(1.0) / total);
 }
 
-/// Looks at bodies in the caller's coordinates. `before` has three rows for the positions at the last look,
-/// unless this is the `first`.
+/// Reports escapes and collisions of bodies in the caller's coordinates. `before` has three rows for the
+/// positions at the last call, unless this is the `first`.
 template <class Batch, class T>
 TWINKERN_SHARED void watch(Batch& batch, const Rows<T>& before, bool first) {
   using V = ValueOf<T>;

@@ -25,7 +25,7 @@ __device__ __forceinline__ void store_state(const Teams& teams, Index team, int 
   if constexpr (is_dual<T>) state(teams.state_rows() + number, column) = value.slope;
 }
 
-/// `sum` and the external accelerations at a point.
+/// Returns `sum` plus the external accelerations at a point.
 template <class T>
 __device__ __noinline__ Vector<T> with_external(std::span<const External> all, Vector<T> at, Vector<T> sum) {
   for (const External& external : all) sum = external.accelerate(at, sum);

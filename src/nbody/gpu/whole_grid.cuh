@@ -1,4 +1,4 @@
-/// Kernels whose blocks all run at once, so that they can wait for each other.
+/// Cooperative launches: all blocks run at once, so that they can wait for each other.
 #pragma once
 
 #include <cooperative_groups.h>
@@ -23,7 +23,7 @@ struct Rounds {
   double bytes;  ///< That each moves, on the high side.
 };
 
-/// Runs `kernel(0, first_round, last_round, argument)` over the rounds, in slices that no watchdog minds.
+/// Runs `kernel(0, first_round, last_round, argument)` over the rounds, in launches too short for a watchdog.
 template <class Argument>
 void launch_rounds(Session& session, void (*kernel)(Index, int, int, Argument), Index most_blocks,
                    int threads, const Rounds& rounds, const Argument& argument) {

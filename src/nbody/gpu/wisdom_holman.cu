@@ -21,8 +21,8 @@ struct alignas(16) Weighted {
   T weight;
 };
 
-/// What a source other than the central body tells its team. It is an odd number of 16 bytes long, so that
-/// the teams of a warp read different banks.
+/// What a source other than the central body shares with its team. Its size is an odd multiple of 16 bytes,
+/// so that the teams of a warp read different banks.
 template <class T>
 struct alignas(16) Planet {
   Weighted<T> jacobi, pull;  ///< Each with its share of the mass so far.

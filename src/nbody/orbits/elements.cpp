@@ -55,15 +55,15 @@ Elements elements_of(const Motion& motion, double mu) {
   if (!is_finite(orbit.beta / mu))
     return {not_a_number, not_a_number, not_a_number, not_a_number, not_a_number, not_a_number};
   const Vector<double> h = x.cross(v);
-  const double spin = square_root(h.squared());
+  const double h_norm = square_root(h.squared());
   const double across = square_root(h.x * h.x + h.y * h.y);
   // An orbit in the plane of reference has its node on the x axis.
   const Vector<double> node =
       across > 0 ? Vector<double>{-h.y / across, h.x / across, 0} : Vector<double>{1, 0, 0};
-  const Vector<double> ahead = spin > 0 ? h.cross(node) * (1 / spin) : Vector<double>{0, 1, 0};
+  const Vector<double> ahead = h_norm > 0 ? h.cross(node) * (1 / h_norm) : Vector<double>{0, 1, 0};
   // e cos f and e sin f, for the true anomaly f.
   const double e_cos = h.squared() / (mu * orbit.r) - 1;
-  const double e_sin = spin * orbit.eta / (mu * orbit.r);
+  const double e_sin = h_norm * orbit.eta / (mu * orbit.r);
   const double e = square_root(e_cos * e_cos + e_sin * e_sin);
   const double latitude = angle_of(x.dot(node), x.dot(ahead));
   const double true_anomaly = angle_of(e_cos, e_sin);

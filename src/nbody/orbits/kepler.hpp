@@ -1,5 +1,6 @@
 /// Moves a body along its Kepler orbit, in universal variables, which serve ellipses, parabolas and
-/// hyperbolas alike. With G_n(X) = X^n c_n(beta X^2) for Stumpff's c_n, Kepler's equation is
+/// hyperbolas alike. The notation is that of Rein and Tamayo (MNRAS 452, 2015). With G_n(X) = X^n c_n(beta
+/// X^2) for Stumpff's c_n, Kepler's equation is
 ///
 ///   r X + eta G_2 + zeta G_3 = dt,    eta = x.v,  beta = 2 mu / r - v^2,  zeta = mu - beta r.
 ///
@@ -82,6 +83,7 @@ TWINKERN_SHARED Anomaly<T> by_doubling(const T& beta, T X) {
   return at;
 }
 
+/// The residual of Kepler's equation: t(X) - dt.
 template <class T>
 TWINKERN_SHARED T time_beyond(const Orbit<T>& orbit, const Anomaly<T>& at, const T& dt) {
   return fma(orbit.eta, at.G2, fma(orbit.zeta, at.G3, fma(orbit.r, at.X, -dt)));
@@ -101,11 +103,11 @@ TWINKERN_SHARED V halley_step(const Orbit<V>& orbit, const Anomaly<V>& at, const
   return miss * slope / fma(V(0.5) * miss, bend, -(slope * slope));
 }
 
-/// A step below this part of X, and of a radian, is the last.
+/// The iteration ends at a step below this fraction of X, and of a radian of anomaly.
 constexpr double last_step = 0x1p-22;
 
-/// Applies the last step by Taylor's series, whose first omitted term is under 2^-66. To iterate until the
-/// miss vanished would pick an X for the way that its G's round, and the energy would drift.
+/// Applies the last step by Taylor's series, whose first omitted term is under 2^-66. Iterating until the
+/// residual vanished would bias the rounding errors of the G's, and the energy would drift.
 template <class V>
 TWINKERN_SHARED Anomaly<V> after_step(const Orbit<V>& orbit, const Anomaly<V>& at, const V& step) {
   const V G0 = fma(-orbit.beta, at.G2, V(1.0));

@@ -17,7 +17,7 @@ TWINKERN_SHARED auto passed_within(const V& reach, const V& approach, const V& m
   return (approach < V(0.0)) & (V(0.0) <= orbit.eta * dt) & (x.cross(v).squared() < grazing);
 }
 
-/// Where a body is from the central one.
+/// A body's position relative to the central body, with r^2 and r^-3.
 template <class T>
 struct Place {
   TWINKERN_SHARED explicit Place(const Vector<T>& at)
@@ -33,8 +33,8 @@ struct Place {
   T squared, cube;
 };
 
-/// The central body's pull on a source. No zero in it is negative, so sums that start from it do not depend
-/// on which body of a pair the separation is taken from.
+/// The central body's pull on a source. It never holds -0, so sums that start from it do not depend on which
+/// body of a pair the separation is taken from.
 template <class T>
 TWINKERN_SHARED Vector<T> pull_on_source(const Vector<T>& x, const T& weight) {
   return {fma(x.x, -weight, T(0.0)), fma(x.y, -weight, T(0.0)), fma(x.z, -weight, T(0.0))};
@@ -54,7 +54,7 @@ TWINKERN_SHARED Vector<T> pull_on_tracer(const Vector<T>& x, const T& weight, co
   return jacobi * kepler_weight(mu, jacobi) - x * weight;
 }
 
-/// The distances from the central body that a body, and all within its reach, have swept in a step.
+/// The range of distances from the central body that a body has swept in a step, widened by its reach.
 template <class V>
 struct Shell {
   V lowest, highest;
@@ -62,7 +62,7 @@ struct Shell {
   static TWINKERN_SHARED Shell of(const V& before, const V& now, const V& reach) {
     return {min(now, before) - reach, max(now, before) + reach};
   }
-  /// Two bodies can meet only then, which is seldom so and quick to rule out.
+  /// Two bodies can meet only if their shells overlap, which is rare and quick to test.
   TWINKERN_SHARED auto overlaps(const Shell& other) const {
     return (lowest <= other.highest) & (other.lowest <= highest);
   }

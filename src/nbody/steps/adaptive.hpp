@@ -19,10 +19,22 @@ struct Rows {
 };
 using History = Rows<double>;
 
+template <class T>
+TWINKERN_SHARED Vector<T> vector_at(const Rows<T>& rows, int first, Index column) {
+  return {rows(first, column), rows(first + 1, column), rows(first + 2, column)};
+}
+
+template <class T>
+TWINKERN_SHARED void set_vector(const Rows<T>& rows, int first, Index column, const Vector<T>& to) {
+  rows(first, column) = to.x;
+  rows(first + 1, column) = to.y;
+  rows(first + 2, column) = to.z;
+}
+
 /// Thrown by Radau at a whole step, when a tracer falls onto a body. An Ensemble can go on from there.
 struct TracerCollapse {};
 
-/// Everything is on the executor's device, and the clock is kept up to date with each step.
+/// What an integrator works on. All is on the executor's device, and each step updates the clock.
 struct Course {
   Executor& executor;
   Roster roster;
@@ -55,7 +67,7 @@ class Adaptive {
   virtual Index steps_within(double limit, Index /*most*/) { return step_within(limit) ? 1 : 0; }
   /// One step for all bodies, which leaves no time elapsed.
   virtual void step_by(double dt) { synchronise(dt); }
-  /// Brings all bodies to a time before the end of the next step. This is for a copy of the history.
+  /// Dense output, for a copy of the history: brings all bodies to a time within the next step.
   virtual void synchronise(double elapsed) = 0;
 };
 

@@ -1,4 +1,4 @@
-/// The host's side of a block step of the Hermite scheme: predict, pull, check, correct.
+/// The host's side of a Hermite block step: predict, find the acceleration and jerk, check, and correct.
 #pragma once
 
 #include "nbody/steps/hermite.hpp"

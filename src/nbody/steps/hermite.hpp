@@ -1,5 +1,6 @@
-/// The passes of a block step of the fourth-order Hermite scheme. Each body's step is a power of two and its
-/// time a multiple of that, so times are exact and bodies fall due together.
+/// The passes of a block step of the fourth-order Hermite scheme (Makino and Aarseth, PASJ 44, 1992). Each
+/// body's step is a power of two and its time a multiple of that, so times are exact and bodies fall due
+/// together.
 #pragma once
 
 #include "nbody/pair.hpp"
@@ -23,7 +24,7 @@ constexpr int pull_sums = 7, depth = 6;
 template <class V>
 struct Pull {
   V sums[pull_sums];
-  V rate;  ///< The greatest inverse square of the time in which a pair passes or falls together.
+  V rate;  ///< The greatest (v^2 + G (m + m') / r) / r^2 of a pair: an inverse time squared.
   V fall;  ///< The greatest G (m + m') / r of a pair.
 
   TWINKERN_SHARED void include(const Pull& other) {
@@ -43,8 +44,8 @@ TWINKERN_SHARED double block_step(double now, double wanted) {
   return step;
 }
 
-/// Whether a single star of a regularised cluster looks for a partner before its next step. It does so in
-/// every fourth, if it is in a pair whose own potential could be a third of the rest's.
+/// Whether a single star of a regularised cluster looks for a partner before its next step. It looks at every
+/// fourth step, if one pair's potential could be a third of that of all the other stars.
 TWINKERN_SHARED bool seeks_partner(const Pull<double>& pull, double now, double next_step) {
   return 4.1 * pull.fall >= pull.sums[depth] && is_multiple(now, 4 * next_step);
 }
@@ -72,6 +73,7 @@ TWINKERN_SHARED void add_pull(Pull<V>& pull, const V (&own)[predicted_rows],
   pull.fall = max(pull.fall, fall);
 }
 
+/// The time of the next block, and how many bodies are active in it.
 struct Due {
   Maxima<1> earliest;  ///< The time's bits, inverted.
   std::uint64_t count;
@@ -150,8 +152,8 @@ struct Correct {
   bool all;    ///< A step that was not the bodies' choice, which leaves them at time zero.
   bool trial;  ///< Changes nothing.
 
-  /// Aarseth's criterion, from the derivatives of the acceleration. It is held within bounds of the pairs'
-  /// time scale, since it can miss a fast body's approach, and is only noise where forces cancel.
+  /// Aarseth's criterion, from the derivatives of the acceleration. It can miss a fast body's approach, and
+  /// is only noise where forces cancel, so it is clamped to 1/256 to 1/4 of the shortest pair's time scale.
   TWINKERN_SHARED double wanted_step(const Pull<double>& pull, Index body, double h) const {
     constexpr double eta = 0.1;  // The square root of the usual one.
     const double of_pairs = step_factor / square_root(max(pull.rate, 0x1p-1000));

@@ -1,6 +1,5 @@
-/// Runs the integrators that keep a history. They never shorten a step that they chose: the bodies are shown
-/// at a time in between by a step on a copy. So when a run stops, and how often, changes nothing that
-/// follows.
+/// Runs the integrators that keep a history. They never shorten a step that they chose: output between steps
+/// comes from a partial step on a copy. So when a run stops, and how often, changes nothing that follows.
 #include "base/errors.hpp"
 #include "nbody/steps/state.hpp"
 
@@ -125,7 +124,7 @@ void show(Executor& executor, const Context& context, Bodies& bodies) {
   const Executor::Stage preparing(executor);
   bodies.move_to(executor, context);
   Clock clock = bodies.clock;
-  // They are out of date, and the tree needs the room.
+  // Frees the outdated positions and velocities, since the tree needs the memory.
   if (clock.integrator == Integrator::leapfrog) bodies.positions = bodies.velocities = {};
   Site site(executor, bodies, clock);
   const ArrayView history = site.executor().temporary(bodies.history.view().shape, DType::float64);

@@ -1,5 +1,7 @@
-/// Steps are taken in batches on a copy, without waiting for the device, and a batch counts once it is known
-/// to be sound. One that is not is taken again a step at a time, to find what went wrong.
+/// Kick-drift-kick leapfrog and semi-implicit Euler, with a fixed step for all bodies.
+///
+/// Steps are taken in batches on a copy, without waiting for the device, and a batch is kept once all its
+/// values are known to be finite. One that fails is taken again a step at a time, to find what went wrong.
 #include <algorithm>
 
 #include "base/errors.hpp"
@@ -107,7 +109,7 @@ class Stepper {
   Forces<T> forces_;
 };
 
-/// Takes many steps in a launch for as long as that serves, and returns how many.
+/// Takes steps with the kernel of direct/resident.hpp until it gives up, and returns how many.
 template <class T>
 Index run_resident(Executor& executor, Bodies& bodies, const FixedSteps& steps) {
   Index done = 0;

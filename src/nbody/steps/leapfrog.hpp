@@ -1,7 +1,7 @@
 /// The passes of kick-drift-kick leapfrog with block steps, for the tree. A body's step is the power of two
-/// below sqrt(2 eta softening / |a|), as in Gadget, and its time is a multiple of that. Here |a| is the
-/// greater of its own acceleration, extrapolated to the middle of the step, and the most that it gives
-/// another body.
+/// below sqrt(2 eta softening / |a|), as in Gadget-2 (Springel, MNRAS 364, 2005), and its time is a multiple
+/// of that. Here |a| is the greater of its own acceleration, extrapolated to the middle of the step, and the
+/// most that it gives another body.
 #pragma once
 
 #include "nbody/passes.hpp"
@@ -36,7 +36,7 @@ struct Block {
   Index* listed;      ///< The places of the first `Subset::most_listed` that are found due.
   std::uint64_t* due_count;
 
-  /// After the first kick of its step.
+  /// A coordinate at `now`: the opening half kick, and then the drift.
   TWINKERN_SHARED double drifted(int axis, Index body) const {
     const double h = now - history(time, body);
     const double speed =

@@ -1,6 +1,7 @@
-/// The passes of a step of Everhart's Gauss-Radau scheme. Over a step the acceleration is a polynomial
-/// through eight nodes, in Newton's form, whose coefficients are refined a node at a time until they settle.
-/// Positions and velocities are each the sum of two numbers, so rounding does not pile up in them.
+/// The passes of a step of the 15th-order Gauss-Radau scheme (Everhart 1985; IAS15 of Rein and Spiegel, MNRAS
+/// 446, 2015). Over a step the acceleration is a polynomial through eight nodes, in Newton's form, whose
+/// coefficients are refined a node at a time until they converge. Positions and velocities are compensated
+/// sums, so rounding does not pile up in them.
 #pragma once
 
 #include "nbody/steps/adaptive.hpp"
@@ -9,8 +10,8 @@ namespace twinkern::jobs::nbody::radau {
 
 constexpr int nodes = 8;
 
-// The rows of the history after positions and velocities, three each: what rounding left out of those, and
-// the coefficients of the last step.
+// The rows of the history after positions and velocities, three each: the low parts of their compensated
+// sums, and the coefficients of the last step.
 constexpr int position_low = 6, velocity_low = 9, coefficients = 12;
 // The rows of the work after the coefficients: the acceleration at the last node, and two sets of offsets
 // from the positions, for the present node and the next.
@@ -26,20 +27,22 @@ struct Tables {
                             0.885320946839095768,
                             0.977520613561287502,
                             1};
-  double per_gap[nodes][nodes] = {};     ///< Between a node and an earlier one.
-  double travel[nodes + 1][nodes] = {};  ///< Each basis polynomial, integrated twice up to a node or the end.
-  double gain[nodes] = {};               ///< Integrated once, up to the end.
+  double inverse_gap[nodes][nodes] = {};  ///< 1 / (node[n] - node[k]), for k < n.
+  /// Each basis polynomial, integrated twice up to a node or the end.
+  double position_weights[nodes + 1][nodes] = {};
+  double velocity_weights[nodes] = {};  ///< Integrated once, up to the end.
 
   constexpr Tables() {
     double basis[nodes + 1] = {1};
     for (int k = 0; k < nodes; ++k) {
       for (int power = k; power >= 0; --power) {
-        gain[k] += basis[power] / (power + 1);
+        velocity_weights[k] += basis[power] / (power + 1);
         for (int n = 0; n <= nodes; ++n)
-          travel[n][k] = travel[n][k] * node[n] + basis[power] / ((power + 1) * (power + 2));
+          position_weights[n][k] =
+              position_weights[n][k] * node[n] + basis[power] / ((power + 1) * (power + 2));
       }
-      for (int n = 0; n <= nodes; ++n) travel[n][k] *= node[n] * node[n];
-      for (int n = k + 1; n < nodes; ++n) per_gap[n][k] = 1 / (node[n] - node[k]);
+      for (int n = 0; n <= nodes; ++n) position_weights[n][k] *= node[n] * node[n];
+      for (int n = k + 1; n < nodes; ++n) inverse_gap[n][k] = 1 / (node[n] - node[k]);
       for (int power = k + 1; power >= 0; --power)
         basis[power] = (power > 0 ? basis[power - 1] : 0) - node[k] * basis[power];
     }
@@ -48,10 +51,10 @@ struct Tables {
 
 inline constexpr Tables tables{};
 
-// Of the pairs' shortest time scale. Errors stay at the level of rounding up to here, and are 20 times that
-// at 0.25.
+// The step, as a fraction of the pairs' shortest time scale. Errors stay at the level of rounding up to here,
+// and are 20 times that at 0.25.
 constexpr double step_fraction = 0.2;
-/// What another sweep would change is then lost in rounding. Errors were the same from 1e-15 to 1e-12.
+/// Sweeps stop below this relative change. Errors were the same from 1e-15 to 1e-12.
 constexpr double settled_change = 1e-13;
 constexpr int most_sweeps = 12;
 /// A chosen step whose last sweep still changes the accelerations by more is taken again at half the length.
@@ -133,20 +136,20 @@ struct BasicStep {
   }
 
   TWINKERN_SHARED void move_to(int node, int turn, Index body, int k) const {
-    const T speed = fma(dt, weigh(tables->travel[node], body, k),
+    const T speed = fma(dt, weigh(tables->position_weights[node], body, k),
                         T(tables->node[node]) * history(History::velocity + k, body));
     offsets_at(turn)(k, body) = fma(dt, speed, history(position_low + k, body));
   }
 
   TWINKERN_SHARED void interpolate(int node, T acceleration, Index body, int k) const {
     for (int n = 0; n < node; ++n)
-      acceleration = (acceleration - work(3 * n + k, body)) * T(tables->per_gap[node][n]);
+      acceleration = (acceleration - work(3 * n + k, body)) * T(tables->inverse_gap[node][n]);
     work(3 * node + k, body) = acceleration;
   }
 
-  /// Finds the acceleration at the start. For each source it calls `note` with the inverse squares of the
-  /// times in which the pair passes and falls together. A polynomial holds over a fixed part of those times,
-  /// and unlike the acceleration's own derivatives they are never noise.
+  /// Finds the acceleration at the start. For each source it calls `note(v^2 / r^2, G (m + m') / r^3)`: the
+  /// inverse squares of the fly-by and free-fall times. These set the step, since unlike the acceleration's
+  /// own derivatives they are never noise.
   template <class Note>
   TWINKERN_SHARED void begin(Index body, const Note& note) const {
     T sums[3];
@@ -161,7 +164,7 @@ struct BasicStep {
     for (int k = 0; k < 3; ++k) work(k, body) = sums[k];
   }
 
-  /// Continues the last step's polynomial, unless it starts `afresh`. `ratio` is this step over that one.
+  /// The predictor: extrapolates the last step's polynomial, unless `afresh`. `ratio` is this step over that.
   template <class Mask>
   TWINKERN_SHARED void guess(Index body, const T& ratio, const Mask& afresh) const {
     for (int node = 1; node < nodes; ++node) {
@@ -200,11 +203,12 @@ struct BasicStep {
   TWINKERN_SHARED void finish(Index body) const {
     for (int k = 0; k < 3; ++k) {
       T& velocity = history(History::velocity + k, body);
-      const T bend = fma(dt, weigh(tables->travel[nodes], body, k), history(velocity_low + k, body));
+      const T bend =
+          fma(dt, weigh(tables->position_weights[nodes], body, k), history(velocity_low + k, body));
       add_compensated(history(History::position + k, body), history(position_low + k, body), dt, velocity,
                       dt * bend);
       add_compensated(velocity, history(velocity_low + k, body), dt, work(k, body),
-                      dt * weigh(tables->gain, body, k, 1));
+                      dt * weigh(tables->velocity_weights, body, k, 1));
       for (int n = 0; n < nodes; ++n) history(coefficients + 3 * n + k, body) = work(3 * n + k, body);
     }
   }

@@ -126,7 +126,7 @@ bool Bodies::may_be_resident() const {
          nbody::may_be_resident(Approach::of(options), softenings.view().data == nullptr, sources, sources);
 }
 
-/// The CPU gives a thread no fewer than 2^17 pairs, so the others' time counts as spent too.
+/// A CPU thread takes at least 2^17 pairs, so a small system leaves threads idle. Their time counts too.
 Workload Bodies::resident_workload(double steps, int threads) const {
   Workload work = Approach::of(options).workload(place(), sources, sources, steps);
   work.cpu_seconds *=

@@ -5,7 +5,7 @@
 
 namespace twinkern::jobs::nbody {
 
-/// The steps of dt in a leg.
+/// Divides a leg into steps of dt. The last may be shortened to land on `until`.
 struct FixedSteps {
   FixedSteps(const char* operation, const Clock& clock, const Leg& leg);
 
@@ -29,13 +29,13 @@ inline bool same_epoch(const Clock& a, const Clock& b) {
   return a.integrator == b.integrator && a.dt == b.dt && a.backwards == b.backwards;
 }
 
-/// Of a leg of chosen steps.
+/// For adaptive steps: the time from the epoch to the end of the leg.
 inline double elapsed_at_end(const Clock& clock, const Leg& leg) {
   return leg.until ? abs(*leg.until - clock.epoch) : infinity;
 }
 
-/// After the integrator has added so many steps to `elapsed`, and has `arrived` if the next would pass
-/// `until`.
+/// Updates the clock after adaptive steps, which the integrator has already added to `elapsed`. `arrived`
+/// says that the next would pass `until`.
 void note_chosen_steps(Clock& clock, const Leg& leg, Index steps, bool arrived);
 
 /// All arrays are in one place, but for the history of a regularised cluster, which is on the host.
@@ -89,8 +89,8 @@ Array copy_of(Executor& executor, const Context& context, const ConstArrayView& 
 /// Euler, and leapfrog with a dt.
 void kick_and_drift(Executor& executor, const Context& context, Bodies& bodies, const FixedSteps& steps);
 
-/// The others. `start_history` returns one for the bodies as they are shown, and `show` finds the
-/// positions and velocities at the clock's time.
+/// The integrators that keep a history. `start_history` makes one from the present positions and velocities,
+/// `follow_history` runs a leg, and `show` finds the positions and velocities at the clock's time.
 Array start_history(Executor& executor, const Context& context, const Bodies& bodies, Clock clock);
 void follow_history(Executor& executor, Bodies& bodies, const Leg& leg);
 void show(Executor& executor, const Context& context, Bodies& bodies);

@@ -1,3 +1,6 @@
+/// Gravity from a k-d tree of quadrupole cells. Far cells act through local expansions (Dehnen, J. Comput.
+/// Phys. 179, 2002), and nearer ones on each body (Barnes and Hut, Nature 324, 1986). shape.hpp describes the
+/// tree, and walk.hpp the walk.
 #pragma once
 
 #include "nbody/tree/cells.hpp"
