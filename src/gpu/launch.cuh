@@ -30,6 +30,7 @@ struct Grid {
   int side_by_side = 1;  ///< Blocks that it takes to keep a multiprocessor busy.
   /// All blocks run at once, and may wait for each other. Not with clusters, nor `early`, nor in slices.
   bool cooperative = false;
+  int layers = 1;  ///< Copies of the grid, told apart by blockIdx.y. At most 65,535.
 };
 
 /// Cycles for so many arithmetic operations of type T, on a card that does 64 in float32 per cycle.
@@ -100,15 +101,16 @@ void launch(Session& session, void (*kernel)(Index, Parameters...), const Grid& 
   if (grid.cooperative) config.numAttrs = 1;
 
   constexpr double least_efficiency = 0.6;
-  const double block_seconds = std::max({grid.cost.bytes / (least_efficiency * device.bytes_per_second),
-                                         grid.cost.cycles / device.cycles_per_second, 1e-10});
+  const double block_seconds =
+      grid.layers * std::max({grid.cost.bytes / (least_efficiency * device.bytes_per_second),
+                              grid.cost.cycles / device.cycles_per_second, 1e-10});
   const auto most = static_cast<Index>(std::min(device.launch_seconds / block_seconds + 1, 1e9));
   // Equal slices, in whole waves of blocks.
   const Index wave = Index{device.multiprocessors} * grid.cluster * grid.side_by_side;
   const Index slice = round_up(ceil_div(grid.blocks, std::max<Index>(ceil_div(grid.blocks, most), 1)), wave);
   for (Index first = 0; first < grid.blocks; first += slice) {
     const Index blocks = std::min(slice, grid.blocks - first);
-    config.gridDim = dim3(static_cast<unsigned>(blocks));
+    config.gridDim = dim3(static_cast<unsigned>(blocks), grid.layers);
     session.check(cudaLaunchKernelEx(&config, kernel, first, arguments...));
     session.pace(static_cast<double>(blocks) * block_seconds,
                  static_cast<double>(first) / static_cast<double>(grid.blocks));

@@ -13,11 +13,12 @@
 ///   Element, Sum, Row                   what is stored, what is accumulated, what is constant along a row
 ///   data, strides                       the elements
 ///   Sum zero()
-///   Row row(outer, inner)
+///   Row row(outer, inner)               unless Row is char, `row_of` the row's element of `origins`
 ///   weights(outer, i)                   what indexes the weights from element i on: a pointer or a Ramp
 ///   Sum add(Sum, Element, Row, weight)
 ///   Sum merge(Sum, Sum)                 commutative
 ///   void finish(outer, inner, Row, Sum) stores the row's result
+/// and, if its elements may be stored in a narrower type, their `format`,
 /// and, if it also rewrites each element from its row's total,
 ///   Fit, Rewritten                      what is known of a row once it is summed, and what is written
 ///   out, out_strides
@@ -25,7 +26,7 @@
 ///   Rewritten rewrite(Element, Fit, weight)
 #pragma once
 
-#include "base/numbers.hpp"
+#include "reduce/format.hpp"
 
 namespace twinkern {
 
@@ -37,6 +38,17 @@ constexpr int chunk_length = strands_per_chunk * strand_length;
 /// given.
 enum class Relay : char { none, keep, give };
 
+/// On the GPU one launch may take several layers of rows, which differ only in where they lie.
+TWINKERN_SHARED Index present_layer() {
+#ifdef __CUDA_ARCH__
+  return blockIdx.y;
+#else
+  return 0;
+#endif
+}
+
+constexpr Index most_layers = 1024;
+
 /// outer x inner rows of one length.
 struct RowSet {
   Index length, inner = 1, outer = 1;
@@ -44,16 +56,20 @@ struct RowSet {
   bool across = false;
   Relay relay = Relay::none;
   void* relayed = nullptr;  ///< A Sum for each row, on the device.
+  int layers = 1;
 
   TWINKERN_SHARED Index count() const { return inner * outer; }
+  Index count_in_all_layers() const { return count() * layers; }
+  /// Numbers the rows of all layers.
+  TWINKERN_SHARED Index number(Index in_layer) const { return present_layer() * count() + in_layer; }
 };
 
 /// In elements.
 struct RowStrides {
-  Index step = 0, inner = 0, outer = 0;
+  Index step = 0, inner = 0, outer = 0, layer = 0;
 
   TWINKERN_SHARED Index offset(Index at_outer, Index at_inner) const {
-    return at_outer * outer + at_inner * inner;
+    return at_outer * outer + at_inner * inner + present_layer() * layer;
   }
 };
 

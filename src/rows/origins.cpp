@@ -68,8 +68,9 @@ void choose_origins(Executor& executor, Pass& pass) {
     Pass search = pass;
     search.out = {};
     search.results = sample_per_row(executor, pass);
-    for_each_slab(search, [&]<class T>(const Slab<T>& slab) {
-      if constexpr (!std::is_integral_v<T>) find_origins(executor, pass.x.dtype, slab);
+    with_floating_type(pass.x.dtype, [&]<class T>(T) {
+      for_each_layered_slab<T>(search,
+                               [&](const Slab<T>& slab) { find_origins(executor, pass.x.dtype, slab); });
     });
     pass.origins = search.results;
   } else {

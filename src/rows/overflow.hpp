@@ -30,6 +30,7 @@ struct OverflowSafeSums : Op {
     Part scaled;
   };
 
+  static constexpr bool rare = true;
   /// Keeps the sum of 2^63 squares finite.
   static constexpr double scale = 0x1p-560, unit = 0x1p560;
 

@@ -4,7 +4,7 @@
 
 namespace twinkern::jobs::rows {
 
-RowAxes::RowAxes(const Pass& pass, Index length) : rows{pass.x.shape[pass.axis]} {
+RowAxes::RowAxes(const Pass& pass, Index length, bool layered) : rows{pass.x.shape[pass.axis]} {
   const Shape shape = without_axis(pass.x.shape, pass.axis);
   const Shape absent(shape.size(), 0);
   const bool rewrites = !pass.out.shape.empty();
@@ -27,6 +27,8 @@ RowAxes::RowAxes(const Pass& pass, Index length) : rows{pass.x.shape[pass.axis]}
   }
   inner = takes_fastest ? take_axis(rest) : take_longest_axis(rest);
   outer = take_longest_axis(rest);
+  if (layered && !rest.empty() && rest.front().extent <= most_layers) layer = take_axis(rest);
+  rows.layers = static_cast<int>(layer.extent);
   rows.inner = inner.extent;
   rows.outer = outer.extent;
 }
@@ -43,34 +45,66 @@ void for_each_segment(const Pass& pass, const std::function<void(const Pass&, In
 }
 
 void compute_extreme(Executor& executor, const Pass& pass, bool greatest) {
-  for_each_slab(pass, [&]<class T>(const Slab<T>& slab) {
-    const Extreme<T> extreme{slab.samples, slab.results, greatest, pass.skip_nan};
-    if constexpr (is_complex<T>) {
-      reduce(executor, slab, extreme);
-    } else {
-      reduce(executor, slab, extreme, KeyedExtreme<T>(extreme));
-    }
+  const DType dtype = pass.x.dtype;
+  const auto of_complex = [&]<class T>(T) {
+    for_each_layered_slab<T>(pass, [&](const Slab<T>& slab) {
+      reduce(executor, slab, ComplexExtreme<T>{slab.samples, slab.results, greatest, pass.skip_nan});
+    });
+  };
+  if (dtype == DType::complex64) return of_complex(Complex<float>{});
+  if (dtype == DType::complex128) return of_complex(Complex<double>{});
+  const auto of_real = [&]<class T, bool Floats>(T, std::bool_constant<Floats>) {
+    for_each_layered_slab<T>(pass, [&](const Slab<T>& slab) {
+      reduce(executor, slab,
+             GpuExtreme<T, Floats>(slab.samples, slab.results, dtype, greatest, pass.skip_nan),
+             Extreme<T, Floats>(slab.samples, slab.results, dtype, greatest, pass.skip_nan));
+    });
+  };
+  if (size_of(dtype) == 2 && !is_integer(dtype)) return of_real(std::uint16_t{}, std::true_type());
+  with_unsigned_type(size_of(dtype),
+                     [&]<class T>(T) { of_real(T{}, std::bool_constant<(sizeof(T) > 2)>()); });
+}
+
+namespace {
+
+void total_integers(Executor& executor, const Pass& pass, int* overflowed, bool averages) {
+  with_unsigned_type(size_of(pass.x.dtype), [&]<class T>(T) {
+    for_each_layered_slab<T>(pass, [&](const Slab<T>& slab) {
+      const Index length = slab.samples.length;
+      const Divisor count = Divisor::of(static_cast<double>(length));
+      const IntegerTotal<T> total{slab.samples, slab.results, overflowed, averages, count};
+      if constexpr (sizeof(T) < 8) {
+        // Narrower sums put more in the CPU's registers.
+        using Narrow = std::conditional_t<(sizeof(T) < 4), std::uint32_t, std::uint64_t>;
+        if (length <= Index{1} << (8 * (sizeof(Narrow) - sizeof(T)) - 1)) {
+          return reduce(executor, slab, total,
+                        IntegerTotal<T, Narrow>{slab.samples, slab.results, overflowed, averages, count});
+        }
+      }
+      reduce(executor, slab, total);
+    });
   });
 }
 
-bool compute_integer_sum(Executor& executor, const Pass& pass) {
+}  // namespace
+
+bool sum_may_overflow(const Pass& pass) {
   const int bits = 8 * size_of(pass.x.dtype);
-  const bool may_overflow = bits == 64 || pass.x.shape[pass.axis] > Index{1} << (63 - bits);
+  return bits == 64 || pass.x.shape[pass.axis] > Index{1} << (63 - bits);
+}
+
+void compute_integer_mean(Executor& executor, const Pass& pass) {
+  total_integers(executor, pass, nullptr, true);
+}
+
+bool compute_integer_sum(Executor& executor, const Pass& pass) {
+  const bool may_overflow = sum_may_overflow(pass);
   Scratch<int> overflowed;
   if (may_overflow) {
     overflowed = executor.scratch<int>(1);
     executor.fill_bytes(overflowed.get(), 1, 0);
   }
-  for_each_slab(pass, [&]<class T>(const Slab<T>& slab) {
-    if constexpr (std::is_integral_v<T>) {
-      const IntegerTotal<T> total{slab.samples, slab.results, overflowed.get()};
-      if constexpr (sizeof(T) < 8) {
-        if (total.length <= NarrowTotal<T>::longest_row)
-          return reduce(executor, slab, total, NarrowTotal<T>{total});
-      }
-      reduce(executor, slab, total);
-    }
-  });
+  total_integers(executor, pass, overflowed.get(), false);
   if (!may_overflow) return true;
   if (!executor.capturing()) return executor.download(overflowed.get()) == 0;
   map(executor, {}, TrapOverflow{overflowed.get()});

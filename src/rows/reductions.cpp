@@ -109,6 +109,9 @@ void compute_reduction(Executor& executor, Pass& pass, RowFunction function, dou
     bad_value("sum", "a row of x overflows ", name(pass.results.dtype), "; convert x to float64");
   }
   if (function == RowFunction::sum) return compute_statistic(executor, pass, Statistic::sum);
+  if (function == RowFunction::mean && is_integer(pass.x.dtype) && pass.x.size() > 0 &&
+      !sum_may_overflow(pass))
+    return compute_integer_mean(executor, pass);
   choose_origins(executor, pass);
   if (function == RowFunction::mean) return compute_statistic(executor, pass, Statistic::mean);
   compute_variance(executor, pass, function == RowFunction::var ? Statistic::variance : Statistic::deviation,

@@ -103,10 +103,17 @@ template <class T>
 struct CentredSamples : Samples<T> {
   using Row = decltype(std::declval<Samples<T>>().held(T{}));
 
-  Operand<const void> origins;  ///< Of type T. The origin is 0 without them, and where they are not finite.
+  /// Stored as the samples are. The origin is 0 without them, and where they are not finite.
+  Operand<const void> origins;
+  Format format;
 
   TWINKERN_SHARED Row row(Index outer, Index inner) const {
-    const Row origin = this->held(origins.data == nullptr ? T{} : origins.at<const T>(outer, inner));
+    return row_of(
+        origins.data == nullptr ? T{} : format.read<T>(origins.data, origins.strides.offset(outer, inner)));
+  }
+
+  TWINKERN_SHARED Row row_of(T sample) const {
+    const Row origin = this->held(sample);
     if constexpr (std::is_integral_v<T>) {
       return origin;
     } else {

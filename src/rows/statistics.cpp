@@ -1,27 +1,41 @@
 #include "rows/passes.hpp"
 
 namespace twinkern::jobs::rows {
+namespace {
+
+template <class T>
+void compute(Executor& executor, const Slab<T>& slab, Statistic statistic, const VarianceOptions& options,
+             bool skip_nan) {
+  const Total<T> total = total_of(slab, statistic);
+  const Divisor freedom = Divisor::of(total.count.value - options.ddof);
+  const Variance<T, false> plain{total, options.ddof, freedom, options.cancelled, options.only_cancelled};
+  const Variance<T, true> general{total,   options.ddof, freedom, options.cancelled, options.only_cancelled,
+                                  skip_nan};
+  const bool spreads = statistic >= Statistic::variance;
+  if (!spreads && !skip_nan) return reduce_safely(executor, slab, total, total, general);
+  if constexpr (std::is_same_v<T, double>) {
+    // Rows that overflow are then marked and taken again, which spares the others the second sums.
+    if (options.cancelled != nullptr)
+      return skip_nan ? reduce(executor, slab, general) : reduce(executor, slab, plain);
+  }
+  if constexpr (std::is_floating_point_v<T>) {
+    if (!spreads)
+      return reduce_safely(executor, slab, GappedLevel<Variance<T, true>>{general}, general, general);
+    if (skip_nan) return reduce_safely(executor, slab, general, general, general);
+  }
+  if constexpr (!std::is_same_v<T, Complex<double>>) {
+    if (!skip_nan) return reduce_safely(executor, slab, plain, plain, general);
+  }
+  if constexpr (is_complex<T>) reduce_safely(executor, slab, general);
+}
+
+}  // namespace
 
 void compute_statistic(Executor& executor, const Pass& pass, Statistic statistic,
                        const VarianceOptions& options) {
-  for_each_slab(pass, [&]<class T>(const Slab<T>& slab) {
-    const Total<T> total = total_of(slab, statistic);
-    const Divisor freedom = Divisor::of(total.count.value - options.ddof);
-    const auto reduce_variance = [&]<bool SkipNan>(std::bool_constant<SkipNan>) {
-      const Variance<T, SkipNan> op{total, options.ddof, freedom, options.cancelled, options.only_cancelled};
-      // Rows that overflow are then marked and taken again, which spares the others the second sums.
-      if (options.cancelled != nullptr) return twinkern::reduce(executor, slab.rows, op, slab.carry);
-      if constexpr (SkipNan && !is_complex<T>) {
-        if (statistic < Statistic::variance)
-          return reduce(executor, slab, op, GappedLevel<Variance<T, true>>{op});
-      }
-      reduce(executor, slab, op);
-    };
-    if constexpr (!std::is_integral_v<T>) {
-      if (pass.skip_nan) return reduce_variance(std::true_type());
-    }
-    if (statistic < Statistic::variance) return reduce(executor, slab, total);
-    reduce_variance(std::false_type());
+  with_widened_type(pass.x.dtype, [&]<class T>(T) {
+    for_each_layered_slab<T>(
+        pass, [&](const Slab<T>& slab) { compute(executor, slab, statistic, options, pass.skip_nan); });
   });
 }
 

@@ -41,6 +41,14 @@ struct Total : CentredSamples<T> {
   TWINKERN_SHARED void store(Index outer, Index inner, Row origin, Sum total, Divisor by, double unit) const {
     if constexpr (std::is_same_v<RealOf<T>, double>) {
       if (statistic == Statistic::centre) {
+        if constexpr (std::is_same_v<T, double>) {
+          if (converts(*this)) {
+            const double offset = total / by, steps = round_down(abs(offset) + 0.5);
+            results.at<std::uint32_t>(outer, inner) =
+                static_cast<std::uint32_t>(static_cast<Index>(offset < 0 ? origin - steps : origin + steps));
+            return;
+          }
+        }
         results.at<T>(outer, inner) = centre(origin, total / by, unit);
         return;
       }
@@ -70,12 +78,12 @@ struct CountedMoments : Moments<T> {
   double count;
 };
 
-/// The variance or the standard deviation. With SkipNan also what Total gives, since that then needs a count
-/// too.
-template <class T, bool SkipNan>
+/// The variance or the standard deviation. If it is `General`, it also gives what Total does, and may leave
+/// out NaNs.
+template <class T, bool General>
 struct Variance : Total<T> {
   using Row = typename Total<T>::Row;
-  using Sum = std::conditional_t<SkipNan, CountedMoments<T>, Moments<T>>;
+  using Sum = std::conditional_t<General, CountedMoments<T>, Moments<T>>;
 
   double ddof;
   Divisor freedom;  ///< The row's length less ddof.
@@ -83,19 +91,21 @@ struct Variance : Total<T> {
   /// the result -1, and this is raised.
   int* cancelled;
   bool only_cancelled;  ///< Leaves alone the results that are not -1.
+  bool skip_nan;
 
   static TWINKERN_SHARED Sum zero() { return {}; }
   static TWINKERN_SHARED Sum merge(Sum a, Sum b) {
     a.deviations = a.deviations + b.deviations;
     a.squares += b.squares;
-    if constexpr (SkipNan) a.count += b.count;
+    if constexpr (General) a.count += b.count;
     return a;
   }
   TWINKERN_SHARED Sum add(Sum sum, T x, Row origin, double /*position*/) const {
     Wide<T> deviation = this->deviation(x, origin);
-    if constexpr (SkipNan) {
-      deviation = this->missing(x) ? Wide<T>{} : deviation;
-      sum.count += this->missing(x) ? 0.0 : 1.0;
+    if constexpr (General) {
+      const bool skipped = skip_nan & this->missing(x);
+      deviation = skipped ? Wide<T>{} : deviation;
+      sum.count += skipped ? 0.0 : 1.0;
     }
     sum.deviations = sum.deviations + deviation;
     sum.squares = add_product(sum.squares, deviation, deviation);
@@ -104,6 +114,7 @@ struct Variance : Total<T> {
 
   static TWINKERN_SHARED Moments<T>& growing_part(Sum& sum) { return sum; }
   TWINKERN_SHARED bool in_range(Sum total) const {
+    if (cancelled != nullptr) return true;
     return needs_origin() ? is_finite(total.squares) : is_finite(total.deviations);
   }
   TWINKERN_SHARED bool needs_origin() const { return this->statistic >= Statistic::variance; }
@@ -111,7 +122,7 @@ struct Variance : Total<T> {
   TWINKERN_SHARED void finish(Index outer, Index inner, Row origin, Sum total, double unit = 1) const {
     Divisor count = this->count;
     Divisor degrees = freedom;
-    if constexpr (SkipNan) {
+    if constexpr (General) {
       count = Divisor::of(total.count);
       degrees = Divisor::of(total.count - ddof);
       if (this->statistic < Statistic::variance) {
@@ -133,81 +144,38 @@ struct Variance : Total<T> {
   }
 };
 
-/// The exact sum of integers.
-template <class T>
-struct IntegerTotal : Samples<T> {
-  using Row = char;
-  using Sum = std::conditional_t<(sizeof(T) < 4), std::uint64_t, __uint128_t>;
+/// What Variance gives for a sum or a mean, and GappedRemoval for a level, without the sums that those do not
+/// use.
+template <class Op>
+struct GappedLevel : Op {
+  using T = typename Op::Element;
+  using Row = typename Op::Row;
+  struct Sum {
+    Wide<T> deviations;
+    double count;
+  };
 
-  Operand<void> results;
-  int* overflowed;  ///< Null if the rows are too short to overflow.
-
-  static TWINKERN_SHARED Row row(Index /*outer*/, Index /*inner*/) { return {}; }
-  static TWINKERN_SHARED Sum zero() { return 0; }
-  static TWINKERN_SHARED Sum merge(Sum a, Sum b) { return a + b; }
-  TWINKERN_SHARED Sum add(Sum sum, T x, Row /*row*/, double /*position*/) const {
-    return sum + this->held(x);
+  static TWINKERN_SHARED Sum zero() { return {}; }
+  static TWINKERN_SHARED Sum merge(Sum a, Sum b) { return {a.deviations + b.deviations, a.count + b.count}; }
+  TWINKERN_SHARED Sum add(Sum sum, T x, Row origin, double /*position*/) const {
+    const Sum added = merge(sum, {this->deviation(x, origin), 1});
+    return {this->missing(x) ? sum.deviations : added.deviations, this->missing(x) ? sum.count : added.count};
   }
 
-  TWINKERN_SHARED void finish(Index outer, Index inner, Row /*row*/, Sum total) const {
-    total -= Sum{this->sign_bit()} * static_cast<std::uint64_t>(this->length);
-    results.at<std::uint64_t>(outer, inner) = static_cast<std::uint64_t>(total);
-    if constexpr (sizeof(Sum) > 8) {
-      if ((total + (this->is_signed ? Sum{1} << 63 : 0)) >> 64 != 0) raise_flag(overflowed);
-    }
+  static TWINKERN_SHARED bool in_range(Sum total) { return is_finite(total.deviations); }
+  TWINKERN_SHARED void finish(Index outer, Index inner, Row origin, Sum total) const {
+    Op::finish(outer, inner, origin, widened(total));
   }
-};
-
-/// The least sample, or the greatest: the least of the samples reversed.
-template <class T>
-struct Extreme : Samples<T> {
-  using Row = char;
-  using Sum = std::conditional_t<std::is_integral_v<T> && sizeof(T) < 4, std::uint32_t, Unpacked<T>>;
-
-  Operand<void> results;
-  bool greatest, skip_nan;
-
-  static TWINKERN_SHARED Row row(Index /*outer*/, Index /*inner*/) { return {}; }
-
-  TWINKERN_SHARED Sum zero() const {
-    if constexpr (std::is_integral_v<T>) {
-      return ~Sum{0};
-    } else {
-      return convert<Sum>(Complex<double>{skip_nan ? not_a_number : infinity, infinity});
-    }
+  TWINKERN_SHARED auto fit(Row origin, Sum total) const requires Rewriting<Op> {
+    return Op::fit(origin, widened(total));
   }
 
-  TWINKERN_SHARED Sum merge(Sum a, Sum b) const {
-    if constexpr (std::is_integral_v<T>) {
-      return min(a, b);
-    } else if constexpr (is_complex<T>) {
-      if (is_nan(a) || is_nan(b)) return is_nan(a) != skip_nan ? a : b;
-      return min(a, b);
-    } else {
-      return min_or_nan(a, b, skip_nan);
-    }
-  }
-
-  /// Its own inverse.
-  TWINKERN_SHARED Sum ordered(Sum x) const {
-    if constexpr (std::is_integral_v<T>) {
-      return x ^ static_cast<T>(greatest ? ~this->sign_bit() : this->sign_bit());
-    } else {
-      return x * static_cast<RealOf<T>>(greatest ? -1 : 1);
-    }
-  }
-
-  TWINKERN_SHARED Sum add(Sum sum, T x, Row /*row*/, double /*position*/) const {
-    return merge(sum, ordered(unpack(x)));
-  }
-
-  TWINKERN_SHARED void finish(Index outer, Index inner, Row /*row*/, Sum least) const {
-    Sum value = ordered(least) + Sum{};
-    // Which NaN came through depends on the device, and a complex one has another part to show it.
-    if constexpr (is_complex<T>)
-      value = is_nan(value) ? convert<Sum>(Complex<double>{not_a_number, not_a_number}) : value;
-    if constexpr (sizeof(T) == 1) value = min<Sum>(value, this->greatest_byte);
-    results.at<T>(outer, inner) = convert<T>(value);
+ private:
+  static TWINKERN_SHARED typename Op::Sum widened(Sum total) {
+    typename Op::Sum sum{};
+    Op::growing_part(sum).deviations = total.deviations;
+    sum.count = total.count;
+    return sum;
   }
 };
 

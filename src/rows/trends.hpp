@@ -75,6 +75,32 @@ struct LineRemoval : Total<T> {
   }
 };
 
+/// Either trend in one set of kernels, for the rarer types.
+template <class T>
+struct EitherRemoval : LineRemoval<T> {
+  using Line = LineRemoval<T>;
+  using Row = typename Line::Row;
+  using Sum = typename Line::Sum;
+
+  bool sloped;
+
+  TWINKERN_SHARED bool in_range(Sum total) const {
+    return sloped ? Line::in_range(total) : is_finite(total.deviations);
+  }
+  TWINKERN_SHARED void finish(Index outer, Index inner, Row origin, Sum total, double unit = 1) const {
+    if (this->results.data != nullptr) Total<T>::finish(outer, inner, origin, total.deviations, unit);
+  }
+  TWINKERN_SHARED typename Line::Fit fit(Row origin, Sum total) const {
+    auto line = Line::fit(origin, total);
+    if (!sloped) line.slope = {};
+    return line;
+  }
+  /// Without a slope, -0 is added, which changes nothing.
+  TWINKERN_SHARED Floating<T> rewrite(T x, typename Line::Fit fit, double position) const {
+    return Line::rewrite(x, fit, sloped ? position : 0);
+  }
+};
+
 /// Either trend, fitted to the samples that are not NaN.
 template <class T>
 struct GappedRemoval : LineRemoval<T> {
@@ -85,6 +111,7 @@ struct GappedRemoval : LineRemoval<T> {
     typename Line::Sum line;
     double count, positions, squared_positions;
   };
+  static constexpr bool rare = is_complex<T>;
 
   bool sloped;
 

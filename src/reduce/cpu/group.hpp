@@ -1,8 +1,8 @@
 /// Sums, finishes and rewrites a group of rows on one thread, in the order of ordered_sum.hpp.
 ///
 /// Along rows, the SIMD lanes are strands. Across rows they are rows or, for a narrow group, the rows at
-/// several successive elements: the group is then folded. Elements that are not contiguous are gathered a
-/// line at a time.
+/// several successive elements: the group is then folded. Elements that are not contiguous, or that must be
+/// converted, are gathered first.
 ///
 /// An operation whose sums are exact may declare `static constexpr bool any_order = true`, and its lanes then
 /// simply accumulate.
@@ -10,9 +10,10 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "exec/parallel.hpp"
-#include "reduce/cpu/gather.hpp"
+#include "reduce/cpu/gatherer.hpp"
 #include "reduce/cpu/lanes.hpp"
 #include "reduce/cpu/planes.hpp"
 #include "reduce/ordered_sum.hpp"
@@ -39,8 +40,8 @@ class GroupReducer {
   /// Strands that are summed before their trees are: enough for long loops, and few enough for the L1 cache.
   static constexpr Index batch = max<Index>(8192 / sizeof(Sum) / strands_per_chunk, 1) * strands_per_chunk;
 
-  GroupReducer(const Op& op, const RowSet& rows, Index group_size, Index segment_length)
-      : op_(op), across_(rows.across), pitch_(round_up(group_size, 16)) {
+  GroupReducer(InstructionSet set, const Op& op, const RowSet& rows, Index group_size, Index segment_length)
+      : set_(set), op_(op), gatherer_{set, op}, across_(rows.across), pitch_(round_up(group_size, 16)) {
     if (across_ && !weighted<Op> && group_size == rows.inner && group_size < 64 && group_size % 16 != 0)
       fold_ = std::min(
           {Index{strands_per_chunk}, power_of_two_below(1024 / group_size), power_of_two_above(rows.length)});
@@ -50,13 +51,13 @@ class GroupReducer {
     capacity_ = round_up(across_ ? levels * pitch_ + lanes : 2 * batch, 128) + 64 + 8 * splits_sums;
     lanes_ = lanes;
     const Index sums = round_up(pitch_ + capacity_, 64);
-    const Index gathered = max<Index>(lanes, chunk_length);
+    const Index gathered = strand_length * max<Index>(lanes, 256);
     // Kept between calls, because a small product is over in the time that an allocation takes.
     thread_local std::shared_ptr<void> storage;
     thread_local Index capacity = 0;
     const Index bytes = sums * Index{sizeof(Sum)} +
                         lanes * Index{sizeof(Row) + 2 * sizeof(Fit) + sizeof(int)} +
-                        gathered * Index{sizeof(Element)};
+                        2 * gathered * Index{sizeof(Element)};
     if (bytes > capacity) {
       storage = allocate_host("reduce", bytes);
       capacity = bytes;
@@ -64,26 +65,38 @@ class GroupReducer {
     totals = static_cast<Sum*>(storage.get());
     contexts_ = reinterpret_cast<Row*>(totals + sums);
     fits = reinterpret_cast<Fit*>(contexts_ + lanes);
-    gathered_ = reinterpret_cast<Element*>(fits + 2 * lanes);
-    lane_elements_ = reinterpret_cast<int*>(gathered_ + gathered);
+    gatherer_.lines = reinterpret_cast<Element*>(fits + 2 * lanes);
+    gatherer_.spare = gatherer_.lines + gathered;
+    lane_elements_ = reinterpret_cast<int*>(gatherer_.spare + gathered);
     if constexpr (Rewriting<Op>) {
       for (int i = 0; across_ && i < fold_; ++i) std::fill_n(lane_elements_ + i * group_size, group_size, i);
     }
   }
 
-  void load_contexts(InstructionSet set, const RowGroup& group) {
+  void load_contexts(const RowGroup& group) {
     if constexpr (!std::is_same_v<Row, char>) {
-      with_instruction_set(
-          set, [&]() TWINKERN_INLINED { load_rows(op_, group.outer, group.inner, group.count, contexts_); });
+      if (op_.origins.data == nullptr) {
+        // The same for every group.
+        if (!std::exchange(has_contexts_, true)) std::fill_n(contexts_, lanes_, op_.row_of({}));
+        return;
+      }
+      const RowStrides& strides = op_.origins.strides;
+      const Element* origins = gatherer_.fetch(op_.origins.data, strides.offset(group.outer, group.inner), 1,
+                                               0, group.count, strides.inner);
+      with_lanes_for<Op>(set_, [&]() TWINKERN_INLINED {
+        const Op op = op_;
+        Row* rows = contexts_;
+        each(group.count, [&](int r) TWINKERN_INLINED { rows[r] = op.row_of(origins[r]); });
+      });
       for (Index done = group.count; done < fold_ * group.count; done *= 2)
         std::copy_n(contexts_, done, contexts_ + done);
     }
   }
 
   /// Leaves the group's sums in `totals`.
-  void sum(InstructionSet set, const RowGroup& group) {
-    if (across_) return with_instruction_set(set, [&]() TWINKERN_INLINED { sum_across(group); });
-    with_instruction_set(set, [&]() TWINKERN_INLINED {
+  void sum(const RowGroup& group) {
+    if (across_) return with_lanes_for<Op>(set_, [&]() TWINKERN_INLINED { sum_across(group); });
+    with_lanes_for<Op>(set_, [&]() TWINKERN_INLINED {
       if constexpr (any_order) {
         accumulate_along(group);
       } else {
@@ -92,8 +105,8 @@ class GroupReducer {
     });
   }
 
-  void finish(InstructionSet set, const RowGroup& group, Fit* group_fits) const {
-    with_instruction_set(set, [&]() TWINKERN_INLINED {
+  void finish(const RowGroup& group, Fit* group_fits) const {
+    with_lanes_for<Op>(set_, [&]() TWINKERN_INLINED {
       const Row* rows = contexts_;
       const Sum* sums = totals;
       finish_rows(op_, group.outer, group.inner, group.count, sums, rows);
@@ -106,9 +119,9 @@ class GroupReducer {
     });
   }
 
-  void rewrite(InstructionSet set, const RowGroup& group, const Fit* group_fits) const {
+  void rewrite(const RowGroup& group, const Fit* group_fits) const {
     if constexpr (Rewriting<Op>) {
-      with_instruction_set(set, [&]() TWINKERN_INLINED {
+      with_lanes_for<Op>(set_, [&]() TWINKERN_INLINED {
         across_&& op_.out_strides.inner == 1 ? rewrite_across(group, group_fits)
                                              : rewrite_along(group, group_fits);
       });
@@ -122,9 +135,10 @@ class GroupReducer {
   static constexpr bool any_order = requires { Op::any_order; };
   /// Whether a strand's eight elements are added in one loop. For larger sums that is much code for little
   /// gain.
-  static constexpr bool unrolls = sizeof(Sum) <= 40 && !is_complex<Element>;
+  static constexpr bool unrolls = sizeof(Sum) <= 40 && !is_complex<Element> && !is_rare<Op>;
 
   static constexpr bool splits_sums = sizeof(Sum) > 8 && alignof(Sum) == 8;
+  using Waiting = typename Gatherer<Op>::Waiting;
   using Sums = Planes<Sum, splits_sums>;
   using Fits = Planes<Fit, Rewriting<Op> && !std::is_integral_v<Element>>;
 
@@ -133,28 +147,14 @@ class GroupReducer {
     return {across_ && !splits_sums ? totals : totals + pitch_, capacity_};
   }
 
-  /// `length` elements of a row.
-  TWINKERN_SHARED const Element* along(const Element* x, Index length) const {
-    if (op_.strides.step == 1) return x;
-    gather(x, sizeof(Element), 1, 0, length, op_.strides.step, gathered_);
-    return gathered_;
-  }
-
-  /// The elements of `count` rows at `lines` successive positions.
-  TWINKERN_SHARED const Element* across(const Element* x, Index lines, Index count) const {
-    if (op_.strides.inner == 1 && (lines == 1 || op_.strides.step == count)) return x;
-    gather(x, sizeof(Element), lines, op_.strides.step, count, op_.strides.inner, gathered_);
-    return gathered_;
-  }
-
   /// Where the weight of a lane is, from that of the first. Only operations that rewrite read a Ramp.
-  static TWINKERN_SHARED int element_of(const int* lane_elements, int lane) {
+  static TWINKERN_SHARED int element_in(const int* lane_elements, int lane) {
     return Rewriting<Op> ? lane_elements[lane] : 0;
   }
 
   TWINKERN_SHARED void rewrite_across(const RowGroup& group, const Fit* group_fits) const {
     const Op op = op_;
-    const Element* in = op.data + op.strides.offset(group.outer, group.inner);
+    const Index in = op.strides.offset(group.outer, group.inner);
     auto* out = op.out + op.out_strides.offset(group.outer, group.inner);
     const int* elements = lane_elements_;
     const Index fold = op.out_strides.step == group.count ? fold_ : 1;
@@ -164,7 +164,7 @@ class GroupReducer {
     for (Index i = group.begin; i < group.end; i += fold) {
       const Index lines = min(fold, group.end - i);
       const auto weights = op.weights(group.outer, i);
-      const Element* from = across(in + i * op.strides.step, lines, group.count);
+      const Element* from = gatherer_.across(in + i * op.strides.step, lines, group.count);
       auto* to = out + i * op.out_strides.step;
       each(lines * group.count, [&](int lane) TWINKERN_INLINED {
         to[lane] = op.rewrite(from[lane], lane_fits[lane], weights[elements[lane]]);
@@ -174,22 +174,22 @@ class GroupReducer {
 
   TWINKERN_SHARED void rewrite_along(const RowGroup& group, const Fit* group_fits) const {
     const Op op = op_;
-    const Element* in = op.data + op.strides.offset(group.outer, group.inner);
+    const Index in = op.strides.offset(group.outer, group.inner);
     auto* out = op.out + op.out_strides.offset(group.outer, group.inner);
+    Waiting waiting;
     const bool in_lanes = op.out_strides.step == 1 && group.end - group.begin >= 8;
     for (Index i = group.begin, length = 0; i < group.end; i += length) {
-      length = op.strides.step == 1 ? group.end - i : min<Index>(group.end - i, chunk_length);
+      length = gatherer_.in_place_along() ? group.end - i : min<Index>(group.end - i, chunk_length);
       const auto weights = op.weights(group.outer, i);
       for (Index r = 0; r < group.count; ++r) {
         const Fit fit = group_fits[r];
-        const Element* from = in + r * op.strides.inner + i * op.strides.step;
+        const Index at = in + r * op.strides.inner + i * op.strides.step;
         auto* to = out + r * op.out_strides.inner + i * op.out_strides.step;
+        const Element* from = gatherer_.along(at, length, group.count - r, waiting);
         if (in_lanes) {
-          from = along(from, length);
           each(length, [&](int k) TWINKERN_INLINED { to[k] = op.rewrite(from[k], fit, weights[k]); });
         } else {
-          for (int k = 0; k < length; ++k)
-            to[k * op.out_strides.step] = op.rewrite(from[k * op.strides.step], fit, weights[k]);
+          for (int k = 0; k < length; ++k) to[k * op.out_strides.step] = op.rewrite(from[k], fit, weights[k]);
         }
       }
     }
@@ -244,17 +244,19 @@ class GroupReducer {
     const int width = static_cast<int>(power_of_two_above(min<Index>(group.end - group.begin, 128)));
     const Sums strands = working_sums();
     SumTree<Op> tree(op);
+    Waiting waiting;
     Index held = 0;
     Index finished_rows = 0;
     Index finished_chunks = 0;
     for (Index r = 0; r < group.count; ++r) {
-      const Element* x = op.data + op.strides.offset(group.outer, group.inner + r);
+      const Index x = op.strides.offset(group.outer, group.inner + r);
       for (Index chunk = 0; chunk < chunks; ++chunk) {
         const Index i = group.begin + chunk * chunk_length;
         const int length = static_cast<int>(min<Index>(group.end - i, chunk_length));
-        if (op.strides.step == 1 && length == chunk_length) prefetch(x + i + length, length);
-        sum_strands(op, along(x + i * op.strides.step, length), row_at(contexts_, r),
-                    op.weights(group.outer, i), length, width, strands + held * width);
+        if (gatherer_.in_place_along() && length == chunk_length) prefetch(op.data + x + i + length, length);
+        sum_strands(
+            op, gatherer_.along(x + i * op.strides.step, length, chunks == 1 ? group.count - r : 1, waiting),
+            row_at(contexts_, r), op.weights(group.outer, i), length, width, strands + held * width);
         if (++held * width < batch && (r + 1 < group.count || chunk + 1 < chunks)) continue;
         const Sums sums = sum_trees(op, strands, strands + batch, held, width);
         for (Index k = 0; k < held; ++k) {
@@ -302,13 +304,15 @@ class GroupReducer {
   }
 
   TWINKERN_SHARED void accumulate_along(const RowGroup& group) {
+    Waiting waiting;
     const Op op = op_;
     for (Index r = 0; r < group.count; ++r) {
       Sum sum = op.zero();
       for (Index i = group.begin, length = 0; i < group.end; i += length) {
         length = op.strides.step == 1 ? group.end - i : min<Index>(group.end - i, chunk_length);
         const Element* x =
-            along(op.data + op.strides.offset(group.outer, group.inner + r) + i * op.strides.step, length);
+            gatherer_.along(op.strides.offset(group.outer, group.inner + r) + i * op.strides.step, length,
+                            length == group.end - group.begin ? group.count - r : 1, waiting);
         Index done = 0;
         sum = accumulate<64>(op, sum, x, done, length);
         sum = accumulate<8>(op, sum, x, done, length);
@@ -327,33 +331,32 @@ class GroupReducer {
     const Index gap = any_order ? fold_ : strands_per_chunk;
     const Index end = any_order ? group.end : min(i + strand_length * gap, group.end);
     const Index lanes = fold_ * group.count;
-    const Element* x = op.data + op.strides.offset(group.outer, group.inner);
+    const Index x = op.strides.offset(group.outer, group.inner);
     const Row* rows = contexts_;
     const int* elements = lane_elements_;
-    const bool dense = op.strides.inner == 1 && (fold_ == 1 || op.strides.step == group.count);
-    const Index stride = gap * op.strides.step;
     bool started = false;
-    for (; unrolls && dense && i + (strand_length - 1) * gap + fold_ <= end;
+    for (; unrolls && i + (strand_length - 1) * gap + fold_ <= end;
          i += strand_length * gap, started = true) {
       if constexpr (unrolls) {
-        const Element* from = x + i * op.strides.step;
         const auto weights = op.weights(group.outer, i);
         if (any_order && !started) each(lanes, [&](int lane) TWINKERN_INLINED { sums.set(lane, op.zero()); });
-        each(lanes, [&](int lane) TWINKERN_INLINED {
-          const Sum sum =
-              sum_strand(op, from + lane, stride, row_at(rows, lane), weights, element_of(elements, lane));
-          sums.set(lane, any_order ? op.merge(sums[lane], sum) : sum);
-        });
+        gatherer_.for_each_lane(x + i * op.strides.step, strand_length, gap, fold_, group.count,
+                                [&](int lane, const Element* from, Index stride) TWINKERN_INLINED {
+                                  const Sum sum = sum_strand(op, from, stride, row_at(rows, lane), weights,
+                                                             element_in(elements, lane));
+                                  sums.set(lane, any_order ? op.merge(sums[lane], sum) : sum);
+                                });
       }
     }
     for (; i < end; i += gap, started = true) {
       const Index lines = min(fold_, group.end - i);
-      const Element* from = across(x + i * op.strides.step, lines, group.count);
+      const Element* from = gatherer_.across(x + i * op.strides.step, lines, group.count);
       const auto weights = op.weights(group.outer, i);
       // The next strand's line is not where this one ends, so the hardware would not fetch it ahead.
-      if (dense && op.strides.step > lanes) prefetch(from + op.strides.step, static_cast<int>(lanes));
+      if (gatherer_.in_place_across(fold_, group.count) && op.strides.step > lanes)
+        prefetch(from + op.strides.step, static_cast<int>(lanes));
       const auto added = [&](Sum sum, int lane) TWINKERN_INLINED {
-        return op.add(sum, from[lane], row_at(rows, lane), weights[element_of(elements, lane)]);
+        return op.add(sum, from[lane], row_at(rows, lane), weights[element_in(elements, lane)]);
       };
       if (started) {
         each(lines * group.count,
@@ -369,6 +372,20 @@ class GroupReducer {
     }
   }
 
+  /// The tree over four strands of one element each, from element `i` on, for every row.
+  TWINKERN_SHARED void sum_four_across(const Op& op, const RowGroup& group, Index i, Sums sums) const {
+    const Row* rows = contexts_;
+    const auto weights = op.weights(group.outer, i);
+    gatherer_.for_each_lane(
+        op.strides.offset(group.outer, group.inner) + i * op.strides.step, 4, 1, 1, group.count,
+        [&](int lane, const Element* from, Index stride) TWINKERN_INLINED {
+          const auto strand = [&](int j) TWINKERN_INLINED {
+            return op.add(op.zero(), from[j * stride], row_at(rows, lane), weights[j]);
+          };
+          sums.set(lane, op.merge(op.merge(strand(0), strand(1)), op.merge(strand(2), strand(3))));
+        });
+  }
+
   /// As SumTree, with a whole group's sums on each level.
   TWINKERN_SHARED void sum_across(const RowGroup& group) {
     const Op op = op_;
@@ -381,9 +398,18 @@ class GroupReducer {
     Index strands = 0;
     const Index starts_end = any_order ? min(group.begin + 1, group.end) : group.end;
     for (Index chunk = group.begin; chunk < starts_end; chunk += chunk_length) {
-      for (Index i = chunk; i < min(chunk + strands_per_chunk, starts_end); i += fold_) {
-        sum_strands_across(op, group, i, stack + depth++ * pitch_);
-        for (Index carry = strands++; carry % 2 == 1; carry /= 2) merge_top();
+      const Index end = min(chunk + strands_per_chunk, starts_end);
+      for (Index i = chunk, taken = 1; i < end; i += taken * fold_, strands += taken) {
+        const Sums sums = stack + depth++ * pitch_;
+        taken = 1;
+        if constexpr (unrolls && !any_order) {
+          if (fold_ == 1 && strands % 4 == 0 && i + 4 <= end && i + strands_per_chunk >= group.end) {
+            taken = 4;
+            sum_four_across(op, group, i, sums);
+          }
+        }
+        if (taken == 1) sum_strands_across(op, group, i, sums);
+        for (Index carry = taken == 1 ? strands : strands / 4; carry % 2 == 1; carry /= 2) merge_top();
       }
     }
     while (depth > 1) merge_top();
@@ -395,11 +421,12 @@ class GroupReducer {
     }
   }
 
+  InstructionSet set_;
   const Op& op_;
-  bool across_;
+  Gatherer<Op> gatherer_;
+  bool across_, has_contexts_ = false;
   Index pitch_, capacity_, lanes_, fold_ = 1;
   Row* contexts_;
-  Element* gathered_;
   int* lane_elements_;  ///< For each lane, which of the folded elements it has.
 };
 

@@ -1,13 +1,31 @@
 /// Loops over rows in SIMD lanes.
 ///
-/// For these an operation may come with functions that call `f` with a copy of it whose options are
-/// constants, or return false: `with_constants(op, f)` for `finish`, and `with_constant_rows(op, f)` for
-/// `row`.
+/// An operation may come with `with_constants(op, f)`, which calls `f` with a copy of it whose options for
+/// `finish` are constants, or returns false.
 #pragma once
 
 #include "cpu/instruction_sets.hpp"
 
 namespace twinkern::cpu {
+
+/// An operation that declares `static constexpr bool rare = true` gets less code.
+template <class Op>
+constexpr bool is_rare = requires {
+  requires Op::rare;
+};
+
+/// As with_instruction_set, but a rare operation is not compiled for AVX-512.
+template <class Op, class F>
+void with_lanes_for(InstructionSet set, const F& f) {
+#ifdef __x86_64__
+  if constexpr (is_rare<Op>) {
+    return set == InstructionSet::avx2 || set == InstructionSet::avx512 ? with_avx2(f) : f();
+  } else
+#endif
+  {
+    with_instruction_set(set, f);
+  }
+}
 
 template <class Body>
 TWINKERN_SHARED void each(Index count, const Body& body) {
@@ -38,18 +56,6 @@ TWINKERN_SHARED void finish_rows(const Op& op, Index outer, Index inner, Index c
   }
   const Op copy = op;
   for (int r = 0; r < count; ++r) copy.finish(outer, inner + r, row_at(rows, r), sums[r]);
-}
-
-template <class Op>
-TWINKERN_SHARED void load_rows(const Op& op, Index outer, Index inner, Index count, typename Op::Row* rows) {
-  const auto in_lanes = [&](const Op fixed) TWINKERN_INLINED {
-    each(count, [&](int r) TWINKERN_INLINED { rows[r] = fixed.row(outer, inner + r); });
-  };
-  if constexpr (requires { with_constant_rows(op, in_lanes); }) {
-    if (with_constant_rows(op, in_lanes)) return;
-  }
-  const Op copy = op;
-  for (int r = 0; r < count; ++r) rows[r] = copy.row(outer, inner + r);
 }
 
 }  // namespace twinkern::cpu

@@ -71,11 +71,11 @@ struct TaskGrid {
 /// Sums, finishes and rewrites one group of whole rows.
 template <class Op>
 void reduce_group(InstructionSet set, const RowSet& rows, const Op& op, const RowGroup& group) {
-  GroupReducer<Op> reducer(op, rows, group.count, rows.length);
-  reducer.load_contexts(set, group);
-  reducer.sum(set, group);
-  reducer.finish(set, group, reducer.fits);
-  reducer.rewrite(set, group, reducer.fits);
+  GroupReducer<Op> reducer(set, op, rows, group.count, rows.length);
+  reducer.load_contexts(group);
+  reducer.sum(group);
+  reducer.finish(group, reducer.fits);
+  reducer.rewrite(group, reducer.fits);
 }
 
 /// With a `fallback`, rows whose sums are not `op.in_range` are reduced by that instead, before anything of
@@ -99,8 +99,8 @@ void reduce(Executor& executor, RowSet rows, const Op& op, const Fallback&... fa
     if constexpr (requires { sum_by_hand(set, op, rows.across, group, reducer.totals); }) {
       if (sum_by_hand(set, op, rows.across, group, reducer.totals)) return;
     }
-    reducer.load_contexts(set, group);
-    reducer.sum(set, group);
+    reducer.load_contexts(group);
+    reducer.sum(group);
   };
   const auto out_of_range = [&](const Reducer& reducer, const RowGroup& group) {
     bool found = false;
@@ -111,7 +111,7 @@ void reduce(Executor& executor, RowSet rows, const Op& op, const Fallback&... fa
   };
   const auto for_each_task = [&](Index count, Index stride, const auto& body) {
     parallel_for(executor, count, grid.grain, [&](Index begin, Index end) {
-      Reducer reducer(op, rows, grid.group_size, grid.segment_length);
+      Reducer reducer(set, op, rows, grid.group_size, grid.segment_length);
       for (Index place = begin; place < end; ++place) {
         const Index task = grid.in_order(place, count);
         body(reducer, grid.task(task * stride), task);
@@ -123,8 +123,8 @@ void reduce(Executor& executor, RowSet rows, const Op& op, const Fallback&... fa
     return for_each_task(grid.groups(), 1, [&](Reducer& reducer, const RowGroup& group, Index) {
       sum(reducer, group);
       if (out_of_range(reducer, group)) return (reduce_group(set, rows, fallback, group), ...);
-      reducer.finish(set, group, reducer.fits);
-      reducer.rewrite(set, group, reducer.fits);
+      reducer.finish(group, reducer.fits);
+      reducer.rewrite(group, reducer.fits);
     });
   }
 
@@ -138,7 +138,7 @@ void reduce(Executor& executor, RowSet rows, const Op& op, const Fallback&... fa
                 });
   int needs_fallback = 0;
   for_each_task(grid.groups(), grid.segments, [&](Reducer& reducer, const RowGroup& group, Index index) {
-    reducer.load_contexts(set, group);
+    reducer.load_contexts(group);
     SumTree<Op> tree(op);
     for (Index r = 0; r < group.count && rows.relay != Relay::give; ++r) {
       for (Index segment = 0; segment < grid.segments; ++segment) {
@@ -153,13 +153,13 @@ void reduce(Executor& executor, RowSet rows, const Op& op, const Fallback&... fa
       std::copy_n(relayed, group.count, reducer.totals);
     }
     if (out_of_range(reducer, group)) return raise_flag(&needs_fallback);
-    reducer.finish(set, group, fits.get() + index * grid.group_size);
+    reducer.finish(group, fits.get() + index * grid.group_size);
   });
   if (needs_fallback != 0) return (cpu::reduce(executor, rows, fallback), ...);
   if constexpr (Rewriting<Op>) {
     for_each_task(rows.relay == Relay::keep ? 0 : tasks, 1,
                   [&](Reducer& reducer, const RowGroup& group, Index task) {
-                    reducer.rewrite(set, group, fits.get() + task / grid.segments * grid.group_size);
+                    reducer.rewrite(group, fits.get() + task / grid.segments * grid.group_size);
                   });
   }
 }

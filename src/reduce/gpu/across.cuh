@@ -21,15 +21,16 @@ struct AcrossLayout {
 };
 
 /// A thread's place in its block, and its four columns.
-template <class Op, bool Packed, bool Shallow>
+template <class Op, bool Packed, bool Shallow, class Stored = typename Op::Element>
 struct ColumnShare {
   using Sum = typename Op::Sum;
+  using Values = Four<Op, Packed, Stored>;
   static constexpr int gap = Shallow ? 1 : strands_per_chunk;
 
   struct Unit {
     Index first;
     int remaining;
-    Held<typename Op::Element, Packed> values[strand_length];
+    Values values[strand_length];
 
     __device__ __forceinline__ bool has(int j) const { return j * gap < remaining; }
   };
@@ -69,19 +70,24 @@ struct ColumnShare {
     Unit unit{Shallow ? number * strand_length : (number >> 7) * chunk_length + (number & 127), 0, {}};
     if (has(0))
       unit.remaining = static_cast<int>(max<Index>(min<Index>(rows.length - unit.first, chunk_length), 0));
-    const auto* from = op.data + op.strides.offset(row.outer, row.inner) + unit.first * op.strides.step;
-#pragma unroll
-    for (int k = 0; k < (Packed ? 1 : 4); ++k) {
-      const auto* at = from + (has(k) ? k * spacing * op.strides.inner : 0);
+    const Index start = op.strides.offset(row.outer, row.inner) + unit.first * op.strides.step;
+    if constexpr (Packed) {
+      const auto* at = stored_data<Stored>(op) + start;
 #pragma unroll
       for (int j = 0; j < strand_length; ++j, at += gap * op.strides.step) {
-        if (!unit.has(j)) continue;
-        if constexpr (Packed) {
-          unit.values[j] = load_streaming(at);
-        } else {
-          unit.values[j].at[k] = *at;
-        }
+        if (unit.has(j)) unit.values[j] = load_streaming<Stored, Values>(at);
       }
+    } else {
+      load_singly(op, unit.values, [&](const auto* data, auto& quads) {
+#pragma unroll
+        for (int k = 0; k < 4; ++k) {
+          const auto* at = data + start + (has(k) ? k * spacing * op.strides.inner : 0);
+#pragma unroll
+          for (int j = 0; j < strand_length; ++j, at += gap * op.strides.step) {
+            if (unit.has(j)) quads[j].at[k] = *at;
+          }
+        }
+      });
     }
     // Or the compiler waits for the first loads before it issues the last.
     if (Shallow) __syncwarp();
@@ -104,7 +110,7 @@ struct ColumnShare {
         for (int j = 0; j < strand_length; ++j) {
           Sum& strand = strands[Shallow ? j : 0];
           if (Shallow || j == 0) strand = op.zero();
-          if (present(j)) strand = op.add(strand, unit.values[j].at[k], contexts[k], weights[j]);
+          if (present(j)) strand = op.add(strand, one_of(op, unit.values[j], k), contexts[k], weights[j]);
         }
         sums[k] = sum_registers(op, strands);
       }
@@ -120,7 +126,8 @@ struct ColumnShare {
       for (int j = 0; j < strand_length; ++j) {
         if (!unit.has(j)) break;
 #pragma unroll
-        for (int k = 0; k < 4; ++k) sums[k] = op.add(sums[k], unit.values[j].at[k], contexts[k], weights[j]);
+        for (int k = 0; k < 4; ++k)
+          sums[k] = op.add(sums[k], one_of(op, unit.values[j], k), contexts[k], weights[j]);
       }
     }
   }
@@ -137,7 +144,7 @@ struct ColumnShare {
       auto* at = to;
 #pragma unroll
       for (int k = 0; k < 4; ++k, at += spacing * op.out_strides.inner) {
-        quad.at[k] = op.rewrite(unit.values[j].at[k], fits[k], weights[j * gap]);
+        quad.at[k] = op.rewrite(one_of(op, unit.values[j], k), fits[k], weights[j * gap]);
         if (!Packed && has(k)) *at = quad.at[k];
       }
       if (Packed) store_streaming(to, quad);
@@ -186,7 +193,7 @@ constexpr int across_threads = sizeof(typename Op::Sum) > 16 ? 128 : 256;
 template <class Op, bool Packed>
 constexpr int most_across_threads = Packed&& weighted<Op> ? 1024 : across_threads<Op>;
 
-template <class Op, bool Packed, bool Shallow>
+template <class Op, bool Packed, bool Shallow, class Stored>
 __global__ void __launch_bounds__(most_across_threads<Op, Packed>,
                                   resident_blocks<Op>(most_across_threads<Op, Packed>,
                                                       Rewriting<Op>&& Shallow && sizeof(typename Op::Sum) > 8
@@ -196,7 +203,7 @@ __global__ void __launch_bounds__(most_across_threads<Op, Packed>,
   using Sum = typename Op::Sum;
   constexpr bool rewrites = Rewriting<Op> && Shallow;
   follow_previous();
-  const ColumnShare<Op, Packed, Shallow> share(op, rows, layout, first_block + blockIdx.x);
+  const ColumnShare<Op, Packed, Shallow, Stored> share(op, rows, layout, first_block + blockIdx.x);
   const int columns = 4 * layout.breadth;
   const int unit_count = layout.height * layout.rounds;
   Sum* units = shared_memory<Sum>();
@@ -235,7 +242,7 @@ __global__ void __launch_bounds__(most_across_threads<Op, Packed>,
       const auto [outer, inner] = share.row_of(column);
       if (inner >= rows.inner) continue;
       if (Rewriting<Op> || segments.phase == Phase::partial) {
-        segments.partials[(outer * rows.inner + inner) * segments.count + share.segment] =
+        segments.partials[rows.number(outer * rows.inner + inner) * segments.count + share.segment] =
             units[share.slot(column)];
       } else {
         op.finish(outer, inner, op.row(outer, inner), units[share.slot(column)]);
@@ -244,25 +251,25 @@ __global__ void __launch_bounds__(most_across_threads<Op, Packed>,
   }
 }
 
-template <class Op, bool Packed>
+template <class Op, bool Packed, class Stored>
 __global__ void __launch_bounds__(across_threads<Op>, resident_blocks<Op>(across_threads<Op>, 28))
     rewrite_across_kernel(Index first_block, Op op, RowSet rows, AcrossLayout layout, Segments<Op> segments) {
   follow_previous();
-  const ColumnShare<Op, Packed, false> share(op, rows, layout, segments.block(first_block));
+  const ColumnShare<Op, Packed, false, Stored> share(op, rows, layout, segments.block(first_block));
   auto unit = share.load(0);
   typename Op::Fit fits[4];
 #pragma unroll
-  for (int k = 0; k < 4; ++k) fits[k] = segments.fits[share.row.outer * rows.inner + share.valid_inner(k)];
+  for (int k = 0; k < 4; ++k)
+    fits[k] = segments.fits[rows.number(share.row.outer * rows.inner + share.valid_inner(k))];
   share.rewrite(unit, fits);
 }
 
-template <class Op>
+template <class Op, class Stored = typename Op::Element>
 bool packs_across(const RowSet& rows, const Op& op) {
   bool packs = rows.inner % 4 == 0 && op.strides.inner == 1 &&
-               quad_aligned(op.data, op.strides.step, op.strides.outer);
+               quad_aligned(stored_data<Stored>(op), op.strides.step, op.strides);
   if constexpr (Rewriting<Op>) {
-    packs =
-        packs && op.out_strides.inner == 1 && quad_aligned(op.out, op.out_strides.step, op.out_strides.outer);
+    packs = packs && op.out_strides.inner == 1 && quad_aligned(op.out, op.out_strides.step, op.out_strides);
   }
   return packs;
 }
@@ -304,7 +311,8 @@ inline AcrossLayout with_many_blocks(const DeviceProperties& device, const RowSe
                                      Index widest, Index rounds) {
   for (;; rounds /= 2) {
     const AcrossLayout layout = lay_out_across(rows, threads, widest, rounds);
-    if (rounds == 1 || layout.column_blocks * layout.segments >= 24 * device.multiprocessors) return layout;
+    if (rounds == 1 || layout.column_blocks * layout.segments * rows.layers >= 24 * device.multiprocessors)
+      return layout;
   }
 }
 
@@ -320,25 +328,25 @@ Grid across_grid(const DeviceProperties& device, const AcrossLayout& layout, boo
 }
 
 /// For packed columns. Elements that are rewritten stay in the registers, so they take one round.
-template <class Op>
+template <class Op, class Stored = typename Op::Element>
 void reduce_shallow(Executor& executor, const RowSet& rows, const Op& op) {
   constexpr Index threads = across_threads<Op>;
   const DeviceProperties& device = executor.gpu().properties();
   const AcrossLayout layout = with_many_blocks(device, rows, threads, threads / 16,
                                                Rewriting<Op> ? 1 : most_rounds<Op>(device, threads));
-  launch(executor.gpu(), across_kernel<Op, true, true>, across_grid<Op>(device, layout, layout.units() > 1),
-         op, rows, layout, Segments<Op>{});
+  launch_layers(executor, rows, across_kernel<Op, true, true, Stored>,
+                across_grid<Op>(device, layout, layout.units() > 1), op, rows, layout, Segments<Op>{});
 }
 
-template <class Op, bool Packed>
+template <class Op, bool Packed, class Stored = typename Op::Element>
 void reduce_across(Executor& executor, const RowSet& rows, const Op& op) {
   constexpr Index threads = across_threads<Op>;
-  constexpr Index element_bytes = sizeof(typename Op::Element);
+  const Index element_bytes = stored_bytes(op);
   const DeviceProperties& device = executor.gpu().properties();
   AcrossLayout layout =
       with_many_blocks(device, rows, threads, element_bytes < 4 || (element_bytes == 4 && !Packed) ? 32 : 16,
                        most_rounds<Op>(device, threads));
-  if (!Rewriting<Op> && rows.count() * rows.length * element_bytes <= 1 << (Packed ? 27 : 25)) {
+  if (!Rewriting<Op> && rows.count_in_all_layers() * rows.length * element_bytes <= 1 << (Packed ? 27 : 25)) {
     // On a small problem one launch rather than two is worth narrow tiles, down to a sector.
     const Index large = most_rounds<Op>(device, most_across_threads<Op, Packed>) > 2
                             ? most_across_threads<Op, Packed>
@@ -349,20 +357,21 @@ void reduce_across(Executor& executor, const RowSet& rows, const Op& op) {
       const Index rounds = ceil_div(count_units(rows.length) * widest, block_threads);
       if (rounds > most_rounds<Op>(device, block_threads)) continue;
       layout = lay_out_across(rows, block_threads, widest, power_of_two_above(rounds));
-      if (layout.column_blocks * 10 >= device.multiprocessors * 9) break;
+      if (layout.column_blocks * rows.layers * 10 >= device.multiprocessors * 9) break;
     }
   }
   const auto sum = [&](const Segments<Op>& segments) {
-    launch(executor.gpu(), across_kernel<Op, Packed, false>, across_grid<Op>(device, layout, true), op, rows,
-           layout, segments);
+    launch_layers(executor, rows, across_kernel<Op, Packed, false, Stored>,
+                  across_grid<Op>(device, layout, true), op, rows, layout, segments);
   };
   if (!Rewriting<Op> && layout.segments == 1 && rows.relay == Relay::none) return sum({});
   sum_in_segments(executor, rows, op, layout.segments, sum, [&](auto segments) {
     const AcrossLayout wide = lay_out_across(rows, threads, 32, 1);
     const Grid grid = across_grid<Op>(device, wide, false);
     segments.blocks = grid.blocks;
-    launch(executor.gpu(), rewrite_across_kernel<typename decltype(segments)::Operation, Packed>, grid, op,
-           rows, wide, segments);
+    launch_layers(executor, rows,
+                  rewrite_across_kernel<typename decltype(segments)::Operation, Packed, Stored>, grid, op,
+                  rows, wide, segments);
   });
 }
 

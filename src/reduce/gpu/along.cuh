@@ -23,9 +23,10 @@ struct AlongLayout {
 };
 
 /// One thread's share of a chunk.
-template <class Op, bool Packed>
+template <class Op, bool Packed, class Stored = typename Op::Element>
 struct ChunkShare {
   using Sum = typename Op::Sum;
+  using Values = Four<Op, Packed, Stored>;
 
   static __device__ __forceinline__ constexpr int offset(int j, int k) {
     return j * strands_per_chunk + k * (Packed ? 1 : warp_size);
@@ -35,30 +36,35 @@ struct ChunkShare {
   __device__ __forceinline__ void load(const Op& op, RowPosition row, Index chunk, Index length) {
     first = chunk * chunk_length + lane_index() * (Packed ? 4 : 1);
     remaining = static_cast<int>(max<Index>(min<Index>(length - first, chunk_length), 0));
-    const auto* from =
-        op.data + op.strides.offset(row.outer, row.inner) + first * (Packed ? 1 : op.strides.step);
+    const Index start = op.strides.offset(row.outer, row.inner) + first * (Packed ? 1 : op.strides.step);
 #pragma unroll
     for (int j = 0; j < strand_length; ++j) {
       values[j] = {};
       if constexpr (Packed) {
-        if (has(j, 0)) values[j] = load_streaming(from + offset(j, 0));
+        if (has(j, 0))
+          values[j] = load_streaming<Stored, Values>(stored_data<Stored>(op) + start + offset(j, 0));
       }
     }
     if constexpr (!Packed) {
-      // Elements that stay until they are rewritten leave no registers for a second form of the loop.
-      if (!Rewriting<Op> && op.strides.step == 1) {
+      load_singly(op, values, [&](const auto* from, auto& quads) {
+        from += start;
+        // Not `has`, whose 32 answers the compiler would work out ahead for all branches, and spill.
+        int count = (remaining + warp_size - 1) / warp_size;
+        // Elements that stay until they are rewritten leave no registers for a second form of the loop.
+        if (!Rewriting<Op> && op.strides.step == 1) {
+          asm volatile("" : "+r"(count));
 #pragma unroll
-        for (int i = 0; i < 4 * strand_length; ++i) {
-          if (has(i / 4, i % 4)) values[i / 4].at[i % 4] = from[i * warp_size];
-        }
-      } else {
-        // Not `has`, whose 32 answers the compiler would then work out ahead for both branches, and spill.
-        const int count = (remaining + warp_size - 1) / warp_size;
+          for (int i = 0; i < 4 * strand_length; ++i) {
+            if (i < count) quads[i / 4].at[i % 4] = from[i * warp_size];
+          }
+        } else {
+          asm volatile("" : "+r"(count));
 #pragma unroll
-        for (int i = 0; i < 4 * strand_length; ++i, from = stepped(from, warp_size * op.strides.step)) {
-          if (i < count) values[i / 4].at[i % 4] = *from;
+          for (int i = 0; i < 4 * strand_length; ++i, from = stepped(from, warp_size * op.strides.step)) {
+            if (i < count) quads[i / 4].at[i % 4] = *from;
+          }
         }
-      }
+      });
     }
   }
 
@@ -87,17 +93,18 @@ struct ChunkShare {
 #pragma unroll
         for (int k = 0; k < 4; ++k) {
           if (in_fours || has(j, k))
-            sums[k] = op.add(sums[k], values[j].at[k], context, weights[offset(j, k)]);
+            sums[k] = op.add(sums[k], one_of(op, values[j], k), context, weights[offset(j, k)]);
         }
       }
     }
     // Four elements that the row's end cuts short are read again, since registers cannot be indexed.
     if (const int j = (remaining - 1) / strands_per_chunk; !Packed && in_fours && has(j, 0) && !has(j, 3)) {
-      const auto* from = op.data + op.strides.offset(row.outer, row.inner) + first * op.strides.step;
+      const Index start = op.strides.offset(row.outer, row.inner) + first * op.strides.step;
 #pragma unroll
       for (int k = 0; k < 3; ++k) {
-        if (has(j, k))
-          sums[k] = op.add(sums[k], from[offset(j, k) * op.strides.step], context, weights[offset(j, k)]);
+        if (!has(j, k)) continue;
+        const auto value = element_of(op, start + offset(j, k) * op.strides.step);
+        sums[k] = op.add(sums[k], value, context, weights[offset(j, k)]);
       }
     }
     if constexpr (Packed) return sum_lanes(op, sum_registers(op, sums), warp_size);
@@ -117,7 +124,8 @@ struct ChunkShare {
       forget_derived(values[j]);
       Quad<typename Op::Rewritten> quad;
 #pragma unroll
-      for (int k = 0; k < 4; ++k) quad.at[k] = op.rewrite(values[j].at[k], fit, weights[offset(j, k)]);
+      for (int k = 0; k < 4; ++k)
+        quad.at[k] = op.rewrite(one_of(op, values[j], k), fit, weights[offset(j, k)]);
       if constexpr (Packed) {
         if (has(j, 0)) store_streaming(to + offset(j, 0), quad);
       } else {
@@ -131,7 +139,7 @@ struct ChunkShare {
 
   Index first;
   int remaining;
-  Held<typename Op::Element, Packed> values[strand_length];
+  Values values[strand_length];
 };
 
 /// The tree over a cluster's blocks. The caller must call leave_cluster before it returns.
@@ -182,8 +190,9 @@ struct WarpShare {
     if (layout.rows_ahead == 0 || lane_index() != 0 || row.inner + layout.rows_ahead >= rows.inner ||
         first >= length)
       return;
-    prefetch(op.data + op.strides.offset(row.outer, row.inner + layout.rows_ahead) + first,
-             static_cast<int>(min<Index>(length - first, layout.chunks_per_warp * chunk_length)));
+    prefetch(address_of(op, op.strides.offset(row.outer, row.inner + layout.rows_ahead) + first),
+             static_cast<int>(min<Index>(length - first, layout.chunks_per_warp * chunk_length)) *
+                 stored_bytes(op));
   }
 
   Index segment, number, first_chunk;
@@ -199,7 +208,7 @@ constexpr int spare_registers = weighted<Op>                               ? (Pa
                                                                            : 32;
 
 /// Sums whole rows or segments of them.
-template <class Op, bool Packed>
+template <class Op, bool Packed, class Stored>
 __global__ void __launch_bounds__(block_warps* warp_size,
                                   resident_blocks<Op>(block_warps* warp_size, spare_registers<Op, Packed>))
     along_kernel(Index first_block, Op op, RowSet rows, AlongLayout layout, Segments<Op> segments) {
@@ -213,7 +222,7 @@ __global__ void __launch_bounds__(block_warps* warp_size,
   Sum sum = op.zero();
 #pragma unroll 1
   for (int chunk = 0; chunk < chunks; ++chunk) {
-    ChunkShare<Op, Packed> share;
+    ChunkShare<Op, Packed, Stored> share;
     share.load(op, warp.row, warp.first_chunk + chunk, warp.length);
     const Sum of_chunk = share.sum(op, warp.row, context);
     if ((lane_index() & (chunks - 1)) == chunk) sum = of_chunk;
@@ -223,20 +232,20 @@ __global__ void __launch_bounds__(block_warps* warp_size,
     sum = sum_warps(op, sum, warp_index() - warp.part, layout.warps_per_row, exchange);
   if (!warp.leads()) return;
   if (Rewriting<Op> || segments.phase == Phase::partial) {
-    segments.partials[warp.number * segments.count + warp.segment] = sum;
+    segments.partials[rows.number(warp.number) * segments.count + warp.segment] = sum;
   } else {
     op.finish(warp.row.outer, warp.row.inner, context, sum);
   }
 }
 
 /// Rewrites rows, a chunk to a warp: from their fits or, if `Whole`, after summing them itself.
-template <class Op, bool Packed, bool Whole>
+template <class Op, bool Packed, class Stored, bool Whole>
 __global__ void __launch_bounds__(most_row_warps* warp_size,
                                   resident_blocks<Op>(most_row_warps* warp_size, 16))
     rewrite_along_kernel(Index first_block, Op op, RowSet rows, AlongLayout layout, Segments<Op> segments) {
   follow_previous();
   const WarpShare<Op> warp(rows, layout, segments.count, segments.block(first_block));
-  ChunkShare<Op, Packed> share;
+  ChunkShare<Op, Packed, Stored> share;
   share.load(op, warp.row, warp.first_chunk, warp.length);
   if constexpr (Whole) {
     __shared__ typename Op::Sum exchange[most_row_warps];
@@ -250,18 +259,17 @@ __global__ void __launch_bounds__(most_row_warps* warp_size,
     share.rewrite(op, warp.row, op.fit(context, sum));
     if (segments.count > 1) leave_cluster();
   } else {
-    share.rewrite(op, warp.row, segments.fits[warp.length > 0 ? warp.number : 0]);
+    share.rewrite(op, warp.row, segments.fits[rows.number(warp.length > 0 ? warp.number : 0)]);
   }
 }
 
 /// Whether every row can be read, and written, in aligned quads.
-template <class Op>
+template <class Op, class Stored = typename Op::Element>
 bool packs_along(const RowSet& rows, const Op& op) {
   bool packs = rows.length % 4 == 0 && op.strides.step == 1 &&
-               quad_aligned(op.data, op.strides.inner, op.strides.outer);
+               quad_aligned(stored_data<Stored>(op), op.strides.inner, op.strides);
   if constexpr (Rewriting<Op>) {
-    packs =
-        packs && op.out_strides.step == 1 && quad_aligned(op.out, op.out_strides.inner, op.out_strides.outer);
+    packs = packs && op.out_strides.step == 1 && quad_aligned(op.out, op.out_strides.inner, op.out_strides);
   }
   return packs;
 }
@@ -271,11 +279,11 @@ template <class Op>
 int rows_to_prefetch(const RowSet& rows, const Op& op) {
   const bool dense = op.strides.step == 1 && op.strides.inner >= rows.length &&
                      op.strides.inner <= rows.length + rows.length / 8;
-  const Index row_bytes = rows.length * Index{sizeof(typename Op::Element)};
+  const Index row_bytes = rows.length * stored_bytes(op);
   return dense && row_bytes <= prefetched_bytes ? static_cast<int>(prefetched_bytes / row_bytes) : 0;
 }
 
-template <class Op, bool Packed>
+template <class Op, bool Packed, class Stored = typename Op::Element>
 void reduce_along(Executor& executor, const RowSet& rows, const Op& op) {
   const DeviceProperties& device = executor.gpu().properties();
   const Index chunks = ceil_div(rows.length, chunk_length);
@@ -295,11 +303,11 @@ void reduce_along(Executor& executor, const RowSet& rows, const Op& op) {
                     0,
                     cluster,
                     cluster == 1};
-    launch(executor.gpu(), kernel, grid, op, rows, layout, segments);
+    launch_layers(executor, rows, kernel, grid, op, rows, layout, segments);
   };
 
   if constexpr (Rewriting<Op>) {
-    auto* kernel = rewrite_along_kernel<Op, Packed, true>;
+    auto* kernel = rewrite_along_kernel<Op, Packed, Stored, true>;
     const Index cluster = chunks > most_row_warps && chunks <= 16 * most_row_warps
                               ? largest_cluster(executor.gpu(), kernel, most_row_warps * warp_size)
                               : 1;
@@ -311,10 +319,11 @@ void reduce_along(Executor& executor, const RowSet& rows, const Op& op) {
   }
 
   // A warp takes several chunks, which spreads the cost of starting it, as far as that leaves many blocks.
-  const Index chunks_per_slot = rows.count() * chunks / (Index{device.multiprocessors} * block_warps * 32);
+  const Index chunks_per_slot =
+      rows.count_in_all_layers() * chunks / (Index{device.multiprocessors} * block_warps * 32);
   AlongLayout layout{1, block_warps, static_cast<int>(min<Index>(power_of_two_below(chunks_per_slot), 8))};
   // On a small problem one launch rather than two is worth a few long blocks.
-  const bool small = rows.count() * chunks <= 80 * device.multiprocessors;
+  const bool small = rows.count_in_all_layers() * chunks <= 80 * device.multiprocessors;
   if (chunks <= (small ? 16 : 4) * block_warps) {
     layout.chunks_per_warp = static_cast<int>(
         std::clamp<Index>(layout.chunks_per_warp, power_of_two_above(ceil_div(chunks, block_warps)),
@@ -330,10 +339,12 @@ void reduce_along(Executor& executor, const RowSet& rows, const Op& op) {
     layout.rows_per_block = static_cast<int>(min<Index>(rows.count(), block_warps));
     layout.warps_per_row = static_cast<int>(power_of_two_below(block_warps / layout.rows_per_block));
   }
-  const auto sum = [&](const Segments<Op>& segments) { run(along_kernel<Op, Packed>, layout, segments); };
+  const auto sum = [&](const Segments<Op>& segments) {
+    run(along_kernel<Op, Packed, Stored>, layout, segments);
+  };
   if (!Rewriting<Op> && segments_of(layout) == 1 && rows.relay == Relay::none) return sum({});
   sum_in_segments(executor, rows, op, segments_of(layout), sum, [&](auto segments) {
-    run(rewrite_along_kernel<typename decltype(segments)::Operation, Packed, false>, {1, block_warps},
+    run(rewrite_along_kernel<typename decltype(segments)::Operation, Packed, Stored, false>, {1, block_warps},
         segments);
   });
 }

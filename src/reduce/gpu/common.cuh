@@ -5,7 +5,7 @@
 
 #include "exec/executor.hpp"
 #include "gpu/launch.cuh"
-#include "reduce/ordered_sum.hpp"
+#include "reduce/gpu/loading.cuh"
 
 namespace twinkern::gpu {
 
@@ -60,6 +60,20 @@ bool quad_aligned(const T* data, Index stride, Index other_stride) {
          other_stride % 4 == 0;
 }
 
+/// The same where `stride` is the one of `strides` that is neither the layers' nor the outer one.
+template <class T>
+bool quad_aligned(const T* data, Index stride, const RowStrides& strides) {
+  return quad_aligned(data, stride, strides.outer) && strides.layer % 4 == 0;
+}
+
+/// Runs a kernel of these rows over all their layers.
+template <class Kernel, class... Arguments>
+void launch_layers(Executor& executor, const RowSet& rows, Kernel kernel, Grid grid,
+                   const Arguments&... arguments) {
+  grid.layers = rows.layers;
+  launch(executor.gpu(), kernel, grid, arguments...);
+}
+
 /// Bytes that one element moves.
 template <class Op>
 constexpr double element_traffic() {
@@ -73,74 +87,6 @@ BlockCost reduction_cost(const DeviceProperties& device, Index elements) {
   const double cycles = sizeof(typename Op::Sum) == 4 ? arithmetic_cycles<float>(device, 4 * count)
                                                       : arithmetic_cycles<double>(device, 4 * count);
   return {count * element_traffic<Op>(), cycles};
-}
-
-/// The machine words of a quad, which is how it is held in registers and moved.
-template <class T>
-using Word = std::conditional_t<sizeof(T) == 1, unsigned, std::conditional_t<sizeof(T) == 2, uint2, uint4>>;
-template <class T>
-struct Words {
-  Word<T> at[sizeof(Quad<T>) / sizeof(Word<T>)];
-};
-
-/// For data that is used once.
-template <class T>
-__device__ __forceinline__ Quad<T> load_streaming(const T* from) {
-  Words<T> words;
-#pragma unroll
-  for (unsigned i = 0; i < sizeof(words) / sizeof(Word<T>); ++i) {
-    words.at[i] = __ldcs(reinterpret_cast<const Word<T>*>(from) + i);
-  }
-  return bit_cast<Quad<T>>(words);
-}
-
-template <class T>
-__device__ __forceinline__ void store_streaming(T* to, const Quad<T>& quad) {
-  const auto words = bit_cast<Words<T>>(quad);
-#pragma unroll
-  for (unsigned i = 0; i < sizeof(words) / sizeof(Word<T>); ++i) {
-    __stcs(reinterpret_cast<Word<T>*>(to) + i, words.at[i]);
-  }
-}
-
-/// A narrow element in a register of its own. Those that share a register would each wait for their load, to
-/// be put in it, before the next load is issued.
-template <class T>
-struct Alone {
-  using Bits = std::conditional_t<sizeof(T) == 1, std::uint8_t, std::uint16_t>;
-
-  Alone() = default;
-  __device__ __forceinline__ Alone(const T& element) : value(*reinterpret_cast<const Bits*>(&element)) {}
-  __device__ __forceinline__ operator T() const { return bit_cast<T>(static_cast<Bits>(value)); }
-
-  unsigned value;
-};
-
-/// Four elements that were loaded together, or else one by one.
-template <class T, bool Packed>
-using Held = Quad<std::conditional_t<Packed || sizeof(T) >= 4, T, Alone<T>>>;
-
-/// Stops the compiler from keeping the float64 values that it derived from `quad` until they are needed
-/// again, which spills registers. Blocks are one-dimensional, so this changes nothing, but it cannot know
-/// that.
-template <class T>
-__device__ __forceinline__ void forget_derived(Quad<T>& quad) {
-  struct Registers {
-    unsigned word[sizeof(Quad<T>) / 4];
-  };
-  auto registers = bit_cast<Registers>(quad);
-#pragma unroll
-  for (unsigned& word : registers.word) word ^= threadIdx.y;
-  quad = bit_cast<Quad<T>>(registers);
-}
-
-/// `at + step`, in a way that stops the compiler from holding every multiple of the step in a register.
-template <class T>
-__device__ __forceinline__ T* stepped(T* at, Index step) {
-  at += step;
-  asm("" : "+l"(at));
-  __builtin_assume(__isGlobal(at));
-  return at;
 }
 
 /// The tree over each aligned group of `width` lanes, a power of two. Every lane gets its group's sum.
@@ -224,24 +170,25 @@ __global__ void __launch_bounds__(merge_threads)
   const Index row = group / merged_count;
   const Index first = (group % merged_count * width + member) * merge_run;
   const bool live = row < rows.count();
+  const Index number = rows.number(row);
   Sum sums[merge_run];
 #pragma unroll
   for (int i = 0; i < merge_run; ++i) {
-    sums[i] =
-        live && first + i < segments.count ? segments.partials[row * segments.count + first + i] : op.zero();
+    sums[i] = live && first + i < segments.count ? segments.partials[number * segments.count + first + i]
+                                                 : op.zero();
   }
   Sum sum = sum_lanes(op, sum_registers(op, sums), width);
   if (width > warp_size)
     sum = sum_warps(op, sum, (thread_index() - member) / warp_size, width / warp_size, exchange);
   if (!live || member != 0) return;
   if (merged != nullptr) {
-    merged[group] = sum;
+    merged[rows.number(0) * merged_count + group] = sum;
     return;
   }
   const auto [outer, inner] = locate(row, rows.inner);
   const auto context = op.row(outer, inner);
   op.finish(outer, inner, context, sum);
-  if constexpr (Rewriting<Op>) segments.fits[row] = op.fit(context, sum);
+  if constexpr (Rewriting<Op>) segments.fits[number] = op.fit(context, sum);
 }
 
 template <class Op>
@@ -251,14 +198,15 @@ void merge_segments(Executor& executor, const RowSet& rows, const Op& op, const 
       static_cast<int>(min<Index>(power_of_two_above(ceil_div(segments.count, merge_run)), merge_threads));
   Segments<Op> rest = segments;
   rest.count = ceil_div(segments.count, width * merge_run);
-  const auto merged = rest.count > 1 ? executor.scratch<Sum>(rows.count() * rest.count) : Scratch<Sum>();
+  const auto merged =
+      rest.count > 1 ? executor.scratch<Sum>(rows.count_in_all_layers() * rest.count) : Scratch<Sum>();
   rest.partials =
       rest.count == 1 && rows.relay == Relay::keep ? static_cast<Sum*>(rows.relayed) : merged.get();
   const Grid grid{.blocks = ceil_div(rows.count() * rest.count * width, merge_threads),
                   .threads = merge_threads,
                   .cost = {4.0 * merge_threads * merge_run * sizeof(Sum)},
                   .early = true};
-  launch(executor.gpu(), merge_kernel<Op>, grid, op, rows, segments, width, rest.count, rest.partials);
+  launch_layers(executor, rows, merge_kernel<Op>, grid, op, rows, segments, width, rest.count, rest.partials);
   if (rest.count > 1) merge_segments(executor, rows, op, rest);
 }
 
@@ -267,9 +215,9 @@ void merge_segments(Executor& executor, const RowSet& rows, const Op& op, const 
 template <class Op, class SumSegments, class Rewrite>
 void sum_in_segments(Executor& executor, const RowSet& rows, const Op& op, Index count,
                      const SumSegments& sum, const Rewrite& rewrite) {
-  const auto partials = executor.scratch<typename Op::Sum>(rows.count() * count);
+  const auto partials = executor.scratch<typename Op::Sum>(rows.count_in_all_layers() * count);
   Scratch<typename FitOf<Op>::Type> fits;
-  if constexpr (Rewriting<Op>) fits = executor.scratch<typename Op::Fit>(rows.count());
+  if constexpr (Rewriting<Op>) fits = executor.scratch<typename Op::Fit>(rows.count_in_all_layers());
   Segments<Op> segments{Phase::partial, count, 0, partials.get(), fits.get()};
   {
     const Executor::Stage stage(executor, 0, Rewriting<Op> ? 2 : 1);

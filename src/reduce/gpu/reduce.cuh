@@ -10,29 +10,36 @@
 namespace twinkern::gpu {
 
 /// Whether an operation also has kernels that move four aligned elements at a time. Wider elements coalesce
-/// well one at a time, and trends of 32-bit integers are too rare to pay for them.
+/// well one at a time.
 template <class Op>
-constexpr bool packable = sizeof(typename Op::Element) <= 4 &&
-                          !(Rewriting<Op> && std::is_same_v<typename Op::Element, std::uint32_t>);
+constexpr bool packable = sizeof(typename Op::Element) <= 4;
 
-template <class Op>
-void Reduction<Op>::run(Executor& executor, const RowSet& rows, const Op& op) {
-  constexpr Index bytes = sizeof(typename Op::Element);
+/// The same for elements that are stored in so many bytes, and converted.
+template <class Op, int Bytes>
+constexpr bool packable_from = false;
+
+/// Stored is what packed kernels would load, or void if there are none.
+template <class Op, class Stored>
+void choose_kernel(Executor& executor, const RowSet& rows, const Op& op) {
+  constexpr bool packs = !std::is_void_v<Stored>;
+  const Index bytes = stored_bytes(op);
   const bool side_by_side =
       rows.inner > 1 && op.strides.inner != 0 && std::abs(op.strides.inner) < std::abs(op.strides.step);
   if (rows.length <= strands_per_chunk) {
-    if constexpr (packable<Op>) {
+    if constexpr (packs) {
       if (rows.relay == Relay::none) {
-        if (rows.length > strand_length && fills_short_blocks(rows, bytes) && packs_along(rows, op))
-          return reduce_short(executor, rows, op);
-        if (rows.inner >= warp_size && packs_across(rows, op)) return reduce_shallow(executor, rows, op);
+        if (rows.length > strand_length && fills_short_blocks(rows, bytes) &&
+            packs_along<Op, Stored>(rows, op))
+          return reduce_short<Op, Stored>(executor, rows, op);
+        if (rows.inner >= warp_size && packs_across<Op, Stored>(rows, op))
+          return reduce_shallow<Op, Stored>(executor, rows, op);
       }
     }
     return reduce_staged(executor, rows, op);
   }
   if (rows.length <= chunk_length && rows.relay == Relay::none) {
-    if constexpr (packable<Op> && weighted<Op>) {
-      if (packs_along(rows, op)) return reduce_medium(executor, rows, op);
+    if constexpr (packs && weighted<Op>) {
+      if (packs_along<Op, Stored>(rows, op)) return reduce_medium(executor, rows, op);
     }
     // The other kernels need most of a chunk to keep their threads busy. A tile must be two sectors wide, or
     // hold all the rows that are interleaved.
@@ -42,11 +49,24 @@ void Reduction<Op>::run(Executor& executor, const RowSet& rows, const Op& op) {
                      : !Rewriting<Op> && bytes >= 4 && rows.length <= 256)
       return reduce_staged(executor, rows, op);
   }
-  if constexpr (packable<Op>) {
-    if (packs_along(rows, op)) return reduce_along<Op, true>(executor, rows, op);
-    if (packs_across(rows, op)) return reduce_across<Op, true>(executor, rows, op);
+  if constexpr (packs) {
+    if (packs_along<Op, Stored>(rows, op)) return reduce_along<Op, true, Stored>(executor, rows, op);
+    if (packs_across<Op, Stored>(rows, op)) return reduce_across<Op, true, Stored>(executor, rows, op);
   }
   side_by_side ? reduce_across<Op, false>(executor, rows, op) : reduce_along<Op, false>(executor, rows, op);
+}
+
+template <class Op>
+void Reduction<Op>::run(Executor& executor, const RowSet& rows, const Op& op) {
+  if constexpr (Converting<Op>) {
+    if (converts(op)) {
+      return with_unsigned_type(op.format.narrow_bytes, [&]<class Stored>(Stored) {
+        choose_kernel<Op, std::conditional_t<packable_from<Op, sizeof(Stored)>, Stored, void>>(executor, rows,
+                                                                                               op);
+      });
+    }
+  }
+  choose_kernel<Op, std::conditional_t<packable<Op>, typename Op::Element, void>>(executor, rows, op);
 }
 
 }  // namespace twinkern::gpu

@@ -12,10 +12,9 @@ namespace twinkern::gpu {
 constexpr int short_warps = 4;
 constexpr int rows_per_group = 8;
 
-template <class Op>
+template <class Op, class Stored>
 __global__ void __launch_bounds__(short_warps* warp_size,
-                                  resident_blocks<Op>(short_warps* warp_size,
-                                                      sizeof(typename Op::Element) < 4 ? 16 : 40))
+                                  resident_blocks<Op>(short_warps* warp_size, sizeof(Stored) < 4 ? 16 : 40))
     short_kernel(Index first_block, Op op, RowSet rows, Index blocks_per_outer, int width_log2) {
   using Sum = typename Op::Sum;
   follow_previous();
@@ -30,12 +29,13 @@ __global__ void __launch_bounds__(short_warps* warp_size,
   const int count = static_cast<int>(rows.length) - 4 * member;
   const auto has = [&](int r) { return r * groups < rows_left && count > 0; };
 
-  Quad<typename Op::Element> values[rows_per_group] = {};
-  const auto* from = op.data + op.strides.offset(outer, first_row) + 4 * member;
+  using Values = Four<Op, true, Stored>;
+  Values values[rows_per_group] = {};
+  const auto* from = stored_data<Stored>(op) + op.strides.offset(outer, first_row) + 4 * member;
 #pragma unroll
   for (int r = 0; r < rows_per_group; ++r, from += groups * op.strides.inner) {
     // Not streamed, so that a row's first element is still in the L1 cache if op.row wants it.
-    if (has(r)) values[r] = *reinterpret_cast<const Quad<typename Op::Element>*>(from);
+    if (has(r)) values[r] = *reinterpret_cast<const Values*>(from);
   }
 
   // Or the compiler waits for the first loads before it issues the last.
@@ -58,7 +58,7 @@ __global__ void __launch_bounds__(short_warps* warp_size,
     const auto context = shuffle(contexts[r / 4], owner(r));
     Sum sums[4];
 #pragma unroll
-    for (int k = 0; k < 4; ++k) sums[k] = op.add(op.zero(), values[r].at[k], context, weights[k]);
+    for (int k = 0; k < 4; ++k) sums[k] = op.add(op.zero(), one_of(op, values[r], k), context, weights[k]);
     Sum sum = sum_registers(op, sums);
     if (count <= 0) sum = op.zero();
     return sum;
@@ -82,7 +82,7 @@ __global__ void __launch_bounds__(short_warps* warp_size,
       forget_derived(values[r]);
       Quad<typename Op::Rewritten> quad;
 #pragma unroll
-      for (int k = 0; k < 4; ++k) quad.at[k] = op.rewrite(values[r].at[k], fit, weights[k]);
+      for (int k = 0; k < 4; ++k) quad.at[k] = op.rewrite(one_of(op, values[r], k), fit, weights[k]);
       if (has(r)) store_streaming(to, quad);
     }
   }
@@ -97,7 +97,7 @@ inline bool fills_short_blocks(const RowSet& rows, Index element_bytes) {
   return rows.outer == 1 || rows.inner * rows.length >= (element_bytes < 4 ? 1 : short_warps) * chunk_length;
 }
 
-template <class Op>
+template <class Op, class Stored = typename Op::Element>
 void reduce_short(Executor& executor, const RowSet& rows, const Op& op) {
   const int width_log2 = std::countr_zero<std::uint64_t>(power_of_two_above(ceil_div(rows.length, 4)));
   const Index blocks_per_outer =
@@ -108,7 +108,7 @@ void reduce_short(Executor& executor, const RowSet& rows, const Op& op) {
                   0,
                   1,
                   true};
-  launch(executor.gpu(), short_kernel<Op>, grid, op, rows, blocks_per_outer, width_log2);
+  launch_layers(executor, rows, short_kernel<Op, Stored>, grid, op, rows, blocks_per_outer, width_log2);
 }
 
 }  // namespace twinkern::gpu

@@ -95,6 +95,31 @@ struct StagedPart {
   int length, first, last;  ///< The last two are strands.
 };
 
+/// Starts to copy a tile to shared memory. `finish_copies` must follow.
+template <class Op, class Slot>
+__device__ __forceinline__ void stage_tile(const Op& op, const TileWalk& walk, int3 extents, Index corner,
+                                           Slot* tile) {
+  using Element = typename Op::Element;
+  using Place = TileWalk::Place;
+  if constexpr (Converting<Op>) {
+    if (converts(op)) {
+      const auto stage_as = [&]<class Stored>(Stored) {
+        walk.gather<16>(
+            extents, stored_data<Stored>(op) + corner, [](Place at) -> unsigned { return at.as<Stored>(); },
+            [&](Place at, unsigned word) {
+              tile[at.slot].value = op.format.template widened<Element, sizeof(Stored) == 1>(word);
+            });
+      };
+      if constexpr (sizeof(Element) == 8) {
+        return stage_as(std::uint32_t{});
+      } else {
+        return op.format.narrow_bytes == 1 ? stage_as(std::uint8_t{}) : stage_as(std::uint16_t{});
+      }
+    }
+  }
+  walk.stage(extents, op.data + corner, tile);
+}
+
 template <class Op>
 __global__ void __launch_bounds__(most_staged_threads, sizeof(typename Op::Sum) > 16 ? 2 : 4)
     staged_kernel(Index first_block, Op op, RowSet rows, StagedLayout layout) {
@@ -110,13 +135,12 @@ __global__ void __launch_bounds__(most_staged_threads, sizeof(typename Op::Sum) 
   const int3 extents{length, static_cast<int>(min<Index>(rows.inner - corner.inner, layout.inner.value)),
                      static_cast<int>(min<Index>(rows.outer - corner.outer, layout.outer))};
 
-  const auto* from = op.data + op.strides.offset(corner.outer, corner.inner);
-  layout.in.stage(extents, from, tile);
+  stage_tile(op, layout.in, extents, op.strides.offset(corner.outer, corner.inner), tile);
   if constexpr (weighted<Op>) {
-    const int sectors = static_cast<int>(ceil_div(length * sizeof(*from), 32));
+    const int sectors = static_cast<int>(ceil_div(length * sizeof(*op.data), 32));
     for (int i = thread_index(); i < (op.x_outer == 0 ? 1 : extents.z) * sectors; i += layout.threads)
       asm volatile("prefetch.global.L1 [%0];" ::"l"(
-          op.weights(corner.outer + i / sectors, i % sectors * (32 / sizeof(*from)))));
+          op.weights(corner.outer + i / sectors, i % sectors * (32 / sizeof(*op.data)))));
   }
   finish_copies();
 
@@ -180,7 +204,7 @@ inline StagedLayout lay_out_staged(const DeviceProperties& device, const RowSet&
   const int threads = most_staged_threads / (narrow && sum_bytes <= 48 ? 1 : 2);
   // A small problem is spread over the card.
   const Index spread =
-      max(ceil_div(rows.count(), 4 * device.multiprocessors), ceil_div(1024, rows.length | 1));
+      max(ceil_div(rows.count_in_all_layers(), 4 * device.multiprocessors), ceil_div(1024, rows.length | 1));
   const Index room = min(staged_rows(rows.length, slot_bytes, threads), round_up(spread, 8));
   const auto fitted = [&](Index extent, Index most) {
     return extent <= most ? extent : most >= threads ? most & -threads : power_of_two_below(most);
@@ -223,7 +247,7 @@ void reduce_staged(Executor& executor, const RowSet& rows, const Op& op) {
   const DeviceProperties& device = executor.gpu().properties();
   RowStrides out;
   if constexpr (Rewriting<Op>) out = op.out_strides;
-  const StagedLayout layout = lay_out_staged(device, rows, sizeof(typename Op::Element), slot_bytes<Op>(),
+  const StagedLayout layout = lay_out_staged(device, rows, stored_bytes(op), slot_bytes<Op>(),
                                              sizeof(typename Op::Sum), op.strides, out);
   const int slots = layout.inner.value * layout.pitch;
   const Grid grid{layout.tiles_across * ceil_div(rows.outer, layout.outer),
@@ -232,7 +256,7 @@ void reduce_staged(Executor& executor, const RowSet& rows, const Op& op) {
                   (layout.first_slot + slots * layout.outer) * slot_bytes<Op>(),
                   1,
                   true};
-  launch(executor.gpu(), staged_kernel<Op>, grid, op, rows, layout);
+  launch_layers(executor, rows, staged_kernel<Op>, grid, op, rows, layout);
 }
 
 }  // namespace twinkern::gpu

@@ -2,7 +2,7 @@
 /// none, so rows that are few get many threads each.
 #include <bit>
 
-#include "gpu/launch.cuh"
+#include "reduce/gpu/common.cuh"
 #include "rows/kernels.hpp"
 
 namespace twinkern::jobs::rows {
@@ -54,7 +54,8 @@ __global__ void __launch_bounds__(most_threads)
 
 void find_origins_on_gpu(Executor& executor, const AnyRows& rows) {
   const Index count = rows.set.count();
-  const Index spare = executor.gpu().properties().multiprocessors * Index{most_threads} / count;
+  const Index spare =
+      executor.gpu().properties().multiprocessors * Index{most_threads} / rows.set.count_in_all_layers();
   const Index lanes = min<Index>(power_of_two_below(min(spare, rows.set.length / (4 * batch))), most_threads);
   const Index threads = max<Index>(lanes, 256);
   const Index stretch = min(rows.set.length, waits_per_launch(executor.gpu().properties()) * batch * lanes);
@@ -62,9 +63,9 @@ void find_origins_on_gpu(Executor& executor, const AnyRows& rows) {
   const auto bytes = static_cast<double>(block_rows * stretch * size_of(rows.dtype));
   with_floating_type(rows.dtype, [&]<class T>(T) {
     for (Index begin = 0; begin < rows.set.length; begin += stretch) {
-      launch(executor.gpu(), origins_kernel<T>,
-             {ceil_div(count * lanes, threads), static_cast<int>(threads), {bytes}, 0, 1, true}, rows,
-             static_cast<int>(lanes), begin, min(begin + stretch, rows.set.length));
+      launch_layers(executor, rows.set, origins_kernel<T>,
+                    {ceil_div(count * lanes, threads), static_cast<int>(threads), {bytes}, 0, 1, true}, rows,
+                    static_cast<int>(lanes), begin, min(begin + stretch, rows.set.length));
     }
   });
 }
