@@ -26,6 +26,8 @@
 ///   Rewritten rewrite(Element, Fit, weight)
 #pragma once
 
+#include <cstdlib>
+
 #include "reduce/format.hpp"
 
 namespace twinkern {
@@ -72,6 +74,11 @@ struct RowStrides {
     return at_outer * outer + at_inner * inner + present_layer() * layer;
   }
 };
+
+/// Whether rows lie closer to their neighbours than their own elements do to each other.
+inline bool side_by_side(const RowStrides& strides, Index rows) {
+  return rows > 1 && strides.inner != 0 && std::abs(strides.inner) < std::abs(strides.step);
+}
 
 /// Weights that count up in steps of one.
 struct Ramp {

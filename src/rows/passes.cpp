@@ -17,7 +17,7 @@ RowAxes::RowAxes(const Pass& pass, Index length, bool layered) : rows{pass.x.sha
   bool takes_fastest = rows.across;
   if (pass.x.memory != Memory::gpu && !rest.empty()) {
     // The CPU gathers what is not contiguous, and needs long loops most.
-    constexpr Index least_group = 512;
+    constexpr Index least_group = 96;
     const Axis& fastest = rest.front();
     const bool runs_narrow =
         std::abs(fastest.strides[0]) < std::abs(along.strides[0]) && fastest.extent * length >= least_group;

@@ -3,6 +3,7 @@
 
 #include "reduce/row_blocks.hpp"
 #include "rows/cpu/operations.hpp"
+#include "rows/cpu/sums.hpp"
 #include "rows/tiles.hpp"
 
 namespace twinkern::jobs::rows {
@@ -16,13 +17,6 @@ struct Pass {
   ArrayView out;           ///< A value per element, for the trends.
   /// If not null, x and out are the first and the second of its arrays, and come a segment at a time.
   SegmentedRows* blocks = nullptr;
-};
-
-/// Passed on to the members of `Variance` that have these names.
-struct VarianceOptions {
-  double ddof = 0;
-  int* cancelled = nullptr;
-  bool only_cancelled = false;
 };
 
 /// Room for a sample of each row.

@@ -5,6 +5,7 @@
 #include "exec/destination.hpp"
 #include "rows/flattening.hpp"
 #include "rows/input.hpp"
+#include "rows/retaking.hpp"
 
 namespace twinkern::jobs::rows {
 namespace {
@@ -22,16 +23,19 @@ void compute_variance(Executor& executor, Pass& pass, Statistic statistic, doubl
   // float64 the rare rows where that happens, or that overflow, are taken again, about their means.
   if (!needs_double(pass.x.dtype) || pass.x.shape[pass.axis] <= 64)
     return compute_statistic(executor, pass, statistic, {ddof});
+  if (executor.on_gpu() && pass.x.dtype == DType::float64 && pass.blocks == nullptr &&
+      can_retake(executor.gpu().properties(), pass.results.size(), pass.x.shape[pass.axis]))
+    return compute_statistic(executor, pass, statistic, {.ddof = ddof, .marks = true});
   const auto cancelled = executor.scratch<int>(1);
   executor.fill_bytes(cancelled.get(), 1, 0);
-  compute_statistic(executor, pass, statistic, {ddof, cancelled.get()});
+  compute_statistic(executor, pass, statistic, {.ddof = ddof, .marks = true, .marked = cancelled.get()});
   // A graph cannot ask, so it holds the other two passes in any case.
   if (!executor.capturing() && executor.download(cancelled.get()) == 0) return;
   Pass centre = pass;
   centre.results = sample_per_row(executor, pass);
   compute_statistic(executor, centre, Statistic::centre);
   pass.origins = centre.results;
-  compute_statistic(executor, pass, statistic, {ddof, nullptr, true});
+  compute_statistic(executor, pass, statistic, {.ddof = ddof, .only_marked = true});
 }
 
 /// One call, with its arguments checked.

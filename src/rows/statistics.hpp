@@ -67,6 +67,15 @@ struct Total : CentredSamples<T> {
   }
 };
 
+struct VarianceOptions {
+  double ddof = 0;
+  /// Gives the result -1 to a row whose squares overflow, or whose origin is so far out that over six bits
+  /// cancel.
+  bool marks = false;
+  int* marked = nullptr;     ///< Is then raised. Without it, the GPU takes such rows again at once.
+  bool only_marked = false;  ///< Leaves alone the results that are not -1.
+};
+
 template <class T>
 struct Moments {
   Wide<T> deviations;
@@ -85,12 +94,8 @@ struct Variance : Total<T> {
   using Row = typename Total<T>::Row;
   using Sum = std::conditional_t<General, CountedMoments<T>, Moments<T>>;
 
-  double ddof;
+  VarianceOptions options;
   Divisor freedom;  ///< The row's length less ddof.
-  /// If not null, a row whose squares overflow, or whose origin is so far out that over six bits cancel, gets
-  /// the result -1, and this is raised.
-  int* cancelled;
-  bool only_cancelled;  ///< Leaves alone the results that are not -1.
   bool skip_nan;
 
   static TWINKERN_SHARED Sum zero() { return {}; }
@@ -114,7 +119,7 @@ struct Variance : Total<T> {
 
   static TWINKERN_SHARED Moments<T>& growing_part(Sum& sum) { return sum; }
   TWINKERN_SHARED bool in_range(Sum total) const {
-    if (cancelled != nullptr) return true;
+    if (options.marks) return true;
     return needs_origin() ? is_finite(total.squares) : is_finite(total.deviations);
   }
   TWINKERN_SHARED bool needs_origin() const { return this->statistic >= Statistic::variance; }
@@ -124,7 +129,7 @@ struct Variance : Total<T> {
     Divisor degrees = freedom;
     if constexpr (General) {
       count = Divisor::of(total.count);
-      degrees = Divisor::of(total.count - ddof);
+      degrees = Divisor::of(total.count - options.ddof);
       if (this->statistic < Statistic::variance) {
         return this->store(outer, inner, origin, total.deviations + Wide<T>{}, count, unit);
       }
@@ -133,10 +138,11 @@ struct Variance : Total<T> {
     const double variance = degrees.value > 0 ? (squares <= 0 ? 0 : squares) / degrees : not_a_number;
     auto& result = this->results.template at<RealOf<T>>(outer, inner);
     if constexpr (std::is_same_v<RealOf<T>, double>) {
-      if (only_cancelled && result != -1) return;
-      if (cancelled != nullptr && (64 * squares < total.squares || total.squares == infinity)) {
+      if (options.only_marked && result != -1) return;
+      if (options.marks && (64 * squares < total.squares || total.squares == infinity)) {
         result = -1;
-        return raise_flag(cancelled);
+        if (options.marked != nullptr) raise_flag(options.marked);
+        return;
       }
     }
     result = static_cast<RealOf<T>>(this->statistic == Statistic::deviation ? square_root(variance) * unit

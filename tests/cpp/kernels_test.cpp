@@ -63,6 +63,26 @@ TEST_P(EveryKernel, OfStagedRows) {
   }
 }
 
+TEST_P(EveryKernel, OfRowsWhoseOtherAxesDoNotMerge) {
+  for (const Shape& shape : {Shape{3, 20, 4, 48}, Shape{2, 3, 3, 272}, Shape{2, 1100, 3, 16}, Shape{2, 3, 3, 40016}}) {
+    for (const DType dtype : {DType::float16, DType::float64}) {
+      ArrayView x = place(random(shape, dtype, -99, 99));
+      x.shape = {shape[0], shape[1] - 1, shape[2] - 1, shape[3] - 8};
+      for (const int axis : {1, 3}) {
+        check([&](Array& out, const Context& where) { var(x, out, {.axis = axis, .skipna = true}, where); });
+        check([&](Array& out, const Context& where) { mean(x, out, {axis}, where); });
+        check([&](Array& out, const Context& where) { detrend(x, out, {axis}, where); });
+      }
+    }
+  }
+}
+
+TEST_P(EveryKernel, OfVariancesThatAreTakenAgain) {
+  const Array x = random({3, 9000}, DType::float64);
+  x.data<double>()[9000] = 1e9;
+  check([&](Array& out, const Context& where) { var(x, out, {}, where); });
+}
+
 TEST_P(EveryKernel, OfTrendsAndGaps) {
   for (const Shape& shape : {Shape{9, 700}, Shape{1, 9000}, Shape{5, 9000}}) {
     const Array values = random(shape, DType::float32);

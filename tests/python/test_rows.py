@@ -152,6 +152,46 @@ def test_a_middle_axis_has_the_bits_of_contiguous_rows(on, dtype, shape):
         assert_array_equal(found.swapaxes(1, -1), expected, strict=True)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16", "int32", "uint32", *TYPES[9:11]])
+@pytest.mark.parametrize("shape", [(36, 64), (40, 260), (5, 1301), (132, 1300), (2, 70_000)])
+def test_narrow_types_have_the_bits_of_the_floats_that_hold_them(on, dtype, shape):
+    wide = tk.mean(np.zeros(1, dtype)).dtype
+    if np.dtype(dtype).kind in "iu":
+        x = np.random.default_rng(0).integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype)
+    else:
+        x = (noise(shape, wide) - 50).astype(dtype)
+    for function in FUNCTIONS[1:]:
+        for axis in (0, 1):
+            expected = function(x.astype(wide), axis, device="cpu", threads=1)
+            assert_array_equal(function(x, axis, **on).astype(wide), expected, strict=True)
+
+
+@pytest.mark.parametrize("shape", [(300, 70), (7, 9000), (2, 300_000)])
+@pytest.mark.parametrize("dtype", ["float64", "int32"])
+def test_only_some_rows_are_summed_again_about_their_means(on, shape, dtype):
+    x = noise(shape, dtype)
+    x[::3, 0] = -2e9
+    for stored in (x, np.asfortranarray(x)):
+        found = tk.var(stored, **on)
+        assert_allclose(found, x.astype(np.longdouble).var(1).astype(float), rtol=1e-14)
+        assert_array_equal(found, tk.var(x, device="cpu", threads=1))
+
+
+def test_the_mean_of_a_constant_survives_a_sum_that_float64_rounds(on):
+    assert tk.mean(np.broadcast_to(np.int32(2**31 - 1), 9_000_001), **on) == 2**31 - 1
+
+
+@pytest.mark.parametrize("dtype", TYPES[9:13])
+def test_extremes_of_special_values(on, dtype):
+    nan, inf = np.nan, np.inf
+    x = np.array([[-nan, 1, -inf], [nan, inf, -2], [-0.0, -0.0, -0.0], [-inf] * 3, [nan, -nan, nan]], dtype)
+    assert_array_equal(tk.max(x, **on).astype(float), [nan, nan, 0, -inf, nan])
+    assert_array_equal(tk.min(x, **on).astype(float), [nan, nan, 0, -inf, nan])
+    assert_array_equal(tk.max(x, skipna=True, **on).astype(float), [1, inf, 0, -inf, nan])
+    assert_array_equal(tk.min(x, skipna=True, **on).astype(float), [-inf, -2, 0, -inf, nan])
+    assert not np.signbit(tk.min(x, **on).astype(float)[2])
+
+
 def test_infinities_behave_as_in_numpy(on):
     x = np.array([[np.inf, 1], [1, -np.inf], [np.inf, -np.inf]])
     for function in (tk.sum, tk.mean):

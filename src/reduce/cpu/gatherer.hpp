@@ -13,6 +13,8 @@ namespace twinkern::cpu {
 template <class Op>
 struct Gatherer {
   using Element = typename Op::Element;
+  /// Of so many rows, the lines of a strand stay in the L1 cache.
+  static constexpr Index strip = 256;
 
   bool in_place_along() const { return op.strides.step == 1 && !converts(op); }
   bool in_place_across(Index positions, Index rows) const {
@@ -48,16 +50,16 @@ struct Gatherer {
   TWINKERN_SHARED void for_each_lane(Index at, int count, Index gap, Index positions, Index rows,
                                      const Body& body) const {
     const bool in_place = in_place_across(positions, rows);
-    // All lines of a strip stay in the L1 cache.
-    const Index strip = in_place || positions > 1 ? rows : 256;
-    for (Index first = 0; first < rows; first += strip) {
-      const Index width = min(strip, rows - first), lanes = positions * width;
-      for (int line = 0; !in_place && line < count; ++line) {
-        fetch(op.data, at + first * op.strides.inner + line * gap * op.strides.step, positions,
-              op.strides.step, width, op.strides.inner, line * lanes);
-      }
+    const Index widest = in_place || positions > 1 ? rows : strip;
+    for (Index first = 0; first < rows; first += widest) {
+      const Index width = min(widest, rows - first), lanes = positions * width;
+      const Index start = at + first * op.strides.inner, apart = gap * op.strides.step;
+      if (!in_place && positions == 1) fetch(op.data, start, count, apart, width, op.strides.inner);
+      for (int line = 0; !in_place && positions > 1 && line < count; ++line)
+        fetch(op.data, start + line * apart, positions, op.strides.step, width, op.strides.inner,
+              line * lanes);
       const Element* from = in_place ? op.data + at : lines;
-      const Index stride = in_place ? gap * op.strides.step : lanes;
+      const Index stride = in_place ? apart : lanes;
       const auto done = static_cast<int>(first);
       each(lanes, [&](int lane) TWINKERN_INLINED { body(done + lane, from + lane, stride); });
     }

@@ -25,6 +25,14 @@ struct RowGroup {
   Index outer, inner, count, begin, end;
 };
 
+/// What a GroupReducer lends to a kernel that is written by hand.
+struct Workspace {
+  InstructionSet set;
+  bool across;
+  const void* contexts;
+  void *totals, *lines, *spare;
+};
+
 /// Up to this length, rows are summed across whatever their layout, if they fill the lanes.
 constexpr Index short_row = 16;
 constexpr Index least_lanes = 16;
@@ -51,7 +59,7 @@ class GroupReducer {
     capacity_ = round_up(across_ ? levels * pitch_ + lanes : 2 * batch, 128) + 64 + 8 * splits_sums;
     lanes_ = lanes;
     const Index sums = round_up(pitch_ + capacity_, 64);
-    const Index gathered = strand_length * max<Index>(lanes, 256);
+    const Index gathered = strand_length * max(lanes, Gatherer<Op>::strip);
     // Kept between calls, because a small product is over in the time that an allocation takes.
     thread_local std::shared_ptr<void> storage;
     thread_local Index capacity = 0;
@@ -95,14 +103,23 @@ class GroupReducer {
 
   /// Leaves the group's sums in `totals`.
   void sum(const RowGroup& group) {
+    if constexpr (sums_in_registers) {
+      const bool across = side_by_side(op_.strides, group.count) && across_;
+      const Index length = group.end - group.begin;
+      // Long rows that are few fill the lanes only if they are folded.
+      const bool folds =
+          across && fold_ > 1 && length >= (group.count < 5 ? strands_per_chunk : chunk_length);
+      if (!folds && length > 0 &&
+          sum_in_registers(op_, group, {set_, across, contexts_, totals, gatherer_.lines, gatherer_.spare}))
+        return;
+      if (!across_) return sum_along(group);
+    }
     if (across_) return with_lanes_for<Op>(set_, [&]() TWINKERN_INLINED { sum_across(group); });
-    with_lanes_for<Op>(set_, [&]() TWINKERN_INLINED {
-      if constexpr (any_order) {
-        accumulate_along(group);
-      } else {
-        sum_along(group);
-      }
-    });
+    if constexpr (any_order) {
+      with_lanes_for<Op>(set_, [&]() TWINKERN_INLINED { accumulate_along(group); });
+    } else if constexpr (!sums_in_registers) {
+      with_lanes_for<Op>(set_, [&]() TWINKERN_INLINED { sum_along(group); });
+    }
   }
 
   void finish(const RowGroup& group, Fit* group_fits) const {
@@ -121,9 +138,12 @@ class GroupReducer {
 
   void rewrite(const RowGroup& group, const Fit* group_fits) const {
     if constexpr (Rewriting<Op>) {
+      const bool across = across_ && op_.out_strides.inner == 1;
+      if constexpr (sums_in_registers) {
+        if (!across && op_.out_strides.step == 1 && rewrite_by_hand(group, group_fits)) return;
+      }
       with_lanes_for<Op>(set_, [&]() TWINKERN_INLINED {
-        across_&& op_.out_strides.inner == 1 ? rewrite_across(group, group_fits)
-                                             : rewrite_along(group, group_fits);
+        across ? rewrite_across(group, group_fits) : rewrite_along(group, group_fits);
       });
     }
   }
@@ -133,6 +153,10 @@ class GroupReducer {
 
  private:
   static constexpr bool any_order = requires { Op::any_order; };
+  static constexpr bool sums_in_registers =
+      requires(const Op& op, const RowGroup& group, const Workspace& space) {
+    sum_in_registers(op, group, space);
+  };
   /// Whether a strand's eight elements are added in one loop. For larger sums that is much code for little
   /// gain.
   static constexpr bool unrolls = sizeof(Sum) <= 40 && !is_complex<Element> && !is_rare<Op>;
@@ -170,6 +194,25 @@ class GroupReducer {
         to[lane] = op.rewrite(from[lane], lane_fits[lane], weights[elements[lane]]);
       });
     }
+  }
+
+  bool rewrite_by_hand(const RowGroup& group, const Fit* group_fits) const {
+    const bool in_place = gatherer_.in_place_along();
+    const RowStrides &in = op_.strides, &out = op_.out_strides;
+    for (Index i = group.begin, length = 0; i < group.end; i += length) {
+      length = in_place ? group.end - i : min<Index>(group.end - i, chunk_length);
+      for (Index r = 0, rows = 0; r < group.count; r += rows) {
+        rows = in_place ? group.count : min(group.count - r, chunk_length / length);
+        const Index at = in.offset(group.outer, group.inner + r) + i * in.step;
+        const Element* x =
+            in_place ? op_.data + at : gatherer_.fetch(op_.data, at, rows, in.inner, length, in.step);
+        if (!rewrite_in_registers(set_, op_, x, in_place ? in.inner : length, rows, static_cast<int>(length),
+                                  group_fits + r, op_.weights(group.outer, i),
+                                  op_.out + out.offset(group.outer, group.inner + r) + i))
+          return false;
+      }
+    }
+    return true;
   }
 
   TWINKERN_SHARED void rewrite_along(const RowGroup& group, const Fit* group_fits) const {
@@ -372,20 +415,6 @@ class GroupReducer {
     }
   }
 
-  /// The tree over four strands of one element each, from element `i` on, for every row.
-  TWINKERN_SHARED void sum_four_across(const Op& op, const RowGroup& group, Index i, Sums sums) const {
-    const Row* rows = contexts_;
-    const auto weights = op.weights(group.outer, i);
-    gatherer_.for_each_lane(
-        op.strides.offset(group.outer, group.inner) + i * op.strides.step, 4, 1, 1, group.count,
-        [&](int lane, const Element* from, Index stride) TWINKERN_INLINED {
-          const auto strand = [&](int j) TWINKERN_INLINED {
-            return op.add(op.zero(), from[j * stride], row_at(rows, lane), weights[j]);
-          };
-          sums.set(lane, op.merge(op.merge(strand(0), strand(1)), op.merge(strand(2), strand(3))));
-        });
-  }
-
   /// As SumTree, with a whole group's sums on each level.
   TWINKERN_SHARED void sum_across(const RowGroup& group) {
     const Op op = op_;
@@ -398,18 +427,9 @@ class GroupReducer {
     Index strands = 0;
     const Index starts_end = any_order ? min(group.begin + 1, group.end) : group.end;
     for (Index chunk = group.begin; chunk < starts_end; chunk += chunk_length) {
-      const Index end = min(chunk + strands_per_chunk, starts_end);
-      for (Index i = chunk, taken = 1; i < end; i += taken * fold_, strands += taken) {
-        const Sums sums = stack + depth++ * pitch_;
-        taken = 1;
-        if constexpr (unrolls && !any_order) {
-          if (fold_ == 1 && strands % 4 == 0 && i + 4 <= end && i + strands_per_chunk >= group.end) {
-            taken = 4;
-            sum_four_across(op, group, i, sums);
-          }
-        }
-        if (taken == 1) sum_strands_across(op, group, i, sums);
-        for (Index carry = taken == 1 ? strands : strands / 4; carry % 2 == 1; carry /= 2) merge_top();
+      for (Index i = chunk; i < min(chunk + strands_per_chunk, starts_end); i += fold_) {
+        sum_strands_across(op, group, i, stack + depth++ * pitch_);
+        for (Index carry = strands++; carry % 2 == 1; carry /= 2) merge_top();
       }
     }
     while (depth > 1) merge_top();

@@ -7,6 +7,9 @@
 /// totals)`, which returns false where it does not apply. Across rows it has `totals` for a stack of sums,
 /// with a level for each bit of the number of strands, each as long as the group rounded up to 16. It may
 /// also take whole calls, with `bool reduce_by_hand(executor, rows, op)`.
+///
+/// One with a Row may bring `bool sum_in_registers(op, group, workspace)` and, for contiguous rows,
+/// `bool rewrite_in_registers(...)`. They return false for an instruction set that they do not have.
 #pragma once
 
 #include "reduce/cpu/group.hpp"
@@ -88,8 +91,7 @@ void reduce(Executor& executor, RowSet rows, const Op& op, const Fallback&... fa
   using Reducer = GroupReducer<Op>;
   using Fit = typename Reducer::Fit;
   const RowStrides& strides = op.strides;
-  rows.across = (rows.inner > 1 && strides.inner != 0 && std::abs(strides.inner) < std::abs(strides.step)) ||
-                (rows.length <= short_row && rows.inner >= least_lanes);
+  rows.across = side_by_side(strides, rows.inner) || (rows.length <= short_row && rows.inner >= least_lanes);
   const bool interleaved =
       rows.outer > 1 && std::abs(strides.outer) < max(std::abs(strides.inner), std::abs(strides.step));
   const TaskGrid grid(rows, sizeof(typename Op::Sum), weighted<Op>, interleaved, executor.threads());

@@ -15,6 +15,7 @@ namespace twinkern::gpu {
 struct AcrossLayout {
   int tile_threads, breadth, height, rounds;
   Index tiles_per_outer, column_blocks, segments;
+  int rounds_ahead = 0;  ///< To prefetch.
 
   int threads() const { return breadth * height; }
   int units() const { return height * rounds; }
@@ -65,9 +66,26 @@ struct ColumnShare {
   /// before.
   __device__ __forceinline__ Index valid_inner(int k) const { return min(inner(k), rows.inner - 1); }
 
-  __device__ __forceinline__ Unit load(int round) const {
+  __device__ __forceinline__ Index first_of(int round) const {
     const Index number = (segment * layout.rounds + round) * layout.height + down;
-    Unit unit{Shallow ? number * strand_length : (number >> 7) * chunk_length + (number & 127), 0, {}};
+    return Shallow ? number * strand_length : (number >> 7) * chunk_length + (number & 127);
+  }
+
+  /// For units that have too few bytes to keep the memory busy. Between them, a tile's threads reach all its
+  /// sectors.
+  __device__ __forceinline__ void prefetch_round(int round) const {
+    const Index inner = Packed ? row.inner : row.inner + 3 * (column & (layout.tile_threads - 1));
+    if (round >= layout.rounds || inner >= rows.inner) return;
+    const Index first = first_of(round), end = min(first + strand_length * gap, rows.length);
+    const char* at = address_of(op, op.strides.offset(row.outer, inner) + first * op.strides.step);
+#pragma unroll 1
+    for (int left = static_cast<int>(end - first); left > 0;
+         left -= gap, at += gap * op.strides.step * stored_bytes(op))
+      prefetch(at);
+  }
+
+  __device__ __forceinline__ Unit load(int round) const {
+    Unit unit{first_of(round), 0, {}};
     if (has(0))
       unit.remaining = static_cast<int>(max<Index>(min<Index>(rows.length - unit.first, chunk_length), 0));
     const Index start = op.strides.offset(row.outer, row.inner) + unit.first * op.strides.step;
@@ -216,6 +234,11 @@ __global__ void __launch_bounds__(most_across_threads<Op, Packed>,
   Sum sums[4];
 #pragma unroll 1
   for (int round = 0; round < (rewrites ? 1 : layout.rounds); ++round) {
+    if (!Shallow && !weighted<Op> && layout.rounds_ahead > 0) {
+#pragma unroll 1
+      for (int later = round == 0 ? 1 : layout.rounds_ahead; later <= layout.rounds_ahead; ++later)
+        share.prefetch_round(round + later);
+    }
     if (!rewrites) unit = share.load(round);
     share.sum(unit, contexts, sums);
     if (Shallow && unit_count == 1) break;
@@ -343,10 +366,11 @@ void reduce_across(Executor& executor, const RowSet& rows, const Op& op) {
   constexpr Index threads = across_threads<Op>;
   const Index element_bytes = stored_bytes(op);
   const DeviceProperties& device = executor.gpu().properties();
-  AcrossLayout layout =
-      with_many_blocks(device, rows, threads, element_bytes < 4 || (element_bytes == 4 && !Packed) ? 32 : 16,
-                       most_rounds<Op>(device, threads));
-  if (!Rewriting<Op> && rows.count_in_all_layers() * rows.length * element_bytes <= 1 << (Packed ? 27 : 25)) {
+  AcrossLayout layout = with_many_blocks(
+      device, rows, threads, knob("WIDEST", element_bytes < 4 || (element_bytes == 4 && !Packed) ? 32 : 16),
+      most_rounds<Op>(device, threads));
+  if (!Rewriting<Op> &&
+      rows.count_in_all_layers() * rows.length * element_bytes <= 1 << knob("SMALL", Packed ? 27 : 25)) {
     // On a small problem one launch rather than two is worth narrow tiles, down to a sector.
     const Index large = most_rounds<Op>(device, most_across_threads<Op, Packed>) > 2
                             ? most_across_threads<Op, Packed>
@@ -360,6 +384,7 @@ void reduce_across(Executor& executor, const RowSet& rows, const Op& op) {
       if (layout.column_blocks * rows.layers * 10 >= device.multiprocessors * 9) break;
     }
   }
+  layout.rounds_ahead = knob("ROUNDS", 0);
   const auto sum = [&](const Segments<Op>& segments) {
     launch_layers(executor, rows, across_kernel<Op, Packed, false, Stored>,
                   across_grid<Op>(device, layout, true), op, rows, layout, segments);

@@ -230,6 +230,11 @@ __global__ void __launch_bounds__(block_warps* warp_size,
   sum = sum_lanes(op, sum, chunks);
   if (layout.warps_per_row > 1)
     sum = sum_warps(op, sum, warp_index() - warp.part, layout.warps_per_row, exchange);
+  if (!Rewriting<Op> && !weighted<Op> && segments.phase == Phase::whole && segments.count > 1) {
+    sum = sum_cluster(op, sum, static_cast<int>(segments.count));
+    leave_cluster();
+    if (warp.segment > 0) return;
+  }
   if (!warp.leads()) return;
   if (Rewriting<Op> || segments.phase == Phase::partial) {
     segments.partials[rows.number(warp.number) * segments.count + warp.segment] = sum;
@@ -318,6 +323,17 @@ void reduce_along(Executor& executor, const RowSet& rows, const Op& op) {
     }
   }
 
+  if constexpr (!Rewriting<Op> && !weighted<Op>) {
+    // A few long rows take one launch rather than two if each has a cluster, of a size that all cards allow.
+    constexpr int cluster_warps = 8 * block_warps;
+    if (chunks > 4 * block_warps && chunks <= knob("CLUSTER", 8) * cluster_warps &&
+        rows.relay == Relay::none && rows.count_in_all_layers() * 8 <= device.multiprocessors &&
+        device.clusters && compiled_for_hopper(executor.gpu(), along_kernel<Op, Packed, Stored>)) {
+      const auto per_warp = static_cast<int>(power_of_two_above(ceil_div(chunks, cluster_warps)));
+      return run(along_kernel<Op, Packed, Stored>, {1, block_warps, per_warp}, {}, true);
+    }
+  }
+
   // A warp takes several chunks, which spreads the cost of starting it, as far as that leaves many blocks.
   const Index chunks_per_slot =
       rows.count_in_all_layers() * chunks / (Index{device.multiprocessors} * block_warps * 32);
@@ -329,11 +345,12 @@ void reduce_along(Executor& executor, const RowSet& rows, const Op& op) {
         std::clamp<Index>(layout.chunks_per_warp, power_of_two_above(ceil_div(chunks, block_warps)),
                           power_of_two_above(chunks)));
     layout.warps_per_row = static_cast<int>(ceil_div(chunks, layout.chunks_per_warp));
-    layout.rows_per_block = max((weighted<Op> ? block_warps : 4) / layout.warps_per_row, 1);
+    layout.rows_per_block = max((weighted<Op> ? block_warps : knob("RPB", 4)) / layout.warps_per_row, 1);
     // These warps have too few bytes in flight for the time that they live.
     if (weighted<Op> && sizeof(typename Op::Element) < 4 ? layout.chunks_per_warp == 1
                                                          : chunks == 1 && sizeof(typename Op::Sum) > 4)
       layout.rows_ahead = rows_to_prefetch(rows, op);
+    if (knob("AHEAD", -1) >= 0) layout.rows_ahead = rows_to_prefetch(rows, op) * knob("AHEAD", -1) / 4;
   } else if (weighted<Op>) {
     // Weights this long do not stay in the L1 cache unless a block's warps use them at the same time.
     layout.rows_per_block = static_cast<int>(min<Index>(rows.count(), block_warps));

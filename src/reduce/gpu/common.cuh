@@ -9,6 +9,11 @@
 
 namespace twinkern::gpu {
 
+inline int knob(const char* name, int otherwise) {
+  const char* v = getenv(name);
+  return v ? atoi(v) : otherwise;
+}
+
 /// Rows that one block (or cluster) covers take the single phase `whole`. Longer ones are cut into segments:
 /// `partial` sums those, merge_segments finishes the rows, and `rewrite` reads them again if they are
 /// rewritten.
@@ -71,6 +76,7 @@ template <class Kernel, class... Arguments>
 void launch_layers(Executor& executor, const RowSet& rows, Kernel kernel, Grid grid,
                    const Arguments&... arguments) {
   grid.layers = rows.layers;
+  if (!knob("EARLY", 1)) grid.early = false;
   launch(executor.gpu(), kernel, grid, arguments...);
 }
 
@@ -215,10 +221,14 @@ void merge_segments(Executor& executor, const RowSet& rows, const Op& op, const 
 template <class Op, class SumSegments, class Rewrite>
 void sum_in_segments(Executor& executor, const RowSet& rows, const Op& op, Index count,
                      const SumSegments& sum, const Rewrite& rewrite) {
-  const auto partials = executor.scratch<typename Op::Sum>(rows.count_in_all_layers() * count);
-  Scratch<typename FitOf<Op>::Type> fits;
-  if constexpr (Rewriting<Op>) fits = executor.scratch<typename Op::Fit>(rows.count_in_all_layers());
-  Segments<Op> segments{Phase::partial, count, 0, partials.get(), fits.get()};
+  using Fit = typename FitOf<Op>::Type;
+  // One allocation, since each costs a small call a tenth of its time.
+  const Index fit_bytes = Rewriting<Op> ? round_up(rows.count_in_all_layers() * Index{sizeof(Fit)}, 256) : 0;
+  const auto scratch = executor.scratch<char>(fit_bytes + rows.count_in_all_layers() * count *
+                                                              Index{sizeof(typename Op::Sum)});
+  Segments<Op> segments{Phase::partial, count, 0,
+                        reinterpret_cast<typename Op::Sum*>(scratch.get() + fit_bytes),
+                        reinterpret_cast<Fit*>(scratch.get())};
   {
     const Executor::Stage stage(executor, 0, Rewriting<Op> ? 2 : 1);
     Segments<Op> summed = segments;

@@ -23,8 +23,7 @@ template <class Op, class Stored>
 void choose_kernel(Executor& executor, const RowSet& rows, const Op& op) {
   constexpr bool packs = !std::is_void_v<Stored>;
   const Index bytes = stored_bytes(op);
-  const bool side_by_side =
-      rows.inner > 1 && op.strides.inner != 0 && std::abs(op.strides.inner) < std::abs(op.strides.step);
+  const bool across = side_by_side(op.strides, rows.inner);
   if (rows.length <= strands_per_chunk) {
     if constexpr (packs) {
       if (rows.relay == Relay::none) {
@@ -38,22 +37,25 @@ void choose_kernel(Executor& executor, const RowSet& rows, const Op& op) {
     return reduce_staged(executor, rows, op);
   }
   if (rows.length <= chunk_length && rows.relay == Relay::none) {
-    if constexpr (packs && weighted<Op>) {
-      if (packs_along<Op, Stored>(rows, op)) return reduce_medium(executor, rows, op);
+    if constexpr (packs && !Rewriting<Op> && sizeof(typename Op::Sum) <= 16) {
+      if (rows.length <= (weighted<Op> ? chunk_length : knob("MEDIUM", 512)) &&
+          packs_along<Op, Stored>(rows, op))
+        return reduce_medium<Op, Stored>(executor, rows, op);
     }
     // The other kernels need most of a chunk to keep their threads busy. A tile must be two sectors wide, or
     // hold all the rows that are interleaved.
     const Index width = staged_rows(rows.length, slot_bytes<Op>(), most_staged_threads);
     const bool wide = width >= min<Index>(rows.inner, 64 / slot_bytes<Op>());
-    if (side_by_side ? wide && (Rewriting<Op> || (bytes >= 4 && rows.length <= 320) || rows.inner < warp_size)
-                     : !Rewriting<Op> && bytes >= 4 && rows.length <= 256)
+    if (across ? wide && (Rewriting<Op> || (bytes >= 4 && rows.length <= knob("STAGED", 320)) ||
+                          rows.inner < warp_size)
+               : !Rewriting<Op> && bytes >= 4 && rows.length <= 256)
       return reduce_staged(executor, rows, op);
   }
   if constexpr (packs) {
     if (packs_along<Op, Stored>(rows, op)) return reduce_along<Op, true, Stored>(executor, rows, op);
     if (packs_across<Op, Stored>(rows, op)) return reduce_across<Op, true, Stored>(executor, rows, op);
   }
-  side_by_side ? reduce_across<Op, false>(executor, rows, op) : reduce_along<Op, false>(executor, rows, op);
+  across ? reduce_across<Op, false>(executor, rows, op) : reduce_along<Op, false>(executor, rows, op);
 }
 
 template <class Op>

@@ -15,7 +15,8 @@ constexpr int rows_per_group = 8;
 template <class Op, class Stored>
 __global__ void __launch_bounds__(short_warps* warp_size,
                                   resident_blocks<Op>(short_warps* warp_size, sizeof(Stored) < 4 ? 16 : 40))
-    short_kernel(Index first_block, Op op, RowSet rows, Index blocks_per_outer, int width_log2) {
+    short_kernel(Index first_block, Op op, RowSet rows, Index blocks_per_outer, int width_log2,
+                 Index rows_ahead) {
   using Sum = typename Op::Sum;
   follow_previous();
   const int width = 1 << width_log2;
@@ -37,6 +38,11 @@ __global__ void __launch_bounds__(short_warps* warp_size,
     // Not streamed, so that a row's first element is still in the L1 cache if op.row wants it.
     if (has(r)) values[r] = *reinterpret_cast<const Values*>(from);
   }
+
+  if (const int held = groups * rows_per_group;
+      rows_ahead > 0 && lane_index() == 0 && warp_row + rows_ahead + held <= rows.inner)
+    prefetch(stored_data<Stored>(op) + op.strides.offset(outer, warp_row + rows_ahead),
+             (held - 1) * static_cast<int>(op.strides.inner) + static_cast<int>(rows.length));
 
   // Or the compiler waits for the first loads before it issues the last.
   __syncwarp();
@@ -108,7 +114,8 @@ void reduce_short(Executor& executor, const RowSet& rows, const Op& op) {
                   0,
                   1,
                   true};
-  launch_layers(executor, rows, short_kernel<Op, Stored>, grid, op, rows, blocks_per_outer, width_log2);
+  launch_layers(executor, rows, short_kernel<Op, Stored>, grid, op, rows, blocks_per_outer, width_log2,
+                Index{rows_to_prefetch(rows, op)} * knob("SHORT", 0) / 4);
 }
 
 }  // namespace twinkern::gpu

@@ -46,9 +46,9 @@ requires std::is_same_v<Op, Total<typename Op::Element>> TWINKERN_SHARED bool wi
 template <class Op, class F>
 requires std::is_same_v<Op, Variance<typename Op::Element, false>> TWINKERN_SHARED bool with_constants(
     Op op, const F& f) {
-  if (op.cancelled != nullptr || op.only_cancelled) return false;
-  op.cancelled = nullptr;
-  op.only_cancelled = false;
+  if (op.options.marks || op.options.only_marked) return false;
+  op.options.marks = false;
+  op.options.only_marked = false;
   return with_statistic<Statistic::variance>(op, f) || with_statistic<Statistic::deviation>(op, f);
 }
 

@@ -47,15 +47,16 @@ bool subtract_fits(InstructionSet set, const T* x, Index stride, Index rows, int
 
 template <class Op>
 requires std::is_same_v<decltype(terms_of<Op>), const Terms>
-bool sum_centred_by_hand(const Op& op, const cpu::RowGroup& group, const cpu::Workspace& space) {
+bool sum_in_registers(const Op& op, const cpu::RowGroup& group, const cpu::Workspace& space) {
   static_assert(sizeof(typename Op::Sum) == terms_of<Op>.count() * sizeof(typename Op::Row));
   return sum_terms<typename Op::Element, terms_of<Op>>(op, group, space);
 }
 
 template <Rewriting Op>
 requires std::is_same_v<decltype(terms_of<Op>), const Terms>
-bool rewrite_by_hand(InstructionSet set, const Op& op, const typename Op::Element* x, Index stride, Index rows,
-                     int length, const typename Op::Fit* fits, Ramp positions, typename Op::Rewritten* out) {
+bool rewrite_in_registers(InstructionSet set, const Op& op, const typename Op::Element* x, Index stride,
+                          Index rows, int length, const typename Op::Fit* fits, Ramp positions,
+                          typename Op::Rewritten* out) {
   return subtract_fits(set, x, stride, rows, length, &fits->origin, sizeof(*fits) > 2 * sizeof(double),
                        positions.first, out, op.out_strides.inner);
 }

@@ -1,4 +1,5 @@
 #include "reduce/gpu/reduce.cuh"
+#include "rows/gpu/retaking.cuh"
 #include "rows/statistics.hpp"
 
 namespace twinkern::gpu {
@@ -32,3 +33,10 @@ template struct Reduction<OverflowSafe<Variance<double, true>>>;
 template struct Reduction<OverflowSafe<Variance<Complex<double>, true>>>;
 
 }  // namespace twinkern::gpu
+
+namespace twinkern::jobs::rows {
+
+using Retaken = OverflowSafe<Variance<double, true>>;
+template void retake_rows_on_gpu(Executor&, const RowSet&, const Retaken&, const Retaken&);
+
+}  // namespace twinkern::jobs::rows
