@@ -17,8 +17,8 @@ RowAxes::RowAxes(const Pass& pass, Index length, bool layered) : rows{pass.x.sha
   bool takes_fastest = rows.across;
   if (pass.x.memory != Memory::gpu && !rest.empty()) {
     // The CPU gathers what is not contiguous, and needs long loops most.
-    constexpr Index least_group = 96;
     const Axis& fastest = rest.front();
+    const Index least_group = fastest.extent * size_of(pass.x.dtype) >= 16 ? 96 : 512;
     const bool runs_narrow =
         std::abs(fastest.strides[0]) < std::abs(along.strides[0]) && fastest.extent * length >= least_group;
     takes_fastest = fastest.extent >= cpu::least_lanes || runs_narrow;
@@ -54,15 +54,16 @@ void compute_extreme(Executor& executor, const Pass& pass, bool greatest) {
   if (dtype == DType::complex64) return of_complex(Complex<float>{});
   if (dtype == DType::complex128) return of_complex(Complex<double>{});
   const auto of_real = [&]<class T, bool Floats>(T, std::bool_constant<Floats>) {
+    // The GPU has time to treat wide integers as it does floats.
+    using OnGpu = GpuExtreme<T, Floats || (sizeof(T) > 2)>;
     for_each_layered_slab<T>(pass, [&](const Slab<T>& slab) {
-      reduce(executor, slab,
-             GpuExtreme<T, Floats>(slab.samples, slab.results, dtype, greatest, pass.skip_nan),
+      reduce(executor, slab, OnGpu(slab.samples, slab.results, dtype, greatest, pass.skip_nan),
              Extreme<T, Floats>(slab.samples, slab.results, dtype, greatest, pass.skip_nan));
     });
   };
-  if (size_of(dtype) == 2 && !is_integer(dtype)) return of_real(std::uint16_t{}, std::true_type());
-  with_unsigned_type(size_of(dtype),
-                     [&]<class T>(T) { of_real(T{}, std::bool_constant<(sizeof(T) > 2)>()); });
+  with_unsigned_type(size_of(dtype), [&]<class T>(T) {
+    is_integer(dtype) ? of_real(T{}, std::false_type()) : of_real(T{}, std::bool_constant<(sizeof(T) > 1)>());
+  });
 }
 
 namespace {
@@ -77,7 +78,9 @@ void total_integers(Executor& executor, const Pass& pass, int* overflowed, bool 
         // Narrower sums put more in the CPU's registers.
         using Narrow = std::conditional_t<(sizeof(T) < 4), std::uint32_t, std::uint64_t>;
         if (length <= Index{1} << (8 * (sizeof(Narrow) - sizeof(T)) - 1)) {
-          return reduce(executor, slab, total,
+          const IntegerTotal<T, std::uint64_t> on_gpu{slab.samples, slab.results, overflowed, averages,
+                                                      count};
+          return reduce(executor, slab, on_gpu,
                         IntegerTotal<T, Narrow>{slab.samples, slab.results, overflowed, averages, count});
         }
       }

@@ -108,8 +108,7 @@ struct CentredSamples : Samples<T> {
   Format format;
 
   TWINKERN_SHARED Row row(Index outer, Index inner) const {
-    return row_of(
-        origins.data == nullptr ? T{} : format.read<T>(origins.data, origins.strides.offset(outer, inner)));
+    return row_of(format.read<T>(origins.data, origins.strides.offset(outer, inner)));
   }
 
   TWINKERN_SHARED Row row_of(T sample) const {

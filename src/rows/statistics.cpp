@@ -32,6 +32,7 @@ void compute(Executor& executor, const Slab<T>& slab, Statistic statistic, const
       if (options.marked == nullptr) retake_marked(executor, slab.rows, general);
       return;
     }
+    if (converts(total) && spreads) return reduce(executor, slab, plain);  // Integers cannot overflow.
   }
   if constexpr (std::is_floating_point_v<T>) {
     if (!spreads)

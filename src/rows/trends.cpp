@@ -12,7 +12,7 @@ void remove(Executor& executor, const Slab<T>& slab, bool sloped, bool skip_nan)
   auto* out = static_cast<Floating<T>*>(slab.out.data);
   const LineRemoval<T> line{total, out, slab.out.strides,
                             LineRemoval<T>::squared_positions_of(total.count.value)};
-  const EitherRemoval<T> either{line, sloped};
+  const EitherRemoval<T> either{line, sloped ? 1.0 : 0.0};
   const GappedRemoval<T> gapped{line, sloped};
   if constexpr (std::is_floating_point_v<T>) {
     const LevelRemoval<T> level{total, out, slab.out.strides};

@@ -82,22 +82,22 @@ struct EitherRemoval : LineRemoval<T> {
   using Row = typename Line::Row;
   using Sum = typename Line::Sum;
 
-  bool sloped;
+  double tilt;  ///< 1 for a line and 0 for a level. With a bool, the CPU's loops would not be vectorised.
 
   TWINKERN_SHARED bool in_range(Sum total) const {
-    return sloped ? Line::in_range(total) : is_finite(total.deviations);
+    return tilt != 0 ? Line::in_range(total) : is_finite(total.deviations);
   }
   TWINKERN_SHARED void finish(Index outer, Index inner, Row origin, Sum total, double unit = 1) const {
     if (this->results.data != nullptr) Total<T>::finish(outer, inner, origin, total.deviations, unit);
   }
   TWINKERN_SHARED typename Line::Fit fit(Row origin, Sum total) const {
     auto line = Line::fit(origin, total);
-    if (!sloped) line.slope = {};
+    if (tilt == 0) line.slope = {};
     return line;
   }
   /// Without a slope, -0 is added, which changes nothing.
   TWINKERN_SHARED Floating<T> rewrite(T x, typename Line::Fit fit, double position) const {
-    return Line::rewrite(x, fit, sloped ? position : 0);
+    return Line::rewrite(x, fit, fma(position, tilt, 1 - tilt));
   }
 };
 

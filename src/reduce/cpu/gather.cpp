@@ -17,7 +17,7 @@ template <DType Type, class To>
 TWINKERN_SHARED void widen(const void* from, Index count, To* to) {
   // Rows are read in short pieces, with work in between that hides the wait for the next.
   for (Index byte = 0; byte < count * size_of(Type); byte += 64)
-    __builtin_prefetch(static_cast<const char*>(from) + count * size_of(Type) + byte);
+    prefetch(static_cast<const char*>(from) + prefetched_bytes + byte);
   TWINKERN_SIMD
   for (Index i = 0; i < count; ++i) to[i] = read_as<To>(from, Type, i);
 }

@@ -4,6 +4,12 @@
 
 namespace twinkern::cpu {
 
+/// How far ahead contiguous data is asked for.
+constexpr int prefetched_bytes = 16384;
+
+/// Into the L2 cache, which can wait for three times as many lines as the L1 cache (Xeon).
+TWINKERN_SHARED void prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
+
 /// Copies `lines` lines of `count` elements of `bytes` each, so that they follow each other without gaps.
 void gather(InstructionSet set, const void* from, int bytes, Index lines, Index line_stride, Index count,
             Index stride, void* to);

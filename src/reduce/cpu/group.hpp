@@ -96,23 +96,24 @@ class GroupReducer {
         Row* rows = contexts_;
         each(group.count, [&](int r) TWINKERN_INLINED { rows[r] = op.row_of(origins[r]); });
       });
-      for (Index done = group.count; done < fold_ * group.count; done *= 2)
-        std::copy_n(contexts_, done, contexts_ + done);
     }
   }
 
   /// Leaves the group's sums in `totals`.
   void sum(const RowGroup& group) {
     if constexpr (sums_in_registers) {
-      const bool across = side_by_side(op_.strides, group.count) && across_;
       const Index length = group.end - group.begin;
+      const bool across = across_ && (length <= 4 || side_by_side(op_.strides, group.count));
       // Long rows that are few fill the lanes only if they are folded.
-      const bool folds =
-          across && fold_ > 1 && length >= (group.count < 5 ? strands_per_chunk : chunk_length);
+      const bool folds = across && fold_ > 1 && length > strands_per_chunk;
       if (!folds && length > 0 &&
           sum_in_registers(op_, group, {set_, across, contexts_, totals, gatherer_.lines, gatherer_.spare}))
         return;
       if (!across_) return sum_along(group);
+    }
+    if constexpr (!std::is_same_v<Row, char>) {
+      for (Index done = group.count; done < fold_ * group.count; done *= 2)
+        std::copy_n(contexts_, done, contexts_ + done);
     }
     if (across_) return with_lanes_for<Op>(set_, [&]() TWINKERN_INLINED { sum_across(group); });
     if constexpr (any_order) {
@@ -296,7 +297,8 @@ class GroupReducer {
       for (Index chunk = 0; chunk < chunks; ++chunk) {
         const Index i = group.begin + chunk * chunk_length;
         const int length = static_cast<int>(min<Index>(group.end - i, chunk_length));
-        if (gatherer_.in_place_along() && length == chunk_length) prefetch(op.data + x + i + length, length);
+        if (gatherer_.in_place_along() && length == chunk_length)
+          prefetch(op.data + x + i + prefetched_bytes / sizeof(Element), length);
         sum_strands(
             op, gatherer_.along(x + i * op.strides.step, length, chunks == 1 ? group.count - r : 1, waiting),
             row_at(contexts_, r), op.weights(group.outer, i), length, width, strands + held * width);
@@ -319,7 +321,7 @@ class GroupReducer {
 
   static TWINKERN_SHARED void prefetch(const Element* x, int length) {
     TWINKERN_UNROLL
-    for (int k = 0; k < length; k += 64 / sizeof(Element)) __builtin_prefetch(x + k);
+    for (int k = 0; k < length; k += 64 / sizeof(Element)) cpu::prefetch(x + k);
   }
 
   /// Adds the elements from `done` on, as far as they fill `Width` lanes.
@@ -330,7 +332,7 @@ class GroupReducer {
     each(Width, [&](int k) TWINKERN_INLINED { lanes[k] = op.add(op.zero(), x[done + k], {}, 0); });
     for (done += Width; Width > 8 && done + 4 * Width <= length; done += 4 * Width) {
       const Element* from = x + done;
-      prefetch(from + 4096 / sizeof(Element), 4 * Width);
+      prefetch(from + prefetched_bytes / sizeof(Element), 4 * Width);
       each(Width, [&](int k) TWINKERN_INLINED {
         const auto pair = [&](int at) TWINKERN_INLINED {
           return op.add(op.add(op.zero(), from[at], {}, 0), from[at + Width], {}, 0);

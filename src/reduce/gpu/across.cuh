@@ -15,7 +15,6 @@ namespace twinkern::gpu {
 struct AcrossLayout {
   int tile_threads, breadth, height, rounds;
   Index tiles_per_outer, column_blocks, segments;
-  int rounds_ahead = 0;  ///< To prefetch.
 
   int threads() const { return breadth * height; }
   int units() const { return height * rounds; }
@@ -66,26 +65,9 @@ struct ColumnShare {
   /// before.
   __device__ __forceinline__ Index valid_inner(int k) const { return min(inner(k), rows.inner - 1); }
 
-  __device__ __forceinline__ Index first_of(int round) const {
-    const Index number = (segment * layout.rounds + round) * layout.height + down;
-    return Shallow ? number * strand_length : (number >> 7) * chunk_length + (number & 127);
-  }
-
-  /// For units that have too few bytes to keep the memory busy. Between them, a tile's threads reach all its
-  /// sectors.
-  __device__ __forceinline__ void prefetch_round(int round) const {
-    const Index inner = Packed ? row.inner : row.inner + 3 * (column & (layout.tile_threads - 1));
-    if (round >= layout.rounds || inner >= rows.inner) return;
-    const Index first = first_of(round), end = min(first + strand_length * gap, rows.length);
-    const char* at = address_of(op, op.strides.offset(row.outer, inner) + first * op.strides.step);
-#pragma unroll 1
-    for (int left = static_cast<int>(end - first); left > 0;
-         left -= gap, at += gap * op.strides.step * stored_bytes(op))
-      prefetch(at);
-  }
-
   __device__ __forceinline__ Unit load(int round) const {
-    Unit unit{first_of(round), 0, {}};
+    const Index number = (segment * layout.rounds + round) * layout.height + down;
+    Unit unit{Shallow ? number * strand_length : (number >> 7) * chunk_length + (number & 127), 0, {}};
     if (has(0))
       unit.remaining = static_cast<int>(max<Index>(min<Index>(rows.length - unit.first, chunk_length), 0));
     const Index start = op.strides.offset(row.outer, row.inner) + unit.first * op.strides.step;
@@ -212,11 +194,10 @@ template <class Op, bool Packed>
 constexpr int most_across_threads = Packed&& weighted<Op> ? 1024 : across_threads<Op>;
 
 template <class Op, bool Packed, bool Shallow, class Stored>
-__global__ void __launch_bounds__(most_across_threads<Op, Packed>,
-                                  resident_blocks<Op>(most_across_threads<Op, Packed>,
-                                                      Rewriting<Op>&& Shallow && sizeof(typename Op::Sum) > 8
-                                                          ? 44
-                                                          : 28))
+__global__ void __launch_bounds__(
+    most_across_threads<Op, Packed>,
+    resident_blocks<Op, Stored>(most_across_threads<Op, Packed>,
+                                Rewriting<Op>&& Shallow && sizeof(typename Op::Sum) > 8 ? 44 : 28))
     across_kernel(Index first_block, Op op, RowSet rows, AcrossLayout layout, Segments<Op> segments) {
   using Sum = typename Op::Sum;
   constexpr bool rewrites = Rewriting<Op> && Shallow;
@@ -227,19 +208,15 @@ __global__ void __launch_bounds__(most_across_threads<Op, Packed>,
   Sum* units = shared_memory<Sum>();
 
   decltype(share.load(0)) unit;
-  if (rewrites) unit = share.load(0);
   typename Op::Row contexts[4];
-#pragma unroll
-  for (int k = 0; k < 4; ++k) contexts[k] = op.row(share.row.outer, share.valid_inner(k));
   Sum sums[4];
 #pragma unroll 1
-  for (int round = 0; round < (rewrites ? 1 : layout.rounds); ++round) {
-    if (!Shallow && !weighted<Op> && layout.rounds_ahead > 0) {
-#pragma unroll 1
-      for (int later = round == 0 ? 1 : layout.rounds_ahead; later <= layout.rounds_ahead; ++later)
-        share.prefetch_round(round + later);
+  for (int round = 0; round < (rewrites ? 1 : max(layout.rounds, 1)); ++round) {
+    unit = share.load(round);
+    if (round == 0) {
+#pragma unroll
+      for (int k = 0; k < 4; ++k) contexts[k] = op.row(share.row.outer, share.valid_inner(k));
     }
-    if (!rewrites) unit = share.load(round);
     share.sum(unit, contexts, sums);
     if (Shallow && unit_count == 1) break;
 #pragma unroll
@@ -366,11 +343,11 @@ void reduce_across(Executor& executor, const RowSet& rows, const Op& op) {
   constexpr Index threads = across_threads<Op>;
   const Index element_bytes = stored_bytes(op);
   const DeviceProperties& device = executor.gpu().properties();
-  AcrossLayout layout = with_many_blocks(
-      device, rows, threads, knob("WIDEST", element_bytes < 4 || (element_bytes == 4 && !Packed) ? 32 : 16),
-      most_rounds<Op>(device, threads));
-  if (!Rewriting<Op> &&
-      rows.count_in_all_layers() * rows.length * element_bytes <= 1 << knob("SMALL", Packed ? 27 : 25)) {
+  AcrossLayout layout =
+      with_many_blocks(device, rows, threads, element_bytes < 4 || (element_bytes == 4 && !Packed) ? 32 : 16,
+                       most_rounds<Op>(device, threads));
+  if (!Rewriting<Op> && rows.count_in_all_layers() * rows.length * element_bytes <=
+                            1 << (Packed && weighted<Op> ? 27 : knob("SMALL", 25))) {
     // On a small problem one launch rather than two is worth narrow tiles, down to a sector.
     const Index large = most_rounds<Op>(device, most_across_threads<Op, Packed>) > 2
                             ? most_across_threads<Op, Packed>
@@ -384,7 +361,6 @@ void reduce_across(Executor& executor, const RowSet& rows, const Op& op) {
       if (layout.column_blocks * rows.layers * 10 >= device.multiprocessors * 9) break;
     }
   }
-  layout.rounds_ahead = knob("ROUNDS", 0);
   const auto sum = [&](const Segments<Op>& segments) {
     launch_layers(executor, rows, across_kernel<Op, Packed, false, Stored>,
                   across_grid<Op>(device, layout, true), op, rows, layout, segments);

@@ -210,7 +210,8 @@ constexpr int spare_registers = weighted<Op>                               ? (Pa
 /// Sums whole rows or segments of them.
 template <class Op, bool Packed, class Stored>
 __global__ void __launch_bounds__(block_warps* warp_size,
-                                  resident_blocks<Op>(block_warps* warp_size, spare_registers<Op, Packed>))
+                                  resident_blocks<Op, Stored>(block_warps* warp_size,
+                                                              spare_registers<Op, Packed>))
     along_kernel(Index first_block, Op op, RowSet rows, AlongLayout layout, Segments<Op> segments) {
   using Sum = typename Op::Sum;
   __shared__ Sum exchange[block_warps];
@@ -326,9 +327,9 @@ void reduce_along(Executor& executor, const RowSet& rows, const Op& op) {
   if constexpr (!Rewriting<Op> && !weighted<Op>) {
     // A few long rows take one launch rather than two if each has a cluster, of a size that all cards allow.
     constexpr int cluster_warps = 8 * block_warps;
-    if (chunks > 4 * block_warps && chunks <= knob("CLUSTER", 8) * cluster_warps &&
-        rows.relay == Relay::none && rows.count_in_all_layers() * 8 <= device.multiprocessors &&
-        device.clusters && compiled_for_hopper(executor.gpu(), along_kernel<Op, Packed, Stored>)) {
+    if (chunks > 4 * block_warps && chunks <= 16 * cluster_warps && rows.relay == Relay::none &&
+        rows.count_in_all_layers() * 8 <= device.multiprocessors && device.clusters &&
+        compiled_for_hopper(executor.gpu(), along_kernel<Op, Packed, Stored>)) {
       const auto per_warp = static_cast<int>(power_of_two_above(ceil_div(chunks, cluster_warps)));
       return run(along_kernel<Op, Packed, Stored>, {1, block_warps, per_warp}, {}, true);
     }
@@ -345,12 +346,12 @@ void reduce_along(Executor& executor, const RowSet& rows, const Op& op) {
         std::clamp<Index>(layout.chunks_per_warp, power_of_two_above(ceil_div(chunks, block_warps)),
                           power_of_two_above(chunks)));
     layout.warps_per_row = static_cast<int>(ceil_div(chunks, layout.chunks_per_warp));
-    layout.rows_per_block = max((weighted<Op> ? block_warps : knob("RPB", 4)) / layout.warps_per_row, 1);
+    layout.rows_per_block = max((weighted<Op> ? block_warps : 4) / layout.warps_per_row, 1);
     // These warps have too few bytes in flight for the time that they live.
-    if (weighted<Op> && sizeof(typename Op::Element) < 4 ? layout.chunks_per_warp == 1
-                                                         : chunks == 1 && sizeof(typename Op::Sum) > 4)
+    if (weighted<Op> && sizeof(typename Op::Element) < 4
+            ? layout.chunks_per_warp == 1
+            : chunks == 1 && sizeof(typename Op::Sum) > 4 && knob("AHEAD", 1))
       layout.rows_ahead = rows_to_prefetch(rows, op);
-    if (knob("AHEAD", -1) >= 0) layout.rows_ahead = rows_to_prefetch(rows, op) * knob("AHEAD", -1) / 4;
   } else if (weighted<Op>) {
     // Weights this long do not stay in the L1 cache unless a block's warps use them at the same time.
     layout.rows_per_block = static_cast<int>(min<Index>(rows.count(), block_warps));

@@ -37,9 +37,9 @@ struct Segments {
 };
 
 /// Blocks per multiprocessor that leave a thread registers for its 32 elements and its sums, and `others`.
-template <class Op>
+template <class Op, class Stored = typename Op::Element>
 constexpr int resident_blocks(int threads, int others) {
-  constexpr int held = 8 * max<int>(sizeof(typename Op::Element), 4) + sizeof(typename Op::Sum);
+  constexpr int held = 8 * max<int>(sizeof(Stored), 4) + sizeof(typename Op::Sum);
   return max(65536 / threads / static_cast<int>(round_up(held + others, 8)), 1);
 }
 
@@ -76,7 +76,6 @@ template <class Kernel, class... Arguments>
 void launch_layers(Executor& executor, const RowSet& rows, Kernel kernel, Grid grid,
                    const Arguments&... arguments) {
   grid.layers = rows.layers;
-  if (!knob("EARLY", 1)) grid.early = false;
   launch(executor.gpu(), kernel, grid, arguments...);
 }
 

@@ -60,8 +60,9 @@ struct alignas(Quad<Stored>) Unconverted {
 
 /// Packed kernels are compiled for each size of stored element. The others find it out as they run.
 template <class Op, bool Packed, class Stored>
-using Four = std::conditional_t<std::is_same_v<Stored, typename Op::Element>, Held<Stored, Packed>,
-                                Unconverted<Stored>>;
+using Four = std::conditional_t<Packed && !weighted<Op> &&
+                                    (sizeof(Stored) < 4 || sizeof(Stored) < sizeof(typename Op::Element)),
+                                Unconverted<Stored>, Held<Stored, Packed>>;
 
 template <class Op, class T>
 __device__ __forceinline__ typename Op::Element one_of(const Op& /*op*/, const Quad<T>& four, int k) {
@@ -71,8 +72,12 @@ __device__ __forceinline__ typename Op::Element one_of(const Op& /*op*/, const Q
 template <class Op, class Stored>
 __device__ __forceinline__ typename Op::Element one_of(const Op& op, const Unconverted<Stored>& four, int k) {
   constexpr int per_word = 4 / sizeof(Stored);
-  return op.format.template widened<typename Op::Element, per_word == 4>(four.word[k / per_word],
-                                                                         k % per_word);
+  if constexpr (Converting<Op>) {
+    return op.format.template widened<typename Op::Element, sizeof(Stored)>(four.word[k / per_word],
+                                                                            k % per_word);
+  } else {
+    return static_cast<Stored>(four.word[k / per_word] >> (k % per_word * 8 * sizeof(Stored)));
+  }
 }
 
 template <class Stored, class Op>
@@ -81,12 +86,11 @@ __host__ __device__ __forceinline__ const Stored* stored_data(const Op& op) {
 }
 
 /// Has `load(data, quads)` load single elements, of whichever size they are stored in, and converts them.
-template <class Op, class T, class Load>
-__device__ __forceinline__ void load_singly(const Op& op, Quad<T> (&values)[strand_length],
-                                            const Load& load) {
+template <class Op, class T, int Count, class Load>
+__device__ __forceinline__ void load_singly(const Op& op, Quad<T> (&values)[Count], const Load& load) {
   if constexpr (Converting<Op>) {
     if (converts(op)) {
-      Quad<unsigned> words[strand_length] = {};
+      Quad<unsigned> words[Count] = {};
       if constexpr (sizeof(T) == 8) {
         load(stored_data<std::uint32_t>(op), words);
       } else if (op.format.narrow_bytes == 1) {
@@ -94,20 +98,16 @@ __device__ __forceinline__ void load_singly(const Op& op, Quad<T> (&values)[stra
       } else {
         load(stored_data<std::uint16_t>(op), words);
       }
-      // With a constant type, the branch is taken once for all.
-      const auto widen_as = [&](DType dtype) {
-        Format format = op.format;
-        format.dtype = dtype;
+      const auto widen = [&](auto bytes) {
 #pragma unroll
-        for (int i = 0; i < 4 * strand_length; ++i)
-          values[i / 4].at[i % 4] = format.widened<T>(words[i / 4].at[i % 4]);
+        for (int i = 0; i < 4 * Count; ++i)
+          values[i / 4].at[i % 4] = op.format.template widened<T, bytes()>(words[i / 4].at[i % 4]);
       };
-      if constexpr (sizeof(T) == 8) {
-        op.format.dtype == DType::int32 ? widen_as(DType::int32) : widen_as(DType::uint32);
+      // Integers, of either size, take the instructions of bytes.
+      if (sizeof(T) == 8 || is_integer(op.format.dtype)) {
+        widen(std::integral_constant<int, 1>());
       } else {
-        is_integer(op.format.dtype)         ? widen_as(DType::int16)
-        : op.format.dtype == DType::float16 ? widen_as(DType::float16)
-                                            : widen_as(DType::bfloat16);
+        widen(std::integral_constant<int, 2>());
       }
       return;
     }

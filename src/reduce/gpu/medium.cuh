@@ -12,7 +12,8 @@ constexpr int medium_warps = 4;
 
 /// Strands have up to `Depth` elements. In products, absent elements and weights are zero.
 template <class Op, int Depth, class Stored>
-__global__ void __launch_bounds__(medium_warps* warp_size, resident_blocks<Op>(medium_warps* warp_size, 28))
+__global__ void __launch_bounds__(medium_warps* warp_size,
+                                  resident_blocks<Op, Stored>(medium_warps* warp_size, 28))
     medium_kernel(Index first_block, Op op, RowSet rows, Index warps_per_outer, int rows_per_warp) {
   using Sum = typename Op::Sum;
   using Element = typename Op::Element;
@@ -47,37 +48,35 @@ __global__ void __launch_bounds__(medium_warps* warp_size, resident_blocks<Op>(m
     // Or the compiler waits for the first loads before it issues the last.
     __syncwarp();
     if (done == 0 && lane_index() < count) own = op.row(outer, first_row + lane_index());
-    typename Op::Row contexts[together];
-    Sum strands[together][4];
+    [[maybe_unused]] Words<Stored> fours[Depth] = {};
+    if constexpr (weighted<Op>) {
 #pragma unroll
-    for (int r = 0; r < together; ++r) {
-      contexts[r] = shuffle(own, done + r);
-#pragma unroll
-      for (Sum& strand : strands[r]) strand = op.zero();
-    }
-#pragma unroll
-    for (int j = 0; j < Depth; ++j) {
-      const bool present = j * strands_per_chunk < remaining;
-      if (!weighted<Op> && j > 0 && !present) break;
-      Words<Stored> four = {};
-      if constexpr (weighted<Op>) {
-        if (present) four = *reinterpret_cast<const Words<Element>*>(weights + j * strands_per_chunk);
+      for (int j = 0; j < Depth; ++j) {
+        if (j * strands_per_chunk < remaining)
+          fours[j] = *reinterpret_cast<const Words<Element>*>(weights + j * strands_per_chunk);
       }
-      const auto weight = [&](int k) {
-        if constexpr (weighted<Op>) {
-          return element(four, k);
-        } else {
-          return weights[j * strands_per_chunk + k];
-        }
-      };
-#pragma unroll
-      for (int i = 0; i < 4 * together; ++i)
-        strands[i / 4][i % 4] =
-            op.add(strands[i / 4][i % 4], element(values[i / 4][j], i % 4), contexts[i / 4], weight(i % 4));
     }
+    const auto weight = [&](int j, int k) {
+      if constexpr (weighted<Op>) {
+        return element(fours[j], k);
+      } else {
+        return weights[j * strands_per_chunk + k];
+      }
+    };
     Sum sums[together];
 #pragma unroll
-    for (int r = 0; r < together; ++r) sums[r] = sum_registers(op, strands[r]);
+    for (int r = 0; r < together; ++r) {
+      const auto context = shuffle(own, done + r);
+      Sum strands[4] = {op.zero(), op.zero(), op.zero(), op.zero()};
+#pragma unroll
+      for (int j = 0; j < Depth; ++j) {
+        if (!weighted<Op> && j > 0 && j * strands_per_chunk >= remaining) break;
+#pragma unroll
+        for (int k = 0; k < 4; ++k)
+          strands[k] = op.add(strands[k], element(values[r][j], k), context, weight(j, k));
+      }
+      sums[r] = sum_registers(op, strands);
+    }
     const Sum sum = sum_trees(op, sums);
     if ((lane_index() & -together) == done) kept = sum;
   }
@@ -89,7 +88,7 @@ void reduce_medium(Executor& executor, const RowSet& rows, const Op& op) {
   const DeviceProperties& device = executor.gpu().properties();
   const int depth = static_cast<int>(power_of_two_above(ceil_div(rows.length, strands_per_chunk)));
   // About 8 KiB for a warp, as far as that leaves many waves of them.
-  const Index wanted = min(knob("MBYTES", 8192) / (rows.length * Index{sizeof(Stored)}),
+  const Index wanted = min(8192 / (rows.length * Index{sizeof(Stored)}),
                            rows.count_in_all_layers() / (256 * device.multiprocessors));
   const Index count =
       std::clamp<Index>(power_of_two_below(min(wanted, rows.inner)), strand_length / depth, warp_size);

@@ -3,6 +3,7 @@
 
 #include "reduce/gpu/across.cuh"
 #include "reduce/gpu/along.cuh"
+#include "reduce/gpu/lone.cuh"
 #include "reduce/gpu/medium.cuh"
 #include "reduce/gpu/short.cuh"
 #include "reduce/gpu/staged.cuh"
@@ -24,6 +25,14 @@ void choose_kernel(Executor& executor, const RowSet& rows, const Op& op) {
   constexpr bool packs = !std::is_void_v<Stored>;
   const Index bytes = stored_bytes(op);
   const bool across = side_by_side(op.strides, rows.inner);
+  if constexpr (!Rewriting<Op> && !weighted<Op> && sizeof(typename Op::Sum) <= 24) {
+    const Index threads = rows.count_in_all_layers() / executor.gpu().properties().multiprocessors;
+    const int mode = knob("LONE", 1);
+    if (rows.relay == Relay::none && rows.length > 0 && rows.length <= chunk_length &&
+        (mode == 2 ||
+         (mode == 1 && (rows.length <= strand_length || (across && (threads >= 512 || rows.length <= 32))))))
+      return reduce_lone(executor, rows, op);
+  }
   if (rows.length <= strands_per_chunk) {
     if constexpr (packs) {
       if (rows.relay == Relay::none) {
@@ -38,16 +47,13 @@ void choose_kernel(Executor& executor, const RowSet& rows, const Op& op) {
   }
   if (rows.length <= chunk_length && rows.relay == Relay::none) {
     if constexpr (packs && !Rewriting<Op> && sizeof(typename Op::Sum) <= 16) {
-      if (rows.length <= (weighted<Op> ? chunk_length : knob("MEDIUM", 512)) &&
-          packs_along<Op, Stored>(rows, op))
-        return reduce_medium<Op, Stored>(executor, rows, op);
+      if (packs_along<Op, Stored>(rows, op)) return reduce_medium<Op, Stored>(executor, rows, op);
     }
     // The other kernels need most of a chunk to keep their threads busy. A tile must be two sectors wide, or
     // hold all the rows that are interleaved.
     const Index width = staged_rows(rows.length, slot_bytes<Op>(), most_staged_threads);
     const bool wide = width >= min<Index>(rows.inner, 64 / slot_bytes<Op>());
-    if (across ? wide && (Rewriting<Op> || (bytes >= 4 && rows.length <= knob("STAGED", 320)) ||
-                          rows.inner < warp_size)
+    if (across ? wide && (Rewriting<Op> || (bytes >= 4 && rows.length <= 320) || rows.inner < warp_size)
                : !Rewriting<Op> && bytes >= 4 && rows.length <= 256)
       return reduce_staged(executor, rows, op);
   }

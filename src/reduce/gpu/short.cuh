@@ -14,7 +14,8 @@ constexpr int rows_per_group = 8;
 
 template <class Op, class Stored>
 __global__ void __launch_bounds__(short_warps* warp_size,
-                                  resident_blocks<Op>(short_warps* warp_size, sizeof(Stored) < 4 ? 16 : 40))
+                                  resident_blocks<Op, Stored>(short_warps* warp_size,
+                                                              sizeof(Stored) < 4 ? 16 : 40))
     short_kernel(Index first_block, Op op, RowSet rows, Index blocks_per_outer, int width_log2,
                  Index rows_ahead) {
   using Sum = typename Op::Sum;
@@ -115,7 +116,7 @@ void reduce_short(Executor& executor, const RowSet& rows, const Op& op) {
                   1,
                   true};
   launch_layers(executor, rows, short_kernel<Op, Stored>, grid, op, rows, blocks_per_outer, width_log2,
-                Index{rows_to_prefetch(rows, op)} * knob("SHORT", 0) / 4);
+                sizeof(Stored) == 4 ? rows_to_prefetch(rows, op) * knob("SHORT", 2) / 4 : 0);
 }
 
 }  // namespace twinkern::gpu

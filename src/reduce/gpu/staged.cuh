@@ -30,9 +30,6 @@ struct StagedLayout {
   int threads, parts, part_strands;
   int first_slot;  ///< The parts' sums come before it.
   TileWalk in, out;
-  /// Where the rows fill their memory, a block prefetches `tile_elements` from so far ahead.
-  Index ahead = 0, elements = 0;
-  int tile_elements = 0;
 };
 
 /// A row in shared memory, and a thread's part of it.
@@ -110,7 +107,7 @@ __device__ __forceinline__ void stage_tile(const Op& op, const TileWalk& walk, i
         walk.gather<16>(
             extents, stored_data<Stored>(op) + corner, [](Place at) -> unsigned { return at.as<Stored>(); },
             [&](Place at, unsigned word) {
-              tile[at.slot].value = op.format.template widened<Element, sizeof(Stored) == 1>(word);
+              tile[at.slot].value = op.format.template widened<Element, sizeof(Stored)>(word);
             });
       };
       if constexpr (sizeof(Element) == 8) {
@@ -138,11 +135,6 @@ __global__ void __launch_bounds__(most_staged_threads, sizeof(typename Op::Sum) 
   const int3 extents{length, static_cast<int>(min<Index>(rows.inner - corner.inner, layout.inner.value)),
                      static_cast<int>(min<Index>(rows.outer - corner.outer, layout.outer))};
 
-  if (layout.ahead > 0 && thread_index() == 0) {
-    const Index first = op.strides.offset(corner.outer, corner.inner) + layout.ahead;
-    if (first + layout.tile_elements <= layout.elements)
-      prefetch(address_of(op, first), layout.tile_elements * stored_bytes(op));
-  }
   stage_tile(op, layout.in, extents, op.strides.offset(corner.outer, corner.inner), tile);
   if constexpr (weighted<Op>) {
     const int sectors = static_cast<int>(ceil_div(length * sizeof(*op.data), 32));
@@ -201,7 +193,7 @@ __global__ void __launch_bounds__(most_staged_threads, sizeof(typename Op::Sum) 
 
 /// How many rows of this length a tile can hold.
 inline Index staged_rows(Index length, int slot_bytes, Index threads) {
-  return max<Index>(threads * knob("SBYTES", staged_bytes_per_thread) / slot_bytes / (length | 1), 1);
+  return max<Index>(threads * staged_bytes_per_thread / slot_bytes / (length | 1), 1);
 }
 
 inline StagedLayout lay_out_staged(const DeviceProperties& device, const RowSet& rows, int element_bytes,
@@ -219,6 +211,9 @@ inline StagedLayout lay_out_staged(const DeviceProperties& device, const RowSet&
   };
   Index inner = fitted(rows.inner, room);
   Index outer = fitted(rows.outer, room / inner);
+  // The threads take as many rows at a time as they are.
+  if (outer < rows.outer && inner < warp_size && room >= threads && knob("FIT", 1))
+    outer = min((room + threads / 3) / threads * threads / inner, rows.outer);
   if (in.outer != 0 && std::abs(in.outer) < std::abs(in.inner)) {
     outer = fitted(rows.outer, room);
     inner = fitted(rows.inner, room / outer);
@@ -255,16 +250,8 @@ void reduce_staged(Executor& executor, const RowSet& rows, const Op& op) {
   const DeviceProperties& device = executor.gpu().properties();
   RowStrides out;
   if constexpr (Rewriting<Op>) out = op.out_strides;
-  StagedLayout layout = lay_out_staged(device, rows, stored_bytes(op), slot_bytes<Op>(),
-                                       sizeof(typename Op::Sum), op.strides, out);
-  const RowStrides& in = op.strides;
-  const bool along = in.step == 1 && in.inner == rows.length, across = in.inner == 1 && in.step == rows.inner;
-  if (rows.layers == 1 && (rows.outer == 1 || in.outer == rows.inner * rows.length) &&
-      (along || (across && layout.inner.value == rows.inner))) {
-    layout.ahead = prefetched_bytes / stored_bytes(op) * knob("TILE", 0) / 4;
-    layout.elements = rows.count() * rows.length;
-    layout.tile_elements = layout.inner.value * layout.outer * static_cast<int>(rows.length);
-  }
+  const StagedLayout layout = lay_out_staged(device, rows, stored_bytes(op), slot_bytes<Op>(),
+                                             sizeof(typename Op::Sum), op.strides, out);
   const int slots = layout.inner.value * layout.pitch;
   const Grid grid{layout.tiles_across * ceil_div(rows.outer, layout.outer),
                   layout.threads,

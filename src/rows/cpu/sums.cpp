@@ -9,13 +9,6 @@
 
 #include "cpu/simd.hpp"
 
-#ifndef KNOB
-#define KNOB
-#include <cstdlib>
-static const int knob = getenv("CK") ? atoi(getenv("CK")) : 1;
-static const int distance = getenv("CD") ? atoi(getenv("CD")) : 4096;
-#endif
-
 HWY_BEFORE_NAMESPACE();
 namespace twinkern::jobs::rows::HWY_NAMESPACE {
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
@@ -55,11 +48,6 @@ struct FirstLanes {
   hn::Mask<Doubles> doubles;
   hn::Mask<Floats> floats;
 };
-
-HWY_INLINE void fetch_ahead(const void* address) {
-  if (knob == 1) __builtin_prefetch(address);
-  if (knob == 2) __builtin_prefetch(address, 0, 2);
-}
 
 /// A complex number takes two lanes.
 template <class T, Terms Wanted>
@@ -152,12 +140,12 @@ struct Summer {
       for (int r = 0; r < Registers; ++r) {
         sums[r] = add(sums[r], x + r * lanes, AllLanes(), origin, positions(r));
         // In the order of the memory, which the hardware then runs ahead on.
-        if (Registers == 4 && r * lanes * sizeof(Real) % 64 == 0)
-          fetch_ahead(std::exchange(ahead, ahead + 64));
+        if (r * lanes * sizeof(Real) % 64 == 0) cpu::prefetch(std::exchange(ahead, ahead + 64));
       }
       position = position + broadcast(strands_per_chunk);
     }
     if (left > 0) {
+      cpu::prefetch(std::exchange(ahead, ahead + 64));
       TWINKERN_UNROLL
       for (int r = 0; r < Registers; ++r)
         sums[r] = add(sums[r], x + r * lanes, FirstLanes(left - r * lanes), origin, positions(r));
@@ -178,60 +166,95 @@ struct Summer {
     }
   };
 
-  /// Each chunk leaves `blocks` registers of sums, and a batch of chunks then goes up the tree together.
+  /// Chunks of one length: the successive ones of a row, or else rows.
+  struct Chunks {
+    const Real* x;
+    Index stride, count;
+    int length;
+    bool of_one_row;
+    const double* origins;
+    double position;
+    Index ahead;  ///< Bytes to prefetch.
+  };
+
+  static constexpr int batch = 512, held_pitch = batch + 2 * lanes;
+
+  /// Leaves `blocks` registers of sums for each.
   template <int Registers>
+  static HWY_NOINLINE void start_trees(Chunks chunks, int blocks, double* held) {
+    V first = hn::Iota(Doubles{}, 0) + broadcast(chunks.position);
+    const V step = broadcast(chunks.of_one_row ? chunk_length : 0);
+    for (; chunks.count > 0; --chunks.count, chunks.x += chunks.stride, first = first + step) {
+      const V origin = parts == 1 ? broadcast(*chunks.origins) : hn::LoadDup128(Doubles{}, chunks.origins);
+      chunks.origins += chunks.of_one_row ? 0 : parts;
+      const char* ahead = reinterpret_cast<const char*>(chunks.x) + chunks.ahead;
+      V position = first;
+      for (int block = 0; block < (Registers == 4 ? blocks : 1); ++block, held += lanes) {
+        const int done = block * Registers * lanes;
+        store(sum_strands<Registers>(chunks.x + done, parts * chunks.length - done, origin, position, ahead),
+              held, held_pitch);
+        position = position + broadcast(Registers * lanes);
+      }
+    }
+  }
+
+  /// A batch of chunks goes up the tree together.
+  static HWY_INLINE void sum_chunks(const Chunks& chunks, typename ChunkSums::Sum* sums) {
+    HWY_ALIGN double held[planes * held_pitch];
+    const int strands = parts * min(chunks.length, strands_per_chunk), blocks = blocks_for(chunks.length);
+    (strands <= lanes       ? start_trees<1>
+     : strands <= 2 * lanes ? start_trees<2>
+                            : start_trees<4>)(chunks, blocks, held);
+    for (Index used = chunks.count * blocks * lanes; used > chunks.count * parts; used /= 2) {
+      store(zero(), held + round_up(used, lanes), held_pitch);
+      for (Index k = 0; k < used; k += 2 * lanes)
+        store(sum_neighbours(load(held + k, held_pitch), load(held + k + lanes, held_pitch)), held + k / 2,
+              held_pitch);
+    }
+    if (planes == 1) return static_cast<void>(std::copy_n(held, chunks.count * parts, sums->data()));
+    for (Index k = 0, count = chunks.count; k < count; ++k) {
+      TWINKERN_UNROLL
+      for (int m = 0; m < planes; ++m) sums[k][m] = held[k + m * held_pitch];
+    }
+  }
+
+  static int blocks_for(Index length) {
+    return static_cast<int>(
+        power_of_two_above(ceil_div(parts * min<Index>(length, strands_per_chunk), 4 * lanes)));
+  }
+
   static HWY_NOINLINE void sum_along(const Gatherer& gatherer, const cpu::RowGroup& group,
-                                     const double* origins, double* totals, int blocks) {
-    constexpr int batch = 512, pitch = batch + 2 * lanes;
-    HWY_ALIGN double held[planes * pitch];
+                                     const double* origins, double* totals) {
+    using Sum = typename ChunkSums::Sum;
     const CentredSamples<T>& op = gatherer.op;
-    const Index chunks = ceil_div(group.end - group.begin, chunk_length);
-    const bool in_place = gatherer.in_place_along();
-    const Index inner_stride = op.strides.inner;
+    const bool in_place = gatherer.in_place_along(), long_rows = group.end - group.begin > chunk_length;
+    const Index stride = long_rows ? chunk_length * op.strides.step : op.strides.inner;
+    // Takes up to `most` chunks from element `i` of a row on, and returns how many.
+    const auto take = [&](Index row, Index i, Index most, Sum* sums) HWY_ATTR {
+      const int length = static_cast<int>(min<Index>(group.end - i, chunk_length));
+      Index count = min<Index>(most, batch / lanes / blocks_for(length));
+      if (!in_place) count = min<Index>(count, 2 * chunk_length / length);
+      const Index at = op.strides.offset(group.outer, group.inner + row) + i * op.strides.step;
+      const T* x =
+          in_place ? op.data + at : gatherer.fetch(op.data, at, count, stride, length, op.strides.step);
+      sum_chunks(
+          {reinterpret_cast<const Real*>(x), parts * (in_place ? stride : length), count, length, long_rows,
+           origins + parts * row, op.weights(0, i).first, in_place ? cpu::prefetched_bytes : 0},
+          sums);
+      return count;
+    };
+    auto* finished = reinterpret_cast<Sum*>(totals);
+    for (Index row = 0; !long_rows && row < group.count;)
+      row += take(row, group.begin, group.count - row, finished + row);
     const ChunkSums chunk_sums;
     SumTree<ChunkSums> tree(chunk_sums);
-    auto* finished = reinterpret_cast<typename ChunkSums::Sum*>(totals);
-    typename Gatherer::Waiting waiting;
-    int used = 0;
-    Index finished_chunks = 0;
-    Index row = op.strides.offset(group.outer, group.inner);
-    for (Index r = 0; r < group.count; ++r, row += inner_stride) {
-      const V origin = parts == 1 ? broadcast(origins[r]) : hn::LoadDup128(Doubles{}, origins + 2 * r);
-      for (Index i = group.begin; i < group.end; i += chunk_length) {
-        const int length = static_cast<int>(min<Index>(group.end - i, chunk_length));
-        const auto* x = reinterpret_cast<const Real*>(
-            in_place ? op.data + row + i
-                     : gatherer.along(row + i * op.strides.step, length, chunks == 1 ? group.count - r : 1,
-                                      waiting));
-        const char* ahead = reinterpret_cast<const char*>(x) + (in_place ? distance : 0);
-        V position = hn::Iota(Doubles{}, 0) + broadcast(op.weights(0, i).first);
-        for (int block = 0; block < (Registers == 4 ? blocks : 1); ++block, used += lanes) {
-          const int done = block * Registers * lanes;
-          store(sum_strands<Registers>(x + done, parts * length - done, origin, position, ahead), held + used,
-                pitch);
-          position = position + broadcast(Registers * lanes);
-        }
-        if (used < batch && (r + 1 < group.count || i + length < group.end)) continue;
-
-        for (int width = blocks * lanes; width > parts; width /= 2, used /= 2) {
-          store(zero(), held + round_up(used, lanes), pitch);
-          for (int k = 0; k < used; k += 2 * lanes)
-            store(sum_neighbours(load(held + k, pitch), load(held + k + lanes, pitch)), held + k / 2, pitch);
-        }
-        for (int k = 0; k < used; k += parts) {
-          typename ChunkSums::Sum sum;
-          TWINKERN_UNROLL
-          for (int m = 0; m < planes * parts; ++m) sum[m] = held[k + m / parts * pitch + m % parts];
-          if (chunks > 1) {
-            tree.add(sum);
-            if (++finished_chunks < chunks) continue;
-            finished_chunks = 0;
-            sum = tree.take_total();
-          }
-          *finished++ = sum;
-        }
-        used = 0;
+    for (Index row = 0; long_rows && row < group.count; ++row) {
+      for (Index i = group.begin, count = 0; i < group.end; i += count * chunk_length) {
+        Sum sums[batch / lanes];
+        count = take(row, i, max<Index>((group.end - i) / chunk_length, 1), sums);
+        for (Index k = 0; k < count; ++k) tree.add(sums[k]);
       }
+      finished[row] = tree.take_total();
     }
   }
 
@@ -280,7 +303,7 @@ struct Summer {
     Index lane = 0;
     for (; lane + lanes <= width; lane += lanes) {
       if (lines.ahead != 0 && lane * sizeof(Real) % 64 == 0) {
-        for (int j = 0; j < lines.count; ++j) fetch_ahead(lines.x + lane + j * lines.stride + lines.ahead);
+        for (int j = 0; j < lines.count; ++j) cpu::prefetch(lines.x + lane + j * lines.stride + lines.ahead);
       }
       push_lanes(lane, AllLanes());
     }
@@ -314,8 +337,8 @@ struct Summer {
                      : gatherer.fetch(op.data, at, lines.count, gap * step, width, op.strides.inner));
         lines.stride = parts * (in_place ? gap * step : width);
         // The next lines do not start where these end, so the hardware would not fetch them ahead.
-        if (in_place && knob != 0 && (distance == 4096 || step > width) && !(shallow && next >= group.end))
-          lines.ahead = parts * taken * step;
+        if (in_place && step > width)
+          lines.ahead = parts * (next < group.end ? (next - i) * step : (group.begin - i) * step + width);
         push(lines, parts * width, origins + parts * first, stack + depth * planes * pitch + parts * first,
              merges, pitch);
       }
@@ -337,38 +360,47 @@ bool sum_group(const CentredSamples<T>& op, const cpu::RowGroup& group, const cp
                                       static_cast<T*>(space.spare)};
   const auto* origins = static_cast<const double*>(space.contexts);
   auto* totals = static_cast<double*>(space.totals);
-  const Index width = S::parts * min<Index>(group.end - group.begin, strands_per_chunk);
-  if (space.across) {
-    S::sum_across(gatherer, group, origins, totals);
-  } else if (width <= lanes) {
-    S::template sum_along<1>(gatherer, group, origins, totals, 1);
-  } else if (width <= 2 * lanes) {
-    S::template sum_along<2>(gatherer, group, origins, totals, 1);
-  } else {
-    S::template sum_along<4>(gatherer, group, origins, totals,
-                             static_cast<int>(power_of_two_above(ceil_div(width, 4 * lanes))));
-  }
+  (space.across ? S::sum_across : S::sum_along)(gatherer, group, origins, totals);
   return true;
+}
+
+/// If it `Spills`, whole registers are stored past the end of each row.
+template <bool Spills, class T>
+HWY_INLINE void subtract_rows(const T* x, Index stride, Index rows, int length, const double* fits,
+                              bool sloped, double first, T* out, Index out_stride) {
+  const int whole = length / lanes * lanes;
+  const FirstLanes rest(length - whole);
+  const V first_positions = hn::Iota(Doubles{}, 0) + broadcast(first);
+  for (Index r = 0; r < rows; ++r, x += stride, out += out_stride, fits += sloped ? 3 : 2) {
+    const V origin = broadcast(fits[0]), level = broadcast(fits[1]), slope = broadcast(sloped ? fits[2] : 0);
+    V position = first_positions;
+    const auto residual = [&](V sample) HWY_ATTR TWINKERN_INLINED {
+      if (!sloped) return sample - origin - level;
+      return hn::NegMulAdd(slope, std::exchange(position, position + broadcast(lanes)),
+                           sample - origin - level);
+    };
+    for (int k = 0; k < whole; k += lanes) AllLanes::store(residual(AllLanes::load(x + k)), out + k);
+    if (whole == length) continue;
+    const V last = residual(rest.load(x + whole));
+    Spills ? AllLanes::store(last, out + whole) : rest.store(last, out + whole);
+  }
 }
 
 template <class T>
 bool subtract(const T* x, Index stride, Index rows, int length, const double* fits, bool sloped, double first,
               T* out, Index out_stride) {
-  const int whole = length / lanes * lanes;
-  const FirstLanes rest(length - whole);
-  for (Index r = 0; r < rows; ++r, x += stride, out += out_stride, fits += sloped ? 3 : 2) {
-    const V origin = broadcast(fits[0]), level = broadcast(fits[1]), slope = broadcast(sloped ? fits[2] : 0);
-    V position = hn::Iota(Doubles{}, 0) + broadcast(first);
-    const auto rewrite = [&](int k, const auto& present) HWY_ATTR TWINKERN_INLINED {
-      V residual = present.load(x + k) - origin - level;
-      if (sloped) {
-        residual = hn::NegMulAdd(slope, position, residual);
-        position = position + broadcast(lanes);
-      }
-      present.store(residual, out + k);
-    };
-    for (int k = 0; k < whole; k += lanes) rewrite(k, AllLanes());
-    if (whole < length) rewrite(whole, rest);
+  if (length % lanes == 0 || length > 64 || out_stride != length) {
+    subtract_rows<false>(x, stride, rows, length, fits, sloped, first, out, out_stride);
+    return true;
+  }
+  // A masked store holds up the load of the next row, if the two arrays lie alike in their pages.
+  constexpr int room = 256;
+  T buffer[room + lanes];
+  for (Index r = 0, most = room / length; r < rows; r += most) {
+    const Index count = min(most, rows - r);
+    subtract_rows<true>(x + r * stride, stride, count, length, fits + r * (sloped ? 3 : 2), sloped, first,
+                        buffer, length);
+    std::copy_n(buffer, count * length, out + r * length);
   }
   return true;
 }

@@ -5,8 +5,13 @@ namespace twinkern::gpu {
 
 using namespace jobs::rows;
 
+// It is only for rows of billions.
+template <>
+constexpr bool packable<IntegerTotal<std::uint32_t>> = false;
+
 template struct Reduction<IntegerTotal<std::uint8_t>>;
 template struct Reduction<IntegerTotal<std::uint16_t>>;
+template struct Reduction<IntegerTotal<std::uint32_t, std::uint64_t>>;
 template struct Reduction<IntegerTotal<std::uint32_t>>;
 template struct Reduction<IntegerTotal<std::uint64_t>>;
 

@@ -1,0 +1,81 @@
+/// Many rows of up to a chunk that lie side by side, or that are very short. A thread takes a row alone,
+/// eight strands at a time, and leaves it to the L1 cache to bring together what its neighbours read.
+#pragma once
+
+#include "reduce/gpu/common.cuh"
+
+namespace twinkern::gpu {
+
+constexpr int lone_threads = 128;
+
+template <class Op>
+__global__ void __launch_bounds__(lone_threads) lone_kernel(Index first_block, Op op, RowSet rows) {
+  using Sum = typename Op::Sum;
+  constexpr int together = 8, levels = 4;
+  follow_previous();
+  const Index number = (first_block + blockIdx.x) * lone_threads + thread_index();
+  if (number >= rows.count()) return;
+  const auto [outer, inner] = locate(number, rows.inner);
+  const Index start = op.strides.offset(outer, inner);
+  const int length = static_cast<int>(rows.length),
+            units = (min(length, strands_per_chunk) + together - 1) / together;
+  typename Op::Row context{};
+  Sum earlier[levels], sum = op.zero();
+#pragma unroll 1
+  for (int unit = 0; unit < units; ++unit) {
+    Sum strands[together];
+#pragma unroll
+    for (Sum& strand : strands) strand = op.zero();
+#pragma unroll 1
+    for (int i = unit * together; i < length; i += strands_per_chunk) {
+      const int left = length - i;
+      Held<typename Op::Element, false> values[together / 4] = {};
+      load_singly(op, values, [&, at = start + i * op.strides.step](const auto* from, auto& quads) {
+        from += at;
+#pragma unroll
+        for (int k = 0; k < together; ++k, from = stepped(from, op.strides.step)) {
+          if (k < left) quads[k / 4].at[k % 4] = *from;
+        }
+      });
+      if (i == 0) context = op.row(outer, inner);
+      const auto weights = op.weights(outer, i);
+      const auto add = [&](int k) {
+        strands[k] = op.add(strands[k], values[k / 4].at[k % 4], context, weights[k]);
+      };
+      if (left >= together) {
+#pragma unroll
+        for (int k = 0; k < together; ++k) add(k);
+      } else {
+#pragma unroll
+        for (int k = 0; k < together - 1; ++k) {
+          if (k >= left) break;
+          add(k);
+        }
+      }
+    }
+    // As SumTree. The last unit gathers all that is left.
+    sum = sum_registers(op, strands);
+#pragma unroll
+    for (int level = 0; level < levels; ++level) {
+      if ((unit >> level & 1) != 0) {
+        sum = op.merge(earlier[level], sum);
+      } else if (unit + 1 < units) {
+        earlier[level] = sum;
+        break;
+      }
+    }
+  }
+  op.finish(outer, inner, context, sum);
+}
+
+template <class Op>
+void reduce_lone(Executor& executor, const RowSet& rows, const Op& op) {
+  const Grid grid{
+      .blocks = ceil_div(rows.count(), lone_threads),
+      .threads = lone_threads,
+      .cost = reduction_cost<Op>(executor.gpu().properties(), lone_threads * (rows.length + strand_length)),
+      .early = true};
+  launch_layers(executor, rows, lone_kernel<Op>, grid, op, rows);
+}
+
+}  // namespace twinkern::gpu
