@@ -7,7 +7,8 @@
 /// strands is a subtree that can be summed anywhere.
 ///
 /// Kernels pad the tree with zeros or skip the padding as suits them. That can change only the sign of a zero
-/// total, so an operation adds +0 to its total before it uses it.
+/// total, so an operation adds +0 to its total before it uses it. It may then also start from -0, whose
+/// addition the compiler can leave out.
 ///
 /// An operation has
 ///   Element, Sum, Row                   what is stored, what is accumulated, what is constant along a row
@@ -95,6 +96,14 @@ concept Rewriting = requires {
 /// Whether its weights are in memory.
 template <class Op>
 constexpr bool weighted = std::is_pointer_v<decltype(std::declval<Op>().weights(0, 0))>;
+
+/// If not, each Row is zero.
+template <class Op>
+TWINKERN_SHARED bool has_origins([[maybe_unused]] const Op& op) {
+  if constexpr (requires { op.origins; })
+    return !std::is_floating_point_v<typename Op::Element> || op.origins.data != nullptr;
+  return false;
+}
 
 template <class Op>
 struct FitOf {

@@ -16,7 +16,7 @@ template <class T, class Accumulator = AmpleSum<T>>
 struct IntegerTotal : Samples<T> {
   using Row = char;
   using Sum = Accumulator;
-  static constexpr bool any_order = true;
+  static constexpr bool any_order = true, rare = sizeof(Sum) > 8;
 
   Operand<void> results;
   int* overflowed;  ///< Null if the rows are too short to overflow.

@@ -12,6 +12,12 @@ namespace twinkern::jobs::rows {
 template <class T>
 using Wide = std::conditional_t<is_complex<T>, Complex<double>, double>;
 
+/// Adding it changes no number at all.
+template <class T>
+TWINKERN_SHARED Wide<T> negative_zero() {
+  return convert<Wide<T>>(Complex<double>{-0.0, -0.0});
+}
+
 /// What floating-point results are stored in.
 template <class T>
 using Floating = std::conditional_t<std::is_integral_v<T>, std::conditional_t<(sizeof(T) > 2), double, float>,

@@ -23,7 +23,7 @@ struct Total : CentredSamples<T> {
   Statistic statistic;
   Divisor count;
 
-  static TWINKERN_SHARED Sum zero() { return {}; }
+  static TWINKERN_SHARED Sum zero() { return negative_zero<T>(); }
   static TWINKERN_SHARED Sum merge(Sum a, Sum b) { return a + b; }
   TWINKERN_SHARED Sum add(Sum sum, T x, Row origin, double /*position*/) const {
     return sum + this->deviation(x, origin);
@@ -98,7 +98,11 @@ struct Variance : Total<T> {
   Divisor freedom;  ///< The row's length less ddof.
   bool skip_nan;
 
-  static TWINKERN_SHARED Sum zero() { return {}; }
+  static TWINKERN_SHARED Sum zero() {
+    Sum sum{};
+    sum.deviations = negative_zero<T>();
+    return sum;
+  }
   static TWINKERN_SHARED Sum merge(Sum a, Sum b) {
     a.deviations = a.deviations + b.deviations;
     a.squares += b.squares;

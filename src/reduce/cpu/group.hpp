@@ -109,7 +109,7 @@ class GroupReducer {
       if (!folds && length > 0 &&
           sum_in_registers(op_, group, {set_, across, contexts_, totals, gatherer_.lines, gatherer_.spare}))
         return;
-      if (!across_) return sum_along(group);
+      if (!across_) return with_portable_lanes([&]() TWINKERN_INLINED { sum_along(group); });
     }
     if constexpr (!std::is_same_v<Row, char>) {
       for (Index done = group.count; done < fold_ * group.count; done *= 2)

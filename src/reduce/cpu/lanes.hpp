@@ -14,17 +14,25 @@ constexpr bool is_rare = requires {
   requires Op::rare;
 };
 
+/// Few x86 processors lack AVX2, so their code is made small, which is quick to compile.
+template <class F>
+#ifdef __x86_64__
+__attribute__((cold, noinline))
+#endif
+void with_portable_lanes(const F& f) {
+  f();
+}
+
 /// As with_instruction_set, but a rare operation is not compiled for AVX-512.
 template <class Op, class F>
-void with_lanes_for(InstructionSet set, const F& f) {
+void with_lanes_for([[maybe_unused]] InstructionSet set, const F& f) {
 #ifdef __x86_64__
-  if constexpr (is_rare<Op>) {
-    return set == InstructionSet::avx2 || set == InstructionSet::avx512 ? with_avx2(f) : f();
-  } else
-#endif
-  {
-    with_instruction_set(set, f);
+  if constexpr (!is_rare<Op>) {
+    if (set == InstructionSet::avx512) return with_avx512(f);
   }
+  if (set == InstructionSet::avx2 || set == InstructionSet::avx512) return with_avx2(f);
+#endif
+  with_portable_lanes(f);
 }
 
 template <class Body>

@@ -208,15 +208,16 @@ __global__ void __launch_bounds__(
   Sum* units = shared_memory<Sum>();
 
   decltype(share.load(0)) unit;
-  typename Op::Row contexts[4];
+  if (rewrites) unit = share.load(0);
+  typename Op::Row contexts[4] = {};
+  if (has_origins(op)) {
+#pragma unroll
+    for (int k = 0; k < 4; ++k) contexts[k] = op.row(share.row.outer, share.valid_inner(k));
+  }
   Sum sums[4];
 #pragma unroll 1
-  for (int round = 0; round < (rewrites ? 1 : max(layout.rounds, 1)); ++round) {
-    unit = share.load(round);
-    if (round == 0) {
-#pragma unroll
-      for (int k = 0; k < 4; ++k) contexts[k] = op.row(share.row.outer, share.valid_inner(k));
-    }
+  for (int round = 0; round < (rewrites ? 1 : layout.rounds); ++round) {
+    if (!rewrites) unit = share.load(round);
     share.sum(unit, contexts, sums);
     if (Shallow && unit_count == 1) break;
 #pragma unroll
@@ -346,8 +347,8 @@ void reduce_across(Executor& executor, const RowSet& rows, const Op& op) {
   AcrossLayout layout =
       with_many_blocks(device, rows, threads, element_bytes < 4 || (element_bytes == 4 && !Packed) ? 32 : 16,
                        most_rounds<Op>(device, threads));
-  if (!Rewriting<Op> && rows.count_in_all_layers() * rows.length * element_bytes <=
-                            1 << (Packed && weighted<Op> ? 27 : knob("SMALL", 25))) {
+  if (!Rewriting<Op> &&
+      rows.count_in_all_layers() * rows.length * element_bytes <= 1 << (Packed && weighted<Op> ? 27 : 25)) {
     // On a small problem one launch rather than two is worth narrow tiles, down to a sector.
     const Index large = most_rounds<Op>(device, most_across_threads<Op, Packed>) > 2
                             ? most_across_threads<Op, Packed>

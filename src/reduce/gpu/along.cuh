@@ -289,6 +289,10 @@ int rows_to_prefetch(const RowSet& rows, const Op& op) {
   return dense && row_bytes <= prefetched_bytes ? static_cast<int>(prefetched_bytes / row_bytes) : 0;
 }
 
+/// Whether an operation has a kernel that keeps rows in the registers until they are rewritten.
+template <class Op>
+constexpr bool held_whole = true;
+
 template <class Op, bool Packed, class Stored = typename Op::Element>
 void reduce_along(Executor& executor, const RowSet& rows, const Op& op) {
   const DeviceProperties& device = executor.gpu().properties();
@@ -312,7 +316,7 @@ void reduce_along(Executor& executor, const RowSet& rows, const Op& op) {
     launch_layers(executor, rows, kernel, grid, op, rows, layout, segments);
   };
 
-  if constexpr (Rewriting<Op>) {
+  if constexpr (Rewriting<Op> && held_whole<Op>) {
     auto* kernel = rewrite_along_kernel<Op, Packed, Stored, true>;
     const Index cluster = chunks > most_row_warps && chunks <= 16 * most_row_warps
                               ? largest_cluster(executor.gpu(), kernel, most_row_warps * warp_size)
@@ -327,9 +331,9 @@ void reduce_along(Executor& executor, const RowSet& rows, const Op& op) {
   if constexpr (!Rewriting<Op> && !weighted<Op>) {
     // A few long rows take one launch rather than two if each has a cluster, of a size that all cards allow.
     constexpr int cluster_warps = 8 * block_warps;
-    if (chunks > 4 * block_warps && chunks <= 16 * cluster_warps && rows.relay == Relay::none &&
-        rows.count_in_all_layers() * 8 <= device.multiprocessors && device.clusters &&
-        compiled_for_hopper(executor.gpu(), along_kernel<Op, Packed, Stored>)) {
+    if (chunks > 4 * block_warps && chunks * max(stored_bytes(op), 4) <= 64 * cluster_warps &&
+        rows.relay == Relay::none && rows.count_in_all_layers() * 8 <= device.multiprocessors &&
+        device.clusters && compiled_for_hopper(executor.gpu(), along_kernel<Op, Packed, Stored>)) {
       const auto per_warp = static_cast<int>(power_of_two_above(ceil_div(chunks, cluster_warps)));
       return run(along_kernel<Op, Packed, Stored>, {1, block_warps, per_warp}, {}, true);
     }
@@ -348,9 +352,8 @@ void reduce_along(Executor& executor, const RowSet& rows, const Op& op) {
     layout.warps_per_row = static_cast<int>(ceil_div(chunks, layout.chunks_per_warp));
     layout.rows_per_block = max((weighted<Op> ? block_warps : 4) / layout.warps_per_row, 1);
     // These warps have too few bytes in flight for the time that they live.
-    if (weighted<Op> && sizeof(typename Op::Element) < 4
-            ? layout.chunks_per_warp == 1
-            : chunks == 1 && sizeof(typename Op::Sum) > 4 && knob("AHEAD", 1))
+    if (weighted<Op> && sizeof(typename Op::Element) < 4 ? layout.chunks_per_warp == 1
+                                                         : chunks == 1 && stored_bytes(op) > 4)
       layout.rows_ahead = rows_to_prefetch(rows, op);
   } else if (weighted<Op>) {
     // Weights this long do not stay in the L1 cache unless a block's warps use them at the same time.

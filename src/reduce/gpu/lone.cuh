@@ -20,7 +20,7 @@ __global__ void __launch_bounds__(lone_threads) lone_kernel(Index first_block, O
   const int length = static_cast<int>(rows.length),
             units = (min(length, strands_per_chunk) + together - 1) / together;
   typename Op::Row context{};
-  Sum earlier[levels], sum = op.zero();
+  Sum earlier[levels] = {}, sum = op.zero();
 #pragma unroll 1
   for (int unit = 0; unit < units; ++unit) {
     Sum strands[together];
@@ -32,12 +32,17 @@ __global__ void __launch_bounds__(lone_threads) lone_kernel(Index first_block, O
       Held<typename Op::Element, false> values[together / 4] = {};
       load_singly(op, values, [&, at = start + i * op.strides.step](const auto* from, auto& quads) {
         from += at;
+        if (left >= together) {
 #pragma unroll
-        for (int k = 0; k < together; ++k, from = stepped(from, op.strides.step)) {
+          for (int k = 0; k < together; ++k) quads[k / 4].at[k % 4] = from[k * op.strides.step];
+          return;
+        }
+#pragma unroll
+        for (int k = 0; k < together - 1; ++k, from = stepped(from, op.strides.step)) {
           if (k < left) quads[k / 4].at[k % 4] = *from;
         }
       });
-      if (i == 0) context = op.row(outer, inner);
+      if (i == 0 && has_origins(op)) context = op.row(outer, inner);
       const auto weights = op.weights(outer, i);
       const auto add = [&](int k) {
         strands[k] = op.add(strands[k], values[k / 4].at[k % 4], context, weights[k]);
@@ -55,17 +60,31 @@ __global__ void __launch_bounds__(lone_threads) lone_kernel(Index first_block, O
     }
     // As SumTree. The last unit gathers all that is left.
     sum = sum_registers(op, strands);
+    const int free_level = unit + 1 < units ? __ffs(~unit) - 1 : levels;
 #pragma unroll
     for (int level = 0; level < levels; ++level) {
-      if ((unit >> level & 1) != 0) {
-        sum = op.merge(earlier[level], sum);
-      } else if (unit + 1 < units) {
-        earlier[level] = sum;
-        break;
-      }
+      if (level < free_level && (unit >> level & 1) != 0) sum = op.merge(earlier[level], sum);
+      earlier[level] = level == free_level ? sum : earlier[level];
     }
   }
   op.finish(outer, inner, context, sum);
+}
+
+template <class Op>
+constexpr bool has_lone_kernel =
+    !Rewriting<Op> && !weighted<Op> && sizeof(typename Op::Sum) <= 16 &&
+    (Converting<Op> || (std::is_integral_v<typename Op::Element> && sizeof(typename Op::Sum) <= 8));
+
+/// Whether the other kernels would be slower. `packed` says if they could move four elements at a time.
+template <class Op>
+bool suits_lone_threads(const DeviceProperties& device, const RowSet& rows, const Op& op, bool packed) {
+  if (rows.relay != Relay::none || rows.length == 0 || rows.length > chunk_length) return false;
+  const bool narrow = stored_bytes(op) < 4;
+  if (!side_by_side(op.strides, rows.inner))
+    return rows.length <= (packed ? strand_length : narrow ? 32 : 16);
+  const bool many = rows.count_in_all_layers() >= 512 * device.multiprocessors;
+  if (rows.length <= strands_per_chunk) return many && narrow && !(packed && rows.inner >= warp_size);
+  return many && rows.inner >= warp_size && (!packed || rows.length <= 3 * strands_per_chunk);
 }
 
 template <class Op>

@@ -25,12 +25,11 @@ void choose_kernel(Executor& executor, const RowSet& rows, const Op& op) {
   constexpr bool packs = !std::is_void_v<Stored>;
   const Index bytes = stored_bytes(op);
   const bool across = side_by_side(op.strides, rows.inner);
-  if constexpr (!Rewriting<Op> && !weighted<Op> && sizeof(typename Op::Sum) <= 24) {
-    const Index threads = rows.count_in_all_layers() / executor.gpu().properties().multiprocessors;
+  if constexpr (has_lone_kernel<Op>) {
+    bool packed = false;
+    if constexpr (packs) packed = packs_along<Op, Stored>(rows, op) || packs_across<Op, Stored>(rows, op);
     const int mode = knob("LONE", 1);
-    if (rows.relay == Relay::none && rows.length > 0 && rows.length <= chunk_length &&
-        (mode == 2 ||
-         (mode == 1 && (rows.length <= strand_length || (across && (threads >= 512 || rows.length <= 32))))))
+    if (mode == 2 || (mode == 1 && suits_lone_threads(executor.gpu().properties(), rows, op, packed)))
       return reduce_lone(executor, rows, op);
   }
   if (rows.length <= strands_per_chunk) {

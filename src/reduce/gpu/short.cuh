@@ -53,7 +53,11 @@ __global__ void __launch_bounds__(short_warps* warp_size,
   const int own = member & (owners - 1);
   const auto owner = [&](int r) { return lane_index() - member + (r & (owners - 1)); };
   const auto context_of = [&](int r) { return op.row(outer, min(first_row + r * groups, rows.inner - 1)); };
-  const typename Op::Row contexts[2] = {context_of(own), context_of(width == 4 ? own + 4 : own)};
+  typename Op::Row contexts[2] = {};
+  if (has_origins(op)) {
+    contexts[0] = context_of(own);
+    contexts[1] = width == 4 ? context_of(own + 4) : contexts[0];
+  }
 
   const auto source = op.weights(outer, 4 * member);
   std::remove_cvref_t<decltype(source[0])> weights[4] = {};
@@ -62,7 +66,7 @@ __global__ void __launch_bounds__(short_warps* warp_size,
     if (count > 0) weights[k] = source[k];
   }
   const auto share = [&](int r) {
-    const auto context = shuffle(contexts[r / 4], owner(r));
+    const auto context = has_origins(op) ? shuffle(contexts[r / 4], owner(r)) : contexts[0];
     Sum sums[4];
 #pragma unroll
     for (int k = 0; k < 4; ++k) sums[k] = op.add(op.zero(), one_of(op, values[r], k), context, weights[k]);

@@ -212,7 +212,7 @@ inline StagedLayout lay_out_staged(const DeviceProperties& device, const RowSet&
   Index inner = fitted(rows.inner, room);
   Index outer = fitted(rows.outer, room / inner);
   // The threads take as many rows at a time as they are.
-  if (outer < rows.outer && inner < warp_size && room >= threads && knob("FIT", 1))
+  if (outer < rows.outer && inner < warp_size && room >= threads)
     outer = min((room + threads / 3) / threads * threads / inner, rows.outer);
   if (in.outer != 0 && std::abs(in.outer) < std::abs(in.inner)) {
     outer = fitted(rows.outer, room);

@@ -5,6 +5,12 @@ namespace twinkern::gpu {
 
 using namespace jobs::rows;
 
+// Gaps in complex numbers are rare.
+template <>
+constexpr bool held_whole<GappedRemoval<Complex<float>>> = false;
+template <>
+constexpr bool held_whole<OverflowSafe<GappedRemoval<Complex<double>>>> = false;
+
 template struct Reduction<GappedLevel<GappedRemoval<float>>>;
 template struct Reduction<GappedRemoval<float>>;
 template struct Reduction<GappedRemoval<Complex<float>>>;

@@ -10,8 +10,6 @@ template <int Bytes>
 constexpr bool packable_from<Total<float>, Bytes> = Bytes == 2;
 template <int Bytes>
 constexpr bool packable_from<Variance<float, false>, Bytes> = Bytes <= 2;
-template <int Bytes>
-constexpr bool packable_from<Variance<double, false>, Bytes> = Bytes == 4;
 
 template struct Reduction<Total<float>>;
 template struct Reduction<Total<std::uint64_t>>;
