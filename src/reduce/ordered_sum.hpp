@@ -97,7 +97,7 @@ concept Rewriting = requires {
 template <class Op>
 constexpr bool weighted = std::is_pointer_v<decltype(std::declval<Op>().weights(0, 0))>;
 
-/// If not, each Row is zero.
+/// If not, `Row{}` serves for every row.
 template <class Op>
 TWINKERN_SHARED bool has_origins([[maybe_unused]] const Op& op) {
   if constexpr (requires { op.origins; })

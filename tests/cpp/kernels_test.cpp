@@ -64,7 +64,8 @@ TEST_P(EveryKernel, OfStagedRows) {
 }
 
 TEST_P(EveryKernel, OfRowsWhoseOtherAxesDoNotMerge) {
-  for (const Shape& shape : {Shape{3, 20, 4, 48}, Shape{2, 3, 3, 272}, Shape{2, 1100, 3, 16}, Shape{2, 3, 3, 40016}}) {
+  for (const Shape& shape :
+       {Shape{3, 20, 4, 48}, Shape{2, 3, 3, 272}, Shape{2, 1100, 3, 16}, Shape{2, 3, 3, 40016}}) {
     for (const DType dtype : {DType::float16, DType::float64}) {
       ArrayView x = place(random(shape, dtype, -99, 99));
       x.shape = {shape[0], shape[1] - 1, shape[2] - 1, shape[3] - 8};

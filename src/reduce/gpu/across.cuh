@@ -208,16 +208,20 @@ __global__ void __launch_bounds__(
   Sum* units = shared_memory<Sum>();
 
   decltype(share.load(0)) unit;
-  if (rewrites) unit = share.load(0);
   typename Op::Row contexts[4] = {};
-  if (has_origins(op)) {
+  const auto load_contexts = [&] {
+    if (!has_origins(op)) return;
 #pragma unroll
     for (int k = 0; k < 4; ++k) contexts[k] = op.row(share.row.outer, share.valid_inner(k));
-  }
+  };
+  // The first elements are asked for before the origins are waited for, where the registers allow.
+  constexpr bool elements_first = Packed && (Shallow || !Rewriting<Op>);
+  if (!elements_first) load_contexts();
   Sum sums[4];
 #pragma unroll 1
-  for (int round = 0; round < (rewrites ? 1 : layout.rounds); ++round) {
-    if (!rewrites) unit = share.load(round);
+  for (int round = 0; round < (rewrites ? 1 : max(layout.rounds, 1)); ++round) {
+    unit = share.load(round);
+    if (elements_first && round == 0) load_contexts();
     share.sum(unit, contexts, sums);
     if (Shallow && unit_count == 1) break;
 #pragma unroll

@@ -9,11 +9,6 @@
 
 namespace twinkern::gpu {
 
-inline int knob(const char* name, int otherwise) {
-  const char* v = getenv(name);
-  return v ? atoi(v) : otherwise;
-}
-
 /// Rows that one block (or cluster) covers take the single phase `whole`. Longer ones are cut into segments:
 /// `partial` sums those, merge_segments finishes the rows, and `rewrite` reads them again if they are
 /// rewritten.

@@ -20,7 +20,8 @@ __global__ void __launch_bounds__(lone_threads) lone_kernel(Index first_block, O
   const int length = static_cast<int>(rows.length),
             units = (min(length, strands_per_chunk) + together - 1) / together;
   typename Op::Row context{};
-  Sum earlier[levels] = {}, sum = op.zero();
+  Sum earlier[levels], sum = op.zero();
+  int depth = 0;
 #pragma unroll 1
   for (int unit = 0; unit < units; ++unit) {
     Sum strands[together];
@@ -60,12 +61,10 @@ __global__ void __launch_bounds__(lone_threads) lone_kernel(Index first_block, O
     }
     // As SumTree. The last unit gathers all that is left.
     sum = sum_registers(op, strands);
-    const int free_level = unit + 1 < units ? __ffs(~unit) - 1 : levels;
-#pragma unroll
-    for (int level = 0; level < levels; ++level) {
-      if (level < free_level && (unit >> level & 1) != 0) sum = op.merge(earlier[level], sum);
-      earlier[level] = level == free_level ? sum : earlier[level];
-    }
+#pragma unroll 1
+    for (int carry = unit + 1 < units ? unit : (1 << depth) - 1; (carry & 1) != 0; carry >>= 1)
+      sum = op.merge(earlier[--depth], sum);
+    if (unit + 1 < units) earlier[depth++] = sum;
   }
   op.finish(outer, inner, context, sum);
 }
@@ -81,7 +80,7 @@ bool suits_lone_threads(const DeviceProperties& device, const RowSet& rows, cons
   if (rows.relay != Relay::none || rows.length == 0 || rows.length > chunk_length) return false;
   const bool narrow = stored_bytes(op) < 4;
   if (!side_by_side(op.strides, rows.inner))
-    return rows.length <= (packed ? strand_length : narrow ? 32 : 16);
+    return rows.length <= (packed ? strand_length : narrow ? 32 : stored_bytes(op) == 4 ? 16 : strand_length);
   const bool many = rows.count_in_all_layers() >= 512 * device.multiprocessors;
   if (rows.length <= strands_per_chunk) return many && narrow && !(packed && rows.inner >= warp_size);
   return many && rows.inner >= warp_size && (!packed || rows.length <= 3 * strands_per_chunk);

@@ -28,8 +28,7 @@ void choose_kernel(Executor& executor, const RowSet& rows, const Op& op) {
   if constexpr (has_lone_kernel<Op>) {
     bool packed = false;
     if constexpr (packs) packed = packs_along<Op, Stored>(rows, op) || packs_across<Op, Stored>(rows, op);
-    const int mode = knob("LONE", 1);
-    if (mode == 2 || (mode == 1 && suits_lone_threads(executor.gpu().properties(), rows, op, packed)))
+    if (suits_lone_threads(executor.gpu().properties(), rows, op, packed))
       return reduce_lone(executor, rows, op);
   }
   if (rows.length <= strands_per_chunk) {

@@ -119,8 +119,10 @@ void reduce_short(Executor& executor, const RowSet& rows, const Op& op) {
                   0,
                   1,
                   true};
+  // Plain sums are faster without.
+  const Index rows_ahead = sizeof(Stored) == 4 && has_origins(op) ? rows_to_prefetch(rows, op) / 2 : 0;
   launch_layers(executor, rows, short_kernel<Op, Stored>, grid, op, rows, blocks_per_outer, width_log2,
-                sizeof(Stored) == 4 ? rows_to_prefetch(rows, op) * knob("SHORT", 2) / 4 : 0);
+                rows_ahead);
 }
 
 }  // namespace twinkern::gpu
