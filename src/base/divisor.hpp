@@ -8,7 +8,8 @@ namespace twinkern {
 
 /// Divides numbers from 0 to 2^30 by a multiplication.
 struct SmallDivisor {
-  SmallDivisor(Index by = 1)
+  SmallDivisor() = default;
+  SmallDivisor(Index by)
       : value(static_cast<int>(by)),
         shift(30 + static_cast<int>(std::bit_width(static_cast<unsigned>(by - 1)))),
         multiplier(static_cast<unsigned>(ceil_div(Index{1} << shift, by))) {}
@@ -18,8 +19,8 @@ struct SmallDivisor {
   }
   TWINKERN_SHARED int remainder(int of) const { return of - quotient(of) * value; }
 
-  int value, shift;
-  unsigned multiplier;
+  int value = 1, shift = 0;
+  unsigned multiplier = 1;
 };
 
 }  // namespace twinkern

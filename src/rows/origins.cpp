@@ -64,7 +64,11 @@ ArrayView sample_per_row(Executor& executor, const Pass& pass) {
 
 void choose_origins(Executor& executor, Pass& pass) {
   if (pass.x.size() == 0) return;
-  if (pass.skip_nan) {
+  // A pass with an output goes to reduce/gpu, whose kernels for short rows search on from the first sample.
+  const bool reduced = pass.results.data != nullptr || pass.out.data != nullptr;
+  const bool searched_later =
+      reduced && executor.on_gpu() && pass.blocks == nullptr && pass.x.shape[pass.axis] <= strands_per_chunk;
+  if (pass.skip_nan && !searched_later) {
     Pass search = pass;
     search.out = {};
     search.results = sample_per_row(executor, pass);

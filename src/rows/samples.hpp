@@ -117,6 +117,16 @@ struct CentredSamples : Samples<T> {
     return row_of(format.read<T>(origins.data, origins.strides.offset(outer, inner)));
   }
 
+  /// Where the origins are the rows' own first samples, goes on to the first that is not NaN.
+  TWINKERN_SHARED Row row_after_gaps(Index outer, Index inner) const {
+    Index at = origins.strides.offset(outer, inner);
+    T sample = format.read<T>(origins.data, at);
+    for (Index left = origins.data == this->data ? this->length - 1 : 0; left > 0 && this->missing(sample);
+         --left)
+      sample = format.read<T>(origins.data, at += this->strides.step);
+    return row_of(sample);
+  }
+
   TWINKERN_SHARED Row row_of(T sample) const {
     const Row origin = this->held(sample);
     if constexpr (std::is_integral_v<T>) {

@@ -98,6 +98,7 @@ struct Variance : Total<T> {
   Divisor freedom;  ///< The row's length less ddof.
   bool skip_nan;
 
+  TWINKERN_SHARED bool searches() const requires General { return skip_nan; }
   static TWINKERN_SHARED Sum zero() {
     Sum sum{};
     sum.deviations = negative_zero<T>();

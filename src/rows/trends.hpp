@@ -115,6 +115,7 @@ struct GappedRemoval : LineRemoval<T> {
 
   bool sloped;
 
+  static TWINKERN_SHARED bool searches() { return true; }
   static TWINKERN_SHARED Sum zero() { return {}; }
   static TWINKERN_SHARED Sum merge(Sum a, Sum b) {
     return {Line::merge(a.line, b.line), a.count + b.count, a.positions + b.positions,

@@ -133,7 +133,7 @@ def test_nan_spoils_its_own_row_only(on):
         assert_array_equal(function(x, skipna=True, **on), [plain, *skipped])
 
 
-@pytest.mark.parametrize("shape", [(6, 70_000), (3000, 40)])
+@pytest.mark.parametrize("shape", [(6, 70_000), (3000, 40), (3001, 41)])
 def test_skipna_finds_an_origin_behind_any_gap(on, shape):
     x = np.full(shape, 0.1)
     for row, gap in enumerate((1, 9, shape[1] // 2, shape[1] - 1, shape[1])):

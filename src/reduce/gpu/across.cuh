@@ -212,7 +212,10 @@ __global__ void __launch_bounds__(
   const auto load_contexts = [&] {
     if (!has_origins(op)) return;
 #pragma unroll
-    for (int k = 0; k < 4; ++k) contexts[k] = op.row(share.row.outer, share.valid_inner(k));
+    for (int k = 0; k < 4; ++k) {
+      const Index outer = share.row.outer, inner = share.valid_inner(k);
+      contexts[k] = Shallow ? find_row(op, outer, inner) : op.row(outer, inner);
+    }
   };
   // The first elements are asked for before the origins are waited for, where the registers allow.
   constexpr bool elements_first = Packed && (Shallow || !Rewriting<Op>);

@@ -153,6 +153,16 @@ __device__ __forceinline__ RowPosition locate(Index row, Index inner_count) {
   return {outer, inner};
 }
 
+/// `op.row` for the kernels that take rows of up to 128 elements. An operation that `searches()` finds the
+/// origins of such rows itself.
+template <class Op>
+__device__ __forceinline__ typename Op::Row find_row(const Op& op, Index outer, Index inner) {
+  if constexpr (requires { op.searches(); }) {
+    if (op.searches()) return op.row_after_gaps(outer, inner);
+  }
+  return op.row(outer, inner);
+}
+
 constexpr int merge_threads = 256;
 constexpr int merge_run = 8;
 

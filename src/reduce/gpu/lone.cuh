@@ -43,7 +43,7 @@ __global__ void __launch_bounds__(lone_threads) lone_kernel(Index first_block, O
           if (k < left) quads[k / 4].at[k % 4] = *from;
         }
       });
-      if (i == 0 && has_origins(op)) context = op.row(outer, inner);
+      if (i == 0 && has_origins(op)) context = find_row(op, outer, inner);
       const auto weights = op.weights(outer, i);
       const auto add = [&](int k) {
         strands[k] = op.add(strands[k], values[k / 4].at[k % 4], context, weights[k]);

@@ -52,7 +52,9 @@ __global__ void __launch_bounds__(short_warps* warp_size,
   const int owners = min(width, rows_per_group);
   const int own = member & (owners - 1);
   const auto owner = [&](int r) { return lane_index() - member + (r & (owners - 1)); };
-  const auto context_of = [&](int r) { return op.row(outer, min(first_row + r * groups, rows.inner - 1)); };
+  const auto context_of = [&](int r) {
+    return find_row(op, outer, min(first_row + r * groups, rows.inner - 1));
+  };
   typename Op::Row contexts[2] = {};
   if (has_origins(op)) {
     contexts[0] = context_of(own);

@@ -157,7 +157,7 @@ __global__ void __launch_bounds__(most_staged_threads, sizeof(typename Op::Sum) 
     const StagedPart<Op> share{op,        tile + down * layout.outer_pitch + across * layout.pitch,
                                row.outer, length,
                                first,     live ? min(first + layout.part_strands, length) : 0};
-    const auto context = op.row(row.outer, row.inner);
+    const auto context = find_row(op, row.outer, row.inner);
     Sum sum = share.sum(context);
     if (layout.parts > 1) {
       if (done > 0) __syncthreads();

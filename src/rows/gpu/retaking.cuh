@@ -59,7 +59,7 @@ __global__ void __launch_bounds__(retaking_threads)
     const RowPosition row = locate(first + i, work.rows.inner);
 #pragma unroll 1
     for (const Op& op : work.passes) {
-      const auto origin = op.row(row.outer, row.inner);
+      const auto origin = find_row(op, row.outer, row.inner);
       const auto total = sum_in_block(op, row, origin, work.rows.length);
       if (thread_index() == 0) op.finish(row.outer, row.inner, origin, total);
       __syncthreads();
