@@ -62,7 +62,10 @@ void compute_extreme(Executor& executor, const Pass& pass, bool greatest) {
     });
   };
   with_unsigned_type(size_of(dtype), [&]<class T>(T) {
-    is_integer(dtype) ? of_real(T{}, std::false_type()) : of_real(T{}, std::bool_constant<(sizeof(T) > 1)>());
+    if constexpr (sizeof(T) > 1) {
+      if (!is_integer(dtype)) return of_real(T{}, std::true_type());
+    }
+    of_real(T{}, std::false_type());
   });
 }
 

@@ -21,20 +21,20 @@ struct Gatherer {
     return op.strides.inner == 1 && (positions == 1 || op.strides.step == rows) && !converts(op);
   }
 
-  /// Rows that have been gathered and not yet used.
+  /// Lines that have been gathered and not yet used.
   struct Waiting {
     const Element* next = nullptr;
-    Index rows = 0;
+    Index lines = 0;
   };
 
   /// `length` elements of a row, of up to a chunk. They are next wanted of `rows - 1` further rows.
   TWINKERN_SHARED const Element* along(Index at, Index length, Index rows, Waiting& waiting) const {
     if (in_place_along()) return op.data + at;
-    if (waiting.rows == 0) {
-      waiting.rows = min(rows, chunk_length / max<Index>(length, 1));
-      waiting.next = fetch(op.data, at, waiting.rows, op.strides.inner, length, op.strides.step);
+    if (waiting.lines == 0) {
+      waiting.lines = min(rows, chunk_length / max<Index>(length, 1));
+      waiting.next = fetch(op.data, at, waiting.lines, op.strides.inner, length, op.strides.step);
     }
-    --waiting.rows;
+    --waiting.lines;
     return std::exchange(waiting.next, waiting.next + length);
   }
 
@@ -42,6 +42,18 @@ struct Gatherer {
   TWINKERN_SHARED const Element* across(Index at, Index positions, Index rows) const {
     if (in_place_across(positions, rows)) return op.data + at;
     return fetch(op.data, at, positions, op.strides.step, rows, op.strides.inner);
+  }
+
+  /// The same where they are next wanted at the positions that follow, of which `left` remain with these.
+  TWINKERN_SHARED const Element* across(Index at, Index positions, Index rows, Index left,
+                                        Waiting& waiting) const {
+    if (in_place_across(positions, rows)) return op.data + at;
+    if (waiting.lines == 0) {
+      waiting.lines = min(left, max<Index>(chunk_length / (positions * rows), 1) * positions);
+      waiting.next = fetch(op.data, at, waiting.lines, op.strides.step, rows, op.strides.inner);
+    }
+    waiting.lines -= positions;
+    return std::exchange(waiting.next, waiting.next + positions * rows);
   }
 
   /// The same for `count` such lines, `gap` positions apart, in SIMD lanes. Calls `body(lane, element,

@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "exec/parallel.hpp"
+#include "reduce/cpu/accumulate.hpp"
 #include "reduce/cpu/gatherer.hpp"
 #include "reduce/cpu/lanes.hpp"
 #include "reduce/cpu/planes.hpp"
@@ -183,13 +184,15 @@ class GroupReducer {
     auto* out = op.out + op.out_strides.offset(group.outer, group.inner);
     const int* elements = lane_elements_;
     const Index fold = op.out_strides.step == group.count ? fold_ : 1;
+    Waiting waiting;
     const Fits lane_fits(fits + lanes_, lanes_);
     for (Index lane = 0; lane < fold * group.count; lane += group.count)
       each(group.count, [&](int r) TWINKERN_INLINED { lane_fits.set(lane + r, group_fits[r]); });
     for (Index i = group.begin; i < group.end; i += fold) {
       const Index lines = min(fold, group.end - i);
       const auto weights = op.weights(group.outer, i);
-      const Element* from = gatherer_.across(in + i * op.strides.step, lines, group.count);
+      const Element* from =
+          gatherer_.across(in + i * op.strides.step, lines, group.count, group.end - i, waiting);
       auto* to = out + i * op.out_strides.step;
       each(lines * group.count, [&](int lane) TWINKERN_INLINED {
         to[lane] = op.rewrite(from[lane], lane_fits[lane], weights[elements[lane]]);
@@ -317,35 +320,6 @@ class GroupReducer {
         held = 0;
       }
     }
-  }
-
-  static TWINKERN_SHARED void prefetch(const Element* x, int length) {
-    TWINKERN_UNROLL
-    for (int k = 0; k < length; k += 64 / sizeof(Element)) cpu::prefetch(x + k);
-  }
-
-  /// Adds the elements from `done` on, as far as they fill `Width` lanes.
-  template <int Width>
-  static TWINKERN_SHARED Sum accumulate(const Op& op, Sum sum, const Element* x, Index& done, Index length) {
-    if (length - done < Width) return sum;
-    Sum lanes[Width];
-    each(Width, [&](int k) TWINKERN_INLINED { lanes[k] = op.add(op.zero(), x[done + k], {}, 0); });
-    for (done += Width; Width > 8 && done + 4 * Width <= length; done += 4 * Width) {
-      const Element* from = x + done;
-      prefetch(from + prefetched_bytes / sizeof(Element), 4 * Width);
-      each(Width, [&](int k) TWINKERN_INLINED {
-        const auto pair = [&](int at) TWINKERN_INLINED {
-          return op.add(op.add(op.zero(), from[at], {}, 0), from[at + Width], {}, 0);
-        };
-        lanes[k] = op.merge(lanes[k], op.merge(pair(k), pair(k + 2 * Width)));
-      });
-    }
-    for (; done + Width <= length; done += Width)
-      each(Width, [&](int k) TWINKERN_INLINED { lanes[k] = op.add(lanes[k], x[done + k], {}, 0); });
-    TWINKERN_UNROLL
-    for (int half = Width / 2; half > 0; half /= 2)
-      each(half, [&](int k) TWINKERN_INLINED { lanes[k] = op.merge(lanes[k], lanes[k + half]); });
-    return op.merge(sum, lanes[0]);
   }
 
   TWINKERN_SHARED void accumulate_along(const RowGroup& group) {
