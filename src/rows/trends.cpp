@@ -12,10 +12,10 @@ void remove(Executor& executor, const Slab<T>& slab, bool sloped, bool skip_nan)
   auto* out = static_cast<Floating<T>*>(slab.out.data);
   const LineRemoval<T> line{total, out, slab.out.strides,
                             LineRemoval<T>::squared_positions_of(total.count.value)};
+  const LevelRemoval<T> level{total, out, slab.out.strides};
   const EitherRemoval<T> either{line, sloped ? 1.0 : 0.0};
   const GappedRemoval<T> gapped{line, sloped};
   if constexpr (std::is_floating_point_v<T>) {
-    const LevelRemoval<T> level{total, out, slab.out.strides};
     if (skip_nan && sloped) return reduce_safely(executor, slab, gapped, gapped, gapped);
     if (skip_nan) return reduce_safely(executor, slab, GappedLevel<GappedRemoval<T>>{gapped}, gapped, gapped);
     sloped ? reduce_safely(executor, slab, line, line, either)
@@ -23,6 +23,9 @@ void remove(Executor& executor, const Slab<T>& slab, bool sloped, bool skip_nan)
   } else {
     if constexpr (is_complex<T>) {
       if (skip_nan) return reduce_safely(executor, slab, gapped);
+    }
+    if constexpr (std::is_same_v<T, Complex<float>>) {
+      if (!sloped) return reduce(executor, slab, level, either);
     }
     reduce_safely(executor, slab, either);
   }

@@ -247,7 +247,8 @@ __global__ void __launch_bounds__(block_warps* warp_size,
 /// Rewrites rows, a chunk to a warp: from their fits or, if `Whole`, after summing them itself.
 template <class Op, bool Packed, class Stored, bool Whole>
 __global__ void __launch_bounds__(most_row_warps* warp_size,
-                                  resident_blocks<Op>(most_row_warps* warp_size, 16))
+                                  resident_blocks<Op>(most_row_warps* warp_size,
+                                                      Whole&& Searching<Op> ? 40 : 16))
     rewrite_along_kernel(Index first_block, Op op, RowSet rows, AlongLayout layout, Segments<Op> segments) {
   follow_previous();
   const WarpShare<Op> warp(rows, layout, segments.count, segments.block(first_block));

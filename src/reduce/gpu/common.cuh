@@ -153,11 +153,16 @@ __device__ __forceinline__ RowPosition locate(Index row, Index inner_count) {
   return {outer, inner};
 }
 
-/// `op.row` for the kernels that take rows of up to 128 elements. An operation that `searches()` finds the
-/// origins of such rows itself.
+/// An operation that leaves out gaps. It finds the origins of rows of up to 128 elements itself.
+template <class Op>
+concept Searching = requires(const Op& op) {
+  op.searches();
+};
+
+/// `op.row` for the kernels that take such rows.
 template <class Op>
 __device__ __forceinline__ typename Op::Row find_row(const Op& op, Index outer, Index inner) {
-  if constexpr (requires { op.searches(); }) {
+  if constexpr (Searching<Op>) {
     if (op.searches()) return op.row_after_gaps(outer, inner);
   }
   return op.row(outer, inner);

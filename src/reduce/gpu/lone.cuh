@@ -72,12 +72,13 @@ __global__ void __launch_bounds__(lone_threads) lone_kernel(Index first_block, O
 template <class Op>
 constexpr bool has_lone_kernel =
     !Rewriting<Op> && !weighted<Op> && sizeof(typename Op::Sum) <= 16 &&
-    (Converting<Op> || (std::is_integral_v<typename Op::Element> && sizeof(typename Op::Sum) <= 8));
+    (sizeof(typename Op::Sum) <= 8 ||
+     !std::is_integral_v<typename Op::Element>)&&sizeof(typename Op::Element) <= 8;
 
 /// Whether the other kernels would be slower. `packed` says if they could move four elements at a time.
 template <class Op>
 bool suits_lone_threads(const DeviceProperties& device, const RowSet& rows, const Op& op, bool packed) {
-  if (rows.relay != Relay::none || rows.length == 0 || rows.length > chunk_length) return false;
+  if (rows.relay != Relay::none || rows.length <= 4 || rows.length > chunk_length) return false;
   const bool narrow = stored_bytes(op) < 4;
   if (!side_by_side(op.strides, rows.inner))
     return rows.length <= (packed ? strand_length : narrow ? 32 : stored_bytes(op) == 4 ? 16 : strand_length);

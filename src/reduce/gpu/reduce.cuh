@@ -52,7 +52,7 @@ void choose_kernel(Executor& executor, const RowSet& rows, const Op& op) {
     const Index width = staged_rows(rows.length, slot_bytes<Op>(), most_staged_threads);
     const bool wide = width >= min<Index>(rows.inner, 64 / slot_bytes<Op>());
     if (across ? wide && (Rewriting<Op> || (bytes >= 4 && rows.length <= 320) || rows.inner < warp_size)
-               : !Rewriting<Op> && bytes >= 4 && rows.length <= 256)
+               : !Rewriting<Op> && (bytes >= 4 ? rows.length <= 256 : !weighted<Op> && rows.length <= 384))
       return reduce_staged(executor, rows, op);
   }
   if constexpr (packs) {

@@ -12,6 +12,7 @@ constexpr bool packable_from<LineRemoval<float>, Bytes> = Bytes <= 2;
 
 template struct Reduction<LevelRemoval<float>>;
 template struct Reduction<LineRemoval<float>>;
+template struct Reduction<LevelRemoval<Complex<float>>>;
 template struct Reduction<OverflowSafe<LevelRemoval<double>>>;
 template struct Reduction<OverflowSafe<LineRemoval<double>>>;
 
