@@ -32,7 +32,7 @@ class InPlaceLine {
       : pass_(pass),
         transform_(transform),
         blocks_(blocks),
-        item_(blocks.per_item.quotient(block)),
+        item_(blocks.per_item.into(block)),
         memory_(memory) {
     const int run = thread >> blocks.run_log2, own = run & ((1 << blocks.pairs_log2) - 1);
     team_ = {(run >> blocks.pairs_log2 << blocks.run_log2) + (thread & ((1 << blocks.run_log2) - 1)),
@@ -98,7 +98,7 @@ class InPlaceLine {
   TWINKERN_SHARED PairTile tile() const {
     const int number = static_cast<int>(first_line_of(opaque(pair_)));
     return {pass_, team_, number, [&](Index line) TWINKERN_INLINED {
-              const int z = blocks_.inner_lines.quotient(static_cast<int>(line));
+              const int z = blocks_.inner_lines.into(static_cast<int>(line));
               return Line{line, z, static_cast<int>(line) - z * blocks_.inner_lines.value};
             }};
   }

@@ -43,11 +43,10 @@ std::optional<InPlaceBlocks> plan_blocks(Executor& executor, const LinePass& pas
   const Index slots =
       round_up(transform.size + (pass.totals != nullptr ? pass.transform.chunks : 0), slots_per_access);
   const Index all_pairs = pass.groups() * pairs_per_group;
-  const SmallDivisor inner_lines(static_cast<int>(pass.inner_lines));
+  const Divisor inner_lines(static_cast<int>(pass.inner_lines));
   if (!executor.on_gpu()) {
     if (executor.instruction_set() != InstructionSet::portable) return {};
-    return InPlaceBlocks{0,          0, 1, static_cast<int>(slots), SmallDivisor(static_cast<int>(all_pairs)),
-                         inner_lines};
+    return InPlaceBlocks{0, 0, 1, static_cast<int>(slots), Divisor(static_cast<int>(all_pairs)), inner_lines};
   }
 
   const gpu::DeviceProperties& device = executor.gpu().properties();
@@ -87,7 +86,7 @@ std::optional<InPlaceBlocks> plan_blocks(Executor& executor, const LinePass& pas
                        log2_of(run),
                        static_cast<int>(team),
                        static_cast<int>(pitch),
-                       SmallDivisor(static_cast<int>(per_item)),
+                       Divisor(static_cast<int>(per_item)),
                        inner_lines,
                        prefetches};
 }

@@ -15,9 +15,9 @@ constexpr int most_in_place_threads = 512;
 /// a run of each team in turn. `pairs` and `run` are powers of two.
 struct InPlaceBlocks {
   int pairs_log2, run_log2, team_size;
-  int pitch;              ///< Of the teams' buffers. In the first pass, each has its chunks' sums at its end.
-  SmallDivisor per_item;  ///< Blocks.
-  SmallDivisor inner_lines;
+  int pitch;         ///< Of the teams' buffers. In the first pass, each has its chunks' sums at its end.
+  Divisor per_item;  ///< Blocks.
+  Divisor inner_lines;
   bool prefetches = false;  ///< Whether a team asks for all of its lines before it reads the first value.
 
   int threads() const { return team_size << pairs_log2; }

@@ -67,7 +67,7 @@ class Planner {
     InPlaceTransform transform{.length = length,
                                .size = layout_.strides.back() * layout_.radices.back(),
                                .step_count = static_cast<int>(plan_.steps.size()),
-                               .padded_span = SmallDivisor(spans_.back() % 2 == 0 ? spans_.back() : 1 << 30)};
+                               .padded_span = Divisor(spans_.back() % 2 == 0 ? spans_.back() : 1 << 30)};
     const bool is_bluestein = transform.step_count > rank;
     transform.reads_directly = plan_.reads_directly;
     transform.is_hartley = !is_bluestein && is_hartley(after, length);
@@ -142,12 +142,12 @@ class Planner {
     if (span < slots_per_access) std::rotate(digits.begin(), digits.begin() + 2, digits.end());
     InPlaceStep step{given.radix,
                      layout_.strides[axis],
-                     SmallDivisor(given.butterflies),
+                     Divisor(given.butterflies),
                      InPlaceStep::Factors::none,
                      next_number(),
                      given.span,
                      0,
-                     {SmallDivisor(digits[0].base), SmallDivisor(digits[1].base)}};
+                     {Divisor(digits[0].base), Divisor(digits[1].base)}};
     for (int i = 0; i < 3; ++i)
       step.strides[i] = digits[i].stride, step.factor_strides[i] = digits[i].factor_stride;
 

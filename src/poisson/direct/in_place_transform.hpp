@@ -7,8 +7,8 @@
 /// memory banks.
 #pragma once
 
-#include "base/divisor.hpp"
 #include "poisson/direct/butterfly.hpp"
+#include "poisson/direct/divisor.hpp"
 
 namespace twinkern::jobs::poisson {
 
@@ -23,16 +23,16 @@ struct InPlaceStep {
   };
 
   int radix, stride;
-  SmallDivisor butterflies;
+  Divisor butterflies;
   Factors factors;
   int first_factor, factors_per_row, rotations;
   /// A butterfly's number has three digits. These are the bases of the lower two, and each digit's stride in
   /// the buffer and among the factors.
-  SmallDivisor bases[2];
+  Divisor bases[2];
   int strides[3], factor_strides[3];
 
   TWINKERN_SHARED Place place_of(int butterfly) const {
-    const int upper = bases[0].quotient(butterfly), high = bases[1].quotient(upper);
+    const int upper = bases[0].into(butterfly), high = bases[1].into(upper);
     const int low = butterfly - upper * bases[0].value, middle = upper - high * bases[1].value;
     return {low * strides[0] + middle * strides[1] + high * strides[2],
             first_factor + low * factor_strides[0] + middle * factor_strides[1] + high * factor_strides[2]};
@@ -68,11 +68,11 @@ struct InPlaceTransform {
   bool is_hartley = false;
   Twiddle hartley[2]{};
   PackedMatrix before{}, after{};
-  SmallDivisor padded_span;  ///< After so many outputs of the first FFT, a place is left out.
+  Divisor padded_span;  ///< After so many outputs of the first FFT, a place is left out.
   InPlaceStep steps[most_steps]{};
 
   /// Of an output of the first FFT.
-  TWINKERN_SHARED int place_of(int k) const { return k + padded_span.quotient(k); }
+  TWINKERN_SHARED int place_of(int k) const { return k + padded_span.into(k); }
 };
 
 /// The threads that reach shared memory together, when each moves a Slot.

@@ -40,7 +40,7 @@ __device__ __forceinline__ void multiply_on_tensor_cores(const InPlaceStep& step
     // Neighbouring columns are in neighbouring memory banks; see plan_blocks.
     const bool by_lines = 1 << blocks.run_log2 >= slots_per_access;
     const int pair =
-        by_lines ? step.butterflies.quotient(lanes_column) : lanes_column & ((1 << blocks.pairs_log2) - 1);
+        by_lines ? step.butterflies.into(lanes_column) : lanes_column & ((1 << blocks.pairs_log2) - 1);
     const int butterfly =
         by_lines ? lanes_column - pair * step.butterflies.value : lanes_column >> blocks.pairs_log2;
     const int lanes_place = pair * blocks.pitch + step.place_of(butterfly).first;
@@ -141,7 +141,7 @@ TWINKERN_SHARED void run_large_step(const InPlaceStep& step, const Twiddle* numb
     Complex<double> values[2], factors[2];
   };
   const auto load = [&](int i) TWINKERN_INLINED {
-    const int t = 1 + step.butterflies.quotient(i);
+    const int t = 1 + step.butterflies.into(i);
     const InPlaceStep::Place place = step.place_of(i - (t - 1) * step.butterflies.value);
     Mirrored pair{};
     pair.low = place.first + t * step.stride, pair.high = place.first + (radix - t) * step.stride;

@@ -1,7 +1,7 @@
 /// The tridiagonal systems of the direct solver. A block takes a stretch of the ring for a few modes, and
 /// keeps its shorter rings in shared memory. If that is the whole ring, each value is read and written once.
-#include "base/divisor.hpp"
 #include "gpu/launch.cuh"
+#include "poisson/direct/divisor.hpp"
 #include "poisson/direct/team.hpp"
 #include "poisson/direct/tridiagonal.hpp"
 
@@ -14,7 +14,7 @@ using Piece = Elimination<double>;
 
 struct Stretches {
   int segments, modes_log2;  ///< Of a block.
-  SmallDivisor per_ring, mode_groups;
+  Divisor per_ring, mode_groups;
   Index modes;
 };
 
@@ -87,9 +87,8 @@ template <Sweep Kind>
 __global__ void __launch_bounds__(most_threads, 2)
     ring_kernel(Index first_block, GridRing ring, ReducedRing reduced, Stretches stretches) {
   const int block = static_cast<int>(first_block + blockIdx.x);
-  const int upper = stretches.mode_groups.quotient(block),
-            group = block - upper * stretches.mode_groups.value;
-  const int item = stretches.per_ring.quotient(upper), number = upper - item * stretches.per_ring.value;
+  const int upper = stretches.mode_groups.into(block), group = block - upper * stretches.mode_groups.value;
+  const int item = stretches.per_ring.into(upper), number = upper - item * stretches.per_ring.value;
   // The first sweep goes backwards, so each starts on what the pass before has left in the cache.
   const int stretch = Kind == Sweep::condense ? stretches.per_ring.value - 1 - number : number;
   const int width = 1 << stretches.modes_log2, column = gpu::thread_index() & (width - 1);
@@ -227,8 +226,8 @@ void sweep_on_gpu(Executor& executor, Sweep kind, Index items, Index modes, cons
          (width > 4 && items * per_ring * ceil_div(modes, width) < device.multiprocessors))
     width /= 2;
   const Stretches stretches{segments, std::countr_zero(static_cast<unsigned>(width)),
-                            SmallDivisor(static_cast<int>(per_ring)),
-                            SmallDivisor(static_cast<int>(ceil_div(modes, width))), modes};
+                            Divisor(static_cast<int>(per_ring)),
+                            Divisor(static_cast<int>(ceil_div(modes, width))), modes};
   const double points = segments * width * segment_length;
   const gpu::Grid grid{.blocks = items * per_ring * stretches.mode_groups.value,
                        .threads = segments * width,

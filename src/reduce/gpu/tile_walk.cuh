@@ -7,12 +7,20 @@
 
 #include <array>
 
-#include "base/divisor.hpp"
 #include "reduce/gpu/common.cuh"
 
 namespace twinkern::gpu {
 
-using twinkern::SmallDivisor;
+/// Divides numbers whose product with it is under 2^31 by one multiplication.
+struct SmallDivisor {
+  SmallDivisor(Index by = 1) : value(static_cast<int>(by)), factor((1U << 31) / value + 1) {}
+
+  __device__ __forceinline__ int quotient(int of) const { return static_cast<int>(__umulhi(2 * of, factor)); }
+  __device__ __forceinline__ int remainder(int of) const { return of - quotient(of) * value; }
+
+  int value;
+  unsigned factor;
+};
 
 /// Starts a copy to shared memory that needs no register to wait in.
 template <class T>
