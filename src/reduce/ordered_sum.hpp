@@ -7,17 +7,19 @@
 /// strands is a subtree that can be summed anywhere.
 ///
 /// Kernels pad the tree with zeros or skip the padding as suits them. That can change only the sign of a zero
-/// total, so an operation adds +0 to its total before it uses it.
+/// total, so an operation adds +0 to its total before it uses it. It may then also start from -0, whose
+/// addition the compiler can leave out.
 ///
 /// An operation has
 ///   Element, Sum, Row                   what is stored, what is accumulated, what is constant along a row
 ///   data, strides                       the elements
 ///   Sum zero()
-///   Row row(outer, inner)
+///   Row row(outer, inner)               unless Row is char, `row_of` the row's element of `origins`
 ///   weights(outer, i)                   what indexes the weights from element i on: a pointer or a Ramp
 ///   Sum add(Sum, Element, Row, weight)
 ///   Sum merge(Sum, Sum)                 commutative
 ///   void finish(outer, inner, Row, Sum) stores the row's result
+/// and, if its elements may be stored in a narrower type, their `format`,
 /// and, if it also rewrites each element from its row's total,
 ///   Fit, Rewritten                      what is known of a row once it is summed, and what is written
 ///   out, out_strides
@@ -25,7 +27,9 @@
 ///   Rewritten rewrite(Element, Fit, weight)
 #pragma once
 
-#include "base/numbers.hpp"
+#include <cstdlib>
+
+#include "reduce/format.hpp"
 
 namespace twinkern {
 
@@ -37,6 +41,17 @@ constexpr int chunk_length = strands_per_chunk * strand_length;
 /// given.
 enum class Relay : char { none, keep, give };
 
+/// On the GPU one launch may take several layers of rows, which differ only in where they lie.
+TWINKERN_SHARED Index present_layer() {
+#ifdef __CUDA_ARCH__
+  return blockIdx.y;
+#else
+  return 0;
+#endif
+}
+
+constexpr Index most_layers = 1024;
+
 /// outer x inner rows of one length.
 struct RowSet {
   Index length, inner = 1, outer = 1;
@@ -44,18 +59,27 @@ struct RowSet {
   bool across = false;
   Relay relay = Relay::none;
   void* relayed = nullptr;  ///< A Sum for each row, on the device.
+  int layers = 1;
 
   TWINKERN_SHARED Index count() const { return inner * outer; }
+  Index count_in_all_layers() const { return count() * layers; }
+  /// Numbers the rows of all layers.
+  TWINKERN_SHARED Index number(Index in_layer) const { return present_layer() * count() + in_layer; }
 };
 
 /// In elements.
 struct RowStrides {
-  Index step = 0, inner = 0, outer = 0;
+  Index step = 0, inner = 0, outer = 0, layer = 0;
 
   TWINKERN_SHARED Index offset(Index at_outer, Index at_inner) const {
-    return at_outer * outer + at_inner * inner;
+    return at_outer * outer + at_inner * inner + present_layer() * layer;
   }
 };
+
+/// Whether rows lie closer to their neighbours than their own elements do to each other.
+inline bool side_by_side(const RowStrides& strides, Index rows) {
+  return rows > 1 && strides.inner != 0 && std::abs(strides.inner) < std::abs(strides.step);
+}
 
 /// Weights that count up in steps of one.
 struct Ramp {
@@ -72,6 +96,14 @@ concept Rewriting = requires {
 /// Whether its weights are in memory.
 template <class Op>
 constexpr bool weighted = std::is_pointer_v<decltype(std::declval<Op>().weights(0, 0))>;
+
+/// If not, `Row{}` serves for every row.
+template <class Op>
+TWINKERN_SHARED bool has_origins([[maybe_unused]] const Op& op) {
+  if constexpr (requires { op.origins; })
+    return !std::is_floating_point_v<typename Op::Element> || op.origins.data != nullptr;
+  return false;
+}
 
 template <class Op>
 struct FitOf {

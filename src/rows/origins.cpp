@@ -64,12 +64,17 @@ ArrayView sample_per_row(Executor& executor, const Pass& pass) {
 
 void choose_origins(Executor& executor, Pass& pass) {
   if (pass.x.size() == 0) return;
-  if (pass.skip_nan) {
+  // A pass with an output goes to reduce/gpu, whose kernels for short rows search on from the first sample.
+  const bool reduced = pass.results.data != nullptr || pass.out.data != nullptr;
+  const bool searched_later =
+      reduced && executor.on_gpu() && pass.blocks == nullptr && pass.x.shape[pass.axis] <= strands_per_chunk;
+  if (pass.skip_nan && !searched_later) {
     Pass search = pass;
     search.out = {};
     search.results = sample_per_row(executor, pass);
-    for_each_slab(search, [&]<class T>(const Slab<T>& slab) {
-      if constexpr (!std::is_integral_v<T>) find_origins(executor, pass.x.dtype, slab);
+    with_floating_type(pass.x.dtype, [&]<class T>(T) {
+      for_each_layered_slab<T>(search,
+                               [&](const Slab<T>& slab) { find_origins(executor, pass.x.dtype, slab); });
     });
     pass.origins = search.results;
   } else {

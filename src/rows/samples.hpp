@@ -12,6 +12,12 @@ namespace twinkern::jobs::rows {
 template <class T>
 using Wide = std::conditional_t<is_complex<T>, Complex<double>, double>;
 
+/// Adding it changes no number at all.
+template <class T>
+TWINKERN_SHARED Wide<T> negative_zero() {
+  return convert<Wide<T>>(Complex<double>{-0.0, -0.0});
+}
+
 /// What floating-point results are stored in.
 template <class T>
 using Floating = std::conditional_t<std::is_integral_v<T>, std::conditional_t<(sizeof(T) > 2), double, float>,
@@ -103,10 +109,26 @@ template <class T>
 struct CentredSamples : Samples<T> {
   using Row = decltype(std::declval<Samples<T>>().held(T{}));
 
-  Operand<const void> origins;  ///< Of type T. The origin is 0 without them, and where they are not finite.
+  /// Stored as the samples are. The origin is 0 without them, and where they are not finite.
+  Operand<const void> origins;
+  Format format;
 
   TWINKERN_SHARED Row row(Index outer, Index inner) const {
-    const Row origin = this->held(origins.data == nullptr ? T{} : origins.at<const T>(outer, inner));
+    return row_of(format.read<T>(origins.data, origins.strides.offset(outer, inner)));
+  }
+
+  /// Where the origins are the rows' own first samples, goes on to the first that is not NaN.
+  TWINKERN_SHARED Row row_after_gaps(Index outer, Index inner) const {
+    Index at = origins.strides.offset(outer, inner);
+    T sample = format.read<T>(origins.data, at);
+    for (Index left = origins.data == this->data ? this->length - 1 : 0; left > 0 && this->missing(sample);
+         --left)
+      sample = format.read<T>(origins.data, at += this->strides.step);
+    return row_of(sample);
+  }
+
+  TWINKERN_SHARED Row row_of(T sample) const {
+    const Row origin = this->held(sample);
     if constexpr (std::is_integral_v<T>) {
       return origin;
     } else {

@@ -75,6 +75,32 @@ struct LineRemoval : Total<T> {
   }
 };
 
+/// Either trend in one set of kernels, for the rarer types.
+template <class T>
+struct EitherRemoval : LineRemoval<T> {
+  using Line = LineRemoval<T>;
+  using Row = typename Line::Row;
+  using Sum = typename Line::Sum;
+
+  double tilt;  ///< 1 for a line and 0 for a level. With a bool, the CPU's loops would not be vectorised.
+
+  TWINKERN_SHARED bool in_range(Sum total) const {
+    return tilt != 0 ? Line::in_range(total) : is_finite(total.deviations);
+  }
+  TWINKERN_SHARED void finish(Index outer, Index inner, Row origin, Sum total, double unit = 1) const {
+    if (this->results.data != nullptr) Total<T>::finish(outer, inner, origin, total.deviations, unit);
+  }
+  TWINKERN_SHARED typename Line::Fit fit(Row origin, Sum total) const {
+    auto line = Line::fit(origin, total);
+    if (tilt == 0) line.slope = {};
+    return line;
+  }
+  /// Without a slope, -0 is added, which changes nothing.
+  TWINKERN_SHARED Floating<T> rewrite(T x, typename Line::Fit fit, double position) const {
+    return Line::rewrite(x, fit, fma(position, tilt, 1 - tilt));
+  }
+};
+
 /// Either trend, fitted to the samples that are not NaN.
 template <class T>
 struct GappedRemoval : LineRemoval<T> {
@@ -85,9 +111,11 @@ struct GappedRemoval : LineRemoval<T> {
     typename Line::Sum line;
     double count, positions, squared_positions;
   };
+  static constexpr bool rare = is_complex<T>;
 
   bool sloped;
 
+  static TWINKERN_SHARED bool searches() { return true; }
   static TWINKERN_SHARED Sum zero() { return {}; }
   static TWINKERN_SHARED Sum merge(Sum a, Sum b) {
     return {Line::merge(a.line, b.line), a.count + b.count, a.positions + b.positions,

@@ -4,7 +4,19 @@
 
 namespace twinkern::cpu {
 
+/// How far ahead contiguous data is asked for.
+constexpr int prefetched_bytes = 16384;
+
+/// Into the L2 cache, which can wait for three times as many lines as the L1 cache (Xeon).
+TWINKERN_SHARED void prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
+
 /// Copies `lines` lines of `count` elements of `bytes` each, so that they follow each other without gaps.
-void gather(const void* from, int bytes, Index lines, Index line_stride, Index count, Index stride, void* to);
+void gather(InstructionSet set, const void* from, int bytes, Index lines, Index line_stride, Index count,
+            Index stride, void* to);
+
+/// The same for narrow elements, which it converts as reduce/format.hpp says. `spare` has room for them as
+/// they are stored.
+void gather_widened(InstructionSet set, const void* from, DType dtype, Index lines, Index line_stride,
+                    Index count, Index stride, void* to, void* spare);
 
 }  // namespace twinkern::cpu

@@ -5,15 +5,16 @@ namespace twinkern::gpu {
 
 using namespace jobs::rows;
 
-// Gaps in 16-bit formats are rare.
-template <class T>
-constexpr bool packable<GappedRemoval<T>> = std::is_same_v<T, float>;
+// Gaps in complex numbers are rare.
+template <>
+constexpr bool held_whole<GappedRemoval<Complex<float>>> = false;
+template <>
+constexpr bool held_whole<OverflowSafe<GappedRemoval<Complex<double>>>> = false;
 
-template struct Reduction<GappedRemoval<Float16>>;
-template struct Reduction<GappedRemoval<BFloat16>>;
+template struct Reduction<GappedLevel<GappedRemoval<float>>>;
 template struct Reduction<GappedRemoval<float>>;
-template struct Reduction<OverflowSafe<GappedRemoval<double>>>;
 template struct Reduction<GappedRemoval<Complex<float>>>;
+template struct Reduction<OverflowSafe<GappedRemoval<double>>>;
 template struct Reduction<OverflowSafe<GappedRemoval<Complex<double>>>>;
 
 }  // namespace twinkern::gpu
