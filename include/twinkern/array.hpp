@@ -142,9 +142,8 @@ using ConstArrayView = BasicView<const void>;
 
 /// An array without its values.
 ///
-/// Each call has a namesake in `infer`, which makes the same checks of its inputs and options and returns
-/// this for its result, with the strides that an Output::Allocator would get. It reads no values and uses no
-/// device.
+/// For each call, a function of the same name in `infer` makes the same checks and returns the ArraySpec of
+/// the result, with the strides that an Output::Allocator would get. It reads no values and uses no device.
 struct ArraySpec {
   Shape shape;
   DType dtype = DType::float32;
@@ -159,12 +158,12 @@ struct ArraySpec {
 /// An array that is in no memory, such as one in a file. Entropy, rows and GEMV go through it piece by piece,
 /// within Context::piece_bytes; the other jobs read it whole. Its functions are called on the calling thread.
 struct Store {
-  /// Each gets where a piece starts, and the piece on the host.
+  /// Both are called with the index of a piece's first element, and a view of the piece on the host.
   std::function<void(const Shape&, const ArrayView&)> read;
   std::function<void(const Shape&, const ConstArrayView&)> write;
   Shape chunks;  ///< The blocks that it is kept in, if any.
 
-  /// It must outlive the view.
+  /// The Store must outlive the view.
   ArrayView view(DType dtype, const Shape& shape) {
     return {this, dtype, shape, row_major_strides(shape), Memory::stored};
   }

@@ -36,8 +36,8 @@ struct GpuLimits {
 struct Context {
   Device device = Device::automatic;
   int threads = 0;  ///< CPU threads; 0 takes OMP_NUM_THREADS, or every core that the process may use.
-  std::optional<int>
-      gpu;  ///< CUDA device number. If empty, the main input's, or else the thread's current one.
+  /// CUDA device number. If empty, the main input's, or else the thread's current one.
+  std::optional<int> gpu;
   void* stream = nullptr;  ///< A cudaStream_t.
   /// Called on the calling thread with the fraction done, about twenty times a second. Throw from it to stop
   /// the call; the exception reaches the caller.
@@ -71,7 +71,7 @@ struct HeldMemory {
 
 TWINKERN_API HeldMemory held_memory();
 
-/// Frees it, after waiting for the GPUs that hold some. Arrays, solvers and simulations keep their own.
+/// Frees the held memory, after waiting for the GPUs. Arrays, solvers and simulations keep their own.
 TWINKERN_API void release_memory();
 
 /// Waits for the work on the context's GPU stream.

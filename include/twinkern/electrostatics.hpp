@@ -37,10 +37,10 @@ struct Cylinder {
 /// In x and y. Two vertices make a plate at any angle.
 struct Polygon {
   std::vector<std::array<double, 2>> vertices;
-  std::optional<std::array<double, 2>> z;  ///< In 3D, what it is extruded over; by default everything.
+  std::optional<std::array<double, 2>> z;  ///< In 3D, the range of z; by default the whole box.
 };
 
-/// What a closed surface bounds, in 3D.
+/// The solid inside a closed surface, in 3D.
 struct Surface {
   ConstArrayView triangles;  ///< N x 3 corners x 3 coordinates. All are wound the same way.
 };
@@ -62,8 +62,8 @@ struct Region {
 
 struct Electrode {
   std::vector<Region> regions;
-  std::optional<double> potential;  ///< Empty if it floats.
-  double charge = 0;                ///< Of one that floats.
+  std::optional<double> potential;  ///< Empty for a floating conductor.
+  double charge = 0;                ///< The charge of a floating conductor.
   std::string name;                 ///< For messages.
 };
 
@@ -121,8 +121,8 @@ struct Result {
   /// On the low and the high face of each axis; NaN unless that is at a potential.
   std::vector<double> wall_charges;
   double energy = 0;
-  std::optional<double> capacitance;  ///< If just two potentials drive the field.
-  std::optional<double> impedance;    ///< In ohms, of the line that a 2D problem with a capacitance is.
+  std::optional<double> capacitance;  ///< Set if the conductors have just two potentials.
+  std::optional<double> impedance;    ///< In ohms, if a 2D problem is a line's cross-section.
   /// Maxwell's, by rows, or empty. Infinite between conductors that touch.
   std::vector<double> capacitance_matrix;
   double peak_field = 0;  ///< Infinite at a sharp edge or a point charge.
@@ -131,7 +131,7 @@ struct Result {
   /// The relative error of the capacitances, the impedance and the energy or, where the energy is infinite,
   /// of the potential. NaN if `tol` is 0.
   double error_estimate = 0;
-  std::optional<double> peak_field_error;  ///< The same of a finite peak field.
+  std::optional<double> peak_field_error;  ///< The relative error of a finite peak field.
   std::vector<std::string> notes;          ///< Why a figure is infinite or missing.
   PoissonReport report;                    ///< Of the solve that gave the potential.
 };

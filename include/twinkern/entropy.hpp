@@ -18,7 +18,7 @@ struct Window {
   Window(Shape widths) : form(std::move(widths)) {}
   template <class Allocator>
   Window(const std::vector<std::int64_t, Allocator>& widths) : form(Shape(widths.begin(), widths.end())) {}
-  /// The points of a footprint that are neither zero nor NaN. It has the image's rank, and they are equal.
+  /// The points of a footprint that are neither zero nor NaN. It has the image's rank and one weight.
   Window(ConstArrayView footprint) : form(std::move(footprint)) {}
 
   std::variant<std::int64_t, Shape, ConstArrayView> form;
@@ -41,7 +41,7 @@ struct TWINKERN_API TailSearch {
   void merge(const TailSearch& other);
 };
 
-/// What automatic bins depend on. Values are held as keys, which have their order.
+/// What automatic bins depend on. Values are held as keys: unsigned integers that sort as the values do.
 struct TWINKERN_API ValueSummary {
   std::uint64_t least = UINT64_MAX, greatest = 0;
   bool fractional = false;
@@ -85,7 +85,7 @@ struct EntropyOptions {
   double base = 2;
   bool normalized = false;  ///< Mutual information only: 2 I(a; b) / (H(a) + H(b)), and 0 where both are 0.
   Shape whole_shape;        ///< Of the larger array, if the inputs are parts of one.
-  /// In its place for `count_bins`: the sum of `count_points` over the parts.
+  /// For `count_bins`, in place of `whole_shape`: the sum of `count_points` over the parts.
   std::optional<std::int64_t> whole_points;
 };
 
@@ -137,12 +137,12 @@ struct TWINKERN_API Histogram {
   double measure(Measure measure, double base = 2) const;
 };
 
-/// With the automatic bins of that measure. `b` is empty for Measure::entropy alone.
+/// Counts with the bins that `measure` would choose. `b` is empty for Measure::entropy alone.
 TWINKERN_API Histogram count_bins(Measure measure, const ConstArrayView& a,
                                   const std::optional<ConstArrayView>& b, const EntropyOptions& options = {},
                                   const Context& context = {});
 
-/// Those that count in both inputs, on which the automatic bins of `count_bins` depend.
+/// The number of points that count in both inputs. The automatic bins of `count_bins` depend on it.
 TWINKERN_API std::int64_t count_points(const ConstArrayView& a, const ConstArrayView& b,
                                        const EntropyOptions& options = {}, const Context& context = {});
 

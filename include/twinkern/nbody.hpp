@@ -16,7 +16,7 @@ namespace twinkern {
 
 enum class GravityMethod {
   direct,  ///< Every pair.
-  tree,    ///< Barnes-Hut with quadrupoles.
+  tree,    ///< A tree of quadrupoles, with local expansions for far cells.
 };
 
 constexpr double default_opening_angle = 0.7;
@@ -98,7 +98,7 @@ struct Leg {
   bool whole_steps = false;  ///< With dt, stop at the last whole step rather than land on `until`.
 };
 
-/// Where an integrator has got to. A change of integrator, of dt or of direction starts a new epoch.
+/// An integrator's time and step count. A change of integrator, of dt or of direction starts a new epoch.
 struct Clock {
   Integrator integrator = Integrator::automatic;  ///< Automatic before the first run.
   std::int64_t steps = 0;                         ///< Since the simulation was made.
@@ -121,7 +121,7 @@ struct Event {
     merger,     ///< `body` has become part of `other`.
     escape,
     encounter,  ///< Too close for Wisdom-Holman. It ends a tracer or a system as a collision does.
-    failure,    ///< A step has shrunk to nothing, or a position is not finite. So does this.
+    failure,    ///< A step has shrunk to nothing, or a position is not finite. It ends them too.
   };
 
   Kind kind = Kind::collision;
@@ -130,7 +130,7 @@ struct Event {
   double energy_lost = 0;  ///< By the system, in a merger or an escape.
 };
 
-/// What to replace. Masses may be N or S x N.
+/// The arrays that Simulation::set replaces. Masses may be N or S x N.
 struct Changes {
   std::optional<ConstArrayView> positions, velocities, masses;
 };
@@ -147,9 +147,9 @@ struct Binary {
   double hardness = 0;  ///< The binding energy over kT, 2/3 of the mean kinetic energy.
 };
 
-/// Of a star cluster. docs/clusters.md has the definitions.
+/// The structure of a star cluster. docs/clusters.md has the definitions.
 struct Structure {
-  std::array<double, 3> centre = {};  ///< Of density.
+  std::array<double, 3> centre = {};  ///< The density centre.
   double core_radius = 0;
   std::vector<double> lagrangian_radii;
   std::vector<Binary> binaries;  ///< The hardest first.
@@ -194,7 +194,7 @@ class TWINKERN_API Simulation {
   /// About the origin.
   std::array<double, 3> angular_momentum(const Context& context = {}) const;
 
-  /// The same for each system of an ensemble, for which those above are errors.
+  /// One value for each system. An ensemble needs these: the three calls above refuse it.
   std::vector<Energy> energies(const Context& context = {}) const;
   std::vector<std::array<double, 3>> momenta(const Context& context = {}) const;
   std::vector<std::array<double, 3>> angular_momenta(const Context& context = {}) const;
@@ -214,7 +214,7 @@ class TWINKERN_API Simulation {
   /// position and velocity.
   std::vector<Event> events(const Context& context = {}) const;
 
-  /// Of an ensemble, that of the running system which has got least far.
+  /// For an ensemble, the time of the running system that is furthest behind.
   double time() const { return clock().time; }
   /// The GPU that the bodies are on; empty on the host. They stay there unless a context names another.
   std::optional<int> gpu() const;
@@ -225,8 +225,8 @@ class TWINKERN_API Simulation {
   Clock clock() const;
   void history(const Output& out, const Context& context = {}) const;
   void resume(const Clock& clock, const ConstArrayView& history, const Context& context = {});
-  /// If this has any rows, one for each system, then it and the events take the place of the clock and the
-  /// history.
+  /// The state of each system, one to a row. If there are any rows, resume from them and the events, and
+  /// not from the clock and the history.
   void systems(const Output& out, const Context& context = {}) const;
   void resume(const ConstArrayView& systems, const std::vector<Event>& events, const Context& context = {});
 
@@ -259,7 +259,7 @@ struct ElementOptions {
   bool jacobi = false;  ///< Each orbit is round all the bodies before it, rather than round the first.
 };
 
-/// At rest about the origin, on the host and in float64.
+/// Bodies on those orbits, on the host and in float64, with their centre of mass at rest at the origin.
 TWINKERN_API Model from_elements(const ConstArrayView& elements, const ConstArrayView& masses,
                                  const ElementOptions& options = {}, const Context& context = {});
 TWINKERN_API Array to_elements(const ConstArrayView& positions, const ConstArrayView& velocities,

@@ -89,7 +89,7 @@ struct PoissonOptions {
   /// none here goes by `spacing`.
   std::vector<std::vector<double>> graded;
   Coordinates coordinates = Coordinates::cartesian;
-  /// If set, only so many last axes of `f` are the grid, and those before them are a batch of sources. Each
+  /// If set, the last `rank` axes of `f` are the grid, and those before them are a batch of sources. Each
   /// source gets the bits that it would alone, and the report has the worst of each figure.
   std::optional<int> rank;
 };
@@ -100,7 +100,7 @@ struct PoissonReport {
   double residual = 0;  ///< Relative, as `tol` is.
   /// Converged although the residual is above `tol`, because corrections no longer change the answer.
   bool at_rounding_floor = false;
-  double imbalance = 0;  ///< That was removed, as a fraction of the total absolute source and flux.
+  double imbalance = 0;  ///< The net source removed, over the total absolute source and flux.
   /// An estimate of the largest difference from the solution of the discrete equations, relative to the
   /// largest |u|. Infinite if no iteration has been run to tell.
   double error = 0;

@@ -72,8 +72,8 @@ struct DetrendOptions {
   std::vector<std::int64_t> break_points;
   bool skipna = false;
   std::optional<int> order;  ///< The degree of a polynomial, from 0 to 10, in place of the line.
-  std::optional<ConstArrayView>
-      times;  ///< Of the samples of a row, in any order. Without them they are evenly spaced.
+  /// The time of each sample of a row, in any order. By default samples are evenly spaced.
+  std::optional<ConstArrayView> times;
 };
 
 /// Subtracts each row's least-squares trend, as scipy.signal.detrend does. `out` may be `x`.
@@ -93,8 +93,7 @@ struct RowSegment {
   std::int64_t first = 0;        ///< Where the segment starts in the rows.
   std::int64_t row_length = 0;   ///< Of the whole rows.
   ConstArrayView first_samples;  ///< Of the whole rows, one for each.
-  /// For each reading of the rows so far, the sums of all their segments in order. A call merges them into
-  /// one.
+  /// For each pass over the rows so far, the sums of all segments in order. A call merges them.
   std::vector<std::vector<Sums>> readings;
   int order = 1;  ///< For `detrend`, from 1 to 10.
   /// For `detrend`: the time of the rows' first sample, and then those of the segment.
@@ -102,7 +101,7 @@ struct RowSegment {
 };
 
 /// Takes the next step, on the CPU, for a matrix `x` whose rows are the segment. If the function needs
-/// another reading, returns this segment's sums for it. If not, writes the result for this segment and
+/// another pass, returns this segment's sums for it. If not, writes the result for this segment and
 /// returns nothing.
 TWINKERN_API std::optional<RowSegment::Sums> compute_segment(const ConstArrayView& x, const Output& out,
                                                              RowSegment& segment,

@@ -23,7 +23,7 @@ struct GlcmOptions {
   /// so if that makes at most 32, and else are 32 between the 0.5 and 99.5 percentiles.
   Bins bins;
   /// With automatic `bins`, makes them of this width. They start at `bins.range`, or else at a multiple of
-  /// it.
+  /// the width.
   std::optional<double> bin_width;
   std::optional<ConstArrayView> mask;  ///< A pair counts if it is neither zero nor NaN at both points.
   Border border = Border::crop;

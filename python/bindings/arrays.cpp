@@ -83,7 +83,7 @@ std::optional<ConstArrayView> view_of_numpy(nb::handle object) {
   return view;
 }
 
-/// Memory of our own, for a library whose arrays cannot be written to adopt.
+/// GPU memory that holds a result for JAX, whose own arrays cannot be written. JAX adopts it by DLPack.
 struct GpuArray {
   Array array;
   int gpu;
@@ -184,6 +184,13 @@ nb::object empty_numpy(const Shape& shape, DType dtype, const Shape& strides) {
                                          shape.size() > 1 ? steps.data() : nullptr, nullptr, 0, nullptr);
   if (array == nullptr) throw nb::python_error();
   return nb::steal(array);
+}
+
+nb::object to_numpy(const Array& array) {
+  const ArrayView& view = array.view();
+  nb::object copied = empty_numpy(view.shape, view.dtype, view.strides);
+  std::copy_n(array.data<double>(), view.size(), static_cast<double*>(PyArray_DATA(as_numpy(copied))));
+  return copied;
 }
 
 nb::object numpy_result(nb::object array) {

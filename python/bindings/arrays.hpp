@@ -26,7 +26,7 @@ const ExchangeApi* exchange_api_of(nb::handle type);
 /// `source` is for messages.
 ConstArrayView view_of_dlpack(const nb::dlpack::dltensor& tensor, nb::handle source);
 
-/// Of the type numpy.ndarray itself. A subclass may have a mask or a unit.
+/// Whether its type is numpy.ndarray itself. A subclass may have a mask or a unit.
 bool is_plain_numpy(nb::handle object);
 
 /// Views a NumPy array, a tensor with DLPack's C exchange API, a DLPack capsule, a View, an ArraySpec or a
@@ -35,6 +35,8 @@ std::optional<ConstArrayView> view_of(nb::handle memory);
 
 nb::object empty_numpy(const Shape& shape, DType dtype, const Shape& strides);
 
+/// A copy of a float64 array on the host.
+nb::object to_numpy(const Array& array);
 /// NumPy's scalar in place of an array with no axes.
 nb::object numpy_result(nb::object array);
 

@@ -2,8 +2,6 @@
 
 #include <nanobind/stl/variant.h>
 
-#include <algorithm>
-
 #include "arrays.hpp"
 #include "call.hpp"
 
@@ -11,15 +9,6 @@ namespace twinkern::python {
 namespace {
 
 namespace es = electrostatics;
-
-nb::object to_numpy(const Array& array) {
-  const ArrayView& view = array.view();
-  if (view.data == nullptr) return nb::none();
-  nb::object copied = empty_numpy(view.shape, view.dtype, view.strides);
-  if (const auto target = view_of(copied))
-    std::copy_n(array.data<double>(), view.size(), static_cast<double*>(const_cast<void*>(target->data)));
-  return copied;
-}
 
 /// The result, or the message of NotConverged.
 std::variant<es::Result, std::string> solve(Call& call, const es::Problem& problem,
@@ -86,7 +75,10 @@ void bind_electrostatics(nb::module_& module) {
   nb::class_<es::Result>(module, "ElectrostaticsOutcome")
       .def_ro("coordinates", &es::Result::coordinates)
       .def("potential", [](const es::Result& result) { return to_numpy(result.potential); })
-      .def("field", [](const es::Result& result) { return to_numpy(result.field); })
+      .def("field",
+           [](const es::Result& result) {
+             return result.field.view().data != nullptr ? to_numpy(result.field) : nb::none();
+           })
       .def_ro("potentials", &es::Result::potentials)
       .def_ro("charges", &es::Result::charges)
       .def_ro("wall_charges", &es::Result::wall_charges)

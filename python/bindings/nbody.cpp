@@ -129,21 +129,13 @@ auto measure(const Simulation& self, Call& call) {
   return value;
 }
 
-nb::object to_numpy(const Array& array) {
-  const ArrayView& view = array.view();
-  nb::object made = empty_numpy(view.shape, view.dtype, view.strides);
-  std::copy_n(array.data<double>(), view.size(),
-              static_cast<double*>(const_cast<void*>(view_of(made).value().data)));
-  return made;
-}
-
-nb::tuple to_numpy(const Model& model) {
+nb::tuple to_arrays(const Model& model) {
   return nb::make_tuple(to_numpy(model.positions), to_numpy(model.velocities), to_numpy(model.masses));
 }
 
 template <auto Make>
 nb::tuple make_model(std::int64_t count, std::uint64_t seed) {
-  return to_numpy([&] {
+  return to_arrays([&] {
     const nb::gil_scoped_release released;
     return Make(count, seed);
   }());
@@ -154,7 +146,7 @@ nb::tuple call_from_elements(Call& call, const ConstArrayView& masses, double G,
   call.run([&](const Context& context) {
     model = from_elements(call.first(), masses, {G, jacobi}, context);
   });
-  return to_numpy(model);
+  return to_arrays(model);
 }
 
 nb::object call_to_elements(Call& call, const ConstArrayView& velocities, const ConstArrayView& masses,

@@ -12,7 +12,7 @@ namespace {
 
 using nb::handle;
 
-/// The count of its elements, with an empty axis taken as 1: that of the result may not be empty.
+/// The count of its elements. An empty axis counts as 1, since reducing it still gives a result.
 double extent_of(const ConstArrayView& view) {
   double elements = 1;
   for (const std::int64_t extent : view.shape)

@@ -21,7 +21,7 @@ std::optional<ConstArrayView> view_of_tensor(nb::handle object) {
   if (torch.api == nullptr || !library_of_tensor(object).is_valid()) return {};
   nb::dlpack::dltensor tensor;
   if (torch.api->describe(object.ptr(), &tensor) != 0) {
-    PyErr_Clear();  // The long way has a better message.
+    PyErr_Clear();  // The general path has a better message.
     return {};
   }
   static const Method is_conj("is_conj");

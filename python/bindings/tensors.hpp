@@ -1,5 +1,5 @@
-/// The short way for PyTorch's plain tensors, on which a small call must cost no more than one of PyTorch's
-/// own. Any tensor can also take the way of every other library, through twinkern/_arrays.py.
+/// The fast path for PyTorch's plain tensors, so that a small call costs no more than one of PyTorch's own.
+/// Other tensors take the general path, through twinkern/_arrays.py.
 #pragma once
 
 #include "binding.hpp"

@@ -155,7 +155,7 @@ def _reduction(task: Task, arrays: dict[str, Array]) -> Array:
 
 
 def _with_short_rows(task: Task, a: Array, x: Array) -> tuple[Array, Array]:
-    """Operands of gemv with the same product."""
+    """Replaces rows too long for a chunk by their partial sums, which give the same product."""
     if task.meta.dtype not in (np.float32, np.float64) or not _in_segments(task, a, [-1]):
         return a, x
     batch = np.broadcast_shapes(a.shape[:-2], x.shape[:-1])

@@ -29,7 +29,7 @@ def checked(name: str, argument: str, array: Array) -> Array:
 
 class Task(NamedTuple):
     function: Callable[..., Array]
-    """Of a chunk of each array."""
+    """Takes a chunk of each array."""
     name: str
     options: Options
     leader: str

@@ -55,7 +55,7 @@ def _summarise(
 
 
 def _summary_of(name: str, options: Options, arrays: Arrays, argument: str) -> Any:
-    """Of a whole input, if its bins depend on its values."""
+    """The lazy summary of a whole input, or None if its bins do not depend on its values."""
     array: Array = arrays[argument]
     rule, limits = options[f"{argument}_rule"], options[f"{argument}_range"]
     if name == "local_glcm":

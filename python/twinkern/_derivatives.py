@@ -97,7 +97,7 @@ def _where_counted(step: Backward, array: Array) -> Array:
 
 
 def _count(step: Backward, g: Array) -> Array:
-    """Of the samples in each row, in float64."""
+    """The number of samples in each row, in float64."""
     np, axis = step.framework.np, step.options["axis"]
     if step.options["skipna"]:
         return step.framework.cast((~np.isnan(step.kept["x"])).sum(axis), np.float64)
@@ -119,7 +119,7 @@ def _mean(step: Backward, g: Array) -> Arrays:
     return {"x": _where_counted(step, step.framework.np.broadcast_to(share, step.shapes["x"]))}
 
 
-def _spread(step: Backward, g: Array) -> Arrays:
+def _variance(step: Backward, g: Array) -> Arrays:
     """2 g (x - mean) / (n - ddof) for var. For std, g (x - mean) / ((n - ddof) std), or 0 where it is 0."""
     np, options = step.framework.np, step.options
     count = _count(step, g)
@@ -391,8 +391,8 @@ class _Rule(NamedTuple):
 _RULES = {
     "sum": _Rule(_reduction(_sum)),
     "mean": _Rule(_reduction(_mean)),
-    "var": _Rule(_reduction(_spread), reads=("x",)),
-    "std": _Rule(_reduction(_spread), reads=("x", "result")),
+    "var": _Rule(_reduction(_variance), reads=("x",)),
+    "std": _Rule(_reduction(_variance), reads=("x", "result")),
     "min": _Rule(_reduction(_extreme), reads=("x", "result")),
     "max": _Rule(_reduction(_extreme), reads=("x", "result")),
     "remove_dc": _Rule(_remove_dc),

@@ -67,7 +67,7 @@ class Polygon(Region):
 
 @dataclass(frozen=True)
 class Surface(Region):
-    """What a closed surface bounds, in 3D. `triangles` is N x 3 corners x 3 coordinates."""
+    """The solid inside a closed surface, in 3D. `triangles` is N x 3 corners x 3 coordinates."""
 
     triangles: Array
 
@@ -134,15 +134,15 @@ class ElectrostaticsResult:
     """Of each face that is at a potential, as "x_low"."""
     energy: float
     capacitance: float | None
-    """If just two potentials drive the field."""
+    """Set if the conductors have just two potentials."""
     impedance: float | None
-    """In ohms, of the line that a 2D problem with a capacitance is."""
+    """In ohms, if a 2D problem is a line's cross-section."""
     capacitance_matrix: NDArray[np.float64] | None
     """Maxwell's, in the electrodes' order."""
     peak_field: float
     """Infinite at a sharp edge or a point charge."""
     peak_at: tuple[float, ...]
-    """Empty if that is infinite."""
+    """Where the peak field is; empty if it is infinite."""
     error_estimate: float
     """Relative, of the capacitances, the impedance and the energy; of the potential if that is infinite."""
     peak_field_error: float | None

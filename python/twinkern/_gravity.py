@@ -21,7 +21,7 @@ Method: TypeAlias = Literal["direct", "tree"]
 
 
 def ranks_of(comm: Any) -> _core.Ranks | None:
-    """It must outlive whatever it is passed to."""
+    """The Ranks of an mpi4py communicator. Keep them alive as long as the options that hold them."""
     if comm is None:
         return None
 

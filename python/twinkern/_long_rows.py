@@ -22,7 +22,7 @@ _TREE_WIDTH = 128
 
 
 def most_bytes(array: Array) -> int:
-    """That a chunk may grow to."""
+    """The size that a chunk may grow to."""
     configured = dask.utils.parse_bytes(dask.config.get("array.chunk-size"))
     return int(max(configured, array.itemsize * math.prod(array.chunksize)))
 

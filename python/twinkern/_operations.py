@@ -1,4 +1,4 @@
-"""The calls as functions of arrays, and the way that each kind of array takes to them.
+"""The calls as functions of arrays, and how each kind of array is dispatched to them.
 
 Most arrays go directly to the extension. The others go through `apply`: xarray's lose their labels and get
 them back, Dask's make a call for each chunk, and those that PyTorch or JAX follows make one of its operators.
@@ -124,7 +124,7 @@ def apply(operation: Operation, arrays: Arrays, options: Options, out: Array | N
 def unfollowed(
     name: str, arrays: Arrays, signature: Signature
 ) -> tuple[Arrays, Callable[[Array, Axes], Array]]:
-    """For a call that keeps its arrays, which neither PyTorch nor JAX can follow it in.
+    """Prepares the arrays of a call that PyTorch and JAX cannot trace, and refuses those that they do trace.
 
     Gives them without labels and in the signature's order, and a function that labels a result.
     """

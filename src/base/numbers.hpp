@@ -82,7 +82,7 @@ TWINKERN_SHARED bool is_nan(double x) { return x != x; }
 TWINKERN_SHARED bool is_finite(float x) { return __builtin_fabsf(x) < static_cast<float>(infinity); }
 TWINKERN_SHARED bool is_finite(double x) { return abs(x) < infinity; }
 
-/// Whether a value of a mask, a footprint or a region marks its point: any but zero and NaN.
+/// A point is inside a mask, a footprint or a region if its value is neither zero nor NaN.
 TWINKERN_SHARED bool is_inside(double mask) { return abs(mask) > 0; }
 
 /// The minimum of two numbers. If one is NaN, the other if `skip_nan`, else NaN.

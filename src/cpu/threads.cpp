@@ -36,7 +36,7 @@ constexpr microseconds spin_alone(3000), spin_in_contention(100), yield_interval
 /// A gap in a spin that is longer than an interrupt shows contention, which is then taken to last a while.
 constexpr microseconds least_lost_time(500), contention_lasts(50'000);
 
-/// Unless `word` has changed from `seen`. It may also return for no reason.
+/// Sleeps until woken, unless `word` has changed from `seen`. It may also wake for no reason.
 void sleep_on(Word& word, std::uint32_t seen, std::uint32_t bit = 1) {
   syscall(SYS_futex, &word, FUTEX_WAIT_BITSET_PRIVATE, seen, nullptr, nullptr, bit);
 }
@@ -71,8 +71,8 @@ bool spin_until(const Ready& ready) {
   }
 }
 
-/// Member i, of whom the caller is 0, starts with piece i, so a small problem that is repeated stays in its
-/// cache.
+/// Thread i starts with piece i, and the caller is thread 0. A small problem that is repeated thus stays in
+/// the same caches.
 struct Loop {
   void run_from(Index piece, bool on_caller) {
     try {

@@ -24,7 +24,8 @@ struct Workload {
   bool came_from_host = false;
 };
 
-/// That of a call which never waits for the GPU if all its arrays are there. Null pointers are skipped.
+/// Workload::replay_obstacle for a call that can be replayed if all its arrays are on the GPU. Null pointers
+/// are skipped.
 const char* replay_obstacle(std::initializer_list<const ConstArrayView*> arrays);
 
 /// An array on the device of a call.
@@ -36,7 +37,7 @@ struct Staged {
 /// One call in progress: its device, its working memory, its staged arrays and its progress.
 class Executor {
  public:
-  /// A helper does not count as where the call ran.
+  /// A helper executor does not set `last_device`.
   enum class Role { main, helper };
 
   Executor(const char* operation, const Context& context, const Workload& workload, Role role = Role::main);

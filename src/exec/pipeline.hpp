@@ -9,7 +9,7 @@
 
 namespace twinkern {
 
-/// Of an array. Where that of an input reaches outside it, it wraps round.
+/// A box within an array. Where an input's region reaches past an edge, it wraps round.
 struct Region {
   Shape start, shape;
 };
@@ -52,9 +52,10 @@ struct PieceGrid {
 /// The blocks that an array is best read in.
 Shape grain_of(const ConstArrayView& view);
 
+/// An array that goes through a Pipeline, as an input or, if `written`, as an output.
 struct Flow {
   ConstArrayView whole;
-  Shape room;  ///< No region is larger. All have the strides of this one.
+  Shape room;  ///< The shape of the buffer, which holds the largest region.
   bool written;
   bool wraps = false;
 };

@@ -1,4 +1,4 @@
-/// Launching kernels in slices that no watchdog minds, and what kernels of every job share.
+/// Launching kernels in slices too short for a display watchdog to kill, and what kernels of every job share.
 #pragma once
 
 #include <cuda_runtime.h>

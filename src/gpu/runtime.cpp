@@ -147,7 +147,7 @@ std::optional<int> require_gpu(const char* operation, std::optional<int> wanted 
   return wanted;
 }
 
-/// That of the thread's context, which is returned too, or 0 if it has none.
+/// The device of the thread's CUDA context, or 0 if it has none. `context` receives the context.
 int current_device(void*& context) {
   int number = 0;
   driver.get_context(&context);

@@ -9,13 +9,14 @@ template <class T>
 class Forces {
  public:
   /// At the bodies. The positions are dense and on the executor's device, and may change between evaluations.
-  Forces(Executor& executor, const Roster& roster, const Approach& approach, const T* positions)
-      : Forces(executor, roster, approach, positions, nullptr, 0, Survey::start(executor)) {
+  Forces(Executor& executor, const ParticleSet& particle_set, const ForceOptions& force_options,
+         const T* positions)
+      : Forces(executor, particle_set, force_options, positions, nullptr, 0, Survey::start(executor)) {
     knows_extent_ = false;
   }
   /// At points that stay where they are, and whose extent `survey` has. `targets` is null for the bodies.
-  Forces(Executor& executor, const Roster& roster, const Approach& approach, const T* positions,
-         const T* targets, Index target_count, Scratch<Survey> survey);
+  Forces(Executor& executor, const ParticleSet& particle_set, const ForceOptions& force_options,
+         const T* positions, const T* targets, Index target_count, Scratch<Survey> survey);
 
   /// Does not wait for the device, and leaves a failure in `failure()`.
   void evaluate(T* accelerations, T* potentials = nullptr) const;
@@ -36,8 +37,8 @@ class Forces {
   void sum_at_listed(const Points<T>& packed, const Units& units) const;
 
   Executor& executor_;
-  Roster roster_;
-  Approach approach_;
+  ParticleSet particle_set_;
+  ForceOptions force_options_;
   const T *positions_, *targets_;
   Index target_count_;
   Subset subset_;

@@ -47,11 +47,11 @@ double added_energy(const SimulationOptions& options, const HostBodies& bodies) 
     for (const External& external : externals) potential += external.potential(bodies.position(i));
     if (options.relativity && i != central) {
       const double strength = options.G * bodies.masses[central] / *options.relativity;
-      const double spread = (bodies.softening(i) * bodies.softening(i) +
-                             bodies.softening(central) * bodies.softening(central)) /
-                            2;
-      potential -=
-          3 * strength * strength / ((bodies.position(i) - bodies.position(central)).squared() + spread);
+      const double softening_term = (bodies.softening(i) * bodies.softening(i) +
+                                     bodies.softening(central) * bodies.softening(central)) /
+                                    2;
+      potential -= 3 * strength * strength /
+                   ((bodies.position(i) - bodies.position(central)).squared() + softening_term);
     }
     return bodies.masses[i] * potential;
   });
@@ -59,7 +59,7 @@ double added_energy(const SimulationOptions& options, const HostBodies& bodies) 
 
 }  // namespace
 
-Approach energy_approach(const SimulationOptions& options, Index count) {
+ForceOptions energy_approach(const SimulationOptions& options, Index count) {
   return {.method = count > most_for_direct_energy ? options.method : GravityMethod::direct,
           .theta = options.theta * 0.75,
           .ranks = options.ranks,
@@ -74,11 +74,12 @@ Energy energy_of(Executor& executor, const SimulationOptions& options, const Hos
   const Values softening = bodies.softenings.empty()
                                ? Values(bodies.common_softening)
                                : Values(ConstArrayView(bodies.softenings.data(), {count}));
-  const Roster roster = enrol(executor, {bodies.masses.data(), {count}}, softening, options.G);
+  const ParticleSet particle_set =
+      make_particle_set(executor, {bodies.masses.data(), {count}}, softening, options.G);
   const ConstArrayView positions =
       dense_input(executor, {bodies.positions.data(), {count, 3}}, DType::float64);
   const ArrayView potentials = executor.temporary({count}, DType::float64);
-  Forces<double>(executor, roster, energy_approach(options, count),
+  Forces<double>(executor, particle_set, energy_approach(options, count),
                  static_cast<const double*>(positions.data))
       .evaluate_checked(executor.scratch<double>(3 * count).get(), static_cast<double*>(potentials.data));
   const auto depths = executor.download_all<double>(potentials);

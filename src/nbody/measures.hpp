@@ -2,7 +2,7 @@
 #pragma once
 
 #include "nbody/dual.hpp"
-#include "nbody/roster.hpp"
+#include "nbody/particle_set.hpp"
 
 namespace twinkern::jobs::nbody {
 
@@ -23,7 +23,7 @@ struct HostBodies {
 };
 
 /// How the bodies' potentials are summed for the energy.
-Approach energy_approach(const SimulationOptions& options, Index count);
+ForceOptions energy_approach(const SimulationOptions& options, Index count);
 
 /// Includes external potentials and relativity. The executor sums the bodies' mutual potential.
 Energy energy_of(Executor& executor, const SimulationOptions& options, const HostBodies& bodies);

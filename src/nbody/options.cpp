@@ -130,9 +130,9 @@ void check_simulation(const char* operation, const ConstArrayView& positions,
       softening = first_system(*softening.array, 1);
     }
     check_bodies(operation, first_system(positions, 2), first_system(masses, 1), softening, options.G,
-                 Approach::of(options));
+                 ForceOptions::of(options));
   } else {
-    check_bodies(operation, positions, masses, options.softening, options.G, Approach::of(options));
+    check_bodies(operation, positions, masses, options.softening, options.G, ForceOptions::of(options));
   }
   check_real(operation, "velocities", velocities);
   check_same_shape(operation, "positions", positions.shape, "velocities", velocities.shape);

@@ -1,7 +1,7 @@
 /// The steps that take one body at a time. Positions, velocities and accelerations are dense N x 3 arrays.
 #pragma once
 
-#include "nbody/roster.hpp"
+#include "nbody/particle_set.hpp"
 #include "nbody/summation.hpp"
 
 namespace twinkern::jobs::nbody {
@@ -9,21 +9,23 @@ namespace twinkern::jobs::nbody {
 /// Over the places of the bodies, and then the targets.
 template <class T>
 struct Pack {
-  Roster roster;
+  ParticleSet particle_set;
   const T *positions, *targets;
   double per_mass;
   Units units;
   Body<T>* bodies;
-  T* spreads;  ///< Optional.
+  T* softening_terms;  ///< Optional.
 
   TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index place) const {
     const double scale = units.per_length();
-    const bool target = place >= roster.count;
-    const Index i = target ? place - roster.count : roster.body_at(place);
+    const bool target = place >= particle_set.count;
+    const Index i = target ? place - particle_set.count : particle_set.body_at(place);
     const T* at = (target ? targets : positions) + 3 * i;
     bodies[place] = {static_cast<T>(at[0] * scale), static_cast<T>(at[1] * scale),
-                     static_cast<T>(at[2] * scale), static_cast<T>(target ? 0 : roster.masses[i] * per_mass)};
-    if (spreads != nullptr) spreads[place] = target ? 0 : units.squared<T>(roster.softening(i)) / 2;
+                     static_cast<T>(at[2] * scale),
+                     static_cast<T>(target ? 0 : particle_set.masses[i] * per_mass)};
+    if (softening_terms != nullptr)
+      softening_terms[place] = target ? 0 : units.squared<T>(particle_set.softening(i)) / 2;
   }
 };
 
@@ -43,11 +45,11 @@ struct GatherSubset {
   const Index* places;
   Points<T> all;
   Body<T>* bodies;
-  T* spreads;
+  T* softening_terms;
 
   TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index i) const {
     bodies[i] = all.bodies[places[i]];
-    if (all.spreads != nullptr) spreads[i] = all.spreads[places[i]];
+    if (all.softening_terms != nullptr) softening_terms[i] = all.softening_terms[places[i]];
   }
 };
 

@@ -31,7 +31,7 @@ void export_rows(auto& state, const char* operation, Array Bodies::*array, int f
   const DType dtype = vectors ? state.precision : DType::float64;
   state.read(operation, given, [&](Executor& executor, const Context& context) {
     if (!state.ensemble && array != nullptr) {
-      if (vectors) show(executor, context, state);
+      if (vectors) synchronise(executor, context, state);
       return deliver(executor, context, state.*array, shape, dtype, out);
     }
     const std::vector<double> values =

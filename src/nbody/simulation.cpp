@@ -11,7 +11,7 @@ namespace twinkern {
 using namespace jobs::nbody;
 
 HostBodies Simulation::State::on_host(Executor& executor, const Context& context) {
-  show(executor, context, *this);
+  synchronise(executor, context, *this);
   const bool each = softenings.view().data != nullptr;
   return {executor.download_all<double>(masses), executor.download_all<double>(positions),
           executor.download_all<double>(velocities),
@@ -30,7 +30,7 @@ HostBodies Simulation::State::all_on_host(Executor& executor, const Context& con
 void Simulation::State::hand_over(const char* operation, const Context& context) {
   const Context cpu = on_cpu(operation, context);
   Executor executor(operation, cpu, {place()});
-  if (clock.integrator != Integrator::radau) show(executor, cpu, *this);
+  if (clock.integrator != Integrator::radau) synchronise(executor, cpu, *this);
   ensemble.emplace(executor, *this);
   static_cast<Bodies&>(*this) = {options, precision, ensemble->clock()};
 }
@@ -48,7 +48,7 @@ Integrator Simulation::State::integrator_for(const char* operation, const Leg& l
 }
 
 void Simulation::State::start_epoch(Executor& executor, const Context& context, const Clock& next) {
-  show(executor, context, *this);
+  synchronise(executor, context, *this);
   Bodies started = *this;
   started.clock = next;
   started.history = keeps_history(next) ? start_history(executor, context, *this, next) : Array();
@@ -76,7 +76,7 @@ void Simulation::State::advance(Executor& executor, const Context& context, cons
   const double each =
       is_hermite_or_radau(next.integrator)
           ? 28.0 * static_cast<double>(history_rows(next))
-          : 100 + 8 * static_cast<double>(history_rows(next)) + Approach::of(options).bytes_each();
+          : 100 + 8 * static_cast<double>(history_rows(next)) + ForceOptions::of(options).bytes_each();
   executor.require((each + (place() == executor.place() ? 0 : 100)) * static_cast<double>(count()));
   move_to(executor, context);
   if (!same_epoch(next, clock)) start_epoch(executor, context, next);
@@ -140,7 +140,7 @@ void Simulation::State::set(const char* operation, const Changes& changes, const
     clock = ensemble->clock();
     return;
   }
-  show(executor, context, *this);
+  synchronise(executor, context, *this);
   move_to(executor, context);
   Bodies changed{options, precision, {.steps = clock.steps, .time = clock.time}};
   changed.softenings = softenings;

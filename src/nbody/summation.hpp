@@ -33,29 +33,29 @@ TWINKERN_SHARED double mass_unit_for(double largest) {
 template <class T>
 struct Points {
   const Body<T>* bodies;
-  const T* spreads;  ///< Half of each one's softening squared. Null unless the summation is full.
+  const T* softening_terms;  ///< Half of each one's softening squared. Null unless the summation is full.
   Index count;
 
   Points part(Index first, Index last) const {
-    return {bodies + first, spreads != nullptr ? spreads + first : nullptr, last - first};
+    return {bodies + first, softening_terms != nullptr ? softening_terms + first : nullptr, last - first};
   }
 };
 
 template <class T>
 struct Summation {
   Points<T> sources, targets;
-  Index own_source;  ///< The source that the first target is, or `strangers`. A body skips itself.
-  /// A pair's softening squared is the target's spread and this times the source's. Targets that are no
-  /// bodies have no spread, and take the source's twice.
+  Index own_source;  ///< The source that the first target is, or `not_a_source`. A body skips itself.
+  /// A pair's softening squared is the target's softening term and this times the source's. Targets that are
+  /// no bodies have no softening term, and take the source's twice.
   T share;
   Units units;
   bool exact;
   Field<double>* totals;
 
-  static constexpr Index strangers = -(Index{1} << 60);
+  static constexpr Index not_a_source = -(Index{1} << 60);
 
   /// With potentials and a softening for each body. Kernels are compiled with both or with neither.
-  bool full() const { return sources.spreads != nullptr; }
+  bool full() const { return sources.softening_terms != nullptr; }
   TWINKERN_SHARED T common_softening() const { return units.squared<T>(units.softening); }
 };
 

@@ -18,11 +18,11 @@ using hermite::block_step;
 
 /// The error of an encounter goes as the step to the fourth power, times the share of the energy that its
 /// stars hold. So steps are shorter where fewer than 4,096 stars matter, counted as (sum m)^2 / sum m^2.
-double step_factor_for(const Roster& roster) {
+double step_factor_for(const ParticleSet& particle_set) {
   double sum = 0;
   double squares = 0;
-  for (Index place = 0; place < roster.massive; ++place) {
-    const double mass = roster.masses[roster.body_at(place)] / roster.largest_mass;
+  for (Index place = 0; place < particle_set.massive; ++place) {
+    const double mass = particle_set.masses[particle_set.body_at(place)] / particle_set.largest_mass;
     sum += mass;
     squares += mass * mass;
   }
@@ -30,23 +30,24 @@ double step_factor_for(const Roster& roster) {
   return square_root(square_root(std::clamp(stars, 64.0, 4096.0) / 4096));
 }
 
-Course course_of_particles(Course course, const Particles& particles, double step_factor) {
-  course.roster = particles.roster();
-  course.step_factor = step_factor;
-  return course;
+IntegratorState integration_of_particles(IntegratorState integration, const Particles& particles,
+                                         double step_factor) {
+  integration.particle_set = particles.particle_set();
+  integration.step_factor = step_factor;
+  return integration;
 }
 
 class Cluster : public Adaptive {
  public:
-  explicit Cluster(const Course& course)
-      : course_(course),
-        executor_(course.executor),
-        count_(course.roster.count),
-        accuracy_(course.step_factor * step_factor_for(course.roster)),
-        particles_(course),
-        steps_(course_of_particles(course, particles_, accuracy_.step_factor)),
+  explicit Cluster(const IntegratorState& integration)
+      : integration_(integration),
+        executor_(integration.executor),
+        count_(integration.particle_set.count),
+        accuracy_(integration.step_factor * step_factor_for(integration.particle_set)),
+        particles_(integration),
+        steps_(integration_of_particles(integration, particles_, accuracy_.step_factor)),
         block_(steps_.block()),
-        neighbours_(course_, particles_, block_, accuracy_.least_tide) {}
+        neighbours_(integration_, particles_, block_, accuracy_.least_tide) {}
 
   void start() override {
     // Each round can add a level to a hierarchy.
@@ -63,20 +64,20 @@ class Cluster : public Adaptive {
     }
     const std::vector<Index> all = all_particles();
     steps_.predict_all(0);
-    pull(all, course_.accelerator);
+    pull(all, integration_.accelerator);
     steps_.check(0, std::ssize(all), true);
     steps_.correct(0, std::ssize(all), true);
     for (const Index place : all) shorten_step(place, 0);
   }
 
   bool step_within(double limit) override {
-    const hermite::Due due = steps_.predict_next();
+    const hermite::ActiveSet due = steps_.predict_next();
     const double now = due.time();
     if (now > limit) return false;
     std::vector<Index> active(block_.active, block_.active + due.count);
     std::ranges::sort(active);
-    advance(now, active, false, course_.accelerator);
-    course_.clock.elapsed = now;
+    advance(now, active, false, integration_.accelerator);
+    integration_.clock.elapsed = now;
     // The step has been taken, so what follows must not be stopped, nor depend on a GPU that might fail.
     const Executor::Uninterrupted whole(executor_);
     for (const Index place : active) shorten_step(place, now);
@@ -85,7 +86,7 @@ class Cluster : public Adaptive {
   }
 
   Index steps_within(double limit, Index most) override {
-    if (course_.accelerator == nullptr || std::exchange(hindered_, false))
+    if (integration_.accelerator == nullptr || std::exchange(hindered_, false))
       return Adaptive::steps_within(limit, most);
     double shortest = infinity;
     double before_groups = limit;
@@ -94,20 +95,21 @@ class Cluster : public Adaptive {
       if (particles_.is_group(place))
         before_groups = min(before_groups, std::nextafter(time_of(place) + step_of(place), 0.0));
     }
-    const double steps = min((before_groups - course_.clock.elapsed) / shortest, static_cast<double>(most));
+    const double steps =
+        min((before_groups - integration_.clock.elapsed) / shortest, static_cast<double>(most));
     if (!SingleStars::repays(count_, steps)) return Adaptive::steps_within(limit, most);
-    if (!on_gpu_) on_gpu_.emplace(course_of_particles(course_, particles_, accuracy_.step_factor));
+    if (!on_gpu_) on_gpu_.emplace(integration_of_particles(integration_, particles_, accuracy_.step_factor));
     const hermite::Batch::Outcome batch = on_gpu_->take_steps(before_groups, most);
     if (batch.steps == 0) return Adaptive::steps_within(limit, most);
     hindered_ = batch.hindered != 0;
-    course_.clock.elapsed = batch.elapsed;
+    integration_.clock.elapsed = batch.elapsed;
     return batch.steps;
   }
 
   void synchronise(double elapsed) override {
     const std::vector<Index> all = all_particles();
     steps_.predict_all(elapsed);
-    advance(elapsed, all, true, course_.accelerator);
+    advance(elapsed, all, true, integration_.accelerator);
     for (const Index place : all) {
       if (particles_.is_group(place)) particles_.dissolve(place);
     }
@@ -153,9 +155,9 @@ class Cluster : public Adaptive {
     for (const Moved& group : groups) {
       if (group.sound) continue;
       bad_value(executor_.operation(), "the step of the group with body ",
-                course_.roster.body_at(group.members[0].place), " and body ",
-                course_.roster.body_at(group.members[1].place), " collapses at time ", course_.clock.time,
-                "; give a softening if the bodies collide");
+                integration_.particle_set.body_at(group.members[0].place), " and body ",
+                integration_.particle_set.body_at(group.members[1].place), " collapses at time ",
+                integration_.clock.time, "; give a softening if the bodies collide");
     }
     return groups;
   }
@@ -276,7 +278,7 @@ class Cluster : public Adaptive {
     }
   }
 
-  Course course_;
+  IntegratorState integration_;
   Executor& executor_;
   Index count_;
   Accuracy accuracy_;
@@ -290,6 +292,8 @@ class Cluster : public Adaptive {
 
 }  // namespace
 
-std::unique_ptr<Adaptive> make_cluster(const Course& course) { return std::make_unique<Cluster>(course); }
+std::unique_ptr<Adaptive> make_cluster(const IntegratorState& integration) {
+  return std::make_unique<Cluster>(integration);
+}
 
 }  // namespace twinkern::jobs::nbody

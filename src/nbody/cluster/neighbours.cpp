@@ -4,26 +4,26 @@ namespace twinkern::jobs::nbody::cluster {
 namespace {
 
 using hermite::gm;
-using hermite::spread;
+using hermite::softening_term;
 
 /// Includes the softening, which is huge for a follower so that no search finds one.
 TWINKERN_SHARED double distance_squared(const History& predicted, Index place, const Vec& from) {
   const double x = predicted(hermite::x, place) - from.x;
   const double y = predicted(hermite::y, place) - from.y;
   const double z = predicted(hermite::z, place) - from.z;
-  return x * x + y * y + z * z + predicted(spread, place);
+  return x * x + y * y + z * z + predicted(softening_term, place);
 }
 
 }  // namespace
 
-Neighbours::Neighbours(const Course& course, const Particles& particles, const hermite::Block& block,
-                       double least_tide)
+Neighbours::Neighbours(const IntegratorState& integration, const Particles& particles,
+                       const hermite::Block& block, double least_tide)
     : particles_(particles),
       predicted_(block.predicted),
-      count_(course.roster.count),
-      massive_(course.roster.massive),
-      external_(course.external),
-      set_(course.executor.instruction_set()),
+      count_(integration.particle_set.count),
+      massive_(integration.particle_set.massive),
+      external_(integration.external),
+      set_(integration.executor.instruction_set()),
       least_tide_(least_tide) {}
 
 Clump Neighbours::clump(Index place) const {
@@ -62,13 +62,13 @@ Index Neighbours::nearest(Index place) const {
 }
 
 Neighbours::Found Neighbours::intruder(const Clump& clump, double clearance, std::span<const Index> places) {
-  for (const Index place : places) predicted_(spread, place) = infinity;
+  for (const Index place : places) predicted_(softening_term, place) = infinity;
   Found found = greatest(
       count_, clump.x,
       [clump, clearance, masses = &predicted_(gm, 0), extents = particles_.extents().data()](Index other,
                                                                                              double squared)
           TWINKERN_INLINED { return crowding_of(clump, clearance, squared, masses[other], extents[other]); });
-  for (const Index place : places) predicted_(spread, place) = 0;
+  for (const Index place : places) predicted_(softening_term, place) = 0;
   for (const External& external : external_) {
     const double squared = external.offset(clump.x).squared();
     const double enclosed = external.rate(clump.x, Vec::zero()) * squared * square_root(squared);
@@ -121,7 +121,7 @@ std::vector<Index> Neighbours::within_reach(const Point& point, double size, dou
         any |= within[i];
       }
       for (Index i = 0; any != 0 && i < min(at_once, count_ - first); ++i) {
-        if (within[i] != 0 && predicted(spread, first + i) == 0) places.push_back(first + i);
+        if (within[i] != 0 && predicted(softening_term, first + i) == 0) places.push_back(first + i);
       }
     }
   });

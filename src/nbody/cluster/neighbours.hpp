@@ -26,7 +26,7 @@ class Neighbours {
     double measure;
   };
 
-  Neighbours(const Course& course, const Particles& particles, const hermite::Block& block,
+  Neighbours(const IntegratorState& integration, const Particles& particles, const hermite::Block& block,
              double least_tide);
 
   Clump clump(Index place) const;

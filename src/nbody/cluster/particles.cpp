@@ -9,9 +9,9 @@ namespace twinkern::jobs::nbody::cluster {
 using hermite::acceleration;
 using hermite::jerk;
 
-Particles::Particles(const Course& course)
-    : bodies_(course.roster),
-      history_(course.history),
+Particles::Particles(const IntegratorState& integration)
+    : bodies_(integration.particle_set),
+      history_(integration.history),
       masses_(bodies_.masses, bodies_.masses + bodies_.count),
       softenings_(bodies_.count),
       extents_(bodies_.count) {
@@ -27,12 +27,12 @@ Particles::Particles(const Course& course)
     by_leader.erase(found);
   }
   if (!by_leader.empty())
-    bad_value(course.executor.operation(), "the history is not one that a simulation had: body ",
+    bad_value(integration.executor.operation(), "the history is not one that a simulation had: body ",
               bodies_.body_at(by_leader.begin()->second[0]), " is in a group that cannot be");
 }
 
-Roster Particles::roster() const {
-  Roster seen = bodies_;
+ParticleSet Particles::particle_set() const {
+  ParticleSet seen = bodies_;
   seen.masses = masses_.data();
   seen.softenings = softenings_.data();
   return seen;

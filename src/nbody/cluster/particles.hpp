@@ -12,16 +12,16 @@
 
 namespace twinkern::jobs::nbody::cluster {
 
-/// Particles are indexed by their places in the Roster. The course is on the host.
+/// Particles are indexed by their places in the ParticleSet. The integration is on the host.
 class Particles {
  public:
   /// Reads the groups from the history.
-  explicit Particles(const Course& course);
+  explicit Particles(const IntegratorState& integration);
   Particles(const Particles&) = delete;
   Particles& operator=(const Particles&) = delete;
 
   /// A leader has its group's mass here. A follower has none, and a softening so large that it feels nothing.
-  Roster roster() const;
+  ParticleSet particle_set() const;
 
   double& history(int row, Index place) const { return history_(row, bodies_.body_at(place)); }
   Vec vector(int row, Index place) const { return vector_at(history_, row, bodies_.body_at(place)); }
@@ -50,7 +50,7 @@ class Particles {
 
   void enter(Index leader, std::vector<Index> followers);
 
-  Roster bodies_;
+  ParticleSet bodies_;
   History history_;
   std::map<Index, std::vector<Index>> followers_;
   std::vector<double> masses_, softenings_;  ///< By body.

@@ -4,24 +4,25 @@
 
 namespace twinkern::jobs::nbody::cluster {
 
-SingleStars::SingleStars(const Course& course)
-    : host_(course),
-      gpu_(*course.accelerator),
-      count_(course.roster.count),
+SingleStars::SingleStars(const IntegratorState& integration)
+    : host_(integration),
+      gpu_(*integration.accelerator),
+      count_(integration.particle_set.count),
       history_(gpu_.scratch<double>(hermite_rows * count_)),
       masses_(gpu_.scratch<double>(count_)),
       softenings_(gpu_.scratch<double>(count_)),
-      bodies_(course.roster.bodies != nullptr
-                  ? gpu_.upload(std::vector(course.roster.bodies, course.roster.bodies + count_))
+      bodies_(integration.particle_set.bodies != nullptr
+                  ? gpu_.upload(std::vector(integration.particle_set.bodies,
+                                            integration.particle_set.bodies + count_))
                   : Scratch<Index>()),
-      steps_(course_on_gpu()) {}
+      steps_(integration_on_gpu()) {}
 
-Course SingleStars::course_on_gpu() const {
-  Roster roster = host_.roster;
-  roster.masses = masses_.get();
-  roster.softenings = softenings_.get();
-  roster.bodies = bodies_.get();
-  return {gpu_, roster, host_.step_factor, {history_.get(), count_}, host_.clock, host_.external};
+IntegratorState SingleStars::integration_on_gpu() const {
+  ParticleSet particle_set = host_.particle_set;
+  particle_set.masses = masses_.get();
+  particle_set.softenings = softenings_.get();
+  particle_set.bodies = bodies_.get();
+  return {gpu_, particle_set, host_.step_factor, {history_.get(), count_}, host_.clock, host_.external};
 }
 
 bool SingleStars::repays(Index particles, double steps) {
@@ -35,8 +36,8 @@ hermite::Batch::Outcome SingleStars::take_steps(double limit, Index most) {
     gpu_.copy({from, {length}}, {to, {length}, Memory::gpu});
   };
   send(host_.history.values, history_.get(), hermite_rows * count_);
-  send(host_.roster.masses, masses_.get(), count_);
-  send(host_.roster.softenings, softenings_.get(), count_);
+  send(host_.particle_set.masses, masses_.get(), count_);
+  send(host_.particle_set.softenings, softenings_.get(), count_);
   const hermite::Batch::Outcome outcome = steps_.take_batch(limit, most, true);
   // The history changes only once the GPU can no longer fail.
   if (outcome.steps > 0)

@@ -8,7 +8,7 @@ namespace twinkern::jobs::nbody::cluster {
 class SingleStars {
  public:
   /// The course is that of the particles, on the host, and has an accelerator.
-  explicit SingleStars(const Course& course);
+  explicit SingleStars(const IntegratorState& integration);
 
   /// Whether the host would take longer over so many steps than the copies to the GPU and back do.
   static bool repays(Index particles, double steps);
@@ -17,9 +17,9 @@ class SingleStars {
   hermite::Batch::Outcome take_steps(double limit, Index most);
 
  private:
-  Course course_on_gpu() const;
+  IntegratorState integration_on_gpu() const;
 
-  Course host_;
+  IntegratorState host_;
   Executor& gpu_;
   Index count_;
   Scratch<double> history_, masses_, softenings_;

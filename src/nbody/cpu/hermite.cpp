@@ -11,13 +11,13 @@ namespace twinkern::jobs::nbody::hermite::HWY_NAMESPACE {
 using V = cpu::HWY_NAMESPACE::Lanes<double>;
 namespace hn = hwy::HWY_NAMESPACE;
 
-HWY_FLATTEN Pull<double> pull_on(const Block& block, Index place) {
+HWY_FLATTEN AccelerationAndJerk<double> pull_on(const Block& block, Index place) {
   constexpr int registers = strands / V::count;
   const History predicted = block.predicted;
-  const Index sources = block.roster.massive;
+  const Index sources = block.particle_set.massive;
   V own[predicted_rows];
   for (int row = 0; row < predicted_rows; ++row) own[row] = V(predicted(row, place));
-  Pull<V> pulls[registers];
+  AccelerationAndJerk<V> pulls[registers];
   for (Index first = 0; first < sources; first += V::count) {
     V source[predicted_rows];
     TWINKERN_UNROLL
@@ -32,7 +32,7 @@ HWY_FLATTEN Pull<double> pull_on(const Block& block, Index place) {
   for (int half = registers / 2; half > 0; half /= 2) {
     for (int i = 0; i < half; ++i) pulls[i].include(pulls[i + half]);
   }
-  Pull<double> total{};
+  AccelerationAndJerk<double> total{};
   double lanes[V::count];
   for (int k = 0; k < pull_sums; ++k) {
     pulls[0].sums[k].store(lanes);
@@ -56,9 +56,11 @@ namespace twinkern::jobs::nbody::hermite {
 
 void pull_on_cpu(Executor& executor, const Block& block, Index active) {
   auto* kernel = TWINKERN_FOR_INSTRUCTION_SET(executor.instruction_set(), pull_on);
-  parallel_for(executor, active, ceil_div(8192, block.roster.massive + strands), [&](Index begin, Index end) {
-    for (Index slot = begin; slot < end; ++slot) block.pulls[slot] = kernel(block, block.active[slot]);
-  });
+  parallel_for(executor, active, ceil_div(8192, block.particle_set.massive + strands),
+               [&](Index begin, Index end) {
+                 for (Index slot = begin; slot < end; ++slot)
+                   block.pulls[slot] = kernel(block, block.active[slot]);
+               });
 }
 
 }  // namespace twinkern::jobs::nbody::hermite

@@ -27,7 +27,7 @@ class TargetGroup {
       at_[0][i] = target.x;
       at_[1][i] = target.y;
       at_[2][i] = target.z;
-      if constexpr (Full) at_[3][i] = sum.targets.spreads[first + min(i, count_ - 1)];
+      if constexpr (Full) at_[3][i] = sum.targets.softening_terms[first + min(i, count_ - 1)];
     }
   }
 
@@ -71,8 +71,9 @@ class TargetGroup {
     const V softening = Full ? V::load(at_[3]) : V(softening_squared_);
     const Body<T>* sources = sum_.sources.bodies + tile;
     const auto separation = [&](Index j) {
-      return Separation<V>(targets, broadcast<V>(sources[j]),
-                           Full ? softening + V(sum_.share * sum_.sources.spreads[tile + j]) : softening);
+      return Separation<V>(
+          targets, broadcast<V>(sources[j]),
+          Full ? softening + V(sum_.share * sum_.sources.softening_terms[tile + j]) : softening);
     };
     const Index count = min<Index>(tile_sources, sum_.sources.count - tile);
     alignas(64) T weights[tile_sources][size];

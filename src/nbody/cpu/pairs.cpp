@@ -47,7 +47,7 @@ class PairTask {
     to[1][at] = body.y;
     to[2][at] = body.z;
     to[3][at] = body.mass;
-    if constexpr (Full) to[4][at] = ring_.spread(number);
+    if constexpr (Full) to[4][at] = ring_.softening_term(number);
   }
 
   template <class Four, class Arrays>

@@ -33,7 +33,7 @@ Bounds<T> bounds_of(const Points<T>& points, int first_leaf, int last_leaf) {
   Bounds<T> box{};
   for (Index i = 0; i < part.count; ++i) {
     const Body<T>& body = part.bodies[i];
-    const T at[4] = {body.x, body.y, body.z, part.spreads != nullptr ? part.spreads[i] : 0};
+    const T at[4] = {body.x, body.y, body.z, part.softening_terms != nullptr ? part.softening_terms[i] : 0};
     TWINKERN_UNROLL
     for (int k = 0; k < 4; ++k) {
       box.least[k] = i == 0 ? at[k] : twinkern::min(box.least[k], at[k]);
@@ -102,7 +102,7 @@ class Lister {
       seen_.mass[i] = cell.centre.mass;
       seen_.reach[i] = cell.reach_squared;
       seen_.radius[i] = cell.radius_squared;
-      if (full) seen_.softening[i] = 2 * cell.spread;
+      if (full) seen_.softening[i] = 2 * cell.softening_term;
       seen_.cut[i] = node.cut;
       seen_.holds[i] = group.overlaps(node);
     }
@@ -170,9 +170,9 @@ HWY_FLATTEN void expand(const Walk<T>& walk, const std::vector<int>& cells, Bran
                          field(10),
                          field(11),
                          {}};
-      branch.local.add(
-          sums[r], cell,
-          walk.sum.full() ? V(branch.spread) + V(walk.sum.share) * cell.spread : common_softening);
+      branch.local.add(sums[r], cell,
+                       walk.sum.full() ? V(branch.softening_term) + V(walk.sum.share) * cell.softening_term
+                                       : common_softening);
     }
   }
   for (int k = 0; k < local_terms; ++k) {
@@ -236,7 +236,7 @@ class Walker {
     for (int i = 0; i < leaf_bodies; ++i) {
       for (int axis = 0; axis < 3; ++axis)
         at_[axis][i] = coordinate(targets.bodies[first + min(i, count - 1)], axis);
-      at_[3][i] = Full ? targets.spreads[first + min(i, count - 1)] : 0;
+      at_[3][i] = Full ? targets.softening_terms[first + min(i, count - 1)] : 0;
     }
     const Group<T> group = walk_.group(bounds_of(targets, leaf, leaf + 1), leaf, leaf + 1);
     const int number = walk_.branch_of(leaf, limit);
@@ -296,7 +296,7 @@ class Walker {
     for (std::size_t i = 0; i < nodes.size(); ++i) {
       const Cell<T>& cell = walk_.cells[nodes[i]];
       add_roughly(parts[i % nodes_at_once], {at_[0][middle], at_[1][middle], at_[2][middle], 0}, box, cell,
-                  Full ? 2 * cell.spread : common_softening_);
+                  Full ? 2 * cell.softening_term : common_softening_);
     }
     return fold_halves(parts, nodes_at_once);
   }
@@ -304,12 +304,12 @@ class Walker {
   HWY_FLATTEN void sum_from(int first_target, const Group<T>& group) {
     const Points<T>& sources = walk_.sum.sources;
     Field<V> fields[registers];
-    const auto for_each_register = [&](T spread, const auto& f) {
+    const auto for_each_register = [&](T softening_term, const auto& f) {
 #pragma GCC unroll 4
       for (int r = 0; r < registers; ++r) {
         const int i = first_target + r * V::count;
         f(fields[r], targets_from(i),
-          Full ? V::load(at_[3] + i) + V(walk_.sum.share * spread) : V(common_softening_), i);
+          Full ? V::load(at_[3] + i) + V(walk_.sum.share * softening_term) : V(common_softening_), i);
       }
     };
     static constexpr auto places = [] {
@@ -322,7 +322,7 @@ class Walker {
       for (int j = first; j < min<Index>(first + leaf_bodies, sources.count); ++j) {
         const auto source = broadcast<V>(sources.bodies[j]);
         const V mass(scaled_mass(sources.bodies[j].mass));
-        for_each_register(Full ? sources.spreads[j] : 0,
+        for_each_register(Full ? sources.softening_terms[j] : 0,
                           [&](Field<V>& field, const Body<V>& target, const V& softening, int i) {
                             const Separation<V> apart(target, source, softening);
                             V weight = mass * scaled_inverse_cube<T, true>(apart.squared);
@@ -346,8 +346,10 @@ class Walker {
           continue;
         }
         const Cell<T>& cell = walk_.cells[node];
-        for_each_register(cell.spread, [&](Field<V>& field, const Body<V>& target, const V& softening,
-                                           int /*i*/) { add_cell<Full>(field, target, cell, softening); });
+        for_each_register(cell.softening_term,
+                          [&](Field<V>& field, const Body<V>& target, const V& softening, int /*i*/) {
+                            add_cell<Full>(field, target, cell, softening);
+                          });
       }
 #pragma GCC unroll 4
       for (int r = 0; r < registers; ++r) {

@@ -116,7 +116,9 @@ struct Ring {
   TWINKERN_SHARED Body<T> body(Index i) const {
     return i < sum.sources.count ? sum.sources.bodies[i] : filler(i);
   }
-  TWINKERN_SHARED T spread(Index i) const { return i < sum.sources.count ? sum.sources.spreads[i] : 0; }
+  TWINKERN_SHARED T softening_term(Index i) const {
+    return i < sum.sources.count ? sum.sources.softening_terms[i] : 0;
+  }
 };
 
 /// Turns the integers into totals.

@@ -39,8 +39,9 @@ constexpr Index most_resident_pairs = 10240 * 32768;
 /// takes 141 against 126 (H100, float32).
 constexpr Index most_resident_bodies = 10240;
 
-inline bool may_be_resident(const Approach& approach, bool one_softening, Index bodies, Index targets) {
-  return approach.method == GravityMethod::direct && approach.ranks.count == 1 && one_softening &&
+inline bool may_be_resident(const ForceOptions& force_options, bool one_softening, Index bodies,
+                            Index targets) {
+  return force_options.method == GravityMethod::direct && force_options.ranks.count == 1 && one_softening &&
          bodies > 0 && bodies <= most_resident_bodies &&
          targets <= most_resident_pairs / max<Index>(bodies, 64);
 }

@@ -130,7 +130,7 @@ const std::vector<System>& Ensemble::shown(Executor& executor) {
   for_groups(executor, size(), [&](const Stepping& stepping, Index begin, Index end) {
     std::vector<System*> group;
     for (Index i = begin; i < end; ++i) group.push_back(&(copies[i] = systems_[i]));
-    stepping.show(group);
+    stepping.synchronise(group);
   });
   return shown_ = std::move(copies);
 }

@@ -130,7 +130,7 @@ void Stepping::resolve(System& system, const std::vector<Contact>& contacts) con
       system.status = status_after(event.kind);
       break;
     }
-    show({&system});
+    synchronise({&system});
     const double before = energy(system).total();
     if (event.kind == Kind::merger) merge(system, event);
     gone.insert(event.body);

@@ -11,7 +11,7 @@ template <class Batch>
 class BatchLeapfrog {
   using V = typename Batch::V;
   // The rows of the work.
-  static constexpr int pull = 0, before = 3, spread = 6;
+  static constexpr int pull = 0, before = 3, softening_term = 6;
 
  public:
   static constexpr int work_rows = 7;
@@ -21,7 +21,7 @@ class BatchLeapfrog {
 
   TWINKERN_SHARED void run() {
     for_bodies(batch_, [&](Index i) TWINKERN_INLINED {
-      work_(spread, i) = batch_.rows(row::softening, i) * batch_.rows(row::softening, i) * V(0.5);
+      work_(softening_term, i) = batch_.rows(row::softening, i) * batch_.rows(row::softening, i) * V(0.5);
     });
     const V dt = batch_.gather([](const auto& lane) { return lane.dt; });
     const Rows<V> last{&work_(before, 0), work_.count};
@@ -52,8 +52,8 @@ class BatchLeapfrog {
     for (Index other = tile; other < min(tile + tile_sources, batch_.sources); ++other) {
       if (other == body) continue;
       const Vector<V> d = vector_at(state_, History::position, other) - x;
-      const V squared =
-          fma(d.x, d.x, fma(d.y, d.y, fma(d.z, d.z, work_(spread, body) + work_(spread, other))));
+      const V squared = fma(
+          d.x, d.x, fma(d.y, d.y, fma(d.z, d.z, work_(softening_term, body) + work_(softening_term, other))));
       const V cube = per_cube(squared);
       V weight = rows(row::mass, other) * cube;
       if constexpr (Relativistic)

@@ -7,19 +7,19 @@
 
 namespace twinkern::jobs::nbody {
 
-/// Stands in for the Roster of a radau::Step, and adds relativity and external forces.
+/// Stands in for the ParticleSet of a radau::Step, and adds relativity and external forces.
 template <class Batch>
 struct Slots {
   using T = typename Batch::T;
 
   const Batch* batch;
   Index massive;
-  const T *masses, *spreads;
+  const T *masses, *softening_terms;
   const T* relativity;  ///< Null without it.
   double G;
 
   static TWINKERN_SHARED Index body_at(Index place) { return place; }
-  TWINKERN_SHARED const T& spread(Index body) const { return spreads[body]; }
+  TWINKERN_SHARED const T& softening_term(Index body) const { return softening_terms[body]; }
 
   TWINKERN_SHARED T with_relativity(const T& weight, Index body, Index other, const T& squared,
                                     const T& cubed) const {
@@ -46,7 +46,7 @@ class BatchRadau {
   // The rows of the work after those of radau::Step. `kept` holds the coefficients of lanes that have
   // settled.
   static constexpr int kept = radau::work_rows, before = kept + (has_lanes ? 3 * radau::nodes : 0),
-                       spread = before + 3, rate = spread + 1, contact_step = rate + 1,
+                       softening_term = before + 3, rate = softening_term + 1, contact_step = rate + 1,
                        change = contact_step + 1, size = change + 1;
 
  public:
@@ -55,7 +55,7 @@ class BatchRadau {
   TWINKERN_SHARED BatchRadau(Batch& batch, const radau::Tables& tables)
       : batch_(batch),
         work_(batch.work),
-        step_{{&batch, batch.sources, &batch.rows(row::mass, 0), &work_(spread, 0),
+        step_{{&batch, batch.sources, &batch.rows(row::mass, 0), &work_(softening_term, 0),
                batch.physics.is_relativistic() ? &batch.rows(row::relativity, 0) : nullptr, batch.physics.G},
               batch.state,
               work_,
@@ -65,7 +65,7 @@ class BatchRadau {
   /// With `chooses` all lanes take adaptive steps. With `watching` it looks for collisions and escapes.
   TWINKERN_SHARED void run(bool chooses, bool watching) {
     for_bodies(batch_, [&](Index i) TWINKERN_INLINED {
-      work_(spread, i) = batch_.rows(row::softening, i) * batch_.rows(row::softening, i) * T(0.5);
+      work_(softening_term, i) = batch_.rows(row::softening, i) * batch_.rows(row::softening, i) * T(0.5);
     });
     const Rows<T> last{&work_(before, 0), work_.count};
     for (bool first = true;; first = false, ++batch_.done) {

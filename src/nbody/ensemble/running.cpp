@@ -288,7 +288,7 @@ void Ensemble::run_own(Executor& executor, Device device, const Leg& leg,
         group.push_back(plans[i].system);
         clocks.push_back(plans[i].start);
       }
-      stepping.show(group);
+      stepping.synchronise(group);
       stepping.start(group, clocks);
       for (System* system : group) {
         const auto first = system->rows.begin() + row::position * system->count();

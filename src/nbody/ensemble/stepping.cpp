@@ -71,7 +71,7 @@ void Stepping::start(const std::vector<System*>& systems, const std::vector<Cloc
   perform_on_all(Task::Kind::enter, mapped);
 }
 
-void Stepping::show(const std::vector<System*>& systems) const {
+void Stepping::synchronise(const std::vector<System*>& systems) const {
   std::vector<Lane> mapped;
   std::vector<Lane> mapped_again;
   std::vector<Lane> between_steps;

@@ -20,7 +20,7 @@ struct Stepping {
   /// Gives plain systems these clocks, and their integrators' rows.
   void start(const std::vector<System*>& systems, const std::vector<Clock>& clocks) const;
   /// Makes systems plain, at their clocks' times.
-  void show(const std::vector<System*>& systems) const;
+  void synchronise(const std::vector<System*>& systems) const;
 
   /// Removes and merges bodies, or ends the system, and lists the events.
   void resolve(System& system, const std::vector<Contact>& contacts) const;

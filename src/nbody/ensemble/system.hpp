@@ -70,7 +70,7 @@ struct System {
 
   /// Keeps these slots, in this order. Those with mass must come first.
   void keep(const std::vector<Index>& slots);
-  /// Of a plain system: sources and then tracers, each by id, as a Roster has them.
+  /// Of a plain system: sources and then tracers, each by id, as a ParticleSet has them.
   void sort_by_id();
   /// The slot of the first of the heaviest bodies.
   Index heaviest() const;

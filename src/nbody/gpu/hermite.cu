@@ -15,7 +15,7 @@ using namespace gpu;
 constexpr int most_targets = 4;
 constexpr double operations_in_pair = 45;
 
-using StrandPulls = Pull<double>[most_targets][strands];
+using StrandPulls = AccelerationAndJerk<double>[most_targets][strands];
 
 /// On the active bodies `first`, `first + stride` and so on.
 template <int Targets>
@@ -23,7 +23,7 @@ __device__ __forceinline__ void pull_on(const Block& block, Index first, Index s
                                         StrandPulls& of_strands) {
   int places[Targets];
   double own[Targets][predicted_rows];
-  Pull<double> pulls[Targets] = {};
+  AccelerationAndJerk<double> pulls[Targets] = {};
 #pragma unroll
   for (int r = 0; r < Targets; ++r) {
     places[r] = static_cast<int>(block.active[first + r * stride]);
@@ -32,7 +32,7 @@ __device__ __forceinline__ void pull_on(const Block& block, Index first, Index s
   }
   // Sources are loaded a turn ahead, and several at once if there are few targets.
   constexpr int at_once = most_targets / Targets;
-  const auto sources = static_cast<int>(block.roster.massive);
+  const auto sources = static_cast<int>(block.particle_set.massive);
   double next[at_once][predicted_rows];
   const auto load = [&](int place) {
 #pragma unroll
@@ -61,13 +61,13 @@ __device__ __forceinline__ void pull_on(const Block& block, Index first, Index s
   for (int r = 0; r < Targets; ++r) of_strands[r][thread_index()] = pulls[r];
   __syncthreads();
 
-  const auto join = [](Pull<double> a, const Pull<double>& b) {
+  const auto join = [](AccelerationAndJerk<double> a, const AccelerationAndJerk<double>& b) {
     a.include(b);
     return a;
   };
   if (warp_index() < Targets) {
-    const Pull<double>* strand = of_strands[warp_index()] + lane_index();
-    Pull<double> total = join(join(strand[0], strand[64]), join(strand[32], strand[96]));
+    const AccelerationAndJerk<double>* strand = of_strands[warp_index()] + lane_index();
+    AccelerationAndJerk<double> total = join(join(strand[0], strand[64]), join(strand[32], strand[96]));
     for (int half = warp_size / 2; half > 0; half /= 2) total = join(total, shuffle_xor(total, half));
     if (lane_index() == 0) block.pulls[first + warp_index() * stride] = join(total, {});
   }
@@ -115,9 +115,9 @@ __global__ void __launch_bounds__(strands, 2)
     const double now = block.due->time();
     if (now > batch.limit) return;
     Maxima<1> next{};
-    for (Index place = blockIdx.x * strands + thread_index(); place < block.roster.count;
+    for (Index place = blockIdx.x * strands + thread_index(); place < block.particle_set.count;
          place += blocks * strands) {
-      const Maxima<1> own = earliest(0, 0, block.roster.body_at(place));
+      const Maxima<1> own = earliest(0, 0, block.particle_set.body_at(place));
       if (own.keys[0] != ~abs_key(now)) next.include(own);
       Predict{block, false, 0}(0, 0, place);
     }
@@ -129,7 +129,7 @@ __global__ void __launch_bounds__(strands, 2)
     pull_on_each(block, blockIdx.x, active, blocks);
     const auto for_each_own = [&](const auto& visit) {
       for (Index slot = blockIdx.x + thread_index() * blocks; slot < active; slot += strands * blocks)
-        visit(slot, block.roster.body_at(block.active[slot]));
+        visit(slot, block.particle_set.body_at(block.active[slot]));
     };
     for_each_own([&](Index slot, Index body) {
       double column[hermite_rows];
@@ -163,7 +163,8 @@ __global__ void __launch_bounds__(strands, 2)
 }
 
 double cycles_of_body(const DeviceProperties& device, const Block& block) {
-  return arithmetic_cycles<double>(device, operations_in_pair * static_cast<double>(block.roster.massive));
+  return arithmetic_cycles<double>(device,
+                                   operations_in_pair * static_cast<double>(block.particle_set.massive));
 }
 
 }  // namespace
@@ -180,10 +181,11 @@ void pull_on_gpu(Executor& executor, const Block& block, Index active) {
 void step_on_gpu(Executor& executor, const Batch& batch) {
   const DeviceProperties& device = executor.gpu().properties();
   const double body_seconds = cycles_of_body(device, batch.block) / device.cycles_per_second;
-  const double predicting = 400 * static_cast<double>(batch.block.roster.count) / device.bytes_per_second;
+  const double predicting =
+      400 * static_cast<double>(batch.block.particle_set.count) / device.bytes_per_second;
   const double step_seconds = 1e-5 + predicting + device.multiprocessors * body_seconds;
   launch(executor.gpu(), steps_kernel,
-         whole_grid(executor.gpu(), steps_kernel, ceil_div(batch.block.roster.count, 8), strands),
+         whole_grid(executor.gpu(), steps_kernel, ceil_div(batch.block.particle_set.count, 8), strands),
          Launch{batch, step_seconds, body_seconds, device.launch_seconds});
 }
 

@@ -20,15 +20,15 @@ __global__ void __launch_bounds__(tile_lanes* warp_size, 2)
     Field<double> lanes[tile_lanes][block_targets];
   } shared;
   const Index first = (first_block + blockIdx.x) * block_targets;
-  __shared__ T spreads[tile_lanes][Full ? tile_sources : 1];
+  __shared__ T softening_terms[tile_lanes][Full ? tile_sources : 1];
   const T common_softening = sum.common_softening();
   Body<T> targets[Targets];
-  T target_spreads[Targets];
+  T target_softening_terms[Targets];
 #pragma unroll
   for (int r = 0; r < Targets; ++r) {
     const Index i = min(first + r * warp_size + lane_index(), sum.targets.count - 1);
     targets[r] = sum.targets.bodies[i];
-    if constexpr (Full) target_spreads[r] = sum.targets.spreads[i];
+    if constexpr (Full) target_softening_terms[r] = sum.targets.softening_terms[i];
   }
 
   Field<double> of_lane[Targets] = {};
@@ -39,7 +39,8 @@ __global__ void __launch_bounds__(tile_lanes* warp_size, 2)
 #pragma unroll
     for (int j = lane_index(); j < tile_sources; j += warp_size) {
       sources[j] = sum.sources.bodies[min(tile + j, end - 1)];
-      if constexpr (Full) spreads[warp_index()][j] = sum.share * sum.sources.spreads[min(tile + j, end - 1)];
+      if constexpr (Full)
+        softening_terms[warp_index()][j] = sum.share * sum.sources.softening_terms[min(tile + j, end - 1)];
     }
     __syncwarp();
 
@@ -47,8 +48,9 @@ __global__ void __launch_bounds__(tile_lanes* warp_size, 2)
     const auto add = [&](int j, int own) {
 #pragma unroll
       for (int r = 0; r < Targets; ++r) {
-        const Separation<T> apart(targets[r], sources[j],
-                                  Full ? target_spreads[r] + spreads[warp_index()][j] : common_softening);
+        const Separation<T> apart(
+            targets[r], sources[j],
+            Full ? target_softening_terms[r] + softening_terms[warp_index()][j] : common_softening);
         const T weight = sources[j].mass * inverse_cube<T, Exact>(apart.squared);
         apart.template pull_first<Full>(of_tile[r], own == r * warp_size ? 0 : weight);
       }
@@ -96,13 +98,13 @@ __global__ void __launch_bounds__(tiles_in_lane* lane_targets)
   const int count = within_tile(sum.sources.count);
   const int itself = within_tile(sum.own_source + target);
   const Body<T> own = sum.targets.bodies[target];
-  const T softening = Full ? sum.targets.spreads[target] : sum.common_softening();
+  const T softening = Full ? sum.targets.softening_terms[target] : sum.common_softening();
   Field<T> field{};
 #pragma unroll 8
   for (int j = 0; j < count; ++j) {
     const Body<T> source = sum.sources.bodies[tile + j];
-    const Separation<T> apart(own, source,
-                              Full ? softening + sum.share * sum.sources.spreads[tile + j] : softening);
+    const Separation<T> apart(
+        own, source, Full ? softening + sum.share * sum.sources.softening_terms[tile + j] : softening);
     const T weight = source.mass * inverse_cube<T>(apart.squared);
     apart.template pull_first<Full>(field, j == itself ? 0 : weight);
   }

@@ -35,17 +35,18 @@ template <class T, bool Full, bool Exact>
 __global__ void __launch_bounds__(warp_size, resident_warps<T, Full>)
     pairs_kernel(Index first_block, const __grid_constant__ Ring<T> ring) {
   __shared__ Body<T> visitors[2 * ring_lanes];
-  __shared__ T visitor_spreads[2 * ring_lanes];
+  __shared__ T visitor_softening_terms[2 * ring_lanes];
   const RingTask task = ring.task(first_block + blockIdx.x);
   const int lane = thread_index();
   const T common_softening = ring.sum.common_softening();
   Body<T> own[bodies_per_lane];
-  T spreads[bodies_per_lane];
+  T softening_terms[bodies_per_lane];
   Field<T> fields[bodies_per_lane] = {};
 #pragma unroll
   for (int r = 0; r < bodies_per_lane; ++r) {
     own[r] = ring.body(task.tile * ring_tile + r * ring_lanes + lane);
-    if constexpr (Full) spreads[r] = ring.spread(task.tile * ring_tile + r * ring_lanes + lane);
+    if constexpr (Full)
+      softening_terms[r] = ring.softening_term(task.tile * ring_tile + r * ring_lanes + lane);
   }
 
   const auto limbs_of = [&](Index tile, int place) {
@@ -61,7 +62,8 @@ __global__ void __launch_bounds__(warp_size, resident_warps<T, Full>)
     __syncwarp();
     visitors[lane] = visitors[lane + ring_lanes] = ring.body(tile * ring_tile + place);
     if constexpr (Full)
-      visitor_spreads[lane] = visitor_spreads[lane + ring_lanes] = ring.spread(tile * ring_tile + place);
+      visitor_softening_terms[lane] = visitor_softening_terms[lane + ring_lanes] =
+          ring.softening_term(tile * ring_tile + place);
     __syncwarp();
 
     Field<T> visiting{};
@@ -69,8 +71,9 @@ __global__ void __launch_bounds__(warp_size, resident_warps<T, Full>)
       const Body<T> visitor = visitors[lane + turn];
 #pragma unroll
       for (int r = 0; r < bodies_per_lane; ++r) {
-        const Separation<T> apart(own[r], visitor,
-                                  Full ? spreads[r] + visitor_spreads[lane + turn] : common_softening);
+        const Separation<T> apart(
+            own[r], visitor,
+            Full ? softening_terms[r] + visitor_softening_terms[lane + turn] : common_softening);
         const T cube = at_home && turn == 0 && r == group ? 0 : scaled_inverse_cube<T, Exact>(apart.squared);
         if constexpr (!at_home) apart.template pull_second<Full>(visiting, own[r].mass * cube);
         apart.template pull_first<Full>(fields[r], visitor.mass * cube);

@@ -34,8 +34,8 @@ __device__ __forceinline__ Value sum_of_lanes(Value value) {
 }
 
 template <class T>
-__device__ __forceinline__ Bounds<T> bounds_of(const Body<T>& body, T spread) {
-  return {{body.x, body.y, body.z, spread}, {body.x, body.y, body.z, spread}};
+__device__ __forceinline__ Bounds<T> bounds_of(const Body<T>& body, T softening_term) {
+  return {{body.x, body.y, body.z, softening_term}, {body.x, body.y, body.z, softening_term}};
 }
 
 template <class T>
@@ -67,7 +67,8 @@ __device__ __forceinline__ Judged<T> take_nodes(const Walk<T>& walk, const Group
   const int number = lane_index() < taken ? stack[height + lane_index()] : 1;
   const Node node = walk.nodes[number];
   const Cell<T> cell = walk.cells[number];
-  const Sight<T> sight(group.box, cell.centre, cell.reach_squared, full ? 2 * cell.spread : common_softening);
+  const Sight<T> sight(group.box, cell.centre, cell.reach_squared,
+                       full ? 2 * cell.softening_term : common_softening);
   const double squared = squared_error(sight.miss, sight.angle);
   const Verdict verdict = lane_index() < taken
                               ? rule(sight.distance_squared, cell.reach_squared, cell.radius_squared, squared,
@@ -92,11 +93,11 @@ __device__ __forceinline__ void walk_branch(const Walk<T>& walk, const Node& nod
   const int lane = lane_index();
   if (Vote(lane < node.leaves() && walk.control.leaves[node.first + lane].limit != no_walk).lanes == 0)
     return;
-  const bool full = sum.sources.spreads != nullptr;
+  const bool full = sum.sources.softening_terms != nullptr;
   const T common_softening = sum.common_softening();
   const auto bounds_in = [&](int leaf) {
     const int read = min(leaf * leaf_bodies + lane, static_cast<int>(sum.targets.count) - 1);
-    return bounds_of(sum.targets.bodies[read], full ? sum.targets.spreads[read] : 0);
+    return bounds_of(sum.targets.bodies[read], full ? sum.targets.softening_terms[read] : 0);
   };
   Bounds<T> box = bounds_in(node.first);
 #pragma unroll 8
@@ -131,7 +132,7 @@ __device__ __forceinline__ void walk_branch(const Walk<T>& walk, const Node& nod
     Cell<T> cell = queue[(fills ? expanded : expanded + lane) % (2 * nodes_at_once)];
     if (fills) cell.centre.mass = 0;
     branch.local.add(branch.local.terms, cell,
-                     full ? fma(sum.share, cell.spread, branch.spread) : common_softening);
+                     full ? fma(sum.share, cell.softening_term, branch.softening_term) : common_softening);
     expanded += nodes_at_once;
   }
 #pragma unroll
@@ -154,7 +155,7 @@ struct Strand {
   int stack[most_on_stack];
   Cell<T> cells[nodes_at_once];
   Body<T> bodies[leaf_bodies];
-  T spreads[leaf_bodies];
+  T softening_terms[leaf_bodies];
 
   /// Once the walk is over.
   __device__ __forceinline__ Field<T>& sum() { return reinterpret_cast<Field<T>&>(bodies[lane_index()]); }
@@ -183,10 +184,10 @@ __device__ __forceinline__ LeafError walk_leaf(const Walk<T>& walk, int leaf, do
   const int place = leaf * leaf_bodies + lane;
   const int read = min(place, static_cast<int>(sum.targets.count) - 1);
   const Body<T> target = sum.targets.bodies[read];
-  const T own_spread = Full ? sum.targets.spreads[read] : 0;
+  const T own_softening_term = Full ? sum.targets.softening_terms[read] : 0;
   const T common_softening = sum.common_softening();
-  const auto softening_with = [&](T spread) {
-    return Full ? fma(sum.share, spread, own_spread) : common_softening;
+  const auto softening_with = [&](T softening_term) {
+    return Full ? fma(sum.share, softening_term, own_softening_term) : common_softening;
   };
 
   Field<T> field{};
@@ -209,7 +210,7 @@ __device__ __forceinline__ LeafError walk_leaf(const Walk<T>& walk, int leaf, do
 #pragma unroll 2
   for (int i = lane; i < height; i += warp_size) {
     const Cell<T>& cell = walk.cells[stack[i]];
-    add_roughly(rough, middle, box, cell, Full ? 2 * cell.spread : common_softening);
+    add_roughly(rough, middle, box, cell, Full ? 2 * cell.softening_term : common_softening);
   }
   const LeafRule rule = walk.leaf_rule(number >= 0, limit, sum_of_lanes(rough));
   const Group<T> group = walk.group(box, leaf, leaf + 1);
@@ -227,31 +228,31 @@ __device__ __forceinline__ LeafError walk_leaf(const Walk<T>& walk, int leaf, do
     unsigned leaves = Vote(verdict == Verdict::near).lanes;
     int next_leaf = 0;
     Body<T> next_body{};
-    T next_spread = 0;
+    T next_softening_term = 0;
     const auto load_next = [&] {
       if (leaves == 0) return;
       next_leaf = shuffle(own.node.first, __ffs(leaves) - 1);
       const int source = min(next_leaf * leaf_bodies + lane, static_cast<int>(sum.sources.count) - 1);
       next_body = sum.sources.bodies[source];
-      if (Full) next_spread = sum.sources.spreads[source];
+      if (Full) next_softening_term = sum.sources.softening_terms[source];
     };
     load_next();
     __syncwarp();
 #pragma unroll 2
     for (int i = 0; i < accepted.count(); ++i)
-      add_cell<Full>(field, target, strand.cells[i], softening_with(strand.cells[i].spread));
+      add_cell<Full>(field, target, strand.cells[i], softening_with(strand.cells[i].softening_term));
 
     while (leaves != 0) {
       const int source_leaf = next_leaf;
       const int count = min(static_cast<int>(sum.sources.count) - source_leaf * leaf_bodies, leaf_bodies);
       __syncwarp();
       strand.bodies[lane] = {next_body.x, next_body.y, next_body.z, scaled_mass(next_body.mass)};
-      if (Full) strand.spreads[lane] = next_spread;
+      if (Full) strand.softening_terms[lane] = next_softening_term;
       __syncwarp();
       leaves &= leaves - 1;
       load_next();
       const auto add = [&](int i, bool itself) {
-        const Separation<T> apart(target, strand.bodies[i], softening_with(strand.spreads[i]));
+        const Separation<T> apart(target, strand.bodies[i], softening_with(strand.softening_terms[i]));
         const T weight = strand.bodies[i].mass * scaled_inverse_cube<T, true>(apart.squared);
         apart.template pull_first<Full>(field, itself ? 0 : weight);
       };

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "nbody/external.hpp"
-#include "nbody/roster.hpp"
+#include "nbody/particle_set.hpp"
 
 namespace twinkern::jobs::nbody {
 
@@ -35,9 +35,9 @@ TWINKERN_SHARED void set_vector(const Rows<T>& rows, int first, Index column, co
 struct TracerCollapse {};
 
 /// What an integrator works on. All is on the executor's device, and each step updates the clock.
-struct Course {
+struct IntegratorState {
   Executor& executor;
-  Roster roster;
+  ParticleSet particle_set;
   double step_factor;
   History history;
   Clock& clock;
@@ -46,7 +46,10 @@ struct Course {
 
   /// N x 3.
   ArrayView rows_from(int row) const {
-    return {history.values + row * roster.count, {roster.count, 3}, {1, roster.count}, executor.memory()};
+    return {history.values + row * particle_set.count,
+            {particle_set.count, 3},
+            {1, particle_set.count},
+            executor.memory()};
   }
 
   [[noreturn]] void collapse(Index body) const;
@@ -75,11 +78,12 @@ constexpr int hermite_rows = 14;
 constexpr int radau_rows = 36;
 constexpr int leapfrog_rows = 11;
 
-std::unique_ptr<Adaptive> make_hermite(const Course& course);
+std::unique_ptr<Adaptive> make_hermite(const IntegratorState& integration);
 /// Hermite with regularised groups, for a course on the host without softening.
-std::unique_ptr<Adaptive> make_cluster(const Course& course);
+std::unique_ptr<Adaptive> make_cluster(const IntegratorState& integration);
 /// Leapfrog with a step for each body. The forces are found in `precision`.
-std::unique_ptr<Adaptive> make_leapfrog(const Course& course, const Approach& approach, DType precision);
-std::unique_ptr<Adaptive> make_radau(const Course& course);
+std::unique_ptr<Adaptive> make_leapfrog(const IntegratorState& integration, const ForceOptions& force_options,
+                                        DType precision);
+std::unique_ptr<Adaptive> make_radau(const IntegratorState& integration);
 
 }  // namespace twinkern::jobs::nbody

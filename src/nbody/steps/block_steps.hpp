@@ -7,12 +7,12 @@ namespace twinkern::jobs::nbody::hermite {
 
 class BlockSteps {
  public:
-  explicit BlockSteps(const Course& course);
+  explicit BlockSteps(const IntegratorState& integration);
 
   const Block& block() const { return block_; }
 
   /// Predicts all bodies to the time at which the next are due, and makes those active.
-  Due predict_next();
+  ActiveSet predict_next();
   /// Predicts all bodies to a time, and makes all active.
   void predict_all(double now);
   /// Finds the acceleration and jerk of the first `active` in the block's list. An `accelerator` is a GPU
@@ -30,13 +30,13 @@ class BlockSteps {
   Index row_length() const { return round_up(count_, strands) + 8; }
   void pull_on_accelerator(Executor& device, Index active);
 
-  Course course_;
+  IntegratorState integration_;
   Executor& executor_;
   Index count_;
   Scratch<double> predicted_;
-  Scratch<Due> due_;
+  Scratch<ActiveSet> due_;
   Scratch<Index> active_;
-  Scratch<Pull<double>> pulls_;
+  Scratch<AccelerationAndJerk<double>> pulls_;
   Block block_;
 };
 

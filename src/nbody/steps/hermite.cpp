@@ -5,20 +5,24 @@
 namespace twinkern::jobs::nbody {
 namespace hermite {
 
-BlockSteps::BlockSteps(const Course& course)
-    : course_(course),
-      executor_(course.executor),
-      count_(course.roster.count),
+BlockSteps::BlockSteps(const IntegratorState& integration)
+    : integration_(integration),
+      executor_(integration.executor),
+      count_(integration.particle_set.count),
       predicted_(executor_.scratch<double>(predicted_rows * row_length())),
-      due_(executor_.scratch<Due>(1)),
+      due_(executor_.scratch<ActiveSet>(1)),
       active_(executor_.scratch<Index>(count_)),
-      pulls_(executor_.scratch<Pull<double>>(count_)),
-      block_{course.roster, course.history, {predicted_.get(), row_length()},
-             due_.get(),    active_.get(),  pulls_.get()} {
+      pulls_(executor_.scratch<AccelerationAndJerk<double>>(count_)),
+      block_{integration.particle_set,
+             integration.history,
+             {predicted_.get(), row_length()},
+             due_.get(),
+             active_.get(),
+             pulls_.get()} {
   executor_.fill_bytes(predicted_.get(), predicted_rows * row_length(), 0);
 }
 
-Due BlockSteps::predict_next() {
+ActiveSet BlockSteps::predict_next() {
   executor_.fill_bytes(due_.get(), 1, 0);
   find_maxima(executor_, {1, 1, count_}, Earliest{block_.history}, &due_.get()->earliest);
   map(executor_, {1, 1, count_}, Predict{block_, false, 0});
@@ -30,22 +34,22 @@ void BlockSteps::predict_all(double now) { map(executor_, {1, 1, count_}, Predic
 void BlockSteps::pull(Index active, Executor* accelerator) {
   // In the time of one pair on one thread: the transfers take about 10 for each body, and the waits 1e5.
   const Index pairs_in_transfer = executor_.threads() * (10 * count_ + 100'000);
-  if (accelerator != nullptr && active * block_.roster.massive > pairs_in_transfer) {
+  if (accelerator != nullptr && active * block_.particle_set.massive > pairs_in_transfer) {
     pull_on_accelerator(*accelerator, active);
   } else {
     on_device(
         executor_, [&](auto& e) { pull_on_cpu(e, block_, active); },
         [&](auto& e) { pull_on_gpu(e, block_, active); });
   }
-  for (const External& external : course_.external)
+  for (const External& external : integration_.external)
     map(executor_, {1, 1, active}, PullExternally{block_, external});
 }
 
 void BlockSteps::pull_on_accelerator(Executor& device, Index active) {
   const Staged predicted = device.stage({predicted_.get(), {predicted_rows * row_length()}});
   const Staged places = device.stage({active_.get(), {active}});
-  const auto pulls = device.scratch<Pull<double>>(active);
-  Block there{block_.roster};
+  const auto pulls = device.scratch<AccelerationAndJerk<double>>(active);
+  Block there{block_.particle_set};
   there.predicted = {static_cast<double*>(const_cast<void*>(predicted.view.data)), row_length()};
   there.active = static_cast<Index*>(const_cast<void*>(places.view.data));
   there.pulls = pulls.get();
@@ -56,31 +60,32 @@ void BlockSteps::pull_on_accelerator(Executor& device, Index active) {
 }
 
 void BlockSteps::check(double now, Index active, bool all) {
-  const Correct pass{block_, now, course_.step_factor, all, true};
+  const Correct pass{block_, now, integration_.step_factor, all, true};
   const std::uint64_t key = find_maxima(executor_, {1, 1, active}, pass).keys[0];
-  if (key != 0) course_.collapse(index_of(key));
+  if (key != 0) integration_.collapse(index_of(key));
 }
 
 void BlockSteps::correct(double now, Index active, bool all) {
   const Executor::Uninterrupted whole(executor_);
-  find_maxima(executor_, {1, 1, active}, Correct{block_, now, course_.step_factor, all, false},
+  find_maxima(executor_, {1, 1, active}, Correct{block_, now, integration_.step_factor, all, false},
               &due_.get()->earliest);
 }
 
 Batch::Outcome BlockSteps::take_batch(double limit, Index most, bool regularised) {
   const Executor::Uninterrupted whole(executor_);
   const auto kept = executor_.scratch<double>(hermite_rows * count_);
-  const auto external = course_.external.empty() ? Scratch<External>() : executor_.upload(course_.external);
+  const auto external =
+      integration_.external.empty() ? Scratch<External>() : executor_.upload(integration_.external);
   const auto steps = static_cast<int>(min<Index>(most, 2048));
-  const auto dues = executor_.scratch<Due>(steps + 1);
+  const auto dues = executor_.scratch<ActiveSet>(steps + 1);
   const auto outcome = executor_.scratch<Batch::Outcome>(1);
   executor_.fill_bytes(dues.get(), steps + 1, 0);
   executor_.fill_bytes(outcome.get(), 1, 0);
   find_maxima(executor_, {1, 1, count_}, Earliest{block_.history}, &dues.get()->earliest);
   const Batch batch{block_,
                     external.get(),
-                    static_cast<int>(course_.external.size()),
-                    course_.step_factor,
+                    static_cast<int>(integration_.external.size()),
+                    integration_.step_factor,
                     limit,
                     regularised,
                     steps,
@@ -98,16 +103,16 @@ namespace {
 
 class Hermite : public Adaptive {
  public:
-  explicit Hermite(const Course& course)
-      : clock_(course.clock),
-        count_(course.roster.count),
-        on_gpu_(course.executor.on_gpu()),
-        steps_(course) {}
+  explicit Hermite(const IntegratorState& integration)
+      : clock_(integration.clock),
+        count_(integration.particle_set.count),
+        on_gpu_(integration.executor.on_gpu()),
+        steps_(integration) {}
 
   void start() override { step_by(0); }
 
   bool step_within(double limit) override {
-    const hermite::Due due = steps_.predict_next();
+    const hermite::ActiveSet due = steps_.predict_next();
     if (due.time() > limit) return false;
     advance(due.time(), static_cast<Index>(due.count), false);
     clock_.elapsed = due.time();
@@ -141,6 +146,8 @@ class Hermite : public Adaptive {
 
 }  // namespace
 
-std::unique_ptr<Adaptive> make_hermite(const Course& course) { return std::make_unique<Hermite>(course); }
+std::unique_ptr<Adaptive> make_hermite(const IntegratorState& integration) {
+  return std::make_unique<Hermite>(integration);
+}
 
 }  // namespace twinkern::jobs::nbody

@@ -16,18 +16,18 @@ constexpr int acceleration = 6, jerk = 9, time = 12, step = 13;
 constexpr int strands = 128;
 
 /// Of a body at the time of the block, by place.
-enum Predicted { x, y, z, vx, vy, vz, gm, spread, predicted_rows };
+enum Predicted { x, y, z, vx, vy, vz, gm, softening_term, predicted_rows };
 
 /// Acceleration, jerk, and the depth of the potential.
 constexpr int pull_sums = 7, depth = 6;
 
 template <class V>
-struct Pull {
+struct AccelerationAndJerk {
   V sums[pull_sums];
   V rate;  ///< The greatest (v^2 + G (m + m') / r) / r^2 of a pair: an inverse time squared.
   V fall;  ///< The greatest G (m + m') / r of a pair.
 
-  TWINKERN_SHARED void include(const Pull& other) {
+  TWINKERN_SHARED void include(const AccelerationAndJerk& other) {
     TWINKERN_UNROLL
     for (int k = 0; k < pull_sums; ++k) sums[k] = sums[k] + other.sums[k];
     rate = max(rate, other.rate);
@@ -46,18 +46,18 @@ TWINKERN_SHARED double block_step(double now, double wanted) {
 
 /// Whether a single star of a regularised cluster looks for a partner before its next step. It looks at every
 /// fourth step, if one pair's potential could be a third of that of all the other stars.
-TWINKERN_SHARED bool seeks_partner(const Pull<double>& pull, double now, double next_step) {
+TWINKERN_SHARED bool seeks_partner(const AccelerationAndJerk<double>& pull, double now, double next_step) {
   return 4.1 * pull.fall >= pull.sums[depth] && is_multiple(now, 4 * next_step);
 }
 
 /// `keep` passes a value through, or makes it zero for a body and itself.
 template <class V, class Keep>
-TWINKERN_SHARED void add_pull(Pull<V>& pull, const V (&own)[predicted_rows],
+TWINKERN_SHARED void add_pull(AccelerationAndJerk<V>& pull, const V (&own)[predicted_rows],
                               const V (&source)[predicted_rows], const Keep& keep) {
   const V d[3] = {source[x] - own[x], source[y] - own[y], source[z] - own[z]};
   const V w[3] = {source[vx] - own[vx], source[vy] - own[vy], source[vz] - own[vz]};
-  const V root =
-      keep(inverse_root(fma(d[0], d[0], fma(d[1], d[1], fma(d[2], d[2], own[spread] + source[spread])))));
+  const V root = keep(inverse_root(
+      fma(d[0], d[0], fma(d[1], d[1], fma(d[2], d[2], own[softening_term] + source[softening_term])))));
   const V square = root * root;
   const V potential = source[gm] * root;
   const V weight = potential * square;
@@ -74,7 +74,7 @@ TWINKERN_SHARED void add_pull(Pull<V>& pull, const V (&own)[predicted_rows],
 }
 
 /// The time of the next block, and how many bodies are active in it.
-struct Due {
+struct ActiveSet {
   Maxima<1> earliest;  ///< The time's bits, inverted.
   std::uint64_t count;
 
@@ -82,12 +82,12 @@ struct Due {
 };
 
 struct Block {
-  Roster roster;
+  ParticleSet particle_set;
   History history;
   History predicted;  ///< Its rows are padded with zeros to a multiple of `strands`.
-  Due* due;
-  Index* active;        ///< The places of the bodies that are due, in any order.
-  Pull<double>* pulls;  ///< On each of those.
+  ActiveSet* due;
+  Index* active;                       ///< The places of the bodies that are due, in any order.
+  AccelerationAndJerk<double>* pulls;  ///< On each of those.
 };
 
 struct Earliest {
@@ -105,7 +105,7 @@ struct Predict {
   double at;
 
   TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index place) const {
-    const Index body = block.roster.body_at(place);
+    const Index body = block.particle_set.body_at(place);
     const auto old = [&](int row) { return block.history(row, body); };
     const double now = all ? at : block.due->time();
     const double h = now - old(time);
@@ -116,8 +116,8 @@ struct Predict {
       block.predicted(x + k, place) = fma(h, fma(h / 2, bend, speed), old(History::position + k));
       block.predicted(vx + k, place) = fma(h, fma(h / 2, old(jerk + k), old(acceleration + k)), speed);
     }
-    block.predicted(gm, place) = block.roster.G * block.roster.masses[body];
-    block.predicted(spread, place) = block.roster.spread(body);
+    block.predicted(gm, place) = block.particle_set.G * block.particle_set.masses[body];
+    block.predicted(softening_term, place) = block.particle_set.softening_term(body);
     if (all) {
       block.active[place] = place;
     } else if (old(time) + old(step) == now) {
@@ -133,7 +133,7 @@ struct PullExternally {
 
   TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index slot) const {
     const auto row = [&](int number) { return block.predicted(number, block.active[slot]); };
-    Pull<double>& pull = block.pulls[slot];
+    AccelerationAndJerk<double>& pull = block.pulls[slot];
     double(&sums)[pull_sums] = pull.sums;
     const Vector<Dual<double>> found =
         external.accelerate<Dual<double>>({{row(x), row(vx)}, {row(y), row(vy)}, {row(z), row(vz)}},
@@ -154,7 +154,7 @@ struct Correct {
 
   /// Aarseth's criterion, from the derivatives of the acceleration. It can miss a fast body's approach, and
   /// is only noise where forces cancel, so it is clamped to 1/256 to 1/4 of the shortest pair's time scale.
-  TWINKERN_SHARED double wanted_step(const Pull<double>& pull, Index body, double h) const {
+  TWINKERN_SHARED double wanted_step(const AccelerationAndJerk<double>& pull, Index body, double h) const {
     constexpr double eta = 0.1;  // The square root of the usual one.
     const double of_pairs = step_factor / square_root(max(pull.rate, 0x1p-1000));
     if (h == 0) return of_pairs / 64;
@@ -176,9 +176,9 @@ struct Correct {
   }
 
   TWINKERN_SHARED Maxima<1> operator()(Index /*z*/, Index /*y*/, Index slot) const {
-    const Index body = block.roster.body_at(block.active[slot]);
+    const Index body = block.particle_set.body_at(block.active[slot]);
     const auto row = [&](int number) -> double& { return block.history(number, body); };
-    const Pull<double> pull = block.pulls[slot];
+    const AccelerationAndJerk<double> pull = block.pulls[slot];
     const double h = now - row(time);
     double next = power_of_two(exponent_of(wanted_step(pull, body, h)));
     if (h > 0 && next > h) next = is_multiple(now, 2 * h) ? 2 * h : h;
@@ -219,8 +219,8 @@ struct Batch {
   double step_factor, limit;
   bool regularised;
   int most;
-  History kept;  ///< For the active bodies as they were before the step, by slot.
-  Due* dues;     ///< For each step, and one more. All is zero but the time of the first.
+  History kept;     ///< For the active bodies as they were before the step, by slot.
+  ActiveSet* dues;  ///< For each step, and one more. All is zero but the time of the first.
   Outcome* outcome;
 };
 

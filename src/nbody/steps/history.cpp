@@ -10,22 +10,22 @@ namespace {
 class Site {
  public:
   Site(Executor& executor, const Bodies& bodies, Clock& clock)
-      : caller_(executor), bodies_(bodies), clock_(clock), roster_(bodies.roster(executor)) {
+      : caller_(executor), bodies_(bodies), clock_(clock), particle_set_(bodies.particle_set(executor)) {
     if (!regularises() || !executor.on_gpu()) return;
     context_ = executor.context();
     context_.device = Device::cpu;
     context_.progress = [&executor](double fraction) { executor.report(fraction); };
     host_.emplace(executor.operation(), context_, Workload{bodies.place()}, Executor::Role::helper);
-    roster_ = bodies.roster(*host_);
+    particle_set_ = bodies.particle_set(*host_);
   }
   Site(const Site&) = delete;
   Site& operator=(const Site&) = delete;
 
   Executor& executor() { return host_ ? *host_ : caller_; }
 
-  Course course(const ArrayView& history) {
+  IntegratorState integration(const ArrayView& history) {
     return {executor(),
-            roster_,
+            particle_set_,
             bodies_.options.step_factor,
             {static_cast<double*>(history.data), bodies_.count()},
             clock_,
@@ -33,26 +33,26 @@ class Site {
             host_ ? &caller_ : nullptr};
   }
 
-  std::unique_ptr<Adaptive> integrator(const Course& course, const Ranks& ranks) const {
+  std::unique_ptr<Adaptive> integrator(const IntegratorState& integration, const Ranks& ranks) const {
     if (clock_.integrator == Integrator::leapfrog) {
-      Approach approach = Approach::of(bodies_.options);
-      approach.ranks = ranks;
-      return make_leapfrog(course, approach, bodies_.precision);
+      ForceOptions force_options = ForceOptions::of(bodies_.options);
+      force_options.ranks = ranks;
+      return make_leapfrog(integration, force_options, bodies_.precision);
     }
-    if (regularises()) return make_cluster(course);
-    return clock_.integrator == Integrator::hermite ? make_hermite(course) : make_radau(course);
+    if (regularises()) return make_cluster(integration);
+    return clock_.integrator == Integrator::hermite ? make_hermite(integration) : make_radau(integration);
   }
 
  private:
   bool regularises() const {
-    return clock_.integrator == Integrator::hermite && clock_.dt == 0 && roster_.largest_softening == 0 &&
-           roster_.G > 0;
+    return clock_.integrator == Integrator::hermite && clock_.dt == 0 &&
+           particle_set_.largest_softening == 0 && particle_set_.G > 0;
   }
 
   Executor& caller_;
   const Bodies& bodies_;
   Clock& clock_;
-  Roster roster_;
+  ParticleSet particle_set_;
   Context context_;
   std::optional<Executor> host_;
 };
@@ -66,13 +66,13 @@ void copy_velocities(Executor& executor, const ConstArrayView& from, const Array
 
 }  // namespace
 
-void Course::collapse(Index body) const {
+void IntegratorState::collapse(Index body) const {
   const ArrayView positions = rows_from(History::position);
   const std::string who = "body " + std::to_string(body);
   std::ostringstream trouble;
   trouble << "the step of " << who << " collapses at time " << clock.time;
-  blame_nearest(executor, roster, positions, who, slice(positions, 0, body, body + 1), body, trouble.str(),
-                "give a softening if the bodies collide");
+  blame_nearest(executor, particle_set, positions, who, slice(positions, 0, body, body + 1), body,
+                trouble.str(), "give a softening if the bodies collide");
 }
 
 Array start_history(Executor& executor, const Context& context, const Bodies& bodies, Clock clock) {
@@ -80,10 +80,10 @@ Array start_history(Executor& executor, const Context& context, const Bodies& bo
   Site site(executor, bodies, clock);
   Array history = new_array(site.executor(), context, {history_rows(clock), bodies.count()}, DType::float64);
   site.executor().fill_bytes(history.data<double>(), history.view().size(), 0);
-  const Course course = site.course(history.view());
-  executor.copy(bodies.positions, course.rows_from(History::position));
-  copy_velocities(executor, bodies.velocities, course.rows_from(History::velocity), clock.backwards);
-  site.integrator(course, bodies.options.ranks)->start();
+  const IntegratorState integration = site.integration(history.view());
+  executor.copy(bodies.positions, integration.rows_from(History::position));
+  copy_velocities(executor, bodies.velocities, integration.rows_from(History::velocity), clock.backwards);
+  site.integrator(integration, bodies.options.ranks)->start();
   return history;
 }
 
@@ -92,7 +92,7 @@ void follow_history(Executor& executor, Bodies& bodies, const Leg& leg) {
   Site site(executor, bodies, clock);
   if (bodies.history.view().memory != site.executor().memory())
     bodies.history = copy_of(site.executor(), executor.context(), bodies.history, DType::float64);
-  const auto integrator = site.integrator(site.course(bodies.history.view()), bodies.options.ranks);
+  const auto integrator = site.integrator(site.integration(bodies.history.view()), bodies.options.ranks);
   if (leg.dt) {
     const FixedSteps steps(executor.operation(), clock, leg);
     for (Index i = 0; i < steps.count; steps.note(clock, ++i)) {
@@ -119,7 +119,7 @@ void follow_history(Executor& executor, Bodies& bodies, const Leg& leg) {
   }
 }
 
-void show(Executor& executor, const Context& context, Bodies& bodies) {
+void synchronise(Executor& executor, const Context& context, Bodies& bodies) {
   if (bodies.shown) return;
   const Executor::Stage preparing(executor);
   bodies.move_to(executor, context);
@@ -129,12 +129,13 @@ void show(Executor& executor, const Context& context, Bodies& bodies) {
   Site site(executor, bodies, clock);
   const ArrayView history = site.executor().temporary(bodies.history.view().shape, DType::float64);
   executor.copy(bodies.history, history);
-  const Course course = site.course(history);
+  const IntegratorState integration = site.integration(history);
   // One rank may look at the bodies without the others.
-  if (clock.dt == 0) site.integrator(course, {})->synchronise(clock.shown);
-  const Array positions = copy_of(executor, context, course.rows_from(History::position), DType::float64);
+  if (clock.dt == 0) site.integrator(integration, {})->synchronise(clock.shown);
+  const Array positions =
+      copy_of(executor, context, integration.rows_from(History::position), DType::float64);
   const Array velocities = new_array(executor, context, positions.view().shape, DType::float64);
-  copy_velocities(executor, course.rows_from(History::velocity), velocities.view(), clock.backwards);
+  copy_velocities(executor, integration.rows_from(History::velocity), velocities.view(), clock.backwards);
   check_values(executor, "positions", positions);
   bodies.positions = positions;
   bodies.velocities = velocities;

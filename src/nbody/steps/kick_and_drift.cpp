@@ -23,7 +23,7 @@ class Stepper {
       : executor_(executor),
         bodies_(bodies),
         work_{like_positions(), like_positions(), like_positions()},
-        forces_(executor, bodies.roster(executor), Approach::of(bodies.options),
+        forces_(executor, bodies.particle_set(executor), ForceOptions::of(bodies.options),
                 static_cast<const T*>(work_.positions.data)) {}
 
   void find_accelerations(const Context& context) {

@@ -26,7 +26,7 @@ struct Earliest {
 
 template <class T>
 struct Block {
-  Roster roster;
+  ParticleSet particle_set;
   History history;
   double now;
   bool all;  ///< Every body is due, whatever its step.
@@ -51,7 +51,7 @@ struct Drift {
   Block<T> block;
 
   TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index place) const {
-    const Index body = block.roster.body_at(place);
+    const Index body = block.particle_set.body_at(place);
     for (int k = 0; k < 3; ++k) block.positions[3 * body + k] = static_cast<T>(block.drifted(k, body));
     const bool due = block.all || block.history(time, body) + block.history(step, body) == block.now;
     block.due[place] = due ? 1 : 0;
@@ -71,14 +71,15 @@ struct Kick {
   TWINKERN_SHARED Maxima<1> operator()(Index /*z*/, Index /*y*/, Index place) const {
     if (block.due[place] == 0) return {};
     constexpr double eta = 0.0125;  // Half of Gadget's, which loses 2e-3 of the energy of colliding discs.
-    const Index body = block.roster.body_at(place);
+    const Index body = block.particle_set.body_at(place);
     const auto row = [&](int number) -> double& { return block.history(number, body); };
     const double h = block.now - row(time);
     const T* pull = block.accelerations + 3 * body;
     const Vector<double> a{pull[0], pull[1], pull[2]};
     // A heavy body must keep step with those that it pulls, or action and reaction would differ.
-    const double softening = block.roster.softening(body);
-    const double exerted = 0.385 * abs(block.roster.G) * block.roster.masses[body] / (softening * softening);
+    const double softening = block.particle_set.softening(body);
+    const double exerted =
+        0.385 * abs(block.particle_set.G) * block.particle_set.masses[body] / (softening * softening);
     const Vector<double> last{row(acceleration), row(acceleration + 1), row(acceleration + 2)};
     const auto allowed_by = [&](const Vector<double>& at) {
       const double free_fall = square_root(2 * eta * softening / max(square_root(at.squared()), exerted));

@@ -88,13 +88,13 @@ TWINKERN_SHARED void add_compensated(T& high, T& low, T a, T b, T small) {
   high = two_sum(sum, (error + fma(a, b, -(a * b)) + low) + small, low);
 }
 
-/// What a step does for one body. T is a double, or holds a system in each SIMD lane. `Sources` is a Roster,
-/// or something like one that also adds forces.
+/// What a step does for one body. T is a double, or holds a system in each SIMD lane. `Sources` is a
+/// ParticleSet, or something like one that also adds forces.
 template <class T, class Sources>
 struct BasicStep {
-  static constexpr bool adds_forces = !std::is_same_v<Sources, Roster>;
+  static constexpr bool adds_forces = !std::is_same_v<Sources, ParticleSet>;
 
-  Sources roster;
+  Sources particle_set;
   Rows<T> history, work;
   const Tables* tables;
   T dt;
@@ -104,23 +104,25 @@ struct BasicStep {
   template <class Meet>
   TWINKERN_SHARED void pull(Index body, const Rows<T>& moved, T (&sums)[3], const Meet& meet) const {
     sums[0] = sums[1] = sums[2] = T(0.0);
-    for (Index place = roster.massive - 1; place >= 0; --place) {
-      const Index other = roster.body_at(place);
+    for (Index place = particle_set.massive - 1; place >= 0; --place) {
+      const Index other = particle_set.body_at(place);
       if (other == body) continue;
       T d[3];
       TWINKERN_UNROLL
       for (int k = 0; k < 3; ++k)
         d[k] = (history(k, other) - history(k, body)) + (moved(k, other) - moved(k, body));
       const T squared =
-          fma(d[0], d[0], fma(d[1], d[1], fma(d[2], d[2], roster.spread(body) + roster.spread(other))));
+          fma(d[0], d[0],
+              fma(d[1], d[1],
+                  fma(d[2], d[2], particle_set.softening_term(body) + particle_set.softening_term(other))));
       const T cubed = squared * square_root(squared);
-      T weight = T(roster.G) * roster.masses[other] / cubed;
-      if constexpr (adds_forces) weight = roster.with_relativity(weight, body, other, squared, cubed);
+      T weight = T(particle_set.G) * particle_set.masses[other] / cubed;
+      if constexpr (adds_forces) weight = particle_set.with_relativity(weight, body, other, squared, cubed);
       TWINKERN_UNROLL
       for (int k = 0; k < 3; ++k) sums[k] = fma(weight, d[k], sums[k]);
       meet(other, squared, cubed);
     }
-    if constexpr (adds_forces) roster.add_external(body, moved, sums);
+    if constexpr (adds_forces) particle_set.add_external(body, moved, sums);
   }
 
   TWINKERN_SHARED Rows<T> offsets_at(int turn) const {
@@ -159,7 +161,8 @@ struct BasicStep {
            TWINKERN_UNROLL
            for (int k = History::velocity; k < History::velocity + 3; ++k)
              speed = speed + (history(k, other) - history(k, body)) * (history(k, other) - history(k, body));
-           note(speed / squared, T(abs(roster.G)) * (roster.masses[body] + roster.masses[other]) / cubed);
+           note(speed / squared,
+                T(abs(particle_set.G)) * (particle_set.masses[body] + particle_set.masses[other]) / cubed);
          });
     for (int k = 0; k < 3; ++k) work(k, body) = sums[k];
   }
@@ -213,7 +216,7 @@ struct BasicStep {
     }
   }
 };
-using Step = BasicStep<double, Roster>;
+using Step = BasicStep<double, ParticleSet>;
 
 /// Returns the greatest rate, and the same with the body in its low bits.
 struct Begin {

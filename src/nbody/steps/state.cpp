@@ -99,7 +99,7 @@ void Bodies::take(Executor& executor, const Context& context, const ConstArrayVi
   velocities = copy_of(executor, context, new_velocities, precision);
   check_values(executor, "velocities", velocities);
   masses = copy_of(executor, context, new_masses, DType::float64);
-  sources = enrol(executor, masses, 0.0, options.G).massive;
+  sources = make_particle_set(executor, masses, 0.0, options.G).massive;
 }
 
 void Bodies::move_to(Executor& executor, const Context& context) {
@@ -116,19 +116,21 @@ void Bodies::copy_to(Executor& executor, const Context& context) {
   *this = moved;
 }
 
-Roster Bodies::roster(Executor& executor) const {
-  return enrol(executor, masses, softenings.view().data != nullptr ? Values(softenings) : options.softening,
-               options.G);
+ParticleSet Bodies::particle_set(Executor& executor) const {
+  return make_particle_set(executor, masses,
+                           softenings.view().data != nullptr ? Values(softenings) : options.softening,
+                           options.G);
 }
 
 bool Bodies::may_be_resident() const {
   return sources == count() && options.external.empty() &&
-         nbody::may_be_resident(Approach::of(options), softenings.view().data == nullptr, sources, sources);
+         nbody::may_be_resident(ForceOptions::of(options), softenings.view().data == nullptr, sources,
+                                sources);
 }
 
 /// A CPU thread takes at least 2^17 pairs, so a small system leaves threads idle. Their time counts too.
 Workload Bodies::resident_workload(double steps, int threads) const {
-  Workload work = Approach::of(options).workload(place(), sources, sources, steps);
+  Workload work = ForceOptions::of(options).workload(place(), sources, sources, steps);
   work.cpu_seconds *=
       std::clamp<double>(0x1p17 * threads / static_cast<double>(sources * sources), 1, threads);
   work.waits = 2 + 0.03 * steps;
@@ -136,11 +138,13 @@ Workload Bodies::resident_workload(double steps, int threads) const {
 }
 
 Workload Bodies::workload(const Clock& running, double steps) const {
-  const auto approach = Approach::of(options);
+  const auto force_options = ForceOptions::of(options);
   if (running.integrator == Integrator::radau)
-    return approach.workload(place(), 8 * sources, count(), 20 * steps);
-  if (running.integrator != Integrator::hermite) return approach.workload(place(), sources, count(), steps);
-  Workload work = approach.workload(place(), 3 * sources, running.dt == 0 ? count() / 30 : count(), steps);
+    return force_options.workload(place(), 8 * sources, count(), 20 * steps);
+  if (running.integrator != Integrator::hermite)
+    return force_options.workload(place(), sources, count(), steps);
+  Workload work =
+      force_options.workload(place(), 3 * sources, running.dt == 0 ? count() / 30 : count(), steps);
   work.waits = running.dt == 0 ? 4 + steps / 4 : work.waits + steps;
   return work;
 }

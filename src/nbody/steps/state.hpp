@@ -60,7 +60,7 @@ struct Bodies {
   /// Gives it arrays of its own on the executor's device.
   void copy_to(Executor& executor, const Context& context);
   void move_to(Executor& executor, const Context& context);
-  Roster roster(Executor& executor) const;
+  ParticleSet particle_set(Executor& executor) const;
   /// Whether the GPU could take many steps of a dt in one launch.
   bool may_be_resident() const;
   Workload resident_workload(double steps, int threads) const;
@@ -90,9 +90,9 @@ Array copy_of(Executor& executor, const Context& context, const ConstArrayView& 
 void kick_and_drift(Executor& executor, const Context& context, Bodies& bodies, const FixedSteps& steps);
 
 /// The integrators that keep a history. `start_history` makes one from the present positions and velocities,
-/// `follow_history` runs a leg, and `show` finds the positions and velocities at the clock's time.
+/// `follow_history` runs a leg, and `synchronise` finds the positions and velocities at the clock's time.
 Array start_history(Executor& executor, const Context& context, const Bodies& bodies, Clock clock);
 void follow_history(Executor& executor, Bodies& bodies, const Leg& leg);
-void show(Executor& executor, const Context& context, Bodies& bodies);
+void synchronise(Executor& executor, const Context& context, Bodies& bodies);
 
 }  // namespace twinkern::jobs::nbody

@@ -10,11 +10,11 @@ struct Reorder {
   Points<T> from;
   const int* order;
   Body<T>* bodies;
-  T* spreads;
+  T* softening_terms;
 
   TWINKERN_SHARED void operator()(Index /*z*/, Index /*y*/, Index i) const {
     bodies[i] = from.bodies[order[i]];
-    if (spreads != nullptr) spreads[i] = from.spreads[order[i]];
+    if (softening_terms != nullptr) softening_terms[i] = from.softening_terms[order[i]];
   }
 };
 
@@ -59,17 +59,17 @@ template <class T>
 struct Cell {
   Body<T> centre;            ///< Of mass.
   T reach_squared;           ///< Targets as near as this must open it. Negative if it has no mass.
-  T spread;                  ///< The mean of its bodies', by mass.
+  T softening_term;          ///< The mean of its bodies', by mass.
   T xx, yy, zz, xy, xz, yz;  ///< Three times the second moments, over the mass.
   T radius_squared;          ///< No body is further from the centre.
 };
 
 /// A node, or a single body, while the tree is built.
 struct alignas(16) Moments {
-  double mass = 0, centre[3] = {}, spread = 0;
+  double mass = 0, centre[3] = {}, softening_term = 0;
   double second[6] = {};  ///< In the order of Cell.
   double radius = 0;      ///< About the centre; no body is further.
-  /// Of x, y, z and the spread.
+  /// Of x, y, z and the softening term.
   double least[4] = {infinity, infinity, infinity, infinity},
          greatest[4] = {-infinity, -infinity, -infinity, -infinity};
 
@@ -87,7 +87,7 @@ struct alignas(16) Moments {
       const double furthest = max(centre - whole.least[axis], whole.greatest[axis] - centre);
       corner += furthest * furthest;
     }
-    whole.spread /= whole.mass;
+    whole.softening_term /= whole.mass;
     for (int i = 0; i < count; ++i) whole.add_second(part(i));
     whole.radius = min(whole.radius, square_root(corner));
     return whole;
@@ -104,7 +104,7 @@ struct alignas(16) Moments {
 
   TWINKERN_SHARED void add_first(const Moments& part) {
     mass += part.mass;
-    spread += part.mass * part.spread;
+    softening_term += part.mass * part.softening_term;
     TWINKERN_UNROLL
     for (int k = 0; k < 4; ++k) {
       if (k < 3) centre[k] += part.mass * part.centre[k];
@@ -147,8 +147,9 @@ struct SumUp {
     const int first = leaf * leaf_bodies;
     return Moments::of(min(static_cast<int>(sorted.count) - first, leaf_bodies), [&](int i) TWINKERN_INLINED {
       const auto [x, y, z, mass] = sorted.bodies[first + i];
-      const double spread = sorted.spreads != nullptr ? sorted.spreads[first + i] : 0;
-      return Moments{mass, {x, y, z}, spread, {}, 0, {x, y, z, spread}, {x, y, z, spread}};
+      const double softening_term = sorted.softening_terms != nullptr ? sorted.softening_terms[first + i] : 0;
+      return Moments{
+          mass, {x, y, z}, softening_term, {}, 0, {x, y, z, softening_term}, {x, y, z, softening_term}};
     });
   }
 
@@ -187,7 +188,7 @@ struct MakeCells {
     const bool uniform = whole.least[3] == whole.greatest[3];
     cells[node] = {{T(whole.centre[0]), T(whole.centre[1]), T(whole.centre[2]), T(whole.mass)},
                    whole.mass > 0 ? T(size_squared / (theta * theta) * caution * caution) : -1,
-                   T(uniform ? whole.least[3] : whole.spread),
+                   T(uniform ? whole.least[3] : whole.softening_term),
                    second(0),
                    second(1),
                    second(2),

@@ -13,7 +13,7 @@ TWINKERN_SHARED Verdict verdict_on(bool empty, bool far, bool opens) {
   return static_cast<Verdict>(empty ? 0 : 1 + !far + (!far & opens));
 }
 
-/// Of the coordinates and the spreads of some targets.
+/// Of the coordinates and the softening terms of some targets.
 template <class T>
 struct Bounds {
   T least[4], greatest[4];
@@ -110,9 +110,9 @@ class LeafRule {
 template <class T>
 class BranchRule {
  public:
-  /// `spreads` is the range of its targets'. Unequal softenings make an error of the first order.
-  TWINKERN_SHARED BranchRule(double theta, double radius_squared, double spreads)
-      : near_squared_(static_cast<T>((radius_squared + 500 * spreads) * 4 / (theta * theta))),
+  /// `softening_terms` is the range of its targets'. Unequal softenings make an error of the first order.
+  TWINKERN_SHARED BranchRule(double theta, double radius_squared, double softening_terms)
+      : near_squared_(static_cast<T>((radius_squared + 500 * softening_terms) * 4 / (theta * theta))),
         small_squared_(static_cast<T>(10 * radius_squared)),
         leaf_factor_(static_cast<T>(2 / (theta * theta))) {}
 

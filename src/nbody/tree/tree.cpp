@@ -17,9 +17,10 @@ SortedPoints<T>::SortedPoints(Executor& executor, const Points<T>& unsorted)
       executor, [&](auto& e) { order_on_cpu(e, unsorted, nodes.get(), order.get()); },
       [&](auto& e) { order_on_gpu(e, unsorted, nodes.get(), order.get()); });
   bodies = executor.scratch<Body<T>>(unsorted.count);
-  if (unsorted.spreads != nullptr) spreads = executor.scratch<T>(unsorted.count);
-  points = {bodies.get(), spreads.get(), unsorted.count};
-  map(executor, {1, 1, unsorted.count}, Reorder<T>{unsorted, order.get(), bodies.get(), spreads.get()});
+  if (unsorted.softening_terms != nullptr) softening_terms = executor.scratch<T>(unsorted.count);
+  points = {bodies.get(), softening_terms.get(), unsorted.count};
+  map(executor, {1, 1, unsorted.count},
+      Reorder<T>{unsorted, order.get(), bodies.get(), softening_terms.get()});
   const int leaves = count_leaves(unsorted.count);
   links = executor.scratch<Links>(leaves);
   branches = executor.scratch<int>(leaves);

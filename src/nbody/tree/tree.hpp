@@ -18,7 +18,7 @@ struct SortedPoints {
   Scratch<std::uint64_t> branch_count;
   Scratch<int> order;
   Scratch<Body<T>> bodies;
-  Scratch<T> spreads;
+  Scratch<T> softening_terms;
   Points<T> points{};
 };
 

@@ -35,9 +35,9 @@ constexpr int near_nodes_of_leaf = 128, most_near_nodes = 448;
 template <class T>
 struct Branch {
   Local<T> local;
-  T spread;      ///< In the middle of its targets'.
-  int listed;    ///< Near nodes; negative if there are too many.
-  double error;  ///< Squared: that of its cells, and the last terms of the expansion.
+  T softening_term;  ///< In the middle of its targets'.
+  int listed;        ///< Near nodes; negative if there are too many.
+  double error;      ///< Squared: that of its cells, and the last terms of the expansion.
 };
 
 template <class T>
@@ -90,7 +90,7 @@ struct Walk {
 
   /// Centres a branch in its box, and shrinks the box to that point.
   TWINKERN_SHARED BranchRule<T> centre(Branch<T>& branch, Bounds<T>& box) const {
-    const double spreads = double{box.greatest[3]} - box.least[3];
+    const double softening_terms = double{box.greatest[3]} - box.least[3];
     double radius_squared = 0;
     TWINKERN_UNROLL
     for (int k = 0; k < 4; ++k) {
@@ -100,8 +100,8 @@ struct Walk {
     }
     branch.local.centre = {box.least[0], box.least[1], box.least[2], 0};
     branch.local.radius = static_cast<T>(square_root(radius_squared));
-    branch.spread = box.least[3];
-    return {theta, radius_squared, spreads};
+    branch.softening_term = box.least[3];
+    return {theta, radius_squared, softening_terms};
   }
 };
 

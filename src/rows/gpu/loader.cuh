@@ -7,15 +7,6 @@
 
 namespace twinkern::jobs::rows {
 
-/// Calls `f` with a value of the type that samples are staged as: that of the results, which holds them
-/// exactly, except for 64-bit integers.
-template <class F>
-void with_staged_type(DType dtype, const F& f) {
-  if (dtype == DType::int64 || dtype == DType::uint64) return f(std::uint64_t{});
-  if (is_complex_type(dtype)) return needs_double(dtype) ? f(Complex<double>{}) : f(Complex<float>{});
-  with_precision(dtype, f);
-}
-
 /// For a type that is narrower than T.
 template <class T>
 __device__ __forceinline__ T widened(unsigned bits, DType dtype) {

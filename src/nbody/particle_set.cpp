@@ -1,4 +1,4 @@
-#include "nbody/roster.hpp"
+#include "nbody/particle_set.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -8,7 +8,7 @@
 
 namespace twinkern::jobs::nbody {
 
-Workload Approach::workload(const Place& place, Index sources, Index targets, double evaluations) const {
+Workload ForceOptions::workload(const Place& place, Index sources, Index targets, double evaluations) const {
   const bool tree = method == GravityMethod::tree;
   const double pairs =
       static_cast<double>(tree ? min<Index>(sources, 6000) : sources) * static_cast<double>(targets);
@@ -23,7 +23,7 @@ void check_vectors(const char* operation, const char* argument, const ConstArray
 }
 
 void check_bodies(const char* operation, const ConstArrayView& positions, const ConstArrayView& masses,
-                  const Values& softening, double G, const Approach& approach) {
+                  const Values& softening, double G, const ForceOptions& force_options) {
   check_vectors(operation, "positions", positions);
   const auto check_each = [&](const char* argument, const ConstArrayView& view, const char* remedy) {
     check_real(operation, argument, view);
@@ -36,9 +36,9 @@ void check_bodies(const char* operation, const ConstArrayView& positions, const 
   if (!(softening.constant >= 0) || !is_finite(softening.constant))
     bad_value(operation, "softening is ", softening.constant, "; it must be finite and 0 or more");
   if (!is_finite(G)) bad_value(operation, "G is ", G, "; it must be finite");
-  if (!(approach.theta > 0 && approach.theta <= 1))
-    bad_value(operation, "theta is ", approach.theta, "; it must be above 0 and at most 1");
-  const Ranks& ranks = approach.ranks;
+  if (!(force_options.theta > 0 && force_options.theta <= 1))
+    bad_value(operation, "theta is ", force_options.theta, "; it must be above 0 and at most 1");
+  const Ranks& ranks = force_options.ranks;
   if (ranks.rank < 0 || ranks.rank >= ranks.count || (ranks.count > 1 && !ranks.add_up))
     bad_value(operation, "ranks needs a rank from 0 up to its count, and add_up");
 }
@@ -72,13 +72,14 @@ Maxima<3> check_values(Executor& executor, const char* argument, const ConstArra
             value, scalars ? "; it must be finite and 0 or more" : "; it must be finite");
 }
 
-Roster enrol(Executor& executor, const ConstArrayView& masses, const Values& softening, double G) {
+ParticleSet make_particle_set(Executor& executor, const ConstArrayView& masses, const Values& softening,
+                              double G) {
   Survey found{};
-  return enrol(executor, masses, softening, G, Survey::start(executor).get(), found);
+  return make_particle_set(executor, masses, softening, G, Survey::start(executor).get(), found);
 }
 
-Roster enrol(Executor& executor, const ConstArrayView& masses, const Values& softening, double G,
-             Survey* survey, Survey& found) {
+ParticleSet make_particle_set(Executor& executor, const ConstArrayView& masses, const Values& softening,
+                              double G, Survey* survey, Survey& found) {
   const Executor::Stage preparing(executor);
   const Index count = masses.size();
   const ConstArrayView dense = dense_input(executor, masses, DType::float64);
@@ -88,44 +89,44 @@ Roster enrol(Executor& executor, const ConstArrayView& masses, const Values& sof
   const std::uint64_t largest = all_have_mass
                                     ? found.heaviest.keys[0] + 1
                                     : check_values(executor, "masses", dense).keys[Inspect<double>::largest];
-  Roster roster{count,
-                count,
-                static_cast<const double*>(dense.data),
-                nullptr,
-                nullptr,
-                bit_cast<double>(largest),
-                softening.constant,
-                G};
+  ParticleSet particle_set{count,
+                           count,
+                           static_cast<const double*>(dense.data),
+                           nullptr,
+                           nullptr,
+                           bit_cast<double>(largest),
+                           softening.constant,
+                           G};
   if (softening.array) {
     const ConstArrayView each = dense_input(executor, *softening.array, DType::float64);
-    roster.softenings = static_cast<const double*>(each.data);
-    roster.largest_softening =
+    particle_set.softenings = static_cast<const double*>(each.data);
+    particle_set.largest_softening =
         bit_cast<double>(check_values(executor, "softening", each).keys[Inspect<double>::largest]);
   }
   if (!all_have_mass && count > 0) {
     const std::vector<double> on_host = executor.download_all<double>(dense);
     std::vector<Index> bodies(count);
     std::iota(bodies.begin(), bodies.end(), 0);
-    roster.massive =
+    particle_set.massive =
         std::stable_partition(bodies.begin(), bodies.end(), [&](Index body) { return on_host[body] > 0; }) -
         bodies.begin();
     const ArrayView places = executor.temporary({count}, DType::int64);
     executor.copy({bodies.data(), {count}}, places);
-    roster.bodies = static_cast<const Index*>(places.data);
+    particle_set.bodies = static_cast<const Index*>(places.data);
   }
-  return roster;
+  return particle_set;
 }
 
-void blame_nearest(Executor& executor, const Roster& roster, const ConstArrayView& positions,
+void blame_nearest(Executor& executor, const ParticleSet& particle_set, const ConstArrayView& positions,
                    const std::string& who, const ConstArrayView& point, Index itself,
                    const std::string& trouble, const char* remedy) {
   const std::vector<double> bodies = executor.download_all<double>(positions);
   const std::vector<double> masses =
-      executor.download_all<double>({roster.masses, {roster.count}, executor.memory()});
+      executor.download_all<double>({particle_set.masses, {particle_set.count}, executor.memory()});
   const std::vector<double> at = executor.download_all<double>(point);
   Index nearest = 0;
   double least = infinity;
-  for (Index i = 0; i < roster.count; ++i) {
+  for (Index i = 0; i < particle_set.count; ++i) {
     const double distance =
         std::hypot(bodies[3 * i] - at[0], bodies[3 * i + 1] - at[1], bodies[3 * i + 2] - at[2]);
     if (distance < least && i != itself && masses[i] > 0) {
@@ -133,7 +134,7 @@ void blame_nearest(Executor& executor, const Roster& roster, const ConstArrayVie
       nearest = i;
     }
   }
-  if (least == 0 && (roster.largest_softening == 0 || roster.softenings != nullptr))
+  if (least == 0 && (particle_set.largest_softening == 0 || particle_set.softenings != nullptr))
     bad_value(executor.operation(), who, " and body ", nearest, " are at the same point; give a softening");
   if (least == infinity) bad_value(executor.operation(), trouble, "; ", remedy);
   bad_value(executor.operation(), trouble, " (body ", nearest, " is ", least, " away); ", remedy);

@@ -76,7 +76,7 @@ struct Survey {
 
 /// The masses and softenings, on the device of a call. A body's place is its index in an order that has the
 /// bodies with mass first, so that massless tracers cost nothing as sources.
-struct Roster {
+struct ParticleSet {
   Index count, massive;
   const double* masses;
   const double* softenings;  ///< Null if all have the same.
@@ -88,11 +88,11 @@ struct Roster {
     return softenings != nullptr ? softenings[body] : largest_softening;
   }
   /// softening^2 / 2. A pair's softening squared is the sum of its two spreads.
-  TWINKERN_SHARED double spread(Index body) const { return softening(body) * softening(body) / 2; }
+  TWINKERN_SHARED double softening_term(Index body) const { return softening(body) * softening(body) / 2; }
 };
 
 /// How forces are summed.
-struct Approach {
+struct ForceOptions {
   GravityMethod method = GravityMethod::direct;
   double theta = default_opening_angle;
   bool exact = true;
@@ -100,7 +100,7 @@ struct Approach {
   bool refines = true;  ///< Whether the tree holds the forces to their relative error where they cancel.
 
   template <class Options>
-  static Approach of(const Options& options) {
+  static ForceOptions of(const Options& options) {
     return {options.method, options.theta, options.exact, options.ranks};
   }
 
@@ -112,7 +112,7 @@ struct Approach {
 void check_vectors(const char* operation, const char* argument, const ConstArrayView& view);
 /// All but the values in arrays.
 void check_bodies(const char* operation, const ConstArrayView& positions, const ConstArrayView& masses,
-                  const Values& softening, double G, const Approach& approach);
+                  const Values& softening, double G, const ForceOptions& force_options);
 
 inline DType precision_of(const ConstArrayView& positions) {
   return floating_type(positions.dtype != DType::float32);
@@ -125,15 +125,17 @@ ConstArrayView dense_input(Executor& executor, const ConstArrayView& view, DType
 Maxima<3> check_values(Executor& executor, const char* argument, const ConstArrayView& dense);
 
 /// Checks the values. It is valid as long as the executor and the arrays.
-Roster enrol(Executor& executor, const ConstArrayView& masses, const Values& softening, double G);
+ParticleSet make_particle_set(Executor& executor, const ConstArrayView& masses, const Values& softening,
+                              double G);
 /// The same in a survey that has begun. `found` receives all its keys.
-Roster enrol(Executor& executor, const ConstArrayView& masses, const Values& softening, double G,
-             Survey* survey, Survey& found);
+ParticleSet make_particle_set(Executor& executor, const ConstArrayView& masses, const Values& softening,
+                              double G, Survey* survey, Survey& found);
 
 /// Throws an error about a point, or about body `itself` if that is not negative, and the body with mass that
 /// is nearest to it. If they are not at one point, the error has the `trouble` and the `remedy`.
-[[noreturn]] void blame_nearest(Executor& executor, const Roster& roster, const ConstArrayView& positions,
-                                const std::string& who, const ConstArrayView& point, Index itself,
-                                const std::string& trouble, const char* remedy);
+[[noreturn]] void blame_nearest(Executor& executor, const ParticleSet& particle_set,
+                                const ConstArrayView& positions, const std::string& who,
+                                const ConstArrayView& point, Index itself, const std::string& trouble,
+                                const char* remedy);
 
 }  // namespace twinkern::jobs::nbody
