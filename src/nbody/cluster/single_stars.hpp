@@ -7,7 +7,7 @@ namespace twinkern::jobs::nbody::cluster {
 
 class SingleStars {
  public:
-  /// The course is that of the particles, on the host, and has an accelerator.
+  /// The integration is that of the particles, on the host, and has an accelerator.
   explicit SingleStars(const IntegratorState& integration);
 
   /// Whether the host would take longer over so many steps than the copies to the GPU and back do.

@@ -163,13 +163,13 @@ class WisdomHolman {
 
   /// Drifts the bodies from column `i` on, and reports those that pass a pericentre inside the central body.
   void drift_columns(Index i, const V& dt, Look look, Vector<W>& x, Vector<W>& v) {
-    const Wide force_options = value_of(x.dot(v)) * Wide(dt);
+    const Wide approach = value_of(x.dot(v)) * Wide(dt);
     drift(wide(work_(mu, i)), Wide(dt), x, v);
     if (look == Look::none || !batch_.physics.has_radii) return;
     const Wide reach =
         value_of(wide(batch_.rows(row::radius, i))) + Wide(value_of(batch_.rows(row::radius, 0)));
     batch_.report_if(
-        passed_within(reach, force_options, value_of(wide(work_(mu, i))), Wide(dt), x.values(), v.values()),
+        passed_within(reach, approach, value_of(wide(work_(mu, i))), Wide(dt), x.values(), v.values()),
         Kind::collision, i, 0);
   }
 

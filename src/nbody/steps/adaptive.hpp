@@ -79,7 +79,7 @@ constexpr int radau_rows = 36;
 constexpr int leapfrog_rows = 11;
 
 std::unique_ptr<Adaptive> make_hermite(const IntegratorState& integration);
-/// Hermite with regularised groups, for a course on the host without softening.
+/// Hermite with regularised groups, for an integration on the host without softening.
 std::unique_ptr<Adaptive> make_cluster(const IntegratorState& integration);
 /// Leapfrog with a step for each body. The forces are found in `precision`.
 std::unique_ptr<Adaptive> make_leapfrog(const IntegratorState& integration, const ForceOptions& force_options,

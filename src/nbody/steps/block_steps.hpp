@@ -16,7 +16,7 @@ class BlockSteps {
   /// Predicts all bodies to a time, and makes all active.
   void predict_all(double now);
   /// Finds the acceleration and jerk of the first `active` in the block's list. An `accelerator` is a GPU
-  /// that sums large blocks for a course on the host.
+  /// that sums large blocks for an integration on the host.
   void pull(Index active, Executor* accelerator = nullptr);
   /// Throws if `correct` would leave a body whose step has collapsed.
   void check(double now, Index active, bool all);
