@@ -69,7 +69,7 @@ enum class Extent {
   compact,    ///< Those that occur.
 };
 
-/// Whether the input is of integers that each get a bin, however many they are.
+/// Whether the input holds integers that each get their own bin, however many there are.
 bool is_each_distinct(const Bins& asked, DType dtype, Index few) {
   return is_integer(dtype) &&
          (asked.rule == Bins::Rule::distinct || (asked.rule == Bins::Rule::automatic && few == 0));
@@ -101,7 +101,7 @@ BinnedInput settle_listed(Executor& executor, const ConstArrayView& input, const
   return binned;
 }
 
-/// `find_ends` gives those of the tails, if the range is to be trimmed to them. It may be empty.
+/// `find_ends` returns the percentiles to which the range is trimmed. If it is empty, nothing is trimmed.
 BinnedInput settle(Executor& executor, const ConstArrayView& input, const ConstArrayView& mask,
                    const Bins& asked, Index few, Extent extent, const std::optional<Overview>& seen,
                    const std::function<Findings()>& find_ends) {
@@ -215,7 +215,7 @@ BinnedInput settle_input(Executor& executor, const ConstArrayView& input, const 
   // and their codes listed, so that the input is read once here and labelling it is a look-up.
   const Box all{1, 1, Index{1} << 8 * bytes};
   const bool any_byte = bytes == 1 && !equal && few == 0 && !pays_to_look(executor, input.size(), face);
-  // Bins that are known need no marks, which only spare the CPU from coding patterns that do not occur.
+  // If the bins are already known, marking the patterns that occur only saves the CPU from coding the rest.
   const bool is_known = asked.rule == Bins::Rule::listed || (equal && (asked.range || asked.whole)) ||
                         (seen && tells_bins(*seen, asked, input.dtype, few, codes));
   ArrayView present;

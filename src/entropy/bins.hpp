@@ -16,10 +16,10 @@ void for_each_source(const ConstArrayView& input, const ConstArrayView& mask, co
   });
 }
 
-/// With the bounds of the range that was asked for.
+/// A coder with only its bounds set, to the range that was asked for.
 Coder bounded_coder(const Bins& asked, DType dtype);
 
-/// Of the values within the bounds, for arrays on the executor's device.
+/// Finds the extremes and kinds of the values within the bounds. The arrays are on the executor's device.
 Findings survey_values(Executor& executor, const ConstArrayView& input, const ConstArrayView& mask,
                        const Coder& bounds);
 
@@ -54,10 +54,10 @@ struct BinnedInput {
 /// Moves the range in to the tails' ends, so that outliers cannot squeeze all else into one bin. The tails
 /// fall in the end bins. Nothing changes where nearly all values are one, or float64 would round the ends.
 void trim_range(BinnedInput& binned, Index count, const Findings& all, const Findings& ends);
-/// Of up to 65,536 equal bins, or else none.
+/// The edges of up to 65,536 equal bins. Empty for any other coder.
 std::vector<double> edges_of(const Coder& coder);
 
-/// Whether distinct values may be renumbered, or their codes must tell what they are.
+/// Whether distinct values may be renumbered, or each value must be recoverable from its code.
 enum class Codes { any, ordered };
 
 /// `mask` has no data if there is none. `few` is the number of automatic bins for the measures that need few,
@@ -70,7 +70,7 @@ BinnedInput settle_bins(Executor& executor, const ConstArrayView& input, const C
 /// The whole number nearest the cube root of ten times a window's points. On brain MRI at 7^3, with half as
 /// many bins 1.3% of the windows score 0, and a shift of two voxels lowers the score in only 75%.
 Index few_bins(Index points);
-/// That of the largest window.
+/// `few_bins` of the largest window.
 constexpr Index most_few_bins = 876;
 
 }  // namespace twinkern::jobs::entropy

@@ -34,7 +34,7 @@ struct Source {
     }
   }
 
-  /// Of a type of one or two bytes.
+  /// The bit pattern of an element of one or two bytes.
   TWINKERN_SHARED unsigned narrow_bits(Index at) const {
     return dtype <= DType::uint8 ? element<std::uint8_t>(data, at) : element<std::uint16_t>(data, at);
   }
@@ -58,7 +58,7 @@ struct Edges {
   double first = 0, step = 0, bins_per_unit = 0;
   double scale = 1;           ///< Applied to values first; below 1 where the range would overflow.
   bool single_steps = false;  ///< Multiples of the step are rounded to float32.
-  bool single_edges = false;  ///< Edges are.
+  bool single_edges = false;  ///< Edges are rounded to float32.
 
   TWINKERN_SHARED double edge(double number) const {
     const double distance = number * step;
@@ -109,7 +109,7 @@ struct Coder {
   Form form = Form::integer;
   std::uint64_t codes = 0;  ///< They lie below this; 0 stands for 2^64.
   std::uint64_t least_key = 0;
-  double least = 0;      ///< Also of an integer, as nearly as float64 has it.
+  double least = 0;      ///< The least value; an integer's is rounded to float64.
   bool bounded = false;  ///< Whether an integer needs comparing with the bounds.
   double low = -infinity, high = infinity;
   Edges edges;
@@ -167,7 +167,7 @@ TWINKERN_SHARED double from_ordered_key(std::uint64_t key) {
   return bit_cast<double>(key >> 63 != 0 ? key ^ std::uint64_t{1} << 63 : ~key);
 }
 
-/// That which a Survey gives a value of the type.
+/// The key that a Survey gives this value in an input of `dtype`.
 inline std::uint64_t key_of_value(double value, DType dtype) {
   if (!is_integer(dtype)) return ordered_key(value);
   return is_signed_integer(dtype) ? key_of_integer(static_cast<std::int64_t>(value))
@@ -247,7 +247,7 @@ struct NumberPatterns {
   }
 };
 
-/// Lists the patterns too, which may then be the only pass.
+/// Fills the table of each bit pattern's code. It lists the patterns itself, which can save a pass.
 struct Tabulate {
   ListPatterns list;
   Source patterns, present;

@@ -16,14 +16,14 @@ using namespace jobs::entropy;
 using Entry = Histogram::Entry;
 
 constexpr Index any_points = INT64_MAX;
-/// Of a piece whose bins are too many to have a count each.
+/// The most points in a piece that is counted by hashing.
 constexpr Index most_hashed_points = 1 << 20;
 
 bool comes_before(const Entry& a, const Entry& b) {
   return std::pair(a.first, a.second) < std::pair(b.first, b.second);
 }
 
-/// What stands for a bin in every part of the array. Codes of distinct values start from the part's least.
+/// A bin's key, which is the same in all parts of the array. Its code may count from one part's least value.
 std::uint64_t key_of(const BinnedInput& input, std::uint64_t code) {
   const Coder& coder = input.coder;
   switch (coder.form) {
@@ -61,7 +61,7 @@ Scratch<std::uint64_t> count_labels(Executor& executor, const std::vector<ConstA
   return counts;
 }
 
-/// Where few of the possible bins can occur. `second`'s view has no data if there is one input.
+/// For sparse histograms. `second`'s view has no data if there is one input.
 Histogram count_by_hashing(Executor& executor, const std::vector<ConstArrayView>& views,
                            const BinnedInput& first, const BinnedInput& second) {
   const bool paired = views[1].data != nullptr;

@@ -10,7 +10,7 @@
 
 namespace twinkern::jobs::entropy {
 
-/// The most that lets a step of 256 runs be summed in 32 bits. Rounding the terms costs under 1e-6 bits.
+/// The most for which the changes of 256 runs sum in 32 bits. Rounding the terms costs under 1e-6 bits.
 constexpr int fraction_bits = 19;
 
 struct alignas(16) Term {
@@ -21,7 +21,7 @@ struct alignas(16) Term {
 /// Gives c log2 c for the counts near it, by a short series. A kernel that holds the nodes can find a term
 /// in less time than a large table takes to read.
 struct alignas(16) TermNode {
-  /// A count's node is given by its exponent and so many more of its bits.
+  /// A count's exponent and this many leading bits of its mantissa select its node.
   static constexpr int bits = 5;
 
   double inverse, logarithm;
@@ -38,8 +38,8 @@ struct alignas(16) TermNode {
 
   TWINKERN_SHARED Index term(double count) const {
     constexpr double unit = 1.4426950408889634 * (1 << fraction_bits);  // 1 / ln 2
-    constexpr double rounder =
-        0x1p52;  // Added to a term, it leaves the nearest whole number in the lower bits.
+    // Added to a term, it leaves the nearest whole number in the lower bits.
+    constexpr double rounder = 0x1p52;
     const double r = fma(count, inverse, -1.0);
     double series = -unit / 6;
     TWINKERN_UNROLL

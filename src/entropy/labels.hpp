@@ -60,8 +60,7 @@ struct LabelPass {
     return static_cast<int>(label_inside(z, y, x));
   }
 
-  /// Whether a place in a line fits in 32 bits and a code in 31, as the passes need that label many points at
-  /// once.
+  /// Whether an x coordinate fits in 32 bits and a code in 31, as the SIMD and batched passes require.
   bool fits_in_words() const {
     const auto fits = [](const Coder& coder) { return (coder.codes - 1) >> 31 == 0; };
     return image.x < 1 << 29 && fits(first_coder) && (second.data == nullptr || fits(second_coder));

@@ -9,7 +9,7 @@
 namespace twinkern::jobs::entropy {
 namespace {
 
-/// One block of the GPU selects each percentile.
+/// Limited because a single GPU block selects each percentile.
 constexpr Index most_sifted = 1 << 30;
 
 void sift_on_cpu(Executor& executor, const Sieve& sieve) {
@@ -64,7 +64,7 @@ std::optional<Overview> overview_of(const Sieve& sieve, const Sifted& sifted) {
   return overview;
 }
 
-/// Without its memory. Empty unless the input is one box.
+/// A sieve whose `keys` and `found` are not yet set. Empty if the input is too large or not one box.
 std::optional<Sieve> sieve_for(const ConstArrayView& input, const ConstArrayView& mask) {
   const Index size = input.size();
   if (size > most_sifted) return {};

@@ -13,9 +13,9 @@ namespace twinkern::jobs::entropy {
 
 struct Overview {
   Findings all;
-  std::optional<Findings> ends;  ///< Of the tails.
-  Index distinct = 0;            ///< There are at least so many values.
-  std::optional<Index> points;   ///< Those that the mask admits, if all of them are finite.
+  std::optional<Findings> ends;  ///< The 0.5th and 99.5th percentiles, if they were found.
+  Index distinct = 0;            ///< A lower bound on the number of distinct values.
+  std::optional<Index> points;   ///< How many the mask admits, if all of them are finite.
 };
 
 /// An overview of each input whose bins need one and can have one. The arrays are on the executor's device.
@@ -25,24 +25,24 @@ std::array<std::optional<Overview>, 2> look_over(Executor& executor, std::span<c
                                                  const ConstArrayView& mask, const Bins (&bins)[2],
                                                  std::optional<Index> few, bool ordered);
 
-/// What sifting an input finds. Each pair is of the low end and the high end.
+/// The results of the pass over an input. Each array of two holds the low end, then the high end.
 struct Sifted {
   enum Count { finite, not_a_number, infinite, fractional, ties, kept = ties + 2, kinds = kept + 2 };
 
-  std::uint64_t bounds[2], not_extremes[2], percentiles[2];  ///< As keys.
-  std::uint64_t counts[kinds];                               ///< Of fractions, only whether there are any.
+  std::uint64_t bounds[2], not_extremes[2], percentiles[2];  ///< Keys; the extremes are complemented.
+  std::uint64_t counts[kinds];                               ///< For `fractional`, only 0 or not 0 matters.
   std::uint64_t distinct;
 };
 
 struct Sieve {
   static constexpr int most_samples = 4096;
-  /// Samples set a bit each among so many, and the bits are counted.
+  /// Each sample sets one of 2^hash_bits bits. The number set is the lower bound on distinct values.
   static constexpr int hash_bits = 15;
 
   Box box;
   Source input, mask;
   int samples;
-  Index room;  ///< For the keys of each end.
+  Index room;  ///< Capacity of `keys` for each end.
   std::uint64_t* keys;
   Sifted* found;
 
@@ -54,7 +54,8 @@ struct Sieve {
     return (end == 0 ? from_ordered_key(key) : -from_ordered_key(key)) + 0.0;
   }
 
-  /// The key of one point in each stretch of the box, and that of infinity if it is not a finite value.
+  /// The key of a stratified sample: one point from each of `samples` equal parts of the box. A point that is
+  /// masked out or not finite gives the key of infinity.
   TWINKERN_SHARED std::uint64_t sample(int end, int number) const {
     const auto size = static_cast<std::uint32_t>(box.size()), width = static_cast<std::uint32_t>(box.x);
     const auto at = static_cast<std::uint32_t>(
@@ -67,13 +68,13 @@ struct Sieve {
 
   static TWINKERN_SHARED unsigned hash(std::uint64_t key) { return mixed(key) >> (32 - hash_bits); }
 
-  /// Among the samples: four standard deviations past the percentile's.
+  /// The bound's rank among the samples: four standard deviations above the percentile's expected rank.
   static TWINKERN_SHARED int rank_of_bound(int counted) {
     const double expected = static_cast<double>(counted) / values_per_tail_value;
     return static_cast<int>(expected + 4 * square_root(expected)) + 3;
   }
 
-  /// Among the keys that were kept, or -1 if it is not there.
+  /// The percentile's rank among the kept keys, or -1 if it is not among them or they overflowed `room`.
   TWINKERN_SHARED Index rank_of_percentile(const Sifted& sifted, int end) const {
     const auto rank = static_cast<Index>(sifted.counts[Sifted::finite] / values_per_tail_value);
     const auto kept = static_cast<Index>(sifted.counts[Sifted::kept + end]);

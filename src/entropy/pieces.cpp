@@ -202,7 +202,7 @@ class Mapper {
     }
   }
 
-  /// For a window, on the CPU, by the quicker of the ways that first label the piece and its halo.
+  /// CPU cycles per window to label the piece and its halo, and then slide by runs or by changes.
   double cycles_by_labels(InstructionSet set, const Box& outputs, Index labels) const {
     const Stencil& stencil = geometry_.stencil;
     return 3 * static_cast<double>(stencil.padded(outputs).size()) / static_cast<double>(outputs.size()) +
@@ -216,8 +216,8 @@ class Mapper {
            bytes_by_boxes(geometry_.stencil, outputs, image, labels) <= thread_bytes;
   }
 
-  /// Running sums like pieces that are wider than the window. Takes the quickest, if it beats the piece that
-  /// the other ways have.
+  /// Running sums are quickest on pieces wider than the window. Finds their best piece, and takes it if that
+  /// beats the other kernels on the current one.
   void choose_piece_for_boxes(const Executor& executor) {
     const Stencil& stencil = geometry_.stencil;
     const Box image = geometry_.extents();
@@ -270,7 +270,7 @@ class Mapper {
     if (executor.on_gpu()) {
       least_budget_ = min(least_budget_, executor.gpu().properties().memory_bytes / 8);
       budget_ = min(budget_, executor.gpu().properties().memory_bytes / 4);
-      // Renumbered labels index histograms in the widest kernel, and are only as few as a piece is small.
+      // Renumbered labels index the histograms of `slide_by_blocks`, so a small piece keeps those small.
       const Index most_points = sparse_keys_ > 0 ? Index{1} << 22 : Index{1} << 30;
       shrink_piece({1, 1, 2}, stencil.widths, [&] {
         return bytes_for(piece_) <= budget_ && stencil.padded(piece_).size() <= most_points;
@@ -298,7 +298,7 @@ class Mapper {
   int sparse_keys_ = 0;
   Index budget_ = 0, least_budget_ = 32 << 20;
   Box piece_, grid_;
-  bool by_boxes_ = false;  ///< Whether every round on the CPU is.
+  bool by_boxes_ = false;  ///< Whether every round uses the CPU's running sums.
 };
 
 }  // namespace

@@ -14,7 +14,7 @@ struct Stencil {
   int points;
   /// On the device, for counts up to `most_count()`.
   const int* steps;
-  const Index* values = nullptr;  ///< Of the terms, so that more fit in a line of the cache.
+  const Index* values = nullptr;  ///< GPU only: each Term::value, packed for the cache.
 
   /// A bin may briefly hold the points that enter as well as those about to leave.
   int most_count() const { return points + static_cast<int>(runs.size()); }

@@ -32,8 +32,8 @@ HistogramSums sum_on_host(const std::uint64_t* counts, Index rows, Index columns
 }  // namespace
 
 TermSum sum_terms(std::span<const std::uint64_t> counts) {
-  // Small counts repeat, and their logarithms are taken once. Neighbours go to different tallies, so that
-  // they need not wait for each other.
+  // Small counts repeat, and their logarithms are taken once. Consecutive counts use different tallies, so
+  // that the increments are independent.
   constexpr std::uint64_t small = 256, tallies = 4;
   std::uint64_t times[small][tallies] = {};
   TermSum sum{};

@@ -14,7 +14,7 @@ struct TermSum {
   static constexpr int fraction_bits = 52, limb_bits = 15, limbs = 4;
 
   std::uint64_t points;
-  std::uint64_t of_limb[limbs];  ///< Each count times that limb of its logarithm.
+  std::uint64_t of_limb[limbs];  ///< Sums of c times each 15-bit limb of log2 c in fixed point.
 
   TWINKERN_SHARED void add(std::uint64_t count, std::uint64_t times = 1) {
     points += count * times;

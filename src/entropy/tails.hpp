@@ -7,7 +7,7 @@
 
 namespace twinkern::jobs::entropy {
 
-/// Automatic bins leave out of their range one value in so many at each end, rounded down.
+/// Automatic bins leave floor(n / 200) of the n values outside their range at each end.
 constexpr Index values_per_tail_value = 200;
 
 /// A classifier for `tally`: the next digit of the values that have one of two prefixes.
@@ -59,7 +59,7 @@ void count_digits(Executor& executor, const ConstArrayView& input, const ConstAr
 /// Ends a round: takes one more digit from its counts, and clears them.
 void take_digit(TailSearch& search);
 
-/// The two values, from a summary. Refuses one that is not complete.
+/// The two percentiles, from a summary. Refuses one that is not complete.
 Findings tail_ends(const char* operation, const ValueSummary& whole, DType dtype);
 /// All the rounds, for arrays on the executor's device.
 Findings find_tail_ends(Executor& executor, const ConstArrayView& input, const ConstArrayView& mask);

@@ -34,7 +34,7 @@ class Neighbourhood {
   /// Per axis of the image: the width of the bounding box, and how much of it lies before the centre.
   Shape widths, before;
   Index points = 1;
-  /// As many as could lie in the image, which is what a window has to estimate a distribution from.
+  /// The most of the window's points that can lie in the image: the sample size of its histogram.
   Index points_in_image = 1;
 
   Index count_runs(int axis) const;

@@ -38,7 +38,7 @@ SparseMatrix recompressed(Executor& executor, const SparseMatrix& a);
 void multiply_sparse(Executor& executor, const SparseMatrix& a, Tiling& tiling, const ConstArrayView& x,
                      const ArrayView& out, const GemvOptions& options);
 
-/// For an alpha of 0.
+/// out = beta y, for an alpha of 0.
 void multiply_by_nothing(Executor& executor, const ConstArrayView& x, const ArrayView& out,
                          const GemvOptions& options);
 

@@ -37,7 +37,7 @@ struct SparsePattern {
   }
 };
 
-/// The number of rows or columns that have a start, and that of those which the indices name.
+/// The extent of the axis that `starts` covers, and of the axis that `indices` refer to.
 inline Index compressed_extent(const SparseMatrix& a) { return a.by_columns ? a.columns : a.rows; }
 inline Index indexed_extent(const SparseMatrix& a) { return a.by_columns ? a.rows : a.columns; }
 
@@ -64,7 +64,7 @@ void with_value_type(DType dtype, const F& f) {
 template <class T, class I>
 struct SparseProduct : SparsePattern<I> {
   const T* values;
-  products::Product<T> vectors;  ///< For all but the matrix.
+  products::Product<T> vectors;  ///< x, y, the results and the factors. Its matrix is unused.
 
   TWINKERN_SHARED T term(T value, T weight) const {
     if constexpr (is_complex<T>) {

@@ -37,8 +37,8 @@ constexpr int strands_per_chunk = 128;
 constexpr int strand_length = 8;
 constexpr int chunk_length = strands_per_chunk * strand_length;
 
-/// For rows that are segments of longer ones: whether their sums are only kept, or those of the whole rows
-/// given.
+/// For rows that are segments of longer ones. `keep` only stores their sums in `RowSet::relayed`; `give`
+/// finishes them from the whole rows' sums, which it reads there.
 enum class Relay : char { none, keep, give };
 
 /// On the GPU one launch may take several layers of rows, which differ only in where they lie.

@@ -136,7 +136,7 @@ void RowBlocks::pass(bool rewrites, const Work& work) {
     segments_->run(count, regions_of, compute, finishing && rewrites);
   };
   run(ceil_div(length, segment_length_), length, false);
-  // The kernels that finish need more than a strand's worth, so a shorter end joins the segment before it.
+  // The kernels that finish need more than 128 elements, so a shorter end joins the segment before it.
   rewrites ? run(ceil_div(length - strands_per_chunk, segment_length_), length, true)
            : run(1, chunk_length, true);
 }

@@ -1,4 +1,4 @@
-/// What rows/gpu does beside the kernels of reduce/gpu. All arrays are on the GPU.
+/// The job's own kernels, beside those of reduce/. All arrays are on the device that runs the kernel.
 #pragma once
 
 #include "exec/executor.hpp"

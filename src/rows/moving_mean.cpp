@@ -8,7 +8,7 @@ namespace twinkern::jobs::rows {
 
 namespace {
 
-/// Tiles start at groups, and in the cache they are long beside their halo.
+/// Tiles start at multiples of group_length, and are at least 2 halos long, or 8 in the CPU's cache.
 Tiles::Needs needs_of(Executor& executor, const Stretch& stretch, const Windows& windows, bool in_place,
                       bool copies) {
   const DType dtype = stretch.x.dtype;

@@ -112,7 +112,7 @@ TWINKERN_SHARED auto difference(const Sample& x, const Sample& origin) {
   }
 }
 
-/// Of some samples.
+/// The sum and count of some samples. If the group is centred, the sum is of deviations from `origin`.
 template <class Group>
 struct Partial {
   using Number = typename Group::Number;
@@ -245,7 +245,7 @@ TWINKERN_SHARED Partial<Group> total_of_run(const Group& group, bool skip_nan) {
   return total;
 }
 
-/// A number for each window of a group, which saves the CPU from clearing them.
+/// A number for each window of a group. The union leaves SIMD registers uninitialised.
 template <class Number>
 union Unset {
   TWINKERN_SHARED Unset() {}  // NOLINT(modernize-use-equals-default): that would be deleted.

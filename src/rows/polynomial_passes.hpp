@@ -128,7 +128,7 @@ struct ChebyshevMixture {
   }
 };
 
-/// Turns the products of rows with those polynomials into their coefficients.
+/// Divides the products of rows with the polynomials by the squared norms, which gives the coefficients.
 struct ScaleCoefficients {
   double* coefficients;  ///< [row][term]
   GramPolynomials polynomials;
@@ -219,7 +219,7 @@ struct MergeSegments {
   }
 };
 
-/// How far the values reach below 0, and above it. A NaN gives one.
+/// The greatest magnitudes among the negative values and among the others. NaN propagates.
 struct Reach {
   const double* values;
 

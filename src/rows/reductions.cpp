@@ -29,7 +29,7 @@ void compute_variance(Executor& executor, Pass& pass, Statistic statistic, doubl
   const auto cancelled = executor.scratch<int>(1);
   executor.fill_bytes(cancelled.get(), 1, 0);
   compute_statistic(executor, pass, statistic, {.ddof = ddof, .marks = true, .marked = cancelled.get()});
-  // A graph cannot ask, so it holds the other two passes in any case.
+  // A CUDA graph cannot read the flag back, so it always includes the other two passes.
   if (!executor.capturing() && executor.download(cancelled.get()) == 0) return;
   Pass centre = pass;
   centre.results = sample_per_row(executor, pass);

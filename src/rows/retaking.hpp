@@ -6,7 +6,7 @@
 
 namespace twinkern::jobs::rows {
 
-/// Whether that takes only a few milliseconds even if all rows need it.
+/// Whether the retaking kernel would last only a few milliseconds even if every row were marked.
 inline bool can_retake(const gpu::DeviceProperties& device, Index rows, Index length) {
   const Index rounds = ceil_div(length, 8 * chunk_length) * ceil_div(rows, device.multiprocessors);
   return static_cast<double>(rounds) * device.double_slowdown <= min(1024.0, device.launch_seconds * 1e5);

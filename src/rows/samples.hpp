@@ -12,7 +12,7 @@ namespace twinkern::jobs::rows {
 template <class T>
 using Wide = std::conditional_t<is_complex<T>, Complex<double>, double>;
 
-/// Adding it changes no number at all.
+/// The identity of addition: x + -0 is x, even for x = -0.
 template <class T>
 TWINKERN_SHARED Wide<T> negative_zero() {
   return convert<Wide<T>>(Complex<double>{-0.0, -0.0});
@@ -57,7 +57,7 @@ struct Samples {
     return is_signed ? static_cast<T>(T{1} << (8 * sizeof(T) - 1)) : T{0};
   }
 
-  /// A sample as an origin is held: an integer in unsigned order, anything else in float64.
+  /// A sample in the form of an origin: an integer in unsigned order, anything else in float64.
   TWINKERN_SHARED auto held(T x) const {
     if constexpr (sizeof(T) == 1) {
       return min<std::uint32_t>(x ^ sign_bit(), greatest_byte);

@@ -92,6 +92,9 @@ void check_segment(const Input& input, const RowSegment& segment) {
     bad_value(operation, "readings has one without sums; give those of every segment");
   if (segment.order < 1 || segment.order > highest_order)
     bad_value(operation, "order is ", segment.order, "; use 1 to ", highest_order);
+  if (segment.order > 1 && input.length() > Index{1} << 31)
+    bad_value(operation, "x is ", describe(x.shape),
+              "; for a polynomial, use segments of at most 2^31 samples");
   if (!segment.times) return;
   check_real(operation, "times", *segment.times);
   if (segment.times->shape != Shape{input.length() + 1})

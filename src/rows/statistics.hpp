@@ -72,7 +72,7 @@ struct VarianceOptions {
   /// Gives the result -1 to a row whose squares overflow, or whose origin is so far out that over six bits
   /// cancel.
   bool marks = false;
-  int* marked = nullptr;     ///< Is then raised. Without it, the GPU takes such rows again at once.
+  int* marked = nullptr;     ///< Raised if a row is marked. If null, the GPU recomputes them at once.
   bool only_marked = false;  ///< Leaves alone the results that are not -1.
 };
 

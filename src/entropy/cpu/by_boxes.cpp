@@ -32,11 +32,11 @@ struct Reach {
   }
 
   std::vector<Index> sources;  ///< Each once, in order.
-  std::vector<Index> places;   ///< Among them, of each padded coordinate; `size` if it is cropped.
+  std::vector<Index> places;   ///< Each padded coordinate's index in `sources`; `size` if it is cropped.
   Index size = 0, gap = 0;
 };
 
-/// The running sum along x, for so many windows and one group of bins.
+/// The running sum along x, for `windows` windows and one group of bins.
 template <int Bins, class Count>
 TWINKERN_SHARED void sum_along_x(const Count* faces, const Index* places, Index width, Index pitch,
                                  bool starts, Count* held, Count* counts, Index windows) {

@@ -21,7 +21,7 @@ class ByteSums {
     Moments moments[2];
   };
 
-  /// By the bin of the triangle.
+  /// A row for each bin of the triangle.
   static std::vector<Row> rows_for(const GlcmTables& tables) {
     std::vector<Row> rows(bins_of(Counted::joint, tables.levels));
     for (int high = 0; high < tables.levels; ++high) {
@@ -35,7 +35,8 @@ class ByteSums {
     return rows;
   }
 
-  /// Counts of the triangle for no pair. Those of the diagonal start where its steps do.
+  /// The triangle's counts for an empty window. Diagonal ones are offset, so that they index
+  /// `diagonal_steps`.
   static std::vector<std::uint32_t> empty_triangle(const GlcmTables& tables) {
     std::vector<std::uint32_t> counts(bins_of(Counted::joint, tables.levels));
     for (int i = 0; i < tables.levels; ++i)

@@ -76,7 +76,7 @@ class Cooccurrence {
       pairs[at] = NarrowPair::of(labels[at], labels[at + offset], levels);
     moves_ = moves_of(direction.runs, piece_.strides);
     window_pairs_ = direction.pairs();
-    // Summing every bin costs as much as ten runs save.
+    // ByteSums sums every bin for each window, which pays only with more than ten runs.
     const GlcmTables& tables = piece_.tables;
     by_bytes_ = set_ != InstructionSet::portable && tables.needs_all() &&
                 tables.levels <= ByteSums::most_levels && window_pairs_ <= ByteSums::most_pairs &&

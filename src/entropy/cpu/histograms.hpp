@@ -7,12 +7,12 @@ namespace twinkern::jobs::entropy {
 
 constexpr Index most_summed_bins = 2048;
 
-/// A histogram has zeros from its last bin up to so many.
+/// A histogram's length once it is padded with zeros for SIMD.
 inline Index padded_bins(Index bins) {
   return bins <= 16 ? max<Index>(power_of_two_above(bins), 4) : round_up(bins, 32);
 }
 
-/// So many numbers that add as one. g++ would ignore the attribute on a plain alias template.
+/// A SIMD vector of `Length` numbers. g++ would ignore the attribute on a plain alias template.
 template <class T, int Length>
 struct Vector {
   using Type [[gnu::vector_size(Length * sizeof(T))]] = T;
@@ -38,11 +38,12 @@ class HistogramSink {
   /// No count is above `points`.
   HistogramSink(InstructionSet set, const Sink& sink, Index bins, int points);
 
-  /// Of so many windows from `first` along x. Counts of 16 bits must also total under 2^16.
+  /// Stores the results of `windows` windows from `first` along x. A window's 16-bit counts must total under
+  /// 2^16.
   template <class Count>
   void store(const Count* counts, Index pitch, const Box& first, Index windows) const;
 
-  /// For a window.
+  /// Estimated cycles per window.
   static double cycles(InstructionSet set, Index bins, int points);
 
   /// The terms of the counts below 64, in two halves.

@@ -22,7 +22,7 @@ TWINKERN_SHARED void read_each(const Source& source, const Stretch& stretch, To*
   }
 }
 
-/// Where they lie if they are contiguous and of float64, and else in `values`.
+/// Returns the stretch as float64: in place if it is contiguous float64, and otherwise copied to `values`.
 const double* read_values(InstructionSet set, const Source& source, const Stretch& stretch, double* values) {
   const auto* first = static_cast<const double*>(
       advance(source.data, source.dtype, source.strides.offset(stretch.z, stretch.y, stretch.x)));
@@ -257,8 +257,8 @@ void label_line(InstructionSet set, const LabelPass& pass, const Box& first, Ind
 
 void label_on_cpu(Executor& executor, const Box& box, const LabelPass& pass) {
   const Index from = max<Index>(-pass.corner.x, 0), to = min(box.x, pass.image.x - pass.corner.x);
-  // Where in its line each point beyond the border repeats a label: -1 if it is cropped, and -2 if the piece
-  // does not reach so far.
+  // For each x beyond the border, the x whose label it repeats: -1 if it is cropped, and -2 if that x is
+  // outside the piece.
   std::vector<std::pair<Index, Index>> repeats;
   for (Index x = from == 0 ? to : 0; x < box.x; x = x + 1 == from ? to : x + 1) {
     Index at = pass.corner.x + x;

@@ -11,7 +11,7 @@ namespace twinkern::jobs::entropy {
 struct NextDigit;
 struct Sieve;
 
-/// From any address.
+/// Loads a T from an address of any alignment.
 template <class T>
 TWINKERN_SHARED T unaligned(const void* from) {
   T value;
@@ -49,7 +49,7 @@ inline bool goes_by_stretches(const Executor& executor, const Box& box) {
 void classify(InstructionSet set, const LabelPass& pass, const Stretch& stretch, int* slots);
 void classify(InstructionSet set, const NextDigit& pass, const Stretch& stretch, int* slots);
 
-/// The labels of so many points of the image, along x.
+/// Labels `points` points of the image, from `first` along x.
 void label_line(InstructionSet set, const LabelPass& pass, const Box& first, Index points,
                 std::uint32_t* labels);
 
@@ -57,7 +57,7 @@ void label_line(InstructionSet set, const LabelPass& pass, const Box& first, Ind
 void label_on_cpu(Executor& executor, const Box& box, const LabelPass& pass);
 void survey_on_cpu(Executor& executor, const Box& box, const Survey& pass, Maxima<4>* maxima);
 void mark_on_cpu(Executor& executor, const Box& box, const MarkPatterns& pass);
-/// The pass of a sieve that has its bounds.
+/// Keeps the values beyond the sieve's bounds, which must be set, and fills its counts.
 void keep_tails_on_cpu(Executor& executor, const Sieve& sieve);
 
 }  // namespace twinkern::jobs::entropy

@@ -41,8 +41,8 @@ struct Batch {
     for (int i = 0; i < points; ++i) f(i, elements[i]);
   }
 
-  /// The slow way, for the points with a bit in `which`: `results[i] = f(its x)`. The code of `f` is there
-  /// once.
+  /// The slow way, for the points with a bit in `which`: `results[i] = f(its x)`. It is not unrolled, so
+  /// `f` is inlined once.
   template <class T, class F>
   __device__ __forceinline__ void one_by_one(unsigned which, T (&results)[points], const F& f) const {
     for (; which != 0; which &= which - 1) {
@@ -91,8 +91,8 @@ struct Sweep {
   static constexpr int threads = 512;
   static constexpr Index least_points = 4096;
 
-  /// A block takes at least so many points, to pay for what it does first and last, and else at most so many
-  /// batches for each thread.
+  /// A block takes at least `points` points, to repay its setup and its final merge. Subject to that, a
+  /// thread takes at most `batches` batches.
   Sweep(const Box& whole, const gpu::DeviceProperties& device, Index points = least_points,
         Index batches = 256)
       : box(whole) {

@@ -13,14 +13,14 @@ namespace {
 
 using namespace gpu;
 
-// Two blocks of half as many ran no faster (H100, 256^3, 2 to 64 labels).
+// Two blocks of 512 threads ran no faster (H100, 256^3, 2 to 64 labels).
 constexpr int threads = 1024;
 /// Odd, so that neighbouring segments start in different banks.
 constexpr int segment = 9;
 
 /// Neighbouring labels that a thread loads at once.
 constexpr int quad = 4;
-/// Shifts a change out of its word.
+/// As a shift count it moves the increment out of its word, so that nothing is added.
 constexpr std::uint16_t missing_label = 0x8000;
 
 struct Plan {
@@ -36,7 +36,7 @@ struct Plan {
   Box tiles;
   NarrowLabels labels;
   const Index* terms;
-  int nodes;  ///< Of the terms, if those are computed and not looked up.
+  int nodes;  ///< How many TermNodes; 0 if the terms are looked up.
 
   TWINKERN_SHARED int rows() const { return 1 << rows_log2; }
   /// The rows whose segments a warp sums. With no more than eight, rows start at multiples of four words.
@@ -71,7 +71,7 @@ class Tile {
       shared_memory<unsigned>()[i] = 0;
   }
 
-  /// Counts the labels of so many planes from `z`, and takes out those of the planes that leave.
+  /// Counts the labels of `planes` planes from `z`, and takes out those of the planes that leave.
   template <bool Leaves>
   __device__ __forceinline__ void count_planes(Index z, int planes) const {
     constexpr int batch = Leaves ? 3 : 6;
@@ -225,7 +225,7 @@ class Tile {
   }
   __device__ __forceinline__ int lines() const { return rows_ + plan_.window_y - 1; }
 
-  /// A line joins the face of the first row that has it, and is taken from the first row after that has not.
+  /// Adds a line to the first row whose window holds it, and subtracts it from the row after the last.
   __device__ __forceinline__ void count(uint2 labels, int line, int column, unsigned sign) const {
     if ((labels.x & labels.y) == no_labels) return;
     unsigned* joined = faces() + max(line + 1 - plan_.window_y, 0) * plan_.face_pitch + column;

@@ -14,8 +14,8 @@ using namespace gpu;
 constexpr int most_threads = 512;
 constexpr int most_directions = 13;
 constexpr int longest_stretch = 32;
-/// A thread takes up to so many for a pair that enters or leaves (H200, 5^3 to 15^3), and a stretch should
-/// take no more than the second, or 20 ms.
+/// A pair that enters or leaves costs a thread up to `pair_cycles` (H200, 5^3 to 15^3). A stretch should take
+/// at most `most_task_cycles`, about 20 ms.
 constexpr double pair_cycles = 750, most_task_cycles = 4e7;
 
 /// Where a thread's histograms lie.

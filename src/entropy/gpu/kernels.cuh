@@ -1,4 +1,5 @@
-/// The ways to slide on the GPU: by running sums, by comparing points, or else by who owns a histogram.
+/// The ways to slide on the GPU: by running sums, by comparing points, or with a histogram for each thread,
+/// warp or block.
 #pragma once
 
 #include <optional>
@@ -10,13 +11,13 @@
 
 namespace twinkern::jobs::entropy {
 
-/// Of 16 bits, in lines that start at multiples of four.
+/// 16-bit labels, in lines that start at multiples of four.
 struct NarrowLabels {
   const std::uint16_t* data;
   Box strides;
 };
 
-/// Writes them where the pass would write its own. The pass must be one that `fits_in_words`.
+/// Writes 16-bit labels to `pass.labels`. The pass must be one that `fits_in_words`.
 NarrowLabels write_narrow_labels(Executor& executor, Box box, LabelPass pass, std::uint16_t missing);
 
 /// Running sums of every bin. For a box; returns false if they do not pay, and else writes its labels.
@@ -26,14 +27,14 @@ bool slide_by_boxes(Executor& executor, const Stencil& stencil, Slide slide, con
 /// labels.
 bool slide_by_ranks(Executor& executor, const Stencil& stencil, const Slide& slide, const LabelPass& pass);
 
-/// A thread. For few labels; returns false if there are too many.
+/// A histogram per thread. For few labels; returns false if there are too many.
 bool slide_by_threads(Executor& executor, const Stencil& stencil, const Slide& slide);
 
-/// A warp, for any number of labels; returns false if the window does not fit in shared memory.
+/// A histogram per warp, for any number of labels. False if the window does not fit in shared memory.
 bool slide_by_warps(Executor& executor, const Stencil& stencil, const Slide& slide);
 bool warps_can_slide(const gpu::DeviceProperties& device, const Stencil& stencil);
 
-/// A block, for any window.
+/// A histogram per block, for any window.
 void slide_by_blocks(Executor& executor, const Stencil& stencil, const Slide& slide, Index spare_bytes);
 
 /// How far each of `columns` histograms should slide at a stretch, when `slots` of them run at once and

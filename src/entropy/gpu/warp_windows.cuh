@@ -7,7 +7,7 @@
 namespace twinkern::jobs::entropy {
 
 /// A table has steps[c + 1] for what a point adds to a bin of c. steps[0] = steps[1] = 0 stands in for no
-/// change. That for 8-bit counts ends with a step that no sum of a lane's true steps comes near.
+/// change. The table for 8-bit counts ends with `overflow_step`, far above any sum of a lane's true steps.
 constexpr int byte_steps = 257;
 constexpr int overflow_step = 1 << 27;
 constexpr int most_byte_rounds = 12;

@@ -22,7 +22,7 @@ __device__ __forceinline__ void raise_by_warp(std::uint64_t (&keys)[2], Maxima<2
   if (lane_index() < 2) raise(keys + lane_index(), lane_index() == 0 ? own.keys[0] : own.keys[1]);
 }
 
-/// Radix selection by a block. The keys in question move to shared memory once they fit.
+/// Radix selection by a block. The candidate keys move to shared memory once they fit.
 struct Selection {
   std::uint64_t held[Sieve::most_samples], span[2];
   int of_digit[select_threads], of_warp[warp_size], filled, digit, rank;
@@ -217,7 +217,7 @@ constexpr int sum_threads = 512, sum_warps = sum_threads / warp_size;
 struct SumPlan {
   const std::uint64_t* counts;
   Index rows, columns;
-  Index joint_blocks, row_blocks;  ///< The columns' come after them.
+  Index joint_blocks, row_blocks;  ///< The blocks for the columns follow these.
 };
 
 /// A warp totals a row or a column.

@@ -36,13 +36,13 @@ struct alignas(16) Moments {
 /// The histograms of a matrix: of its triangle, of i and j together, of i + j and of |i - j|.
 enum class Counted { joint, marginal, sum, difference };
 
-/// With the last, which is for the pairs that do not count.
+/// A histogram's number of bins, including a last one for the pairs that do not count.
 TWINKERN_SHARED int bins_of(Counted counted, int levels) {
   if (counted == Counted::joint) return levels * (levels + 1) / 2 + 1;
   return counted == Counted::sum ? 2 * levels : levels + 1;
 }
 
-/// Its bin in each histogram.
+/// A pair of grey levels, as its bin in each histogram.
 template <class Bin>
 struct Pair {
   /// A label of `levels` does not count.
@@ -130,9 +130,8 @@ struct PairSums {
   }
 };
 
-/// Keeps PairSums up to date. `Counts` has the
-/// histograms: `change<Sign>(counted, bin)` returns the lesser of a bin's counts before and after, and `get`
-/// its count.
+/// Keeps PairSums up to date. `Counts` has the histograms: `change<Sign>(counted, bin)` returns the smaller
+/// of a bin's counts before and after, and `get` its count.
 template <class Counts, bool NeedsAll>
 class MatrixSums {
  public:

@@ -23,7 +23,7 @@ constexpr int tile_vectors = HWY_TARGET == HWY_AVX3 ? 4 : 2, most_vectors = 32;
 constexpr Index most_segment_length = 1 << 16;
 constexpr int tree_levels = 12;  ///< Of a segment's units.
 
-/// What is the same for the types that are summed as `Sum`.
+/// A packed slice and its partial sums, for all element types that are summed as `Sum`.
 template <class Sum>
 struct Panel {
   using Real = typename Pack<Sum>::Real;

@@ -10,8 +10,7 @@
 
 namespace twinkern::jobs::gemv {
 
-/// Entries and rows together. So many stay in the L2 cache while each vector of a batch is multiplied by
-/// them.
+/// Entries plus rows in a task: few enough to stay in the L2 cache for all the vectors of a batch.
 constexpr Index work_per_task = 1 << 15;
 
 /// Rows are summed and finished so many at a time.
@@ -35,7 +34,7 @@ inline SparseMatrix recompressed_on_cpu(Executor& executor, const SparseMatrix& 
   const ArrayView indices = executor.temporary(a.indices.shape, a.indices.dtype);
   const ArrayView starts = executor.temporary({lines + 2}, a.starts.dtype);
   with_pattern(a, [&]<class I>(const SparsePattern<I>& pattern) {
-    // One place further on, where each start is counted up to the next.
+    // next[j] is where line j's next entry goes. It ends as the start of line j + 1.
     I* next = static_cast<I*>(starts.data) + 1;
     std::fill_n(next - 1, lines + 2, 0);
     if (pattern.rows == 0) return;
@@ -76,7 +75,7 @@ constexpr Index entries_ahead = 256;
 template <class T, class I, class Visit>
 TWINKERN_SHARED bool for_each_entry(const SparseProduct<T, I>& product, Index first, Index count,
                                     const Visit& visit) {
-  // Unrolled, so that each length has a branch of its own to be predicted by.
+  // Unrolled, so that each row length has its own exit branch, which is predicted better.
   for (constexpr int unrolled = 16;; first += unrolled, count -= unrolled) {
     __builtin_prefetch(product.values + first + entries_ahead);
 #pragma GCC unroll 16

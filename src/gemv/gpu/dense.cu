@@ -1,4 +1,4 @@
-/// Dense products that the general kernels of reduce/gpu leave short of the memory's speed. All
+/// Dense products of the shapes where the general kernels of reduce/gpu fall short of memory bandwidth. All
 /// follow reduce/ordered_sum.hpp.
 #include "gemv/kernels.hpp"
 #include "reduce/gpu/common.cuh"
@@ -75,7 +75,7 @@ __global__ void __launch_bounds__(threads, Unit == 4       ? 8
     const auto weight = [&](int r, int k) {
       return first + k < length ? op.weights(outer[r], first)[k] : T{};
     };
-    // Longer units have no registers for their weights to wait in.
+    // Units of 8 have too few registers to preload their weights, so they only prefetch them.
     Loaded<T> values[count][Unit] = {}, weights[count][Unit] = {};
 #pragma unroll
     for (int r = 0; r < count; ++r) {
@@ -101,7 +101,8 @@ __global__ void __launch_bounds__(threads, Unit == 4       ? 8
     return sums;
   };
   follow_previous();
-  const auto sums = sum_strands < Unit == 4 ? Unit : strands_per_chunk, Unit > (0, length, sum_unit);
+  constexpr int strands = Unit == 4 ? Unit : strands_per_chunk;
+  const auto sums = sum_strands<strands, Unit>(0, length, sum_unit);
   op.results += op.result_strides.offset(corner.outer, corner.inner);
   if (op.y != nullptr) op.y += op.y_strides.offset(corner.outer, corner.inner);
 #pragma unroll
@@ -301,7 +302,8 @@ void multiply_by_columns(Executor& executor, const RowSet& rows, const Product<T
         height * chunk_length / parts, op, rows, static_cast<int>(strands_per_chunk / column_warps / parts),
         segments);
   };
-  chunks* parts == 1 ? sum({}) : sum_in_segments(executor, rows, op, chunks * parts, sum, nullptr);
+  if (chunks * parts == 1) return sum({});
+  sum_in_segments(executor, rows, op, chunks * parts, sum, nullptr);
 }
 
 /// Whether every row starts at a multiple of so many elements.

@@ -11,9 +11,9 @@ namespace {
 using namespace gpu;
 
 constexpr int threads = tile_threads, warps = threads / warp_size;
-/// Of long rows in a window: two for each 65 entries, and a few at its ends.
+/// The most runs of long rows in a window: two for each 65 entries, and a few at its ends.
 constexpr int most_runs = 2 * window / run_length + 4;
-/// A block can load nothing before it has its tile, so an earlier block prefetches that.
+/// All of a block's loads depend on its Tile, so the block this far before it prefetches that.
 constexpr int tiles_ahead = 2048;
 
 template <class T>

@@ -22,9 +22,9 @@ constexpr int tile_work = window - run_length;
 constexpr int not_packed = -1;
 
 struct alignas(16) Tile {
-  Index row;            ///< The first that ends in it.
+  Index row;            ///< The first row that ends in it or after it.
   Index entry, window;  ///< Where its own entries and its window start.
-  int least_column;     ///< If all of its window's are less than 2^16 above it; else `not_packed`.
+  int least_column;     ///< Of its window, if the columns there span under 2^16; else `not_packed`.
   bool split;           ///< Whether its first row starts before its window.
 };
 
@@ -33,8 +33,8 @@ TWINKERN_SHARED Index count_tiles(const SparsePattern<I>& pattern) {
   return ceil_div(pattern.entries + pattern.rows, tile_work);
 }
 
-/// The longest split row that a block of its own sums anew. On a small matrix that costs less than a second
-/// launch does.
+/// Split rows up to this length are summed whole by an extra block. On a small matrix that costs less than a
+/// second launch.
 template <class I>
 TWINKERN_SHARED Index longest_redone(const SparsePattern<I>& pattern) {
   return pattern.entries + pattern.rows <= 1 << 19 ? tile_threads * run_length : 0;
@@ -57,7 +57,8 @@ struct Verdict {
 /// The bits of what a check writes to the host.
 enum Report : int { checked = 1, found_invalid = 2, found_split = 4 };
 
-/// What a check reports through. It is borrowed, since making it takes longer than most products.
+/// The pinned and device memory that a check reports through. It is pooled, since allocating it takes longer
+/// than most products.
 class IndexCheck {
  public:
   explicit IndexCheck(const gpu::Session& session) : session_(session) {
@@ -65,7 +66,9 @@ class IndexCheck {
     std::vector<Channel>& channels = spare().by_device[session.device()];
     if (channels.empty()) {
       session.check(cudaHostAlloc(&channel_.report, sizeof(int), cudaHostAllocMapped));
-      session.check(cudaMalloc(&channel_.verdict.record, sizeof(Verdict::Record)));
+      const cudaError_t status = cudaMalloc(&channel_.verdict.record, sizeof(Verdict::Record));
+      if (status != cudaSuccess) cudaFreeHost(channel_.report);
+      session.check(status);
       session.fill(channel_.verdict.record, sizeof(Verdict::Record), 0);
     } else {
       channel_ = channels.back();
@@ -90,7 +93,7 @@ class IndexCheck {
   const Verdict& verdict() const { return channel_.verdict; }
   int* report() const { return channel_.report; }
 
-  /// Watches pinned memory, which takes a few microseconds less than an event does.
+  /// Polls pinned memory, which takes a few microseconds less than an event does.
   Findings wait() {
     constexpr auto patience = std::chrono::microseconds(100);
     const auto read = [&] { return __atomic_load_n(channel_.report, __ATOMIC_ACQUIRE); };

@@ -12,7 +12,7 @@ struct alignas(8) Source {
   int entry, row;
 };
 
-/// Counts the values of an ascending array that are under a number.
+/// std::lower_bound on an ascending array, with a coarse table to narrow the search.
 template <class I>
 struct Ranks {
   static constexpr int spacing = 32;

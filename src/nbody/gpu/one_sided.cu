@@ -1,7 +1,6 @@
-/// A launch adds one slab of sources. A block takes 32
-/// targets per register of a thread, and each of its eight warps is one lane of the order in
-/// direct/one_sided.hpp: it stages its own tiles in shared memory and needs no other warp until the lanes are
-/// added up.
+/// A launch adds one slab of sources. A block takes 32 targets per register of a thread. Each of its eight
+/// warps is one lane of the order in direct/one_sided.hpp: it stages its own tiles in shared memory, and
+/// needs no other warp until the lanes are added up.
 #include "gpu/launch.cuh"
 #include "nbody/direct/one_sided.hpp"
 

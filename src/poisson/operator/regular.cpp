@@ -137,8 +137,9 @@ template <class T>
 Norms RegularOperator::residual_in(Executor& executor, T* residual, Scale scale, bool measured) const {
   Totals::Sums sums{};
   with_kind([&](auto dimensions, auto varies) {
-    const Residual<T, dimensions, varies> pass{equations_, scale.down, source_.get(),
-                                               iterate(),  residual,   stored_ ? 0.0 : 1.0};
+    const Residual<T, dimensions, varies> pass{
+        equations_, scale.down, source_.get(),
+        iterate(),  residual,   stored_ && std::is_same_v<T, float> ? 0.0 : 1.0};
     if (!measured) return totals_.ignoring(executor, pass);
     sums = totals_.of(executor, pass);
   });

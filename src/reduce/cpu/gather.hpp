@@ -4,10 +4,10 @@
 
 namespace twinkern::cpu {
 
-/// How far ahead contiguous data is asked for.
+/// The prefetch distance for contiguous data.
 constexpr int prefetched_bytes = 16384;
 
-/// Into the L2 cache, which can wait for three times as many lines as the L1 cache (Xeon).
+/// Into the L2 cache, which allows three times as many outstanding misses as the L1 cache (Xeon).
 TWINKERN_SHARED void prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
 
 /// Copies `lines` lines of `count` elements of `bytes` each, so that they follow each other without gaps.

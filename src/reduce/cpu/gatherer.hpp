@@ -13,7 +13,7 @@ namespace twinkern::cpu {
 template <class Op>
 struct Gatherer {
   using Element = typename Op::Element;
-  /// Of so many rows, the lines of a strand stay in the L1 cache.
+  /// Rows that are gathered at a time: few enough for a strand of each to stay in the L1 cache.
   static constexpr Index strip = 256;
 
   bool in_place_along() const { return op.strides.step == 1 && !converts(op); }
@@ -27,7 +27,7 @@ struct Gatherer {
     Index lines = 0;
   };
 
-  /// `length` elements of a row, of up to a chunk. They are next wanted of `rows - 1` further rows.
+  /// `length` elements of a row, up to a chunk. May also gather those of the next `rows - 1` rows.
   TWINKERN_SHARED const Element* along(Index at, Index length, Index rows, Waiting& waiting) const {
     if (in_place_along()) return op.data + at;
     if (waiting.lines == 0) {
@@ -44,7 +44,7 @@ struct Gatherer {
     return fetch(op.data, at, positions, op.strides.step, rows, op.strides.inner);
   }
 
-  /// The same where they are next wanted at the positions that follow, of which `left` remain with these.
+  /// The same, but may gather ahead. `left` counts the positions that remain, including these.
   TWINKERN_SHARED const Element* across(Index at, Index positions, Index rows, Index left,
                                         Waiting& waiting) const {
     if (in_place_across(positions, rows)) return op.data + at;

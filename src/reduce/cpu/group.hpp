@@ -173,7 +173,7 @@ class GroupReducer {
     return {across_ && !splits_sums ? totals : totals + pitch_, capacity_};
   }
 
-  /// Where the weight of a lane is, from that of the first. Only operations that rewrite read a Ramp.
+  /// The offset of a lane's weight from the first lane's. Only operations that rewrite read a Ramp.
   static TWINKERN_SHARED int element_in(const int* lane_elements, int lane) {
     return Rewriting<Op> ? lane_elements[lane] : 0;
   }

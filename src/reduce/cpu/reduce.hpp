@@ -82,7 +82,7 @@ void reduce_group(InstructionSet set, const RowSet& rows, const Op& op, const Ro
 }
 
 /// With a `fallback`, rows whose sums are not `op.in_range` are reduced by that instead, before anything of
-/// them is written. So may their neighbours be, for which it must give what `op` does.
+/// them is written. It may get their neighbours too, so it must match `op` on rows that are in range.
 template <class Op, class... Fallback>
 void reduce(Executor& executor, RowSet rows, const Op& op, const Fallback&... fallback) {
   if constexpr (requires { reduce_by_hand(executor, rows, op); }) {

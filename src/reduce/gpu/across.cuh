@@ -287,8 +287,8 @@ inline Index count_units(Index length) {
   return length / chunk_length * strands_per_chunk + min<Index>(length % chunk_length, strands_per_chunk);
 }
 
-/// With tiles of up to `widest` threads, unless the rows are too short to need the others, and up to
-/// `rounds`.
+/// A layout of at most `rounds` rounds. Tiles are at most `widest` threads wide, unless the rows are so short
+/// that threads would be idle.
 inline AcrossLayout lay_out_across(const RowSet& rows, Index threads, Index widest, Index rounds) {
   const Index quads = ceil_div(rows.inner, 4);
   const Index units = count_units(rows.length);

@@ -183,7 +183,7 @@ struct WarpShare {
 
   __device__ __forceinline__ bool leads() const { return length > 0 && part == 0 && lane_index() == 0; }
 
-  /// Has this warp's part of a later row fetched while the blocks before that row's compute and write.
+  /// Prefetches this warp's part of a later row, so that the loads overlap with computing and writing.
   __device__ __forceinline__ void prefetch_ahead(const Op& op, const RowSet& rows,
                                                  const AlongLayout& layout) const {
     const Index first = first_chunk * chunk_length;
@@ -201,7 +201,7 @@ struct WarpShare {
   RowPosition row;
 };
 
-/// Beside a thread's elements and its sum. Sums with a count just fit in the registers of three blocks.
+/// Registers for a thread beyond its elements and its sum. With 24, three blocks of counted sums just fit.
 template <class Op, bool Packed>
 constexpr int spare_registers = weighted<Op>                               ? (Packed ? 28 : 44)
                                 : Packed && sizeof(typename Op::Sum) == 24 ? 24
@@ -352,7 +352,7 @@ void reduce_along(Executor& executor, const RowSet& rows, const Op& op) {
                           power_of_two_above(chunks)));
     layout.warps_per_row = static_cast<int>(ceil_div(chunks, layout.chunks_per_warp));
     layout.rows_per_block = max((weighted<Op> ? block_warps : 4) / layout.warps_per_row, 1);
-    // These warps have too few bytes in flight for the time that they live.
+    // These warps have too few loads in flight to hide the latency, so they prefetch.
     if (weighted<Op> && sizeof(typename Op::Element) < 4 ? layout.chunks_per_warp == 1
                                                          : chunks == 1 && stored_bytes(op) > 4)
       layout.rows_ahead = rows_to_prefetch(rows, op);

@@ -60,7 +60,7 @@ bool quad_aligned(const T* data, Index stride, Index other_stride) {
          other_stride % 4 == 0;
 }
 
-/// The same where `stride` is the one of `strides` that is neither the layers' nor the outer one.
+/// The same for `stride` and the outer and layer strides.
 template <class T>
 bool quad_aligned(const T* data, Index stride, const RowStrides& strides) {
   return quad_aligned(data, stride, strides.outer) && strides.layer % 4 == 0;
@@ -153,7 +153,7 @@ __device__ __forceinline__ RowPosition locate(Index row, Index inner_count) {
   return {outer, inner};
 }
 
-/// An operation that leaves out gaps. It finds the origins of rows of up to 128 elements itself.
+/// An operation that skips NaNs. It finds the origins of rows of up to 128 elements itself.
 template <class Op>
 concept Searching = requires(const Op& op) {
   op.searches();

@@ -34,8 +34,7 @@ __device__ __forceinline__ void store_streaming(T* to, const Quad<T>& quad) {
   }
 }
 
-/// A narrow element in a register of its own. Those that share a register would each wait for their load, to
-/// be put in it, before the next load is issued.
+/// A narrow element in a register of its own. Packing several into one would serialise their loads.
 template <class T>
 struct Alone {
   using Bits = std::conditional_t<sizeof(T) == 1, std::uint8_t, std::uint16_t>;
@@ -116,8 +115,7 @@ __device__ __forceinline__ void load_singly(const Op& op, Quad<T> (&values)[Coun
 }
 
 /// Stops the compiler from keeping the float64 values that it derived from `four` until they are needed
-/// again, which spills registers. Blocks are one-dimensional, so this changes nothing, but it cannot know
-/// that.
+/// again, which spills registers. threadIdx.y is always 0, but the compiler cannot know that.
 template <class T>
 __device__ __forceinline__ void forget_derived(T& four) {
   struct Registers {

@@ -211,7 +211,7 @@ inline StagedLayout lay_out_staged(const DeviceProperties& device, const RowSet&
   };
   Index inner = fitted(rows.inner, room);
   Index outer = fitted(rows.outer, room / inner);
-  // The threads take as many rows at a time as they are.
+  // Rounds the tile to a multiple of the threads, which take a row each.
   if (outer < rows.outer && inner < warp_size && room >= threads)
     outer = min((room + threads / 3) / threads * threads / inner, rows.outer);
   if (in.outer != 0 && std::abs(in.outer) < std::abs(in.inner)) {

@@ -11,7 +11,7 @@
 
 namespace twinkern::gpu {
 
-/// Divides numbers whose product with it is under 2^31 by one multiplication.
+/// Division by one multiplication. Exact while dividend * divisor < 2^31.
 struct SmallDivisor {
   SmallDivisor(Index by = 1) : value(static_cast<int>(by)), factor((1U << 31) / value + 1) {}
 
@@ -22,7 +22,7 @@ struct SmallDivisor {
   unsigned factor;
 };
 
-/// Starts a copy to shared memory that needs no register to wait in.
+/// Starts an asynchronous copy to shared memory, which bypasses the registers.
 template <class T>
 __device__ __forceinline__ void start_copy(void* to, const T* from) {
 #pragma unroll
@@ -50,14 +50,13 @@ class TileWalk {
   struct Place {
     Index address = 0;  ///< In global memory.
     int slot = 0;       ///< In shared memory.
-    int position = 0;   ///< Along its row, for tiles that are cropped.
 
     template <class T>
     __device__ __forceinline__ T& as() const {
       return *static_cast<T*>(__cvta_global_to_generic(address));
     }
     __device__ __forceinline__ Place moved(const Place& by, int times = 1) const {
-      return {address + times * by.address, slot + times * by.slot, position + times * by.position};
+      return {address + times * by.address, slot + times * by.slot};
     }
   };
   struct Axis {
@@ -77,8 +76,7 @@ class TileWalk {
       passes[axis] = ceil_div(extent, left);
       const auto lanes = static_cast<int>(min(extent, left));
       const Place& step = axes[axis].step;
-      loops_[axis] = {
-          axis, threads_, lanes, step, {lanes * step.address, lanes * step.slot, lanes * step.position}};
+      loops_[axis] = {axis, threads_, lanes, step, {lanes * step.address, lanes * step.slot}};
       threads_ *= lanes;
     }
     std::ranges::sort(loops_, {}, [&](const Loop& loop) { return passes[loop.axis]; });

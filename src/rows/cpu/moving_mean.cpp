@@ -114,7 +114,7 @@ class Remover {
     by_rows_ = lanes == 1 || (rows.set.inner >= lanes && (across || windows.length < 400));
     height_ = !by_rows_ ? 1 : across && rows.set.inner >= 16 ? 16 : lanes;
     stride_ = by_rows_ ? 1 : lanes;
-    // A piece fits the first cache, if that leaves it long beside its halo.
+    // A piece fits the L1 cache, but is at least 16 halos long.
     piece_ = round_up(max(2000 / height_, 16 * windows.halo()), stride_ * group_length);
     const Index length = min(piece_ + 2 * windows.halo(), windows.length);
     const Index margin = stride_ + 2;

@@ -53,7 +53,7 @@ HWY_INLINE void transpose(const From* from, Index from_pitch, To* to, Index to_p
   for (int i = 0; i < lanes; ++i) store(lines[i], to + i * to_pitch);
 }
 
-/// Fetches a square that is further along its lines, since the processor does not foresee the walk.
+/// Prefetches a square further along the lines, since the hardware prefetcher misses this pattern.
 template <class T>
 HWY_INLINE void prefetch(const T* samples, const Plane& plane, Index line, Index i) {
   constexpr Index ahead = 32;

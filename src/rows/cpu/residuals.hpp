@@ -76,7 +76,7 @@ bool subtract(const T* x, Index stride, Index rows, int length, const double* fi
     subtract_rows<false>(x, stride, rows, length, fits, sloped, first, out, out_stride);
     return true;
   }
-  // A masked store holds up the load of the next row, if the two arrays lie alike in their pages.
+  // A masked store stalls the next row's load if the arrays have the same page offset (4K aliasing).
   constexpr int room = 256;
   T buffer[room + lanes];
   for (Index r = 0, most = room / length; r < rows; r += most) {

@@ -22,22 +22,6 @@ __device__ __forceinline__ T widened(unsigned bits, DType dtype) {
   }
 }
 
-/// The positions of a tile from `first` up to `last`.
-struct Range {
-  int first = 0, last = 1 << 30;
-
-  /// For a tile that starts at `from`.
-  static __device__ __forceinline__ Range of(Index from, Index low, Index high) {
-    const auto near = [&](Index i) {
-      return static_cast<int>(min<Index>(max<Index>(i - from, 0), Range().last));
-    };
-    return {near(low), near(high)};
-  }
-  __device__ __forceinline__ bool has(int position) const {
-    return static_cast<unsigned>(position - first) < static_cast<unsigned>(last - first);
-  }
-};
-
 /// A TileWalk whose first axis is a line of samples, and whose second has lines.
 class SampleWalk {
  public:
@@ -52,9 +36,9 @@ class SampleWalk {
         dense_(axes[0].step.address == 1 && (axes[1].step.address == line_.value || axes[1].extent == 1) &&
                axes[2].extent == 1) {}
 
-  /// Starts to copy the samples in `range` to `*slot(int)`. `gpu::finish_copies` must follow.
+  /// Starts to copy the samples to `*slot(int)`. `gpu::finish_copies` must follow.
   template <class T, class Slot>
-  __device__ __forceinline__ void stage(int3 extents, Range range, const void* corner, DType dtype,
+  __device__ __forceinline__ void stage(int3 extents, const void* corner, DType dtype,
                                         const Slot& slot) const {
     if constexpr (std::is_floating_point_v<T>) {
       if (dtype != floating_type(sizeof(T) == 8)) {
@@ -63,19 +47,19 @@ class SampleWalk {
                  : bytes_ == 1  ? at.as<std::uint8_t>()
                                 : at.as<std::uint16_t>();
         };
-        return gather(extents, range, corner, bytes_, read,
+        return gather(extents, corner, bytes_, read,
                       [&](Place at, unsigned bits) { *slot(at.slot) = widened<T>(bits, dtype); });
       }
     }
     gather(
-        extents, range, corner, sizeof(T), [](Place) { return 0; },
+        extents, corner, sizeof(T), [](Place) { return 0; },
         [&](Place at, int) { gpu::start_copy(slot(at.slot), &at.as<T>()); });
   }
 
   template <class T, class Slot>
-  __device__ __forceinline__ void store(int3 extents, Range range, T* corner, const Slot& slot) const {
+  __device__ __forceinline__ void store(int3 extents, T* corner, const Slot& slot) const {
     gather(
-        extents, range, corner, sizeof(T), [&](Place at) { return *slot(at.slot); },
+        extents, corner, sizeof(T), [&](Place at) { return *slot(at.slot); },
         [](Place at, T value) { at.as<T>() = value; });
   }
 
@@ -84,20 +68,14 @@ class SampleWalk {
 
   /// A tile without gaps in global memory takes a third of the instructions.
   template <class Read, class Write>
-  __device__ __forceinline__ void gather(int3 extents, Range range, const void* corner, int bytes,
-                                         const Read& read, const Write& write) const {
+  __device__ __forceinline__ void gather(int3 extents, const void* corner, int bytes, const Read& read,
+                                         const Write& write) const {
     using Value = decltype(read(Place()));
-    if (!dense_ || extents.x != line_.value) {
-      return walk_.gather<batch>(
-          extents, corner, [&](Place at) { return range.has(at.position) ? read(at) : Value{}; },
-          [&](Place at, Value value) {
-            if (range.has(at.position)) write(at, value);
-          });
-    }
-    const int last = min(range.last, extents.x * extents.y);
+    if (!dense_ || extents.x != line_.value) return walk_.gather<batch>(extents, corner, read, write);
+    const int last = extents.x * extents.y;
     const auto start = static_cast<Index>(__cvta_generic_to_global(corner));
 #pragma unroll 1
-    for (int i = range.first + gpu::lane_index() + gpu::warp_index() * batch * gpu::warp_size; i < last;
+    for (int i = gpu::lane_index() + gpu::warp_index() * batch * gpu::warp_size; i < last;
          i += batch * static_cast<int>(blockDim.x)) {
       const auto place = [&, address = start + Index{i} * bytes](int k) {
         const int step = k * gpu::warp_size;

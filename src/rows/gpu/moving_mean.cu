@@ -16,7 +16,7 @@ constexpr int most_threads = 256;
 struct LineMask {
   __device__ __forceinline__ bool has(int k) const { return (bits >> k & 1) != 0; }
   __device__ __forceinline__ double count(int n) const { return __popc(bits << (32 - n)); }
-  /// Chooses only the upper half of a number, since the lower is 0 in either case.
+  /// 1.0 or 0.0. Only the high word is selected, since the low word is 0 in both.
   __device__ __forceinline__ double weight(int k) const {
     return __hiloint2double(has(k) ? 0x3ff00000 : 0, 0);
   }
@@ -93,7 +93,7 @@ struct Group {
   }
   __device__ __forceinline__ double position() const { return static_cast<double>(tile_first + first); }
 
-  /// The steps of a division, less its tests for numbers that a count cannot be.
+  /// 1 / count by the Newton steps of a division, without the special cases that a count cannot reach.
   static __device__ __forceinline__ double reciprocal(double count) {
     double rough = 0;
     asm("rcp.approx.ftz.f64 %0, %1;" : "=d"(rough) : "d"(count));
@@ -254,8 +254,8 @@ __global__ void __launch_bounds__(most_threads, sizeof(T) == 4 ? 3 : 2)
   layout.out.store(tile_rows, length, corner, results);
 }
 
-/// The level after the last gets the sums of whole cores, for which this kernel has more threads to wait
-/// with.
+/// Builds one level of totals. The level after the last gets the sums of whole cores, since this kernel hides
+/// the latency of their loads better.
 template <class T>
 __global__ void __launch_bounds__(most_threads)
     raise_kernel(Index first_block, Windows windows, Totals<> totals, int level) {

@@ -257,7 +257,7 @@ __global__ void __launch_bounds__(most_threads, Rows == 1 ? 3 : 2)
       }
     };
     strands.for_each_term(polynomials, skipped, subtract, [](int /*term*/) {});
-    // Lanes that have no row have read the last.
+    // Lanes without a row read the tile's last row, so they must finish before it is overwritten.
     if (Width > 1) __syncwarp();
     const auto store = [&](T* start, Index pitch, bool full) {
 #pragma unroll
@@ -364,11 +364,12 @@ void remove_polynomial_on_gpu(Executor& executor, const AnyRows& rows, const Gra
     // One reading of a single row beats two of four, where memory is the limit.
     const bool singly =
         sizeof(T) == 8 && !rows.lie_across() && 32 * length > tile_bytes && 9 * length < tile_bytes;
-    (rows.set.inner < 3 || singly ? remove_polynomial<T, 1, 1>
-     : length <= chunk_length / 4 ? remove_polynomial<T, 4, 4>
-                                  : length <= chunk_length / 2
-         ? remove_polynomial < T,
-     4, sizeof(T) == 4 ? 2 : 1 > : remove_polynomial<T, 4, 1>)(executor, rows, polynomials);
+    constexpr int of_half_a_chunk = sizeof(T) == 4 ? 2 : 1;
+    if (rows.set.inner < 3 || singly) return remove_polynomial<T, 1, 1>(executor, rows, polynomials);
+    if (length <= chunk_length / 4) return remove_polynomial<T, 4, 4>(executor, rows, polynomials);
+    if (length <= chunk_length / 2)
+      return remove_polynomial<T, 4, of_half_a_chunk>(executor, rows, polynomials);
+    remove_polynomial<T, 4, 1>(executor, rows, polynomials);
   });
 }
 

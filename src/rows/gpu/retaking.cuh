@@ -1,5 +1,5 @@
-/// Takes marked rows again without asking the host, which would have to wait for the marks. A block takes a
-/// row alone, since there are seldom any.
+/// Recomputes the variances that are marked with -1, without synchronising with the host. One block takes a
+/// whole row, since such rows are rare.
 #pragma once
 
 #include "reduce/gpu/along.cuh"

@@ -44,8 +44,7 @@ class TileCopy {
   /// `gpu::finish_copies` must follow.
   __device__ __forceinline__ void stage(int rows, int length, const void* corner, DType dtype,
                                         T* tile) const {
-    if (!is_run_)
-      return walk_.stage<T>({length, rows, 1}, {}, corner, dtype, [&](int i) { return tile + i; });
+    if (!is_run_) return walk_.stage<T>({length, rows, 1}, corner, dtype, [&](int i) { return tile + i; });
     for_each_piece(rows, length, static_cast<const T*>(corner), tile,
                    []<class Piece>(const T* from, T* to, Piece) {
                      gpu::start_copy(to, reinterpret_cast<const Piece*>(from));
@@ -53,7 +52,7 @@ class TileCopy {
   }
 
   __device__ __forceinline__ void store(int rows, int length, T* corner, const T* tile) const {
-    if (!is_run_) return walk_.store({length, rows, 1}, {}, corner, [&](int i) { return tile + i; });
+    if (!is_run_) return walk_.store({length, rows, 1}, corner, [&](int i) { return tile + i; });
     for_each_piece(rows, length, corner, tile, []<class Piece>(T* to, const T* from, Piece) {
       *reinterpret_cast<Piece*>(to) = *reinterpret_cast<const Piece*>(from);
     });

@@ -5,7 +5,7 @@ namespace twinkern::gpu {
 
 using namespace jobs::rows;
 
-// It is only for rows of billions.
+// Only rows of more than 2^31 samples need these 128-bit sums.
 template <>
 constexpr bool packable<IntegerTotal<std::uint32_t>> = false;
 

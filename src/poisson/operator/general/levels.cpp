@@ -85,6 +85,7 @@ class AggregatedLevels : public Levels {
   void restrict_residual(Executor& executor, std::size_t index) override {
     const GraphLevel& level = levels_[index];
     const GraphLevel& next = levels_[index + 1];
+    // The finest level is corrected once in a cycle, so the residual that `presmooth` left still holds.
     if (index > 0) {
       steps_.add(executor, level.graph.count,
                  RelaxGraph{level.graph, 0, level.source, level.correction.current, level.correction.spare});
