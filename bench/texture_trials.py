@@ -50,7 +50,7 @@ def _by_histogram(a: Any, b: Any, bins: Any) -> float:
 def _automatic_edges(values: Any, count: int) -> Any:
     """By the definition in docs/entropy.md."""
     ordered = np.sort(values, axis=None)
-    if len(distinct := np.unique(ordered)) <= count:
+    if len(distinct := np.unique(ordered)) <= round((10 * ordered.size) ** (1 / 3)):
         return np.append(distinct, np.inf)
     tail = ordered.size // 200
     edges = np.histogram_bin_edges(ordered[[tail, -1 - tail]], count)
@@ -73,7 +73,7 @@ def whole(device: Literal["cpu", "gpu"], _with_peers: bool) -> Iterator[Trial]:
         first = of_bytes if dtype == "uint8" else finer
         a, b = first.astype(dtype), first[::-1, :, ::-1].astype(dtype)
         placed = [arrays.put(each, device, dtype) for each in (a, b)] if device == "gpu" else [a, b]
-        count = bins or round((10 * a.size) ** (1 / 3))
+        count = bins or round(2 * a.size**0.25)
         yield Trial(
             f"mutual information of {side}^3 {dtype}, {bins or 'automatic'} bins",
             partial(tk.mutual_information, *placed, bins=bins, device=device, threads=1),

@@ -11,7 +11,7 @@ import numpy as np
 
 from . import _core
 from ._arguments import readable
-from ._arrays import Array, is_tensor
+from ._arrays import Array, is_tensor, rank_of
 from ._devices import Device
 
 
@@ -100,6 +100,18 @@ class SparseOperator:
         other.shape, other._key, other._name = self.shape[::-1], self._key, self._name
         other._transposed, other._prepared = not self._transposed, self._prepared.transposed()
         return other
+
+    def matvec(self, x: Array) -> Array:
+        """With `rmatvec`, this lets SciPy's solvers take the operator."""
+        from ._gemv import gemv
+
+        return gemv(self, x) if rank_of(x) < 2 else gemv(self, x.swapaxes(-1, -2)).swapaxes(-1, -2)
+
+    __matmul__ = matvec
+
+    def rmatvec(self, x: Array) -> Array:
+        """The product with the conjugate transpose."""
+        return self.T.matvec(x.conj()).conj()
 
     def __deepcopy__(self, memo: object) -> SparseOperator:
         """It never changes."""

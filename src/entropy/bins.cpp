@@ -137,7 +137,7 @@ BinnedInput settle(Executor& executor, const ConstArrayView& input, const ConstA
     count = 0;
     if (automatic && few > 0) {
       if (more_than(few) && !(seen && seen->distinct > few)) renumber(executor, binned, mask, few);
-      if (more_than(few)) count = few;
+      if (more_than(few)) count = asked.count > 0 ? asked.count : few;
       if (extent == Extent::spanned) {
         coder.dense = {};
         code_distinct(coder, input.dtype, found);
@@ -183,7 +183,7 @@ Bins for_the_whole(Bins asked, Index few) {
   if (asked.rule != Bins::Rule::automatic || !asked.whole) return asked;
   const bool equal = are_equal(*asked.whole, few);
   asked.rule = equal ? Bins::Rule::equal : Bins::Rule::distinct;
-  asked.count = !equal ? 0 : few > 0 ? few : bins_for_fractions;
+  asked.count = !equal ? 0 : few == 0 ? bins_for_fractions : asked.count > 0 ? asked.count : few;
   return asked;
 }
 
@@ -324,6 +324,13 @@ void check_bins(const char* operation, const Bins& bins) {
 Index few_bins(Index points) {
   Index bins = 2;
   while (bins < most_few_bins && (2 * bins + 1) * (2 * bins + 1) * (2 * bins + 1) < 80 * points) ++bins;
+  return bins;
+}
+
+Index bins_for_whole_arrays(Index points) {
+  Index bins = 2;
+  const auto fourth_power = [](Index x) { return x * x * x * x; };
+  while (bins < most_few_bins && fourth_power(2 * bins + 1) / 256 < points) ++bins;
   return bins;
 }
 

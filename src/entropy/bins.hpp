@@ -70,6 +70,10 @@ BinnedInput settle_bins(Executor& executor, const ConstArrayView& input, const C
 /// The whole number nearest the cube root of ten times a window's points. On brain MRI at 7^3, with half as
 /// many bins 1.3% of the windows score 0, and a shift of two voxels lowers the score in only 75%.
 Index few_bins(Index points);
+/// The whole number nearest 2 N^(1/4), for N points. B bins bias mutual information up by about B^2 / 2N,
+/// and down by a multiple of 1 / B^2, so both then shrink alike. Given as the `count` of automatic Bins, it
+/// replaces `few` as the number of equal bins.
+Index bins_for_whole_arrays(Index points);
 /// `few_bins` of the largest window.
 constexpr Index most_few_bins = 876;
 

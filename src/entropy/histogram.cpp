@@ -101,11 +101,16 @@ class Counter {
 
  private:
   void add_counts(Executor& executor, const std::vector<ConstArrayView>& views, const Bins (&bins)[2]);
+  void set_points(Index points) {
+    few_ = few_bins(points);
+    equal_bins_ = min(*few_, bins_for_whole_arrays(points));
+  }
 
   Measure measure_;
   const EntropyOptions& options_;
   bool keeps_counts_;
   std::optional<Index> few_;  ///< Empty until the points have been counted.
+  Index equal_bins_ = 0;      ///< Automatic bins for an input that has more than `few_` values.
 };
 
 /// `views` fit on the device.
@@ -115,16 +120,18 @@ void Counter::add_counts(Executor& executor, const std::vector<ConstArrayView>& 
   const ConstArrayView mask = views[2].data != nullptr ? executor.input(views[2]) : views[2];
   const ConstArrayView inputs[] = {executor.input(views[0]), paired ? executor.input(views[1]) : views[1]};
   const auto seen = look_over(executor, {inputs, paired ? 2U : 1U}, mask, bins, few_, true);
-  if (!few_ && seen[0] && seen[0]->points && seen[1] && seen[1]->points) few_ = few_bins(*seen[0]->points);
+  if (!few_ && seen[0] && seen[0]->points && seen[1] && seen[1]->points) set_points(*seen[0]->points);
   if (!few_) {
     EntropyOptions there = options_;
     Context context = executor.context();
     if (there.mask) there.mask = mask;
     context.device = executor.on_gpu() ? Device::gpu : Device::cpu;
-    few_ = few_bins(count_points(inputs[0], inputs[1], there, context));
+    set_points(count_points(inputs[0], inputs[1], there, context));
   }
   const auto settled = [&](int i) {
-    return settle_bins(executor, inputs[i], mask, bins[i], *few_, 0, seen[i], Codes::ordered);
+    Bins asked = bins[i];
+    if (asked.rule == Bins::Rule::automatic) asked.count = equal_bins_;
+    return settle_bins(executor, inputs[i], mask, asked, *few_, 0, seen[i], Codes::ordered);
   };
   BinnedInput first = settled(0);
   BinnedInput second = paired ? settled(1) : BinnedInput{.coder = {.codes = 1}};
@@ -210,7 +217,7 @@ void Counter::count(const ConstArrayView& a, const std::optional<ConstArrayView>
       !(is_automatic(options_.bins) || is_automatic(options_.second_bins.value_or(options_.bins)))) {
     few_ = 0;
   } else if (options_.whole_points || counts_all(a, *b, options_)) {
-    few_ = few_bins(options_.whole_points.value_or(a.size()));
+    set_points(options_.whole_points.value_or(a.size()));
   }
   execute(operation, context, workload, [&](Executor& executor) {
     Bins bins[] = {options_.bins, options_.second_bins.value_or(options_.bins)};
@@ -218,7 +225,7 @@ void Counter::count(const ConstArrayView& a, const std::optional<ConstArrayView>
     if (a.size() == 0) return;
     if (!wants_pieces(executor, {&a, b ? &*b : &a, &arrays[2]})) return add_counts(executor, arrays, bins);
     keeps_counts_ = true;
-    if (!few_) few_ = few_bins(count_points(a, *b, options_, context));
+    if (!few_) set_points(count_points(a, *b, options_, context));
     for (int i = 0; i < (b ? 2 : 1); ++i)
       summarise_whole(operation, arrays[i], arrays[2], bins[i], *few_, context);
     for_each_piece(executor, arrays, any_points,

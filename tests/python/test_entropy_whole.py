@@ -78,7 +78,8 @@ def test_many_bins_are_summed_with_the_same_bits_everywhere(on, bins):
 def test_a_window_that_covers_the_arrays_gives_the_same():
     a, b = np.random.default_rng(0).standard_t(3, (2, 20, 30))
     assert tk.entropy(a) == pytest.approx(tk.local_entropy(a, 99)[0, 0], abs=2e-6)
-    assert tk.mutual_information(a, b) == pytest.approx(tk.local_mutual_information(a, b, 99)[0, 0], abs=2e-6)
+    whole, bins = tk.mutual_information(a, b, return_bins=True)
+    assert whole == pytest.approx(tk.local_mutual_information(a, b, 99, bins=bins)[0, 0], abs=2e-6)
 
 
 def test_automatic_bins_go_by_the_points_that_count(on):
@@ -86,8 +87,17 @@ def test_automatic_bins_go_by_the_points_that_count(on):
     kept = np.broadcast_to(np.arange(300) < 3, a.shape)
     assert tk.mutual_information(a, b, mask=kept, **on) == tk.mutual_information(a[:, :3], b[:, :3])
     holed = np.where(kept, b, np.nan)
-    assert [len(each) for each in tk.mutual_information(a, holed, return_bins=True, **on)[1]] == [22, 22]
+    assert [len(each) for each in tk.mutual_information(a, holed, return_bins=True, **on)[1]] == [12, 12]
     assert tk.mutual_information(da.from_array(a, 100), holed).compute() == tk.mutual_information(a, holed)
+
+
+@pytest.mark.parametrize("points", [1000, 200_000])
+def test_automatic_bins_keep_the_bias_small(points):
+    a, noise = np.random.default_rng(0).normal(size=(2, points))
+    assert tk.mutual_information(a, noise) < 3.5 / points**0.5
+    assert tk.mutual_information(a, a + noise) == pytest.approx(0.5, abs=3.5 / points**0.5)
+    labels = np.arange(points) % 20
+    assert tk.mutual_information(labels, labels) == pytest.approx(np.log2(20))
 
 
 def test_more_distinct_values_than_a_piece_holds(on):

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse
+import scipy.sparse.linalg
 import twinkern as tk
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
@@ -371,3 +372,13 @@ def test_dot_by_the_name_of_a_dimension_and_by_the_command(command):
 def test_repeated_entries_of_a_narrow_type_do_not_overflow(on):
     a = scipy.sparse.coo_array((np.array([100, 7, 100], "i1"), ([2, 0, 2], [0, 1, 0])), (4, 2))
     assert_array_equal(tk.gemv(a, [1.0, 2.0], **on), [14, 0, 200, 0])
+
+
+def test_scipy_solves_with_an_operator():
+    matrix = scipy.sparse.diags_array([1j, 4, 0.5], offsets=[-1, 0, 2], shape=(40, 40), format="csr")
+    operator, columns = tk.SparseOperator(matrix), fractions((40, 40), np.complex128)
+    assert_allclose(operator @ columns, matrix @ columns, atol=1e-13)
+    for solve in (scipy.sparse.linalg.gmres, scipy.sparse.linalg.bicg):
+        found, status = solve(operator, columns[0], rtol=1e-12)
+        assert status == 0
+        assert_allclose(matrix @ found, columns[0], atol=1e-10)
