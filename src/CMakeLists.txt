@@ -39,6 +39,12 @@ target_compile_options(twinkern PRIVATE
   $<$<COMPILE_LANG_AND_ID:CXX,Clang>:-Wno-pass-failed -Wno-missing-braces>
   $<$<COMPILE_LANGUAGE:CUDA>:-std=c++20 --expt-relaxed-constexpr -Xfatbin=-compress-all>)
 
+# Nearly every file reads these, which takes longer than compiling many of them.
+foreach(header "<algorithm$<ANGLE-R>" "<cmath$<ANGLE-R>" "<numeric$<ANGLE-R>" "<span$<ANGLE-R>"
+               ${CMAKE_CURRENT_SOURCE_DIR}/base/errors.hpp ${CMAKE_CURRENT_SOURCE_DIR}/exec/map.hpp)
+  target_precompile_headers(twinkern PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${header}>")
+endforeach()
+
 if(twinkern_with_cuda)
   file(GLOB_RECURSE kernels CONFIGURE_DEPENDS *.cu)
   target_sources(twinkern PRIVATE gpu/pool.cpp gpu/runtime.cpp gpu/transfer_ring.cpp ${kernels})

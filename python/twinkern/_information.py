@@ -153,7 +153,7 @@ def mutual_information(
 ) -> Any:
     """I(a; b) of whole arrays, or with `normalized` 2 I(a; b) / (H(a) + H(b)).
 
-    Of N points that count, automatic bins are distinct for up to (10 N)^(1/3) values, and else number 2 N^(1/4).
+    For N points, automatic bins are distinct for up to (10 N)^(1/3) values, and else number 2 N^(1/4).
 
     >>> tk.mutual_information([0, 0, 1, 1], [5, 5, 7, 7])
     1.0
