@@ -154,20 +154,11 @@ def _reduction(task: Task, arrays: dict[str, Array]) -> Array:
     return kept if task.options["keepdims"] else kept.squeeze(tuple(axes))
 
 
-def _with_short_rows(task: Task, a: Array, x: Array) -> tuple[Array, Array]:
-    """Replaces rows too long for a chunk by their partial sums, which give the same product."""
-    if task.meta.dtype not in (np.float32, np.float64) or not _in_segments(task, a, [-1]):
-        return a, x
-    batch = np.broadcast_shapes(a.shape[:-2], x.shape[:-1])
-    a, x = da.broadcast_to(a, (*batch, *a.shape[-2:])), da.broadcast_to(x, (*batch, x.shape[-1]))
-    return _long_rows.shortened(a, x, task.meta.dtype, task.options["threads"])
-
-
 def _gemv(task: Task, arrays: dict[str, Array]) -> Array:
     a, *vectors = arrays.values()
     batch = np.broadcast_shapes(a.shape[:-2], *(each.shape[:-1] for each in vectors))
-    if not is_sparse(a._meta) and task.options["alpha"] != 0:
-        a, vectors[0] = _with_short_rows(task, a, vectors[0])
+    if not is_sparse(a._meta) and task.options["alpha"] != 0 and _in_segments(task, a, [-1]):
+        return _long_rows.product(a, arrays["x"], arrays.get("y"), task.options, task.meta.dtype)
     if a.ndim > 2:
         a = da.broadcast_to(a, (*batch, *a.shape[-2:]))
     # The size of a sparse chunk cannot be told from its shape.
@@ -220,9 +211,9 @@ def _operator_gemv(task: Task, arrays: dict[str, Array]) -> Array:
 
 def _dot(task: Task, arrays: dict[str, Array]) -> Array:
     x, y = (da.moveaxis(each, task.options["axis"], -1) for each in arrays.values())
-    matrices, y = _with_short_rows(task, x[..., None, :], y)
-    vectors = [matrices[..., 0, :], y]
-    return _vector_by_vector(task._replace(function=partial(task.function, axis=-1)), vectors)
+    if _in_segments(task, x, [-1]):
+        return _long_rows.product(x[..., None, :], y, None, task.options, task.meta.dtype)[..., 0]
+    return _vector_by_vector(task._replace(function=partial(task.function, axis=-1)), [x, y])
 
 
 _FAMILIES = {

@@ -144,29 +144,63 @@ def _no_progress(firsts: Array, first_time: Array | None = None) -> _Progress:
     return _Progress(_Place(0, None if first_time is None else np.repeat(first_time, 2)))
 
 
-def _product(a: Array, x: Array, threads: int | None) -> Array:
-    return _core.gemv(a, x, None, 1, None, False, None, None, threads)[..., None]
+def _partial_products(a: Array, x: Array, conjugate: bool, threads: int | None) -> Array:
+    """A column for each chunk of a's rows, in the type of x."""
+
+    def product(a: Array, x: Array) -> Array:
+        return _core.gemv(a, x, None, 1, None, conjugate, None, None, threads)[..., None]
+
+    axes, x = tuple(range(a.ndim)), x.rechunk((*a.chunks[:-2], a.chunks[-1]))
+    meta = np.empty((0,) * a.ndim, x.dtype)
+    return da.blockwise(
+        product,
+        axes,
+        a,
+        axes,
+        x,
+        (*axes[:-2], axes[-1]),
+        adjust_chunks={axes[-1]: 1},
+        meta=meta,
+        token="gemv",
+    )
 
 
-def shortened(a: Array, x: Array, dtype: Any, threads: int | None) -> tuple[Array, Array]:
-    """A matrix of partial sums and a vector of ones, whose product has the bits of that of a and x.
+def _summed(parts: Array, threads: int | None) -> Array:
+    """The sum of real partial products along the last axis, in the order of one call."""
+    while parts.shape[-1] > 1:
+        ones = da.ones((*parts.shape[:-2], parts.shape[-1]), dtype=parts.dtype)
+        parts = _partial_products(parts.rechunk({-1: _TREE_WIDTH}), ones, False, threads)
+    return parts[..., 0]
 
-    Both have the same batch, and the product is real, of 32 or 64 bits.
-    """
-    a, axes = _in_segments(a), tuple(range(a.ndim))
-    while True:
-        x = x.astype(dtype).rechunk((*a.chunks[:-2], a.chunks[-1]))
-        a = da.blockwise(
-            partial(_product, threads=threads),
-            axes,
-            a,
-            axes,
-            x,
-            (*axes[:-2], axes[-1]),
-            adjust_chunks={axes[-1]: 1},
-            meta=np.empty((0,) * a.ndim, dtype),
-            token="gemv",
-        ).rechunk({-1: _TREE_WIDTH})
-        x = da.ones((*a.shape[:-2], a.shape[-1]), dtype=dtype)
-        if a.numblocks[-1] == 1:
-            return a, x
+
+def _scaled(factor: complex, values: Array) -> Array:
+    """As gemv rounds it."""
+    return _core.gemv(values[..., None][..., :0], values[..., :0], values, 0, factor, False, None, "cpu", 1)
+
+
+def _finished(options: Options, dtype: Any, y: Array | None, *parts: Array) -> Array:
+    """alpha sums + beta y, from the sums' real parts and perhaps their imaginary ones."""
+    sums = np.stack(parts, axis=-1).view(dtype)[..., 0] if len(parts) == 2 else parts[0]
+    found = _scaled(options.get("alpha", 1), sums)
+    with np.errstate(all="ignore"):
+        if y is not None:
+            found = found + _scaled(options["beta"], y.astype(sums.dtype))
+        return found.astype(dtype)
+
+
+def product(a: Array, x: Array, y: Array | None, options: Options, dtype: Any) -> Array:
+    """gemv, with the bits of one call. `dtype` is that of the result."""
+    batch = np.broadcast_shapes(a.shape[:-2], x.shape[:-1], () if y is None else y.shape[:-1])
+    a = _in_segments(da.broadcast_to(a, (*batch, *a.shape[-2:])))
+    x = da.broadcast_to(x, (*batch, x.shape[-1])).astype(np.float32 if dtype.itemsize == 2 else dtype)
+    parts = _partial_products(a, x, options["conjugate"], options["threads"])
+    # A complex product with 1 would turn an infinity into NaN, so the two components are summed apart.
+    components = [parts.real, parts.imag] if dtype.kind == "c" else [parts]
+    sums = [_summed(each, options["threads"]) for each in components]
+    y = (
+        da.broadcast_to(y, sums[0].shape).rechunk(sums[0].chunks)
+        if y is not None and options["beta"]
+        else None
+    )
+    meta = np.empty((0,) * sums[0].ndim, dtype)
+    return da.map_blocks(partial(_finished, options, dtype), y, *sums, meta=meta, token="gemv")

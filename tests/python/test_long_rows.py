@@ -90,6 +90,20 @@ def test_products_keep_their_bits(dtype):
     assert_same_in_small_tasks(tk.dot(lazy[0][0], lazy[1]), tk.dot(a[0], x))
 
 
+@pytest.mark.parametrize("dtype", ["float16", "complex64", "complex128"])
+def test_narrow_and_complex_products_keep_their_bits(dtype):
+    a, x, y = fractions((3, 140_001), dtype), fractions((2, 140_001), dtype, 1), fractions((3,), dtype, 2)
+    a[2, 5000] = np.inf
+    lazy = da.from_array(a, (2, 1100)), da.from_array(x, 2000)
+    for options in (
+        {},
+        {"y": y, "alpha": 0.3, "beta": 2, "conjugate": True},
+        {"y": y, "alpha": 1j, "beta": 0},
+    ):
+        assert_same_in_small_tasks(tk.gemv(*lazy, **options), tk.gemv(a, x, **options))
+    assert_same_in_small_tasks(tk.dot(lazy[0][0], lazy[1], conjugate=True), tk.dot(a[0], x, conjugate=True))
+
+
 def test_overflow_is_met_as_in_one_call():
     x = np.append(1e305, np.zeros(19_999))
     assert_same_in_small_tasks(tk.mean(da.from_array(x, 2048)), tk.mean(x))
