@@ -15,6 +15,11 @@ struct Geometry {
     return {axes[0].strides[array], axes[1].strides[array], axes[2].strides[array]};
   }
   Box extents() const { return {axes[0].extent, axes[1].extent, axes[2].extent}; }
+  /// How many pieces of that size cover each axis.
+  Box grid_of(const Box& piece) const {
+    const Box image = extents();
+    return {ceil_div(image.z, piece.z), ceil_div(image.y, piece.y), ceil_div(image.x, piece.x)};
+  }
 
   struct Piece {
     Axis::Strides offsets;  ///< Of its box in the batch.

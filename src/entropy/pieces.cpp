@@ -226,7 +226,7 @@ class Mapper {
     if (sparse_keys_ > 0 || cycles_by_boxes(set, stencil, image, image, labels) == infinity) return;
     const Index threads = executor.threads(), boxes = count_positions(geometry_.batch);
     const auto in_all = [&](const Box& piece, double cycles) {
-      const Index pieces = boxes * grid_of(piece).size();
+      const Index pieces = boxes * geometry_.grid_of(piece).size();
       // Small pieces even out the threads.
       const double turns = static_cast<double>(ceil_div(pieces, threads)) + (threads > 1 ? 0.3 : 0);
       return turns * static_cast<double>(piece.size()) * cycles;
@@ -251,11 +251,6 @@ class Mapper {
         }
       }
     }
-  }
-
-  Box grid_of(const Box& piece) const {
-    const Box image = geometry_.extents();
-    return {ceil_div(image.z, piece.z), ceil_div(image.y, piece.y), ceil_div(image.x, piece.x)};
   }
 
   void choose_piece(Executor& executor) {
@@ -288,7 +283,7 @@ class Mapper {
                    [&] { return updates() * std::ssize(rounds_) <= 50'000'000; });
       choose_piece_for_boxes(executor);
     }
-    grid_ = grid_of(piece_);
+    grid_ = geometry_.grid_of(piece_);
   }
 
   const Problem& problem_;

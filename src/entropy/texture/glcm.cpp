@@ -202,15 +202,13 @@ class Mapper {
     return true;
   }
 
-  Box grid(const Box& size) const {
-    const Box extents = geometry_.extents();
-    return {ceil_div(extents.z, size.z), ceil_div(extents.y, size.y), ceil_div(extents.x, size.x)};
+  Index count(const Box& size) const {
+    return geometry_.grid_of(size).size() * count_positions(geometry_.batch);
   }
-  Index count(const Box& size) const { return grid(size).size() * count_positions(geometry_.batch); }
 
   GlcmPiece labelled(Executor& executor, const Box& size, Index number, std::uint32_t* labels) const {
     const Executor::Stage preparing(executor);
-    const auto [offsets, start, outputs] = geometry_.piece(size, grid(size), number);
+    const auto [offsets, start, outputs] = geometry_.piece(size, geometry_.grid_of(size), number);
     const Box padded = geometry_.stencil.padded(outputs), before = geometry_.before;
     write_labels(executor, padded,
                  {.first = source_of(image_.view, {offsets[0], geometry_.along(0)}),
