@@ -87,7 +87,7 @@ struct ParticleSet {
   TWINKERN_SHARED double softening(Index body) const {
     return softenings != nullptr ? softenings[body] : largest_softening;
   }
-  /// softening^2 / 2. A pair's softening squared is the sum of its two spreads.
+  /// softening^2 / 2. A pair's softening squared is the sum of its two terms.
   TWINKERN_SHARED double softening_term(Index body) const { return softening(body) * softening(body) / 2; }
 };
 
