@@ -346,8 +346,19 @@ def test_the_command_fits_against_dates(command, heading, pattern):
         ([f"2020-01-{day:02}" for day in (9, 1, 30, 2)], [9, 1, 30, 2]),
         (["23:50", "23:59", "00:01", "00:40"], [0, 9, 11, 50]),
         ([f"10:00:{(sample + 2) // 4:02}" for sample in range(30)], range(30)),
+        (["00:40", "00:01", "23:59", "23:50"], [50, 11, 9, 0]),
+        (["12:58", "12:59", "01:00", "01:01"], range(4)),
+        (["59:58", "59:59", "00:00", "00:01"], range(4)),
     ],
-    ids=["repeated", "unordered", "over midnight", "coarser than the samples"],
+    ids=[
+        "repeated",
+        "unordered",
+        "midnight",
+        "coarse",
+        "newest first",
+        "12-hour clock",
+        "minutes and seconds",
+    ],
 )
 def test_dates_need_not_rise(command, stamps, times):
     rows = [f"{stamp},{3 * time}.5" for stamp, time in zip(stamps, times, strict=True)]

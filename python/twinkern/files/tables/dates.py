@@ -10,6 +10,12 @@ from numpy.typing import NDArray
 from ..._rows import detrend
 
 
+def _is_in_order(seconds: Any) -> bool:
+    """Rising or falling, with repeats allowed."""
+    steps = np.diff(seconds)
+    return bool(np.all(steps >= 0) or np.all(steps <= 0))
+
+
 def _readings(texts: list[str]) -> list[Any]:
     """Every way in which they could be meant. What cannot be read is NaT."""
     import pandas as pd
@@ -17,11 +23,13 @@ def _readings(texts: list[str]) -> list[Any]:
     if re.fullmatch(r"\d+:\d\d(:\d\d([.,]\d+)?)?", texts[0]):
         seconds = ":00" * (texts[0].count(":") == 1)
         clock = pd.to_timedelta([text.replace(",", ".") + seconds for text in texts], errors="coerce")
-        if clock.max() >= pd.Timedelta(days=1):
-            return [clock]
-        # A clock that goes back by more than 12 hours has passed midnight.
-        midnights = np.cumsum(np.diff(clock.total_seconds(), prepend=0) < -12 * 3600)
-        return [clock + pd.to_timedelta(midnights, "D")]
+        steps = np.diff(clock.total_seconds(), prepend=clock[:1].total_seconds())
+        if clock.max() < pd.Timedelta(days=1):
+            # A step of over 12 hours against the usual direction has passed midnight.
+            direction = 1 if np.sign(steps).sum() >= 0 else -1
+            clock += pd.to_timedelta(direction * np.cumsum(direction * steps < -12 * 3600), "D")
+        # A clock that turns back otherwise has some other period, such as 12 hours or 60 minutes.
+        return [clock] if _is_in_order(clock.total_seconds()) else []
     if re.match(r"\d{4}-\d\d", texts[0]):
         return [pd.to_datetime(texts, errors="coerce", utc=True, format="ISO8601")]
     orders = (
@@ -47,8 +55,7 @@ def seconds_of(texts: list[str]) -> NDArray[Any] | None:
     readable = [np.asarray((each - each[0]).total_seconds()) for each in readings if not each.hasnans]
     found = [each for each in readable if np.all(np.diff(each) > 0) or np.all(np.diff(each) < 0)]
     if not found and not any(map(_only_stamp_even_samples, readable)):
-        in_order = [each for each in readable if np.all(np.diff(each) >= 0) or np.all(np.diff(each) <= 0)]
-        found = in_order or readable
+        found = list(filter(_is_in_order, readable)) or readable
     # 01/03, 02/03, 03/03 may be days or months. An evenly spaced reading is preferred.
     even = [each for each in found if len(set(np.diff(each))) <= 1]
     if not even and len(found) == 2 and not np.array_equal(found[0], found[1]):
